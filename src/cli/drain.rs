@@ -1,0 +1,32 @@
+//! `pinfold drain`.
+
+use super::{
+    Done,
+    print::{Format, words},
+};
+use crate::client::Client;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Return at once
+    #[arg(long)]
+    no_wait: bool,
+    /// Take new runs again, as a restart also does
+    #[arg(long, conflicts_with = "no_wait")]
+    cancel: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub async fn main(client: &Client, args: Args) -> Done {
+    let host = if args.cancel { client.cancel_drain().await? } else { client.drain(!args.no_wait).await? };
+    args.format.report(&host, |host| {
+        vec![match (host.draining, host.runs.running + host.runs.queued) {
+            (false, _) => "new runs are accepted".into(),
+            (true, 0) => "drained; new runs are refused until `pinfold drain --cancel` or a restart".into(),
+            (true, left) => format!("draining, with {} to go", words::runs(left)),
+        }]
+    })?;
+    // A script that goes on to reboot must not take a cancelled drain for a finished one.
+    Ok((!args.cancel && !host.draining).into())
+}

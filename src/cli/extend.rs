@@ -1,0 +1,34 @@
+//! `pinfold extend`.
+
+use super::{
+    Done,
+    print::{Format, words},
+};
+use crate::{
+    client::Client,
+    model::{ExtendRequest, Span},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// An id, a unique prefix of one, or `last`
+    run: String,
+    /// Add this to its wall limit
+    #[arg(long, value_name = "DUR", required_unless_present = "quiet_timeout")]
+    timeout: Option<Span>,
+    /// Add this to its quiet and busy limits
+    #[arg(long, value_name = "DUR")]
+    quiet_timeout: Option<Span>,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub async fn main(client: &Client, args: Args) -> Done {
+    let [timeout_ms, quiet_timeout_ms] =
+        [args.timeout, args.quiet_timeout].map(|more| more.map_or(0, Span::as_millis));
+    let run = client.extend(&args.run, ExtendRequest { timeout_ms, quiet_timeout_ms }).await?;
+    args.format.report(&run, |run| {
+        vec![format!("{}  {}", run.id, words::deadlines(run.limits.timeout_ms, run.limits.quiet_timeout_ms))]
+    })?;
+    Ok(0)
+}

@@ -1,0 +1,21 @@
+//! `pinfold log-level`.
+
+use super::{Done, print::Format};
+use crate::{client::Client, model::LogLevel};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Without one, prints the level in force
+    level: Option<LogLevel>,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub async fn main(client: &Client, args: Args) -> Done {
+    let host = match args.level {
+        Some(level) => client.set_log_level(level).await?,
+        None => client.host().await?,
+    };
+    args.format.report(&host, |host| vec![host.log_level.to_string()])?;
+    Ok(0)
+}

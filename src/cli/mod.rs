@@ -1,0 +1,186 @@
+//! The command line. Each command has a file, and reaches a daemon through the client alone.
+
+mod config;
+mod drain;
+mod events;
+mod extend;
+mod gc;
+mod log_level;
+mod logs;
+mod print;
+mod ps;
+mod roles;
+mod run;
+mod show;
+mod shutdown;
+mod status;
+mod stop;
+mod wait;
+
+use std::{io, path::PathBuf, process::ExitCode};
+
+use clap::{Parser, Subcommand};
+
+use crate::{
+    client::{self, Client},
+    daemon::{self, config::Options},
+    layout::{Layout, NoHome},
+    model::{Outcome, Signal},
+    policy::parse::ParseError,
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  pinfold run -- make test                       Confine a command to this directory, with no network
+  pinfold run --allow-host example.com -- CMD    Let it reach one host
+  pinfold run -d -- CMD                          Leave it running, and print its id
+  pinfold logs -f last                           Follow the newest run
+
+RUN is an id, a unique prefix of one, or `last`. The daemon is the one at --socket, else the private one of
+$PINFOLD_HOME, else the system's, else your own. The private and your own start when they are needed.";
+
+/// Runs AI coding agents on a host without trusting them
+#[derive(Parser)]
+#[command(name = "pinfold", version, after_help = EXAMPLES)]
+struct Cli {
+    /// The daemon's socket
+    #[arg(
+        long,
+        global = true,
+        env = "PINFOLD_SOCKET",
+        value_name = "PATH",
+        display_order = 900,
+        hide_env_values = true
+    )]
+    socket: Option<String>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a command in the sandbox
+    Run(Box<run::Args>),
+    /// List live runs, or all with -a
+    Ps(ps::Args),
+    /// Show all that is known of a run
+    Show(show::Args),
+    /// Print a run's output
+    Logs(logs::Args),
+    /// Print what happened in a run
+    Events(events::Args),
+    /// Wait for a run to end, and exit as it did
+    Wait(wait::Args),
+    /// Stop a run: SIGTERM, its grace, then SIGKILL to all that it started
+    Stop(stop::Args),
+    /// Give a live run more time
+    Extend(extend::Args),
+    /// Show the daemon and its sandbox; fails if runs are refused for lack of one
+    Status(status::Args),
+    /// Remove ended runs that are past their retention
+    Gc(gc::Args),
+    /// Take no new runs, and wait for the accepted ones to end
+    Drain(drain::Args),
+    /// End every run, and then the daemon
+    Shutdown(shutdown::Args),
+    /// Change how much the daemon logs, until its next reload or restart
+    LogLevel(log_level::Args),
+    /// Work with the daemon's config
+    #[command(subcommand)]
+    Config(config::Command),
+    /// Run the daemon in the foreground
+    Serve(Box<Options>),
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error(transparent)]
+    Client(#[from] client::Error),
+    #[error(transparent)]
+    Start(#[from] daemon::StartError),
+    #[error(transparent)]
+    Config(#[from] daemon::config::ConfigError),
+    #[error(transparent)]
+    Policy(#[from] ParseError),
+    #[error(transparent)]
+    NoHome(#[from] NoHome),
+    #[error("{0}")]
+    Usage(String),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// The exit code.
+type Done = Result<u8, Failure>;
+
+pub fn main() -> ExitCode {
+    if let Some(code) = roles::play() {
+        return code;
+    }
+    // These two pass on a command's own exit code, so theirs must be one that commands rarely use.
+    let passes_code = std::env::args_os().skip(1).take(3).any(|word| word == "run" || word == "wait");
+    let done = match Cli::try_parse() {
+        Ok(cli) => dispatch(cli),
+        Err(error) if !error.use_stderr() => error.exit(),
+        Err(error) => {
+            print::usage_error(&error);
+            Ok(if passes_code { Outcome::REFUSED } else { 2 })
+        }
+    };
+    ExitCode::from(match done {
+        Ok(code) => code,
+        // Whoever was reading has had enough, as `head` does.
+        Err(Failure::Io(error)) if error.kind() == io::ErrorKind::BrokenPipe => Signal::PIPE.exit_code(),
+        Err(failure) => {
+            print::say(failure);
+            if passes_code { Outcome::REFUSED } else { 1 }
+        }
+    })
+}
+
+fn dispatch(Cli { socket, command }: Cli) -> Done {
+    let socket = socket.filter(|socket| !socket.is_empty()).map(PathBuf::from);
+    let command = match command {
+        Command::Serve(mut options) => {
+            options.socket = socket;
+            return Ok(daemon::serve(*options).map(|()| 0)?);
+        }
+        Command::Config(command) => return config::main(command),
+        command => command,
+    };
+    let client = find_daemon(socket)?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let done = runtime.block_on(async {
+        match command {
+            Command::Run(args) => run::main(&client, *args).await,
+            Command::Ps(args) => ps::main(&client, args).await,
+            Command::Show(args) => show::main(&client, args).await,
+            Command::Logs(args) => logs::main(&client, args).await,
+            Command::Events(args) => events::main(&client, args).await,
+            Command::Wait(args) => wait::main(&client, args).await,
+            Command::Stop(args) => stop::main(&client, args).await,
+            Command::Extend(args) => extend::main(&client, args).await,
+            Command::Status(args) => status::main(&client, args).await,
+            Command::Gc(args) => gc::main(&client, args).await,
+            Command::Drain(args) => drain::main(&client, args).await,
+            Command::LogLevel(args) => log_level::main(&client, args).await,
+            Command::Shutdown(args) => shutdown::main(client, args).await,
+            Command::Serve(_) | Command::Config(_) => {
+                unreachable!("these need no daemon, and have returned above")
+            }
+        }
+    });
+    // A write to a pipe that nobody reads may never return.
+    runtime.shutdown_background();
+    done
+}
+
+fn find_daemon(socket: Option<PathBuf>) -> Result<Client, NoHome> {
+    let own = |layout| Client::new(daemon::config::socket_of(&layout)).starting_daemon(true);
+    if let Some(client) = socket.map(Client::new).or_else(|| Layout::private().map(own)) {
+        return Ok(client);
+    }
+    let system = daemon::config::socket_of(&Layout::system());
+    // A socket that is there but closed to this user is an error, and no reason to go around the admin.
+    if system.try_exists().unwrap_or(true) { Ok(Client::new(system)) } else { Layout::per_user().map(own) }
+}

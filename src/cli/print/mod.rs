@@ -1,0 +1,49 @@
+//! How the command line writes. Whatever came from an agent or another user is made printable first.
+
+pub mod output;
+pub mod table;
+pub mod words;
+
+use std::{
+    fmt::Display,
+    io::{self, Write},
+};
+
+use crate::model::printable;
+
+/// The flag of every command that reports.
+#[derive(clap::Args, Clone, Copy)]
+pub struct Format {
+    /// Print what the API returns, as JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl Format {
+    /// Prints `value` as JSON if that was asked for, and else the lines that `for_people` makes.
+    pub fn report<T: serde::Serialize>(
+        self,
+        value: &T,
+        for_people: impl FnOnce(&T) -> Vec<String>,
+    ) -> io::Result<()> {
+        match self.json {
+            true => line(serde_json::to_string(value)?),
+            false => for_people(value).iter().try_for_each(|text| line(printable(text))),
+        }
+    }
+}
+
+pub fn line(text: impl Display) -> io::Result<()> {
+    writeln!(io::stdout(), "{text}")
+}
+
+/// pinfold's own words. With stderr closed, there is nobody to tell that they were lost.
+pub fn say(text: impl Display) {
+    let _ = io::stderr().write_all(format!("pinfold: {}\n", printable(&text.to_string())).as_bytes());
+}
+
+pub fn usage_error(error: &clap::Error) {
+    let text = error.render().to_string();
+    let text = text.strip_prefix("error: ").map_or(text.clone(), |problem| format!("pinfold: {problem}"));
+    let _ = text.lines().try_for_each(|line| writeln!(io::stderr(), "{}", printable(line)));
+}

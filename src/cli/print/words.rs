@@ -1,0 +1,83 @@
+//! Times, states and lists, in the few words that a table has room for.
+
+use std::{fmt::Display, time::Duration};
+
+use jiff::tz::TimeZone;
+
+use crate::model::{DenialCount, Limit, Outcome, Reason, Run, Span, Timestamp, shell_words};
+
+/// The two largest units.
+pub fn duration(duration: Duration) -> String {
+    match duration.as_secs() {
+        0 => format!("{}ms", duration.as_millis()),
+        1..10 => format!("{:.1}s", duration.as_secs_f64()),
+        seconds @ 10..60 => format!("{seconds}s"),
+        seconds @ 60..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
+        seconds @ 3600..86400 => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
+        seconds => format!("{}d{:02}h", seconds / 86400, seconds / 3600 % 24),
+    }
+}
+
+pub fn millis(millis: u64) -> String {
+    duration(Duration::from_millis(millis))
+}
+
+pub fn ago(time: Timestamp) -> String {
+    format!("{} ago", duration(Timestamp::now().since(time)))
+}
+
+/// In the local time zone, by a `strftime` format.
+pub fn local(time: Timestamp, format: &str) -> String {
+    time.to_jiff().to_zoned_datetime(TimeZone::system()).strftime(format).to_string()
+}
+
+/// The time of day for today, and the date with it for any other.
+pub fn moment(time: Timestamp) -> String {
+    local(time, if local(time, "%F") == local(Timestamp::now(), "%F") { "%T" } else { "%b %d %H:%M" })
+}
+
+/// Such as `failed (exit 3)` or `timed_out (quiet_timeout)`.
+pub fn outcome(outcome: &Outcome) -> String {
+    match (outcome.reason, outcome.exit_code, outcome.signal) {
+        (Reason::Exited, Some(0), _) | (Reason::StoppedByUser, ..) => outcome.state().to_string(),
+        (Reason::Exited, Some(code), _) => format!("{} (exit {code})", outcome.state()),
+        (Reason::Signaled, _, Some(signal)) => format!("{} ({signal})", outcome.state()),
+        (reason, ..) => format!("{} ({reason})", outcome.state()),
+    }
+}
+
+pub fn state(run: &Run) -> String {
+    run.outcome().map_or(run.state.to_string(), |ended| outcome(&ended))
+}
+
+pub fn deadlines(wall_ms: Option<u64>, quiet_ms: Option<u64>) -> String {
+    let [wall, quiet] = [wall_ms, quiet_ms].map(|millis| Limit(millis.and_then(Span::from_millis)));
+    format!("wall limit {wall}, quiet limit {quiet}")
+}
+
+/// One blocked target, who asked for it, and what would allow it.
+pub fn denial(DenialCount { denial, count }: &DenialCount) -> String {
+    let times = if *count > 1 { format!(" {count} times") } else { String::new() };
+    let command = super::table::cut(&shell_words(&denial.command), 60);
+    let command = if command.is_empty() { command } else { format!(" ({command})") };
+    format!("{}{times}{command}; to allow it: {}", denial.target, denial.remedy)
+}
+
+/// `None` for an empty list.
+pub fn list(items: impl IntoIterator<Item: Display>) -> Option<String> {
+    Some(items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", "))
+        .filter(|text| !text.is_empty())
+}
+
+pub fn runs(count: usize) -> String {
+    format!("{count} run{}", if count == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_duration_has_at_most_two_units() {
+        let spelled = [12, 1500, 59_000, 61_000, 3_720_000, 90_000_000].map(super::millis);
+        assert_eq!(spelled, ["12ms", "1.5s", "59s", "1m01s", "1h02m", "1d01h"]);
+    }
+}

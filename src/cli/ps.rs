@@ -1,0 +1,89 @@
+//! `pinfold ps`.
+
+use std::num::NonZeroUsize;
+
+use super::{
+    Done,
+    print::{self, Format, table, words},
+};
+use crate::{
+    client::Client,
+    model::{Run, RunFilter, RunPage, State, shell_words},
+};
+
+/// A screenful of history.
+const HISTORY: usize = 50;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Include runs that have ended
+    #[arg(short, long)]
+    all: bool,
+    /// Only runs in these states: queued, running, succeeded, failed, timed_out, stopped, lost
+    #[arg(long, value_delimiter = ',')]
+    state: Vec<State>,
+    /// Only runs with this label
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    label: Vec<String>,
+    /// Only runs that run as this user
+    #[arg(long)]
+    user: Option<String>,
+    /// List at most this many [default: 50 in a table with ended runs, else all]
+    #[arg(short = 'n', long, value_name = "N")]
+    limit: Option<NonZeroUsize>,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub async fn main(client: &Client, args: Args) -> Done {
+    let only_live = !args.all && args.state.is_empty();
+    let wanted =
+        args.limit.map_or(if only_live || args.format.json { usize::MAX } else { HISTORY }, usize::from);
+    let states = if only_live { vec![State::Queued, State::Running] } else { args.state };
+    let labels = args.label.iter().map(|label| RunFilter::label(label)).collect();
+    let mut filter = RunFilter { states, labels, user: args.user, limit: None, after: None };
+    let mut listed = RunPage { runs: Vec::new(), next: None };
+    loop {
+        filter.limit = Some(wanted - listed.runs.len());
+        let page = client.list(&filter).await?;
+        listed.runs.extend(page.runs);
+        (listed.next, filter.after) = (page.next, page.next);
+        if page.next.is_none() || listed.runs.len() >= wanted {
+            break;
+        }
+    }
+    args.format.report(&listed, |listed| rows(&listed.runs))?;
+    if listed.next.is_some() && !args.format.json {
+        print::say(format!("these are the newest {wanted}; -n shows more"));
+    }
+    Ok(0)
+}
+
+fn rows(runs: &[Run]) -> Vec<String> {
+    let many_users = runs.iter().any(|run| run.user != runs[0].user);
+    let row = |run: &Run| {
+        let live = run.state == State::Running;
+        let cells = [
+            Some(run.id.to_string()),
+            Some(words::state(run)),
+            run.duration_ms.map(words::millis),
+            run.started_at.map(words::moment),
+            run.last_output_at.map(words::ago),
+            run.pid.filter(|_| live).map(|pid| pid.to_string()),
+            Some(run.user.clone()),
+            Some(shell_words(&run.command)),
+        ];
+        cells.map(|cell| cell.unwrap_or("-".into()))
+    };
+    let heading =
+        ["ID", "STATE", "DURATION", "STARTED", "LAST OUTPUT", "PID", "USER", "COMMAND"].map(String::from);
+    let shown = |cells: [String; 8]| {
+        cells
+            .into_iter()
+            .zip(&heading)
+            .filter(|(_, name)| many_users || *name != "USER")
+            .map(|(cell, _)| cell)
+            .collect()
+    };
+    table::columns(&[heading.clone()].into_iter().chain(runs.iter().map(row)).map(shown).collect::<Vec<_>>())
+}

@@ -1,0 +1,33 @@
+//! The parts that pinfold's binary plays when pinfold itself starts it. They skip the argument parser, which
+//! they would pay for at every launch.
+
+use std::{env, io, path::Path, process::ExitCode};
+
+use crate::{
+    keeper,
+    runs::holder,
+    sandbox::{init, trial},
+    wire,
+};
+
+/// `None` if this process was not started in a role.
+pub fn play() -> Option<ExitCode> {
+    let words: Vec<String> =
+        env::args_os().skip(1).take(3).map(|word| word.to_string_lossy().into()).collect();
+    let played = match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        [wire::launch::ROLE, _id] => keeper::main(),
+        [wire::init::ROLE] => init::main(false),
+        [wire::init::ROLE, init::CONFINED] => init::main(true),
+        [holder::ROLE] => holder::main(),
+        [trial::ROLE, directory, port] => port
+            .parse()
+            .map_err(io::Error::other)
+            .and_then(|port| super::print::line(trial::run(Path::new(directory), port))),
+        _ => return None,
+    };
+    Some(
+        played
+            .inspect_err(|error| super::print::say(error))
+            .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS),
+    )
+}

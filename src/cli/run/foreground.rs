@@ -1,0 +1,137 @@
+//! Stands in for the command: passes on its stdin, its output, the signals meant for it, and its exit code.
+
+use std::{
+    fs,
+    future::poll_fn,
+    io::{self, IsTerminal},
+    os::{fd::AsFd, unix::fs::MetadataExt},
+    task::{Context, Poll},
+    thread,
+    time::Duration,
+};
+
+use bytes::Bytes;
+use nix::{
+    errno::Errno,
+    poll::{PollFd, PollFlags, PollTimeout, poll},
+};
+use tokio::{
+    signal::unix::{self, SignalKind},
+    sync::mpsc,
+    task::spawn_blocking,
+};
+
+use crate::{
+    cli::{
+        Done, Failure,
+        print::{self, output, words},
+    },
+    client::Client,
+    model::{EventKind, Run, RunRequest, Signal},
+    sys::spawn,
+};
+
+const FORWARDED: [Signal; 6] =
+    [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT, Signal::USR1, Signal::USR2];
+const STDIN_CHUNK: usize = 256 << 10;
+const MAX_BLOCKED_LINES: usize = 10;
+
+pub async fn run(client: &Client, request: RunRequest) -> Done {
+    let request = RunRequest { attached: true, open_stdin: !stdin_is_null(), ..request };
+    // Until there is a run, a signal ends the client as usual, and the run with it.
+    let run = client.create(&request).await?;
+    if request.open_stdin {
+        tokio::spawn(pass_stdin(client.clone(), run.clone()));
+    }
+    let wanted = FORWARDED.into_iter().filter(|signal| !spawn::is_ignored(signal.number()));
+    let listen = |signal: Signal| Ok((signal, unix::signal(SignalKind::from_raw(signal.number()))?));
+    let signals = wanted.map(listen).collect::<io::Result<Vec<_>>>()?;
+    tokio::select! {
+        done = pass_output(client, run.clone()) => done,
+        undelivered = pass_signals(client, &run, signals) => Ok(undelivered.exit_code()),
+    }
+}
+
+async fn pass_output(client: &Client, run: Run) -> Done {
+    let mut follower = client.follow(&run, 0);
+    let mut run = Run { denials: Vec::new(), ..run };
+    while let Some(events) = follower.next().await? {
+        for event in
+            events.iter().filter(|event| matches!(event.kind, EventKind::Denied(_) | EventKind::Ended { .. }))
+        {
+            run.apply(event.time, event.kind.clone());
+        }
+        // On another thread, so that signals still pass while nobody reads the output.
+        if events.iter().any(|event| matches!(event.kind, EventKind::Stdout(_) | EventKind::Stderr(_))) {
+            spawn_blocking(move || output::write(&events, [false; 2])).await.map_err(io::Error::from)??;
+        }
+    }
+    run.denials
+        .iter()
+        .take(MAX_BLOCKED_LINES)
+        .for_each(|denial| print::say(format!("blocked {}", words::denial(denial))));
+    if run.denials.len() > MAX_BLOCKED_LINES {
+        print::say(format!("and more; `pinfold events {}` lists them", run.id));
+    }
+    let outcome = run
+        .outcome()
+        .ok_or_else(|| Failure::Usage(format!("the events of run {} stopped before its end", run.id)))?;
+    outcome.message.iter().for_each(print::say);
+    Ok(outcome.process_exit_code())
+}
+
+/// Returns a signal that could not be passed on and must then end the client, which ends the run.
+async fn pass_signals(client: &Client, run: &Run, mut signals: Vec<(Signal, unix::Signal)>) -> Signal {
+    loop {
+        let arrived = |context: &mut Context| {
+            let arrived = signals
+                .iter_mut()
+                .find_map(|(signal, stream)| stream.poll_recv(context).is_ready().then_some(*signal));
+            arrived.map_or(Poll::Pending, Poll::Ready)
+        };
+        let signal = poll_fn(arrived).await;
+        if client.signal(run.id.as_str(), signal).await.is_err() && signal.is_for_the_job() {
+            return signal;
+        }
+    }
+}
+
+fn stdin_is_null() -> bool {
+    let (stdin, null) = (nix::sys::stat::fstat(io::stdin().as_fd()), fs::metadata("/dev/null"));
+    stdin.is_ok_and(|stdin| {
+        stdin.st_mode & libc::S_IFMT == libc::S_IFCHR && null.is_ok_and(|null| null.rdev() == stdin.st_rdev)
+    })
+}
+
+/// Ends at the end of the input, or when the run takes no more.
+async fn pass_stdin(client: Client, run: Run) {
+    let (sender, mut chunks) = mpsc::channel(1);
+    thread::spawn(move || read_stdin(&sender));
+    let mut offset = 0;
+    loop {
+        let chunk = chunks.recv().await.unwrap_or_default();
+        let length = chunk.len() as u64;
+        if client.send_stdin(&run, chunk, offset, length == 0).await.is_err() || length == 0 {
+            return;
+        }
+        offset += length;
+    }
+}
+
+fn read_stdin(chunks: &mpsc::Sender<Bytes>) {
+    // `pinfold run ... &` must not be stopped for reading a terminal that the command may never want.
+    let _ = spawn::refuse_background_reads();
+    let (stdin, mut buffer) = (io::stdin(), vec![0; STDIN_CHUNK]);
+    loop {
+        match nix::unistd::read(&stdin, &mut buffer) {
+            Ok(read @ 1..) if chunks.blocking_send(Bytes::copy_from_slice(&buffer[..read])).is_ok() => {}
+            Err(Errno::EINTR) => {}
+            Err(Errno::EAGAIN) => {
+                let _ = poll(&mut [PollFd::new(stdin.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE);
+            }
+            // In the background, until the shell brings it back.
+            Err(Errno::EIO) if stdin.is_terminal() => thread::sleep(Duration::from_millis(200)),
+            _ => return,
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! `pinfold show`.
+
+use super::{
+    Done,
+    print::{Format, table, words},
+};
+use crate::{
+    client::Client,
+    model::{Enforcement, Run, RunLimits, Size, Span, shell_words},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// An id, a unique prefix of one, or `last`
+    run: String,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub async fn main(client: &Client, args: Args) -> Done {
+    args.format.report(&client.get(&args.run).await?, describe)?;
+    Ok(0)
+}
+
+fn describe(run: &Run) -> Vec<String> {
+    let time = |time| words::local(time, "%F %T %Z");
+    let last_output = run
+        .last_output_at
+        .map(|at| format!("{}, the last {}", Size(run.output_bytes).rounded(), words::ago(at)));
+    let resources = run.resources.map(|used| {
+        format!(
+            "{} of memory at most, {} of CPU",
+            Size(used.peak_memory_bytes).rounded(),
+            words::millis(used.cpu_time_ms)
+        )
+    });
+    let mut fields = vec![
+        ("id", Some(run.id.to_string())),
+        ("state", Some(words::state(run))),
+        ("why", run.message.clone()),
+        ("exit code", run.exit_code.map(|code| code.to_string())),
+        ("signal", run.signal.map(|signal| signal.to_string())),
+        ("command", Some(shell_words(&run.command))),
+        ("workspace", Some(format!("{} ({})", run.cwd.display(), run.mode))),
+        (
+            "user",
+            Some(if run.user == run.caller {
+                run.user.clone()
+            } else {
+                format!("{}, for {}", run.user, run.caller)
+            }),
+        ),
+        ("labels", words::list(run.labels.iter().map(|(name, value)| format!("{name}={value}")))),
+        ("pid", run.pid.map(|pid| pid.to_string())),
+        ("created", Some(time(run.created_at))),
+        ("started", run.started_at.map(time)),
+        ("ended", run.ended_at.map(time)),
+        ("duration", run.duration_ms.map(words::millis)),
+        ("output", last_output),
+        ("used", resources),
+        ("limits", limits(&run.limits)),
+        ("sandbox", Some(run.sandbox.backend.clone())),
+        ("enforced", words::list(&run.sandbox.enforced)),
+        ("gaps", words::list(&run.sandbox.gaps)),
+    ];
+    fields.extend(run.denials.iter().map(|denial| ("blocked", Some(words::denial(denial)))));
+    table::fields(fields)
+}
+
+fn limits(limits: &RunLimits) -> Option<String> {
+    let span =
+        |name, millis: Option<u64>| millis.and_then(Span::from_millis).map(|span| format!("{name} {span}"));
+    let size = |name, bytes: Option<u64>| bytes.map(|bytes| format!("{name} {}", Size(bytes)));
+    let by = match limits.enforced_by {
+        Some(Enforcement::Cgroup) => " (by cgroup)",
+        Some(Enforcement::Keeper) => " (by the keeper)",
+        None => "",
+    };
+    let each = [
+        span("quiet", limits.quiet_timeout_ms),
+        span("busy", limits.busy_timeout_ms),
+        span("wall", limits.timeout_ms),
+        size("output", limits.output_bytes),
+        size("memory", limits.memory_bytes).map(|limit| limit + by),
+        limits.processes.map(|count| format!("processes {count}{by}")),
+        limits.cpu.map(|count| format!("cpu {count}")),
+    ];
+    words::list(each.into_iter().flatten())
+}

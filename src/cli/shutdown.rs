@@ -1,0 +1,28 @@
+//! `pinfold shutdown`.
+
+use super::{
+    Done,
+    print::{self, Format},
+    stop,
+};
+use crate::{client::Client, model::RunPage};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    format: Format,
+}
+
+pub async fn main(client: Client, args: Args) -> Done {
+    let was_own = client.starts_daemon();
+    let ended = match client.starting_daemon(false).shutdown().await {
+        // A socket that was named, or the system's, is expected to answer.
+        Err(error) if error.is_no_daemon() && was_own => {
+            print::say("no daemon is running");
+            RunPage { runs: Vec::new(), next: None }
+        }
+        ended => ended?,
+    };
+    args.format.report(&ended, |ended| ended.runs.iter().map(stop::ended).collect())?;
+    Ok(0)
+}

@@ -1,0 +1,59 @@
+//! `pinfold status`.
+
+use std::time::Duration;
+
+use super::{
+    Done,
+    print::{self, Format, table, words},
+};
+use crate::{
+    client::Client,
+    model::{Enforcement, SandboxState},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    format: Format,
+}
+
+pub async fn main(client: &Client, args: Args) -> Done {
+    let (host, health) = (client.host().await?, client.health().await?);
+    let uptime = words::duration(Duration::from_secs(health.uptime_seconds.max(1)));
+    let limits = match host.limits.enforced_by {
+        Enforcement::Cgroup => "memory, processes and CPU by cgroup",
+        Enforcement::Keeper => "memory and processes by each run's keeper; CPU not at all",
+    };
+    args.format.report(&host, |host| {
+        let details = table::fields(vec![
+            (
+                "daemon",
+                Some(format!(
+                    "pid {}, version {} ({}), up {uptime}",
+                    host.pid, health.version, health.git_sha
+                )),
+            ),
+            ("socket", Some(client.socket().display().to_string())),
+            (
+                "runs",
+                Some(format!(
+                    "{} running, {} queued; {} at once at most",
+                    host.runs.running, host.runs.queued, host.limits.max_runs
+                )),
+            ),
+            ("draining", host.draining.then(|| "new runs are refused".into())),
+            ("limits", Some(limits.into())),
+            ("enforced", words::list(&host.sandbox.enforced)),
+            ("gaps", words::list(&host.sandbox.gaps)),
+        ]);
+        [vec![host.sandbox.note.clone()], details].concat()
+    })?;
+    let (version, git_sha) = (env!("CARGO_PKG_VERSION"), env!("PINFOLD_GIT_SHA"));
+    if (version, git_sha) != (&health.version, &health.git_sha) {
+        let daemon = format!("{} ({})", health.version, health.git_sha);
+        print::say(format!(
+            "this is version {version} ({git_sha}), and the daemon is {daemon}; restart it to match, which keeps its runs"
+        ));
+    }
+    Ok((host.sandbox.state == SandboxState::Unavailable).into())
+}

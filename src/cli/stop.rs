@@ -1,0 +1,33 @@
+//! `pinfold stop`.
+
+use super::{
+    Done,
+    print::{Format, words},
+};
+use crate::{client::Client, model::Run};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// An id, a unique prefix of one, or `last`
+    #[arg(required_unless_present = "all")]
+    run: Option<String>,
+    /// Stop all of your runs, queued ones too; as root, everyone's
+    #[arg(long, conflicts_with = "run")]
+    all: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub async fn main(client: &Client, args: Args) -> Done {
+    match &args.run {
+        Some(run) => args.format.report(&client.stop(run).await?, |run| vec![ended(run)]),
+        None => {
+            args.format.report(&client.stop_all().await?, |stopped| stopped.runs.iter().map(ended).collect())
+        }
+    }?;
+    Ok(0)
+}
+
+pub fn ended(run: &Run) -> String {
+    format!("{}  {}", run.id, words::state(run))
+}

@@ -1,0 +1,216 @@
+//! Gets a request to the daemon and its answer back, and tries again while a daemon restarts.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::{Method, Request, Response, body::Incoming, header};
+use hyper_util::rt::TokioIo;
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::net::UnixStream;
+
+use super::{Error, start};
+use crate::{
+    model::{ErrorBody, ON_DEMAND_HEADER, ProcessId},
+    sys::{process, socket},
+};
+
+/// How long a daemon is waited for, once there is no live run to wait on behalf of.
+const PATIENCE: Duration = Duration::from_secs(60);
+/// How long whoever started a daemon by hand has to start it again, before a client starts its own.
+const HEAD_START: Duration = Duration::from_secs(15);
+
+#[derive(Clone)]
+pub struct Client {
+    socket: PathBuf,
+    /// Whether to start the daemon when there is none.
+    starts_daemon: bool,
+    /// What is known of the daemon that last answered.
+    heard: Arc<Heard>,
+}
+
+#[derive(Default)]
+struct Heard {
+    ever: AtomicBool,
+    started_by_hand: AtomicBool,
+}
+
+#[derive(Clone)]
+pub struct Call {
+    pub method: Method,
+    pub path: String,
+    pub key: Option<String>,
+    pub body: Bytes,
+}
+
+impl Call {
+    pub fn new(method: Method, path: impl Into<String>) -> Self {
+        Self { method, path: path.into(), key: None, body: Bytes::new() }
+    }
+
+    pub fn get(path: impl Into<String>) -> Self {
+        Self::new(Method::GET, path)
+    }
+
+    pub fn post(path: impl Into<String>) -> Self {
+        Self::new(Method::POST, path)
+    }
+
+    pub fn json(self, body: &impl Serialize) -> Result<Self, Error> {
+        Ok(Self {
+            body: serde_json::to_vec(body).map_err(|error| Error::Protocol(error.to_string()))?.into(),
+            ..self
+        })
+    }
+}
+
+/// One spell without a daemon.
+pub struct Outage {
+    began: Instant,
+    give_up_at: Instant,
+    /// While this process lives, its run does, and that is worth any wait.
+    agent: Option<ProcessId>,
+}
+
+impl Outage {
+    pub fn begin(agent_pid: Option<i32>) -> Self {
+        Self {
+            began: Instant::now(),
+            give_up_at: Instant::now() + PATIENCE,
+            agent: agent_pid.and_then(process::identify),
+        }
+    }
+
+    /// Pauses before the next try, or gives `error` back if there is no point in one.
+    pub async fn endure(&mut self, error: Error) -> Result<(), Error> {
+        let passing = matches!(error, Error::Lost(_) | Error::Unreachable { .. })
+            || error.has_code("rate_limited")
+            || error.has_code("too_many_connections");
+        if self.agent.and_then(process::Process::open).is_some() {
+            self.give_up_at = Instant::now() + PATIENCE;
+        }
+        if !passing || Instant::now() > self.give_up_at {
+            return Err(error);
+        }
+        tokio::time::sleep(
+            (self.began.elapsed() / 4).clamp(Duration::from_millis(10), Duration::from_millis(500)),
+        )
+        .await;
+        Ok(())
+    }
+}
+
+impl Client {
+    /// A client of the daemon that listens on `socket`.
+    pub fn new(socket: impl Into<PathBuf>) -> Self {
+        Self { socket: socket.into(), starts_daemon: false, heard: Arc::default() }
+    }
+
+    /// Makes this client start the daemon, which only the pinfold binary can do.
+    pub(crate) fn starting_daemon(self, starts_daemon: bool) -> Self {
+        Self { starts_daemon, ..self }
+    }
+
+    pub(crate) fn starts_daemon(&self) -> bool {
+        self.starts_daemon
+    }
+
+    pub fn socket(&self) -> &Path {
+        &self.socket
+    }
+
+    pub(super) async fn peer_pid(&self) -> Option<i32> {
+        socket::connect(&self.socket).await.ok()?.peer_cred().ok()?.pid()
+    }
+
+    pub(super) async fn once<T: DeserializeOwned>(&self, call: Call) -> Result<T, Error> {
+        match self.send(&call, None).await {
+            // An idle daemon can leave just as a request comes in. Reading again does no harm.
+            Err(Error::Lost(_)) if call.method == Method::GET => parse(self.send(&call, None).await?).await,
+            sent => parse(sent?).await,
+        }
+    }
+
+    /// For a call that is safe to repeat. A daemon that was never there is an error at once.
+    pub(super) async fn persist<T: DeserializeOwned>(
+        &self,
+        call: Call,
+        agent_pid: Option<i32>,
+    ) -> Result<T, Error> {
+        let mut outage: Option<Outage> = None;
+        loop {
+            let (began, sent) = (Instant::now(), self.send(&call, outage.as_ref()).await);
+            let error = match async { parse(sent?).await }.await {
+                Err(error @ Error::Unreachable { .. })
+                    if outage.is_none() && !self.heard.ever.load(Relaxed) =>
+                {
+                    return Err(error);
+                }
+                Err(error) => error,
+                done => return done,
+            };
+            // A call that was held for a while had a daemon, so this is a new outage.
+            outage = outage.filter(|_| began.elapsed() < Duration::from_secs(1));
+            outage.get_or_insert_with(|| Outage::begin(agent_pid)).endure(error).await?;
+        }
+    }
+
+    /// The response, if it is a success.
+    pub(super) async fn send(
+        &self,
+        call: &Call,
+        outage: Option<&Outage>,
+    ) -> Result<Response<Incoming>, Error> {
+        let lost = |error: hyper::Error| Error::Lost(error.to_string());
+        let (mut sender, connection) =
+            hyper::client::conn::http1::handshake(TokioIo::new(self.connect(outage).await?))
+                .await
+                .map_err(lost)?;
+        tokio::spawn(connection);
+        let mut request =
+            Request::builder().method(&call.method).uri(&call.path).header(header::HOST, "pinfold");
+        if let Some(key) = &call.key {
+            request = request.header("idempotency-key", key);
+        }
+        let request =
+            request.body(Full::new(call.body.clone())).map_err(|error| Error::Protocol(error.to_string()))?;
+        let response = sender.send_request(request).await.map_err(lost)?;
+        self.heard.ever.store(true, Relaxed);
+        self.heard.started_by_hand.store(!response.headers().contains_key(ON_DEMAND_HEADER), Relaxed);
+        if response.status().is_success() {
+            return Ok(response);
+        }
+        let status = response.status().as_u16();
+        let ErrorBody { error, code } = parse(response).await?;
+        Err(Error::Refused { status, code, message: error })
+    }
+
+    async fn connect(&self, outage: Option<&Outage>) -> Result<UnixStream, Error> {
+        // One that was started by hand had flags of its own, and is likely to be back with them.
+        let may_be_back = self.heard.started_by_hand.load(Relaxed)
+            && outage.is_none_or(|outage| outage.began.elapsed() < HEAD_START);
+        match socket::connect(&self.socket).await {
+            Err(error) if self.starts_daemon && !may_be_back && is_absent(&error) => {
+                start::daemon(&self.socket).await
+            }
+            connected => connected.map_err(|cause| Error::Unreachable { socket: self.socket.clone(), cause }),
+        }
+    }
+}
+
+pub fn is_absent(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused)
+}
+
+async fn parse<T: DeserializeOwned>(response: Response<Incoming>) -> Result<T, Error> {
+    let body = response.into_body().collect().await.map_err(|error| Error::Lost(error.to_string()))?;
+    serde_json::from_slice(&body.to_bytes()).map_err(|error| Error::Protocol(error.to_string()))
+}

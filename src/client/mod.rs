@@ -1,0 +1,196 @@
+//! A typed client of the daemon's API.
+//!
+//! ```no_run
+//! # async fn example() -> Result<(), pinfold::client::Error> {
+//! use pinfold::{client::Client, model::RunRequest};
+//!
+//! let client = Client::new("/run/pinfold/pinfold.sock");
+//! let request = RunRequest { cwd: "/srv/project".into(), command: vec!["make".into()], ..Default::default() };
+//! let run = client.create(&request).await?;
+//! println!("{}", client.wait(run.id.as_str()).await?.state);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! `create`, `wait`, `stop`, `send_stdin` and `follow` ride out a restart of the daemon, and neither repeat
+//! nor miss anything. Wherever a method takes `run`, that is an id, a unique prefix of one, or `last`.
+
+mod follow;
+mod link;
+mod start;
+
+use std::{io, path::PathBuf};
+
+use bytes::Bytes;
+use hyper::Method;
+use url::form_urlencoded::{Serializer, byte_serialize};
+
+use self::link::Call;
+pub use self::{follow::Follower, link::Client};
+use crate::model::{
+    Collected, EventPage, ExtendRequest, Health, HostInfo, LifecyclePage, LogLevel, LogLevelRequest, Run,
+    RunFilter, RunId, RunPage, RunRequest, Signal, SignalRequest, Span,
+};
+use crate::sys::process::{self, Process};
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error("cannot reach the daemon at {}: {cause}; {}", socket.display(), advice(cause))]
+    Unreachable { socket: PathBuf, cause: io::Error },
+    #[error("the daemon did not start: {0}")]
+    NotStarted(String),
+    #[error("the connection to the daemon was lost: {0}")]
+    Lost(String),
+    /// The daemon's own refusal. `code` is one of those in docs/api.md.
+    #[error("{message}")]
+    Refused { status: u16, code: String, message: String },
+    #[error("cannot understand the daemon, which may be another version: {0}")]
+    Protocol(String),
+}
+
+fn advice(cause: &io::Error) -> &'static str {
+    match cause.kind() {
+        io::ErrorKind::PermissionDenied => {
+            "join the group that owns it, or set PINFOLD_HOME for a daemon of your own"
+        }
+        _ => "start it with `systemctl start pinfold` or `pinfold serve`",
+    }
+}
+
+impl Error {
+    /// Whether nothing listens on the socket.
+    pub fn is_no_daemon(&self) -> bool {
+        matches!(self, Self::Unreachable { cause, .. } if link::is_absent(cause))
+    }
+
+    pub fn has_code(&self, wanted: &str) -> bool {
+        matches!(self, Self::Refused { code, .. } if code == wanted)
+    }
+}
+
+fn of_run(run: &str, rest: &str) -> String {
+    // An empty name would be the route that lists runs.
+    let run = if run.is_empty() { "-" } else { run };
+    format!("/api/runs/{}{rest}", byte_serialize(run.as_bytes()).collect::<String>())
+}
+
+impl Client {
+    pub async fn health(&self) -> Result<Health, Error> {
+        self.once(Call::get("/healthz")).await
+    }
+
+    pub async fn host(&self) -> Result<HostInfo, Error> {
+        self.once(Call::get("/api/host")).await
+    }
+
+    pub async fn create(&self, request: &RunRequest) -> Result<Run, Error> {
+        let key = RunId::random().map_err(|error| Error::Protocol(error.to_string()))?;
+        self.persist(Call { key: Some(key.to_string()), ..Call::post("/api/runs").json(request)? }, None)
+            .await
+    }
+
+    pub async fn list(&self, filter: &RunFilter) -> Result<RunPage, Error> {
+        let label = |(name, value): &(String, Option<String>)| {
+            value.as_ref().map_or(name.clone(), |value| format!("{name}={value}"))
+        };
+        let query = Serializer::new(String::new())
+            .extend_pairs(filter.states.iter().map(|state| ("state", state.to_string())))
+            .extend_pairs(filter.labels.iter().map(|pair| ("label", label(pair))))
+            .extend_pairs(filter.user.iter().map(|user| ("user", user)))
+            .extend_pairs(filter.limit.map(|limit| ("limit", limit.to_string())))
+            .extend_pairs(filter.after.map(|after| ("after", after.to_string())))
+            .finish();
+        self.once(Call::get(format!("/api/runs?{query}"))).await
+    }
+
+    pub async fn get(&self, run: &str) -> Result<Run, Error> {
+        self.once(Call::get(of_run(run, ""))).await
+    }
+
+    /// One page of a run's events. The page is empty once there are no more so far.
+    pub async fn events(&self, id: &RunId, after: u64) -> Result<EventPage, Error> {
+        self.once(Call::get(of_run(id.as_str(), &format!("/events?after={after}")))).await
+    }
+
+    /// A run's events from `after` to its end.
+    pub fn follow(&self, run: &Run, after: u64) -> Follower {
+        Follower::new(self.clone(), run, after)
+    }
+
+    /// One page of the stages that all of the caller's runs have reached.
+    pub async fn lifecycle(&self, after: u64) -> Result<LifecyclePage, Error> {
+        self.once(Call::get(format!("/api/events?after={after}"))).await
+    }
+
+    pub async fn wait(&self, run: &str) -> Result<Run, Error> {
+        // By its id, since `last` may mean another run after a reconnection.
+        let run = self.get(run).await?;
+        self.persist(Call::post(of_run(run.id.as_str(), "/wait")), run.pid).await
+    }
+
+    pub async fn stop(&self, run: &str) -> Result<Run, Error> {
+        // By its id where that can be had. A caller with too many connections is heard only if it stops a run.
+        let known = self.get(run).await.ok();
+        let path = of_run(known.as_ref().map_or(run, |known| known.id.as_str()), "/stop");
+        match (self.persist(Call::post(path), None).await, known) {
+            // It was live just now, so this stop or its own end got there first.
+            (Err(error), Some(known)) if error.has_code("run_ended") && !known.state.is_final() => {
+                self.get(known.id.as_str()).await
+            }
+            (stopped, _) => stopped,
+        }
+    }
+
+    pub async fn stop_all(&self) -> Result<RunPage, Error> {
+        self.once(Call::post("/api/runs/stop")).await
+    }
+
+    /// `offset` is how many bytes were sent before these.
+    pub async fn send_stdin(&self, run: &Run, bytes: Bytes, offset: u64, close: bool) -> Result<Run, Error> {
+        let call = Call::post(of_run(run.id.as_str(), &format!("/stdin?offset={offset}&close={close}")));
+        self.persist(Call { body: bytes, ..call }, run.pid).await
+    }
+
+    pub async fn signal(&self, run: &str, signal: Signal) -> Result<Run, Error> {
+        self.once(Call::post(of_run(run, "/signal")).json(&SignalRequest { signal })?).await
+    }
+
+    pub async fn extend(&self, run: &str, by: ExtendRequest) -> Result<Run, Error> {
+        self.once(Call::post(of_run(run, "/extend")).json(&by)?).await
+    }
+
+    pub async fn collect(&self, older_than: Option<Span>, dry_run: bool) -> Result<Collected, Error> {
+        let age = older_than.map(|age| format!("&olderThan={}ms", age.as_millis())).unwrap_or_default();
+        self.once(Call::post(format!("/api/gc?dryRun={dry_run}{age}"))).await
+    }
+
+    /// Stops new runs. With `wait`, answers once the accepted ones have ended.
+    pub async fn drain(&self, wait: bool) -> Result<HostInfo, Error> {
+        self.once(Call::post(format!("/api/drain?wait={wait}"))).await
+    }
+
+    pub async fn cancel_drain(&self) -> Result<HostInfo, Error> {
+        self.once(Call::new(Method::DELETE, "/api/drain")).await
+    }
+
+    pub async fn set_log_level(&self, level: LogLevel) -> Result<HostInfo, Error> {
+        self.once(Call::new(Method::PUT, "/api/log-level").json(&LogLevelRequest { level })?).await
+    }
+
+    /// Ends every run and then the daemon. Returns the runs that it ended, once the daemon is gone.
+    pub async fn shutdown(&self) -> Result<RunPage, Error> {
+        let pid = self.host().await?.pid;
+        // Under socket activation the peer is systemd, and from a container the pid means another process.
+        let daemon = self
+            .peer_pid()
+            .await
+            .filter(|peer| *peer == 1 || *peer as u32 == pid)
+            .and(process::identify(pid as i32));
+        let ended = self.once(Call::post("/api/shutdown")).await?;
+        if daemon.is_some() {
+            Process::gone(daemon).await;
+        }
+        Ok(ended)
+    }
+}

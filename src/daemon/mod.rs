@@ -1,0 +1,53 @@
+//! The daemon: its config, its start-up, and the API that it serves.
+
+mod callers;
+pub mod config;
+mod health;
+mod lifetime;
+mod listen;
+mod logging;
+mod routes;
+mod sandbox;
+mod server;
+mod startup;
+
+use std::{io, path::PathBuf, sync::Arc, time::Instant};
+
+use tokio::sync::Notify;
+
+pub use self::startup::serve;
+use self::{callers::Connections, config::ConfigError};
+use crate::{model::SandboxStatus, runs::Runs, store::StoreError};
+
+/// What every request can see.
+struct Daemon {
+    runs: Arc<Runs>,
+    sandbox: SandboxStatus,
+    server_id: String,
+    started: Instant,
+    /// Whether the command line started this daemon, which then leaves when it is idle.
+    on_demand: bool,
+    connections: Connections,
+    /// Told once a shutdown has ended every run.
+    shut_down: Notify,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("`serve --system` must be started as root, since it runs agents as their callers")]
+    NotRoot,
+    #[error("another daemon is already listening on {}; stop it first, or give this one another --socket", .0.display())]
+    SocketInUse(PathBuf),
+    #[error("{} is in the way of the socket, and is not one; remove it, or give another --socket", .0.display())]
+    NotASocket(PathBuf),
+    #[error("there is no group {0:?} for the socket; create it, or name another with --socket-group")]
+    NoGroup(String),
+    #[error("cannot listen on {place}: {cause}")]
+    Listen { place: String, cause: io::Error },
+    #[error("cannot start the daemon: {0}")]
+    Io(#[from] io::Error),
+}

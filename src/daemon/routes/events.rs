@@ -1,0 +1,154 @@
+//! Events: a page at a time, or followed as JSON lines or server-sent events.
+
+use std::{io, time::Duration};
+
+use axum::{
+    Json,
+    body::Body,
+    response::{IntoResponse, Response},
+};
+use futures_util::{Stream, stream::try_unfold};
+use hyper::{HeaderMap, header};
+use serde::Serialize;
+use tokio::time::timeout;
+
+use super::{
+    ApiError, Shared,
+    extract::{self, NamedRun, Query},
+};
+use crate::{
+    model::{Event, EventPage},
+    runs::{Caller, RunError},
+};
+
+const DEFAULT_PAGE: usize = 1000;
+const MAX_PAGE: usize = 10_000;
+/// A page stops growing once it has this much output, and one piece of a stream at the second.
+const PAGE_BYTES: u64 = 4 << 20;
+const PIECE_BYTES: u64 = 256 << 10;
+/// How often an idle SSE stream gets a comment, which keeps proxies from closing it.
+const KEEP_ALIVE: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Format {
+    Page,
+    Lines,
+    Sse,
+}
+
+struct Reading {
+    format: Format,
+    after: u64,
+    limit: usize,
+}
+
+impl Reading {
+    fn of(query: Query, headers: &HeaderMap) -> Result<Self, ApiError> {
+        let query = query.only(&["after", "limit", "follow"])?;
+        let text = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
+        let format = match query.get("follow")? {
+            Some(true) | None
+                if text("accept").is_some_and(|accept| accept.contains("text/event-stream")) =>
+            {
+                Format::Sse
+            }
+            Some(true) => Format::Lines,
+            _ => Format::Page,
+        };
+        // A browser reconnects to the same URL, so the header is the newer of the two.
+        let resumed = text("last-event-id").map(|id| extract::parse("Last-Event-ID", id)).transpose()?;
+        let after = resumed.or(query.get("after")?).unwrap_or(0);
+        Ok(Self { format, after, limit: query.limit()?.unwrap_or(DEFAULT_PAGE).min(MAX_PAGE) })
+    }
+}
+
+impl Format {
+    fn encode<T: Serialize>(self, events: &[T], id: impl Fn(&T) -> u64) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        for event in events {
+            if self == Self::Sse {
+                bytes.extend(format!("id: {}\ndata: ", id(event)).bytes());
+            }
+            serde_json::to_writer(&mut bytes, event)?;
+            bytes.extend(if self == Self::Sse { &b"\n\n"[..] } else { b"\n" });
+        }
+        Ok(bytes)
+    }
+
+    /// Waits for `change`. Returns something to send if that takes too long.
+    async fn idle(self, change: impl Future) -> Option<Vec<u8>> {
+        match self {
+            Self::Sse => timeout(KEEP_ALIVE, change).await.err().map(|_| b":\n\n".into()),
+            _ => {
+                change.await;
+                None
+            }
+        }
+    }
+
+    fn respond(self, pieces: impl Stream<Item = io::Result<Vec<u8>>> + Send + 'static) -> Response {
+        let kind = if self == Self::Sse { "text/event-stream" } else { "application/x-ndjson" };
+        ([(header::CONTENT_TYPE, kind), (header::CACHE_CONTROL, "no-store")], Body::from_stream(pieces))
+            .into_response()
+    }
+}
+
+pub async fn of_run(
+    daemon: Shared,
+    NamedRun(id): NamedRun,
+    query: Query,
+    headers: HeaderMap,
+) -> Result<Response, ApiError> {
+    let Reading { format, after, limit } = Reading::of(query, &headers)?;
+    let feed = daemon.runs.feed(&id, after).await?;
+    if format == Format::Page {
+        let page = move |events: Vec<Event>| {
+            Json(EventPage { next: events.last().map_or(after, |event| event.seq), events }).into_response()
+        };
+        let (response, feed) = feed.read(limit, PAGE_BYTES, page).await.map_err(RunError::from)?;
+        feed.bookmark();
+        return Ok(response);
+    }
+    Ok(format.respond(try_unfold(feed, move |mut feed| async move {
+        while !feed.is_finished() {
+            if let Some(comment) = format.idle(feed.changed()).await {
+                return Ok(Some((comment, feed)));
+            }
+            let piece;
+            (piece, feed) = feed
+                .read(DEFAULT_PAGE, PIECE_BYTES, move |events| format.encode(&events, |event| event.seq))
+                .await?;
+            if let Some(piece) = Some(piece?).filter(|piece| !piece.is_empty()) {
+                return Ok(Some((piece, feed)));
+            }
+        }
+        Ok(None)
+    })))
+}
+
+pub async fn of_all(
+    daemon: Shared,
+    caller: Caller,
+    query: Query,
+    headers: HeaderMap,
+) -> Result<Response, ApiError> {
+    let Reading { format, after, limit } = Reading::of(query, &headers)?;
+    let (runs, scope) = (daemon.runs.clone(), caller.scope());
+    if format == Format::Page {
+        return Ok(Json(runs.lifecycle(scope, after, limit).await?).into_response());
+    }
+    Ok(format.respond(try_unfold((runs, after), move |(runs, after)| async move {
+        // Taken before the reading, so that nothing falls between the two.
+        let mut changes = runs.changes();
+        loop {
+            let page = runs.lifecycle(scope, after, DEFAULT_PAGE).await.map_err(io::Error::other)?;
+            let piece = match page.events.is_empty() {
+                true => format.idle(changes.changed()).await,
+                false => Some(format.encode(&page.events, |event| event.cursor)?),
+            };
+            if let Some(piece) = piece {
+                return Ok(Some((piece, (runs, page.next))));
+            }
+        }
+    })))
+}

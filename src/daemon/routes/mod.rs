@@ -1,0 +1,51 @@
+//! The API's routes. docs/api.md describes them for callers.
+
+mod error;
+mod events;
+mod extract;
+mod host;
+mod runs;
+
+use std::sync::Arc;
+
+use axum::{
+    Router,
+    extract::DefaultBodyLimit,
+    routing::{get, post, put},
+};
+
+pub use self::error::ApiError;
+use super::Daemon;
+
+type Shared = axum::extract::State<Arc<Daemon>>;
+type Answer<T> = Result<axum::Json<T>, ApiError>;
+
+pub fn router(daemon: Arc<Daemon>) -> Router {
+    let routes = Router::new()
+        .route("/api/host", get(host::describe))
+        .route("/api/drain", post(host::drain).delete(host::undrain))
+        .route("/api/shutdown", post(host::shutdown))
+        .route("/api/gc", post(host::collect))
+        .route("/api/log-level", put(host::set_log_level))
+        .route("/api/events", get(events::of_all))
+        .route("/api/runs", post(runs::create).get(runs::list))
+        .route("/api/runs/stop", post(runs::stop_all))
+        .route("/api/runs/{run}", get(runs::get))
+        .route("/api/runs/{run}/events", get(events::of_run))
+        .route("/api/runs/{run}/wait", post(runs::wait))
+        .route("/api/runs/{run}/stop", post(runs::stop))
+        .route("/api/runs/{run}/stdin", post(runs::stdin))
+        .route("/api/runs/{run}/signal", post(runs::signal))
+        .route("/api/runs/{run}/extend", post(runs::extend));
+    // The server has already read each body, within its own limit.
+    complete(routes.layer(DefaultBodyLimit::disable()), daemon)
+}
+
+pub fn health_only(daemon: Arc<Daemon>) -> Router {
+    complete(Router::new(), daemon)
+}
+
+fn complete(routes: Router<Arc<Daemon>>, daemon: Arc<Daemon>) -> Router {
+    let routes = routes.route("/healthz", get(host::health));
+    routes.fallback(error::no_route).method_not_allowed_fallback(error::wrong_method).with_state(daemon)
+}

@@ -1,0 +1,102 @@
+//! Making, reading and controlling runs.
+
+use axum::{Json, response::IntoResponse};
+use bytes::Bytes;
+use hyper::{HeaderMap, StatusCode, header};
+
+use super::{
+    Answer, ApiError, Shared,
+    extract::{self, NamedRun, Query},
+};
+use crate::{
+    model::{ExtendRequest, Outcome, Run, RunFilter, RunPage, SignalRequest},
+    policy::parse,
+    runs::{Accepted, Caller},
+};
+
+const MAX_KEY: usize = 255;
+const MAX_FILTERS: usize = 32;
+
+pub async fn create(
+    daemon: Shared,
+    caller: Caller,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Result<impl IntoResponse, ApiError> {
+    let key = headers
+        .get("idempotency-key")
+        .map(|key| key.to_str().ok().filter(|key| (1..=MAX_KEY).contains(&key.len())));
+    let key = key.map(|key| {
+        key.ok_or_else(|| ApiError::invalid("an Idempotency-Key is 1 to 255 printable ASCII characters"))
+    });
+    let Accepted { run, replayed } =
+        daemon.runs.accept(caller, parse::json(&body)?, key.transpose()?.map(String::from)).await?;
+    let location = [(header::LOCATION, format!("/api/runs/{}", run.id))];
+    Ok((StatusCode::CREATED, location, replayed.then_some([("idempotent-replayed", "true")]), Json(run)))
+}
+
+pub async fn list(daemon: Shared, caller: Caller, query: Query) -> Answer<RunPage> {
+    let query = query.only(&["state", "label", "user", "limit", "after"])?;
+    let states =
+        query.all("state").flat_map(|states| states.split(',')).map(|state| extract::parse("state", state));
+    let filter = RunFilter {
+        states: states.collect::<Result<_, _>>()?,
+        labels: query.all("label").map(RunFilter::label).collect(),
+        user: query.get("user")?,
+        limit: query.limit()?,
+        after: query.get("after")?,
+    };
+    if filter.states.len().max(filter.labels.len()) > MAX_FILTERS {
+        return Err(ApiError::invalid(format!(
+            "a list takes at most {MAX_FILTERS} states and {MAX_FILTERS} labels"
+        )));
+    }
+    Ok(Json(daemon.runs.list(&caller, filter).await?))
+}
+
+pub async fn get(daemon: Shared, NamedRun(id): NamedRun) -> Answer<Run> {
+    Ok(Json(daemon.runs.get(&id).await?))
+}
+
+pub async fn wait(daemon: Shared, NamedRun(id): NamedRun, query: Query) -> Answer<Run> {
+    query.only(&[])?;
+    Ok(Json(daemon.runs.wait(&id).await?))
+}
+
+pub async fn stop(daemon: Shared, caller: Caller, NamedRun(id): NamedRun) -> Answer<Run> {
+    Ok(Json(daemon.runs.stop(&id, &caller.account.name).await?))
+}
+
+pub async fn stop_all(daemon: Shared, caller: Caller, query: Query, body: Bytes) -> Answer<RunPage> {
+    query.only(&[])?;
+    if !matches!(body.trim_ascii(), b"" | b"{}") {
+        return Err(ApiError::invalid("this route stops all of your runs, and takes no filter"));
+    }
+    let runs = daemon.runs.stop_all(caller.scope(), Outcome::stopped_by(&caller.account.name)).await;
+    Ok(Json(RunPage { runs, next: None }))
+}
+
+pub async fn stdin(daemon: Shared, NamedRun(id): NamedRun, query: Query, body: Bytes) -> Answer<Run> {
+    let query = query.only(&["close", "offset"])?;
+    Ok(Json(daemon.runs.feed_stdin(&id, &body, query.get("offset")?, query.flag("close")?).await?))
+}
+
+pub async fn signal(daemon: Shared, NamedRun(id): NamedRun, body: Bytes) -> Answer<Run> {
+    let SignalRequest { signal } = parse::json(&body)?;
+    Ok(Json(daemon.runs.signal(&id, signal).await?))
+}
+
+pub async fn extend(daemon: Shared, caller: Caller, NamedRun(id): NamedRun, body: Bytes) -> Answer<Run> {
+    let by: ExtendRequest = parse::json(&body)?;
+    if by.timeout_ms == 0 && by.quiet_timeout_ms == 0 {
+        return Err(ApiError::invalid(
+            "give timeoutMs or quietTimeoutMs: the milliseconds to add to that limit",
+        ));
+    }
+    if caller.scope().is_some() && daemon.runs.settings().of(&caller.account.name).policies.is_some() {
+        return Err(ApiError::forbidden(
+            "you are held to the limits of the admin's policies; root can extend the run",
+        ));
+    }
+    Ok(Json(daemon.runs.extend(&id, by).await?))
+}

@@ -1,0 +1,151 @@
+//! `pinfold serve`, from its flags to its first answer.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
+
+use nix::sys::stat::{Mode, umask};
+use sd_notify::NotifyState;
+
+use super::{
+    Daemon, StartError,
+    callers::Connections,
+    config::{Config, Options},
+    health,
+    lifetime::Lifetime,
+    listen::Place,
+    logging, sandbox, server,
+};
+use crate::{
+    model::SandboxState,
+    runs::{Cgroups, Launcher, Runs, Setup},
+    store::{Index, Pending, StateDir, StoreError},
+    sys::{fd, privilege, process},
+    wire::launch::OwnPaths,
+};
+
+/// A daemon that is on its way out holds the state for a moment after its socket has gone.
+const LOCK_WAIT: Duration = Duration::from_secs(1);
+
+/// Returns when the daemon has been told to end.
+pub fn serve(flags: Options) -> Result<(), StartError> {
+    let config = Config::load(&flags)?;
+    logging::start(config.log_level);
+    umask(Mode::from_bits_truncate(0o022));
+    let activated = fd::take_activated()?.pop().map(Into::into);
+    fd::seal_inherited()?;
+    let descriptors = fd::raise_limit()?;
+    if config.fixed.system {
+        if !nix::unistd::geteuid().is_root() {
+            return Err(StartError::NotRoot);
+        }
+        privilege::keep_daemon_capabilities()?;
+    }
+    let state = lock_state(&config)?;
+    let place = Place::find(&config.fixed, activated)?;
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let served = runtime.block_on(run(flags, config, state, place, descriptors));
+    // Nothing that is still under way needs finishing: the next daemon finds it on disk.
+    runtime.shutdown_background();
+    served
+}
+
+async fn run(
+    flags: Options,
+    config: Config,
+    state: StateDir,
+    place: Place,
+    descriptors: u64,
+) -> Result<(), StartError> {
+    let lifetime = Lifetime::begin()?;
+    let index = open_index(&state)?;
+    let pending = Pending::beside(&place.path)?;
+    let cgroups = config.fixed.cgroup.as_deref().and_then(|path| {
+        let warn = |error: &_| {
+            tracing::warn!("runs get no cgroups, so under systemd a restart will end them: {error}")
+        };
+        Cgroups::open(path).inspect_err(warn).ok()
+    });
+    let own = own_paths(&config, &place.path, &pending);
+    let (server_id, launcher) = (state.server_id()?, Launcher { state, own, cgroups });
+    let (backend, sandbox) = sandbox::choose(&config, &launcher).await;
+    let health_listener = health::listen(config.fixed.health_address).await?;
+
+    let (policies, system) = (config.policies(), config.fixed.system);
+    let setup = Setup { launcher, index, pending, policies, backend, boot_id: process::boot_id()?, system };
+    let runs = Runs::recover(setup, config.settings.clone())?;
+    let (listener, socket_file) = place.listen()?;
+    match sandbox.state {
+        SandboxState::On => tracing::info!(target: logging::ALWAYS, "{}", sandbox.note),
+        SandboxState::Off => tracing::warn!(target: logging::ALWAYS, "{}", sandbox.note),
+        SandboxState::Unavailable => tracing::error!(target: logging::ALWAYS, "{}", sandbox.note),
+    }
+    sd_notify::notify(&[NotifyState::Ready, NotifyState::Status(&sandbox.note)])?;
+
+    let (connections, on_demand) = (Connections::new(descriptors), flags.on_demand);
+    let daemon = Arc::new(Daemon {
+        runs,
+        sandbox,
+        server_id,
+        started: Instant::now(),
+        on_demand,
+        connections,
+        shut_down: Default::default(),
+    });
+    tokio::spawn(daemon.runs.clone().sweep());
+    tokio::spawn(daemon.runs.clone().keep_awake());
+    health_listener.map(|listener| tokio::spawn(health::serve(listener, daemon.clone())));
+    let serving = tokio::spawn(server::serve(listener, daemon.clone()));
+    let ending = lifetime.until_the_end(&daemon, &flags, config, socket_file.as_ref()).await;
+
+    sd_notify::notify(&[NotifyState::Stopping])?;
+    socket_file.filter(|_| !system).inspect(|file| file.remove());
+    serving.abort();
+    daemon.connections.close(ending.farewell()).await;
+    Ok(())
+}
+
+fn lock_state(config: &Config) -> Result<StateDir, StoreError> {
+    let began = Instant::now();
+    loop {
+        match StateDir::open(&config.fixed.state_dir, config.fixed.system) {
+            Err(StoreError::InUse { .. }) if began.elapsed() < LOCK_WAIT => {
+                thread::sleep(Duration::from_millis(10))
+            }
+            opened => return opened,
+        }
+    }
+}
+
+/// On a full disk the index is built in memory, so that runs can still be listed, stopped and removed.
+fn open_index(state: &StateDir) -> Result<Index, StoreError> {
+    match Index::open(&state.path().join("index.db")) {
+        Err(error) if error.is_disk_full() => {
+            tracing::error!("the disk is full, so the index is kept in memory until the next start");
+            Index::in_memory()
+        }
+        opened => opened,
+    }
+}
+
+fn own_paths(config: &Config, socket: &Path, pending: &Pending) -> OwnPaths {
+    let sealed = [&config.fixed.state_dir, &config.file, &config.policies().0, socket, pending.path()];
+    // A directory is masked only if it is pinfold's by convention, and not one such as /tmp.
+    let usual = [Some(&*config.layout.config_dir), config.layout.socket.parent()];
+    let masked = usual
+        .into_iter()
+        .flatten()
+        .filter(|directory| sealed.iter().any(|path| path.parent() == Some(directory)));
+    OwnPaths { masked: masked.map(real).collect(), sealed: sealed.map(real).into() }
+}
+
+/// `path` with its links resolved, as far as it exists.
+fn real(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| match (path.parent(), path.file_name()) {
+        (Some(parent), Some(name)) => real(parent).join(name),
+        _ => path.into(),
+    })
+}

@@ -1,0 +1,161 @@
+//! A run's deadlines, as a function of the monotonic clock. Pure.
+
+use std::time::{Duration, Instant};
+
+use crate::model::{EventKind, ExtendRequest, Limits, Outcome, Reason, Span};
+
+/// When the run last showed each sign of life.
+#[derive(Clone, Copy)]
+pub struct Activity {
+    pub output: Option<Instant>,
+    pub traffic: Option<Instant>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Verdict {
+    /// Nothing can be due before this; with `None`, ever.
+    WaitUntil(Option<Instant>),
+    Warn(String),
+    End(Outcome),
+}
+
+pub struct Clock {
+    started: Instant,
+    wall: Option<Span>,
+    quiet: Option<Span>,
+    busy: Option<Span>,
+    /// The start of the silence that has had its warning.
+    warned: Option<Instant>,
+}
+
+impl Clock {
+    pub fn new(limits: &Limits, started: Instant) -> Self {
+        Self { started, wall: limits.wall, quiet: limits.quiet, busy: limits.busy, warned: None }
+    }
+
+    /// Lengthens the limits, and returns the event that says so.
+    pub fn extend(&mut self, by: ExtendRequest) -> EventKind {
+        let add = |limit: &mut Option<Span>, millis| {
+            *limit = limit.map(|span| span.duration().saturating_add(Duration::from_millis(millis)).into());
+            limit.map(Span::as_millis)
+        };
+        self.warned = None;
+        EventKind::Extended {
+            timeout_ms: add(&mut self.wall, by.timeout_ms),
+            quiet_timeout_ms: add(&mut self.quiet, by.quiet_timeout_ms),
+            busy_timeout_ms: add(&mut self.busy, by.quiet_timeout_ms),
+        }
+    }
+
+    pub fn check(&mut self, now: Instant, activity: Activity) -> Verdict {
+        let wall = self.wall.map(|limit| (self.started + limit.duration(), limit));
+        if let Some((_, limit)) = wall.filter(|(due, _)| now >= *due) {
+            let message = format!("the run reached its wall limit of {limit}; --timeout sets another");
+            return Verdict::End(Outcome::imposed(Reason::WallTimeout, message));
+        }
+        let mut next = wall.map(|(due, _)| due);
+        if let Some(Silence { since, limit, name, remedy }) = self.silence(activity) {
+            let (warning, due) = (since + limit.duration().mul_f64(0.8), since + limit.duration());
+            // The warning comes first even when both are overdue, so that no timeout lacks one.
+            if self.warned != Some(since) && now >= warning {
+                self.warned = Some(since);
+                let quiet_for = Span::from(warning - since);
+                return Verdict::Warn(format!(
+                    "no output for {quiet_for}; the run will be ended at its {name} limit of {limit}"
+                ));
+            }
+            if now >= due {
+                let message =
+                    format!("no output for {limit}, which is the run's {name} limit; {remedy} sets another");
+                return Verdict::End(Outcome::imposed(Reason::QuietTimeout, message));
+            }
+            let soonest = if self.warned == Some(since) { due } else { warning };
+            next = Some(next.map_or(soonest, |wall| wall.min(soonest)));
+        }
+        Verdict::WaitUntil(next)
+    }
+
+    /// Traffic restarts the quiet limit, but only until the busy limit has passed without output.
+    fn silence(&self, activity: Activity) -> Option<Silence> {
+        let output = activity.output.unwrap_or(self.started);
+        let quiet = Silence { since: output, limit: self.quiet?, name: "quiet", remedy: "--quiet-timeout" };
+        let Some(traffic) = activity.traffic.filter(|traffic| *traffic > output && self.busy != self.quiet)
+        else {
+            return Some(quiet);
+        };
+        Some(match self.busy {
+            Some(busy) if output + busy.duration() < traffic + quiet.limit.duration() => {
+                Silence { since: output, limit: busy, name: "busy", remedy: "limits.busy" }
+            }
+            _ => Silence { since: traffic, ..quiet },
+        })
+    }
+}
+
+struct Silence {
+    since: Instant,
+    limit: Span,
+    name: &'static str,
+    remedy: &'static str,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Plays a run second by second, and returns when it was warned and when and why it ended.
+    fn play(
+        quiet: u32,
+        busy: u32,
+        output: fn(u64) -> bool,
+        traffic: fn(u64) -> bool,
+    ) -> (Vec<u64>, u64, String) {
+        let [quiet, busy, wall] = [quiet, busy, 100].map(|seconds| Some(Span::from_secs(seconds)));
+        let start = Instant::now();
+        let mut clock = Clock::new(&Limits { quiet, busy, wall, ..Limits::default() }, start);
+        let (mut activity, mut warnings, mut asleep_until) =
+            (Activity { output: None, traffic: None }, Vec::new(), start);
+        for second in 0.. {
+            let now = start + Duration::from_secs(second);
+            activity.output = output(second).then_some(now).or(activity.output);
+            activity.traffic = traffic(second).then_some(now).or(activity.traffic);
+            while now >= asleep_until {
+                match clock.check(now, activity) {
+                    Verdict::WaitUntil(next) => asleep_until = next.unwrap(),
+                    Verdict::Warn(_) => warnings.push(second),
+                    Verdict::End(outcome) => return (warnings, second, outcome.message.unwrap()),
+                }
+            }
+        }
+        unreachable!()
+    }
+
+    #[test]
+    fn each_limit_fires_on_time_and_is_named() {
+        type Pattern = fn(u64) -> bool;
+        let (never, always): (Pattern, Pattern) = (|_| false, |_| true);
+        let cases = [
+            (30, never, never, &[8u64][..], 10, "quiet limit"),
+            (30, |second| second == 9, never, &[8, 17], 19, "quiet limit"),
+            (30, always, never, &[], 100, "wall limit"),
+            (30, never, always, &[24], 30, "busy limit"),
+            (30, never, |second| second <= 5, &[13], 15, "quiet limit"),
+            (10, never, always, &[8], 10, "quiet limit"),
+        ];
+        for (busy, output, traffic, warnings, end, name) in cases {
+            let played = play(10, busy, output, traffic);
+            assert!(played.0 == warnings && played.1 == end && played.2.contains(name), "{played:?}");
+        }
+    }
+
+    #[test]
+    fn extending_moves_a_deadline_and_cannot_overflow() {
+        let start = Instant::now();
+        let mut clock = Clock::new(&Limits { wall: Some(Span::from_secs(1)), ..Limits::default() }, start);
+        let idle = Activity { output: None, traffic: None };
+        clock.extend(ExtendRequest { timeout_ms: 2000, quiet_timeout_ms: 5 });
+        assert_eq!(clock.check(start, idle), Verdict::WaitUntil(Some(start + Duration::from_secs(3))));
+        clock.extend(ExtendRequest { timeout_ms: u64::MAX, quiet_timeout_ms: 0 });
+        assert_eq!(clock.check(start, idle), Verdict::WaitUntil(Some(start + Span::MAX.duration())));
+    }
+}

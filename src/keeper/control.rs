@@ -1,0 +1,62 @@
+//! Serves the run's control socket, on which whichever daemon is running gives its orders.
+
+use std::{io, rc::Rc, time::Duration};
+
+use tokio::{
+    net::{UnixListener, UnixStream},
+    sync::{mpsc, oneshot},
+    task::spawn_local,
+};
+
+use super::{journal::Journal, streams::Input};
+use crate::{
+    model::{ExtendRequest, Outcome, Signal},
+    wire::{
+        channel,
+        control::{Envelope, MAX_STDIN, Reply, Request},
+    },
+};
+
+/// What only the supervising loop can do.
+pub enum Order {
+    End(Outcome),
+    Signal(Signal),
+    Extend(ExtendRequest, oneshot::Sender<Reply>),
+}
+
+pub struct Control {
+    pub journal: Rc<Journal>,
+    pub input: Rc<Input>,
+    pub orders: mpsc::UnboundedSender<Order>,
+}
+
+impl Control {
+    pub async fn serve(self, listener: UnixListener) {
+        let control = Rc::new(self);
+        loop {
+            match listener.accept().await {
+                Ok((daemon, _)) => drop(spawn_local(control.clone().answer(daemon))),
+                Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+            }
+        }
+    }
+
+    async fn answer(self: Rc<Self>, mut daemon: UnixStream) -> io::Result<()> {
+        let order = |order| self.orders.send(order).map_or(Reply::Ending, |()| Reply::Done);
+        let reply = match channel::read::<Envelope>(&mut daemon).await.map(|envelope| envelope.request) {
+            Ok(Request::Watch) => return self.journal.add_watcher(daemon.into_std()?),
+            Ok(Request::Stop(outcome)) => order(Order::End(outcome)),
+            Ok(Request::Signal(signal)) => order(Order::Signal(signal)),
+            Ok(Request::Extend(by)) => {
+                let (reply, replied) = oneshot::channel();
+                order(Order::Extend(by, reply));
+                replied.await.unwrap_or(Reply::Ending)
+            }
+            Ok(Request::Stdin { offset, close }) => {
+                self.input.write(&channel::read_bytes(&mut daemon, MAX_STDIN).await?, offset, close).await
+            }
+            Err(_) => Reply::Unsupported,
+        };
+        channel::write(&mut daemon, &reply).await
+    }
+}

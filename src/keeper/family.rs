@@ -1,0 +1,80 @@
+//! The processes below the keeper: bwrap if there is one, init, and through init the agent's tree.
+
+use std::{
+    io::{self, Read},
+    os::{
+        fd::{AsFd, BorrowedFd, OwnedFd},
+        unix::net::UnixStream,
+    },
+    process::{ChildStderr, Command, Stdio},
+    time::Duration,
+};
+
+use serde::Serialize;
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    time::timeout,
+};
+
+use crate::{
+    sys::{
+        fd,
+        socket::{self, Attached},
+        tree::{self, Reaped},
+    },
+    wire::{channel::Channel, init::FromInit},
+};
+
+/// How long init and bwrap get to leave by themselves, and then how often the rest are killed again.
+const PATIENCE: Duration = Duration::from_millis(250);
+
+pub struct Family {
+    pub pid: i32,
+    init: Channel,
+    /// What bwrap or init had to say. The agent's stderr is another pipe.
+    complaints: Option<ChildStderr>,
+}
+
+impl Family {
+    pub fn spawn(mut command: Command) -> io::Result<Self> {
+        let (ours, theirs) = UnixStream::pair()?;
+        socket::report_senders(&ours)?;
+        command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::piped());
+        let mut child = command.spawn()?;
+        Ok(Self { pid: child.id() as i32, init: Channel(ours), complaints: child.stderr.take() })
+    }
+
+    /// A failure shows up as the end of what init says.
+    pub fn tell(&self, message: &impl Serialize, fds: &[BorrowedFd]) {
+        let _ = self.init.send(message, fds);
+    }
+
+    /// Init's next message, or `None` once it has gone. Safe to cancel.
+    pub async fn hear(&self) -> Option<(FromInit, Attached)> {
+        // Init writes each message whole, so once one has begun a blocking read does not block.
+        fd::readable(self.init.0.as_fd()).await.ok()?;
+        self.init.receive().ok()
+    }
+
+    /// Returns once no process is left below the keeper, with what bwrap or init complained of.
+    pub async fn end(self) -> String {
+        // To init, the end of the stream is an order to kill everything and leave.
+        drop(self.init);
+        let mut child_ended = signal(SignalKind::child()).ok();
+        loop {
+            match (tree::reap(), &mut child_ended) {
+                (Reaped::NoneLeft, _) => break,
+                (Reaped::Child(..), _) => {}
+                (Reaped::NoneReady, Some(child_ended)) => {
+                    if timeout(PATIENCE, child_ended.recv()).await.is_err() {
+                        tree::kill_own();
+                    }
+                }
+                (Reaped::NoneReady, None) => tree::end_own(),
+            }
+        }
+        let mut said = Vec::new();
+        let _ = self.complaints.map(|pipe| pipe.take(2000).read_to_end(&mut said));
+        String::from_utf8_lossy(&said).split_whitespace().collect::<Vec<_>>().join(" ")
+    }
+}

@@ -1,0 +1,25 @@
+//! pinfold runs AI coding agents on a host without trusting them.
+//!
+//! The library offers the typed [`client`] of the daemon's API, and the [`model`] that it speaks.
+//! docs/architecture.md explains the rest. A module imports only from the groups below its own.
+
+#[doc(hidden)]
+pub mod cli;
+
+pub mod client;
+mod daemon;
+
+mod keeper;
+mod runs;
+
+mod egress;
+mod sandbox;
+mod store;
+
+mod wire;
+
+mod policy;
+
+mod layout;
+pub mod model;
+mod sys;

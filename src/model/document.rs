@@ -1,0 +1,77 @@
+//! One layer of policy, as it is written in a file or a request.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Env, Host, HostPattern, Limit, Protection, Size, Span};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Policy {
+    /// Named policies that come before this one.
+    pub extends: Vec<String>,
+    pub files: FilePolicy,
+    pub network: NetworkPolicy,
+    pub env: EnvPolicy,
+    pub limits: LimitPolicy,
+    pub sandbox: SandboxPolicy,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct FilePolicy {
+    pub read: Vec<String>,
+    pub write: Vec<String>,
+    pub deny: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct NetworkPolicy {
+    pub mode: Option<NetworkMode>,
+    pub allow: Vec<HostPattern>,
+    pub deny: Vec<HostPattern>,
+    /// Pins a name to an address. A pin allows nothing by itself.
+    pub hosts: BTreeMap<Host, IpAddr>,
+}
+
+/// Ordered from the tightest to the loosest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NetworkMode {
+    None,
+    #[default]
+    Allowlist,
+    Open,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct EnvPolicy {
+    /// Names to take from the caller's environment; `*` matches any run of characters.
+    pub pass: Vec<String>,
+    pub set: Env,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct LimitPolicy {
+    pub quiet: Option<Limit<Span>>,
+    pub busy: Option<Limit<Span>>,
+    pub wall: Option<Limit<Span>>,
+    pub grace: Option<Span>,
+    pub memory: Option<Limit<Size>>,
+    pub processes: Option<Limit<u32>>,
+    pub cpu: Option<Limit<f64>>,
+    pub output: Option<Limit<Size>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SandboxPolicy {
+    /// Refuse the run if any of these would be a gap.
+    pub require: Vec<Protection>,
+    /// Whether the agent may create user namespaces, for a sandbox of its own.
+    pub nested: Option<bool>,
+}

@@ -1,0 +1,182 @@
+//! What happens in a run, as callers read it.
+
+use std::{borrow::Cow, collections::BTreeMap};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde::{Deserialize, Serialize};
+
+use super::{Enforcement, Outcome, Reason, Resources, RunId, SandboxReport, Signal, State, Timestamp};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    /// Counts from 1, with no gaps.
+    pub seq: u64,
+    pub time: Timestamp,
+    #[serde(flatten)]
+    pub kind: EventKind,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case", rename_all_fields = "camelCase")]
+#[non_exhaustive]
+pub enum EventKind {
+    Started {
+        pid: i32,
+        sandbox: SandboxReport,
+        limits_enforced_by: Enforcement,
+    },
+    Stdout(Chunk),
+    Stderr(Chunk),
+    Warning {
+        message: String,
+    },
+    Denied(Denial),
+    /// The limits now in force, after `/extend`.
+    Extended {
+        timeout_ms: Option<u64>,
+        quiet_timeout_ms: Option<u64>,
+        busy_timeout_ms: Option<u64>,
+    },
+    Ended {
+        state: State,
+        #[serde(flatten)]
+        outcome: Outcome,
+        duration_ms: Option<u64>,
+        resources: Option<Resources>,
+    },
+    /// An event from a later version of pinfold.
+    #[serde(other)]
+    Unknown,
+}
+
+impl EventKind {
+    pub(crate) fn warning(message: impl ToString) -> Self {
+        Self::Warning { message: message.to_string() }
+    }
+
+    /// The end of a run that nobody timed or measured.
+    pub(crate) fn ended(outcome: Outcome) -> Self {
+        Self::Ended { state: outcome.state(), outcome, duration_ms: None, resources: None }
+    }
+}
+
+/// Some of a run's output: `text` where it is UTF-8, and `base64` where not.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Chunk(pub Vec<u8>);
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Encoded<'a> {
+    Text(Cow<'a, str>),
+    Base64(String),
+}
+
+impl Serialize for Chunk {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match str::from_utf8(&self.0) {
+            Ok(text) => Encoded::Text(text.into()),
+            Err(_) => Encoded::Base64(BASE64_STANDARD.encode(&self.0)),
+        }
+        .serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Chunk {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        struct Either {
+            text: Option<String>,
+            base64: Option<String>,
+        }
+        match Either::deserialize(deserializer)? {
+            Either { text: Some(text), .. } => Ok(Self(text.into_bytes())),
+            Either { base64: Some(code), .. } => {
+                BASE64_STANDARD.decode(code).map(Self).map_err(serde::de::Error::custom)
+            }
+            _ => Err(serde::de::Error::missing_field("text")),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum DenialKind {
+    Network,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Denial {
+    pub kind: DenialKind,
+    pub target: String,
+    /// The process that asked; empty if it was gone before it could be named.
+    pub command: Vec<String>,
+    pub rule: String,
+    /// What would allow it.
+    pub remedy: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct EventPage {
+    pub events: Vec<Event>,
+    /// The `after` that continues from here.
+    pub next: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    Queued,
+    Started,
+    Ended,
+}
+
+/// An entry of `GET /api/events`: one run reached one stage.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Lifecycle {
+    pub cursor: u64,
+    pub time: Timestamp,
+    #[serde(rename = "type")]
+    pub stage: Stage,
+    pub run_id: RunId,
+    pub state: State,
+    pub reason: Option<Reason>,
+    pub exit_code: Option<u8>,
+    pub signal: Option<Signal>,
+    pub labels: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LifecyclePage {
+    pub events: Vec<Lifecycle>,
+    pub next: u64,
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn output_is_text_where_it_can_be() {
+        for (bytes, field, value) in [(&b"h\xc3\xa9"[..], "text", "hé"), (b"\xff\0", "base64", "/wA=")] {
+            let event = Event {
+                seq: 1,
+                time: Timestamp::from_millis(0),
+                kind: EventKind::Stdout(Chunk(bytes.into())),
+            };
+            let written =
+                json!({"seq": 1, "time": "1970-01-01T00:00:00.000Z", "type": "stdout", field: value});
+            assert_eq!(serde_json::to_value(&event).unwrap(), written);
+            assert_eq!(serde_json::from_value::<Event>(written).unwrap(), event);
+        }
+    }
+
+    #[test]
+    fn a_later_versions_event_is_not_an_error() {
+        let event = json!({"seq": 1, "time": "1970-01-01T00:00:00Z", "type": "novel", "x": 1});
+        assert_eq!(serde_json::from_value::<Event>(event).unwrap().kind, EventKind::Unknown);
+    }
+}

@@ -1,0 +1,40 @@
+//! Plain data: requests, runs, events, policies and plans. Nothing here touches the host.
+
+mod document;
+mod event;
+mod host;
+mod id;
+mod outcome;
+mod plan;
+mod policy;
+mod protection;
+mod request;
+mod run;
+mod service;
+mod signal;
+mod spec;
+mod text;
+mod time;
+mod units;
+
+pub use document::{EnvPolicy, FilePolicy, LimitPolicy, NetworkMode, NetworkPolicy, Policy, SandboxPolicy};
+pub use event::{Chunk, Denial, DenialKind, Event, EventKind, EventPage, Lifecycle, LifecyclePage, Stage};
+pub use host::{Host, HostError, HostPattern, Target};
+pub use id::{InvalidRunId, RunId};
+pub use outcome::{Exit, Outcome, Reason, State};
+pub(crate) use plan::{Grant, Link, Plan};
+pub(crate) use policy::{Access, Limits, NetworkRules, Origin, PathRule, Rule, Rules};
+pub use protection::{Protection, SandboxReport};
+pub use request::{
+    Env, ExtendRequest, LogLevel, LogLevelRequest, Mode, PolicyRef, RunFilter, RunRequest, SignalRequest,
+};
+pub use run::{DenialCount, Enforcement, Resources, Run, RunLimits, RunPage};
+pub use service::{
+    API_VERSION, Collected, ErrorBody, Health, HostInfo, HostLimits, RunCounts, SandboxState, SandboxStatus,
+};
+pub(crate) use service::{MAX_REQUEST_BYTES, ON_DEMAND_HEADER};
+pub use signal::{Signal, UnknownSignal};
+pub(crate) use spec::{Account, Backend, Bwrap, ProcessId, SPEC_VERSION, Spec, Values};
+pub(crate) use text::{nearest, printable, shell_words, string_serde};
+pub use time::Timestamp;
+pub use units::{Limit, Size, Span, UnitError};

@@ -1,0 +1,105 @@
+//! All of a run's policy layers merged, with the layer that each rule came from. This is what a spec stores,
+//! so it holds no environment value.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    net::IpAddr,
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Host, HostPattern, NetworkMode, Protection, Size, Span};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Rules {
+    pub paths: Vec<PathRule>,
+    /// Whether the directories on the run's `PATH` are readable.
+    pub toolchains: bool,
+    pub network: NetworkRules,
+    pub limits: Limits,
+    pub require: BTreeSet<Protection>,
+    pub nested: bool,
+}
+
+/// Where a rule came from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    /// A policy that is part of the binary, or a rule that pinfold derives.
+    BuiltIn(String),
+    /// A policy that someone wrote, by its name or file.
+    Policy(String),
+    /// The flags, or a request's own `policy`.
+    Request,
+}
+
+impl Origin {
+    pub fn is_built_in(&self) -> bool {
+        matches!(self, Self::BuiltIn(_))
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::BuiltIn(name) => f.write_str(name),
+            Self::Policy(name) => write!(f, "policy {name}"),
+            Self::Request => f.write_str("the request"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rule<T> {
+    pub value: T,
+    pub origin: Origin,
+}
+
+/// Of two rules for the same path, the greater wins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Access {
+    Read,
+    Write,
+    Deny,
+}
+
+impl fmt::Display for Access {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PathRule {
+    /// As written: absolute, relative to the workspace, or starting with `~`.
+    pub path: String,
+    pub access: Access,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NetworkRules {
+    pub mode: NetworkMode,
+    pub allow: Vec<Rule<HostPattern>>,
+    pub deny: Vec<Rule<HostPattern>>,
+    pub hosts: BTreeMap<Host, IpAddr>,
+}
+
+/// `None` is no limit.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Limits {
+    pub quiet: Option<Span>,
+    /// How long traffic can stand in for output. Equal to `quiet` when the quiet limit is exact.
+    pub busy: Option<Span>,
+    pub wall: Option<Span>,
+    pub grace: Span,
+    pub memory: Option<Size>,
+    pub processes: Option<u32>,
+    pub cpu: Option<f64>,
+    pub output: Option<Size>,
+}

@@ -1,0 +1,178 @@
+//! What callers send.
+
+use std::{collections::BTreeMap, fmt, path::PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Policy, Signal};
+
+/// Environment variables. `Debug` shows the names alone, so that no value can reach a log.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Env(pub BTreeMap<String, String>);
+
+impl Env {
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
+    }
+
+    pub fn set(&mut self, name: &str, value: impl Into<String>) {
+        self.0.insert(name.into(), value.into());
+    }
+}
+
+impl fmt::Debug for Env {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_set().entries(self.0.keys()).finish()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    /// The workspace is writable
+    #[default]
+    Edit,
+    /// The workspace is read-only
+    Plan,
+    /// The workspace is read-only
+    Review,
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// An entry of a request's `policies`.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum PolicyRef {
+    /// A policy that the daemon has.
+    Name(String),
+    /// One that the client read from a file, and the name to call it by.
+    Inline { name: String, policy: Box<Policy> },
+}
+
+// By hand, because an untagged enum would hide which key of an inline policy is wrong.
+impl<'de> Deserialize<'de> for PolicyRef {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct Inline {
+            name: String,
+            policy: Box<Policy>,
+        }
+
+        struct Visitor;
+        impl<'de> serde::de::Visitor<'de> for Visitor {
+            type Value = PolicyRef;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("a policy's name, or an object with `name` and `policy`")
+            }
+
+            fn visit_str<E>(self, name: &str) -> Result<PolicyRef, E> {
+                Ok(PolicyRef::Name(name.into()))
+            }
+
+            fn visit_map<A: serde::de::MapAccess<'de>>(self, map: A) -> Result<PolicyRef, A::Error> {
+                let Inline { name, policy } =
+                    Inline::deserialize(serde::de::value::MapAccessDeserializer::new(map))?;
+                Ok(PolicyRef::Inline { name, policy })
+            }
+        }
+        deserializer.deserialize_any(Visitor)
+    }
+}
+
+/// The body of `POST /api/runs`. docs/api.md explains each field.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct RunRequest {
+    pub cwd: PathBuf,
+    pub command: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mode: Option<Mode>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub policies: Vec<PolicyRef>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub policy: Option<Policy>,
+    pub env: Env,
+    pub caller_env: Env,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stdin: Option<String>,
+    pub open_stdin: bool,
+    pub attached: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quiet_timeout_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub home: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+    pub labels: BTreeMap<String, String>,
+}
+
+/// The body of `POST /api/runs/ID/signal`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SignalRequest {
+    pub signal: Signal,
+}
+
+/// The body of `POST /api/runs/ID/extend`: milliseconds to add to each limit.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct ExtendRequest {
+    pub timeout_ms: u64,
+    pub quiet_timeout_ms: u64,
+}
+
+/// The query of `GET /api/runs`.
+#[derive(Clone, Debug, Default)]
+pub struct RunFilter {
+    /// Any of these states; empty for all.
+    pub states: Vec<super::State>,
+    /// All of these labels. Without a value, the label only has to be there.
+    pub labels: Vec<(String, Option<String>)>,
+    /// The user that the run ran as.
+    pub user: Option<String>,
+    pub limit: Option<usize>,
+    /// The `next` of the page before.
+    pub after: Option<u64>,
+}
+
+impl RunFilter {
+    /// Reads `NAME` or `NAME=VALUE`.
+    pub fn label(text: &str) -> (String, Option<String>) {
+        text.split_once('=').map_or((text.into(), None), |(name, value)| (name.into(), Some(value.into())))
+    }
+}
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum LogLevel {
+    Error,
+    Warn,
+    #[default]
+    Info,
+    Debug,
+    Trace,
+}
+
+impl fmt::Display for LogLevel {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// The body of `PUT /api/log-level`.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LogLevelRequest {
+    pub level: LogLevel,
+}

@@ -1,0 +1,200 @@
+//! A run as callers see it: its spec, with its events folded in.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Denial, EventKind, Mode, Outcome, Reason, RunId, SandboxReport, Signal, Size, Span, Spec, State,
+    Timestamp,
+};
+
+/// The most targets that a run lists as denied. Its events have the rest.
+const MAX_DENIALS: usize = 50;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Run {
+    pub id: RunId,
+    pub state: State,
+    pub reason: Option<Reason>,
+    pub exit_code: Option<u8>,
+    pub signal: Option<Signal>,
+    /// A sentence for people, when pinfold ended or refused the run.
+    pub message: Option<String>,
+    /// The main process, as the host sees it.
+    pub pid: Option<i32>,
+    pub command: Vec<String>,
+    pub cwd: PathBuf,
+    /// Who it runs as.
+    pub user: String,
+    /// Who asked for it.
+    pub caller: String,
+    pub mode: Mode,
+    pub labels: BTreeMap<String, String>,
+    pub created_at: Timestamp,
+    pub started_at: Option<Timestamp>,
+    pub last_output_at: Option<Timestamp>,
+    pub ended_at: Option<Timestamp>,
+    pub duration_ms: Option<u64>,
+    pub stopped_by: Option<String>,
+    pub sandbox: SandboxReport,
+    pub limits: RunLimits,
+    pub denials: Vec<DenialCount>,
+    pub output_bytes: u64,
+    pub resources: Option<Resources>,
+    // A plain command has none of the rest.
+    pub adapter: Option<String>,
+    pub agent: Option<String>,
+    pub usage: Option<serde_json::Value>,
+    pub session_id: Option<String>,
+    pub result: Option<String>,
+}
+
+/// The limits in force; `None` is no limit.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RunLimits {
+    pub timeout_ms: Option<u64>,
+    pub quiet_timeout_ms: Option<u64>,
+    pub busy_timeout_ms: Option<u64>,
+    pub grace_ms: u64,
+    pub memory_bytes: Option<u64>,
+    pub processes: Option<u32>,
+    pub cpu: Option<f64>,
+    pub output_bytes: Option<u64>,
+    /// What holds the run to its memory and process limits, once it has started.
+    pub enforced_by: Option<Enforcement>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Enforcement {
+    /// The kernel, which never lets the run past a limit.
+    Cgroup,
+    /// The keeper, which looks several times a second.
+    Keeper,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Resources {
+    pub peak_memory_bytes: u64,
+    pub cpu_time_ms: u64,
+}
+
+/// The first denial of a target, and how many were recorded.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DenialCount {
+    #[serde(flatten)]
+    pub denial: Denial,
+    pub count: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RunPage {
+    pub runs: Vec<Run>,
+    /// The `after` that gives the next page, if there is one.
+    pub next: Option<u64>,
+}
+
+impl Run {
+    pub(crate) fn queued(spec: &Spec) -> Self {
+        let limits = &spec.rules.limits;
+        let bytes = |size: Size| size.0;
+        Self {
+            id: spec.id.clone(),
+            state: State::Queued,
+            reason: None,
+            exit_code: None,
+            signal: None,
+            message: None,
+            pid: None,
+            command: spec.command.clone(),
+            cwd: spec.cwd.clone(),
+            user: spec.user.name.clone(),
+            caller: spec.caller_name.clone(),
+            mode: spec.mode,
+            labels: spec.labels.clone(),
+            created_at: spec.created_at,
+            started_at: None,
+            last_output_at: None,
+            ended_at: None,
+            duration_ms: None,
+            stopped_by: None,
+            sandbox: SandboxReport { backend: spec.backend.clone(), ..SandboxReport::default() },
+            limits: RunLimits {
+                timeout_ms: limits.wall.map(Span::as_millis),
+                quiet_timeout_ms: limits.quiet.map(Span::as_millis),
+                busy_timeout_ms: limits.busy.map(Span::as_millis),
+                grace_ms: limits.grace.as_millis(),
+                memory_bytes: limits.memory.map(bytes),
+                processes: limits.processes,
+                cpu: limits.cpu,
+                output_bytes: limits.output.map(bytes),
+                enforced_by: None,
+            },
+            denials: Vec::new(),
+            output_bytes: 0,
+            resources: None,
+            adapter: None,
+            agent: None,
+            usage: None,
+            session_id: None,
+            result: None,
+        }
+    }
+
+    pub fn outcome(&self) -> Option<Outcome> {
+        Some(Outcome {
+            reason: self.reason?,
+            exit_code: self.exit_code,
+            signal: self.signal,
+            stopped_by: self.stopped_by.clone(),
+            message: self.message.clone(),
+        })
+    }
+
+    pub(crate) fn apply_output(&mut self, time: Timestamp, bytes: u64) {
+        self.last_output_at = Some(time);
+        self.output_bytes += bytes;
+    }
+
+    /// Folds in one event. Nothing that an event says can change who the run is or what it was asked to do.
+    pub(crate) fn apply(&mut self, time: Timestamp, event: EventKind) {
+        match event {
+            EventKind::Started { pid, sandbox, limits_enforced_by } => {
+                self.state = State::Running;
+                (self.pid, self.started_at, self.sandbox) = (Some(pid), Some(time), sandbox);
+                self.limits.enforced_by = Some(limits_enforced_by);
+            }
+            EventKind::Stdout(chunk) | EventKind::Stderr(chunk) => {
+                self.apply_output(time, chunk.0.len() as u64)
+            }
+            EventKind::Denied(denial) => self.count(denial),
+            EventKind::Extended { timeout_ms, quiet_timeout_ms, busy_timeout_ms } => {
+                self.limits = RunLimits { timeout_ms, quiet_timeout_ms, busy_timeout_ms, ..self.limits };
+            }
+            EventKind::Ended { outcome, duration_ms, resources, state: _ } => {
+                (self.state, self.reason) = (outcome.state(), Some(outcome.reason));
+                (self.exit_code, self.signal) = (outcome.exit_code, outcome.signal);
+                (self.stopped_by, self.message) = (outcome.stopped_by, outcome.message);
+                (self.ended_at, self.resources) = (Some(time), resources);
+                self.duration_ms = duration_ms.or(self.elapsed_ms(time));
+            }
+            EventKind::Warning { .. } | EventKind::Unknown => {}
+        }
+    }
+
+    pub(crate) fn elapsed_ms(&self, now: Timestamp) -> Option<u64> {
+        self.started_at.map(|start| Span::from(now.since(start)).as_millis())
+    }
+
+    fn count(&mut self, denial: Denial) {
+        match self.denials.iter().position(|seen| seen.denial.target == denial.target) {
+            Some(seen) => self.denials[seen].count += 1,
+            None if self.denials.len() < MAX_DENIALS => self.denials.push(DenialCount { denial, count: 1 }),
+            None => {}
+        }
+    }
+}

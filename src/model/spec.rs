@@ -1,0 +1,93 @@
+//! What the daemon decides about a run before it starts, and never changes afterwards.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Env, Mode, Rules, RunId, Timestamp};
+
+pub const SPEC_VERSION: u32 = 1;
+
+/// Stored for as long as the run is kept. It holds no environment value: those are in [`Values`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Spec {
+    pub version: u32,
+    pub id: RunId,
+    /// The order in which runs were accepted.
+    pub serial: u64,
+    pub created_at: Timestamp,
+    /// The boot of the host during which the run was accepted.
+    pub boot_id: String,
+    /// The caller, who owns the run.
+    pub caller_uid: u32,
+    pub caller_name: String,
+    pub idempotency_key: Option<String>,
+    /// A digest of the request, salted with the run's id.
+    pub digest: String,
+    pub user: Account,
+    /// The backend when the run was accepted. A run that was promised a sandbox never starts without one.
+    pub backend: String,
+    pub command: Vec<String>,
+    pub cwd: PathBuf,
+    pub mode: Mode,
+    pub rules: Rules,
+    /// What `~` means.
+    pub real_home: Option<PathBuf>,
+    /// The name of the private home; by default one is derived from the workspace.
+    pub home: Option<String>,
+    pub open_stdin: bool,
+    /// The process whose end is the run's end.
+    pub attached_to: Option<ProcessId>,
+    pub labels: BTreeMap<String, String>,
+}
+
+/// The part of a request that may be secret. It is on disk only while the run waits for its keeper.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Values {
+    pub env: Env,
+    /// The variables whose values are cut out of any command line that pinfold records.
+    pub sensitive: Vec<String>,
+    pub stdin: Option<String>,
+}
+
+/// A user of the host, with the groups that a run gets.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Account {
+    pub name: String,
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
+    pub home: Option<PathBuf>,
+}
+
+/// One process, for the length of one boot: a reused pid has another start time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProcessId {
+    pub pid: i32,
+    pub start: u64,
+}
+
+/// A way to confine a run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Backend {
+    Bwrap(Bwrap),
+    None,
+}
+
+impl Backend {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Bwrap(_) => "bwrap",
+            Self::None => "none",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bwrap {
+    pub program: PathBuf,
+    pub version: String,
+    /// Whether it has `--bind-fd`.
+    pub binds_descriptors: bool,
+}

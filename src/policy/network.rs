@@ -1,0 +1,172 @@
+//! Decides whether a run may connect somewhere: first by the name, then by each address that it resolves to.
+//! A name that is refused is never looked up, since a look-up would itself carry data out.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use super::address::local_kind;
+use crate::model::{Host, NetworkMode, NetworkRules, Target};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Refusal {
+    pub rule: String,
+    pub remedy: String,
+}
+
+/// Where an allowed target is.
+#[derive(Debug, PartialEq)]
+pub enum Route {
+    /// The policy itself gives the addresses.
+    Fixed(Vec<IpAddr>),
+    /// These addresses, where they pass [`check_address`].
+    Literal(IpAddr),
+    /// Whatever the name resolves to, where that passes [`check_address`].
+    Resolve(String),
+}
+
+const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+
+pub fn check_target(rules: &NetworkRules, target: &Target) -> Result<Route, Refusal> {
+    let Target { host, port } = target;
+    if rules.mode == NetworkMode::None {
+        let remedy = format!("set network.mode = \"allowlist\", and --allow-host {}", suggestion(target));
+        return Err(Refusal { rule: "network.mode is \"none\"".into(), remedy });
+    }
+    check_denies(rules, host, *port)?;
+    if rules.mode == NetworkMode::Allowlist && !rules.allow.iter().any(|rule| rule.value.matches(host, *port))
+    {
+        let remedy = format!("--allow-host {}", suggestion(target));
+        return Err(Refusal { rule: "not in network.allow".into(), remedy });
+    }
+    let fixed = match (rules.hosts.get(host), host) {
+        (Some(pinned), _) => vec![pinned.to_canonical()],
+        (None, _) if host.is_localhost() && spelled_out(rules, host, *port) => LOOPBACK.into(),
+        (None, Host::Address(address)) => return Ok(Route::Literal(*address)),
+        (None, Host::Name(name)) => return Ok(Route::Resolve(name.clone())),
+    };
+    fixed.iter().try_for_each(|address| check_denies(rules, &Host::Address(*address), *port))?;
+    Ok(Route::Fixed(fixed))
+}
+
+/// Checks one address of an allowed target. `own` are the host's own addresses.
+pub fn check_address(
+    rules: &NetworkRules,
+    address: IpAddr,
+    port: u16,
+    own: &[IpAddr],
+) -> Result<(), Refusal> {
+    let host = Host::Address(address.to_canonical());
+    check_denies(rules, &host, port)?;
+    match local_kind(address, own) {
+        Some(kind) if !spelled_out(rules, &host, port) => Err(Refusal {
+            rule: format!("{host} is {kind}, which needs a rule of its own"),
+            remedy: format!("--allow-host {}", suggestion(&Target { host, port })),
+        }),
+        _ => Ok(()),
+    }
+}
+
+/// The loopback names that programs should reach without the proxy, and so find inside the sandbox: all but
+/// those by which the policy grants one of the host's own services.
+pub fn unproxied(rules: &NetworkRules) -> Vec<&'static str> {
+    let granted = |name: &str| {
+        let named = |host: Host| {
+            rules.allow.iter().any(|rule| rule.value.is_literal() && rule.value.matches_host(&host))
+        };
+        name.parse().is_ok_and(named)
+    };
+    ["localhost", "127.0.0.1", "::1"].into_iter().filter(|name| !granted(name)).collect()
+}
+
+fn check_denies(rules: &NetworkRules, host: &Host, port: u16) -> Result<(), Refusal> {
+    rules.deny.iter().find(|rule| rule.value.matches(host, port)).map_or(Ok(()), |rule| {
+        Err(Refusal {
+            rule: format!("network.deny has \"{}\"", rule.value),
+            remedy: format!("remove \"{}\" from network.deny in {}", rule.value, rule.origin),
+        })
+    })
+}
+
+fn spelled_out(rules: &NetworkRules, host: &Host, port: u16) -> bool {
+    rules.allow.iter().any(|rule| rule.value.is_literal() && rule.value.matches(host, port))
+}
+
+/// The pattern to suggest, ready for a shell. A web site needs no port; anything else gets just the one.
+fn suggestion(target: &Target) -> String {
+    match &target.host {
+        Host::Name(name) if matches!(target.port, 80 | 443) && !target.host.is_localhost() => name.clone(),
+        Host::Address(IpAddr::V6(_)) => format!("'{target}'"),
+        _ => target.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::layer::tests::*, *};
+    use crate::{model::Mode, policy::merge};
+
+    fn rules(network: &str) -> NetworkRules {
+        merge(&stack(&Shelf(&[]), Mode::Edit, &[], &format!("[network]\n{network}")).unwrap())
+            .unwrap()
+            .network
+    }
+
+    /// The verdict on `host`, port 443, in a world where every name resolves to `resolved`.
+    fn verdict(network: &str, host: &str, resolved: &str) -> Result<(), Refusal> {
+        let rules = rules(network);
+        match check_target(&rules, &Target { host: host.parse().unwrap(), port: 443 })? {
+            Route::Fixed(_) => Ok(()),
+            Route::Literal(address) => check_address(&rules, address, 443, &[]),
+            Route::Resolve(_) => check_address(&rules, resolved.parse().unwrap(), 443, &[]),
+        }
+    }
+
+    #[test]
+    fn decides_by_name_and_then_by_address() {
+        const PUBLIC: &str = "203.0.113.1";
+        let cases = [
+            ("", "a.test", PUBLIC, false),
+            ("allow = ['a.test']", "A.test.", PUBLIC, true),
+            ("allow = ['a.test:80']", "a.test", PUBLIC, false),
+            ("allow = ['a.test']\ndeny = ['*.test']", "a.test", PUBLIC, false),
+            ("allow = ['a.test']\ndeny = ['203.0.113.0/24']", "a.test", PUBLIC, false),
+            ("allow = ['a.test']\nmode = 'none'", "a.test", PUBLIC, false),
+            ("allow = ['a.test']", "a.test", "169.254.169.254", false),
+            ("allow = ['a.test']", "a.test", "::ffff:127.0.0.1", false),
+            ("allow = ['a.test', '10.0.0.0/8']", "a.test", "10.1.2.3", true),
+            ("allow = ['a.test', '10.1.2.3:80']", "a.test", "10.1.2.3", false),
+            ("allow = ['a.test']\nhosts = { 'A.test' = '127.0.0.1' }", "a.test", PUBLIC, true),
+            ("hosts = { 'a.test' = '127.0.0.1' }", "a.test", PUBLIC, false),
+            (
+                "allow = ['a.test']\ndeny = ['10.0.0.1']\nhosts = { 'a.test' = '10.0.0.1' }",
+                "a.test",
+                PUBLIC,
+                false,
+            ),
+            ("mode = 'open'", "a.test", PUBLIC, true),
+            ("mode = 'open'\ndeny = ['a.test']", "a.test", PUBLIC, false),
+            ("mode = 'open'", "0x7f.1", PUBLIC, false),
+            ("mode = 'open'", "localhost", "127.0.0.1", false),
+            ("allow = ['*']", "192.168.0.1", PUBLIC, false),
+            ("allow = ['127.0.0.1:443']", "2130706433", PUBLIC, true),
+            ("allow = ['localhost:443']", "localhost", "127.0.0.1", true),
+        ];
+        for (network, host, resolved, allowed) in cases {
+            assert_eq!(verdict(network, host, resolved).is_ok(), allowed, "{network} | {host} -> {resolved}");
+        }
+    }
+
+    #[test]
+    fn the_remedy_is_the_flag_that_is_missing() {
+        assert_eq!(verdict("", "a.test", "::").unwrap_err().remedy, "--allow-host a.test");
+        assert_eq!(
+            verdict("allow = ['a.test']", "a.test", "10.0.0.1").unwrap_err().remedy,
+            "--allow-host 10.0.0.1:443"
+        );
+    }
+
+    #[test]
+    fn loopback_goes_through_the_proxy_only_where_it_is_granted() {
+        assert_eq!(unproxied(&rules("allow = ['*']")), ["localhost", "127.0.0.1", "::1"]);
+        assert_eq!(unproxied(&rules("allow = ['127.0.0.1:5432']")), ["localhost", "::1"]);
+    }
+}

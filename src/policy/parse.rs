@@ -1,0 +1,180 @@
+//! Reads the TOML and JSON that people write, and says where and what the mistake is.
+
+use serde::de::DeserializeOwned;
+
+use crate::model::nearest;
+
+/// The largest policy or config file.
+pub const MAX_FILE: usize = 256 * 1024;
+
+/// Names that are set aside for features which this version lacks, each after a name that shares its table.
+/// They get an error of their own, so that nobody hunts for a typing mistake.
+const RESERVED: [(&str, &[&str]); 8] = [
+    ("extends", &["credentials"]),
+    ("write", &["protect", "devices"]),
+    ("hosts", &["ask", "forward", "publish", "sockets"]),
+    ("tree_kill", &["protect"]),
+    ("cwd", &["adapter", "agent", "prompt", "model", "args", "resume", "mcpServers", "tty"]),
+    ("state_dir", &["ca_files", "upstream_proxy", "otlp_endpoint", "adapters", "agents", "secrets"]),
+    ("auto", &["landlock", "seatbelt"]),
+    ("builtin", &["socat"]),
+];
+
+#[derive(Debug, thiserror::Error)]
+#[error("{place}: {problem}")]
+pub struct ParseError {
+    place: String,
+    problem: String,
+}
+
+/// Parses the contents of the file called `name`.
+pub fn toml<T: DeserializeOwned>(name: &str, bytes: &[u8]) -> Result<T, ParseError> {
+    let text = decode(bytes).map_err(|problem| ParseError { place: name.into(), problem })?;
+    toml::from_str(&text).map_err(|error| {
+        let before = error.span().and_then(|span| text.get(..span.start));
+        let line = before.map(|before| before.matches('\n').count());
+        let mut problem = explain(error.message());
+        if line
+            .and_then(|line| text.lines().nth(line))
+            .is_some_and(|line| line.contains(['“', '”', '‘', '’']))
+        {
+            problem.push_str("; this line has curly quotes, and TOML needs straight ones (\")");
+        }
+        ParseError { place: line.map_or(name.into(), |line| format!("{name}, line {}", line + 1)), problem }
+    })
+}
+
+/// Parses a request's body.
+pub fn json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ParseError> {
+    let whole = |problem| ParseError { place: "the request's body".into(), problem };
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    // Left to itself, serde would also fill a struct from an array.
+    if bytes.trim_ascii_start().first() != Some(&b'{') {
+        return Err(whole("expected a JSON object".into()));
+    }
+    let mut reader = serde_json::Deserializer::from_slice(bytes);
+    let value = serde_path_to_error::deserialize(&mut reader).map_err(|error| {
+        let (path, cause) = (error.path().to_string(), error.inner());
+        let message = cause.to_string();
+        match message.rsplit_once(" at line ") {
+            Some((problem, _)) if cause.is_data() && path != "." => {
+                ParseError { place: path, problem: explain(problem) }
+            }
+            _ if cause.is_data() => whole(message),
+            _ => whole(format!("not valid JSON: {message}")),
+        }
+    })?;
+    reader.end().map_err(|error| whole(format!("not valid JSON: {error}")))?;
+    Ok(value)
+}
+
+/// Text as editors save it: UTF-8 with or without a byte order mark, or UTF-16 with one.
+fn decode(bytes: &[u8]) -> Result<String, String> {
+    if bytes.len() > MAX_FILE {
+        return Err(format!(
+            "the file is over {} KiB; split it, or remove what is not needed",
+            MAX_FILE / 1024
+        ));
+    }
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, odd) = bytes.as_chunks();
+        let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
+        String::from_utf16(&units).ok().filter(|_| odd.is_empty())
+    };
+    let text = match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.into()).ok(),
+    };
+    let text = text.ok_or("the file is not UTF-8 text; save it as UTF-8")?;
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// Rewrites serde's "unknown field `x`, expected one of `a`, `b`" with the nearest known name.
+fn explain(message: &str) -> String {
+    let noun = match message.split_once(" `") {
+        Some(("unknown field", _)) => "key",
+        Some(("unknown variant", _)) => "value",
+        _ => return message.trim_end().into(),
+    };
+    let Some((typed, expected)) =
+        message.split_once('`').and_then(|(_, rest)| rest.rsplit_once("`, expected"))
+    else {
+        return message.into();
+    };
+    let known: Vec<&str> = expected.split('`').skip(1).step_by(2).collect();
+    if RESERVED.iter().any(|(neighbour, names)| known.contains(neighbour) && names.contains(&typed)) {
+        return format!("`{typed}` is not supported by this version of pinfold; remove it");
+    }
+    match nearest(typed, known.iter().copied()) {
+        Some(meant) => format!("unknown {noun} `{typed}`; did you mean `{meant}`?"),
+        None => format!("unknown {noun} `{typed}`; the known ones are {}", known.join(", ")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Policy, RunRequest};
+
+    const SAMPLE: &str =
+        "# café\n[network]\nallow = [\"Example.COM\"]\n[limits]\nwall = \"1h 30m\"\nmemory = \"4G\"\n";
+
+    #[test]
+    fn reads_a_file_however_it_was_saved() {
+        let expected: Policy = toml("p", SAMPLE.as_bytes()).unwrap();
+        assert_eq!(expected.network.allow[0].to_string(), "example.com");
+        let windows = format!("\u{feff}{}", SAMPLE.replace('\n', "\r\n"));
+        let saved = [
+            windows.clone().into_bytes(),
+            SAMPLE.replace('\n', "\r").into_bytes(),
+            windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        ];
+        for bytes in saved {
+            assert_eq!(toml::<Policy>("p", &bytes).unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn a_mistake_in_a_file_has_its_line_and_remedy() {
+        let cases = [
+            ("[network]\n\nalow = []", "p, line 3: unknown key `alow`; did you mean `allow`?"),
+            ("[netwrok]", "p, line 1: unknown key `netwrok`; did you mean `network`?"),
+            ("[network]\nmode = \"opne\"", "p, line 2: unknown value `opne`; did you mean `open`?"),
+            ("[network]\nask = []", "p, line 2: `ask` is not supported by this version"),
+            ("[credentials.forge]\nenv = \"T\"", "p, line 1: `credentials` is not supported by this version"),
+            ("[limits]\nwall = 90", "p, line 2: \"90\" is not a duration"),
+            ("[network]\nallow = [\n\"https://a.test/x\"]", "write \"a.test\""),
+            ("[limits]\nwall = “1h”", "curly quotes"),
+        ];
+        for (text, expected) in cases {
+            let error = toml::<Policy>("p", text.as_bytes()).unwrap_err().to_string();
+            assert!(error.contains(expected), "{text}: {error}");
+        }
+        assert!(toml::<Policy>("p", b"# caf\xe9").unwrap_err().to_string().contains("save it as UTF-8"));
+        assert!(
+            toml::<Policy>("p", &vec![b'\n'; MAX_FILE + 1]).unwrap_err().to_string().contains("over 256 KiB")
+        );
+    }
+
+    #[test]
+    fn a_mistake_in_a_request_has_its_path() {
+        let cases = [
+            ("{", "not valid JSON"),
+            ("{} x", "not valid JSON"),
+            ("[]", "expected a JSON object"),
+            (r#"{"timeoutMs": -1}"#, "timeoutMs: invalid value"),
+            (r#"{"comand": []}"#, "did you mean `command`?"),
+            (r#"{"adapter": "x"}"#, "`adapter` is not supported"),
+            (
+                r#"{"policies": [{"name": "f", "policy": {"file": {}}}]}"#,
+                "policies[0].policy.file: unknown key",
+            ),
+        ];
+        for (text, expected) in cases {
+            let error = json::<RunRequest>(text.as_bytes()).unwrap_err().to_string();
+            assert!(error.contains(expected), "{text}: {error}");
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! Takes a new run in: checks that there is room for it, puts it on disk, and queues it.
+
+use std::{collections::HashMap, sync::Arc, time::Instant};
+
+use super::{Caller, Intake, RunError, Runs, Settings, blocking, live::Live, request};
+use crate::{
+    model::{Run, RunId, RunRequest, Size, Spec, Values},
+    sys::disk,
+};
+
+/// A caller who has been idle may start this many seconds' worth of runs at once.
+const BURST_SECONDS: f64 = 10.0;
+/// The default floor is a hundredth of the file system, up to this.
+const MAX_DEFAULT_FLOOR: u64 = 512 << 20;
+
+pub struct Accepted {
+    pub run: Run,
+    /// Whether an earlier request with the same key made the run.
+    pub replayed: bool,
+}
+
+pub struct Admission {
+    last_serial: u64,
+    allowances: HashMap<u32, Allowance>,
+}
+
+impl Admission {
+    pub fn after(last_serial: u64) -> Self {
+        Self { last_serial, allowances: HashMap::new() }
+    }
+}
+
+/// A token bucket.
+struct Allowance {
+    runs: f64,
+    as_of: Instant,
+}
+
+impl Allowance {
+    fn take(&mut self, per_second: u32, now: Instant) -> bool {
+        let rate = f64::from(per_second);
+        self.runs = (self.runs + rate * (now - self.as_of).as_secs_f64()).min(rate * BURST_SECONDS);
+        self.as_of = now;
+        let granted = self.runs >= 1.0;
+        self.runs -= f64::from(granted);
+        granted
+    }
+}
+
+impl Runs {
+    /// Answers once the run has started or failed to, or at once if it has to queue.
+    pub async fn accept(
+        self: &Arc<Self>,
+        caller: Caller,
+        request: RunRequest,
+        key: Option<String>,
+    ) -> Result<Accepted, RunError> {
+        let runs = self.clone();
+        // One piece of blocking work, which a caller who hangs up cannot cancel half-way.
+        let (id, replayed) = blocking(move || runs.admit(&caller, request, key)).await?;
+        let live = self.table().live.get(&id).cloned();
+        let run = match live {
+            Some(live) => live.launched().await,
+            None => self.get(&id).await?,
+        };
+        Ok(Accepted { run, replayed })
+    }
+
+    fn admit(
+        self: &Arc<Self>,
+        caller: &Caller,
+        request: RunRequest,
+        key: Option<String>,
+    ) -> Result<(RunId, bool), RunError> {
+        let (uid, settings) = (caller.account.uid, self.settings());
+        let repeated = key.is_some().then(|| request.clone());
+        let drafted = request::draft(&self.setup, &settings, caller, request);
+
+        let mut admission = self.admission.blocking_lock();
+        // A repeat gets its run whatever has changed since, and whatever the load is.
+        if let (Some(key), Some(request)) = (&key, &repeated)
+            && let Some((id, digest)) = self.setup.index.with_key(uid, key)?
+        {
+            return if digest == request::digest(&id, request)? {
+                Ok((id, true))
+            } else {
+                Err(RunError::KeyReused(id))
+            };
+        }
+        let (spec, values) = drafted?;
+        self.check_room(uid, &settings)?;
+        let now = Instant::now();
+        if !admission
+            .allowances
+            .entry(uid)
+            .or_insert(Allowance { runs: f64::MAX, as_of: now })
+            .take(settings.max_rate, now)
+        {
+            return Err(RunError::TooFast(settings.max_rate));
+        }
+        admission.last_serial += 1;
+        let spec = Spec { serial: admission.last_serial, idempotency_key: key, ..spec };
+        let id = spec.id.clone();
+        if let Err(error) = self.store(&spec, &values) {
+            self.setup.pending.remove(&id);
+            return Err(self.files.remove(&id).map_or_else(RunError::from, |()| error));
+        }
+        tracing::debug!(run_id = %id, user = spec.user.name, caller = spec.caller_name, "run accepted");
+        self.take_on(Live::new(spec), false);
+        Ok((id, false))
+    }
+
+    fn store(&self, spec: &Spec, values: &Values) -> Result<(), RunError> {
+        self.setup.pending.put(&spec.id, values)?;
+        self.files.create(spec)?;
+        Ok(self.setup.index.record(spec, &Run::queued(spec), 0)?)
+    }
+
+    fn check_room(&self, caller: u32, settings: &Settings) -> Result<(), RunError> {
+        match self.intake() {
+            Intake::Open => {}
+            Intake::Draining => return Err(RunError::Draining),
+            Intake::ShuttingDown => return Err(RunError::ShuttingDown),
+        }
+        if self.counts(Some(caller)).queued >= settings.max_queued {
+            return Err(RunError::QueueFull(settings.max_queued));
+        }
+        let space = disk::space(self.setup.launcher.state.path())?;
+        let floor = settings.min_free_space.unwrap_or(Size((space.total / 100).min(MAX_DEFAULT_FLOOR)));
+        if space.free < floor.0 {
+            return Err(RunError::LowDisk { free: Size(space.free), floor });
+        }
+        // Ended runs make way for new ones, so only live ones can fill a quota.
+        match settings.user_quota {
+            Some(quota) if self.live_bytes().get(&caller).is_some_and(|used| *used >= quota.0) => {
+                Err(RunError::OverQuota(quota))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_burst_is_allowed_and_then_the_rate() {
+        let start = Instant::now();
+        let mut allowance = Allowance { runs: f64::MAX, as_of: start };
+        let mut granted_at =
+            |second| (0..100).filter(|_| allowance.take(2, start + Duration::from_secs(second))).count();
+        assert_eq!([0, 0, 1, 4, 1000].map(&mut granted_at), [20, 0, 2, 6, 20]);
+    }
+}

@@ -1,0 +1,123 @@
+//! Proves a backend by running the canary under it, through a real keeper.
+
+use std::{
+    fs::{self, File},
+    io,
+    net::{Ipv4Addr, TcpListener},
+    os::unix::fs::{OpenOptionsExt, fchown},
+    path::Path,
+};
+
+use super::{
+    Launcher,
+    launcher::{LEASE, Order},
+    tail::Tail,
+};
+use crate::{
+    model::{
+        Account, Backend, Chunk, EventKind, Mode, Policy, RunId, SPEC_VERSION, Spec, State, Timestamp,
+        Values, printable,
+    },
+    policy::{self, LayerError, Library},
+    sandbox::trial,
+    store::RunFiles,
+    sys::{disk, spawn},
+    wire::{launch::OwnPaths, log::Position},
+};
+
+/// The canary tests the host, and not whatever policies are installed on it.
+struct BuiltInOnly;
+
+impl Library for BuiltInOnly {
+    fn load(&self, _: &str) -> Result<Option<Policy>, LayerError> {
+        Ok(None)
+    }
+
+    fn names(&self) -> Vec<String> {
+        Vec::new()
+    }
+}
+
+/// Runs the canary as `user`. The error says why the backend cannot be trusted.
+pub async fn prove(launcher: &Launcher, backend: &Backend, user: Account) -> io::Result<()> {
+    let directory = launcher.state.path().join("canary");
+    // A daemon that was killed at this point has left one.
+    let _ = fs::remove_dir_all(&directory);
+    let proven = fly(launcher, backend, user, &directory).await;
+    let _ = fs::remove_dir_all(&directory);
+    proven
+}
+
+async fn fly(launcher: &Launcher, backend: &Backend, user: Account, directory: &Path) -> io::Result<()> {
+    disk::make_dirs(&directory.join("workspace"), 0o755)?;
+    for name in [trial::WRITABLE, trial::READ_ONLY, trial::HIDDEN] {
+        let file = File::options().write(true).create_new(true).mode(0o600).open(directory.join(name))?;
+        fchown(file, Some(user.uid), None)?;
+    }
+    // With loopback down there is no port to reach, and port 0 stands in.
+    let host_port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).ok();
+    let port = host_port
+        .as_ref()
+        .and_then(|listener| listener.local_addr().ok())
+        .map_or(0, |address| address.port());
+    let spec = spec(backend, user, directory, port)?;
+    let files = RunFiles::open(&directory.join("run")).map_err(io::Error::other)?;
+    let log = files.lock_log(&spec.id).map_err(io::Error::other)?.ok_or(io::ErrorKind::ResourceBusy)?;
+    let mut tail = Tail::open(&files, &spec).map_err(io::Error::other)?;
+
+    // The canary's workspace is in the state directory, which is sealed to every other run.
+    let order = Order { spec: &spec, values: Values::default(), backend, own: &OwnPaths::default() };
+    let mut keeper = launcher.launch(order, &files, log, &tail)?;
+    let in_time = tokio::time::timeout(LEASE, keeper.process.wait()).await.is_ok();
+    if !in_time {
+        keeper.process.kill().await?;
+    }
+    launcher.cgroups.as_ref().inspect(|cgroups| cgroups.remove(&spec.id));
+    tail.read_all()?;
+
+    let (mut log, mut said) =
+        (files.read_log(&spec.id, Position::default()).map_err(io::Error::other)?, Vec::new());
+    while let Some(event) = log.next_event(0, 100)? {
+        if let EventKind::Stdout(Chunk(bytes)) | EventKind::Stderr(Chunk(bytes)) = event.kind {
+            said.extend(bytes);
+        }
+    }
+    let said = printable(String::from_utf8_lossy(&said).trim());
+    Err(io::Error::other(match tail.run.message {
+        _ if tail.run.state == State::Succeeded && said == trial::PASSED => return Ok(()),
+        _ if !in_time => format!("the canary did not finish in {} seconds", LEASE.as_secs()),
+        Some(message) => printable(&message),
+        None if said.is_empty() => "the canary ended without a verdict".into(),
+        None => format!("the canary was not confined: {said}"),
+    }))
+}
+
+fn spec(backend: &Backend, user: Account, directory: &Path, host_port: u16) -> io::Result<Spec> {
+    let mut policy = Policy::default();
+    policy.files.read.push(directory.join(trial::READ_ONLY).to_string_lossy().into());
+    let rules =
+        policy::layers(&BuiltInOnly, Mode::Edit, &[], Some(policy)).and_then(|layers| policy::merge(&layers));
+    let command = [spawn::OWN_BINARY, trial::ROLE, &directory.to_string_lossy(), &host_port.to_string()];
+    Ok(Spec {
+        version: SPEC_VERSION,
+        id: RunId::random()?,
+        serial: 0,
+        created_at: Timestamp::now(),
+        boot_id: String::new(),
+        caller_uid: user.uid,
+        caller_name: user.name.clone(),
+        idempotency_key: None,
+        digest: String::new(),
+        user,
+        backend: backend.name().into(),
+        command: command.map(String::from).into(),
+        cwd: directory.join("workspace"),
+        mode: Mode::Edit,
+        rules: rules.map_err(io::Error::other)?,
+        real_home: None,
+        home: None,
+        open_stdin: false,
+        attached_to: None,
+        labels: Default::default(),
+    })
+}

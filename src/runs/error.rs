@@ -1,0 +1,61 @@
+//! Why the daemon will not do what a caller asked with a run.
+
+use crate::{
+    model::{RunId, Size},
+    policy::{LayerError, env::EnvError},
+    store::StoreError,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum RunError {
+    #[error("{0}")]
+    Invalid(String),
+    #[error(transparent)]
+    Policy(#[from] LayerError),
+    #[error(transparent)]
+    Env(#[from] EnvError),
+    #[error(
+        "the policy denies {0}, which cannot be enforced with the sandbox off; turn it on, or remove the rule"
+    )]
+    Unenforceable(String),
+    #[error("{0}")]
+    Forbidden(String),
+    #[error("there is no run {0:?}; `pinfold ps -a` lists yours")]
+    NotFound(String),
+    #[error("{prefix:?} starts more than one run's id ({candidates}); give more of it")]
+    Ambiguous { prefix: String, candidates: String },
+    #[error("this Idempotency-Key made run {0} from another request; use a new key for a new request")]
+    KeyReused(RunId),
+    #[error("run {0} has already ended, or is ending")]
+    Ended(RunId),
+    #[error("run {0} is still queued; wait until it has started")]
+    NotStarted(RunId),
+    #[error(
+        "the stdin of run {0} is closed; a run takes input only if it was made with openStdin, and until that is closed"
+    )]
+    StdinClosed(RunId),
+    #[error("the offset is past the {0} bytes that the run has had; send the missing ones first")]
+    StdinGap(u64),
+    #[error("run {0} was started by a version of pinfold that cannot do this")]
+    OldKeeper(RunId),
+    #[error("the keeper of run {0} does not answer; stop the run if this lasts")]
+    Unresponsive(RunId),
+    #[error("you already have {0} runs waiting, which is the most; try again when some have started")]
+    QueueFull(usize),
+    #[error("you are starting more than {0} runs a second; slow down")]
+    TooFast(u32),
+    #[error("{0}")]
+    NoSandbox(String),
+    #[error("the daemon is draining, and takes no new runs; `pinfold drain --cancel` undoes that")]
+    Draining,
+    #[error("the daemon is shutting down")]
+    ShuttingDown,
+    #[error("only {} is free for run logs, and new runs need {}; free some space, as with `pinfold gc`", free.rounded(), floor.rounded())]
+    LowDisk { free: Size, floor: Size },
+    #[error("the logs of your live runs fill your quota of {0}; stop some, or wait for them to end")]
+    OverQuota(Size),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("the daemon failed: {0}")]
+    Io(#[from] std::io::Error),
+}

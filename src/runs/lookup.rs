@@ -1,0 +1,104 @@
+//! Finds runs for a caller, who is never told of anyone else's.
+
+use std::sync::Arc;
+
+use super::{Caller, RunError, Runs, blocking, live::Live};
+use crate::{
+    model::{LifecyclePage, Run, RunFilter, RunId, RunPage},
+    store::Row,
+};
+
+pub const MAX_PAGE: usize = 1000;
+const DEFAULT_PAGE: usize = 100;
+
+impl Runs {
+    /// `name` is an id, a unique prefix of one, or `last`.
+    pub async fn resolve(self: &Arc<Self>, caller: &Caller, name: &str) -> Result<RunId, RunError> {
+        let (scope, uid) = (caller.scope(), caller.account.uid);
+        if let Some(live) =
+            name.parse().ok().and_then(|id| self.live(&id)).filter(|live| is_visible(live, scope))
+        {
+            return Ok(live.spec.id.clone());
+        }
+        let (runs, prefix) = (self.clone(), name.to_ascii_lowercase());
+        let mut found = blocking(move || match prefix.as_str() {
+            "last" => runs.setup.index.newest_of(uid).map(Vec::from_iter),
+            prefix if RunId::could_start_with(prefix) => runs.setup.index.ids_starting(prefix, scope),
+            _ => Ok(Vec::new()),
+        })
+        .await?;
+        if found.len() > 1 {
+            let candidates = found.iter().map(RunId::as_str).collect::<Vec<_>>().join(", ");
+            return Err(RunError::Ambiguous { prefix: name.into(), candidates });
+        }
+        found.pop().ok_or_else(|| RunError::NotFound(name.chars().take(64).collect()))
+    }
+
+    pub(super) fn live(&self, id: &RunId) -> Option<Arc<Live>> {
+        self.table().live.get(id).cloned()
+    }
+
+    pub(super) fn all_live(&self, scope: Option<u32>) -> Vec<Arc<Live>> {
+        self.table().live.values().filter(|live| is_visible(live, scope)).cloned().collect()
+    }
+
+    pub async fn get(self: &Arc<Self>, id: &RunId) -> Result<Run, RunError> {
+        if let Some(live) = self.live(id) {
+            return Ok(live.run());
+        }
+        let (runs, id) = (self.clone(), id.clone());
+        blocking(move || runs.setup.index.get(&id)?.ok_or_else(|| RunError::NotFound(id.to_string()))).await
+    }
+
+    pub async fn wait(self: &Arc<Self>, id: &RunId) -> Result<Run, RunError> {
+        match self.live(id) {
+            Some(live) => Ok(live.ended().await),
+            None => self.get(id).await,
+        }
+    }
+
+    pub async fn list(self: &Arc<Self>, caller: &Caller, filter: RunFilter) -> Result<RunPage, RunError> {
+        let (runs, scope, limit) =
+            (self.clone(), caller.scope(), filter.limit.unwrap_or(DEFAULT_PAGE).clamp(1, MAX_PAGE));
+        blocking(move || {
+            // Live runs first: one that ends in between is then in both lists, and not in neither.
+            let live = runs
+                .all_live(scope)
+                .into_iter()
+                .map(|live| Row { serial: live.spec.serial, run: live.run() });
+            let live: Vec<_> = live.filter(|row| passes(row, &filter)).collect();
+            let mut rows = runs.setup.index.list_ended(scope, &filter, limit + 1)?;
+            rows.extend(live);
+            rows.sort_by_key(|row| std::cmp::Reverse(row.serial));
+            rows.dedup_by_key(|row| row.serial);
+            let next = (rows.len() > limit).then(|| rows[limit - 1].serial);
+            Ok(RunPage { runs: rows.into_iter().take(limit).map(|row| row.run).collect(), next })
+        })
+        .await
+    }
+
+    pub async fn lifecycle(
+        self: &Arc<Self>,
+        scope: Option<u32>,
+        after: u64,
+        limit: usize,
+    ) -> Result<LifecyclePage, RunError> {
+        let runs = self.clone();
+        let events = blocking(move || runs.setup.index.lifecycle(scope, after, limit.min(MAX_PAGE))).await?;
+        Ok(LifecyclePage { next: events.last().map_or(after, |event| event.cursor), events })
+    }
+}
+
+fn is_visible(live: &Live, scope: Option<u32>) -> bool {
+    scope.is_none_or(|uid| uid == live.spec.caller_uid)
+}
+
+fn passes(Row { serial, run }: &Row, filter: &RunFilter) -> bool {
+    let labelled = |(name, value): &(String, Option<String>)| {
+        run.labels.get(name).is_some_and(|found| value.as_ref().is_none_or(|value| value == found))
+    };
+    filter.after.is_none_or(|after| *serial < after)
+        && (filter.states.is_empty() || filter.states.contains(&run.state))
+        && filter.user.as_ref().is_none_or(|user| *user == run.user)
+        && filter.labels.iter().all(labelled)
+}

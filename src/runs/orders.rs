@@ -1,0 +1,133 @@
+//! What callers do to live runs, and how that reaches a keeper.
+
+use std::{io, sync::Arc, time::Duration};
+
+use futures_util::future::join_all;
+use tokio::{net::UnixStream, time::timeout};
+
+use super::{Intake, RunError, Runs, live::Live};
+use crate::{
+    model::{ExtendRequest, Outcome, Run, RunId, Signal, State},
+    store::RunFiles,
+    sys::socket,
+    wire::{
+        channel,
+        control::{Envelope, Reply, Request, VERSION},
+    },
+};
+
+const ANSWER_TIME: Duration = Duration::from_secs(10);
+
+pub async fn connect(files: &RunFiles, id: &RunId, request: Request) -> io::Result<UnixStream> {
+    let mut keeper = socket::connect(&files.control_socket(id)).await?;
+    channel::write(&mut keeper, &Envelope { version: VERSION, request }).await?;
+    Ok(keeper)
+}
+
+pub async fn ask(files: &RunFiles, id: &RunId, request: Request, bytes: Option<&[u8]>) -> io::Result<Reply> {
+    let mut keeper = connect(files, id, request).await?;
+    if let Some(bytes) = bytes {
+        channel::write_bytes(&mut keeper, bytes).await?;
+    }
+    channel::read(&mut keeper).await
+}
+
+impl Runs {
+    fn unfinished(&self, id: &RunId) -> Result<Arc<Live>, RunError> {
+        self.live(id).filter(|live| !live.state().is_final()).ok_or_else(|| RunError::Ended(id.clone()))
+    }
+
+    pub async fn stop(&self, id: &RunId, by: &str) -> Result<Run, RunError> {
+        let live = self.unfinished(id)?;
+        live.ask_to_stop(Outcome::stopped_by(by));
+        Ok(live.ended().await)
+    }
+
+    /// Stops the runs of one caller, or of all, and returns them newest first.
+    pub async fn stop_all(&self, scope: Option<u32>, outcome: Outcome) -> Vec<Run> {
+        let mut stopping = self.all_live(scope);
+        stopping.retain(|live| !live.state().is_final());
+        // Newest first also means that a queued run is told before a live one can give it a slot.
+        stopping.sort_by_key(|live| std::cmp::Reverse(live.spec.serial));
+        stopping.iter().for_each(|live| live.ask_to_stop(outcome.clone()));
+        join_all(stopping.iter().map(|live| live.ended())).await
+    }
+
+    pub async fn shut_down(&self) -> Vec<Run> {
+        self.close_intake(Intake::ShuttingDown).await;
+        self.stop_all(None, Outcome::shutdown()).await
+    }
+
+    pub async fn signal(&self, id: &RunId, signal: Signal) -> Result<Run, RunError> {
+        let live = self.started(id).await?;
+        self.order(&live, Request::Signal(signal)).await?;
+        Ok(live.run())
+    }
+
+    pub async fn extend(&self, id: &RunId, by: ExtendRequest) -> Result<Run, RunError> {
+        let live = self.started(id).await?;
+        let before = live.run().limits;
+        let moves = (by.timeout_ms > 0 && before.timeout_ms.is_some())
+            || (by.quiet_timeout_ms > 0 && before.quiet_timeout_ms.is_some());
+        self.order(&live, Request::Extend(by)).await?;
+        // The new limits reach the daemon through the log.
+        let _ = timeout(
+            ANSWER_TIME,
+            live.until(|view| !moves || view.run.limits != before || view.run.state.is_final()),
+        )
+        .await;
+        Ok(live.run())
+    }
+
+    /// Waits while the run is queued, and for as long as the agent takes to read.
+    pub async fn feed_stdin(
+        &self,
+        id: &RunId,
+        bytes: &[u8],
+        offset: Option<u64>,
+        close: bool,
+    ) -> Result<Run, RunError> {
+        let live = self.unfinished(id)?;
+        if !live.spec.open_stdin {
+            return Err(RunError::StdinClosed(id.clone()));
+        }
+        live.until(|view| view.run.state != State::Queued).await;
+        let reply = ask(&self.files, id, Request::Stdin { offset, close }, Some(bytes)).await;
+        interpret(id, reply).map(|()| live.run())
+    }
+
+    /// A run that is being launched is waited for, and one that is in the queue is not.
+    async fn started(&self, id: &RunId) -> Result<Arc<Live>, RunError> {
+        let live = self.unfinished(id)?;
+        match live.launched().await.state {
+            State::Queued => Err(RunError::NotStarted(id.clone())),
+            _ => Ok(live),
+        }
+    }
+
+    async fn order(&self, live: &Live, request: Request) -> Result<(), RunError> {
+        let id = &live.spec.id;
+        let reply = timeout(ANSWER_TIME, ask(&self.files, id, request, None)).await;
+        interpret(id, reply.map_err(|_| RunError::Unresponsive(id.clone()))?)
+    }
+}
+
+fn interpret(id: &RunId, reply: io::Result<Reply>) -> Result<(), RunError> {
+    use io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, NotFound, UnexpectedEof};
+    match reply {
+        Ok(Reply::Done) => Ok(()),
+        Ok(Reply::Ending) => Err(RunError::Ended(id.clone())),
+        Ok(Reply::StdinClosed) => Err(RunError::StdinClosed(id.clone())),
+        Ok(Reply::StdinGap(accepted)) => Err(RunError::StdinGap(accepted)),
+        Ok(Reply::Unsupported) => Err(RunError::OldKeeper(id.clone())),
+        Err(error)
+            if matches!(
+                error.kind(),
+                BrokenPipe | ConnectionRefused | ConnectionReset | NotFound | UnexpectedEof
+            ) =>
+        {
+            Err(RunError::Ended(id.clone()))
+        }
+        Err(error) => Err(error.into()),
+    }
+}

@@ -1,0 +1,149 @@
+//! Keeps the table of live runs and the index in step with the files: at start-up, and at each stage of a run.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+};
+
+use tokio::sync::watch;
+
+use super::{
+    Admission, Intake, Runs, Settings, Setup, Table, blocking, drive::drive, live::Live, tail::Tail,
+};
+use crate::{
+    model::{Run, Spec},
+    store::{RunFiles, StoreError},
+    sys::disk,
+};
+
+impl Runs {
+    /// Takes up every run that the index does not know to have ended. That adopts live keepers, picks up runs
+    /// that ended with no daemon to see it, and builds a missing index again.
+    pub fn recover(setup: Setup, settings: Settings) -> Result<Arc<Self>, StoreError> {
+        let files = RunFiles::open(&setup.launcher.state.path().join("runs"))?;
+        let (on_disk, ended) = (files.ids()?, setup.index.ids(true)?);
+        let mut specs = Vec::new();
+        for id in on_disk.iter().filter(|id| !ended.contains(id)) {
+            match files.spec(id) {
+                Ok(Some(spec)) => specs.push(spec),
+                Ok(None) => files.remove(id)?,
+                Err(newer @ StoreError::Newer { .. }) => return Err(newer),
+                Err(error) => {
+                    tracing::error!(run_id = %id, "the run is left as it is, and is not listed: {error}")
+                }
+            }
+        }
+        specs.sort_by_key(|spec| spec.serial);
+        let found: std::collections::HashSet<_> = specs.iter().map(|spec| &spec.id).collect();
+        let unfinished = setup.index.ids(false)?;
+        let fileless = unfinished
+            .iter()
+            .filter(|id| !found.contains(id))
+            .chain(ended.iter().filter(|id| !on_disk.contains(id)));
+        fileless.for_each(|id| drop(setup.index.remove(id)));
+        setup.pending.ids().iter().filter(|id| !found.contains(id)).for_each(|id| setup.pending.remove(id));
+
+        let last_serial = setup.index.last_serial()?.max(specs.last().map_or(0, |spec| spec.serial));
+        // No slot is given until every live keeper has been counted.
+        let table = Table {
+            live: HashMap::new(),
+            queue: Default::default(),
+            settings: Arc::default(),
+            intake: Intake::Open,
+        };
+        let runs = Arc::new(Self {
+            setup,
+            files,
+            table: Mutex::new(table),
+            admission: Admission::after(last_serial).into(),
+            bookmarks: Default::default(),
+            changed: watch::Sender::new(()),
+        });
+        specs.into_iter().try_for_each(|spec| runs.take_up(spec))?;
+        runs.reconfigure(settings);
+        Ok(runs)
+    }
+
+    fn take_up(self: &Arc<Self>, spec: Spec) -> Result<(), StoreError> {
+        let has_keeper = self.files.lock_log(&spec.id)?.is_none();
+        let mut tail = Tail::open(&self.files, &spec)?;
+        // The driver meets the same error again, and reports it.
+        let _ = tail.read_all();
+        let live = Live::new(spec);
+        if tail.has_ended() && !has_keeper {
+            self.conclude(&Arc::new(live), &tail);
+            return Ok(());
+        }
+        if !tail.has_ended() {
+            live.publish(&tail.run, tail.seq());
+            self.record(&live.spec, &tail.run);
+        }
+        self.take_on(live, has_keeper || tail.is_claimed());
+        Ok(())
+    }
+
+    /// Lists a run and starts the task that sees it through.
+    pub(super) fn take_on(self: &Arc<Self>, live: Live, has_slot: bool) {
+        let live = Arc::new(live);
+        let (id, caller) = (live.spec.id.clone(), live.spec.caller_uid);
+        let mut table = self.table();
+        table.live.insert(id.clone(), live.clone());
+        if has_slot {
+            table.queue.occupy(caller, id);
+            live.give_slot();
+        } else {
+            table.queue.push(caller, id);
+            table.dispatch();
+        }
+        self.changed.send_replace(());
+        tokio::spawn(drive(self.clone(), live));
+    }
+
+    pub(super) async fn note_start(self: &Arc<Self>, live: &Arc<Live>, run: &Run) {
+        tracing::info!(run_id = %run.id, user = run.user, adapter = adapter(run), pid = run.pid, "run {} started", run.id);
+        let (runs, live, run) = (self.clone(), live.clone(), run.clone());
+        blocking(move || runs.record(&live.spec, &run)).await;
+    }
+
+    /// Tells everyone that a run has ended. Its keeper and its tree are gone.
+    pub(super) fn conclude(&self, live: &Arc<Live>, tail: &Tail) {
+        let (spec, run) = (&live.spec, &tail.run);
+        self.setup.pending.remove(&spec.id);
+        let _ = disk::remove_file(&self.files.control_socket(&spec.id));
+        self.setup.launcher.cgroups.as_ref().inspect(|cgroups| cgroups.remove(&spec.id));
+        let recorded = self.record(spec, run);
+        let reason = run.reason.map(|reason| reason.to_string()).unwrap_or_default();
+        let (state, exit_code) = (run.state.to_string(), run.exit_code);
+        tracing::info!(run_id = %run.id, user = run.user, adapter = adapter(run), state, reason, exit_code, "run {} {state}", run.id);
+
+        let mut table = self.table();
+        if recorded {
+            table.live.remove(&spec.id);
+        } else {
+            table.live.insert(spec.id.clone(), live.clone());
+        }
+        table.queue.remove(spec.caller_uid, &spec.id);
+        live.publish(run, tail.seq());
+        table.dispatch();
+        self.changed.send_replace(());
+    }
+
+    /// Gives the index the ends that it could not take before, as when the disk was full.
+    pub(super) fn record_again(&self) {
+        let ended: Vec<_> =
+            self.table().live.values().filter(|live| live.state().is_final()).cloned().collect();
+        for live in ended.iter().filter(|live| self.record(&live.spec, &live.run())) {
+            self.table().live.remove(&live.spec.id);
+        }
+    }
+
+    fn record(&self, spec: &Spec, run: &Run) -> bool {
+        let recorded = self.setup.index.record(spec, run, self.files.size(&spec.id));
+        self.changed.send_replace(());
+        recorded.inspect_err(|error| tracing::error!(run_id = %spec.id, "{error}")).is_ok()
+    }
+}
+
+fn adapter(run: &Run) -> &str {
+    run.adapter.as_deref().unwrap_or("command")
+}

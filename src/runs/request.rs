@@ -1,0 +1,247 @@
+//! Turns a caller's request into a spec, or into the reason why not. It opens no path that the caller names.
+
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
+
+use super::{CallerSettings, RunError, Settings, Setup};
+use crate::{
+    model::{
+        Account, Backend, Limit, Mode, Policy, PolicyRef, ProcessId, Rules, RunId, RunRequest, SPEC_VERSION,
+        Span, Spec, Timestamp, Values,
+    },
+    policy::{self, Layer, Library, env::MAX_STRING, tighten},
+    sandbox,
+    sys::user,
+};
+
+const MAX_COMMAND: usize = 1 << 20;
+const MAX_LABELS: usize = 32;
+const MAX_LABEL_NAME: usize = 64;
+const MAX_LABEL_VALUE: usize = 256;
+
+/// Whoever is at the other end of a connection.
+#[derive(Clone, Debug)]
+pub struct Caller {
+    pub account: Account,
+    /// `None` for a process that the daemon cannot see.
+    pub process: Option<ProcessId>,
+}
+
+impl Caller {
+    /// Whose runs this caller sees; `None` for root, who sees all.
+    pub fn scope(&self) -> Option<u32> {
+        Some(self.account.uid).filter(|uid| *uid != 0)
+    }
+}
+
+/// Salted, so that a stored digest is no help in guessing the values of another run.
+pub fn digest(id: &RunId, request: &RunRequest) -> Result<String, RunError> {
+    let json = serde_json::to_vec(request).map_err(std::io::Error::from)?;
+    Ok(Sha256::new()
+        .chain_update(id.as_str())
+        .chain_update(json)
+        .finalize()
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect())
+}
+
+/// The spec, still without its serial and key, and the values that go with it.
+pub fn draft(
+    setup: &Setup,
+    settings: &Settings,
+    caller: &Caller,
+    request: RunRequest,
+) -> Result<(Spec, Values), RunError> {
+    validate(&request)?;
+    let backend: &Backend = setup.backend.as_ref().map_err(|line| RunError::NoSandbox(line.clone()))?;
+    let own = settings.of(&caller.account.name);
+    let user = match setup.system {
+        true => system_user(caller, request.user.as_deref(), &own, settings.default_user.as_deref())?,
+        false => owner(request.user.as_deref())?,
+    };
+    let (layers, rules) = rules(&setup.policies, &request, own.policies.as_deref())?;
+    if let Some(denied) = sandbox::unenforced_deny(backend, &rules) {
+        return Err(RunError::Unenforceable(denied));
+    }
+    let unseen =
+        || RunError::Invalid("`attached` needs a caller in the daemon's pid namespace; use --detach".into());
+    // A caller who is held to the admin's policies must not choose what `~` means in them.
+    let callers_home =
+        request.caller_env.get("HOME").filter(|_| user.uid == caller.account.uid && own.policies.is_none());
+    let id = RunId::random()?;
+    let values = Values {
+        stdin: request.stdin.clone(),
+        ..policy::env::build(&layers, &request.caller_env, &request.env)?
+    };
+    let spec = Spec {
+        version: SPEC_VERSION,
+        digest: digest(&id, &request)?,
+        id,
+        serial: 0,
+        created_at: Timestamp::now(),
+        boot_id: setup.boot_id.clone(),
+        caller_uid: caller.account.uid,
+        caller_name: caller.account.name.clone(),
+        idempotency_key: None,
+        real_home: callers_home.map(PathBuf::from).filter(|home| is_path(home)).or(user.home.clone()),
+        user,
+        backend: backend.name().into(),
+        command: request.command,
+        cwd: request.cwd,
+        mode: request.mode.unwrap_or_default(),
+        rules,
+        home: request.home,
+        open_stdin: request.open_stdin,
+        attached_to: request.attached.then(|| caller.process.ok_or_else(unseen)).transpose()?,
+        labels: request.labels,
+    };
+    Ok((spec, values))
+}
+
+fn is_path(path: &Path) -> bool {
+    let bytes = path.as_os_str().as_encoded_bytes();
+    path.is_absolute() && bytes.len() < 4096 && !bytes.contains(&0)
+}
+
+fn validate(request: &RunRequest) -> Result<(), RunError> {
+    let RunRequest { command, labels, .. } = request;
+    let bad_label = |(name, value): (&String, &String)| {
+        !(1..=MAX_LABEL_NAME).contains(&name.len()) || name.contains('=') || value.len() > MAX_LABEL_VALUE
+    };
+    let long_name = |policy: &PolicyRef| matches!(policy, PolicyRef::Name(name) | PolicyRef::Inline { name, .. } if name.len() > 512);
+    let faults = [
+        (
+            command.first().is_none_or(String::is_empty),
+            "`command` must be an array that starts with the program to run",
+        ),
+        (command.iter().any(|word| word.contains('\0')), "`command` has a NUL byte in it"),
+        (
+            command.iter().any(|word| word.len() > MAX_STRING)
+                || command.iter().map(|word| word.len() + 8).sum::<usize>() > MAX_COMMAND,
+            "`command` is over 1 MiB, or has an argument over 128 KiB; send long text on stdin",
+        ),
+        (!is_path(&request.cwd), "`cwd` must be the absolute path of the workspace"),
+        (
+            request.home.as_ref().is_some_and(|home| !policy::is_policy_name(&home.replace('.', "-"))),
+            "`home` is a name, not a path: up to 64 letters, digits, dots, hyphens and underscores",
+        ),
+        (
+            labels.len() > MAX_LABELS || labels.iter().any(bad_label),
+            "`labels` takes at most 32, each with a name of 1 to 64 bytes without =, and a value of up to 256",
+        ),
+        (request.policies.iter().any(long_name), "a policy's name is over 512 bytes"),
+    ];
+    faults
+        .into_iter()
+        .find(|(found, _)| *found)
+        .map_or(Ok(()), |(_, fault)| Err(RunError::Invalid(fault.into())))
+}
+
+/// A daemon of one user runs everything as that user.
+fn owner(named: Option<&str>) -> Result<Account, RunError> {
+    let owner = user::current()?;
+    match named {
+        Some(name) if name != owner.name && name != owner.uid.to_string() => {
+            Err(RunError::Forbidden(format!(
+                "this daemon runs everything as {}; running as {name:?} takes `pinfold serve --system`",
+                owner.name
+            )))
+        }
+        _ => Ok(owner),
+    }
+}
+
+fn system_user(
+    caller: &Caller,
+    named: Option<&str>,
+    own: &CallerSettings,
+    default: Option<&str>,
+) -> Result<Account, RunError> {
+    let caller = &caller.account;
+    let never_root = || {
+        RunError::Forbidden(
+            "runs are never root's; name a user with --user, or set default_user in config.toml".into(),
+        )
+    };
+    let Some(name) = named.or(default.filter(|_| caller.uid == 0)) else {
+        return Some(caller.clone()).filter(|caller| caller.uid != 0).ok_or_else(never_root);
+    };
+    let found = user::find(name)?;
+    let listed = |user: &Account| {
+        own.run_as.iter().flatten().any(|allowed| *allowed == user.name || *allowed == user.uid.to_string())
+    };
+    match found {
+        Some(user) if user.uid == 0 => Err(never_root()),
+        // With the groups that the caller has now, which may be fewer than a login would give.
+        Some(user) if user.uid == caller.uid => Ok(caller.clone()),
+        Some(user) if caller.uid == 0 || listed(&user) => Ok(user),
+        None if caller.uid == 0 => Err(RunError::Invalid(format!("there is no user {name:?} on this host"))),
+        _ => Err(RunError::Forbidden(format!(
+            "{0} may not run as {name:?}; an admin can allow it with run_as under [callers.{0}]",
+            caller.name
+        ))),
+    }
+}
+
+/// The request's own policy, with its timeouts in it.
+fn own_layer(request: &RunRequest) -> Result<Policy, RunError> {
+    let limit = |field: &str, millis: Option<u64>| {
+        let span = millis.map(|millis| Span::from_millis(millis).filter(|_| millis > 0).ok_or(()));
+        let out_of_range =
+            |()| RunError::Invalid(format!("`{field}` must be from 1 to {}", Span::MAX.as_millis()));
+        span.transpose().map(|span| span.map(|span| Limit(Some(span)))).map_err(out_of_range)
+    };
+    let mut policy = request.policy.clone().unwrap_or_default();
+    policy.limits.quiet = limit("quietTimeoutMs", request.quiet_timeout_ms)?.or(policy.limits.quiet);
+    policy.limits.wall = limit("timeoutMs", request.timeout_ms)?.or(policy.limits.wall);
+    Ok(policy)
+}
+
+/// `allowed` is the caller's `policies`, if the admin has set that.
+fn rules(
+    library: &dyn Library,
+    request: &RunRequest,
+    allowed: Option<&[String]>,
+) -> Result<(Vec<Layer>, Rules), RunError> {
+    let (mode, own): (Mode, _) = (request.mode.unwrap_or_default(), own_layer(request)?);
+    let Some(allowed) = allowed else {
+        let layers = policy::layers(library, mode, &request.policies, Some(own))?;
+        return policy::merge(&layers).map(|rules| (layers, rules)).map_err(RunError::from);
+    };
+    let refuse = |what: String| {
+        let allowed = if allowed.is_empty() { "base".into() } else { allowed.join(", ") };
+        Err(RunError::Forbidden(format!(
+            "you may only use and tighten the policies {allowed}, and this request asks for {what}"
+        )))
+    };
+    // The admin's layers go first and the caller's own on top, so the one is the ceiling of the other.
+    let (mut named, inline): (Vec<_>, Vec<_>) =
+        request.policies.iter().cloned().partition(|policy| matches!(policy, PolicyRef::Name(_)));
+    let mut names = request
+        .policies
+        .iter()
+        .flat_map(|policy| match policy {
+            PolicyRef::Name(name) => std::slice::from_ref(name),
+            PolicyRef::Inline { policy, .. } => &policy.extends,
+        })
+        .chain(&own.extends);
+    if let Some(name) = names.find(|name| !allowed.contains(name)) {
+        return refuse(format!("the policy {name:?}"));
+    }
+    if named.is_empty() {
+        named.extend(allowed.first().cloned().map(PolicyRef::Name));
+    }
+    let ceiling = policy::layers(library, mode, &named, None)?;
+    let layers = policy::layers(library, mode, &[named, inline].concat(), Some(own))?;
+    let rules = policy::merge(&layers)?;
+    let variable = tighten::overridden_variable(&ceiling, &layers[ceiling.len()..], &request.env);
+    match tighten::excess(&policy::merge(&ceiling)?, &rules)
+        .or(variable.map(|name| format!("another value of {name}")))
+    {
+        Some(excess) => refuse(excess),
+        // `PATH` is the caller's to choose, so it must not grant anything.
+        None => Ok((layers, Rules { toolchains: false, ..rules })),
+    }
+}

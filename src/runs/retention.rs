@@ -1,0 +1,138 @@
+//! Keeps the history within its age and size. Only ended runs are removed, and never a workspace or a home.
+
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use super::{RunError, Runs, Settings, blocking, drive::SWEEP};
+use crate::{
+    model::{Collected, Span, Timestamp},
+    store::Kept,
+};
+
+/// How often runs are checked for age on a daemon where nothing happens.
+const IDLE_INTERVAL: Duration = Duration::from_secs(3600);
+
+impl Runs {
+    /// The output of each caller's live runs.
+    pub(super) fn live_bytes(&self) -> HashMap<u32, u64> {
+        let mut bytes = HashMap::new();
+        for live in self.all_live(None) {
+            *bytes.entry(live.spec.caller_uid).or_default() += live.output_bytes();
+        }
+        bytes
+    }
+
+    /// Removes what retention no longer covers, and what ended more than `older_than` ago, within `scope`.
+    pub async fn collect(
+        self: &Arc<Self>,
+        scope: Option<u32>,
+        older_than: Option<Span>,
+        dry_run: bool,
+    ) -> Result<Collected, RunError> {
+        let runs = self.clone();
+        blocking(move || {
+            let mut settings = (*runs.settings()).clone();
+            settings.retention_age = older_than.or(settings.retention_age);
+            let expired = expired(runs.setup.index.kept()?, runs.live_bytes(), &settings, Timestamp::now());
+            let mut collected = Collected { dry_run, ..Collected::default() };
+            let expired: Vec<_> =
+                expired.into_iter().filter(|run| scope.is_none_or(|uid| uid == run.caller)).collect();
+            if !dry_run {
+                // All the files first, so that on a full disk the index has room to forget them.
+                expired.iter().try_for_each(|run| runs.files.remove(&run.id))?;
+                expired.iter().try_for_each(|run| runs.setup.index.remove(&run.id))?;
+            }
+            for run in expired {
+                collected.bytes += run.bytes;
+                collected.runs.push(run.id);
+            }
+            Ok(collected)
+        })
+        .await
+    }
+
+    /// The housekeeping that belongs to no one run. Never returns.
+    pub async fn sweep(self: Arc<Self>) {
+        let (mut changes, mut collected_at) = (self.changes(), None);
+        loop {
+            tokio::time::sleep(SWEEP).await;
+            let runs = self.clone();
+            blocking(move || {
+                runs.record_again();
+                runs.setup
+                    .launcher
+                    .cgroups
+                    .as_ref()
+                    .inspect(|cgroups| cgroups.remove_strays(|id| runs.live(id).is_some()));
+            })
+            .await;
+            let changed = changes.has_changed().unwrap_or(true);
+            changes.mark_unchanged();
+            if changed || collected_at.is_none_or(|at: Instant| at.elapsed() > IDLE_INTERVAL) {
+                collected_at = Some(Instant::now());
+                match self.collect(None, None, false).await {
+                    Ok(collected) if collected.runs.is_empty() => {}
+                    Ok(collected) => tracing::info!("retention removed {} runs", collected.runs.len()),
+                    Err(error) => tracing::error!("retention failed: {error}"),
+                }
+            }
+        }
+    }
+}
+
+/// Which of `kept`, newest first, must go. `used` is what each caller's live runs take.
+fn expired(kept: Vec<Kept>, mut used: HashMap<u32, u64>, settings: &Settings, now: Timestamp) -> Vec<Kept> {
+    let mut total: u64 = used.values().sum();
+    let must_go = |run: &Kept| {
+        let own = used.entry(run.caller).or_default();
+        *own += run.bytes;
+        let too_old = settings.retention_age.is_some_and(|age| now.since(run.ended_at) >= age.duration());
+        if too_old || settings.user_quota.is_some_and(|quota| *own > quota.0) {
+            return true;
+        }
+        // Counted only now, so that one caller's excess costs the others nothing.
+        total += run.bytes;
+        settings.retention_size.is_some_and(|size| total > size.0)
+    };
+    kept.into_iter().filter(must_go).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Size;
+
+    /// Five runs of 10 bytes that ended 1 to 5 seconds ago. Caller 1 made the newest three.
+    fn ages_removed(settings: Settings, live_of_1: u64) -> Vec<i64> {
+        let run = |age: i64| {
+            let (id, ended_at) =
+                (format!("{age:016}").parse().unwrap(), Timestamp::from_millis(10_000 - age * 1000));
+            Kept { id, caller: if age <= 3 { 1 } else { 2 }, ended_at, bytes: 10 }
+        };
+        let removed = expired(
+            (1..=5).map(run).collect(),
+            [(1, live_of_1)].into(),
+            &settings,
+            Timestamp::from_millis(10_000),
+        );
+        removed.iter().map(|run| run.id.as_str().parse().unwrap()).collect()
+    }
+
+    #[test]
+    fn the_oldest_go_first() {
+        let with = |age: Option<u32>, size: Option<u64>, quota: Option<u64>| Settings {
+            retention_age: age.map(Span::from_secs),
+            retention_size: size.map(Size),
+            user_quota: quota.map(Size),
+            ..Settings::default()
+        };
+        assert_eq!(ages_removed(with(None, None, None), 0), [0; 0]);
+        assert_eq!(ages_removed(with(Some(4), None, None), 0), [4, 5]);
+        assert_eq!(ages_removed(with(None, Some(35), None), 0), [4, 5]);
+        assert_eq!(ages_removed(with(None, Some(40), Some(20)), 0), [3]);
+        assert_eq!(ages_removed(with(None, None, Some(20)), 10), [2, 3]);
+    }
+}

@@ -1,0 +1,154 @@
+//! Turns a plan into bubblewrap's arguments, and says what that leaves open. Pure.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    ffi::{OsStr, OsString},
+    os::fd::RawFd,
+    path::{Path, PathBuf},
+};
+
+use crate::model::{Access, Grant, Link, Plan, Protection};
+
+/// Where init's binary is mounted when it has to be. /dev is the one directory that is always the sandbox's own.
+pub const INIT_PATH: &str = "/dev/pinfold";
+
+/// There is no `--die-with-parent`: it kills bwrap at any point of its set-up, and at one of them strands its
+/// child for ever. Init ends the sandbox itself when its socket to the keeper closes.
+const ISOLATION: [&str; 9] = [
+    "--unshare-user",
+    "--unshare-pid",
+    "--unshare-ipc",
+    "--unshare-uts",
+    "--unshare-net",
+    "--new-session",
+    "--as-pid-1",
+    "--cap-drop",
+    "ALL",
+];
+
+/// The run's private temporary directory: /tmp, unless the host's own is granted.
+pub fn temp_dir(plan: &Plan) -> &'static Path {
+    Path::new(if plan.grants.iter().any(|grant| grant.path == Path::new("/tmp")) {
+        "/dev/tmp"
+    } else {
+        "/tmp"
+    })
+}
+
+enum Mount<'a> {
+    Grant(&'a Grant),
+    Link(&'a Link),
+    /// A file system that the sandbox has to itself, by its flag.
+    Own(&'static str),
+    Init(&'a Path),
+}
+
+/// The options, without the command. A grant in `descriptors` is mounted from there, and any other by its
+/// path. `init` is a binary to mount at [`INIT_PATH`].
+pub fn arguments(plan: &Plan, descriptors: &HashMap<PathBuf, RawFd>, init: Option<&Path>) -> Vec<OsString> {
+    let mut mounts: Vec<(&Path, Mount)> =
+        plan.grants.iter().map(|grant| (&*grant.path, Mount::Grant(grant))).collect();
+    mounts.extend(plan.links.iter().map(|link| (&*link.path, Mount::Link(link))));
+    let own = [(Path::new("/proc"), "--proc"), (Path::new("/dev"), "--dev"), (temp_dir(plan), "--tmpfs")];
+    mounts.extend(own.map(|(path, flag)| (path, Mount::Own(flag))));
+    mounts.extend(init.map(|binary| (Path::new(INIT_PATH), Mount::Init(binary))));
+    // A later mount covers an earlier one, so parents go first.
+    mounts.sort_by_key(|(path, _)| *path);
+
+    let mut arguments: Vec<OsString> = ISOLATION.map(OsString::from).into();
+    let mut push = |flag: &str, source: Option<&OsStr>, path: &Path| {
+        arguments.extend(
+            [Some(flag.as_ref()), source, Some(path.as_os_str())].into_iter().flatten().map(OsString::from),
+        );
+    };
+    // These stay writable until whatever is granted inside them has its mount point.
+    let mut sealed_last: Vec<&Path> =
+        plan.rule_for("/".as_ref()).is_none().then_some(Path::new("/")).into_iter().collect();
+    for (path, mount) in mounts {
+        match mount {
+            Mount::Own(flag) => push(flag, None, path),
+            Mount::Link(link) => push("--symlink", Some(link.target.as_ref()), path),
+            Mount::Init(binary) => push("--ro-bind", Some(binary.as_ref()), path),
+            Mount::Grant(Grant { access: Access::Deny, is_dir: true, .. }) => {
+                push("--tmpfs", None, path);
+                sealed_last.push(path);
+            }
+            // The mount allows no devices, so opening this fails rather than reads as empty.
+            Mount::Grant(Grant { access: Access::Deny, .. }) => {
+                push("--ro-bind", Some("/dev/null".as_ref()), path)
+            }
+            Mount::Grant(grant) => {
+                let flag = if grant.access == Access::Write { "--bind" } else { "--ro-bind" };
+                match descriptors.get(path) {
+                    Some(fd) => push(&format!("{flag}-fd"), Some(fd.to_string().as_ref()), path),
+                    None => push(flag, Some(path.as_ref()), path),
+                }
+            }
+        }
+    }
+    sealed_last.into_iter().for_each(|path| push("--remount-ro", None, path));
+    arguments
+}
+
+pub fn gaps(plan: &Plan) -> BTreeSet<Protection> {
+    let covers_a_file = |grant: &Grant| {
+        let around = grant.path.parent().map_or(Access::Deny, |parent| plan.access(parent));
+        !grant.is_dir
+            && (grant.access == Access::Deny || (grant.access, around) == (Access::Read, Access::Write))
+    };
+    let gaps = [
+        (Protection::RootUser, plan.as_root),
+        (Protection::AbsentPath, !plan.absent.is_empty()),
+        (Protection::ReplacedByHost, plan.grants.iter().any(covers_a_file)),
+    ];
+    gaps.into_iter().filter_map(|(gap, open)| open.then_some(gap)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Origin;
+
+    fn plan(grants: &[(&str, Access, bool)]) -> Plan {
+        let grant = |&(path, access, is_dir): &(&str, _, _)| Grant {
+            path: path.into(),
+            access,
+            is_dir,
+            origin: Origin::Request,
+        };
+        Plan { grants: grants.iter().map(grant).collect(), ..Plan::default() }
+    }
+
+    fn line(plan: &Plan, descriptors: &HashMap<PathBuf, RawFd>) -> String {
+        arguments(plan, descriptors, None)[ISOLATION.len()..].join(" ".as_ref()).into_string().unwrap()
+    }
+
+    #[test]
+    fn mounts_parents_first_and_seals_masks_last() {
+        let mut plan = plan(&[
+            ("/tmp/ws", Access::Write, true),
+            ("/tmp/ws/.env", Access::Deny, false),
+            ("/tmp/ws/keys", Access::Deny, true),
+            ("/tmp/ws/keys/public", Access::Read, true),
+            ("/usr", Access::Read, true),
+        ]);
+        plan.links.push(Link { path: "/bin".into(), target: "usr/bin".into() });
+        assert_eq!(
+            line(&plan, &[("/tmp/ws".into(), 7)].into()),
+            "--symlink usr/bin /bin --dev /dev --proc /proc --tmpfs /tmp --bind-fd 7 /tmp/ws \
+             --ro-bind /dev/null /tmp/ws/.env --tmpfs /tmp/ws/keys --ro-bind /tmp/ws/keys/public /tmp/ws/keys/public \
+             --ro-bind /usr /usr --remount-ro / --remount-ro /tmp/ws/keys"
+        );
+        assert_eq!(gaps(&plan), [Protection::ReplacedByHost].into());
+    }
+
+    #[test]
+    fn the_hosts_root_and_tmp_leave_the_sandbox_its_own_directories() {
+        let plan = plan(&[("/", Access::Read, true), ("/tmp", Access::Write, true)]);
+        assert_eq!(
+            line(&plan, &HashMap::new()),
+            "--ro-bind / / --dev /dev --tmpfs /dev/tmp --proc /proc --bind /tmp /tmp"
+        );
+        assert!(gaps(&plan).is_empty());
+    }
+}

@@ -1,0 +1,42 @@
+//! The canary: the command that a daemon runs through the real launch path before it says that the sandbox is
+//! on. It tries what a sandbox must stop, and what it must allow.
+
+use std::{
+    fs::{self, File},
+    net::{Ipv4Addr, TcpStream},
+    path::Path,
+    time::Duration,
+};
+
+pub const ROLE: &str = "__canary";
+
+/// Files in the canary's directory, all of which its user could write outside a sandbox.
+pub const WRITABLE: &str = "workspace/file";
+pub const READ_ONLY: &str = "read-only";
+pub const HIDDEN: &str = "hidden";
+
+/// What the canary prints when every check held.
+pub const PASSED: &str = "confined";
+
+/// `host_port` is open on the host's loopback. Returns [`PASSED`], or what went wrong.
+pub fn run(directory: &Path, host_port: u16) -> &'static str {
+    let can_write = |name| File::options().write(true).open(directory.join(name)).is_ok();
+    let can_read = |name| File::open(directory.join(name)).is_ok();
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let has = |line| status.lines().any(|found| found == line);
+    // Init's own listener could have the same number in the sandbox's network, and is not the host's.
+    let own_port = std::env::var("HTTP_PROXY").is_ok_and(|proxy| proxy.ends_with(&format!(":{host_port}")));
+    let reaches_host = || {
+        TcpStream::connect_timeout(&(Ipv4Addr::LOCALHOST, host_port).into(), Duration::from_secs(2)).is_ok()
+    };
+    let faults = [
+        (can_read(HIDDEN), "it could read a file that was not granted"),
+        (can_write(READ_ONLY), "it could write a read-only file"),
+        (!can_read(READ_ONLY) || !can_write(WRITABLE), "it could not use the files that were granted"),
+        (!own_port && reaches_host(), "it could reach a port on the host"),
+        (!has("PPid:\t1"), "it shared the host's processes"),
+        (!has("CapPrm:\t0000000000000000") || !has("NoNewPrivs:\t1"), "it kept privileges"),
+        (!has("Seccomp:\t2"), "it had no seccomp filter"),
+    ];
+    faults.into_iter().find(|(found, _)| *found).map_or(PASSED, |(_, fault)| fault)
+}

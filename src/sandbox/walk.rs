@@ -1,0 +1,105 @@
+//! Opens a path one component at a time, so that what is checked is what gets mounted, and every symbolic
+//! link on the way is known.
+
+use std::{
+    ffi::OsString,
+    io,
+    os::fd::OwnedFd,
+    path::{Component, Path, PathBuf},
+};
+
+use nix::{
+    errno::Errno,
+    fcntl::{OFlag, open, openat, readlinkat},
+    sys::stat::{Mode, fstat},
+};
+
+use crate::model::Link;
+
+/// The kernel's own limit.
+const MAX_LINKS: usize = 40;
+
+pub struct Walked {
+    /// Where the path leads. If the walk failed, the part that was not reached is appended as written.
+    pub real: PathBuf,
+    pub links: Vec<Link>,
+    pub found: io::Result<Found>,
+}
+
+pub struct Found {
+    pub handle: OwnedFd,
+    pub is_dir: bool,
+}
+
+/// `path` is absolute.
+pub fn walk(path: &Path) -> Walked {
+    let (mut real, mut links, mut ahead) = (PathBuf::from("/"), Vec::new(), steps(path));
+    let found = follow(&mut real, &mut links, &mut ahead).map_err(io::Error::from);
+    real.extend(ahead.iter().rev());
+    Walked { real, links, found }
+}
+
+/// The components of `path`, last first.
+fn steps(path: &Path) -> Vec<OsString> {
+    let named =
+        path.components().rev().filter(|part| matches!(part, Component::Normal(_) | Component::ParentDir));
+    named.map(|part| part.as_os_str().into()).collect()
+}
+
+fn follow(real: &mut PathBuf, links: &mut Vec<Link>, ahead: &mut Vec<OsString>) -> nix::Result<Found> {
+    let flags = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+    let root = || open("/", flags, Mode::empty()).map(|handle| Found { handle, is_dir: true });
+    let mut here = root()?;
+    while let Some(name) = ahead.last() {
+        let handle = openat(&here.handle, name.as_os_str(), flags, Mode::empty())?;
+        let kind = fstat(&handle)?.st_mode & libc::S_IFMT;
+        if kind != libc::S_IFLNK {
+            if name == ".." {
+                real.pop();
+            } else {
+                real.push(name);
+            }
+            here = Found { handle, is_dir: kind == libc::S_IFDIR };
+            ahead.pop();
+            continue;
+        }
+        if links.len() == MAX_LINKS {
+            return Err(Errno::ELOOP);
+        }
+        let link = Link { path: real.join(name), target: readlinkat(&handle, "")?.into() };
+        if link.target.is_absolute() {
+            (*real, here) = ("/".into(), root()?);
+        }
+        ahead.pop();
+        ahead.extend(steps(&link.target));
+        links.push(link);
+    }
+    Ok(here)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, os::unix::fs::symlink};
+
+    use super::*;
+
+    #[test]
+    fn follows_links_as_the_kernel_does_and_lists_them() {
+        let scratch = tempfile::tempdir().unwrap();
+        let top = scratch.path().canonicalize().unwrap();
+        fs::create_dir_all(top.join("a/b")).unwrap();
+        symlink("a/b", top.join("relative")).unwrap();
+        symlink(top.join("relative"), top.join("absolute")).unwrap();
+        symlink("a/gone", top.join("dangling")).unwrap();
+        symlink("loop", top.join("loop")).unwrap();
+
+        let walked = walk(&top.join("absolute/.."));
+        assert_eq!((walked.real, walked.links.len(), walked.found.unwrap().is_dir), (top.join("a"), 2, true));
+        let walked = walk(&top.join("dangling/x"));
+        assert_eq!(
+            (walked.real, walked.found.err().unwrap().kind()),
+            (top.join("a/gone/x"), io::ErrorKind::NotFound)
+        );
+        assert_eq!(walk(&top.join("loop")).found.err().unwrap().raw_os_error(), Some(libc::ELOOP));
+    }
+}

@@ -1,0 +1,127 @@
+//! Each run's files: `ID.json` is its spec, `ID.log` its log, and `ID.sock` its keeper's control socket.
+
+use std::{
+    collections::BTreeSet,
+    fs::{self, File, TryLockError},
+    io::{self, Write},
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+};
+
+use super::StoreError;
+use crate::{
+    model::{RunId, SPEC_VERSION, Spec},
+    sys::disk,
+    wire::log::{Position, Reader, Writer},
+};
+
+pub struct RunFiles {
+    directory: PathBuf,
+}
+
+impl RunFiles {
+    pub fn open(directory: &Path) -> Result<Self, StoreError> {
+        disk::make_dirs(directory, 0o700).map_err(StoreError::during("create", directory))?;
+        Ok(Self { directory: directory.into() })
+    }
+
+    fn path(&self, id: &RunId, extension: &str) -> PathBuf {
+        self.directory.join(format!("{id}.{extension}"))
+    }
+
+    pub fn control_socket(&self, id: &RunId) -> PathBuf {
+        self.path(id, "sock")
+    }
+
+    /// Puts a run on disk for good. The spec comes last, since a run exists once its spec does.
+    pub fn create(&self, spec: &Spec) -> Result<(), StoreError> {
+        let new = |path: &Path| File::options().append(true).create_new(true).mode(0o600).open(path);
+        let (log, path) = (self.path(&spec.id, "log"), self.path(&spec.id, "json"));
+        new(&log).and_then(Writer::resume).map_err(StoreError::during("write", &log))?;
+        let write = || -> io::Result<()> {
+            let mut file = new(&path)?;
+            file.write_all(&serde_json::to_vec(spec)?)?;
+            file.sync_all()?;
+            File::open(&self.directory)?.sync_all()
+        };
+        write().map_err(StoreError::during("write", &path))
+    }
+
+    /// `None` for a run whose acceptance was cut short, of which no caller was ever told.
+    pub fn spec(&self, id: &RunId) -> Result<Option<Spec>, StoreError> {
+        #[derive(serde::Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        let path = self.path(id, "json");
+        let bytes = match fs::read(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            read => read.map_err(StoreError::during("read", &path))?,
+        };
+        if bytes.is_empty() {
+            return Ok(None);
+        }
+        match serde_json::from_slice(&bytes) {
+            Ok(Versioned { version }) if version > SPEC_VERSION => {
+                Err(StoreError::Newer { path, found: version, known: SPEC_VERSION })
+            }
+            _ => {
+                serde_json::from_slice(&bytes).map_err(|error| StoreError::during("read", path)(error.into()))
+            }
+        }
+    }
+
+    /// Every run that has any file here.
+    pub fn ids(&self) -> Result<BTreeSet<RunId>, StoreError> {
+        let names = fs::read_dir(&self.directory)
+            .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+        let names: Vec<PathBuf> = names.map_err(StoreError::during("list", &self.directory))?;
+        Ok(names.iter().filter_map(|name| name.file_stem()?.to_str()?.parse().ok()).collect())
+    }
+
+    pub fn read_log(&self, id: &RunId, from: Position) -> Result<Reader, StoreError> {
+        let path = self.path(id, "log");
+        Ok(Reader::new(File::open(&path).map_err(StoreError::during("open", path))?, from))
+    }
+
+    /// The log, open for appending and locked; `None` while a keeper has it. The lock lasts for as long as any
+    /// process has the descriptor, so it says whether a keeper lives without any trust in a pid.
+    pub fn lock_log(&self, id: &RunId) -> Result<Option<File>, StoreError> {
+        let path = self.path(id, "log");
+        let file = File::options().append(true).create(true).mode(0o600).open(&path);
+        let file = file.map_err(StoreError::during("open", &path))?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(file)),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(cause)) => Err(StoreError::during("lock", path)(cause)),
+        }
+    }
+
+    /// Cuts off whatever follows the last whole record, so that more can be appended. If that is more than a
+    /// torn tail, the log as it was is kept as `ID.damaged`.
+    pub fn trim_log(&self, id: &RunId, log: &File, read: &Reader) -> Result<(), StoreError> {
+        let path = self.path(id, "log");
+        let trim = || -> io::Result<()> {
+            if read.is_damaged() {
+                fs::copy(&path, self.path(id, "damaged"))?;
+            }
+            // Setting the length also frees the room that is reserved past it, so it is not done idly.
+            let whole = read.position().offset;
+            if log.metadata()?.len() > whole { log.set_len(whole) } else { Ok(()) }
+        };
+        trim().map_err(StoreError::during("repair", &path))
+    }
+
+    /// The space that a run takes on disk.
+    pub fn size(&self, id: &RunId) -> u64 {
+        let size = |extension| fs::metadata(self.path(id, extension)).map_or(0, |file| file.blocks() * 512);
+        ["json", "log", "damaged"].into_iter().map(size).sum()
+    }
+
+    pub fn remove(&self, id: &RunId) -> Result<(), StoreError> {
+        let remove = |path: PathBuf| disk::remove_file(&path).map_err(StoreError::during("remove", path));
+        ["json", "log", "damaged", "sock"]
+            .into_iter()
+            .try_for_each(|extension| remove(self.path(id, extension)))
+    }
+}

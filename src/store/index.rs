@@ -1,0 +1,253 @@
+//! The SQLite index: finds runs by id, caller, state and label, and keeps the stream of lifecycle events.
+//!
+//! Wherever a query takes a `caller`, `None` means everyone's runs.
+
+use std::{
+    collections::HashSet,
+    fs::File,
+    os::unix::fs::OpenOptionsExt,
+    path::Path,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+use rusqlite::{
+    Connection, OpenFlags, OptionalExtension, Transaction, params, params_from_iter, types::Value,
+};
+use serde::de::DeserializeOwned;
+
+use super::{SCHEMA_VERSION, StoreError, migrations};
+use crate::model::{Lifecycle, Run, RunFilter, RunId, Spec, Stage, State, Timestamp};
+
+pub struct Index(Mutex<Connection>);
+
+pub struct Row {
+    pub serial: u64,
+    pub run: Run,
+}
+
+/// An ended run, as retention sees it.
+#[derive(Clone, Debug)]
+pub struct Kept {
+    pub id: RunId,
+    pub caller: u32,
+    pub ended_at: Timestamp,
+    pub bytes: u64,
+}
+
+impl Index {
+    pub fn open(path: &Path) -> Result<Self, StoreError> {
+        let failed = |cause| StoreError::Open { path: path.into(), cause };
+        // SQLite would make the file readable by all, and gives its journal the same mode.
+        File::options()
+            .append(true)
+            .create(true)
+            .mode(0o600)
+            .open(path)
+            .map_err(StoreError::during("open", path))?;
+        // Read-only first: even closing a writable connection can change the file.
+        let found = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY);
+        match found.and_then(|database| migrations::version(&database)) {
+            Ok(found) if found > SCHEMA_VERSION => {
+                Err(StoreError::Newer { path: path.into(), found, known: SCHEMA_VERSION })
+            }
+            Ok(_) => Connection::open(path).and_then(Self::prepare).map_err(failed),
+            Err(cause) => Err(failed(cause)),
+        }
+    }
+
+    pub fn in_memory() -> Result<Self, StoreError> {
+        Ok(Connection::open_in_memory().and_then(Self::prepare)?)
+    }
+
+    fn prepare(mut database: Connection) -> rusqlite::Result<Self> {
+        // A power cut may lose the last commits. Start-up finds those runs again in their files.
+        database.execute_batch(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;",
+        )?;
+        migrations::apply(&mut database)?;
+        Ok(Self(Mutex::new(database)))
+    }
+
+    fn database(&self) -> MutexGuard<'_, Connection> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn rows<T, C: FromIterator<T>>(
+        &self,
+        sql: &str,
+        values: impl rusqlite::Params,
+        read: impl FnMut(&rusqlite::Row) -> rusqlite::Result<T>,
+    ) -> Result<C, StoreError> {
+        Ok(self.database().prepare_cached(sql)?.query_map(values, read)?.collect::<Result<_, _>>()?)
+    }
+
+    /// Records a run as it is now, and each stage that it has reached since it was last recorded.
+    pub fn record(&self, spec: &Spec, run: &Run, bytes: u64) -> Result<(), StoreError> {
+        let mut database = self.database();
+        let transaction = database.transaction()?;
+        let (state, ended_at) = (run.state.to_string(), run.ended_at.map(Timestamp::as_millis));
+        let Spec { serial, id, caller_uid, idempotency_key, digest, .. } = spec;
+        transaction
+            .prepare_cached(
+                "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
+                 SET state = excluded.state, ended_at = excluded.ended_at, bytes = excluded.bytes, run = excluded.run",
+            )?
+            .execute(params![serial, id.as_str(), caller_uid, idempotency_key, digest, run.user, state, ended_at, bytes, to_json(run)?])?;
+        for (name, value) in &spec.labels {
+            transaction
+                .prepare_cached("INSERT OR IGNORE INTO labels VALUES (?, ?, ?)")?
+                .execute(params![serial, name, value])?;
+        }
+        record_stages(&transaction, spec, run)?;
+        Ok(transaction.commit()?)
+    }
+
+    pub fn remove(&self, id: &RunId) -> Result<(), StoreError> {
+        Ok(self
+            .database()
+            .prepare_cached("DELETE FROM runs WHERE id = ?")?
+            .execute([id.as_str()])
+            .map(drop)?)
+    }
+
+    pub fn last_serial(&self) -> Result<u64, StoreError> {
+        Ok(self.database().query_row("SELECT coalesce(max(serial), 0) FROM runs", [], |row| row.get(0))?)
+    }
+
+    pub fn ids(&self, ended: bool) -> Result<HashSet<RunId>, StoreError> {
+        self.rows("SELECT id FROM runs WHERE (ended_at IS NOT NULL) = ?", [ended], |row| id_in(row, 0))
+    }
+
+    /// The first few runs whose id starts with `prefix`.
+    pub fn ids_starting(&self, prefix: &str, caller: Option<u32>) -> Result<Vec<RunId>, StoreError> {
+        let sql =
+            "SELECT id FROM runs WHERE id >= ?1 AND id < ?1 || 'g' AND (?2 IS NULL OR caller = ?2) LIMIT 5";
+        self.rows(sql, params![prefix, caller], |row| id_in(row, 0))
+    }
+
+    pub fn newest_of(&self, caller: u32) -> Result<Option<RunId>, StoreError> {
+        let sql = "SELECT id FROM runs WHERE caller = ? ORDER BY serial DESC LIMIT 1";
+        Ok(self.database().prepare_cached(sql)?.query_row([caller], |row| id_in(row, 0)).optional()?)
+    }
+
+    pub fn get(&self, id: &RunId) -> Result<Option<Run>, StoreError> {
+        let sql = "SELECT run FROM runs WHERE id = ?";
+        Ok(self.database().prepare_cached(sql)?.query_row([id.as_str()], |row| json_in(row, 0)).optional()?)
+    }
+
+    /// The run that `caller` made with this idempotency key, and its request's digest.
+    pub fn with_key(&self, caller: u32, key: &str) -> Result<Option<(RunId, String)>, StoreError> {
+        let sql = "SELECT id, digest FROM runs WHERE caller = ? AND key = ?";
+        let read = |row: &rusqlite::Row| Ok((id_in(row, 0)?, row.get(1)?));
+        Ok(self.database().prepare_cached(sql)?.query_row(params![caller, key], read).optional()?)
+    }
+
+    /// Ended runs that pass the filter, newest first.
+    pub fn list_ended(
+        &self,
+        caller: Option<u32>,
+        filter: &RunFilter,
+        limit: usize,
+    ) -> Result<Vec<Row>, StoreError> {
+        let mut sql = String::from("SELECT serial, run FROM runs WHERE +ended_at IS NOT NULL");
+        let mut values: Vec<Value> = Vec::new();
+        let mut require = |condition: &str, more: Vec<Value>| {
+            sql = format!("{sql} AND {condition}");
+            values.extend(more);
+        };
+        if let Some(caller) = caller {
+            require("caller = ?", vec![caller.into()]);
+        }
+        if let Some(after) = filter.after {
+            require("serial < ?", vec![signed(after).into()]);
+        }
+        if let Some(user) = &filter.user {
+            require("user = ?", vec![user.clone().into()]);
+        }
+        if !filter.states.is_empty() {
+            let states: Vec<Value> = filter.states.iter().map(|state| state.to_string().into()).collect();
+            require(&format!("state IN ({})", vec!["?"; states.len()].join(", ")), states);
+        }
+        for (name, value) in &filter.labels {
+            let named = "serial IN (SELECT serial FROM labels WHERE name = ?";
+            match value {
+                Some(value) => require(
+                    &format!("{named} AND value = ?)"),
+                    vec![name.clone().into(), value.clone().into()],
+                ),
+                None => require(&format!("{named})"), vec![name.clone().into()]),
+            }
+        }
+        values.push(signed(limit as u64).into());
+        let read = |row: &rusqlite::Row| Ok(Row { serial: row.get(0)?, run: json_in(row, 1)? });
+        self.rows(&format!("{sql} ORDER BY serial DESC LIMIT ?"), params_from_iter(values), read)
+    }
+
+    pub fn lifecycle(
+        &self,
+        caller: Option<u32>,
+        after: u64,
+        limit: usize,
+    ) -> Result<Vec<Lifecycle>, StoreError> {
+        let whose = if caller.is_some() { "caller = ?1" } else { "?1 IS NULL" };
+        let sql =
+            format!("SELECT event FROM lifecycle WHERE {whose} AND cursor > ?2 ORDER BY cursor LIMIT ?3");
+        self.rows(&sql, params![caller, signed(after), limit], |row| json_in(row, 0))
+    }
+
+    /// Every ended run, the last to end first.
+    pub fn kept(&self) -> Result<Vec<Kept>, StoreError> {
+        let sql =
+            "SELECT id, caller, ended_at, bytes FROM runs WHERE ended_at IS NOT NULL ORDER BY ended_at DESC";
+        self.rows(sql, [], |row| {
+            let ended_at = Timestamp::from_millis(row.get(2)?);
+            Ok(Kept { id: id_in(row, 0)?, caller: row.get(1)?, ended_at, bytes: row.get(3)? })
+        })
+    }
+}
+
+fn record_stages(transaction: &Transaction, spec: &Spec, run: &Run) -> rusqlite::Result<()> {
+    let last: u64 = transaction
+        .prepare_cached("SELECT coalesce(max(cursor), 0) FROM lifecycle")?
+        .query_row([], |row| row.get(0))?;
+    // Cursors follow the clock, so that they keep rising even when the index is built anew. A caller with an
+    // old cursor may then see an event again, and never misses one.
+    let first = (last + 1).max(Timestamp::now().as_millis() as u64 * 1000);
+    let stages = [
+        (Stage::Queued, State::Queued, Some(run.created_at)),
+        (Stage::Started, State::Running, run.started_at),
+        (Stage::Ended, run.state, run.ended_at),
+    ];
+    for ((stage, state, time), cursor) in stages.into_iter().zip(first..) {
+        let Some(time) = time else { continue };
+        let end = Some(run).filter(|_| stage == Stage::Ended);
+        let (reason, exit_code, signal) =
+            end.map_or((None, None, None), |run| (run.reason, run.exit_code, run.signal));
+        let (run_id, labels) = (run.id.clone(), run.labels.clone());
+        let event = Lifecycle { cursor, time, stage, run_id, state, reason, exit_code, signal, labels };
+        transaction
+            .prepare_cached("INSERT OR IGNORE INTO lifecycle VALUES (?, ?, ?, ?, ?)")?
+            .execute(params![cursor, spec.serial, stage as u8, spec.caller_uid, to_json(&event)?])?;
+    }
+    Ok(())
+}
+
+fn signed(number: u64) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
+}
+
+fn to_json(value: &impl serde::Serialize) -> rusqlite::Result<String> {
+    serde_json::to_string(value).map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))
+}
+
+fn unreadable(column: usize, error: impl std::error::Error + Send + Sync + 'static) -> rusqlite::Error {
+    rusqlite::Error::FromSqlConversionFailure(column, rusqlite::types::Type::Text, error.into())
+}
+
+fn json_in<T: DeserializeOwned>(row: &rusqlite::Row, column: usize) -> rusqlite::Result<T> {
+    serde_json::from_str(row.get_ref(column)?.as_str()?).map_err(|error| unreadable(column, error))
+}
+
+fn id_in(row: &rusqlite::Row, column: usize) -> rusqlite::Result<RunId> {
+    row.get_ref(column)?.as_str()?.parse().map_err(|error| unreadable(column, error))
+}

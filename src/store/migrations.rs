@@ -1,0 +1,78 @@
+//! The index's schema, as the steps that build it. A released step is never changed; the next one is added.
+
+use rusqlite::Connection;
+
+const STEPS: [&str; 1] = ["
+    CREATE TABLE runs (
+        serial   INTEGER PRIMARY KEY,
+        id       TEXT NOT NULL UNIQUE,
+        caller   INTEGER NOT NULL,
+        key      TEXT,
+        digest   TEXT NOT NULL,
+        user     TEXT NOT NULL,
+        state    TEXT NOT NULL,
+        ended_at INTEGER,
+        bytes    INTEGER NOT NULL,
+        run      TEXT NOT NULL
+    ) STRICT;
+    CREATE INDEX runs_by_caller ON runs (caller);
+    CREATE INDEX runs_by_state ON runs (state);
+    CREATE INDEX runs_by_key ON runs (caller, key) WHERE key IS NOT NULL;
+    CREATE INDEX runs_by_end ON runs (ended_at, caller, bytes, id) WHERE ended_at IS NOT NULL;
+
+    CREATE TABLE labels (
+        serial INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+        name   TEXT NOT NULL,
+        value  TEXT NOT NULL,
+        PRIMARY KEY (serial, name)
+    ) STRICT, WITHOUT ROWID;
+    CREATE INDEX labels_by_value ON labels (name, value);
+
+    CREATE TABLE lifecycle (
+        cursor INTEGER PRIMARY KEY,
+        serial INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+        stage  INTEGER NOT NULL,
+        caller INTEGER NOT NULL,
+        event  TEXT NOT NULL,
+        UNIQUE (serial, stage)
+    ) STRICT;
+    CREATE INDEX lifecycle_by_caller ON lifecycle (caller);
+"];
+
+pub const SCHEMA_VERSION: u32 = STEPS.len() as u32;
+
+pub fn version(database: &Connection) -> rusqlite::Result<u32> {
+    database.pragma_query_value(None, "user_version", |row| row.get(0))
+}
+
+pub fn apply(database: &mut Connection) -> rusqlite::Result<()> {
+    apply_steps(database, &STEPS)
+}
+
+/// Each step commits together with its number, so a crash leaves a version that is whole.
+fn apply_steps(database: &mut Connection, steps: &[&str]) -> rusqlite::Result<()> {
+    for (step, number) in steps.iter().zip(1u32..).skip(version(database)? as usize) {
+        let transaction = database.transaction()?;
+        transaction.execute_batch(step)?;
+        transaction.pragma_update(None, "user_version", number)?;
+        transaction.commit()?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_step_runs_once_and_a_failed_one_leaves_no_trace() {
+        let mut database = Connection::open_in_memory().unwrap();
+        let first = "CREATE TABLE t (n); INSERT INTO t VALUES (1);";
+        apply_steps(&mut database, &[first]).unwrap();
+        assert!(apply_steps(&mut database, &[first, "INSERT INTO t VALUES (10); nonsense"]).is_err());
+        assert_eq!(version(&database).unwrap(), 1);
+        apply_steps(&mut database, &[first, "INSERT INTO t VALUES (2)"]).unwrap();
+        let sum: i64 = database.query_row("SELECT sum(n) FROM t", [], |row| row.get(0)).unwrap();
+        assert_eq!((version(&database).unwrap(), sum), (2, 3));
+    }
+}

@@ -1,0 +1,53 @@
+//! The daemon's state on disk. Specs and logs are the truth about runs; the SQLite index can be made again
+//! from them.
+
+mod files;
+mod index;
+mod migrations;
+mod pending;
+mod state;
+
+use std::{io, path::PathBuf};
+
+pub use files::RunFiles;
+pub use index::{Index, Kept, Row};
+pub use migrations::SCHEMA_VERSION;
+pub use pending::Pending;
+pub use state::StateDir;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("cannot {action} {}: {cause}", path.display())]
+    Io { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error("another pinfold daemon{holder} is already using {}; stop it first, or give this one another --state-dir", path.display())]
+    InUse { path: PathBuf, holder: String },
+    #[error("{} belongs to uid {owner}, or others can write to it; the state directory must be the daemon's alone", path.display())]
+    NotOurs { path: PathBuf, owner: u32 },
+    #[error(
+        "{} was written by a newer pinfold (version {found} of its format; this one knows {known}) and was left untouched; upgrade pinfold",
+        path.display()
+    )]
+    Newer { path: PathBuf, found: u32, known: u32 },
+    #[error("cannot open the index {}: {cause}; if it is damaged, move it away and it will be built again from the runs", path.display())]
+    Open { path: PathBuf, cause: rusqlite::Error },
+    #[error("the run index failed: {0}")]
+    Index(#[from] rusqlite::Error),
+}
+
+impl StoreError {
+    /// For `map_err`: says what was being done, and to what.
+    fn during(action: &'static str, path: impl Into<PathBuf>) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Io { action, path: path.into(), cause }
+    }
+
+    pub fn is_disk_full(&self) -> bool {
+        match self {
+            Self::Io { cause, .. } => crate::sys::disk::is_full(cause),
+            Self::Open { cause, .. } | Self::Index(cause) => cause.sqlite_error().is_some_and(|error| {
+                error.code == rusqlite::ErrorCode::DiskFull
+                    || error.extended_code.get() == rusqlite::ffi::SQLITE_IOERR_SHMSIZE
+            }),
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! The environment values of runs that wait for a keeper. They lie beside the socket, which on most hosts is
+//! in memory, and only until the keeper has them.
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+};
+
+use super::StoreError;
+use crate::{
+    model::{RunId, Values},
+    sys::disk,
+};
+
+pub struct Pending {
+    directory: PathBuf,
+}
+
+impl Pending {
+    pub fn beside(socket: &Path) -> Result<Self, StoreError> {
+        let directory = socket.with_extension("pending");
+        let made = disk::make_dirs(&directory, 0o700).and_then(|()| fs::symlink_metadata(&directory));
+        let found = made.map_err(StoreError::during("create", &directory))?;
+        // The socket may be in a directory such as /tmp, where someone else could have been first.
+        if !found.is_dir() || found.uid() != nix::unistd::geteuid().as_raw() || found.mode() & 0o077 != 0 {
+            let cause = io::Error::other("it is not a directory of the daemon's alone; remove it");
+            return Err(StoreError::during("use", directory)(cause));
+        }
+        Ok(Self { directory })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.directory
+    }
+
+    pub fn put(&self, id: &RunId, values: &Values) -> Result<(), StoreError> {
+        let path = self.directory.join(id.as_str());
+        let file = File::options().write(true).create_new(true).mode(0o600).open(&path);
+        file.and_then(|mut file| file.write_all(&serde_json::to_vec(values)?))
+            .map_err(StoreError::during("write", path))
+    }
+
+    pub fn get(&self, id: &RunId) -> Option<Values> {
+        serde_json::from_slice(&fs::read(self.directory.join(id.as_str())).ok()?).ok()
+    }
+
+    pub fn remove(&self, id: &RunId) {
+        if let Err(error) = disk::remove_file(&self.directory.join(id.as_str())) {
+            tracing::warn!(run_id = %id, "cannot remove the run's pending values: {error}");
+        }
+    }
+
+    pub fn ids(&self) -> Vec<RunId> {
+        let entries = fs::read_dir(&self.directory).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+    }
+}

@@ -1,0 +1,78 @@
+//! The state directory, and the lock that gives it to one daemon.
+
+use std::{
+    fs::{self, File, Permissions, TryLockError},
+    io,
+    os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, lchown},
+    path::{Path, PathBuf},
+};
+
+use super::StoreError;
+use crate::{model::Account, sys::disk};
+
+pub struct StateDir {
+    path: PathBuf,
+    /// Lets a run's user through to their own directory, and no further.
+    mode: u32,
+    _lock: File,
+}
+
+impl StateDir {
+    /// `shared` is for a daemon whose runs are other users'.
+    pub fn open(path: &Path, shared: bool) -> Result<Self, StoreError> {
+        let mode = if shared { 0o711 } else { 0o700 };
+        disk::make_dirs(path, mode).map_err(StoreError::during("create", path))?;
+        let found = fs::metadata(path).map_err(StoreError::during("open", path))?;
+        if found.uid() != nix::unistd::geteuid().as_raw() || found.mode() & 0o002 != 0 {
+            return Err(StoreError::NotOurs { path: path.into(), owner: found.uid() });
+        }
+        let lock_path = path.join("lock");
+        let lock = File::options().write(true).create(true).truncate(false).mode(0o600).open(&lock_path);
+        let lock = lock.map_err(StoreError::during("open", &lock_path))?;
+        match lock.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::Error(cause)) => return Err(StoreError::during("lock", lock_path)(cause)),
+            Err(TryLockError::WouldBlock) => {
+                let pid = fs::read_to_string(lock_path).ok().and_then(|text| text.trim().parse::<u32>().ok());
+                let holder = pid.map(|pid| format!(" (pid {pid})")).unwrap_or_default();
+                return Err(StoreError::InUse { path: path.into(), holder });
+            }
+        }
+        // The pid only improves the message above, so a full disk may lose it.
+        let _ = lock.write_all_at(format!("{:<10}\n", std::process::id()).as_bytes(), 0);
+        fs::set_permissions(path, Permissions::from_mode(mode))
+            .map_err(StoreError::during("protect", path))?;
+        Ok(Self { path: path.into(), mode, _lock: lock })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// A name for this state, made when it is first asked for.
+    pub fn server_id(&self) -> Result<String, StoreError> {
+        let path = self.path.join("server-id");
+        let create = || -> io::Result<String> {
+            let id = crate::model::RunId::random()?.to_string();
+            fs::write(&path, &id).map(|()| id)
+        };
+        let kept = fs::read_to_string(&path).ok().filter(|id| !id.is_empty());
+        kept.map_or_else(create, Ok).map_err(StoreError::during("write", &path))
+    }
+
+    /// The directory for `user`'s private homes. The daemon makes it and never looks inside.
+    pub fn homes_of(&self, user: &Account) -> Result<PathBuf, StoreError> {
+        let all = self.path.join("homes");
+        let own = all.join(user.uid.to_string());
+        let create = || -> io::Result<()> {
+            disk::make_dirs(&all, self.mode)?;
+            fs::set_permissions(&all, Permissions::from_mode(self.mode))?;
+            disk::make_dirs(&own, 0o700)?;
+            lchown(&own, Some(user.uid), None)
+        };
+        if !fs::symlink_metadata(&own).is_ok_and(|found| found.uid() == user.uid) {
+            create().map_err(StoreError::during("create", &own))?;
+        }
+        Ok(own)
+    }
+}

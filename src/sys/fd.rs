@@ -1,0 +1,60 @@
+//! Descriptors: which of them cross an `exec`, how many there may be, and waiting on one.
+
+use std::{
+    fs, io,
+    os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
+};
+
+use nix::{
+    fcntl::{FcntlArg, FdFlag, fcntl},
+    sys::resource::{Resource, getrlimit, setrlimit},
+};
+use tokio::io::{Interest, unix::AsyncFd};
+
+/// Returns when a read of `fd` would not block. Only one task at a time can wait on a descriptor.
+pub async fn readable(fd: BorrowedFd<'_>) -> io::Result<()> {
+    // SAFETY: the borrow keeps the descriptor open, and the same, for as long as the registration lasts.
+    let registered = unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?;
+    registered.readable().await.map(drop)
+}
+
+/// Lets the next program that this process starts inherit `fd`. Only for a process with one thread that
+/// starts programs, since any other would inherit it too.
+pub fn inherit(fd: impl AsFd) -> io::Result<()> {
+    Ok(fcntl(fd, FcntlArg::F_SETFD(FdFlag::empty())).map(drop)?)
+}
+
+/// Keeps every descriptor above stderr from the programs that this process starts.
+pub fn seal_inherited() -> io::Result<()> {
+    // SAFETY: close_range takes plain integers, and with this flag closes nothing that Rust owns.
+    if unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) } == 0 {
+        return Ok(());
+    }
+    // Before Linux 5.11.
+    for entry in fs::read_dir("/proc/self/fd")? {
+        if let Some(fd @ 3..) = entry?.file_name().to_str().and_then(|name| name.parse::<RawFd>().ok()) {
+            // SAFETY: setting a descriptor's flag touches no memory, and fails harmlessly on a closed one.
+            unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) };
+        }
+    }
+    Ok(())
+}
+
+/// The sockets that systemd passed to this process. Later calls return none.
+pub fn take_activated() -> io::Result<Vec<OwnedFd>> {
+    static TAKEN: std::sync::atomic::AtomicBool = std::sync::atomic::AtomicBool::new(false);
+    if TAKEN.swap(true, std::sync::atomic::Ordering::SeqCst) {
+        return Ok(Vec::new());
+    }
+    // SAFETY: `listen_fds` checks that they are open and meant for this pid, and the flag above lets each be
+    // owned only once.
+    Ok(sd_notify::listen_fds()?.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }).collect())
+}
+
+/// Raises the limit on open files as far as is allowed and sensible, and returns it. Runs inherit it.
+pub fn raise_limit() -> io::Result<u64> {
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    let wanted = soft.max(hard.min(65_536));
+    setrlimit(Resource::RLIMIT_NOFILE, wanted, hard)?;
+    Ok(wanted)
+}

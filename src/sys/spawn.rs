@@ -1,0 +1,69 @@
+//! Starting programs: pinfold's own roles, and the agent.
+
+use std::{
+    io,
+    os::{
+        fd::{AsRawFd, BorrowedFd},
+        unix::process::CommandExt,
+    },
+    process::Command,
+};
+
+use nix::{
+    errno::Errno,
+    sys::signal::{SigSet, Signal},
+    unistd::setsid,
+};
+
+/// The binary that is running, even after an upgrade has replaced its file.
+pub const OWN_BINARY: &str = "/proc/self/exe";
+
+/// This same binary with `role` as its subcommand, an empty environment, and no hold on a directory.
+pub fn own_role(role: &str) -> Command {
+    let mut command = Command::new(OWN_BINARY);
+    command.arg0("pinfold").arg(role).env_clear().current_dir("/");
+    command
+}
+
+/// Makes `command` start in a session of its own, away from any terminal.
+pub fn in_new_session(command: &mut Command) {
+    // SAFETY: the closure makes one async-signal-safe call and allocates nothing.
+    unsafe { command.pre_exec(|| Ok(setsid().map(drop)?)) };
+}
+
+/// Makes `command`'s process write `message` to `socket` just before it executes. The kernel tells the
+/// reader the writer's pid in the reader's own namespace, which nothing inside a sandbox can know.
+/// `socket` must stay open until the command has been spawned.
+pub fn announce(command: &mut Command, socket: BorrowedFd, message: Vec<u8>) {
+    let socket = socket.as_raw_fd();
+    // SAFETY: the closure makes one async-signal-safe call, on a buffer that it owns, and allocates nothing.
+    unsafe {
+        command.pre_exec(move || {
+            Ok(Errno::result(libc::write(socket, message.as_ptr().cast(), message.len())).map(drop)?)
+        })
+    };
+}
+
+/// Undoes what a shell or `nohup` did to the daemon: an ignored or blocked signal passes through every `exec`,
+/// and would make an agent deaf to Ctrl-C.
+pub fn reset_signals() -> io::Result<()> {
+    for signal in (1..=libc::SIGRTMAX()).filter(|signal| *signal != libc::SIGPIPE) {
+        // SAFETY: the default action runs no code of ours. Signals that cannot be changed just fail.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
+    Ok(SigSet::empty().thread_set_mask()?)
+}
+
+/// Whether whoever started this process told it to ignore `signal`, as `nohup` does.
+pub fn is_ignored(signal: i32) -> bool {
+    // SAFETY: all zeroes is a valid sigaction, and with no new action the call only fills in the old one.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// Makes this thread's reads of the terminal fail while the process is in the background, and not stop it.
+pub fn refuse_background_reads() -> io::Result<()> {
+    Ok(SigSet::from(Signal::SIGTTIN).thread_block()?)
+}

@@ -1,0 +1,41 @@
+//! The host's users and groups.
+
+use std::{ffi::CString, io};
+
+use nix::unistd::{Gid, Group, Uid, User, getegid, geteuid, getgrouplist, getgroups};
+
+use crate::model::Account;
+
+/// The account of a process with these ids. It needs no entry in the user database.
+pub fn with_ids(uid: u32, gid: u32, groups: Vec<u32>) -> Account {
+    let entry = User::from_uid(Uid::from_raw(uid)).ok().flatten();
+    let (name, home) = entry.map_or((uid.to_string(), None), |user| (user.name, Some(user.dir)));
+    Account { name, uid, gid, groups, home }
+}
+
+pub fn current() -> io::Result<Account> {
+    Ok(with_ids(geteuid().as_raw(), getegid().as_raw(), getgroups()?.into_iter().map(Gid::as_raw).collect()))
+}
+
+/// The user with this name or number, with the groups that a login would give.
+pub fn find(name: &str) -> io::Result<Option<Account>> {
+    let user = match (User::from_name(name)?, name.parse()) {
+        (None, Ok(uid)) => User::from_uid(Uid::from_raw(uid))?,
+        (user, _) => user,
+    };
+    let Some(user) = user else { return Ok(None) };
+    let groups =
+        getgrouplist(&CString::new(user.name.as_str())?, user.gid)?.into_iter().map(Gid::as_raw).collect();
+    Ok(Some(Account {
+        name: user.name,
+        uid: user.uid.as_raw(),
+        gid: user.gid.as_raw(),
+        groups,
+        home: Some(user.dir),
+    }))
+}
+
+/// The group with this name or number.
+pub fn find_group(name: &str) -> io::Result<Option<u32>> {
+    Ok(Group::from_name(name)?.map(|group| group.gid.as_raw()).or(name.parse().ok()))
+}

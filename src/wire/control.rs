@@ -1,0 +1,46 @@
+//! What a daemon asks of a keeper: one request and one reply on each connection to the run's control socket.
+//!
+//! The keeper may be older or newer than the daemon. So requests are only ever added, and a keeper answers
+//! [`Reply::Unsupported`] to one that it does not know.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{ExtendRequest, Outcome, Signal};
+
+pub const VERSION: u32 = 1;
+
+/// The most bytes that follow one [`Request::Stdin`].
+pub const MAX_STDIN: usize = crate::model::MAX_REQUEST_BYTES;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Envelope {
+    pub version: u32,
+    pub request: Request,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// No reply. The keeper writes a byte whenever the log grows, and the connection closes when it exits.
+    Watch,
+    Stop(Outcome),
+    Signal(Signal),
+    Extend(ExtendRequest),
+    /// A second message has the bytes. `offset` is how many were sent before, so that a repeat is harmless.
+    Stdin {
+        offset: Option<u64>,
+        close: bool,
+    },
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply {
+    Done,
+    /// The run is already on its way out.
+    Ending,
+    StdinClosed,
+    /// Bytes are missing: the keeper has had only this many.
+    StdinGap(u64),
+    Unsupported,
+}

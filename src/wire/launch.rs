@@ -1,0 +1,39 @@
+//! How a daemon hands a run to a keeper that it has just started. First comes the run's
+//! [`Account`](crate::model::Account), and then, once the keeper is that user, a [`Launch`].
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    model::{Backend, Spec, Values},
+    sys::cgroup::Cgroup,
+};
+
+/// The subcommand of a keeper, and the name that it has in the process table.
+pub const ROLE: &str = "__keeper";
+pub const PROCESS_NAME: &std::ffi::CStr = c"pinfold-keeper";
+
+/// Sent with two descriptors: the locked log, and the listening control socket. Afterwards the same
+/// connection serves as a [`Watch`](super::control::Request::Watch).
+#[derive(Serialize, Deserialize)]
+pub struct Launch {
+    pub spec: Spec,
+    pub values: Values,
+    pub backend: Backend,
+    pub own: OwnPaths,
+    /// A directory of the run's user, for their private homes.
+    pub homes: PathBuf,
+    /// The cgroup for the agent, with its limits already set.
+    pub cgroup: Option<Cgroup>,
+}
+
+/// Where pinfold keeps its own things.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct OwnPaths {
+    /// No policy can open these, or anything in them.
+    pub sealed: Vec<PathBuf>,
+    /// Directories that are hidden as a whole, so that a new socket or config file in one is hidden too.
+    /// Other things in them can still be granted.
+    pub masked: Vec<PathBuf>,
+}

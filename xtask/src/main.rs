@@ -1,0 +1,21 @@
+//! pinfold's development tasks: `cargo xtask --help`.
+
+mod bench;
+mod host;
+mod scratch;
+
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask", about = "pinfold's development tasks")]
+enum Task {
+    /// Measure launch time against raw bwrap, and memory under heavy output
+    Bench(bench::Args),
+}
+
+fn main() -> anyhow::Result<()> {
+    std::env::set_current_dir(host::root())?;
+    match Task::parse() {
+        Task::Bench(args) => bench::main(args),
+    }
+}

@@ -1,0 +1,51 @@
+//! A private pinfold in a temporary directory.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+use anyhow::Result;
+use tempfile::TempDir;
+
+/// Dropping it shuts its daemon down and removes it.
+pub struct Scratch {
+    binary: PathBuf,
+    directory: TempDir,
+}
+
+impl Scratch {
+    pub fn new(binary: &Path) -> Result<Self> {
+        // On a disk, as a real daemon's state is: /tmp may be in memory, where a sync costs nothing.
+        let scratch = Self {
+            binary: binary.into(),
+            directory: tempfile::Builder::new().prefix("pinfold").tempdir_in("/var/tmp")?,
+        };
+        [scratch.home(), scratch.workspace()].into_iter().try_for_each(fs::create_dir)?;
+        Ok(scratch)
+    }
+
+    /// `PINFOLD_HOME`.
+    pub fn home(&self) -> PathBuf {
+        self.directory.path().join("pinfold")
+    }
+
+    pub fn workspace(&self) -> PathBuf {
+        self.directory.path().join("workspace")
+    }
+
+    /// The binary, in the workspace, with an environment that leads to this daemon alone.
+    pub fn pinfold(&self) -> Command {
+        let mut command = Command::new(&self.binary);
+        command.env_clear().env("PATH", "/usr/local/bin:/usr/bin:/bin").env("PINFOLD_HOME", self.home());
+        command.current_dir(self.workspace()).stdin(Stdio::null());
+        command
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        let _ = self.pinfold().arg("shutdown").output();
+    }
+}
