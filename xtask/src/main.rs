@@ -3,6 +3,7 @@
 mod bench;
 mod host;
 mod scratch;
+mod soak;
 
 use clap::Parser;
 
@@ -11,11 +12,14 @@ use clap::Parser;
 enum Task {
     /// Measure launch time against raw bwrap, and memory under heavy output
     Bench(bench::Args),
+    /// Kill the daemon and keepers at random moments under load, and check that nothing is lost or left
+    Soak(soak::Args),
 }
 
 fn main() -> anyhow::Result<()> {
     std::env::set_current_dir(host::root())?;
     match Task::parse() {
         Task::Bench(args) => bench::main(args),
+        Task::Soak(args) => soak::main(args),
     }
 }

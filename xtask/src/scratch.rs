@@ -31,6 +31,16 @@ impl Scratch {
         self.directory.path().join("pinfold")
     }
 
+    pub fn socket(&self) -> PathBuf {
+        self.home().join("pinfold.sock")
+    }
+
+    /// Leaves the directory in place, for a look at what went wrong.
+    pub fn keep(&mut self) -> &Path {
+        self.directory.disable_cleanup(true);
+        self.directory.path()
+    }
+
     pub fn workspace(&self) -> PathBuf {
         self.directory.path().join("workspace")
     }
