@@ -35,7 +35,8 @@ pub async fn each_batch(
     args: &Args,
     mut take: impl FnMut(&[Event]) -> io::Result<()>,
 ) -> Done {
-    let run = client.get(&args.run).await?;
+    let run =
+        if args.follow { client.get_patiently(&args.run).await? } else { client.get(&args.run).await? };
     if args.follow || run.state.is_final() {
         let mut follower = client.follow(&run, 0);
         while let Some(events) = follower.next().await? {

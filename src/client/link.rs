@@ -139,6 +139,16 @@ impl Client {
         }
     }
 
+    /// Like [`Self::once`] for any answer, even "too many connections", but waits for a daemon that went away.
+    pub(super) async fn until_answered<T: DeserializeOwned>(&self, call: Call) -> Result<T, Error> {
+        match self.once(call.clone()).await {
+            Err(Error::Lost(_) | Error::Unreachable { .. }) if self.heard.ever.load(Relaxed) => {
+                self.persist(call, None).await
+            }
+            answered => answered,
+        }
+    }
+
     /// For a call that is safe to repeat. A daemon that was never there is an error at once.
     pub(super) async fn persist<T: DeserializeOwned>(
         &self,
@@ -170,10 +180,10 @@ impl Client {
         outage: Option<&Outage>,
     ) -> Result<Response<Incoming>, Error> {
         let lost = |error: hyper::Error| Error::Lost(error.to_string());
-        let (mut sender, connection) =
-            hyper::client::conn::http1::handshake(TokioIo::new(self.connect(outage).await?))
-                .await
-                .map_err(lost)?;
+        let stream = TokioIo::new(self.connect(outage).await?);
+        // A daemon that dies before its first answer was there all the same.
+        self.heard.ever.store(true, Relaxed);
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await.map_err(lost)?;
         tokio::spawn(connection);
         let mut request =
             Request::builder().method(&call.method).uri(&call.path).header(header::HOST, "pinfold");
@@ -183,7 +193,6 @@ impl Client {
         let request =
             request.body(Full::new(call.body.clone())).map_err(|error| Error::Protocol(error.to_string()))?;
         let response = sender.send_request(request).await.map_err(lost)?;
-        self.heard.ever.store(true, Relaxed);
         self.heard.started_by_hand.store(!response.headers().contains_key(ON_DEMAND_HEADER), Relaxed);
         if response.status().is_success() {
             return Ok(response);

@@ -108,6 +108,11 @@ impl Client {
         self.once(Call::get(of_run(run, ""))).await
     }
 
+    /// [`Self::get`], as the first step of something that rides out a restart.
+    pub(crate) async fn get_patiently(&self, run: &str) -> Result<Run, Error> {
+        self.until_answered(Call::get(of_run(run, ""))).await
+    }
+
     /// One page of a run's events. The page is empty once there are no more so far.
     pub async fn events(&self, id: &RunId, after: u64) -> Result<EventPage, Error> {
         self.once(Call::get(of_run(id.as_str(), &format!("/events?after={after}")))).await
@@ -125,18 +130,18 @@ impl Client {
 
     pub async fn wait(&self, run: &str) -> Result<Run, Error> {
         // By its id, since `last` may mean another run after a reconnection.
-        let run = self.get(run).await?;
+        let run = self.get_patiently(run).await?;
         self.persist(Call::post(of_run(run.id.as_str(), "/wait")), run.pid).await
     }
 
     pub async fn stop(&self, run: &str) -> Result<Run, Error> {
         // By its id where that can be had. A caller with too many connections is heard only if it stops a run.
-        let known = self.get(run).await.ok();
+        let known = self.get_patiently(run).await.ok();
         let path = of_run(known.as_ref().map_or(run, |known| known.id.as_str()), "/stop");
         match (self.persist(Call::post(path), None).await, known) {
             // It was live just now, so this stop or its own end got there first.
             (Err(error), Some(known)) if error.has_code("run_ended") && !known.state.is_final() => {
-                self.get(known.id.as_str()).await
+                self.get_patiently(known.id.as_str()).await
             }
             (stopped, _) => stopped,
         }
@@ -192,5 +197,38 @@ impl Client {
             Process::gone(daemon).await;
         }
         Ok(ended)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use hyper::{Response, server::conn::http1, service::service_fn};
+    use hyper_util::rt::TokioIo;
+    use tokio::net::UnixListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn wait_rides_out_a_daemon_that_dies_before_its_first_answer() {
+        let directory = tempfile::tempdir().unwrap();
+        let socket = directory.path().join("socket");
+        let client = Client::new(&socket);
+        assert!(client.wait("last").await.unwrap_err().is_no_daemon());
+
+        let (first, path) = (UnixListener::bind(&socket).unwrap(), socket.clone());
+        tokio::spawn(async move {
+            drop((first.accept().await, first));
+            // The outage.
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            std::fs::remove_file(&path).unwrap();
+            let (caller, _) = UnixListener::bind(&path).unwrap().accept().await.unwrap();
+            let body = r#"{"error": "no such run", "code": "not_found"}"#;
+            let answer = service_fn(async |_| Response::builder().status(404).body(body.to_owned()));
+            http1::Builder::new().serve_connection(TokioIo::new(caller), answer).await
+        });
+        let error = client.wait("last").await.unwrap_err();
+        assert!(error.has_code("not_found"), "{error}");
     }
 }
