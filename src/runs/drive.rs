@@ -11,7 +11,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tokio::{io::AsyncReadExt, net::UnixStream, time::sleep};
+use tokio::{
+    io::AsyncReadExt,
+    net::UnixStream,
+    time::{sleep, timeout},
+};
 
 use super::{
     Runs, blocking,
@@ -30,6 +34,8 @@ use crate::{
 pub const SWEEP: Duration = Duration::from_secs(15);
 /// How long past its grace a keeper has to obey a stop.
 const STOP_TIME: Duration = Duration::from_secs(10);
+/// How long a dead keeper's bwrap and init each have to leave by themselves.
+const LEAVE_TIME: Duration = Duration::from_secs(2);
 /// A keeper that died before it claimed the run has started nothing, so another can be tried.
 const MAX_KEEPERS: u32 = 3;
 
@@ -157,7 +163,7 @@ impl Driver {
         match launched {
             Ok(Keeper { mut process, watch }) => {
                 self.follow(&mut tail, Some(watch), SWEEP).await?;
-                let _ = tokio::time::timeout(Duration::from_secs(1), process.wait()).await;
+                let _ = timeout(Duration::from_secs(1), process.wait()).await;
             }
             Err(error) => {
                 let reason = if disk::is_full(&error) { Reason::DiskFull } else { Reason::SpawnError };
@@ -227,6 +233,8 @@ impl Driver {
         let spec = &self.live.spec;
         for id in tail.helpers.iter().rev().copied() {
             let Some(helper) = Process::open_owned(id, spec.user.uid) else { continue };
+            // A bwrap that is killed just after its fork strands its child for ever, so it is first let go.
+            let _ = timeout(LEAVE_TIME, helper.exited()).await;
             // Outside a pid namespace, what is below init would get away if init went first.
             while !helper.has_exited() && blocking(move || tree::kill_below(id.pid)).await {
                 sleep(Duration::from_millis(10)).await;
