@@ -162,6 +162,8 @@ impl Driver {
         .await;
         match launched {
             Ok(Keeper { mut process, watch }) => {
+                // An earlier keeper's failure must not pass for this one's, which may start the agent.
+                self.failure = None;
                 self.follow(&mut tail, Some(watch), SWEEP).await?;
                 let _ = timeout(Duration::from_secs(1), process.wait()).await;
             }
