@@ -98,6 +98,8 @@ impl Feed {
                 (view.seq, view.run.state.is_final().then(|| view.run.clone()))
             }
         };
+        // What lay past the last `until` may have been a killed keeper's torn record, where `ended` is now.
+        self.reader.forget_read_ahead();
         let (mut events, mut first_offset) = (Vec::new(), None);
         while !self.finished && events.len() < limit {
             if first_offset.is_some_and(|first| self.reader.position().offset >= first + bytes) {

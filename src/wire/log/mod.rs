@@ -127,6 +127,26 @@ mod tests {
     }
 
     #[test]
+    fn a_paused_reader_sees_what_replaced_a_torn_tail() {
+        let (bytes, whole) = sample();
+        for forgets in [true, false] {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            let append = || File::options().append(true).open(file.path()).unwrap();
+            append().write_all(&bytes[..bytes.len() - 1]).unwrap();
+            let mut reader = Reader::new(file.reopen().unwrap(), Position::default());
+            assert_eq!(reader.next_event(1, 2).unwrap().unwrap().kind, whole[1]);
+
+            append().set_len(reader.position().offset).unwrap();
+            let ended = EventKind::ended(Outcome::client_gone());
+            Writer::resume(append()).unwrap().finish(&ended).unwrap();
+            if forgets {
+                reader.forget_read_ahead();
+            }
+            assert_eq!(events(&mut reader) == [ended], forgets);
+        }
+    }
+
+    #[test]
     fn a_flipped_bit_never_passes_for_data() {
         let (bytes, whole) = sample();
         for at in 0..bytes.len() {

@@ -105,9 +105,15 @@ impl Reader {
         }
     }
 
-    /// Forgets what was read ahead: a writer may cut an unfinished record off and put another in its place.
+    /// A writer may cut an unfinished record off and put another in its place. A reader that paused before it
+    /// came to the end of the log calls this before it goes on.
+    pub fn forget_read_ahead(&mut self) {
+        (self.length, self.window) = (0, Vec::new());
+    }
+
     fn stop(&mut self, damaged: bool) -> Option<Header> {
-        (self.damaged, self.length, self.window) = (damaged, 0, Vec::new());
+        self.damaged = damaged;
+        self.forget_read_ahead();
         None
     }
 
