@@ -65,10 +65,17 @@ impl RunFiles {
             Ok(Versioned { version }) if version > SPEC_VERSION => {
                 Err(StoreError::Newer { path, found: version, known: SPEC_VERSION })
             }
+            // A kill can cut a write short between two pages. A run that got further has more in its log.
+            Err(error) if error.is_eof() && self.has_empty_log(id) => Ok(None),
             _ => {
                 serde_json::from_slice(&bytes).map_err(|error| StoreError::during("read", path)(error.into()))
             }
         }
+    }
+
+    fn has_empty_log(&self, id: &RunId) -> bool {
+        let is_empty = |mut log: Reader| matches!(log.next_entry(), Ok(None)) && !log.is_damaged();
+        self.read_log(id, Position::default()).is_ok_and(is_empty)
     }
 
     /// Every run that has any file here.
