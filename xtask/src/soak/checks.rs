@@ -51,7 +51,11 @@ fn each_run(evidence: &Evidence, complaint: impl Fn(&Record, &Witness) -> Option
     let complain = |record: &Record| {
         let (run, witness) = (&record.run, witnesses[&record.run.labels.job]);
         let said = complaint(record, witness)?;
-        Some(format!("run {} ({}, {:?}, {}): {said}", run.id, run.labels.job, witness.job.style, run.state))
+        let keeper = if record.keeper_killed { ", keeper killed" } else { "" };
+        Some(format!(
+            "run {} ({}, {:?}, {}{keeper}): {said}",
+            run.id, run.labels.job, witness.job.style, run.state
+        ))
     };
     evidence.records.iter().filter_map(complain).collect()
 }

@@ -43,6 +43,8 @@ async fn newborn(soak: &Soak<'_>) -> Result<Option<(String, Handle)>> {
             let Some(handle) = Handle::open(pid) else { continue };
             if let [_, role, run] = processes::arguments(pid).as_slice()
                 && role == "__keeper"
+                // A keeper's child has the keeper's arguments until it has become bwrap.
+                && processes::parent(pid).is_some_and(|parent| !processes::arguments(parent).contains(run))
                 // Other daemons on this host have keepers too.
                 && soak.scratch.home().join(format!("state/runs/{run}.json")).exists()
                 // A run whose every keeper is killed fails to start, and rightly.

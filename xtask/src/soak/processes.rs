@@ -32,6 +32,10 @@ pub fn arguments(pid: i32) -> Vec<String> {
     Process::new(pid).and_then(|process| process.cmdline()).unwrap_or_default()
 }
 
+pub fn parent(pid: i32) -> Option<i32> {
+    Some(Process::new(pid).ok()?.stat().ok()?.ppid)
+}
+
 fn descendants() -> Vec<Stat> {
     let mut children: HashMap<i32, Vec<Stat>> = HashMap::new();
     for stat in all_processes().into_iter().flatten().flatten().filter_map(|process| process.stat().ok()) {
