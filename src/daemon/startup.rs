@@ -70,7 +70,7 @@ async fn run(
         Cgroups::open(path).inspect_err(warn).ok()
     });
     let own = own_paths(&config, &place.path, &pending);
-    let (server_id, launcher) = (state.server_id()?, Launcher { state, own, cgroups });
+    let (server_id, launcher) = (state.server_id()?, Launcher::new(state, own, cgroups));
     let (backend, sandbox) = sandbox::choose(&config, &launcher).await;
     let health_listener = health::listen(config.fixed.health_address).await?;
 

@@ -19,6 +19,7 @@ use tokio::task::LocalSet;
 use self::journal::Journal;
 use crate::{
     model::Account,
+    sandbox::HostSecrets,
     sys::{privilege, tree},
     wire::{
         channel::Channel,
@@ -39,16 +40,18 @@ pub fn main() -> io::Result<()> {
     privilege::become_user(&account)?;
     // After the change of user, which resets it, and before any secret is in memory.
     privilege::become_opaque()?;
+    // These take a moment, during which the daemon is still putting the run on disk.
+    let host = HostSecrets::find();
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(16).build()?;
     let (launch, attached) = daemon.receive::<Launch>()?;
     let [log, control]: [OwnedFd; 2] =
         attached.fds.try_into().map_err(|_| io::Error::other("the daemon sent no log"))?;
 
     let journal = Journal::new(Writer::resume(log.into())?, launch.spec.rules.limits.output);
     journal.add_watcher(daemon.0)?;
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(16).build()?;
     let tasks = LocalSet::new();
-    let kept = tasks.block_on(&runtime, supervise::keep(launch, journal, control.into()));
+    let kept = tasks.block_on(&runtime, supervise::keep(launch, host, journal, control.into()));
     // A name look-up may still be waiting for an answer that nobody needs.
     drop(tasks);
     runtime.shutdown_background();

@@ -1,6 +1,7 @@
 //! Starts a keeper and hands it a run. The canary goes through here like any other.
 
 use std::{
+    collections::HashMap,
     fs::File,
     io,
     os::{
@@ -8,6 +9,7 @@ use std::{
         unix::net::UnixStream,
     },
     process::Stdio,
+    sync::{Mutex, PoisonError},
     time::Duration,
 };
 
@@ -15,7 +17,7 @@ use tokio::process::{Child, Command};
 
 use super::{Cgroups, tail::Tail};
 use crate::{
-    model::{Backend, Spec, Values},
+    model::{Backend, RunId, Spec, Values},
     store::{RunFiles, StateDir},
     sys::{process, socket, spawn},
     wire::{
@@ -32,6 +34,8 @@ pub struct Launcher {
     pub state: StateDir,
     pub own: OwnPaths,
     pub cgroups: Option<Cgroups>,
+    /// Keepers that are getting ready while their runs are being put on disk.
+    early: Mutex<HashMap<RunId, (Child, Channel)>>,
 }
 
 /// A keeper that this daemon started. Dropping this leaves it running.
@@ -49,20 +53,26 @@ pub struct Order<'a> {
 }
 
 impl Launcher {
+    pub fn new(state: StateDir, own: OwnPaths, cgroups: Option<Cgroups>) -> Self {
+        Self { state, own, cgroups, early: Mutex::default() }
+    }
+
+    /// Starts the keeper of a run that is about to be launched. It does nothing for the run until it is.
+    pub fn start_early(&self, spec: &Spec) {
+        // If this fails, the launch tries again and reports it.
+        let started = start(spec).map(|keeper| (spec.id.clone(), keeper));
+        self.early.lock().unwrap_or_else(PoisonError::into_inner).extend(started);
+    }
+
+    /// Dropping what this returns sends the keeper away.
+    pub fn take_early(&self, id: &RunId) -> Option<(Child, Channel)> {
+        self.early.lock().unwrap_or_else(PoisonError::into_inner).remove(id)
+    }
+
     /// `log` is locked and unclaimed, and `tail` has read all of it. The lock passes to the keeper. Blocks.
     pub fn launch(&self, order: Order, files: &RunFiles, log: File, tail: &Tail) -> io::Result<Keeper> {
         let Order { spec, values, backend, own } = order;
-        let (ours, theirs) = UnixStream::pair()?;
-        let mut command = Command::from(spawn::own_role(launch::ROLE));
-        // The id is there for people who read the process table.
-        command
-            .arg(spec.id.as_str())
-            .stdin(OwnedFd::from(theirs))
-            .stdout(Stdio::null())
-            .stderr(Stdio::null());
-        let process = command.spawn()?;
-        drop(command);
-
+        let (process, channel) = self.take_early(&spec.id).map_or_else(|| start(spec), Ok)?;
         // From here on, an error closes the channel, and the keeper leaves without having claimed the run.
         let keeper = process.id().and_then(|pid| process::identify(pid as i32));
         let keeper = keeper.ok_or_else(|| io::Error::other("the keeper was gone at once"))?;
@@ -71,13 +81,21 @@ impl Launcher {
             self.cgroups.as_ref().map(|cgroups| cgroups.place(spec, keeper.pid)).transpose()?.flatten();
         let control = socket::listen(&files.control_socket(&spec.id))?;
         let homes = self.state.homes_of(&spec.user).map_err(io::Error::other)?;
-        ours.set_write_timeout(Some(LEASE))?;
-        let channel = Channel(ours);
-        channel.send(&spec.user, &[])?;
         let launch =
             Launch { spec: spec.clone(), values, backend: backend.clone(), own: own.clone(), homes, cgroup };
         channel.send(&launch, &[log.as_fd(), control.as_fd()])?;
         channel.0.set_nonblocking(true)?;
         Ok(Keeper { process, watch: tokio::net::UnixStream::from_std(channel.0)? })
     }
+}
+
+fn start(spec: &Spec) -> io::Result<(Child, Channel)> {
+    let (ours, theirs) = UnixStream::pair()?;
+    ours.set_write_timeout(Some(LEASE))?;
+    let mut command = Command::from(spawn::own_role(launch::ROLE));
+    // The id is there for people who read the process table.
+    command.arg(spec.id.as_str()).stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
+    let (process, channel) = (command.spawn()?, Channel(ours));
+    drop(command);
+    channel.send(&spec.user, &[]).map(|()| (process, channel))
 }

@@ -109,6 +109,7 @@ impl Runs {
     pub(super) fn conclude(&self, live: &Arc<Live>, tail: &Tail) {
         let (spec, run) = (&live.spec, &tail.run);
         self.setup.pending.remove(&spec.id);
+        self.setup.launcher.take_early(&spec.id);
         let _ = disk::remove_file(&self.files.control_socket(&spec.id));
         self.setup.launcher.cgroups.as_ref().inspect(|cgroups| cgroups.remove(&spec.id));
         let recorded = self.record(spec, run);

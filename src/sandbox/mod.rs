@@ -13,3 +13,4 @@ mod walk;
 
 pub use backend::{Prepared, baseline, prepare, unenforced_deny};
 pub use resolve::{ResolveError, Workspace};
+pub use secrets::HostSecrets;

@@ -9,7 +9,7 @@ use std::{
 
 use super::{
     prune::prune,
-    secrets,
+    secrets::HostSecrets,
     walk::{Walked, walk},
 };
 use crate::{
@@ -94,7 +94,12 @@ pub struct Resolved {
 }
 
 /// `home` is the run's private one, which exists.
-pub fn resolve(launch: &Launch, workspace: &Workspace, home: &Path) -> Result<Resolved, ResolveError> {
+pub fn resolve(
+    launch: &Launch,
+    workspace: &Workspace,
+    home: &Path,
+    host: HostSecrets,
+) -> Result<Resolved, ResolveError> {
     let Launch { spec, values, own, .. } = launch;
     let mut work = Work {
         own,
@@ -126,17 +131,8 @@ pub fn resolve(launch: &Launch, workspace: &Workspace, home: &Path) -> Result<Re
     for home in &workspace.homes {
         work.hide(home, "the real home");
     }
-    for secret in secrets::readable_under(secrets::SETTINGS.as_ref()) {
-        // Whoever grants a directory within the settings means all of it.
-        let meant = |rule: &Grant| {
-            rule.access != Access::Deny
-                && secret.starts_with(&rule.path)
-                && rule.path.starts_with(secrets::SETTINGS)
-                && rule.path != Path::new(secrets::SETTINGS)
-        };
-        if !work.rules.iter().any(meant) {
-            work.hide(&secret, "a secret of the host");
-        }
+    for secret in host.not_named_by(&work.rules) {
+        work.hide(&secret, "a secret of the host");
     }
     if spec.rules.toolchains {
         let entries =

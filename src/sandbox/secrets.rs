@@ -9,13 +9,32 @@ use std::{
 
 use nix::unistd::{AccessFlags, access, geteuid};
 
-pub const SETTINGS: &str = "/etc";
+use crate::model::{Access, Grant};
+
+const SETTINGS: &str = "/etc";
 
 /// Bounds the search. A directory that lies beyond it is hidden whole.
 const MAX_ENTRIES: usize = 20_000;
 
-/// The secrets under `top` that this process's user could read, as root or through a group.
-pub fn readable_under(top: &Path) -> Vec<PathBuf> {
+/// The secrets that this process's user could read, as root or through a group.
+pub struct HostSecrets(Vec<PathBuf>);
+
+impl HostSecrets {
+    pub fn find() -> Self {
+        Self(readable_under(SETTINGS.as_ref()))
+    }
+
+    /// Whoever grants something within the settings means all of it. Granting them whole does not.
+    pub(super) fn not_named_by(mut self, rules: &[Grant]) -> Vec<PathBuf> {
+        let within = |rule: &&Grant| rule.path.parent().is_some_and(|parent| parent.starts_with(SETTINGS));
+        let granted: Vec<_> =
+            rules.iter().filter(|rule| rule.access != Access::Deny).filter(within).collect();
+        self.0.retain(|secret| !granted.iter().any(|rule| secret.starts_with(&rule.path)));
+        self.0
+    }
+}
+
+fn readable_under(top: &Path) -> Vec<PathBuf> {
     let (mut secrets, mut seen, user) = (Vec::new(), 0, geteuid().as_raw());
     let mut ahead = std::collections::VecDeque::from([top.to_owned()]);
     while let Some(directory) = ahead.pop_front() {
