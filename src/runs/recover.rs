@@ -77,6 +77,9 @@ impl Runs {
         if !tail.has_ended() {
             live.publish(&tail.run, tail.seq());
             self.record(&live.spec, &tail.run);
+        } else if let Ok(Some(last_told)) = self.setup.index.get(&live.spec.id) {
+            // Its end is told once its keeper is gone. Until then it must not seem to be queued again.
+            live.publish(&last_told, 0);
         }
         self.take_on(live, has_keeper || tail.is_claimed());
         Ok(())
