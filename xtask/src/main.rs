@@ -4,12 +4,15 @@ mod bench;
 mod host;
 mod scratch;
 mod soak;
+mod test;
 
 use clap::Parser;
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about = "pinfold's development tasks")]
 enum Task {
+    /// Check formatting, lints and types, and run the tests; installs the system packages that it lacks
+    Test(test::Args),
     /// Measure launch time against raw bwrap, and memory under heavy output
     Bench(bench::Args),
     /// Kill the daemon and keepers at random moments under load, and check that nothing is lost or left
@@ -19,6 +22,7 @@ enum Task {
 fn main() -> anyhow::Result<()> {
     std::env::set_current_dir(host::root())?;
     match Task::parse() {
+        Task::Test(args) => test::main(args),
         Task::Bench(args) => bench::main(args),
         Task::Soak(args) => soak::main(args),
     }

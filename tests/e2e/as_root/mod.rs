@@ -1,0 +1,14 @@
+//! Tests that need root: to be several users, or to mount a small disk.
+
+mod callers;
+mod full_disk;
+mod root_user;
+
+use crate::support::{Site, is_root, skip};
+
+fn site() -> Option<Site> {
+    is_root().then(Site::new).or_else(|| {
+        skip("it needs root");
+        None
+    })
+}

@@ -1,0 +1,21 @@
+//! Tests through the real binary, with real bwrap and sockets. Each has a scratch daemon of its own.
+//!
+//! `cargo xtask test` runs them as root and, but for `as_root`, as an ordinary user too.
+
+mod api;
+mod as_root;
+mod bad_input;
+mod codex;
+mod command_line;
+mod ending;
+mod environment;
+mod files;
+mod limits;
+mod network;
+mod queue;
+mod retention;
+mod startup;
+mod streams;
+mod support;
+mod survival;
+mod syscalls;

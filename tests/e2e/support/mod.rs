@@ -1,0 +1,48 @@
+//! What the tests share.
+
+mod api;
+mod origin;
+mod process;
+mod site;
+
+use std::{
+    io::Write,
+    time::{Duration, Instant},
+};
+
+pub use self::{
+    api::{outcome, output_of},
+    origin::Origin,
+    process::{Done, Exec, Running, Sleeper, ancestor, is_alive, kill, peak_memory},
+    site::{Site, binary},
+};
+
+pub const PYTHON: &str = "/usr/bin/python3";
+
+/// Generous, because it only bounds a failure: no test measures speed.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+#[track_caller]
+pub fn until(what: &str, mut condition: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !condition() {
+        assert!(began.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// Says that a test cannot run on this host. In CI that is a failure.
+pub fn skip(why: &str) {
+    assert!(std::env::var_os("CI").is_none(), "this test must not be skipped in CI: {why}");
+    // Not `eprintln`, whose output a passing test hides.
+    writeln!(std::io::stderr(), "SKIPPED {}: {why}", std::thread::current().name().unwrap()).unwrap();
+}
+
+pub fn is_root() -> bool {
+    nix::unistd::geteuid().is_root()
+}
+
+#[track_caller]
+pub fn assert_has(text: impl AsRef<str>, part: &str) {
+    assert!(text.as_ref().contains(part), "expected {part:?} in:\n{}", text.as_ref());
+}
