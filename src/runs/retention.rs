@@ -40,9 +40,10 @@ impl Runs {
             let mut collected = Collected { dry_run, ..Collected::default() };
             let expired: Vec<_> =
                 expired.into_iter().filter(|run| scope.is_none_or(|uid| uid == run.caller)).collect();
-            if !dry_run {
+            if !dry_run && !expired.is_empty() {
                 // All the files first, so that on a full disk the index has room to forget them.
                 expired.iter().try_for_each(|run| runs.files.remove(&run.id))?;
+                runs.setup.launcher.state.free_spare_room();
                 expired.iter().try_for_each(|run| runs.setup.index.remove(&run.id))?;
             }
             for run in expired {
@@ -58,6 +59,7 @@ impl Runs {
     pub async fn sweep(self: Arc<Self>) {
         let (mut changes, mut collected_at) = (self.changes(), None);
         loop {
+            self.setup.launcher.state.hold_spare_room();
             tokio::time::sleep(SWEEP).await;
             let runs = self.clone();
             blocking(move || {

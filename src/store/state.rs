@@ -10,6 +10,9 @@ use std::{
 use super::StoreError;
 use crate::{model::Account, sys::disk};
 
+/// Disk space that is held back, for a daemon that has to start or to forget runs on a full disk.
+const SPARE_ROOM: u64 = 1 << 20;
+
 pub struct StateDir {
     path: PathBuf,
     /// Lets a run's user through to their own directory, and no further.
@@ -42,7 +45,22 @@ impl StateDir {
         let _ = lock.write_all_at(format!("{:<10}\n", std::process::id()).as_bytes(), 0);
         fs::set_permissions(path, Permissions::from_mode(mode))
             .map_err(StoreError::during("protect", path))?;
-        Ok(Self { path: path.into(), mode, _lock: lock })
+        let state = Self { path: path.into(), mode, _lock: lock };
+        state.free_spare_room();
+        Ok(state)
+    }
+
+    pub fn free_spare_room(&self) {
+        let _ = fs::remove_file(self.path.join("spare-room"));
+    }
+
+    /// Takes as much of it as there is.
+    pub fn hold_spare_room(&self) {
+        if let Ok(file) =
+            File::options().append(true).create(true).mode(0o600).open(self.path.join("spare-room"))
+        {
+            (0..4).find(|halvings| disk::reserve(&file, 0, SPARE_ROOM >> halvings).is_ok());
+        }
     }
 
     pub fn path(&self) -> &Path {

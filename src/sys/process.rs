@@ -22,14 +22,25 @@ impl From<OwnedFd> for Process {
 }
 
 impl Process {
-    /// `None` if that process has gone.
+    /// `None` if that process has gone, or cannot be opened.
     pub fn open(id: ProcessId) -> Option<Self> {
+        Self::try_open(id).ok().flatten()
+    }
+
+    /// An error, such as a lack of descriptors, says nothing of the process.
+    fn try_open(id: ProcessId) -> io::Result<Option<Self>> {
         // SAFETY: pidfd_open takes plain integers.
-        let fd = Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, id.pid, 0) }).ok()?;
+        let fd = match Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, id.pid, 0) }) {
+            Err(Errno::ESRCH | Errno::EINVAL | Errno::ENOENT) => return Ok(None),
+            opened => opened?,
+        };
         // SAFETY: the call above has just returned this descriptor, and nothing else owns it.
         let process = Self(unsafe { OwnedFd::from_raw_fd(fd as RawFd) });
         // Checked after opening, so the handle is known to be of the process that started then.
-        (identify(id.pid) == Some(id)).then_some(process)
+        match identify(id.pid) {
+            None if !process.has_exited() => Err(io::Error::other("cannot read the process's start time")),
+            found => Ok((found == Some(id)).then_some(process)),
+        }
     }
 
     /// Like [`Self::open`], for an id that came from someone who may only name processes of `uid`.
@@ -64,10 +75,13 @@ impl Process {
 
     /// Returns when that process is gone. With none to wait for, never.
     pub async fn gone(id: Option<ProcessId>) {
-        match id.map(Self::open) {
-            None => std::future::pending().await,
-            Some(Some(process)) => drop(process.exited().await),
-            Some(None) => {}
+        let Some(id) = id else { return std::future::pending().await };
+        loop {
+            match Self::try_open(id) {
+                Ok(None) => return,
+                Ok(Some(process)) if process.exited().await.is_ok() => return,
+                _ => tokio::time::sleep(std::time::Duration::from_secs(1)).await,
+            }
         }
     }
 }

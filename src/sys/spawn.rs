@@ -48,8 +48,11 @@ pub fn announce(command: &mut Command, socket: BorrowedFd, message: Vec<u8>) {
 /// and would make an agent deaf to Ctrl-C.
 pub fn reset_signals() -> io::Result<()> {
     for signal in (1..=libc::SIGRTMAX()).filter(|signal| *signal != libc::SIGPIPE) {
-        // SAFETY: the default action runs no code of ours. Signals that cannot be changed just fail.
-        unsafe { libc::signal(signal, libc::SIG_DFL) };
+        // SAFETY: all zeroes is the kernel's sigaction for the default, which runs no code of ours. The C library's
+        // wrapper would refuse the two signals that its own posix_spawn leaves ignored.
+        unsafe {
+            libc::syscall(libc::SYS_rt_sigaction, signal, [0u64; 4].as_ptr(), std::ptr::null::<u8>(), 8)
+        };
     }
     Ok(SigSet::empty().thread_set_mask()?)
 }

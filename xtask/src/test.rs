@@ -34,7 +34,15 @@ pub fn main(Args { filters }: Args) -> Result<()> {
     host::install(&PACKAGES)?;
     if filters.is_empty() {
         run(cargo().args(["fmt", "--all", "--check"]))?;
-        run(cargo().args(["clippy", "--workspace", "--all-targets", "--locked", "--", "--deny", "warnings"]))?;
+        run(cargo().args([
+            "clippy",
+            "--workspace",
+            "--all-targets",
+            "--locked",
+            "--",
+            "--deny",
+            "warnings",
+        ]))?;
     }
     run(cargo().args(["test", "--workspace", "--locked", "--", THREADS]).args(&filters))?;
     if host::is_root() {
@@ -46,13 +54,17 @@ pub fn main(Args { filters }: Args) -> Result<()> {
 
 /// From copies, since that user may not be able to enter the checkout.
 fn as_ordinary_user(filters: &[String]) -> Result<()> {
-    let stage = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o755)).tempdir_in("/var/tmp")?;
+    let stage =
+        tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o755)).tempdir_in("/var/tmp")?;
     let staged = |file: &Path| -> Result<PathBuf> {
         run(Command::new("cp").args(["--recursive", "--preserve=mode"]).arg(file).arg(stage.path()))?;
         Ok(stage.path().join(file.file_name().context("no file name")?))
     };
     let mut tests = Command::new(staged(&end_to_end_tests()?)?);
-    tests.env_clear().envs(env::var_os("CI").map(|ci| ("CI", ci))).env("PATH", env::var_os("PATH").unwrap_or_default());
+    tests
+        .env_clear()
+        .envs(env::var_os("CI").map(|ci| ("CI", ci)))
+        .env("PATH", env::var_os("PATH").unwrap_or_default());
     tests.env("PINFOLD_TEST_BINARY", staged(&host::target_dir().join("debug/pinfold"))?);
     let agents = host::target_dir().join("tmp/agents");
     if fs::exists(&agents)? {
@@ -62,8 +74,18 @@ fn as_ordinary_user(filters: &[String]) -> Result<()> {
 }
 
 fn end_to_end_tests() -> Result<PathBuf> {
-    let built = host::read(cargo().args(["test", "--workspace", "--locked", "--no-run", "--quiet", "--message-format=json"]))?;
+    let built = host::read(cargo().args([
+        "test",
+        "--workspace",
+        "--locked",
+        "--no-run",
+        "--quiet",
+        "--message-format=json",
+    ]))?;
     let mut messages = built.lines().filter_map(|line| line.parse::<Value>().ok());
-    let tests = messages.find(|message| message["target"]["name"] == "e2e" && message["executable"].is_string());
-    Ok(tests.and_then(|tests| tests["executable"].as_str().map(PathBuf::from)).context("cargo built no end-to-end tests")?)
+    let tests =
+        messages.find(|message| message["target"]["name"] == "e2e" && message["executable"].is_string());
+    Ok(tests
+        .and_then(|tests| tests["executable"].as_str().map(PathBuf::from))
+        .context("cargo built no end-to-end tests")?)
 }
