@@ -1,11 +1,12 @@
 //! What a running daemon waits for: a signal, a reload, a shutdown, or a long enough rest.
 
 use std::{
-    io,
+    env, io, process,
     time::{Duration, Instant},
 };
 
 use sd_notify::NotifyState;
+use signal_hook::{consts::SIGTERM, low_level::emulate_default_handler};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::{
@@ -30,6 +31,16 @@ impl Ending {
         match self {
             Self::Leave => Duration::from_millis(100),
             Self::ShutDown => Duration::from_secs(3),
+        }
+    }
+
+    /// systemd takes exit 0 for a shutdown, and then stops the unit that holds the runs. So a daemon that is only
+    /// leaving dies of SIGTERM, which its unit answers with a restart.
+    pub fn tell_systemd(&self) -> io::Result<()> {
+        let is_a_service = env::var("SYSTEMD_EXEC_PID") == Ok(process::id().to_string());
+        match self {
+            Self::Leave if is_a_service => emulate_default_handler(SIGTERM),
+            _ => Ok(()),
         }
     }
 }

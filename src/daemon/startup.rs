@@ -105,7 +105,7 @@ async fn run(
     socket_file.filter(|_| !system).inspect(|file| file.remove());
     serving.abort();
     daemon.connections.close(ending.farewell()).await;
-    Ok(())
+    Ok(ending.tell_systemd()?)
 }
 
 fn lock_state(config: &Config) -> Result<StateDir, StoreError> {
