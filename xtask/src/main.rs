@@ -2,9 +2,11 @@
 
 mod bench;
 mod host;
+mod package;
 mod scratch;
 mod soak;
 mod test;
+mod vm;
 
 use clap::Parser;
 
@@ -17,6 +19,10 @@ enum Task {
     Bench(bench::Args),
     /// Kill the daemon and keepers at random moments under load, and check that nothing is lost or left
     Soak(soak::Args),
+    /// Build the .deb
+    Package(package::Args),
+    /// Install the .deb in Debian guests, and check it under systemd
+    Vm(vm::Args),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -25,5 +31,7 @@ fn main() -> anyhow::Result<()> {
         Task::Test(args) => test::main(args),
         Task::Bench(args) => bench::main(args),
         Task::Soak(args) => soak::main(args),
+        Task::Package(args) => package::main(args),
+        Task::Vm(args) => vm::main(args),
     }
 }
