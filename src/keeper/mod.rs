@@ -19,7 +19,6 @@ use tokio::task::LocalSet;
 use self::journal::Journal;
 use crate::{
     model::Account,
-    sandbox::HostSecrets,
     sys::{privilege, tree},
     wire::{
         channel::Channel,
@@ -40,8 +39,7 @@ pub fn main() -> io::Result<()> {
     privilege::become_user(&account)?;
     // After the change of user, which resets it, and before any secret is in memory.
     privilege::become_opaque()?;
-    // These take a moment, during which the daemon is still putting the run on disk.
-    let host = HostSecrets::find();
+    // The daemon is still putting the run on disk.
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(16).build()?;
     let (launch, attached) = daemon.receive::<Launch>()?;
@@ -51,7 +49,7 @@ pub fn main() -> io::Result<()> {
     let journal = Journal::new(Writer::resume(log.into())?, launch.spec.rules.limits.output);
     journal.add_watcher(daemon.0)?;
     let tasks = LocalSet::new();
-    let kept = tasks.block_on(&runtime, supervise::keep(launch, host, journal, control.into()));
+    let kept = tasks.block_on(&runtime, supervise::keep(launch, journal, control.into()));
     // A name look-up may still be waiting for an answer that nobody needs.
     drop(tasks);
     runtime.shutdown_background();

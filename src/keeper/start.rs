@@ -19,7 +19,7 @@ use super::{
 use crate::{
     egress::{Proxy, Traffic},
     model::{Exit, Outcome, Reason, SandboxReport},
-    sandbox::{self, HostSecrets, Prepared, ResolveError, Workspace},
+    sandbox::{self, Prepared, ResolveError, Workspace},
     sys::process,
     wire::{
         init::{FromInit, Start},
@@ -58,11 +58,11 @@ impl From<io::Error> for NotStarted {
 }
 
 impl Starting {
-    pub fn begin(launch: &Launch, host: HostSecrets) -> Result<Self, ResolveError> {
+    pub fn begin(launch: &Launch) -> Result<Self, ResolveError> {
         let workspace = Workspace::open(&launch.spec, &launch.own)?;
         let home = environment::private_home(launch, &workspace.path)?;
         let Prepared { command, inherited, report, temp_dir, warnings } =
-            sandbox::prepare(launch, &workspace, &home, host)?;
+            sandbox::prepare(launch, &workspace, &home)?;
         let host_temp_dir = temp_dir.is_none().then(|| HostTempDir::create(launch)).transpose()?;
         let temp_dir = temp_dir.or(host_temp_dir.as_ref().map(|made| made.0.clone())).unwrap_or_default();
         let family = Family::spawn(command)?;

@@ -26,7 +26,6 @@ use super::{
 use crate::{
     egress::Traffic,
     model::{EventKind, Exit, Outcome, Reason, Resources, Signal, Span},
-    sandbox::HostSecrets,
     sys::{process::Process, time::until, tree},
     wire::{
         control::Reply,
@@ -41,12 +40,7 @@ const KILL_TIME: Duration = Duration::from_secs(2);
 
 type Orders = mpsc::UnboundedReceiver<Order>;
 
-pub async fn keep(
-    mut launch: Launch,
-    host: HostSecrets,
-    journal: Rc<Journal>,
-    control: UnixListener,
-) -> io::Result<()> {
+pub async fn keep(mut launch: Launch, journal: Rc<Journal>, control: UnixListener) -> io::Result<()> {
     let (order, orders) = mpsc::unbounded_channel();
     // The host is shutting down, or the unit that holds the runs is stopping.
     let mut terminate = signal(SignalKind::terminate())?;
@@ -67,7 +61,7 @@ pub async fn keep(
         order.send(Order::End(outcome)).ok()
     });
 
-    let ended = match Starting::begin(&launch, host) {
+    let ended = match Starting::begin(&launch) {
         Ok(starting) => run(launch, starting, agent_streams, output, &journal, orders).await,
         Err(error) => EventKind::ended(Outcome::imposed(Reason::SpawnError, error)),
     };

@@ -1,6 +1,6 @@
 //! Builds a run's environment from empty. The keeper adds pinfold's own variables last.
 
-use globset::{Glob, GlobSet, GlobSetBuilder};
+use globset::{Glob, GlobSet};
 
 use super::Layer;
 use crate::model::{Env, Values};
@@ -38,9 +38,7 @@ pub fn build(layers: &[Layer], offered: &Env, given: &Env) -> Result<Values, Env
     };
     for Layer { origin, policy } in layers {
         let passed = matcher(&policy.env.pass)?;
-        for (name, value) in
-            offered.0.iter().filter(|(name, _)| passed.is_match(name)).chain(&policy.env.set.0)
-        {
+        for (name, value) in offered.0.iter().filter(|(name, _)| passed(name)).chain(&policy.env.set.0) {
             take(name, value, !origin.is_built_in())?;
         }
     }
@@ -48,12 +46,20 @@ pub fn build(layers: &[Layer], offered: &Env, given: &Env) -> Result<Values, Env
     Ok(values)
 }
 
-pub(super) fn matcher(patterns: &[String]) -> Result<GlobSet, globset::Error> {
-    let mut set = GlobSetBuilder::new();
-    for pattern in patterns {
-        set.add(Glob::new(pattern)?);
-    }
-    set.build()
+/// Matches variables' names. The usual patterns, `NAME` and `PREFIX_*`, need no automaton built for each run.
+pub(super) fn matcher(patterns: &[String]) -> Result<impl Fn(&str) -> bool, globset::Error> {
+    let plain = |pattern: &&String| {
+        pattern.trim_end_matches('*').bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_')
+    };
+    let (plain, globs): (Vec<_>, Vec<_>) = patterns.iter().partition(plain);
+    let globs = GlobSet::new(globs.into_iter().map(|glob| Glob::new(glob)).collect::<Result<Vec<_>, _>>()?)?;
+    Ok(move |name: &str| {
+        let matches = |pattern: &&String| match pattern.split_once('*') {
+            Some((prefix, _)) => name.starts_with(prefix),
+            None => name == *pattern,
+        };
+        plain.iter().any(matches) || globs.is_match(name)
+    })
 }
 
 #[cfg(test)]
@@ -67,13 +73,29 @@ mod tests {
 
     #[test]
     fn only_what_is_named_gets_in() {
-        let layers =
-            stack(&Shelf(&[]), Mode::Edit, &[], "env = { pass = ['APP_*'], set = { CI = '1', A = '1' } }");
-        let offered =
-            env(&[("LC_ALL", "C"), ("APP_X", "x"), ("TOKEN", "t"), ("MYAPP_Y", "y"), ("HOME", "/h")]);
+        let layers = stack(
+            &Shelf(&[]),
+            Mode::Edit,
+            &[],
+            "env = { pass = ['APP_*', '*_URL'], set = { CI = '1', A = '1' } }",
+        );
+        let offered = env(&[
+            ("LC_ALL", "C"),
+            ("APP_X", "x"),
+            ("DB_URL", "u"),
+            ("TOKEN", "t"),
+            ("MYAPP_Y", "y"),
+            ("HOME", "/h"),
+        ]);
         let values = build(&layers.unwrap(), &offered, &env(&[("A", "2")])).unwrap();
-        let expected =
-            env(&[("PATH", DEFAULT_PATH), ("LC_ALL", "C"), ("APP_X", "x"), ("CI", "1"), ("A", "2")]);
+        let expected = env(&[
+            ("PATH", DEFAULT_PATH),
+            ("LC_ALL", "C"),
+            ("APP_X", "x"),
+            ("DB_URL", "u"),
+            ("CI", "1"),
+            ("A", "2"),
+        ]);
         assert_eq!(values.env.0, expected.0);
         assert!(values.sensitive.contains(&"APP_X".into()) && !values.sensitive.contains(&"LC_ALL".into()));
     }

@@ -1,5 +1,7 @@
 //! Puts a run's policies in order and merges them: lists add up, and single values replace.
 
+use std::sync::LazyLock;
+
 use super::parse::{self, ParseError};
 use crate::model::{Access, Limits, Mode, Origin, PathRule, Policy, PolicyRef, Rule, Rules, nearest};
 
@@ -9,6 +11,11 @@ const BUILT_IN: [(&str, &str); 4] = [
     ("plan", include_str!("../../policies/plan.toml")),
     ("review", include_str!("../../policies/review.toml")),
 ];
+static PARSED: LazyLock<[(&str, Policy); 4]> = LazyLock::new(|| {
+    BUILT_IN.map(|(name, text)| {
+        (name, parse::toml(name, text.as_bytes()).expect("the built-in policies are valid"))
+    })
+});
 const MAX_LAYERS: usize = 64;
 const MAX_RULES: usize = 2000;
 const MAX_PATH: usize = 4095;
@@ -91,7 +98,7 @@ impl Stack<'_> {
         if self.open.len() == MAX_LAYERS {
             return Err(LayerError::TooManyLayers);
         }
-        let built_in = BUILT_IN.iter().find(|(known, _)| *known == name);
+        let built_in = PARSED.iter().find(|(known, _)| *known == name);
         // Extending `base` is natural to write, and must not reset what the layers in between have set.
         if built_in.is_some() && self.layers.iter().any(|layer| layer.origin == Origin::BuiltIn(name.into()))
         {
@@ -101,8 +108,8 @@ impl Stack<'_> {
         if built_in.is_none() && installed.is_none() {
             return Err(self.unknown(name));
         }
-        if let Some((_, text)) = built_in {
-            self.push(Origin::BuiltIn(name.into()), parse::toml(name, text.as_bytes())?)?;
+        if let Some((_, policy)) = built_in {
+            self.push(Origin::BuiltIn(name.into()), policy.clone())?;
         }
         self.open.push(name.into());
         installed.map(|policy| self.push(Origin::Policy(name.into()), policy)).transpose()?;

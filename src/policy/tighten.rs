@@ -42,7 +42,7 @@ pub fn excess(ceiling: &Rules, wanted: &Rules) -> Option<String> {
 pub fn overridden_variable(ceiling: &[Layer], own: &[Layer], given: &Env) -> Option<String> {
     let replaces = |layer: &Layer, name: &String| {
         let rules = &layer.policy.env;
-        rules.set.0.contains_key(name) || env::matcher(&rules.pass).is_ok_and(|passed| passed.is_match(name))
+        rules.set.0.contains_key(name) || env::matcher(&rules.pass).is_ok_and(|passed| passed(name))
     };
     let mut fixed = ceiling.iter().flat_map(|layer| layer.policy.env.set.0.keys());
     fixed.find(|name| given.0.contains_key(*name) || own.iter().any(|layer| replaces(layer, name))).cloned()

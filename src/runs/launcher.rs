@@ -18,6 +18,7 @@ use tokio::process::{Child, Command};
 use super::{Cgroups, tail::Tail};
 use crate::{
     model::{Backend, RunId, Spec, Values},
+    sandbox::HostSecrets,
     store::{RunFiles, StateDir},
     sys::{process, socket, spawn},
     wire::{
@@ -34,6 +35,7 @@ pub struct Launcher {
     pub state: StateDir,
     pub own: OwnPaths,
     pub cgroups: Option<Cgroups>,
+    secrets: HostSecrets,
     /// Keepers that are getting ready while their runs are being put on disk.
     early: Mutex<HashMap<RunId, (Child, Channel)>>,
 }
@@ -54,7 +56,7 @@ pub struct Order<'a> {
 
 impl Launcher {
     pub fn new(state: StateDir, own: OwnPaths, cgroups: Option<Cgroups>) -> Self {
-        Self { state, own, cgroups, early: Mutex::default() }
+        Self { state, own, cgroups, secrets: HostSecrets::default(), early: Mutex::default() }
     }
 
     /// Starts the keeper of a run that is about to be launched. It does nothing for the run until it is.
@@ -81,8 +83,15 @@ impl Launcher {
             self.cgroups.as_ref().map(|cgroups| cgroups.place(spec, keeper.pid)).transpose()?.flatten();
         let control = socket::listen(&files.control_socket(&spec.id))?;
         let homes = self.state.homes_of(&spec.user).map_err(io::Error::other)?;
-        let launch =
-            Launch { spec: spec.clone(), values, backend: backend.clone(), own: own.clone(), homes, cgroup };
+        let launch = Launch {
+            spec: spec.clone(),
+            values,
+            backend: backend.clone(),
+            own: own.clone(),
+            secrets: self.secrets.list(),
+            homes,
+            cgroup,
+        };
         channel.send(&launch, &[log.as_fd(), control.as_fd()])?;
         channel.0.set_nonblocking(true)?;
         Ok(Keeper { process, watch: tokio::net::UnixStream::from_std(channel.0)? })

@@ -113,7 +113,6 @@ impl Runs {
         let (spec, run) = (&live.spec, &tail.run);
         self.setup.pending.remove(&spec.id);
         self.setup.launcher.take_early(&spec.id);
-        let _ = disk::remove_file(&self.files.control_socket(&spec.id));
         self.setup.launcher.cgroups.as_ref().inspect(|cgroups| cgroups.remove(&spec.id));
         let recorded = self.record(spec, run);
         let reason = run.reason.map(|reason| reason.to_string()).unwrap_or_default();
@@ -129,7 +128,11 @@ impl Runs {
         table.queue.remove(spec.caller_uid, &spec.id);
         live.publish(run, tail.seq());
         table.dispatch();
+        drop(table);
         self.changed.send_replace(());
+        // Last, since nobody needs to wait for these.
+        let _ = disk::remove_file(&self.files.control_socket(&spec.id));
+        self.files.release_log(&spec.id);
     }
 
     /// Gives the index the ends that it could not take before, as when the disk was full.

@@ -13,7 +13,7 @@ use std::{
 };
 
 use super::{
-    HostSecrets, ResolveError, Workspace, bwrap,
+    ResolveError, Workspace, bwrap,
     resolve::{Resolved, resolve},
 };
 use crate::{
@@ -70,16 +70,11 @@ pub fn unenforced_deny(backend: &Backend, rules: &Rules) -> Option<String> {
         .filter(|_| *backend == Backend::None)
 }
 
-pub fn prepare(
-    launch: &Launch,
-    workspace: &Workspace,
-    home: &Path,
-    host: HostSecrets,
-) -> Result<Prepared, ResolveError> {
+pub fn prepare(launch: &Launch, workspace: &Workspace, home: &Path) -> Result<Prepared, ResolveError> {
     let Launch { spec, backend, cgroup, .. } = launch;
     let report = baseline(backend, spec.user.uid == 0);
     let mut prepared = match backend {
-        Backend::Bwrap(program) => under_bwrap(program, resolve(launch, workspace, home, host)?, report)?,
+        Backend::Bwrap(program) => under_bwrap(program, resolve(launch, workspace, home)?, report)?,
         Backend::None => {
             let command = spawn::own_role(init::ROLE);
             Prepared { command, inherited: Vec::new(), report, temp_dir: None, warnings: Vec::new() }

@@ -9,7 +9,7 @@ use std::{
 
 use super::{
     prune::prune,
-    secrets::HostSecrets,
+    secrets,
     walk::{Walked, walk},
 };
 use crate::{
@@ -94,12 +94,7 @@ pub struct Resolved {
 }
 
 /// `home` is the run's private one, which exists.
-pub fn resolve(
-    launch: &Launch,
-    workspace: &Workspace,
-    home: &Path,
-    host: HostSecrets,
-) -> Result<Resolved, ResolveError> {
+pub fn resolve(launch: &Launch, workspace: &Workspace, home: &Path) -> Result<Resolved, ResolveError> {
     let Launch { spec, values, own, .. } = launch;
     let mut work = Work {
         own,
@@ -131,8 +126,8 @@ pub fn resolve(
     for home in &workspace.homes {
         work.hide(home, "the real home");
     }
-    for secret in host.not_named_by(&work.rules) {
-        work.hide(&secret, "a secret of the host");
+    for secret in secrets::to_hide(&launch.secrets, &work.rules) {
+        work.hide(secret, "a secret of the host");
     }
     if spec.rules.toolchains {
         let entries =

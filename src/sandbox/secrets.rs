@@ -2,64 +2,93 @@
 //! readable by everyone.
 
 use std::{
+    collections::VecDeque,
     fs,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
+    sync::{Mutex, PoisonError},
 };
 
 use nix::unistd::{AccessFlags, access, geteuid};
 
-use crate::model::{Access, Grant};
+use crate::{
+    model::{Access, Grant},
+    sys::watch::Watch,
+};
 
 const SETTINGS: &str = "/etc";
 
 /// Bounds the search. A directory that lies beyond it is hidden whole.
 const MAX_ENTRIES: usize = 20_000;
 
-/// The secrets that this process's user could read, as root or through a group.
-pub struct HostSecrets(Vec<PathBuf>);
+/// The daemon's list of them. A search takes as long as bwrap does, so one is made only after a change.
+pub struct HostSecrets {
+    top: PathBuf,
+    known: Mutex<Option<(Watch, Vec<PathBuf>)>>,
+}
 
-impl HostSecrets {
-    pub fn find() -> Self {
-        Self(readable_under(SETTINGS.as_ref()))
-    }
-
-    /// Whoever grants something within the settings means all of it. Granting them whole does not.
-    pub(super) fn not_named_by(mut self, rules: &[Grant]) -> Vec<PathBuf> {
-        let within = |rule: &&Grant| rule.path.parent().is_some_and(|parent| parent.starts_with(SETTINGS));
-        let granted: Vec<_> =
-            rules.iter().filter(|rule| rule.access != Access::Deny).filter(within).collect();
-        self.0.retain(|secret| !granted.iter().any(|rule| secret.starts_with(&rule.path)));
-        self.0
+impl Default for HostSecrets {
+    fn default() -> Self {
+        Self { top: SETTINGS.into(), known: Mutex::new(None) }
     }
 }
 
-fn readable_under(top: &Path) -> Vec<PathBuf> {
-    let (mut secrets, mut seen, user) = (Vec::new(), 0, geteuid().as_raw());
-    let mut ahead = std::collections::VecDeque::from([top.to_owned()]);
+impl HostSecrets {
+    pub fn list(&self) -> Vec<PathBuf> {
+        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        let watch = match known.take() {
+            Some((watch, secrets)) if !watch.has_changed() => {
+                return known.insert((watch, secrets)).1.clone();
+            }
+            Some((watch, _)) => Some(watch),
+            None => Watch::new().ok(),
+        };
+        let mut all_watched = true;
+        let secrets = search(&self.top, |directory| {
+            all_watched &= watch.as_ref().is_some_and(|watch| watch.add(directory).is_ok())
+        });
+        *known = watch.filter(|_| all_watched).map(|watch| (watch, secrets.clone()));
+        secrets
+    }
+}
+
+fn search(top: &Path, mut before_reading: impl FnMut(&Path)) -> Vec<PathBuf> {
+    let (mut secrets, mut seen) = (Vec::new(), 0);
+    let mut ahead = VecDeque::from([top.to_owned()]);
     while let Some(directory) = ahead.pop_front() {
-        if seen > MAX_ENTRIES {
+        before_reading(&directory);
+        let Some(entries) = fs::read_dir(&directory).ok().filter(|_| seen < MAX_ENTRIES) else {
             secrets.push(directory);
             continue;
-        }
-        for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
-            seen += 1;
-            if entry.file_type().is_ok_and(|kind| kind.is_symlink()) {
-                continue;
-            }
-            let Ok(found) = entry.metadata() else { continue };
-            let (public, entering) =
-                if found.is_dir() { (0o005, AccessFlags::X_OK) } else { (0o004, AccessFlags::R_OK) };
-            if found.mode() & public != public {
-                secrets.extend(
-                    Some(entry.path()).filter(|path| found.uid() == user || access(path, entering).is_ok()),
-                );
-            } else if found.is_dir() {
+        };
+        for entry in entries.flatten().inspect(|_| seen += 1) {
+            let Some(found) = entry.metadata().ok().filter(|found| !found.is_symlink()) else { continue };
+            if found.is_dir() && found.mode() & 0o005 == 0o005 {
                 ahead.push_back(entry.path());
+            // Each mask is a mount, and an empty file, such as a lock, is not worth one.
+            } else if found.is_dir() || (found.mode() & 0o004 == 0 && !(found.is_file() && found.len() == 0))
+            {
+                secrets.push(entry.path());
             }
         }
     }
     secrets
+}
+
+/// Those of `secrets` that this process's user could get at, as root or through a group, and that no rule is
+/// meant to open. Whoever grants something within the settings means all of it; granting them whole does not.
+pub fn to_hide<'a>(secrets: &'a [PathBuf], rules: &[Grant]) -> Vec<&'a PathBuf> {
+    let within = |rule: &&Grant| rule.path.parent().is_some_and(|parent| parent.starts_with(SETTINGS));
+    let granted: Vec<_> = rules.iter().filter(|rule| rule.access != Access::Deny).filter(within).collect();
+    let reachable = |secret: &&PathBuf| {
+        let owned = || fs::metadata(secret).is_ok_and(|found| found.uid() == geteuid().as_raw());
+        owned() || [AccessFlags::R_OK, AccessFlags::X_OK].into_iter().any(|how| access(*secret, how).is_ok())
+    };
+    secrets
+        .iter()
+        .filter(|secret| !granted.iter().any(|rule| secret.starts_with(&rule.path)))
+        .filter(reachable)
+        .collect()
 }
 
 #[cfg(test)]
@@ -69,15 +98,22 @@ mod tests {
     use super::*;
 
     #[test]
-    fn finds_what_others_cannot_read() {
+    fn finds_what_others_cannot_read_as_soon_as_it_is_there() {
         let top = tempfile::tempdir().unwrap();
-        for (name, mode) in
-            [("ssl/", 0o755), ("ssl/cert", 0o644), ("ssl/key", 0o640), ("vault/", 0o711), ("vault/a", 0o600)]
-        {
+        let secrets = HostSecrets { top: top.path().into(), ..HostSecrets::default() };
+        let steps = [
+            ("ssl/", 0o755, ""),
+            ("ssl/key", 0o644, ""),
+            ("ssl/key", 0o640, "ssl/key"),
+            ("vault/", 0o711, "vault ssl/key"),
+            ("vault/a", 0o600, "vault ssl/key"),
+        ];
+        for (name, mode, expected) in steps {
             let path = top.path().join(name);
-            if name.ends_with('/') { fs::create_dir(&path) } else { fs::write(&path, "") }.unwrap();
+            if name.ends_with('/') { fs::create_dir(&path) } else { fs::write(&path, "x") }.unwrap();
             fs::set_permissions(path, PermissionsExt::from_mode(mode)).unwrap();
+            let expected: Vec<_> = expected.split_whitespace().map(|name| top.path().join(name)).collect();
+            assert_eq!([secrets.list(), secrets.list()], [expected.clone(), expected]);
         }
-        assert_eq!(readable_under(top.path()), ["vault", "ssl/key"].map(|name| top.path().join(name)));
     }
 }

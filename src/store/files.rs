@@ -119,9 +119,20 @@ impl RunFiles {
         trim().map_err(StoreError::during("repair", &path))
     }
 
-    /// The space that a run takes on disk.
+    /// Gives back the room that is reserved past the end of a log, once the run has ended.
+    pub fn release_log(&self, id: &RunId) {
+        let _ = File::options()
+            .append(true)
+            .open(self.path(id, "log"))
+            .and_then(|log| log.set_len(log.metadata()?.len()));
+    }
+
+    /// The space that an ended run takes on disk.
     pub fn size(&self, id: &RunId) -> u64 {
-        let size = |extension| fs::metadata(self.path(id, extension)).map_or(0, |file| file.blocks() * 512);
+        let size = |extension| {
+            fs::metadata(self.path(id, extension))
+                .map_or(0, |file| file.len().next_multiple_of(file.blksize().max(1)))
+        };
         ["json", "log", "damaged"].into_iter().map(size).sum()
     }
 

@@ -16,3 +16,4 @@ pub mod spawn;
 pub mod time;
 pub mod tree;
 pub mod user;
+pub mod watch;

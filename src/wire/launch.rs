@@ -22,6 +22,8 @@ pub struct Launch {
     pub values: Values,
     pub backend: Backend,
     pub own: OwnPaths,
+    /// Files of the host that not everyone may read.
+    pub secrets: Vec<PathBuf>,
     /// A directory of the run's user, for their private homes.
     pub homes: PathBuf,
     /// The cgroup for the agent, with its limits already set.

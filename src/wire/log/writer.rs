@@ -45,10 +45,9 @@ impl Writer {
         self.append(NOTE, &serde_json::to_vec(note)?)
     }
 
-    /// Appends the last event, into the reserve if need be, gives back the rest of that, and syncs.
+    /// Appends the last event, into the reserve if need be, and syncs.
     pub fn finish(&mut self, ended: &EventKind) -> io::Result<()> {
         self.write(EVENT, &serde_json::to_vec(ended)?)?;
-        self.file.set_len(self.length)?;
         self.file.sync_data()
     }
 

@@ -35,7 +35,8 @@ pub fn until(what: &str, mut condition: impl FnMut() -> bool) {
 pub fn skip(why: &str) {
     assert!(std::env::var_os("CI").is_none(), "this test must not be skipped in CI: {why}");
     // Not `eprintln`, whose output a passing test hides.
-    writeln!(std::io::stderr(), "SKIPPED {}: {why}", std::thread::current().name().unwrap()).unwrap();
+    let line = format!("SKIPPED {}: {why}\n", std::thread::current().name().unwrap());
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 pub fn is_root() -> bool {
