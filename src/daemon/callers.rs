@@ -6,10 +6,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 
+use super::budget::Budget;
 use crate::{
-    model::{MAX_REQUEST_BYTES, ProcessId},
+    model::ProcessId,
     runs::Caller,
     sys::{socket::Peer, tree, user},
     wire::{init, launch},
@@ -18,8 +19,6 @@ use crate::{
 const MAX_CONNECTIONS: usize = 4096;
 /// Connections beyond a caller's limit that are still heard, in case they carry a stop.
 const OVERFLOW: usize = 64;
-/// The bodies of one caller's requests that the daemon holds at once.
-const BODY_BUDGET: usize = 8 * MAX_REQUEST_BYTES;
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 pub enum Unwelcome {
@@ -78,7 +77,7 @@ struct Users {
 
 struct Share {
     connections: usize,
-    bodies: Arc<Semaphore>,
+    budget: Budget,
 }
 
 /// One connection's place among its user's. Dropping it gives the place up.
@@ -87,8 +86,7 @@ pub struct Seat {
     users: Arc<Mutex<Users>>,
     /// Whether it is beyond the limit, and good only for a stop.
     pub overflow: bool,
-    /// One permit a byte.
-    pub bodies: Arc<Semaphore>,
+    pub budget: Budget,
     pub closing: watch::Receiver<bool>,
 }
 
@@ -109,14 +107,12 @@ impl Connections {
 
     pub fn seat(&self, uid: u32) -> Option<Seat> {
         let mut users = lock(&self.users);
-        let share = users
-            .shares
-            .entry(uid)
-            .or_insert_with(|| Share { connections: 0, bodies: Semaphore::new(BODY_BUDGET).into() });
+        let share =
+            users.shares.entry(uid).or_insert_with(|| Share { connections: 0, budget: Budget::default() });
         (share.connections < self.limit + OVERFLOW).then(|| {
             share.connections += 1;
-            let (overflow, bodies) = (share.connections > self.limit, share.bodies.clone());
-            Seat { uid, users: self.users.clone(), overflow, bodies, closing: self.closing.subscribe() }
+            let (overflow, budget) = (share.connections > self.limit, share.budget.clone());
+            Seat { uid, users: self.users.clone(), overflow, budget, closing: self.closing.subscribe() }
         })
     }
 

@@ -1,5 +1,6 @@
 //! The daemon: its config, its start-up, and the API that it serves.
 
+mod budget;
 mod callers;
 pub mod config;
 mod health;

@@ -7,11 +7,9 @@ use axum::{
     body::Body,
     response::{IntoResponse, Response},
 };
-use bytes::Bytes;
-use http_body_util::BodyExt;
 use hyper::{
     Method, Request,
-    body::{Body as _, Incoming},
+    body::Incoming,
     header::HeaderValue,
     server::conn::http1,
     service::{Service, service_fn},
@@ -27,6 +25,7 @@ use tokio::{
 
 use super::{
     Daemon,
+    budget::SMALL,
     callers::{self, Seat, Unwelcome},
     routes::{self, ApiError},
 };
@@ -106,27 +105,13 @@ async fn answer(
     if seat.overflow && !is_stop {
         return Err(ApiError::too_many_connections());
     }
-    // Held until the answer, since a request may keep its body for as long as an agent leaves stdin unread.
-    let size = body
-        .size_hint()
-        .exact()
-        .map_or(MAX_REQUEST_BYTES, |size| size.min(MAX_REQUEST_BYTES as u64) as usize);
-    let _budget = if is_stop || size == 0 { None } else { seat.bodies.acquire_many(size as u32).await.ok() };
-    let body = timeout(PATIENCE, read_body(body, if is_stop { MAX_HEAD } else { MAX_REQUEST_BYTES })).await;
+    let body =
+        timeout(PATIENCE, seat.budget.read(body, if is_stop { SMALL } else { MAX_REQUEST_BYTES })).await;
     let body = body.map_err(|_| ApiError::slow_body(PATIENCE))??;
+    let reads_only = head.method == Method::GET || head.uri.path().ends_with("/wait");
     head.extensions.insert(caller);
-    Ok(router.call(Request::from_parts(head, Body::from(body))).await.unwrap_or_else(|never| match never {}))
-}
-
-/// Reads an oversized body to its end too: most clients read no answer until they have sent it all.
-async fn read_body(mut body: Incoming, limit: usize) -> Result<Bytes, ApiError> {
-    let mut kept = Some(Vec::new());
-    while let Some(frame) = body.frame().await {
-        let frame =
-            frame.map_err(|error| ApiError::invalid(format!("cannot read the request's body: {error}")))?;
-        let more = frame.into_data().unwrap_or_default();
-        kept = kept.filter(|kept| kept.len() + more.len() <= limit);
-        kept.iter_mut().for_each(|kept| kept.extend_from_slice(&more));
-    }
-    kept.map(Bytes::from).ok_or_else(|| ApiError::too_large(limit))
+    let response =
+        router.call(Request::from_parts(head, Body::from(body))).await.unwrap_or_else(|never| match never {});
+    // What was done must be reported as done.
+    if reads_only { seat.budget.send(response).await } else { Ok(response) }
 }

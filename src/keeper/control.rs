@@ -53,7 +53,7 @@ impl Control {
                 replied.await.unwrap_or(Reply::Ending)
             }
             Ok(Request::Stdin { offset, close }) => {
-                self.input.write(&channel::read_bytes(&mut daemon, MAX_STDIN).await?, offset, close).await
+                self.input.write(channel::read_bytes(&mut daemon, MAX_STDIN), offset, close).await
             }
             Err(_) => Reply::Unsupported,
         };

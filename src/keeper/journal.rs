@@ -68,7 +68,11 @@ impl Journal {
             return;
         }
         self.last_output.set(Some(Instant::now()));
-        let room = self.output_limit.map_or(u64::MAX, |limit| limit.0 - self.output_bytes.get());
+        // Each write is a record with a header, so output in single bytes would take twenty times its size.
+        let bloated = |limit: Size| self.writer.borrow().length() / 2 > limit.0.saturating_add(1 << 20);
+        let room = self
+            .output_limit
+            .map_or(u64::MAX, |limit| if bloated(limit) { 0 } else { limit.0 - self.output_bytes.get() });
         let kept = &bytes[..room.min(bytes.len() as u64) as usize];
         if !kept.is_empty() {
             self.output_bytes.set(self.output_bytes.get() + kept.len() as u64);

@@ -95,7 +95,11 @@ impl Starting {
         let (env, warnings) = environment::complete(launch, &self.home, &self.temp_dir, port);
         self.warnings.extend(warnings);
         let (command, nested) = (launch.spec.command.clone(), launch.spec.rules.nested);
-        Ok((Start { command, env, cwd: self.workspace.clone(), nested }, init_pid, traffic))
+        Ok((
+            Start { command, env, cwd: self.workspace.clone(), umask: launch.spec.umask, nested },
+            init_pid,
+            traffic,
+        ))
     }
 
     /// Starts the agent on `streams`, and returns its pid.

@@ -88,9 +88,16 @@ impl Input {
         self.0.lock().await.send(text.as_bytes(), close).await;
     }
 
-    /// With an `offset`, skips whatever an earlier attempt already delivered.
-    pub async fn write(&self, bytes: &[u8], offset: Option<u64>, close: bool) -> Reply {
+    /// With an `offset`, skips whatever an earlier attempt already delivered. `bytes` is awaited only when its
+    /// turn has come, so that writers who wait take no memory here.
+    pub async fn write(
+        &self,
+        bytes: impl Future<Output = io::Result<Vec<u8>>>,
+        offset: Option<u64>,
+        close: bool,
+    ) -> Reply {
         let mut feed = self.0.lock().await;
+        let Ok(bytes) = bytes.await else { return Reply::StdinGap(feed.accepted) };
         let Some(repeated) = feed.accepted.checked_sub(offset.unwrap_or(feed.accepted)) else {
             return Reply::StdinGap(feed.accepted);
         };

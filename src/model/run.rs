@@ -155,6 +155,12 @@ impl Run {
         })
     }
 
+    /// About how much memory it takes, beyond what every run does.
+    pub(crate) fn weight(&self) -> usize {
+        let denied = self.denials.iter().flat_map(|denied| &denied.denial.command);
+        self.command.iter().chain(denied).map(|word| word.len() + size_of::<String>()).sum()
+    }
+
     pub(crate) fn apply_output(&mut self, time: Timestamp, bytes: u64) {
         self.last_output_at = Some(time);
         self.output_bytes += bytes;

@@ -32,6 +32,7 @@ pub struct Spec {
     pub cwd: PathBuf,
     pub mode: Mode,
     pub rules: Rules,
+    pub umask: u32,
     /// What `~` means.
     pub real_home: Option<PathBuf>,
     /// The name of the private home; by default one is derived from the workspace.

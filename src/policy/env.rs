@@ -10,18 +10,33 @@ pub const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// The kernel refuses a longer argument or `NAME=VALUE`.
 pub const MAX_STRING: usize = 128 * 1024 - 1;
 
+const MAX_VARIABLES: usize = 4096;
+const MAX_GLOBS: usize = 16;
+const MAX_GLOB: usize = 128;
+
 #[derive(Debug, thiserror::Error)]
 pub enum EnvError {
     #[error("{0:?} is not a variable's name: it must not be empty, or contain = or a NUL byte")]
     Name(String),
     #[error("the value of {0} has a NUL byte in it, or is over 128 KiB; pass it in a file or on stdin")]
     Value(String),
+    #[error(
+        "a request may have {MAX_VARIABLES} variables, and a policy {MAX_GLOBS} patterns in env.pass that are more than NAME or PREFIX*, of {MAX_GLOB} bytes each"
+    )]
+    TooMany,
     #[error("env.pass has a bad pattern: {0}")]
     Pattern(#[from] globset::Error),
 }
 
 /// The values for a run: what each layer passes from `offered` or sets, in order, and then `given`.
 pub fn build(layers: &[Layer], offered: &Env, given: &Env) -> Result<Values, EnvError> {
+    if offered.0.len()
+        + given.0.len()
+        + layers.iter().map(|layer| layer.policy.env.set.0.len()).sum::<usize>()
+        > MAX_VARIABLES
+    {
+        return Err(EnvError::TooMany);
+    }
     let mut values = Values::default();
     values.env.set("PATH", DEFAULT_PATH);
     let mut take = |name: &String, value: &String, sensitive: bool| {
@@ -47,11 +62,14 @@ pub fn build(layers: &[Layer], offered: &Env, given: &Env) -> Result<Values, Env
 }
 
 /// Matches variables' names. The usual patterns, `NAME` and `PREFIX_*`, need no automaton built for each run.
-pub(super) fn matcher(patterns: &[String]) -> Result<impl Fn(&str) -> bool, globset::Error> {
+pub(super) fn matcher(patterns: &[String]) -> Result<impl Fn(&str) -> bool, EnvError> {
     let plain = |pattern: &&String| {
         pattern.trim_end_matches('*').bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_')
     };
     let (plain, globs): (Vec<_>, Vec<_>) = patterns.iter().partition(plain);
+    if globs.len() > MAX_GLOBS || globs.iter().any(|glob| glob.len() > MAX_GLOB) {
+        return Err(EnvError::TooMany);
+    }
     let globs = GlobSet::new(globs.into_iter().map(|glob| Glob::new(glob)).collect::<Result<Vec<_>, _>>()?)?;
     Ok(move |name: &str| {
         let matches = |pattern: &&String| match pattern.split_once('*') {

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use super::parse::{self, ParseError};
-use crate::model::{Access, Limits, Mode, Origin, PathRule, Policy, PolicyRef, Rule, Rules, nearest};
+use crate::model::{Access, Limits, Mode, Origin, PathRule, Policy, PolicyRef, Rule, Rules, Span, nearest};
 
 const BUILT_IN: [(&str, &str); 4] = [
     ("base", include_str!("../../policies/base.toml")),
@@ -18,6 +18,8 @@ static PARSED: LazyLock<[(&str, Policy); 4]> = LazyLock::new(|| {
 });
 const MAX_LAYERS: usize = 64;
 const MAX_RULES: usize = 2000;
+/// A shutdown has to wait it out.
+const MAX_GRACE: Span = Span::from_secs(300);
 const MAX_PATH: usize = 4095;
 
 #[derive(Clone, Debug)]
@@ -48,6 +50,8 @@ pub enum LayerError {
         "a run takes at most {MAX_RULES} path, host and variable rules; use a parent directory or a wildcard"
     )]
     TooManyRules,
+    #[error("limits.grace can be {MAX_GRACE} at most")]
+    LongGrace,
     #[error("the path {path:?} in {origin} {problem}")]
     Path { path: String, origin: Origin, problem: &'static str },
 }
@@ -137,6 +141,12 @@ impl Stack<'_> {
     }
 }
 
+/// A read-only mode that is named as a policy, or extended, holds as if it had been asked for.
+pub fn mode_of(layers: &[Layer]) -> Mode {
+    let named = |mode: &Mode| layers.iter().any(|layer| layer.origin == Origin::BuiltIn(mode.to_string()));
+    [Mode::Plan, Mode::Review].into_iter().find(named).unwrap_or(Mode::Edit)
+}
+
 /// Merges everything but the environment, whose values must not be stored.
 pub fn merge(layers: &[Layer]) -> Result<Rules, LayerError> {
     let mut rules = Rules { toolchains: true, ..Rules::default() };
@@ -160,7 +170,13 @@ pub fn merge(layers: &[Layer]) -> Result<Rules, LayerError> {
         rules.require.extend(&policy.sandbox.require);
         rules.nested = policy.sandbox.nested.unwrap_or(rules.nested);
     }
+    if mode_of(layers) != Mode::Edit {
+        rules.paths.retain(|rule| rule.origin != Origin::BuiltIn(Mode::Edit.to_string()));
+    }
     rules.limits = merge_limits(layers);
+    if rules.limits.grace > MAX_GRACE {
+        return Err(LayerError::LongGrace);
+    }
     let network = rules.network.allow.len() + rules.network.deny.len() + rules.network.hosts.len();
     let passed: usize = layers.iter().map(|layer| layer.policy.env.pass.len()).sum();
     if rules.paths.len() + network + passed > MAX_RULES {

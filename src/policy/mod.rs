@@ -7,4 +7,4 @@ pub mod network;
 pub mod parse;
 pub mod tighten;
 
-pub use layer::{Layer, LayerError, Library, is_policy_name, layers, merge};
+pub use layer::{Layer, LayerError, Library, is_policy_name, layers, merge, mode_of};

@@ -94,7 +94,7 @@ mod tests {
             "sandbox.nested = true",
             "limits.wall = '2h'",
             "limits.busy = 'none'",
-            "limits.grace = '1h'",
+            "limits.grace = '1m'",
             "limits.memory = 'none'",
             "limits.output = '2G'",
             "env.set = { CI = '0' }",

@@ -12,6 +12,7 @@ use crate::{
 const BURST_SECONDS: f64 = 10.0;
 /// The default floor is a hundredth of the file system, up to this.
 const MAX_DEFAULT_FLOOR: u64 = 512 << 20;
+const MAX_QUEUED_BYTES: Size = Size(32 << 20);
 
 pub struct Accepted {
     pub run: Run,
@@ -89,6 +90,7 @@ impl Runs {
         }
         let (spec, values) = drafted?;
         self.check_room(uid, &settings)?;
+        self.check_queued_bytes(uid, &values)?;
         let now = Instant::now();
         if !admission
             .allowances
@@ -124,6 +126,20 @@ impl Runs {
         self.setup.pending.put(&spec.id, values)?;
         self.files.create(spec)?;
         Ok(self.setup.index.record(spec, &Run::queued(spec), 0)?)
+    }
+
+    /// Values wait in memory. Small ones are bounded well enough by the length of the queue.
+    fn check_queued_bytes(&self, caller: u32, values: &Values) -> Result<(), RunError> {
+        let variables = values.env.0.iter().map(|(name, value)| name.len() + value.len());
+        let large = variables.chain(values.stdin.as_ref().map(String::len)).sum::<usize>() > 32 << 10;
+        let waiting = || {
+            self.all_live(Some(caller)).iter().map(|live| self.setup.pending.size(&live.spec.id)).sum::<u64>()
+        };
+        if large && waiting() > MAX_QUEUED_BYTES.0 {
+            Err(RunError::QueueHeavy(MAX_QUEUED_BYTES))
+        } else {
+            Ok(())
+        }
     }
 
     fn check_room(&self, caller: u32, settings: &Settings) -> Result<(), RunError> {

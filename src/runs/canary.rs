@@ -114,6 +114,7 @@ fn spec(backend: &Backend, user: Account, directory: &Path, host_port: u16) -> i
         cwd: directory.join("workspace"),
         mode: Mode::Edit,
         rules: rules.map_err(io::Error::other)?,
+        umask: super::request::DEFAULT_UMASK,
         real_home: None,
         home: None,
         open_stdin: false,

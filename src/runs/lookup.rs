@@ -1,6 +1,6 @@
 //! Finds runs for a caller, who is never told of anyone else's.
 
-use std::sync::Arc;
+use std::{cmp::Reverse, sync::Arc};
 
 use super::{Caller, RunError, Runs, blocking, live::Live};
 use crate::{
@@ -9,6 +9,7 @@ use crate::{
 };
 
 pub const MAX_PAGE: usize = 1000;
+const PAGE_BYTES: usize = 4 << 20;
 const DEFAULT_PAGE: usize = 100;
 
 impl Runs {
@@ -62,17 +63,17 @@ impl Runs {
             (self.clone(), caller.scope(), filter.limit.unwrap_or(DEFAULT_PAGE).clamp(1, MAX_PAGE));
         blocking(move || {
             // Live runs first: one that ends in between is then in both lists, and not in neither.
-            let live = runs
-                .all_live(scope)
-                .into_iter()
-                .map(|live| Row { serial: live.spec.serial, run: live.run() });
-            let live: Vec<_> = live.filter(|row| passes(row, &filter)).collect();
-            let mut rows = runs.setup.index.list_ended(scope, &filter, limit + 1)?;
-            rows.extend(live);
-            rows.sort_by_key(|row| std::cmp::Reverse(row.serial));
+            let mut live = runs.all_live(scope);
+            live.sort_by_key(|live| Reverse(live.spec.serial));
+            let live = live.iter().map(|live| Row { serial: live.spec.serial, run: live.run() });
+            let (live, more_live) = page(live.filter(|row| passes(row, &filter)), limit);
+            let mut rows = runs.setup.index.list_ended(scope, &filter, limit + 1, PAGE_BYTES)?;
+            rows.extend(live.into_iter().chain(more_live));
+            rows.sort_by_key(|row| Reverse(row.serial));
             rows.dedup_by_key(|row| row.serial);
-            let next = (rows.len() > limit).then(|| rows[limit - 1].serial);
-            Ok(RunPage { runs: rows.into_iter().take(limit).map(|row| row.run).collect(), next })
+            let (rows, more) = page(rows.into_iter(), limit);
+            let next = more.and(rows.last()).map(|last| last.serial);
+            Ok(RunPage { runs: rows.into_iter().map(|row| row.run).collect(), next })
         })
         .await
     }
@@ -87,6 +88,19 @@ impl Runs {
         let events = blocking(move || runs.setup.index.lifecycle(scope, after, limit.min(MAX_PAGE))).await?;
         Ok(LifecyclePage { next: events.last().map_or(after, |event| event.cursor), events })
     }
+}
+
+/// As many as fit on a page, and the first that does not.
+fn page(rows: impl Iterator<Item = Row>, limit: usize) -> (Vec<Row>, Option<Row>) {
+    let (mut page, mut used) = (Vec::new(), 0);
+    for row in rows {
+        if page.len() == limit || used > PAGE_BYTES {
+            return (page, Some(row));
+        }
+        used += row.run.weight();
+        page.push(row);
+    }
+    (page, None)
 }
 
 fn is_visible(live: &Live, scope: Option<u32>) -> bool {

@@ -15,6 +15,7 @@ use crate::{
     sys::user,
 };
 
+pub const DEFAULT_UMASK: u32 = 0o022;
 const MAX_COMMAND: usize = 1 << 20;
 const MAX_LABELS: usize = 32;
 const MAX_LABEL_NAME: usize = 64;
@@ -61,7 +62,8 @@ pub fn draft(
         true => system_user(caller, request.user.as_deref(), &own, settings.default_user.as_deref())?,
         false => owner(request.user.as_deref())?,
     };
-    let (layers, rules) = rules(&setup.policies, &request, own.policies.as_deref())?;
+    let (layers, mut rules) = rules(&setup.policies, &request, own.policies.as_deref())?;
+    rules.limits.output = rules.limits.output.into_iter().chain(settings.user_quota).min();
     if let Some(denied) = sandbox::unenforced_deny(backend, &rules) {
         return Err(RunError::Unenforceable(denied));
     }
@@ -90,8 +92,9 @@ pub fn draft(
         backend: backend.name().into(),
         command: request.command,
         cwd: request.cwd,
-        mode: request.mode.unwrap_or_default(),
+        mode: policy::mode_of(&layers),
         rules,
+        umask: request.umask.unwrap_or(DEFAULT_UMASK),
         home: request.home,
         open_stdin: request.open_stdin,
         attached_to: request.attached.then(|| caller.process.ok_or_else(unseen)).transpose()?,
@@ -122,6 +125,7 @@ fn validate(request: &RunRequest) -> Result<(), RunError> {
                 || command.iter().map(|word| word.len() + 8).sum::<usize>() > MAX_COMMAND,
             "`command` is over 1 MiB, or has an argument over 128 KiB; send long text on stdin",
         ),
+        (request.umask > Some(0o777), "`umask` is a number from 0 to 511, which is 777 in octal"),
         (!is_path(&request.cwd), "`cwd` must be the absolute path of the workspace"),
         (
             request.home.as_ref().is_some_and(|home| !policy::is_policy_name(&home.replace('.', "-"))),

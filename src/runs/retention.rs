@@ -1,7 +1,7 @@
 //! Keeps the history within its age and size. Only ended runs are removed, and never a workspace or a home.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -87,19 +87,29 @@ impl Runs {
 
 /// Which of `kept`, newest first, must go. `used` is what each caller's live runs take.
 fn expired(kept: Vec<Kept>, mut used: HashMap<u32, u64>, settings: &Settings, now: Timestamp) -> Vec<Kept> {
-    let mut total: u64 = used.values().sum();
-    let must_go = |run: &Kept| {
+    let (mut gone, mut total) = (Vec::new(), 0);
+    let mut histories: BTreeMap<u32, (u64, Vec<Kept>)> = BTreeMap::new();
+    for run in kept {
         let own = used.entry(run.caller).or_default();
         *own += run.bytes;
         let too_old = settings.retention_age.is_some_and(|age| now.since(run.ended_at) >= age.duration());
         if too_old || settings.user_quota.is_some_and(|quota| *own > quota.0) {
-            return true;
+            gone.push(run);
+            continue;
         }
-        // Counted only now, so that one caller's excess costs the others nothing.
-        total += run.bytes;
-        settings.retention_size.is_some_and(|size| total > size.0)
-    };
-    kept.into_iter().filter(must_go).collect()
+        let (bytes, runs) = histories.entry(run.caller).or_default();
+        (*bytes, total) = (*bytes + run.bytes, total + run.bytes);
+        runs.push(run);
+    }
+    // Whoever keeps the most gives way, so that one caller cannot push out another's history.
+    while settings.retention_size.is_some_and(|size| total > size.0)
+        && let Some((bytes, runs)) = histories.values_mut().max_by_key(|(bytes, _)| *bytes)
+        && let Some(oldest) = runs.pop()
+    {
+        (*bytes, total) = (*bytes - oldest.bytes, total - oldest.bytes);
+        gone.push(oldest);
+    }
+    gone
 }
 
 #[cfg(test)]
@@ -124,7 +134,7 @@ mod tests {
     }
 
     #[test]
-    fn the_oldest_go_first() {
+    fn the_oldest_of_whoever_keeps_too_much_go_first() {
         let with = |age: Option<u32>, size: Option<u64>, quota: Option<u64>| Settings {
             retention_age: age.map(Span::from_secs),
             retention_size: size.map(Size),
@@ -133,7 +143,7 @@ mod tests {
         };
         assert_eq!(ages_removed(with(None, None, None), 0), [0; 0]);
         assert_eq!(ages_removed(with(Some(4), None, None), 0), [4, 5]);
-        assert_eq!(ages_removed(with(None, Some(35), None), 0), [4, 5]);
+        assert_eq!(ages_removed(with(None, Some(45), None), 1000), [3]);
         assert_eq!(ages_removed(with(None, Some(40), Some(20)), 0), [3]);
         assert_eq!(ages_removed(with(None, None, Some(20)), 10), [2, 3]);
     }

@@ -86,7 +86,7 @@ fn start_agent(
     };
     std::env::set_current_dir(&start.cwd)
         .map_err(|error| failed(format!("cannot enter {:?}: {error}", start.cwd), None))?;
-    umask(Mode::from_bits_truncate(0o022));
+    umask(Mode::from_bits_truncate(start.umask));
     let [stdin, stdout, stderr] = streams;
     let mut command = Command::new(program);
     command.args(arguments).env_clear().envs(&start.env.0).stdin(stdin).stdout(stdout).stderr(stderr);

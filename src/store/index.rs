@@ -142,12 +142,13 @@ impl Index {
         Ok(self.database().prepare_cached(sql)?.query_row(params![caller, key], read).optional()?)
     }
 
-    /// Ended runs that pass the filter, newest first.
+    /// Ended runs that pass the filter, newest first: `limit` of them, or one more than pass `bytes`.
     pub fn list_ended(
         &self,
         caller: Option<u32>,
         filter: &RunFilter,
         limit: usize,
+        bytes: usize,
     ) -> Result<Vec<Row>, StoreError> {
         let mut sql = String::from("SELECT serial, run FROM runs WHERE +ended_at IS NOT NULL");
         let mut values: Vec<Value> = Vec::new();
@@ -179,8 +180,19 @@ impl Index {
             }
         }
         values.push(signed(limit as u64).into());
-        let read = |row: &rusqlite::Row| Ok(Row { serial: row.get(0)?, run: json_in(row, 1)? });
-        self.rows(&format!("{sql} ORDER BY serial DESC LIMIT ?"), params_from_iter(values), read)
+        let database = self.database();
+        let mut query = database.prepare_cached(&format!("{sql} ORDER BY serial DESC LIMIT ?"))?;
+        let (mut found, mut rows, mut used) = (query.query(params_from_iter(values))?, Vec::new(), 0);
+        while let Some(row) = found.next()? {
+            let run: Run = json_in(row, 1)?;
+            let full = used > bytes;
+            used += run.weight();
+            rows.push(Row { serial: row.get(0)?, run });
+            if full {
+                break;
+            }
+        }
+        Ok(rows)
     }
 
     pub fn lifecycle(

@@ -46,6 +46,10 @@ impl Pending {
         serde_json::from_slice(&fs::read(self.directory.join(id.as_str())).ok()?).ok()
     }
 
+    pub fn size(&self, id: &RunId) -> u64 {
+        fs::metadata(self.directory.join(id.as_str())).map_or(0, |file| file.len())
+    }
+
     pub fn remove(&self, id: &RunId) {
         if let Err(error) = disk::remove_file(&self.directory.join(id.as_str())) {
             tracing::warn!(run_id = %id, "cannot remove the run's pending values: {error}");

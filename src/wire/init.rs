@@ -16,6 +16,7 @@ pub struct Start {
     pub command: Vec<String>,
     pub env: Env,
     pub cwd: PathBuf,
+    pub umask: u32,
     pub nested: bool,
 }
 

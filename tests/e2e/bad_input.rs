@@ -20,6 +20,8 @@ fn a_malformed_request_is_a_400_that_names_the_field() {
         (json!({"home": "../escape"}), "`home` is a name"),
         (json!({"labels": {"a=b": ""}}), "`labels`"),
         (json!({"env": {"A=B": ""}}), "not a variable's name"),
+        (json!({"policy": {"env": {"pass": ["?".repeat(200)]}}}), "128 bytes each"),
+        (json!({"umask": 512}), "`umask`"),
         (json!({"tty": true}), "`tty` is not supported"),
         (json!({"adapter": "codex"}), "`adapter` is not supported"),
         (json!({"policy": {"files": {"protect": []}}}), "`protect` is not supported"),
@@ -36,6 +38,8 @@ fn a_malformed_request_is_a_400_that_names_the_field() {
             .error(400, "invalid_policy"),
         "no policy named",
     );
+    let patient = site.body("true", json!({"policy": {"limits": {"grace": "1h"}}}));
+    assert_has(site.post("/api/runs", patient).error(400, "invalid_policy"), "5m at most");
     let long_key = format!("Idempotency-Key: {}", "k".repeat(256));
     site.request("POST", "/api/runs", &[&long_key], site.body("true", json!({})).to_string().as_bytes())
         .error(400, "invalid_request");

@@ -70,6 +70,13 @@ fn what_the_daemon_ignores_or_holds_is_not_inherited() {
     let site = Site::new();
     let script = "trap '' INT HUP; umask 077; exec 9</; exec \"$0\" serve";
     site.serve_with(site.command("sh").args(["-c", script]).arg(&site.binary));
-    let seen = site.sh(&[], "umask; ls /proc/$$/fd; exec grep -E 'Sig(Ign|Blk)' /proc/self/status").ok();
-    assert_eq!(seen, "0022\n0\n1\n2\nSigBlk:\t0000000000000000\nSigIgn:\t0000000000000000\n");
+    let seen = site
+        .command("sh")
+        .args(["-c", "umask 027; exec \"$@\"", "sh"])
+        .arg(&site.binary)
+        .args(["run", "--", "sh", "-c"])
+        .arg("umask; ls /proc/$$/fd; exec grep -E 'Sig(Ign|Blk)' /proc/self/status")
+        .done()
+        .ok();
+    assert_eq!(seen, "0027\n0\n1\n2\nSigBlk:\t0000000000000000\nSigIgn:\t0000000000000000\n");
 }

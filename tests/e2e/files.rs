@@ -41,11 +41,10 @@ fn a_write_to_nowhere_fails_rather_than_vanishes() {
 fn plan_and_review_cannot_change_the_workspace() {
     let site = Site::new();
     site.write("ws/file", "old");
-    for (mode, after) in [("plan", "old"), ("review", "old"), ("edit", "new")] {
-        assert_eq!(
-            site.sh(&["--mode", mode], "cat file; printf new > file; touch $HOME/x $TMPDIR/x").ok(),
-            "old"
-        );
+    for (mode, after) in
+        [("--mode=plan", "old"), ("--mode=review", "old"), ("--policy=review", "old"), ("--mode=edit", "new")]
+    {
+        assert_eq!(site.sh(&[mode], "cat file; printf new > file; touch $HOME/x $TMPDIR/x").ok(), "old");
         assert_eq!(site.read("file").unwrap(), after);
     }
 }

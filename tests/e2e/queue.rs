@@ -111,3 +111,45 @@ fn a_drain_refuses_new_runs_and_waits_for_the_accepted_ones() {
     site.cli(&["drain", "--cancel"]).ok();
     site.sh(&[], "true").ok();
 }
+
+#[test]
+fn what_a_caller_leaves_unread_or_waiting_is_bounded() {
+    let site = Site::served(&["--max-runs", "1"]);
+    let id = site.start("head -c 2000000 /dev/zero; sleep 300");
+    until("it has written", || site.show(&id)["outputBytes"] == 2_000_000);
+    let (page, mut unread) = (format!("/api/runs/{id}/events"), Vec::new());
+    until("the budget is used up", || {
+        unread.extend((0..8).map(|_| UnixStream::connect(&site.socket).unwrap()));
+        unread
+            .iter_mut()
+            .rev()
+            .take(8)
+            .for_each(|stream| write!(stream, "GET {page} HTTP/1.1\r\n\r\n").unwrap());
+        site.get(&page).status == 429
+    });
+    site.show(&id);
+    drop(unread);
+    until("there is room again", || site.get(&page).status == 200);
+
+    let heavy = site.body("true", json!({"stdin": "x".repeat(7 << 20)}));
+    assert_eq!([(); 6].map(|()| site.post("/api/runs", &heavy).status), [201, 201, 201, 201, 201, 429]);
+}
+
+#[test]
+fn a_page_of_large_runs_ends_early_and_the_next_has_the_rest() {
+    let site = Site::served(&["--max-runs", "1"]);
+    site.start(HOLD);
+    let large = json!({"command": vec!["x".repeat(100_000); 10]});
+    let mut made: Vec<_> = (0..12).map(|_| site.start_with("", large.clone())).collect();
+    made.iter().step_by(2).for_each(|id| drop(site.cli(&["stop", id]).ok()));
+    assert_eq!(site.get("/api/runs").json(200)["runs"].as_array().unwrap().len(), 5);
+    made.reverse();
+    let listed = site.cli(&["ps", "-a", "--json"]).json();
+    assert_eq!(
+        listed["runs"].as_array().unwrap()[..12]
+            .iter()
+            .map(|run| run["id"].as_str().unwrap())
+            .collect::<Vec<_>>(),
+        made
+    );
+}

@@ -49,13 +49,13 @@ fn the_daemon_keeps_history_within_its_size_by_itself() {
 fn a_quota_evicts_old_runs_and_refuses_new_ones_while_live_ones_fill_it() {
     let site = with("user_quota = '1500KB'");
     let old = ended(&site, MEGABYTE);
-    let live = site.start(&format!("{MEGABYTE}; {MEGABYTE}; sleep 300"));
-    until("it has written", || site.show(&live)["outputBytes"] == 2_000_000);
+    let live = [(); 2].map(|()| site.start(&format!("{MEGABYTE}; sleep 300")));
+    until("they have written", || live.iter().all(|id| site.show(id)["outputBytes"] == 1_000_000));
     site.post("/api/runs", site.body("true", json!({}))).error(429, "over_quota");
     site.cli(&["gc"]).ok();
     site.get(&format!("/api/runs/{old}")).error(404, "run_not_found");
-    site.cli(&["stop", &live]).ok();
-    site.sh(&[], "true").ok();
+    site.cli(&["stop", "--all"]).ok();
+    site.sh(&[], "yes").fails(143, "output limit of 1500KiB");
 }
 
 #[test]

@@ -2,6 +2,8 @@
 
 use std::{env, ffi::OsString, fs, io, path::Path};
 
+use nix::sys::stat::{Mode, umask};
+
 use super::Args;
 use crate::{
     cli::Failure,
@@ -63,8 +65,16 @@ pub fn build(args: Args) -> Result<RunRequest, Failure> {
             .map(|label| RunFilter::label(label))
             .map(|(name, value)| (name, value.unwrap_or_default()))
             .collect(),
+        umask: Some(own_umask()),
         ..RunRequest::default()
     })
+}
+
+/// It can only be read by setting it.
+fn own_umask() -> u32 {
+    let mask = umask(Mode::all());
+    umask(mask);
+    mask.bits()
 }
 
 fn text(word: OsString) -> Result<String, Failure> {

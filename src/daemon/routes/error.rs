@@ -48,6 +48,11 @@ impl ApiError {
         Self::new(StatusCode::REQUEST_TIMEOUT, "request_timeout", sentence)
     }
 
+    pub fn unread_responses() -> Self {
+        let sentence = "too many responses are waiting for you to read them; read or close those connections";
+        Self::new(StatusCode::TOO_MANY_REQUESTS, "too_many_connections", sentence)
+    }
+
     pub fn too_many_connections() -> Self {
         let sentence =
             "you have too many connections open; close some, or watch all runs on one with /api/events";
@@ -71,7 +76,7 @@ impl From<RunError> for ApiError {
             StdinClosed(_) => (StatusCode::CONFLICT, "stdin_closed"),
             StdinGap(_) => (StatusCode::CONFLICT, "stdin_gap"),
             OldKeeper(_) => (StatusCode::CONFLICT, "unsupported_by_keeper"),
-            QueueFull(_) => (StatusCode::TOO_MANY_REQUESTS, "queue_full"),
+            QueueFull(_) | QueueHeavy(_) => (StatusCode::TOO_MANY_REQUESTS, "queue_full"),
             TooFast(_) => (StatusCode::TOO_MANY_REQUESTS, "rate_limited"),
             OverQuota(_) => (StatusCode::TOO_MANY_REQUESTS, "over_quota"),
             Unresponsive(_) => (StatusCode::SERVICE_UNAVAILABLE, "keeper_unresponsive"),

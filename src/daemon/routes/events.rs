@@ -24,7 +24,7 @@ use crate::{
 const DEFAULT_PAGE: usize = 1000;
 const MAX_PAGE: usize = 10_000;
 /// A page stops growing once it has this much output, and one piece of a stream at the second.
-const PAGE_BYTES: u64 = 4 << 20;
+const PAGE_BYTES: u64 = 1 << 20;
 const PIECE_BYTES: u64 = 256 << 10;
 /// How often an idle SSE stream gets a comment, which keeps proxies from closing it.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);

@@ -33,6 +33,10 @@ impl Writer {
         Ok(Self { file, length, reserved_to: 2 * RESERVE, buffer: Vec::new() })
     }
 
+    pub fn length(&self) -> u64 {
+        self.length
+    }
+
     pub fn output(&mut self, stream: Stream, bytes: &[u8]) -> io::Result<()> {
         self.append(stream as u8, bytes)
     }
