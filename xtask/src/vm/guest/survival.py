@@ -43,11 +43,15 @@ def check_a_run_survives_sigterm() -> None:
 
 
 def check_a_run_survives_a_daemon_that_cannot_start() -> None:
+    def failures() -> int:
+        return sh("journalctl -b -u pinfold -o cat").stdout.count("Failed to start")
+
     with a_run_that_must_survive():
+        before = failures()
         CONFIG.write_text("not toml")
         refused("systemctl restart pinfold", "root", "failed")
         # More often than systemd's default limit on starts allows.
-        until("it has failed again and again", lambda: int(unit("NRestarts")) > 5)
+        until("it has failed again and again", lambda: failures() > before + 5)
         CONFIG.write_text("")
 
 
