@@ -79,6 +79,7 @@ fn describe(event: &Event) -> String {
                 .iter()
                 .fold(words::outcome(outcome), |state, message| format!("{state}: {message}")),
         ),
+        EventKind::Tampered { path } => ("tampered", path.clone()),
         EventKind::Unknown => ("unknown", "an event from a later version of pinfold".into()),
     };
     format!("{:>4}  {}  {kind:<8}  {detail}", event.seq, words::local(event.time, "%T%.3f"))

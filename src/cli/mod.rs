@@ -1,12 +1,16 @@
 //! The command line. Each command has a file, and reaches a daemon through the client alone.
 
+mod attach;
 mod config;
+mod console;
+mod doctor;
 mod drain;
 mod events;
 mod extend;
 mod gc;
 mod log_level;
 mod logs;
+mod policy;
 mod print;
 mod ps;
 mod roles;
@@ -71,12 +75,19 @@ enum Command {
     Events(events::Args),
     /// Wait for a run to end, and exit as it did
     Wait(wait::Args),
+    /// Take over the terminal of a run that has one; Ctrl-P Ctrl-Q detaches
+    Attach(attach::Args),
     /// Stop a run: SIGTERM, its grace, then SIGKILL to all that it started
     Stop(stop::Args),
     /// Give a live run more time
     Extend(extend::Args),
     /// Show the daemon and its sandbox; fails if runs are refused for lack of one
     Status(status::Args),
+    /// Try each backend on this host, and say how to mend what fails
+    Doctor(doctor::Args),
+    /// See what a run would be allowed
+    #[command(subcommand)]
+    Policy(Box<policy::Command>),
     /// Remove ended runs that are past their retention
     Gc(gc::Args),
     /// Take no new runs, and wait for the accepted ones to end
@@ -117,8 +128,9 @@ pub fn main() -> ExitCode {
     if let Some(code) = roles::play() {
         return code;
     }
-    // These two pass on a command's own exit code, so theirs must be one that commands rarely use.
-    let passes_code = std::env::args_os().skip(1).take(3).any(|word| word == "run" || word == "wait");
+    // These pass on a command's own exit code, so theirs must be one that commands rarely use.
+    let passes_code =
+        std::env::args_os().skip(1).take(3).any(|word| word == "run" || word == "wait" || word == "attach");
     let done = match Cli::try_parse() {
         Ok(cli) => dispatch(cli),
         Err(error) if !error.use_stderr() => error.exit(),
@@ -158,6 +170,9 @@ fn dispatch(Cli { socket, command }: Cli) -> Done {
             Command::Logs(args) => logs::main(&client, args).await,
             Command::Events(args) => events::main(&client, args).await,
             Command::Wait(args) => wait::main(&client, args).await,
+            Command::Attach(args) => attach::main(&client, args).await,
+            Command::Doctor(args) => doctor::main(&client, args).await,
+            Command::Policy(command) => policy::main(&client, *command).await,
             Command::Stop(args) => stop::main(&client, args).await,
             Command::Extend(args) => extend::main(&client, args).await,
             Command::Status(args) => status::main(&client, args).await,

@@ -13,16 +13,15 @@ use crate::{
 /// `None` if this process was not started in a role.
 pub fn play() -> Option<ExitCode> {
     let words: Vec<String> =
-        env::args_os().skip(1).take(3).map(|word| word.to_string_lossy().into()).collect();
+        env::args_os().skip(1).take(4).map(|word| word.to_string_lossy().into()).collect();
     let played = match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         [wire::launch::ROLE, _id] => keeper::main(),
-        [wire::init::ROLE] => init::main(false),
-        [wire::init::ROLE, init::CONFINED] => init::main(true),
+        [wire::init::ROLE] => init::main(),
         [holder::ROLE] => holder::main(),
-        [trial::ROLE, directory, port] => port
+        [trial::ROLE, directory, port, backend] => port
             .parse()
             .map_err(io::Error::other)
-            .and_then(|port| super::print::line(trial::run(Path::new(directory), port))),
+            .and_then(|port| super::print::line(trial::run(Path::new(directory), port, backend == "bwrap"))),
         _ => return None,
     };
     Some(

@@ -64,6 +64,7 @@ fn describe(run: &Run) -> Vec<String> {
         ("gaps", words::list(&run.sandbox.gaps)),
     ];
     fields.extend(run.denials.iter().map(|denial| ("blocked", Some(words::denial(denial)))));
+    fields.extend(run.tampered.iter().map(|path| ("tampered", Some(path.clone()))));
     table::fields(fields)
 }
 

@@ -26,6 +26,7 @@ pub async fn main(client: &Client, args: Args) -> Done {
     };
     args.format.report(&host, |host| {
         let details = table::fields(vec![
+            ("hint", host.sandbox.hint.clone().filter(|_| host.sandbox.state == SandboxState::On)),
             (
                 "daemon",
                 Some(format!(

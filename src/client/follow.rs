@@ -13,7 +13,8 @@ pub struct Follower {
     client: Client,
     id: RunId,
     agent_pid: Option<i32>,
-    after: u64,
+    /// `None` leaves it to the daemon where to begin.
+    after: Option<u64>,
     stream: Option<Incoming>,
     /// The start of a line whose end has not come yet.
     partial: Vec<u8>,
@@ -21,7 +22,7 @@ pub struct Follower {
 }
 
 impl Follower {
-    pub(super) fn new(client: Client, run: &Run, after: u64) -> Self {
+    pub(super) fn new(client: Client, run: &Run, after: Option<u64>) -> Self {
         Self {
             client,
             id: run.id.clone(),
@@ -53,8 +54,9 @@ impl Follower {
         let stream = match &mut self.stream {
             Some(stream) => stream,
             None => {
-                let call =
-                    Call::get(format!("/api/runs/{}/events?follow=true&after={}", self.id, self.after));
+                let route =
+                    self.after.map_or("attach".into(), |after| format!("events?follow=true&after={after}"));
+                let call = Call::get(format!("/api/runs/{}/{route}", self.id));
                 let response = self.client.send(&call, outage.as_ref()).await?;
                 *outage = None;
                 self.stream.insert(response.into_body())
@@ -75,7 +77,7 @@ impl Follower {
         let events = events.map_err(|error| Error::Protocol(error.to_string()))?;
         self.partial.drain(..whole);
         for event in &events {
-            self.after = event.seq;
+            self.after = Some(event.seq);
             match event.kind {
                 EventKind::Started { pid, .. } => self.agent_pid = Some(pid),
                 EventKind::Ended { .. } => self.ended = true,

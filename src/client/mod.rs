@@ -28,8 +28,8 @@ use url::form_urlencoded::{Serializer, byte_serialize};
 use self::link::Call;
 pub use self::{follow::Follower, link::Client};
 use crate::model::{
-    Collected, EventPage, ExtendRequest, Health, HostInfo, LifecyclePage, LogLevel, LogLevelRequest, Run,
-    RunFilter, RunId, RunPage, RunRequest, Signal, SignalRequest, Span,
+    Collected, EventPage, ExtendRequest, Health, HostInfo, Inspection, LifecyclePage, LogLevel,
+    LogLevelRequest, Run, RunFilter, RunId, RunPage, RunRequest, Signal, SignalRequest, Span, TerminalSize,
 };
 use crate::sys::process::{self, Process};
 
@@ -120,7 +120,7 @@ impl Client {
 
     /// A run's events from `after` to its end.
     pub fn follow(&self, run: &Run, after: u64) -> Follower {
-        Follower::new(self.clone(), run, after)
+        Follower::new(self.clone(), run, Some(after))
     }
 
     /// One page of the stages that all of the caller's runs have reached.
@@ -155,6 +155,30 @@ impl Client {
     pub async fn send_stdin(&self, run: &Run, bytes: Bytes, offset: u64, close: bool) -> Result<Run, Error> {
         let call = Call::post(of_run(run.id.as_str(), &format!("/stdin?offset={offset}&close={close}")));
         self.persist(Call { body: bytes, ..call }, run.pid).await
+    }
+
+    /// Follows a run that has a terminal, from a little before now.
+    pub fn attach(&self, run: &Run) -> Follower {
+        Follower::new(self.clone(), run, None)
+    }
+
+    /// Sends keys to a terminal that others may be typing into too.
+    pub async fn type_in(&self, id: &RunId, keys: Bytes) -> Result<Run, Error> {
+        self.once(Call { body: keys, ..Call::post(of_run(id.as_str(), "/stdin")) }).await
+    }
+
+    pub async fn resize(&self, run: &str, size: TerminalSize) -> Result<Run, Error> {
+        self.once(Call::post(of_run(run, "/resize")).json(&size)?).await
+    }
+
+    /// What `request` would get. `check` is `("path", PATH)` or `("host", HOST)`, for a verdict on that.
+    pub async fn inspect(
+        &self,
+        request: &RunRequest,
+        check: Option<(&str, &str)>,
+    ) -> Result<Inspection, Error> {
+        let query = Serializer::new(String::new()).extend_pairs(check).finish();
+        self.once(Call::post(format!("/api/policy?{query}")).json(request)?).await
     }
 
     pub async fn signal(&self, run: &str, signal: Signal) -> Result<Run, Error> {

@@ -31,12 +31,20 @@ pub enum Switch {
 pub enum BackendChoice {
     Auto,
     Bwrap,
+    Landlock,
+}
+
+impl std::fmt::Display for BackendChoice {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.to_possible_value().map_or(Ok(()), |value| f.write_str(value.get_name()))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub enum Bridge {
     Builtin,
+    Socat,
 }
 
 /// What the file or the flags say, with nothing filled in.
@@ -91,6 +99,8 @@ pub struct Options {
     pub on_demand: bool,
 
     #[arg(skip)]
+    landlock_abi: Option<u32>,
+    #[arg(skip)]
     idle_exit: Option<Span>,
     #[arg(skip)]
     max_queued: Option<NonZeroUsize>,
@@ -129,6 +139,10 @@ pub enum ConfigError {
 pub struct Fixed {
     pub system: bool,
     pub sandbox: Switch,
+    pub backend: BackendChoice,
+    pub bridge: Bridge,
+    /// The newest Landlock ABI to use, so that a fleet can behave as its oldest kernel does.
+    pub landlock_abi: Option<u32>,
     pub bwrap: Option<PathBuf>,
     pub socket: PathBuf,
     pub socket_group: Option<String>,
@@ -171,6 +185,9 @@ impl Config {
         let fixed = Fixed {
             system,
             sandbox: flags.sandbox.or(written.sandbox).unwrap_or(Switch::On),
+            backend: flags.backend.or(written.backend).unwrap_or(BackendChoice::Auto),
+            bridge: flags.bridge.or(written.bridge).unwrap_or(Bridge::Builtin),
+            landlock_abi: written.landlock_abi,
             bwrap: path(&flags.bwrap, &written.bwrap),
             socket: path(&flags.socket, &written.socket).unwrap_or(layout.socket.clone()),
             socket_group: flags.socket_group.clone().or(written.socket_group),
@@ -216,6 +233,14 @@ impl Config {
         let invalid = |problem| Err(ConfigError::Invalid { path: self.file.clone(), problem });
         if self.fixed.socket_group.is_some() && !self.fixed.system {
             return invalid("socket_group needs --system, since any other daemon would run its callers' commands as its owner".into());
+        }
+        if self.fixed.bridge == Bridge::Socat
+            && ![BackendChoice::Auto, BackendChoice::Bwrap].contains(&self.fixed.backend)
+        {
+            return invalid(format!(
+                "the socat bridge needs bwrap, and the backend is {}",
+                self.fixed.backend
+            ));
         }
         let find = |name: &str| user::find(name).ok().flatten();
         for name in callers.keys().filter(|name| *name != "default") {

@@ -3,6 +3,7 @@
 mod budget;
 mod callers;
 pub mod config;
+pub mod doctor;
 mod health;
 mod lifetime;
 mod listen;

@@ -1,6 +1,8 @@
 //! Chooses the backend at start-up, and words the line that says which.
 
-use super::config::{Config, Switch};
+use std::io;
+
+use super::config::{BackendChoice, Bridge, Config, Switch};
 use crate::{
     model::{Account, Backend, SandboxState, SandboxStatus},
     runs::{Launcher, canary},
@@ -8,60 +10,113 @@ use crate::{
         baseline,
         detect::{self, Unavailable},
     },
-    sys::{disk, user},
+    sys::user,
 };
 
 /// The overflow user, which every Linux system has even if it has no name for it.
 const NOBODY: u32 = 65534;
 
+/// What `auto` tries, best first.
+pub const CANDIDATES: [BackendChoice; 2] = [BackendChoice::Bwrap, BackendChoice::Landlock];
+
 /// The backend, or the startup line that says why there is none; and the same for `/api/host`.
 pub async fn choose(config: &Config, launcher: &Launcher) -> (Result<Backend, String>, SandboxStatus) {
-    let chosen = match config.fixed.sandbox {
-        Switch::Off => Ok(Backend::None),
-        Switch::On => proven(config, launcher).await,
+    let (chosen, passed_over) = match config.fixed.sandbox {
+        Switch::Off => (Some(Backend::None), Vec::new()),
+        Switch::On => first_proven(config, launcher).await,
     };
-    let (state, note, hint) = match &chosen {
-        Ok(Backend::Bwrap(bwrap)) => (
-            SandboxState::On,
-            format!("agent sandbox ON (bwrap {}, seccomp, builtin bridge)", bwrap.version),
-            None,
-        ),
-        Ok(Backend::None) => (SandboxState::Off, "agent sandbox DISABLED by --sandbox off".into(), None),
-        Err(Unavailable { cause, hint }) => {
+    let causes = passed_over.iter().map(|failed| failed.cause.as_str()).collect::<Vec<_>>().join("; ");
+    // The best backend's remedy is the one worth following.
+    let remedy = passed_over.first().map(|failed| failed.hint.clone());
+    let (state, note, hint) = match (&chosen, remedy) {
+        (Some(Backend::None), _) => {
+            (SandboxState::Off, "agent sandbox DISABLED by --sandbox off".into(), None)
+        }
+        (Some(backend), remedy) => {
+            let hint =
+                remedy.map(|remedy| format!("a stronger backend is not available: {causes}. {remedy}"));
+            hint.iter().for_each(|hint| tracing::warn!("{hint}"));
+            (SandboxState::On, format!("agent sandbox ON ({})", describe(backend)), hint)
+        }
+        (None, remedy) => {
+            let advice = remedy.clone().unwrap_or_default();
             let note = format!(
-                "no OS-native agent sandbox on this host: {cause}. {hint}. Runs are refused; --sandbox off allows them."
+                "no OS-native agent sandbox on this host: {causes}. {advice}. Runs are refused; --sandbox off allows them."
             );
-            (SandboxState::Unavailable, note, Some(hint.clone()))
+            (SandboxState::Unavailable, note, remedy)
         }
     };
-    let as_root = !config.fixed.system && nix::unistd::geteuid().is_root();
-    let report = chosen.as_ref().ok().map(|backend| baseline(backend, as_root));
+    let report = chosen.as_ref().map(|backend| baseline(backend, runs_as_root(config)));
     let backend = report.as_ref().map(|report| report.backend.clone());
     let report = report.unwrap_or_default();
     (
-        chosen.map_err(|_| note.clone()),
+        chosen.ok_or_else(|| note.clone()),
         SandboxStatus { state, backend, note, hint, enforced: report.enforced, gaps: report.gaps },
     )
 }
 
-async fn proven(config: &Config, launcher: &Launcher) -> Result<Backend, Unavailable> {
-    let backend = Backend::Bwrap(detect::bwrap(config.fixed.bwrap.as_deref()).await?);
+pub fn runs_as_root(config: &Config) -> bool {
+    !config.fixed.system && nix::unistd::geteuid().is_root()
+}
+
+pub fn describe(backend: &Backend) -> String {
+    match backend {
+        Backend::Bwrap(bwrap) => {
+            format!(
+                "bwrap {}, seccomp, {} bridge",
+                bwrap.version,
+                if bwrap.socat.is_some() { "socat" } else { "builtin" }
+            )
+        }
+        Backend::Landlock { abi } => format!("landlock ABI {abi}, seccomp, builtin bridge"),
+        Backend::None => "none".into(),
+    }
+}
+
+/// Whether the config allows `candidate`. Only bwrap has a bridge to choose.
+pub fn is_wanted(config: &Config, candidate: BackendChoice) -> bool {
+    match (config.fixed.backend, config.fixed.bridge) {
+        (BackendChoice::Auto, Bridge::Builtin) => true,
+        (BackendChoice::Auto, Bridge::Socat) => candidate == BackendChoice::Bwrap,
+        (named, _) => candidate == named,
+    }
+}
+
+async fn first_proven(config: &Config, launcher: &Launcher) -> (Option<Backend>, Vec<Unavailable>) {
+    let mut passed_over = Vec::new();
+    let named = [config.fixed.backend];
+    let candidates = if named == [BackendChoice::Auto] { &CANDIDATES[..] } else { &named };
+    for candidate in candidates.iter().filter(|candidate| is_wanted(config, **candidate)) {
+        match proven(*candidate, config, launcher).await {
+            Ok(backend) => return (Some(backend), passed_over),
+            Err(unavailable) => passed_over.push(unavailable),
+        }
+    }
+    (None, passed_over)
+}
+
+pub async fn proven(
+    candidate: BackendChoice,
+    config: &Config,
+    launcher: &Launcher,
+) -> Result<Backend, Unavailable> {
+    let fixed = &config.fixed;
+    let backend = match candidate {
+        BackendChoice::Landlock => detect::landlock(fixed.landlock_abi)?,
+        BackendChoice::Auto | BackendChoice::Bwrap => {
+            detect::bwrap(fixed.bwrap.as_deref(), fixed.bridge == Bridge::Socat).await?
+        }
+    };
     let proof = async { canary::prove(launcher, &backend, canary_user(config)?).await };
     match proof.await {
         Ok(()) => Ok(backend),
-        Err(error) if disk::is_full(&error) || error.to_string().contains("No space left on device") => {
-            Err(Unavailable {
-                cause: format!("the canary could not run: {error}"),
-                hint: "Free some space for the state directory, and restart pinfold".into(),
-            })
-        }
-        Err(error) => Err(detect::explain(&error.to_string())),
+        Err(error) => Err(detect::explain(&backend, &error.to_string())),
     }
 }
 
 /// Someone like the users that runs will be: what works for root proves nothing about them.
-fn canary_user(config: &Config) -> std::io::Result<Account> {
-    if !config.fixed.system {
+fn canary_user(config: &Config) -> io::Result<Account> {
+    if !config.fixed.system || !nix::unistd::geteuid().is_root() {
         return user::current();
     }
     let default = config.settings.default_user.as_deref().map(user::find).transpose()?.flatten();

@@ -23,7 +23,7 @@ use crate::{
     model::SandboxState,
     runs::{Cgroups, Launcher, Runs, Setup},
     store::{Index, Pending, StateDir, StoreError},
-    sys::{fd, privilege, process},
+    sys::{disk, fd, privilege, process},
     wire::launch::OwnPaths,
 };
 
@@ -139,6 +139,10 @@ fn own_paths(config: &Config, socket: &Path, pending: &Pending) -> OwnPaths {
         .into_iter()
         .flatten()
         .filter(|directory| sealed.iter().any(|path| path.parent() == Some(directory)));
+    // One that did not exist could not be covered, and a run could then make it and write the config.
+    let masked = masked.inspect(|directory| {
+        drop(disk::make_dirs(directory, if config.fixed.system { 0o755 } else { 0o700 }))
+    });
     OwnPaths { masked: masked.map(real).collect(), sealed: sealed.map(real).into() }
 }
 

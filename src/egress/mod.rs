@@ -3,7 +3,9 @@
 mod dial;
 mod forward;
 mod proxy;
+mod token;
 mod traffic;
 
-pub use proxy::{Blocked, Proxy};
+pub use proxy::{Asker, Blocked, Listener, Proxy};
+pub use token::Token;
 pub use traffic::Traffic;

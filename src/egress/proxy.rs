@@ -13,7 +13,8 @@ use hyper::{
 };
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
-    net::{TcpListener, TcpStream},
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpListener, UnixListener},
     sync::{mpsc, oneshot},
     task::spawn_local,
 };
@@ -21,6 +22,7 @@ use tokio::{
 use super::{
     dial::{DialError, dial},
     forward,
+    token::Token,
     traffic::{Traffic, Upstream},
 };
 use crate::{
@@ -39,11 +41,25 @@ type Reply = Response<Either<Incoming, Full<Bytes>>>;
 pub struct Blocked {
     pub target: Target,
     pub refusal: Refusal,
-    pub client_port: u16,
+    pub asker: Asker,
     _hold: oneshot::Sender<()>,
 }
 
+/// The far end of a connection.
+#[derive(Clone, Copy)]
+pub enum Asker {
+    Port(u16),
+    /// The pid of the socat that carries it.
+    Relay(i32),
+}
+
+pub enum Listener {
+    Tcp(TcpListener),
+    Relayed(UnixListener),
+}
+
 pub struct Proxy {
+    pub token: Option<Token>,
     pub rules: NetworkRules,
     pub traffic: Traffic,
     pub blocked: mpsc::UnboundedSender<Blocked>,
@@ -52,34 +68,46 @@ pub struct Proxy {
 /// One client connection, or the tunnel that it became. Their number is the count of references to the proxy.
 struct Client {
     proxy: Rc<Proxy>,
-    port: u16,
+    asker: Asker,
     admitted: bool,
 }
 
 impl Proxy {
     /// Serves for ever, on a `LocalSet`.
-    pub async fn serve(self, listener: TcpListener) {
+    pub async fn serve(self, listener: Listener) {
         let proxy = Rc::new(self);
         loop {
-            match listener.accept().await {
-                Ok((stream, from)) if Rc::strong_count(&proxy) <= 2 * MAX_CONNECTIONS => {
-                    let admitted = Rc::strong_count(&proxy) <= MAX_CONNECTIONS;
-                    spawn_local(
-                        Rc::new(Client { proxy: proxy.clone(), port: from.port(), admitted }).serve(stream),
-                    );
-                }
-                // So many that even telling them costs too much.
-                Ok(_) => {}
+            let accepted = match &listener {
+                Listener::Tcp(listener) => listener.accept().await.map(|(stream, from)| {
+                    let _ = stream.set_nodelay(true);
+                    proxy.take(stream, Asker::Port(from.port()));
+                }),
+                Listener::Relayed(listener) => listener.accept().await.map(|(stream, _)| {
+                    let relay = stream.peer_cred().ok().and_then(|peer| peer.pid());
+                    proxy.take(stream, Asker::Relay(relay.unwrap_or(0)));
+                }),
+            };
+            if accepted.is_err() {
                 // Out of descriptors, until some connection ends.
-                Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+                tokio::time::sleep(Duration::from_millis(100)).await;
             }
+        }
+    }
+
+    fn take(self: &Rc<Self>, stream: impl Stream, asker: Asker) {
+        // Beyond this, even telling them costs too much.
+        if Rc::strong_count(self) <= 2 * MAX_CONNECTIONS {
+            let admitted = Rc::strong_count(self) <= MAX_CONNECTIONS;
+            spawn_local(Rc::new(Client { proxy: self.clone(), asker, admitted }).serve(stream));
         }
     }
 }
 
+trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for T {}
+
 impl Client {
-    async fn serve(self: Rc<Self>, stream: TcpStream) {
-        let _ = stream.set_nodelay(true);
+    async fn serve(self: Rc<Self>, stream: impl Stream) {
         let mut server = http1::Builder::new();
         server.timer(TokioTimer::new()).header_read_timeout(HEAD_TIME).max_buf_size(MAX_HEAD);
         server.half_close(true).preserve_header_case(true).auto_date_header(false).keep_alive(self.admitted);
@@ -94,6 +122,14 @@ impl Client {
                 StatusCode::SERVICE_UNAVAILABLE,
                 format!("this run has {MAX_CONNECTIONS} connections open; close some"),
             );
+        }
+        if self.proxy.token.as_ref().is_some_and(|token| !token.is_in(request.headers())) {
+            let text = "this proxy takes the name and password that are in $HTTP_PROXY";
+            let mut reply = sentence(StatusCode::PROXY_AUTHENTICATION_REQUIRED, text.into());
+            reply
+                .headers_mut()
+                .insert(header::PROXY_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"pinfold\""));
+            return reply;
         }
         let target = match target_of(&request) {
             Ok(target) => target,
@@ -131,7 +167,7 @@ impl Client {
             "the sandbox blocked {target} ({rule}). Retrying will not help: do without it, or ask the user to allow it ({remedy})"
         );
         let (hold, released) = oneshot::channel();
-        let _ = self.proxy.blocked.send(Blocked { target, refusal, client_port: self.port, _hold: hold });
+        let _ = self.proxy.blocked.send(Blocked { target, refusal, asker: self.asker, _hold: hold });
         let _ = released.await;
         sentence(StatusCode::FORBIDDEN, text)
     }

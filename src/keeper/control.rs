@@ -10,7 +10,7 @@ use tokio::{
 
 use super::{journal::Journal, streams::Input};
 use crate::{
-    model::{ExtendRequest, Outcome, Signal},
+    model::{ExtendRequest, Outcome, Signal, TerminalSize},
     wire::{
         channel,
         control::{Envelope, MAX_STDIN, Reply, Request},
@@ -21,6 +21,7 @@ use crate::{
 pub enum Order {
     End(Outcome),
     Signal(Signal),
+    Resize(TerminalSize),
     Extend(ExtendRequest, oneshot::Sender<Reply>),
 }
 
@@ -47,6 +48,7 @@ impl Control {
             Ok(Request::Watch) => return self.journal.add_watcher(daemon.into_std()?),
             Ok(Request::Stop(outcome)) => order(Order::End(outcome)),
             Ok(Request::Signal(signal)) => order(Order::Signal(signal)),
+            Ok(Request::Resize(size)) => order(Order::Resize(size)),
             Ok(Request::Extend(by)) => {
                 let (reply, replied) = oneshot::channel();
                 order(Order::Extend(by, reply));

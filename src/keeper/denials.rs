@@ -6,7 +6,7 @@ use tokio::{sync::mpsc, task::spawn_blocking};
 
 use super::journal::Journal;
 use crate::{
-    egress::Blocked,
+    egress::{Asker, Blocked},
     model::{Denial, DenialKind, EventKind, Values},
     sys::tree,
 };
@@ -37,8 +37,12 @@ impl Recorder {
                 continue;
             }
             (*count, recorded) = (*count + 1, recorded + 1);
-            let (init, from, to) = (self.init_pid, blocked.client_port, self.proxy_port);
-            let command = spawn_blocking(move || tree::command_behind(init, from, to)).await.ok().flatten();
+            let (init, asker, to) = (self.init_pid, blocked.asker, self.proxy_port);
+            let command = spawn_blocking(move || match asker {
+                Asker::Port(from) => tree::command_behind(init, from, to),
+                Asker::Relay(pid) => tree::command_behind(init, tree::client_port_of(pid, to)?, to),
+            });
+            let command = command.await.ok().flatten();
             self.journal.event(&EventKind::Denied(Denial {
                 kind: DenialKind::Network,
                 target: blocked.target.to_string(),
@@ -69,6 +73,10 @@ impl Secrets {
             sensitive.map(|(name, value)| (format!("${name}"), value.clone())).collect();
         secrets.sort_by_key(|(_, value)| std::cmp::Reverse(value.len()));
         Self(secrets)
+    }
+
+    pub fn add(&mut self, name: &str, value: &str) {
+        self.0.push((name.into(), value.into()));
     }
 
     /// A command line fit for the log: a shell has expanded `$TOKEN` in it, and this puts the name back.

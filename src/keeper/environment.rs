@@ -1,4 +1,5 @@
-//! What pinfold itself gives a run: a private home, a temporary directory, and the variables that name them.
+//! What pinfold itself gives a run: a private home, a temporary directory, git's identity, and the variables
+//! that name them.
 
 use std::{
     fs, io,
@@ -6,18 +7,44 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use sha2::{Digest, Sha256};
+use crate::{
+    model::{Backend, Env, hex_digest},
+    policy::network,
+    sandbox::{self, Provided, ResolveError, Workspace},
+    sys::disk,
+    wire::launch::Launch,
+};
 
-use crate::{model::Env, policy::network, sys::disk, wire::launch::Launch};
+/// Dropping this removes the temporary directory, if one was made on the host.
+pub struct Surroundings {
+    pub workspace: Workspace,
+    pub provided: Provided,
+}
 
-/// Makes the run's `HOME` if it is new. Runs in one workspace share one, unless they name another.
-pub fn private_home(launch: &Launch, workspace: &Path) -> io::Result<PathBuf> {
+impl Surroundings {
+    pub fn make(launch: &Launch) -> Result<Self, ResolveError> {
+        let workspace = Workspace::open(&launch.spec, &launch.own)?;
+        let (home, git_config) = (private_home(launch, &workspace.path)?, git_identity(launch)?);
+        // In /tmp, because sockets get made in it and their paths must be short.
+        let temp_dir = Some(PathBuf::from(format!("/tmp/pinfold-{}", launch.spec.id)))
+            .filter(|_| !matches!(launch.backend, Backend::Bwrap(_)));
+        temp_dir.iter().try_for_each(|path| fs::DirBuilder::new().mode(0o700).create(path))?;
+        Ok(Self { workspace, provided: Provided { home, temp_dir, git_config } })
+    }
+}
+
+impl Drop for Surroundings {
+    fn drop(&mut self) {
+        // This never follows a link. What it cannot remove is left to the host's own cleaning of /tmp.
+        let _ = self.provided.temp_dir.as_ref().map(fs::remove_dir_all);
+    }
+}
+
+/// Runs in one workspace share one, unless they name another.
+fn private_home(launch: &Launch, workspace: &Path) -> io::Result<PathBuf> {
     let name = match &launch.spec.home {
         Some(key) => format!("named-{key}"),
-        None => Sha256::digest(workspace.as_os_str().as_bytes())[..12]
-            .iter()
-            .map(|byte| format!("{byte:02x}"))
-            .collect(),
+        None => hex_digest(&[workspace.as_os_str().as_bytes()])[..24].into(),
     };
     let home = launch.homes.join(name);
     let made = disk::make_dirs(&home, 0o700);
@@ -27,42 +54,37 @@ pub fn private_home(launch: &Launch, workspace: &Path) -> io::Result<PathBuf> {
     Ok(home)
 }
 
-/// A `TMPDIR` on the host, for a backend that has none of its own. Dropping it removes it.
-pub struct HostTempDir(pub PathBuf);
-
-impl HostTempDir {
-    /// In /tmp, because sockets get made in it and their paths must be short.
-    pub fn create(launch: &Launch) -> io::Result<Self> {
-        let path = PathBuf::from(format!("/tmp/pinfold-{}", launch.spec.id));
-        fs::DirBuilder::new().mode(0o700).create(&path).map(|()| Self(path))
+/// Beside the homes and not in one, where an agent could have left a link for the keeper to write through.
+fn git_identity(launch: &Launch) -> io::Result<Option<PathBuf>> {
+    let Some(config) = launch.spec.real_home.as_deref().and_then(sandbox::identity_config) else {
+        return Ok(None);
+    };
+    let path = launch.homes.join(format!("gitconfig-{}", &hex_digest(&[config.as_bytes()])[..16]));
+    if !path.exists() {
+        let draft = path.with_extension(launch.spec.id.as_str());
+        fs::write(&draft, config).and_then(|()| fs::rename(draft, &path))?;
     }
-}
-
-impl Drop for HostTempDir {
-    fn drop(&mut self) {
-        // This never follows a link. What it cannot remove is left to the host's own cleaning of /tmp.
-        let _ = fs::remove_dir_all(&self.0);
-    }
+    Ok(Some(path))
 }
 
 /// The agent's whole environment, and a warning for each requested variable that pinfold had to replace.
 pub fn complete(
     launch: &Launch,
-    home: &Path,
-    temp_dir: &Path,
-    proxy_port: Option<u16>,
+    around: &Surroundings,
+    for_tools: &Env,
+    temp_dir: Option<&Path>,
+    proxy: Option<&str>,
 ) -> (Env, Vec<String>) {
-    let Launch { spec, values, .. } = launch;
+    let (Launch { spec, values, .. }, provided) = (launch, &around.provided);
     let mut own = Env::default();
-    own.set("HOME", home.to_string_lossy());
-    own.set("TMPDIR", temp_dir.to_string_lossy());
+    own.set("HOME", provided.home.to_string_lossy());
+    temp_dir.or(provided.temp_dir.as_deref()).inspect(|path| own.set("TMPDIR", path.to_string_lossy()));
     own.set("PINFOLD_RUN_ID", spec.id.as_str());
-    if let Some(port) = proxy_port {
-        let (url, direct) =
-            (format!("http://127.0.0.1:{port}"), network::unproxied(&spec.rules.network).join(","));
+    if let Some(url) = proxy {
+        let direct = network::unproxied(&spec.rules.network).join(",");
         // Programs disagree on the letter case.
         for (name, value) in
-            [("HTTP_PROXY", &url), ("HTTPS_PROXY", &url), ("ALL_PROXY", &url), ("NO_PROXY", &direct)]
+            [("HTTP_PROXY", url), ("HTTPS_PROXY", url), ("ALL_PROXY", url), ("NO_PROXY", &direct)]
         {
             own.set(name, value);
             own.set(&name.to_lowercase(), value);
@@ -72,7 +94,8 @@ pub fn complete(
     let warnings = replaced
         .map(|name| format!("{name} is set by pinfold, so the requested value was not used"))
         .collect();
-    let mut env = values.env.clone();
-    env.0.extend(own.0);
+    let mut env = for_tools.clone();
+    provided.git_config.as_ref().inspect(|path| env.set("GIT_CONFIG_SYSTEM", path.to_string_lossy()));
+    env.0.extend(values.env.0.clone().into_iter().chain(own.0));
     (env, warnings)
 }

@@ -36,11 +36,14 @@ pub struct Family {
 }
 
 impl Family {
-    pub fn spawn(mut command: Command) -> io::Result<Self> {
+    pub fn spawn(command: &mut Command) -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         socket::report_senders(&ours)?;
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::piped());
-        let mut child = command.spawn()?;
+        let spawned = command.spawn();
+        // The command holds init's end, which would keep the stream from ever ending.
+        command.stdin(Stdio::null());
+        let mut child = spawned?;
         Ok(Self { pid: child.id() as i32, init: Channel(ours), complaints: child.stderr.take() })
     }
 

@@ -6,6 +6,9 @@ mod control;
 mod denials;
 mod environment;
 mod family;
+mod gateway;
+mod guard;
+mod inspect;
 mod journal;
 mod meter;
 mod start;
@@ -22,7 +25,7 @@ use crate::{
     sys::{privilege, tree},
     wire::{
         channel::Channel,
-        launch::{Launch, PROCESS_NAME},
+        launch::{Inspect, Launch, PROCESS_NAME},
         log::Writer,
     },
 };
@@ -43,6 +46,10 @@ pub fn main() -> io::Result<()> {
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(16).build()?;
     let (launch, attached) = daemon.receive::<Launch>()?;
+    if let Some(Inspect { path }) = &launch.inspect {
+        return daemon
+            .send(&inspect::inspect(&launch, path.as_deref()).map_err(|error| error.to_string()), &[]);
+    }
     let [log, control]: [OwnedFd; 2] =
         attached.fds.try_into().map_err(|_| io::Error::other("the daemon sent no log"))?;
 

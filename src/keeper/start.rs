@@ -2,144 +2,217 @@
 
 use std::{
     io,
-    net::TcpListener,
     os::fd::{AsFd, OwnedFd},
-    path::PathBuf,
     rc::Rc,
 };
 
-use tokio::{sync::mpsc, task::spawn_local};
-
 use super::{
-    denials::{Recorder, Secrets},
-    environment::{self, HostTempDir},
+    environment::{self, Surroundings},
     family::Family,
+    gateway::{self, Offer},
+    guard::Guard,
     journal::Journal,
+    streams::{self, Streams},
 };
 use crate::{
-    egress::{Proxy, Traffic},
-    model::{Exit, Outcome, Reason, SandboxReport},
-    sandbox::{self, Prepared, ResolveError, Workspace},
-    sys::process,
+    egress::Traffic,
+    model::{Access, Backend, Exit, Outcome, Reason, SandboxReport},
+    sandbox::{self, Prepared, ResolveError, Resolved},
+    sys::{process, socket::Attached},
     wire::{
-        init::{FromInit, Start},
+        init::{Cage, FromInit, Setup, Start},
         launch::Launch,
         log::Note,
     },
 };
 
-/// A sandbox that is being set up.
-pub struct Starting {
-    pub family: Family,
-    pub report: SandboxReport,
-    pub warnings: Vec<String>,
-    pub host_temp_dir: Option<HostTempDir>,
-    workspace: PathBuf,
-    home: PathBuf,
-    temp_dir: PathBuf,
-}
+/// The user's own git replaces `.git/config` whenever it likes, and may do so while a sandbox is being set up.
+const MAX_ATTEMPTS: usize = 30;
 
 pub struct Started {
+    pub family: Family,
     pub agent_pid: i32,
     pub init_pid: i32,
+    pub report: SandboxReport,
+    pub warnings: Vec<String>,
+    pub guard: Guard,
     pub traffic: Traffic,
+    pub streams: Streams,
 }
 
-pub enum NotStarted {
-    Because(Outcome),
-    /// Init never spoke, or stopped speaking. The reason is in what it or bwrap wrote.
-    InitGone,
+/// A sandbox whose init is waiting for the agent.
+struct Ready {
+    family: Family,
+    resolved: Resolved,
+    report: SandboxReport,
+    guard: Guard,
+    prepared: Prepared,
+    proxy_port: Option<u16>,
+    attached: Attached,
 }
 
-impl From<io::Error> for NotStarted {
-    fn from(error: io::Error) -> Self {
-        Self::Because(Outcome::imposed(Reason::SpawnError, format!("cannot start the run: {error}")))
-    }
+fn spawn_error(message: impl ToString) -> Outcome {
+    Outcome::imposed(Reason::SpawnError, message.to_string())
 }
 
-impl Starting {
-    pub fn begin(launch: &Launch) -> Result<Self, ResolveError> {
-        let workspace = Workspace::open(&launch.spec, &launch.own)?;
-        let home = environment::private_home(launch, &workspace.path)?;
-        let Prepared { command, inherited, report, temp_dir, warnings } =
-            sandbox::prepare(launch, &workspace, &home)?;
-        let host_temp_dir = temp_dir.is_none().then(|| HostTempDir::create(launch)).transpose()?;
-        let temp_dir = temp_dir.or(host_temp_dir.as_ref().map(|made| made.0.clone())).unwrap_or_default();
-        let family = Family::spawn(command)?;
-        drop(inherited);
-        Ok(Self { family, report, warnings, host_temp_dir, workspace: workspace.path, home, temp_dir })
-    }
+fn cannot(error: io::Error) -> Outcome {
+    spawn_error(format!("cannot start the run: {error}"))
+}
 
-    /// Waits for init, and gets everything ready that must be there before the agent is.
-    pub async fn prepare(
-        &mut self,
-        launch: &Launch,
-        journal: &Rc<Journal>,
-    ) -> Result<(Start, i32, Traffic), NotStarted> {
-        let note = |pid| process::identify(pid).map_or(Ok(()), |helper| journal.note(&Note::Helper(helper)));
-        note(self.family.pid)?;
-        let Some((FromInit::Ready, mut attached)) = self.family.hear().await else {
-            return Err(NotStarted::InitGone);
+/// `ended` gives the reason if the run is ended meanwhile. On an error, no process is left.
+pub async fn start(
+    launch: &Launch,
+    around: &Surroundings,
+    journal: &Rc<Journal>,
+    ended: impl Future<Output = Outcome>,
+) -> Result<Started, Outcome> {
+    let mut ended = std::pin::pin!(ended);
+    for _ in 0..MAX_ATTEMPTS {
+        let (family, resolved, report, guard, prepared) = begin(launch, around).map_err(spawn_error)?;
+        let heard = tokio::select! {
+            biased;
+            outcome = &mut ended => Err(outcome),
+            heard = async { note(journal, family.pid)?; Ok(family.hear().await) } => heard.map_err(cannot),
         };
-        let init_pid = attached.sender.ok_or(NotStarted::InitGone)?;
-        note(init_pid)?;
-        if let Some(cgroup) = &launch.cgroup {
-            cgroup.add(init_pid)?;
-        }
-        let traffic = Traffic::default();
-        let port = attached
-            .fds
-            .pop()
-            .map(|listener| serve_proxy(listener, launch, journal, init_pid, &traffic))
-            .transpose()?;
-        let (env, warnings) = environment::complete(launch, &self.home, &self.temp_dir, port);
-        self.warnings.extend(warnings);
-        let (command, nested) = (launch.spec.command.clone(), launch.spec.rules.nested);
-        Ok((
-            Start { command, env, cwd: self.workspace.clone(), umask: launch.spec.umask, nested },
-            init_pid,
-            traffic,
-        ))
-    }
-
-    /// Starts the agent on `streams`, and returns its pid.
-    pub async fn start(&self, start: &Start, streams: [OwnedFd; 3]) -> Result<i32, NotStarted> {
-        self.family.tell(start, &streams.each_ref().map(AsFd::as_fd));
-        drop(streams);
-        let mut agent_pid = None;
-        loop {
-            match self.family.hear().await {
-                Some((FromInit::Forked, attached)) => agent_pid = attached.sender,
-                Some((FromInit::Failed { message, code }, _)) => {
-                    let outcome = Outcome::imposed(Reason::SpawnError, message);
-                    return Err(NotStarted::Because(
-                        code.into_iter().map(Exit::Code).fold(outcome, Outcome::with_exit),
-                    ));
+        match heard {
+            Ok(Some((FromInit::Ready { proxy_port }, attached))) if !guard.is_stale() => {
+                return release(
+                    Ready { family, resolved, report, guard, prepared, proxy_port, attached },
+                    launch,
+                    around,
+                    journal,
+                )
+                .await;
+            }
+            heard => {
+                let complaint = family.end().await;
+                if !heard.map(|_| guard.is_stale())? {
+                    return Err(explain(&complaint));
                 }
-                // An init that dies after the fork may have started the agent, so that is no spawn error.
-                _ => return agent_pid.ok_or(NotStarted::InitGone),
             }
         }
     }
+    Err(spawn_error(
+        "a protected or denied file was replaced each time that the sandbox was being set up; try again",
+    ))
 }
 
-/// Returns the proxy's port, as the agent sees it.
-fn serve_proxy(
-    listener: OwnedFd,
+fn explain(complaint: &str) -> Outcome {
+    spawn_error(match complaint {
+        "" => "the sandbox ended without starting the command".into(),
+        _ => format!("the sandbox did not start: {complaint}"),
+    })
+}
+
+fn note(journal: &Journal, pid: i32) -> io::Result<()> {
+    process::identify(pid).map_or(Ok(()), |helper| journal.note(&Note::Helper(helper)))
+}
+
+fn begin(
     launch: &Launch,
-    journal: &Rc<Journal>,
-    init_pid: i32,
-    traffic: &Traffic,
-) -> io::Result<u16> {
-    let listener = TcpListener::from(listener);
-    listener.set_nonblocking(true)?;
-    let proxy_port = listener.local_addr()?.port();
-    let (blocked, to_record) = mpsc::unbounded_channel();
-    let proxy = Proxy { rules: launch.spec.rules.network.clone(), traffic: traffic.clone(), blocked };
-    spawn_local(proxy.serve(tokio::net::TcpListener::from_std(listener)?));
-    spawn_local(
-        Recorder { journal: journal.clone(), init_pid, proxy_port, secrets: Secrets::of(&launch.values) }
-            .record(to_record),
+    around: &Surroundings,
+) -> Result<(Family, Resolved, SandboxReport, Guard, Prepared), ResolveError> {
+    let (mut resolved, report) = sandbox::plan(launch, &around.workspace, &around.provided)?;
+    let mut prepared = sandbox::prepare(&launch.backend, &resolved)?;
+    let family = Family::spawn(&mut prepared.command)?;
+    prepared.inherited.clear();
+    let (spec, scratch) = (&launch.spec, around.provided.temp_dir.clone());
+    family.tell(
+        &Setup { cage: prepared.cage.clone(), nested: spec.rules.nested, terminal: spec.terminal, scratch },
+        &[],
     );
-    Ok(proxy_port)
+    // While the sandbox is being set up.
+    let guard = Guard::new(&mut resolved, matches!(launch.backend, Backend::Bwrap(_)));
+    resolved.handles.clear();
+    Ok((family, resolved, report, guard, prepared))
+}
+
+/// Gets everything ready that must be there before the agent is, and then starts it.
+async fn release(
+    mut ready: Ready,
+    launch: &Launch,
+    around: &Surroundings,
+    journal: &Rc<Journal>,
+) -> Result<Started, Outcome> {
+    let traffic = Traffic::default();
+    let told = tell_to_start(&mut ready, launch, around, journal, &traffic).map_err(cannot);
+    let Ready { family, resolved, report, guard, .. } = ready;
+    let started = match told {
+        Ok(told) => agent_pid(&family).await.map(|pid| pid.map(|pid| (pid, told))),
+        Err(outcome) => Err(outcome),
+    };
+    match started {
+        Ok(Some((agent_pid, (init_pid, streams)))) => Ok(Started {
+            family,
+            agent_pid,
+            init_pid,
+            report,
+            warnings: resolved.warnings,
+            guard,
+            traffic,
+            streams,
+        }),
+        failed => {
+            let complaint = family.end().await;
+            Err(failed.err().unwrap_or_else(|| explain(&complaint)))
+        }
+    }
+}
+
+/// Returns init's pid, and the keeper's ends of the agent's streams.
+fn tell_to_start(
+    ready: &mut Ready,
+    launch: &Launch,
+    around: &Surroundings,
+    journal: &Rc<Journal>,
+    traffic: &Traffic,
+) -> io::Result<(i32, Streams)> {
+    let Ready { family, resolved, prepared, attached, .. } = ready;
+    let init_pid = attached.sender.ok_or_else(|| io::Error::other("init did not say who it is"))?;
+    note(journal, init_pid)?;
+    launch.cgroup.as_ref().map_or(Ok(()), |cgroup| cgroup.add(init_pid))?;
+
+    let mut fds = std::mem::take(&mut attached.fds).into_iter();
+    let offer = Offer {
+        fd: fds.by_ref().take(usize::from(prepared.cage != Cage::None)).next(),
+        port: ready.proxy_port,
+        init_pid,
+    };
+    let proxy = gateway::open(launch, &prepared.cage, &resolved.plan, offer, journal, traffic)?;
+    let (agent_ends, streams) = fds
+        .next()
+        .zip(fds.next())
+        .map_or_else(streams::pipes, |(master, own)| streams::terminal(master, own))?;
+    let mut passed: Vec<OwnedFd> = agent_ends.into();
+    if let Some(mut ruleset) = prepared.ruleset.take() {
+        // Its terminal can be opened again as /dev/stdout, like a pipe.
+        launch.spec.terminal.map(|_| ruleset.allow(passed[0].as_fd(), Access::Write)).transpose()?;
+        passed.push(ruleset.into_fd()?);
+    }
+    let (env, warnings) =
+        environment::complete(launch, around, &resolved.env, prepared.temp_dir.as_deref(), proxy.as_deref());
+    resolved.warnings.extend(warnings);
+    let start = Start {
+        command: launch.spec.command.clone(),
+        env,
+        cwd: around.workspace.path.clone(),
+        umask: launch.spec.umask,
+    };
+    family.tell(&start, &passed.iter().map(AsFd::as_fd).collect::<Vec<_>>());
+    Ok((init_pid, streams))
+}
+
+/// `None` if init went away before it had forked.
+async fn agent_pid(family: &Family) -> Result<Option<i32>, Outcome> {
+    let mut pid = None;
+    loop {
+        match family.hear().await {
+            Some((FromInit::Forked, attached)) => pid = attached.sender,
+            Some((FromInit::Failed { message, code }, _)) => {
+                return Err(code.into_iter().map(Exit::Code).fold(spawn_error(message), Outcome::with_exit));
+            }
+            // An init that dies after the fork may have started the agent, so that is no spawn error.
+            _ => return Ok(pid),
+        }
+    }
 }

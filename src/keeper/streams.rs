@@ -1,7 +1,9 @@
-//! The agent's three pipes. Each is served by a task of its own, so that none can block another.
+//! The agent's three pipes, or its terminal. Each is served by a task of its own, so that none can block another.
 
 use std::{io, os::fd::OwnedFd, rc::Rc, time::Duration};
 
+use futures_util::future::join_all;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::unix::pipe,
@@ -19,32 +21,52 @@ const CHARACTER_WAIT: Duration = Duration::from_millis(500);
 /// How long output may stay open after the whole tree is gone, as when it was passed to some other process.
 const DRAIN_TIME: Duration = Duration::from_secs(2);
 
-/// The agent's ends of its stdin, stdout and stderr, and the keeper's.
-pub fn open() -> io::Result<([OwnedFd; 3], Rc<Input>, Output)> {
-    let [(stdin, input), (out, stdout), (err, stderr)] = [io::pipe()?, io::pipe()?, io::pipe()?];
-    let input = Feed { pipe: Some(pipe::Sender::from_owned_fd(input.into())?), accepted: 0 };
-    let output =
-        Output([pipe::Receiver::from_owned_fd(out.into())?, pipe::Receiver::from_owned_fd(err.into())?]);
-    Ok(([stdin.into(), stdout.into(), stderr.into()], Rc::new(Input(Mutex::new(input))), output))
+/// The keeper's ends.
+pub struct Streams {
+    pub input: Inlet,
+    pub output: Output,
+    /// The master side, for a run that has a terminal.
+    pub terminal: Option<OwnedFd>,
 }
 
-pub struct Output([pipe::Receiver; 2]);
+/// The agent's ends of its stdin, stdout and stderr, and the keeper's.
+pub fn pipes() -> io::Result<([OwnedFd; 3], Streams)> {
+    let [(stdin, input), (out, stdout), (err, stderr)] = [io::pipe()?, io::pipe()?, io::pipe()?];
+    let input = Inlet { pipe: pipe::Sender::from_owned_fd(input.into())?, is_terminal: false };
+    let [out, err] = [out, err].map(|pipe| pipe::Receiver::from_owned_fd(pipe.into()));
+    let output = Output(vec![(out?, Stream::Stdout), (err?, Stream::Stderr)]);
+    Ok(([stdin.into(), stdout.into(), stderr.into()], Streams { input, output, terminal: None }))
+}
 
-pub struct Recording([JoinHandle<()>; 2]);
+/// The same for a terminal, where all output is stdout.
+pub fn terminal(master: OwnedFd, own: OwnedFd) -> io::Result<([OwnedFd; 3], Streams)> {
+    fcntl(&master, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+    let input =
+        Inlet { pipe: pipe::Sender::from_owned_fd_unchecked(master.try_clone()?)?, is_terminal: true };
+    let output =
+        Output(vec![(pipe::Receiver::from_owned_fd_unchecked(master.try_clone()?)?, Stream::Stdout)]);
+    Ok(([own.try_clone()?, own.try_clone()?, own], Streams { input, output, terminal: Some(master) }))
+}
+
+pub struct Output(Vec<(pipe::Receiver, Stream)>);
+
+pub struct Recording(Vec<JoinHandle<()>>);
 
 impl Output {
     pub fn record(self, journal: &Rc<Journal>) -> Recording {
-        let [stdout, stderr] = self.0;
-        let pipes = [(stdout, Stream::Stdout), (stderr, Stream::Stderr)];
-        Recording(pipes.map(|(pipe, stream)| spawn_local(pump(pipe, stream, journal.clone()))))
+        Recording(
+            self.0
+                .into_iter()
+                .map(|(pipe, stream)| spawn_local(pump(pipe, stream, journal.clone())))
+                .collect(),
+        )
     }
 }
 
 impl Recording {
     /// Waits for what is still in the pipes.
     pub async fn drain(self) {
-        let [stdout, stderr] = self.0;
-        let _ = timeout(DRAIN_TIME, async { tokio::join!(stdout, stderr) }).await;
+        let _ = timeout(DRAIN_TIME, join_all(self.0)).await;
     }
 }
 
@@ -73,19 +95,29 @@ fn whole_characters(bytes: &[u8]) -> usize {
     }
 }
 
+pub struct Inlet {
+    pipe: pipe::Sender,
+    is_terminal: bool,
+}
+
 /// The agent's stdin. Writers take turns in the order in which they came.
+#[derive(Default)]
 pub struct Input(Mutex<Feed>);
 
+#[derive(Default)]
 struct Feed {
-    pipe: Option<pipe::Sender>,
+    inlet: Option<Inlet>,
     /// How many bytes have come through [`Input::write`].
     accepted: u64,
+    in_mid_line: bool,
 }
 
 impl Input {
-    /// Sends the request's own text. Call it before any `write`.
-    pub async fn begin(self: Rc<Self>, text: String, close: bool) {
-        self.0.lock().await.send(text.as_bytes(), close).await;
+    /// Sends the request's own text. It must be polled before any `write`.
+    pub async fn begin(self: Rc<Self>, inlet: Inlet, text: String, close: bool) {
+        let mut feed = self.0.lock().await;
+        feed.inlet = Some(inlet);
+        feed.send(text.as_bytes(), close).await;
     }
 
     /// With an `offset`, skips whatever an earlier attempt already delivered. `bytes` is awaited only when its
@@ -113,12 +145,14 @@ impl Input {
 impl Feed {
     /// Returns whether the bytes went in. An agent may close its stdin whenever it likes.
     async fn send(&mut self, bytes: &[u8], close: bool) -> bool {
-        let sent = match &mut self.pipe {
-            Some(pipe) => pipe.write_all(bytes).await.is_ok(),
-            None => bytes.is_empty(),
-        };
-        if close || !sent {
-            self.pipe = None;
+        let Some(Inlet { pipe, is_terminal }) = &mut self.inlet else { return bytes.is_empty() };
+        let sent = pipe.write_all(bytes).await.is_ok();
+        self.in_mid_line = bytes.last().map_or(self.in_mid_line, |last| !b"\r\n".contains(last));
+        if close && *is_terminal {
+            // A terminal has no end but Ctrl-D, and in the middle of a line the first one only sends that.
+            let _ = pipe.write_all(&b"\x04\x04"[usize::from(!self.in_mid_line)..]).await;
+        } else if close || !sent {
+            self.inlet = None;
         }
         sent
     }

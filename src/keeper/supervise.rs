@@ -3,11 +3,16 @@
 use std::{
     future::pending,
     io,
-    os::{fd::OwnedFd, unix::net::UnixListener},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::net::UnixListener,
+    },
+    pin::pin,
     rc::Rc,
     time::{Duration, Instant},
 };
 
+use futures_util::FutureExt;
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::mpsc,
@@ -17,16 +22,17 @@ use tokio::{
 use super::{
     clock::{Activity, Clock, Verdict},
     control::{Control, Order},
+    environment::Surroundings,
     family::Family,
     journal::Journal,
     meter::Meter,
-    start::{NotStarted, Started, Starting},
-    streams::{self, Output},
+    start::{Started, start},
+    streams::Input,
 };
 use crate::{
     egress::Traffic,
     model::{EventKind, Exit, Outcome, Reason, Resources, Signal, Span},
-    sys::{process::Process, time::until, tree},
+    sys::{process::Process, terminal, time::until, tree},
     wire::{
         control::Reply,
         init::{FromInit, ToInit},
@@ -40,17 +46,18 @@ const KILL_TIME: Duration = Duration::from_secs(2);
 
 type Orders = mpsc::UnboundedReceiver<Order>;
 
-pub async fn keep(mut launch: Launch, journal: Rc<Journal>, control: UnixListener) -> io::Result<()> {
+pub async fn keep(launch: Launch, journal: Rc<Journal>, control: UnixListener) -> io::Result<()> {
     let (order, orders) = mpsc::unbounded_channel();
     // The host is shutting down, or the unit that holds the runs is stopping.
     let mut terminate = signal(SignalKind::terminate())?;
     journal.note(&Note::Claimed)?;
 
-    let (agent_streams, input, output) = streams::open()?;
-    spawn_local(input.clone().begin(launch.values.stdin.take().unwrap_or_default(), !launch.spec.open_stdin));
+    let input = Rc::new(Input::default());
     control.set_nonblocking(true)?;
     let control = tokio::net::UnixListener::from_std(control)?;
-    spawn_local(Control { journal: journal.clone(), input, orders: order.clone() }.serve(control));
+    spawn_local(
+        Control { journal: journal.clone(), input: input.clone(), orders: order.clone() }.serve(control),
+    );
     let (client, failing) = (launch.spec.attached_to, journal.clone());
     spawn_local(async move {
         let outcome = tokio::select! {
@@ -61,42 +68,27 @@ pub async fn keep(mut launch: Launch, journal: Rc<Journal>, control: UnixListene
         order.send(Order::End(outcome)).ok()
     });
 
-    let ended = match Starting::begin(&launch) {
-        Ok(starting) => run(launch, starting, agent_streams, output, &journal, orders).await,
-        Err(error) => EventKind::ended(Outcome::imposed(Reason::SpawnError, error)),
-    };
-    journal.finish(&ended)
+    let ended = run(launch, input, &journal, orders).await;
+    journal.finish(&ended.unwrap_or_else(EventKind::ended))
 }
 
-/// Returns the `ended` event, once the whole tree is gone.
+/// Returns the `ended` event once the whole tree is gone, or the reason why the agent never started.
 async fn run(
-    launch: Launch,
-    mut starting: Starting,
-    agent_streams: [OwnedFd; 3],
-    output: Output,
+    mut launch: Launch,
+    input: Rc<Input>,
     journal: &Rc<Journal>,
     mut orders: Orders,
-) -> EventKind {
-    let Started { agent_pid, init_pid, traffic } =
-        match start(&launch, &mut starting, agent_streams, journal, &mut orders).await {
-            Ok(started) => started,
-            Err(not_started) => {
-                let complaint = starting.family.end().await;
-                return EventKind::ended(match not_started {
-                    NotStarted::Because(outcome) => outcome,
-                    NotStarted::InitGone if complaint.is_empty() => {
-                        Outcome::imposed(Reason::SpawnError, "the sandbox ended without starting the command")
-                    }
-                    NotStarted::InitGone => Outcome::imposed(
-                        Reason::SpawnError,
-                        format!("the sandbox did not start: {complaint}"),
-                    ),
-                });
-            }
-        };
-    let Starting { family, report, warnings, host_temp_dir, .. } = starting;
+) -> Result<EventKind, Outcome> {
+    let around = Surroundings::make(&launch).map_err(|error| Outcome::imposed(Reason::SpawnError, error))?;
+    let Started { family, agent_pid, init_pid, report, warnings, mut guard, traffic, streams } =
+        start(&launch, &around, journal, order_to_end(&mut orders)).await?;
     let (began, limits) = (Instant::now(), launch.spec.rules.limits.clone());
     let meter = Meter::new(&limits, launch.cgroup.clone(), init_pid);
+    spawn_local(input.begin(
+        streams.input,
+        launch.values.stdin.take().unwrap_or_default(),
+        !launch.spec.open_stdin,
+    ));
     drop(launch);
     journal.event(&EventKind::Started {
         pid: agent_pid,
@@ -104,54 +96,48 @@ async fn run(
         limits_enforced_by: meter.enforcement(),
     });
     warnings.iter().for_each(|warning| journal.event(&EventKind::warning(warning)));
-    let recording = output.record(journal);
+    let recording = streams.output.record(journal);
 
-    let clock = Clock::new(&limits, began);
-    let mut watch =
-        Watch { family: &family, journal, traffic, clock, meter, grace: limits.grace, ending: None };
-    let exit = watch.until_exit(&mut orders).await;
+    let (clock, terminal) = (Clock::new(&limits, began), streams.terminal);
+    let mut watch = Watch {
+        family: &family,
+        journal,
+        traffic,
+        clock,
+        meter,
+        terminal,
+        grace: limits.grace,
+        ending: None,
+    };
+    let exit = watch.until_exit(&mut orders, guard.watch(journal)).await;
     let duration_ms = Some(Span::from(began.elapsed()).as_millis());
     drop(orders);
     let Watch { meter, ending, .. } = watch;
     let reaped = reaped_resources(&family).await;
     family.end().await;
     recording.drain().await;
-    drop(host_temp_dir);
+    let breach = guard.finish(journal);
 
     // A limit can be met in the run's last moment, or by the output that it left in a pipe.
     let imposed = ending
         .map(|ending| ending.outcome)
+        .or(breach)
         .or_else(|| meter.breach_in_cgroup())
         .or_else(|| journal.failure());
     let outcome = imposed.map_or(Outcome::natural(exit), |outcome| outcome.with_exit(exit));
     let resources = meter.resources(reaped.or_else(tree::reaped_resources));
-    EventKind::Ended { state: outcome.state(), outcome, duration_ms, resources }
+    Ok(EventKind::Ended { state: outcome.state(), outcome, duration_ms, resources })
 }
 
-/// Starts the agent, unless the run is ended while its sandbox is being set up.
-async fn start(
-    launch: &Launch,
-    starting: &mut Starting,
-    streams: [OwnedFd; 3],
-    journal: &Rc<Journal>,
-    orders: &mut Orders,
-) -> Result<Started, NotStarted> {
-    let ended = async {
-        loop {
-            match orders.recv().await {
-                Some(Order::End(outcome)) => return outcome,
-                // The daemon passes on no other order until the run has started.
-                Some(_) => {}
-                None => pending().await,
-            }
+/// The daemon passes on no other order until the run has started.
+async fn order_to_end(orders: &mut Orders) -> Outcome {
+    loop {
+        match orders.recv().await {
+            Some(Order::End(outcome)) => return outcome,
+            Some(_) => {}
+            None => pending().await,
         }
-    };
-    let (start, init_pid, traffic) = tokio::select! {
-        biased;
-        outcome = ended => return Err(NotStarted::Because(outcome)),
-        prepared = starting.prepare(launch, journal) => prepared?,
-    };
-    Ok(Started { agent_pid: starting.start(&start, streams).await?, init_pid, traffic })
+    }
 }
 
 async fn reaped_resources(family: &Family) -> Option<Resources> {
@@ -168,6 +154,7 @@ struct Watch<'a> {
     traffic: Traffic,
     clock: Clock,
     meter: Meter,
+    terminal: Option<OwnedFd>,
     grace: Span,
     ending: Option<Ending>,
 }
@@ -180,7 +167,8 @@ struct Ending {
 }
 
 impl Watch<'_> {
-    async fn until_exit(&mut self, orders: &mut Orders) -> Exit {
+    async fn until_exit(&mut self, orders: &mut Orders, breach: impl Future<Output = Outcome>) -> Exit {
+        let mut breach = pin!(breach.fuse());
         let mut next_look = self.meter.interval().map(|interval| Instant::now() + interval);
         loop {
             let now = Instant::now();
@@ -207,6 +195,7 @@ impl Watch<'_> {
                     // Init was killed, and the agent goes with it.
                     None => return Exit::Signal(Signal::KILL),
                 },
+                outcome = &mut breach => self.end(outcome, false),
                 Some(order) = orders.recv() => self.obey(order),
                 () = until(due.into_iter().chain(next_look).min()) => {}
             }
@@ -230,6 +219,9 @@ impl Watch<'_> {
         match order {
             Order::End(outcome) => self.end(outcome, true),
             Order::Signal(signal) => self.family.tell(&ToInit::Signal(signal), &[]),
+            Order::Resize(size) => {
+                drop(self.terminal.as_ref().map(|master| terminal::resize(master.as_fd(), size)))
+            }
             Order::Extend(_, reply) if self.ending.is_some() => drop(reply.send(Reply::Ending)),
             Order::Extend(by, reply) => {
                 self.journal.event(&self.clock.extend(by));

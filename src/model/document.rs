@@ -24,6 +24,9 @@ pub struct FilePolicy {
     pub read: Vec<String>,
     pub write: Vec<String>,
     pub deny: Vec<String>,
+    /// Read-only where they would be writable, and watched.
+    pub protect: Vec<String>,
+    pub devices: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -44,6 +47,12 @@ pub enum NetworkMode {
     #[default]
     Allowlist,
     Open,
+}
+
+impl std::fmt::Display for NetworkMode {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.serialize(f)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -31,6 +31,10 @@ pub enum EventKind {
         message: String,
     },
     Denied(Denial),
+    /// A protected file appeared, changed or went.
+    Tampered {
+        path: String,
+    },
     /// The limits now in force, after `/extend`.
     Extended {
         timeout_ms: Option<u64>,

@@ -24,6 +24,8 @@ pub enum HostError {
     LeadingDot { typed: String },
     #[error("{0:?} has a bad port; a port is a number from 1 to 65535")]
     Port(String),
+    #[error("{0:?} matches many hosts, and one belongs here")]
+    Many(String),
     #[error(
         "{0:?} is not a host; write one such as \"example.com\", \"*.example.com:443\" or \"10.0.0.0/8\""
     )]
@@ -95,6 +97,18 @@ string_serde!(Host);
 pub struct Target {
     pub host: Host,
     pub port: u16,
+}
+
+/// `HOST` or `HOST:PORT`. Without a port, that of HTTPS.
+impl FromStr for Target {
+    type Err = HostError;
+
+    fn from_str(text: &str) -> Result<Self, HostError> {
+        match text.parse()? {
+            HostPattern { hosts: Hosts::One(host), port } => Ok(Self { host, port: port.unwrap_or(443) }),
+            _ => Err(HostError::Many(text.into())),
+        }
+    }
 }
 
 impl fmt::Display for Target {

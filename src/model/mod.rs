@@ -4,6 +4,7 @@ mod document;
 mod event;
 mod host;
 mod id;
+mod inspection;
 mod outcome;
 mod plan;
 mod policy;
@@ -21,10 +22,12 @@ pub use document::{EnvPolicy, FilePolicy, LimitPolicy, NetworkMode, NetworkPolic
 pub use event::{Chunk, Denial, DenialKind, Event, EventKind, EventPage, Lifecycle, LifecyclePage, Stage};
 pub use host::{Host, HostError, HostPattern, Target};
 pub use id::{InvalidRunId, RunId};
+pub use inspection::{Inspection, Setting, Verdict};
 pub use outcome::{Exit, Outcome, Reason, State};
 pub(crate) use plan::{Grant, Link, Plan};
 pub(crate) use policy::{Access, Limits, NetworkRules, Origin, PathRule, Rule, Rules};
 pub use protection::{Protection, SandboxReport};
+pub use request::TerminalSize;
 pub use request::{
     Env, ExtendRequest, LogLevel, LogLevelRequest, Mode, PolicyRef, RunFilter, RunRequest, SignalRequest,
 };
@@ -35,6 +38,7 @@ pub use service::{
 pub(crate) use service::{MAX_REQUEST_BYTES, ON_DEMAND_HEADER};
 pub use signal::{Signal, UnknownSignal};
 pub(crate) use spec::{Account, Backend, Bwrap, ProcessId, SPEC_VERSION, Spec, Values};
+pub(crate) use text::hex_digest;
 pub(crate) use text::{nearest, printable, shell_words, string_serde};
 pub use time::Timestamp;
 pub use units::{Limit, Size, Span, UnitError};

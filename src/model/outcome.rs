@@ -49,6 +49,7 @@ pub enum Reason {
     ProcessLimit,
     OutputLimit,
     DiskFull,
+    SandboxBreach,
     QuietTimeout,
     WallTimeout,
     StoppedByUser,
@@ -126,9 +127,8 @@ impl Outcome {
         use Reason::*;
         match self.reason {
             Exited if self.exit_code == Some(0) => State::Succeeded,
-            Exited | Signaled | SpawnError | MemoryLimit | ProcessLimit | OutputLimit | DiskFull => {
-                State::Failed
-            }
+            Exited | Signaled | SpawnError | MemoryLimit | ProcessLimit | OutputLimit | DiskFull
+            | SandboxBreach => State::Failed,
             QuietTimeout | WallTimeout => State::TimedOut,
             StoppedByUser | ClientGone | Shutdown => State::Stopped,
             KeeperLost | HostRestart => State::Lost,

@@ -11,9 +11,12 @@ pub struct Plan {
     pub grants: Vec<Grant>,
     /// Symbolic links on the way to granted paths, which must lead to the same place inside.
     pub links: Vec<Link>,
-    /// Denies under a grant whose path does not exist yet.
+    pub devices: Vec<PathBuf>,
+    /// Denies and protections under a grant, whose path does not exist yet.
     pub absent: Vec<Grant>,
-    pub as_root: bool,
+    /// Whether a deny or protection was a glob, and whether a deny's path has a link that the run can replace.
+    pub has_globs: bool,
+    pub has_loose_links: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -39,5 +42,20 @@ impl Plan {
 
     pub fn access(&self, path: &Path) -> Access {
         self.rule_for(path).map_or(Access::Deny, |grant| grant.access)
+    }
+
+    /// The access that `grant`'s path would have without it.
+    pub fn access_around(&self, grant: &Grant) -> Access {
+        grant.path.parent().map_or(Access::Deny, |parent| self.access(parent))
+    }
+
+    /// The rules that take something away from a grant above them.
+    pub fn covers(&self) -> impl Iterator<Item = &Grant> {
+        self.grants.iter().filter(|grant| {
+            matches!(
+                (grant.access, self.access_around(grant)),
+                (Access::Deny, _) | (Access::Read, Access::Write)
+            )
+        })
     }
 }

@@ -15,6 +15,8 @@ use super::{Host, HostPattern, NetworkMode, Protection, Size, Span};
 #[serde(default, rename_all = "camelCase")]
 pub struct Rules {
     pub paths: Vec<PathRule>,
+    pub protect: Vec<Rule<String>>,
+    pub devices: Vec<Rule<String>>,
     /// Whether the directories on the run's `PATH` are readable.
     pub toolchains: bool,
     pub network: NetworkRules,
@@ -33,11 +35,14 @@ pub enum Origin {
     Policy(String),
     /// The flags, or a request's own `policy`.
     Request,
+    /// Denies that pinfold adds to every run.
+    OwnFiles,
+    RealHome,
 }
 
 impl Origin {
     pub fn is_built_in(&self) -> bool {
-        matches!(self, Self::BuiltIn(_))
+        !matches!(self, Self::Policy(_) | Self::Request)
     }
 }
 
@@ -47,6 +52,8 @@ impl fmt::Display for Origin {
             Self::BuiltIn(name) => f.write_str(name),
             Self::Policy(name) => write!(f, "policy {name}"),
             Self::Request => f.write_str("the request"),
+            Self::OwnFiles => f.write_str("pinfold's own files"),
+            Self::RealHome => f.write_str("the real home"),
         }
     }
 }

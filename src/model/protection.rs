@@ -4,13 +4,14 @@ use std::{collections::BTreeSet, fmt};
 
 use serde::{Deserialize, Serialize};
 
-/// A name in `enforced`, `gaps` or `sandbox.require`. docs/security.md explains each.
+/// A name in `enforced`, `gaps` or `sandbox.require`. docs/backends.md explains each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Protection {
     Files,
     Deny,
+    Protect,
     Network,
     Processes,
     Seccomp,
@@ -22,6 +23,13 @@ pub enum Protection {
     RootUser,
     AbsentPath,
     ReplacedByHost,
+    GlobAtLaunch,
+    LinkedPath,
+    SharedProc,
+    SharedShm,
+    SharedLoopback,
+    Metadata,
+    Signals,
 }
 
 impl fmt::Display for Protection {

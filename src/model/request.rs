@@ -1,6 +1,6 @@
 //! What callers send.
 
-use std::{collections::BTreeMap, fmt, path::PathBuf};
+use std::{collections::BTreeMap, fmt, num::NonZeroU16, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -104,6 +104,10 @@ pub struct RunRequest {
     pub stdin: Option<String>,
     pub open_stdin: bool,
     pub attached: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub tty: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tty_size: Option<TerminalSize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quiet_timeout_ms: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -177,4 +181,19 @@ impl fmt::Display for LogLevel {
 #[serde(deny_unknown_fields)]
 pub struct LogLevelRequest {
     pub level: LogLevel,
+}
+
+/// The size of a run's terminal, and the body of `POST /api/runs/ID/resize`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TerminalSize {
+    pub rows: NonZeroU16,
+    #[serde(alias = "columns")]
+    pub cols: NonZeroU16,
+}
+
+impl Default for TerminalSize {
+    fn default() -> Self {
+        const { Self { rows: NonZeroU16::new(24).unwrap(), cols: NonZeroU16::new(80).unwrap() } }
+    }
 }

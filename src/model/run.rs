@@ -9,7 +9,7 @@ use super::{
     Timestamp,
 };
 
-/// The most targets that a run lists as denied. Its events have the rest.
+/// The most targets that a run lists as denied, and files as tampered. Its events have the rest.
 const MAX_DENIALS: usize = 50;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,6 +41,9 @@ pub struct Run {
     pub sandbox: SandboxReport,
     pub limits: RunLimits,
     pub denials: Vec<DenialCount>,
+    /// The protected files that changed.
+    pub tampered: Vec<String>,
+    pub tty: bool,
     pub output_bytes: u64,
     pub resources: Option<Resources>,
     // A plain command has none of the rest.
@@ -135,6 +138,8 @@ impl Run {
                 enforced_by: None,
             },
             denials: Vec::new(),
+            tampered: Vec::new(),
+            tty: spec.terminal.is_some(),
             output_bytes: 0,
             resources: None,
             adapter: None,
@@ -158,7 +163,12 @@ impl Run {
     /// About how much memory it takes, beyond what every run does.
     pub(crate) fn weight(&self) -> usize {
         let denied = self.denials.iter().flat_map(|denied| &denied.denial.command);
-        self.command.iter().chain(denied).map(|word| word.len() + size_of::<String>()).sum()
+        self.command
+            .iter()
+            .chain(denied)
+            .chain(&self.tampered)
+            .map(|word| word.len() + size_of::<String>())
+            .sum()
     }
 
     pub(crate) fn apply_output(&mut self, time: Timestamp, bytes: u64) {
@@ -178,6 +188,9 @@ impl Run {
                 self.apply_output(time, chunk.0.len() as u64)
             }
             EventKind::Denied(denial) => self.count(denial),
+            EventKind::Tampered { path } => {
+                self.tampered.extend((self.tampered.len() < MAX_DENIALS).then_some(path))
+            }
             EventKind::Extended { timeout_ms, quiet_timeout_ms, busy_timeout_ms } => {
                 self.limits = RunLimits { timeout_ms, quiet_timeout_ms, busy_timeout_ms, ..self.limits };
             }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Env, Mode, Rules, RunId, Timestamp};
+use super::{Env, Mode, Rules, RunId, TerminalSize, Timestamp};
 
 pub const SPEC_VERSION: u32 = 1;
 
@@ -38,6 +38,7 @@ pub struct Spec {
     /// The name of the private home; by default one is derived from the workspace.
     pub home: Option<String>,
     pub open_stdin: bool,
+    pub terminal: Option<TerminalSize>,
     /// The process whose end is the run's end.
     pub attached_to: Option<ProcessId>,
     pub labels: BTreeMap<String, String>,
@@ -73,6 +74,7 @@ pub struct ProcessId {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Backend {
     Bwrap(Bwrap),
+    Landlock { abi: u32 },
     None,
 }
 
@@ -80,6 +82,7 @@ impl Backend {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Bwrap(_) => "bwrap",
+            Self::Landlock { .. } => "landlock",
             Self::None => "none",
         }
     }
@@ -91,4 +94,6 @@ pub struct Bwrap {
     pub version: String,
     /// Whether it has `--bind-fd`.
     pub binds_descriptors: bool,
+    /// For `--bridge socat`.
+    pub socat: Option<PathBuf>,
 }

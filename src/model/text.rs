@@ -1,5 +1,7 @@
 //! Small rules for text that people type or read.
 
+use sha2::{Digest, Sha256};
+
 /// Implements serde for a type through its `FromStr` and `Display`.
 macro_rules! string_serde {
     ($type:ty) => {
@@ -47,6 +49,12 @@ pub fn printable(text: &str) -> String {
 pub fn shell_words(words: &[String]) -> String {
     let quoter = shlex::Quoter::new().allow_nul(true);
     printable(&quoter.join(words.iter().map(String::as_str)).unwrap_or_default())
+}
+
+/// The SHA-256 of `parts`, one after another, in hexadecimal.
+pub fn hex_digest(parts: &[&[u8]]) -> String {
+    let digest = parts.iter().fold(Sha256::new(), Digest::chain_update).finalize();
+    digest.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 #[cfg(test)]

@@ -152,20 +152,25 @@ pub fn merge(layers: &[Layer]) -> Result<Rules, LayerError> {
     let mut rules = Rules { toolchains: true, ..Rules::default() };
     for Layer { origin, policy } in layers {
         let (files, network) = (&policy.files, &policy.network);
+        let mut all =
+            [&files.read, &files.write, &files.deny, &files.protect, &files.devices].into_iter().flatten();
+        if let Some((path, problem)) = all.find_map(|path| Some((path.clone(), path_problem(path)?))) {
+            return Err(LayerError::Path { path, origin: origin.clone(), problem });
+        }
         for (access, paths) in
             [(Access::Read, &files.read), (Access::Write, &files.write), (Access::Deny, &files.deny)]
         {
-            for path in paths {
-                if let Some(problem) = path_problem(path) {
-                    return Err(LayerError::Path { path: path.clone(), origin: origin.clone(), problem });
-                }
-                rules.paths.push(PathRule { path: path.clone(), access, origin: origin.clone() });
-            }
+            rules.paths.extend(paths.iter().map(|path| PathRule {
+                path: path.clone(),
+                access,
+                origin: origin.clone(),
+            }));
         }
-        let traced = |value: &_| Rule { value: Clone::clone(value), origin: origin.clone() };
+        rules.protect.extend(traced(&files.protect, origin));
+        rules.devices.extend(traced(&files.devices, origin));
         rules.network.mode = network.mode.unwrap_or(rules.network.mode);
-        rules.network.allow.extend(network.allow.iter().map(traced));
-        rules.network.deny.extend(network.deny.iter().map(traced));
+        rules.network.allow.extend(traced(&network.allow, origin));
+        rules.network.deny.extend(traced(&network.deny, origin));
         rules.network.hosts.extend(network.hosts.clone());
         rules.require.extend(&policy.sandbox.require);
         rules.nested = policy.sandbox.nested.unwrap_or(rules.nested);
@@ -179,10 +184,21 @@ pub fn merge(layers: &[Layer]) -> Result<Rules, LayerError> {
     }
     let network = rules.network.allow.len() + rules.network.deny.len() + rules.network.hosts.len();
     let passed: usize = layers.iter().map(|layer| layer.policy.env.pass.len()).sum();
-    if rules.paths.len() + network + passed > MAX_RULES {
+    if rules.paths.len() + rules.protect.len() + rules.devices.len() + network + passed > MAX_RULES {
         return Err(LayerError::TooManyRules);
     }
     Ok(rules)
+}
+
+fn traced<T: Clone>(values: &[T], origin: &Origin) -> impl Iterator<Item = Rule<T>> {
+    values.iter().map(|value| Rule { value: value.clone(), origin: origin.clone() })
+}
+
+/// Someone is at a run that has a terminal, so it has only the deadlines that they asked for.
+pub fn lift_default_deadlines(layers: &[Layer], limits: &mut Limits) {
+    let asked: Vec<_> = layers.iter().filter(|layer| !layer.origin.is_built_in()).cloned().collect();
+    let asked = merge_limits(&asked);
+    (limits.quiet, limits.busy, limits.wall) = (asked.quiet, asked.busy, asked.wall);
 }
 
 fn path_problem(path: &str) -> Option<&'static str> {
@@ -190,7 +206,6 @@ fn path_problem(path: &str) -> Option<&'static str> {
         "" => Some("is empty; write \".\" for the workspace"),
         _ if path.len() > MAX_PATH => Some("is over 4095 bytes long"),
         _ if path.contains('\0') => Some("has a NUL byte in it"),
-        _ if path.contains(['*', '?']) => Some("is a glob, which this version of pinfold does not support"),
         _ if path.starts_with('$') => {
             Some("starts with a variable, which is not expanded; use ~ or a full path")
         }
@@ -294,7 +309,7 @@ pub(super) mod tests {
         assert!(error("team").ends_with("team -> loop -> team"));
         assert!(error("taem").ends_with("did you mean \"team\"?"));
         assert!(error("../../etc/x").starts_with("there is no policy named"));
-        for path in ["", "~bob/x", "$HOME/x", "**/*.pem"] {
+        for path in ["", "~bob/x", "$HOME/x"] {
             assert!(matches!(
                 rules(Mode::Edit, &format!("files.deny = ['{path}']")),
                 Err(LayerError::Path { .. })

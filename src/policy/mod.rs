@@ -2,9 +2,10 @@
 
 mod address;
 pub mod env;
+pub mod explain;
 mod layer;
 pub mod network;
 pub mod parse;
 pub mod tighten;
 
-pub use layer::{Layer, LayerError, Library, is_policy_name, layers, merge, mode_of};
+pub use layer::{Layer, LayerError, Library, is_policy_name, layers, lift_default_deadlines, merge, mode_of};

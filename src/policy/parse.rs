@@ -9,15 +9,12 @@ pub const MAX_FILE: usize = 256 * 1024;
 
 /// Names that are set aside for features which this version lacks, each after a name that shares its table.
 /// They get an error of their own, so that nobody hunts for a typing mistake.
-const RESERVED: [(&str, &[&str]); 8] = [
+const RESERVED: [(&str, &[&str]); 5] = [
     ("extends", &["credentials"]),
-    ("write", &["protect", "devices"]),
     ("hosts", &["ask", "forward", "publish", "sockets"]),
-    ("tree_kill", &["protect"]),
-    ("cwd", &["adapter", "agent", "prompt", "model", "args", "resume", "mcpServers", "tty"]),
+    ("cwd", &["adapter", "agent", "prompt", "model", "args", "resume", "mcpServers"]),
     ("state_dir", &["ca_files", "upstream_proxy", "otlp_endpoint", "adapters", "agents", "secrets"]),
-    ("auto", &["landlock", "seatbelt"]),
-    ("builtin", &["socat"]),
+    ("auto", &["seatbelt"]),
 ];
 
 #[derive(Debug, thiserror::Error)]

@@ -23,6 +23,7 @@ pub fn excess(ceiling: &Rules, wanted: &Rules) -> Option<String> {
     }
     let (asked, most) = (&wanted.limits, &ceiling.limits);
     let beyond = [
+        ("files.devices", wanted.devices.len() > ceiling.devices.len()),
         ("network.mode", theirs.mode > ours.mode),
         ("network.hosts", theirs.hosts != ours.hosts),
         ("sandbox.nested", wanted.nested && !ceiling.nested),
@@ -89,6 +90,7 @@ mod tests {
             "files.read = ['/data/link']",
             "files.write = ['/data']",
             "network.allow = ['b.test']",
+            "files.devices = ['/dev/kvm']",
             "network.mode = 'open'",
             "network.hosts = { 'b.a.test' = '127.0.0.1' }",
             "sandbox.nested = true",

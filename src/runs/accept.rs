@@ -88,7 +88,7 @@ impl Runs {
                 Err(RunError::KeyReused(id))
             };
         }
-        let (spec, values) = drafted?;
+        let (spec, values, _) = drafted?;
         self.check_room(uid, &settings)?;
         self.check_queued_bytes(uid, &values)?;
         let now = Instant::now();

@@ -88,7 +88,7 @@ async fn fly(launcher: &Launcher, backend: &Backend, user: Account, directory: &
         _ if !in_time => format!("the canary did not finish in {} seconds", LEASE.as_secs()),
         Some(message) => printable(&message),
         None if said.is_empty() => "the canary ended without a verdict".into(),
-        None => format!("the canary was not confined: {said}"),
+        None => format!("the canary failed: {said}"),
     }))
 }
 
@@ -97,7 +97,13 @@ fn spec(backend: &Backend, user: Account, directory: &Path, host_port: u16) -> i
     policy.files.read.push(directory.join(trial::READ_ONLY).to_string_lossy().into());
     let rules =
         policy::layers(&BuiltInOnly, Mode::Edit, &[], Some(policy)).and_then(|layers| policy::merge(&layers));
-    let command = [spawn::OWN_BINARY, trial::ROLE, &directory.to_string_lossy(), &host_port.to_string()];
+    let command = [
+        spawn::OWN_BINARY,
+        trial::ROLE,
+        &directory.to_string_lossy(),
+        &host_port.to_string(),
+        backend.name(),
+    ];
     Ok(Spec {
         version: SPEC_VERSION,
         id: RunId::random()?,
@@ -118,6 +124,7 @@ fn spec(backend: &Backend, user: Account, directory: &Path, host_port: u16) -> i
         real_home: None,
         home: None,
         open_stdin: false,
+        terminal: None,
         attached_to: None,
         labels: Default::default(),
     })

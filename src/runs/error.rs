@@ -34,6 +34,8 @@ pub enum RunError {
         "the stdin of run {0} is closed; a run takes input only if it was made with openStdin, and until that is closed"
     )]
     StdinClosed(RunId),
+    #[error("run {0} has no terminal; a run gets one if it is made with tty")]
+    NoTerminal(RunId),
     #[error("the offset is past the {0} bytes that the run has had; send the missing ones first")]
     StdinGap(u64),
     #[error("run {0} was started by a version of pinfold that cannot do this")]

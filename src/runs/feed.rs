@@ -11,9 +11,10 @@ use tokio::sync::watch;
 use super::{RunError, Runs, blocking, live::View};
 use crate::{
     model::{Event, EventKind, Run, RunId},
-    wire::log::{Position, Reader},
+    wire::log::{Entry, Position, Reader},
 };
 
+const REPLAY: u64 = 64 << 10;
 const MAX_BOOKMARKS: usize = 256;
 
 /// Where recent pages ended, so that paging through a long log does not read it from the start each time.
@@ -49,6 +50,26 @@ enum Source {
 }
 
 impl Runs {
+    /// A feed that starts with the last screenfuls of a terminal's output.
+    pub async fn recent_feed(self: &Arc<Self>, id: &RunId) -> Result<Feed, RunError> {
+        let run = Some(self.get(id).await?)
+            .filter(|run| run.tty)
+            .ok_or_else(|| RunError::NoTerminal(id.clone()))?;
+        let mut reader = self.files.read_log(id, Position::default())?;
+        let skipped = blocking(move || {
+            let (mut to_skip, mut position) = (run.output_bytes.saturating_sub(REPLAY), Position::default());
+            while let Some((_, entry)) = reader.next_entry()? {
+                let length = if let Entry::Output(length) = entry { length } else { 0 };
+                let Some(left) = to_skip.checked_sub(length).filter(|_| to_skip > 0) else { break };
+                (to_skip, position) = (left, reader.position());
+            }
+            io::Result::Ok(position)
+        });
+        let position = skipped.await?;
+        self.bookmarks.add(id.clone(), position);
+        self.feed(id, position.seq).await
+    }
+
     pub async fn feed(self: &Arc<Self>, id: &RunId, after: u64) -> Result<Feed, RunError> {
         let source = match self.live(id) {
             Some(live) => Source::Live(live.watch()),

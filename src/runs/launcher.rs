@@ -17,13 +17,13 @@ use tokio::process::{Child, Command};
 
 use super::{Cgroups, tail::Tail};
 use crate::{
-    model::{Backend, RunId, Spec, Values},
+    model::{Backend, Enforcement, Inspection, RunId, Spec, Values},
     sandbox::HostSecrets,
     store::{RunFiles, StateDir},
-    sys::{process, socket, spawn},
+    sys::{cgroup::Cgroup, process, socket, spawn},
     wire::{
         channel::Channel,
-        launch::{self, Launch, OwnPaths},
+        launch::{self, Inspect, Launch, OwnPaths},
         log::Note,
     },
 };
@@ -73,7 +73,7 @@ impl Launcher {
 
     /// `log` is locked and unclaimed, and `tail` has read all of it. The lock passes to the keeper. Blocks.
     pub fn launch(&self, order: Order, files: &RunFiles, log: File, tail: &Tail) -> io::Result<Keeper> {
-        let Order { spec, values, backend, own } = order;
+        let spec = order.spec;
         let (process, channel) = self.take_early(&spec.id).map_or_else(|| start(spec), Ok)?;
         // From here on, an error closes the channel, and the keeper leaves without having claimed the run.
         let keeper = process.id().and_then(|pid| process::identify(pid as i32));
@@ -82,19 +82,36 @@ impl Launcher {
         let cgroup =
             self.cgroups.as_ref().map(|cgroups| cgroups.place(spec, keeper.pid)).transpose()?.flatten();
         let control = socket::listen(&files.control_socket(&spec.id))?;
-        let homes = self.state.homes_of(&spec.user).map_err(io::Error::other)?;
-        let launch = Launch {
+        let launch = self.message(order, cgroup, None)?;
+        channel.send(&launch, &[log.as_fd(), control.as_fd()])?;
+        channel.0.set_nonblocking(true)?;
+        Ok(Keeper { process, watch: tokio::net::UnixStream::from_std(channel.0)? })
+    }
+
+    /// Has a keeper resolve the run's paths, and start nothing. The inner error is the keeper's own. Blocks.
+    pub fn inspect(&self, order: Order, inspect: Inspect) -> io::Result<Result<Inspection, String>> {
+        let (mut process, channel) = start(order.spec)?;
+        let limiting = self.cgroups.as_ref().filter(|cgroups| cgroups.enforcement() == Enforcement::Cgroup);
+        channel
+            .send(&self.message(order, limiting.map(|_| Cgroup::at("/".as_ref())), Some(inspect))?, &[])?;
+        channel.0.set_read_timeout(Some(LEASE))?;
+        channel.receive().map(|(answer, _)| answer).inspect_err(|_| drop(process.start_kill()))
+    }
+
+    fn message(&self, order: Order, cgroup: Option<Cgroup>, inspect: Option<Inspect>) -> io::Result<Launch> {
+        let Order { spec, values, backend, own } = order;
+        let (homes, secrets) =
+            (self.state.homes_of(&spec.user).map_err(io::Error::other)?, self.secrets.list());
+        Ok(Launch {
             spec: spec.clone(),
             values,
             backend: backend.clone(),
             own: own.clone(),
-            secrets: self.secrets.list(),
+            secrets,
             homes,
             cgroup,
-        };
-        channel.send(&launch, &[log.as_fd(), control.as_fd()])?;
-        channel.0.set_nonblocking(true)?;
-        Ok(Keeper { process, watch: tokio::net::UnixStream::from_std(channel.0)? })
+            inspect,
+        })
     }
 }
 

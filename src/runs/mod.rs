@@ -10,6 +10,7 @@ mod drive;
 mod error;
 mod feed;
 pub mod holder;
+mod inspect;
 mod launcher;
 mod library;
 mod live;
@@ -33,6 +34,7 @@ pub use self::{
     accept::Accepted,
     cgroups::Cgroups,
     error::RunError,
+    feed::Feed,
     launcher::Launcher,
     library::PolicyDir,
     request::Caller,
@@ -64,6 +66,7 @@ pub struct Runs {
     /// Held while a run is accepted, which keeps each caller's runs in order and their keys unique.
     admission: tokio::sync::Mutex<Admission>,
     bookmarks: Bookmarks,
+    inspections: Arc<tokio::sync::Semaphore>,
     /// Ticks whenever a run reaches a new stage.
     changed: watch::Sender<()>,
 }

@@ -7,7 +7,7 @@ use tokio::{net::UnixStream, time::timeout};
 
 use super::{Intake, RunError, Runs, live::Live};
 use crate::{
-    model::{ExtendRequest, Outcome, Run, RunId, Signal, State},
+    model::{ExtendRequest, Outcome, Run, RunId, Signal, State, TerminalSize},
     store::RunFiles,
     sys::socket,
     wire::{
@@ -62,6 +62,12 @@ impl Runs {
         let live = self.started(id).await?;
         self.order(&live, Request::Signal(signal)).await?;
         Ok(live.run())
+    }
+
+    pub async fn resize(&self, id: &RunId, size: TerminalSize) -> Result<Run, RunError> {
+        let live = self.started(id).await?;
+        live.spec.terminal.ok_or_else(|| RunError::NoTerminal(id.clone()))?;
+        self.order(&live, Request::Resize(size)).await.map(|()| live.run())
     }
 
     pub async fn extend(&self, id: &RunId, by: ExtendRequest) -> Result<Run, RunError> {

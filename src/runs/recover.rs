@@ -57,6 +57,7 @@ impl Runs {
             table: Mutex::new(table),
             admission: Admission::after(last_serial).into(),
             bookmarks: Default::default(),
+            inspections: tokio::sync::Semaphore::new(super::inspect::MAX_AT_ONCE).into(),
             changed: watch::Sender::new(()),
         });
         specs.into_iter().try_for_each(|spec| runs.take_up(spec))?;

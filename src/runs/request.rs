@@ -2,13 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use sha2::{Digest, Sha256};
-
 use super::{CallerSettings, RunError, Settings, Setup};
 use crate::{
     model::{
         Account, Backend, Limit, Mode, Policy, PolicyRef, ProcessId, Rules, RunId, RunRequest, SPEC_VERSION,
-        Span, Spec, Timestamp, Values,
+        Span, Spec, Timestamp, Values, hex_digest,
     },
     policy::{self, Layer, Library, env::MAX_STRING, tighten},
     sandbox,
@@ -39,22 +37,16 @@ impl Caller {
 /// Salted, so that a stored digest is no help in guessing the values of another run.
 pub fn digest(id: &RunId, request: &RunRequest) -> Result<String, RunError> {
     let json = serde_json::to_vec(request).map_err(std::io::Error::from)?;
-    Ok(Sha256::new()
-        .chain_update(id.as_str())
-        .chain_update(json)
-        .finalize()
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect())
+    Ok(hex_digest(&[id.as_str().as_bytes(), &json]))
 }
 
-/// The spec, still without its serial and key, and the values that go with it.
+/// The spec, still without its serial and key, the values that go with it, and the layers that made it.
 pub fn draft(
     setup: &Setup,
     settings: &Settings,
     caller: &Caller,
     request: RunRequest,
-) -> Result<(Spec, Values), RunError> {
+) -> Result<(Spec, Values, Vec<Layer>), RunError> {
     validate(&request)?;
     let backend: &Backend = setup.backend.as_ref().map_err(|line| RunError::NoSandbox(line.clone()))?;
     let own = settings.of(&caller.account.name);
@@ -64,6 +56,9 @@ pub fn draft(
     };
     let (layers, mut rules) = rules(&setup.policies, &request, own.policies.as_deref())?;
     rules.limits.output = rules.limits.output.into_iter().chain(settings.user_quota).min();
+    if request.tty && own.policies.is_none() {
+        policy::lift_default_deadlines(&layers, &mut rules.limits);
+    }
     if let Some(denied) = sandbox::unenforced_deny(backend, &rules) {
         return Err(RunError::Unenforceable(denied));
     }
@@ -96,11 +91,12 @@ pub fn draft(
         rules,
         umask: request.umask.unwrap_or(DEFAULT_UMASK),
         home: request.home,
-        open_stdin: request.open_stdin,
+        open_stdin: request.open_stdin || request.tty,
+        terminal: request.tty.then(|| request.tty_size.unwrap_or_default()),
         attached_to: request.attached.then(|| caller.process.ok_or_else(unseen)).transpose()?,
         labels: request.labels,
     };
-    Ok((spec, values))
+    Ok((spec, values, layers))
 }
 
 fn is_path(path: &Path) -> bool {
@@ -126,6 +122,7 @@ fn validate(request: &RunRequest) -> Result<(), RunError> {
             "`command` is over 1 MiB, or has an argument over 128 KiB; send long text on stdin",
         ),
         (request.umask > Some(0o777), "`umask` is a number from 0 to 511, which is 777 in octal"),
+        (request.tty_size.is_some() && !request.tty, "`ttySize` needs `tty`"),
         (!is_path(&request.cwd), "`cwd` must be the absolute path of the workspace"),
         (
             request.home.as_ref().is_some_and(|home| !policy::is_policy_name(&home.replace('.', "-"))),

@@ -10,7 +10,7 @@ use crate::{
 
 /// Records in one step, after which other tasks get a turn.
 const STEP: usize = 1024;
-/// A keeper notes two. It is not trusted to stop there.
+/// A keeper notes two for each try at a sandbox, and has ended those of its earlier tries.
 const MAX_HELPERS: usize = 4;
 
 pub struct Tail {
@@ -49,8 +49,9 @@ impl Tail {
                 Entry::Output(bytes) => self.run.apply_output(time, bytes),
                 Entry::Event(event) => self.run.apply(time, event),
                 Entry::Note(Some(Note::Keeper(keeper))) => self.keeper = Some(keeper),
-                Entry::Note(Some(Note::Helper(helper))) if self.helpers.len() < MAX_HELPERS => {
-                    self.helpers.push(helper)
+                Entry::Note(Some(Note::Helper(helper))) => {
+                    self.helpers.drain(..self.helpers.len().saturating_sub(MAX_HELPERS - 1));
+                    self.helpers.push(helper);
                 }
                 Entry::Note(_) => self.claimed = true,
             }

@@ -1,104 +1,133 @@
 //! Prepares the process that starts a run's init under a backend, and the report of what that enforces.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     fs::{self, File},
     io,
     os::{
         fd::{AsRawFd, OwnedFd},
         unix::fs::MetadataExt,
     },
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::Command,
 };
 
 use super::{
-    ResolveError, Workspace, bwrap,
+    Provided, ResolveError, Workspace, bwrap,
+    landlock::{self, Ruleset},
     resolve::{Resolved, resolve},
 };
 use crate::{
-    model::{Access, Backend, Bwrap, Protection, Rules, SandboxReport},
+    model::{Access, Backend, Bwrap, NetworkMode, Plan, Protection, Rules, SandboxReport},
     sys::{fd, spawn},
-    wire::{init, launch::Launch},
+    wire::{
+        init::{self, Cage},
+        launch::Launch,
+    },
 };
 
 /// What any backend gives, and what only a sandbox does.
 const SUPERVISION: [Protection; 2] = [Protection::Environment, Protection::TreeKill];
-const CONFINEMENT: [Protection; 6] = [
+const CONFINEMENT: [Protection; 7] = [
     Protection::Files,
     Protection::Deny,
+    Protection::Protect,
     Protection::Network,
     Protection::Processes,
     Protection::Seccomp,
     Protection::NoPrivileges,
 ];
 
+/// How to start a run's init.
 pub struct Prepared {
-    /// Starts init. Its standard streams are the caller's to set.
+    /// Its standard streams are the caller's to set.
     pub command: Command,
     /// Must stay open until the command has started, and no longer.
     pub inherited: Vec<OwnedFd>,
-    pub report: SandboxReport,
+    pub cage: Cage,
+    pub ruleset: Option<Ruleset>,
     /// The run's `TMPDIR`, where the backend provides one.
     pub temp_dir: Option<PathBuf>,
-    pub warnings: Vec<String>,
 }
 
 /// What `backend` enforces on any run, before the gaps that a run's own paths leave.
 pub fn baseline(backend: &Backend, as_root: bool) -> SandboxReport {
-    let mut report = SandboxReport {
-        backend: backend.name().into(),
-        enforced: SUPERVISION.into(),
-        ..SandboxReport::default()
+    let mut gaps = match backend {
+        Backend::Bwrap(_) => BTreeSet::new(),
+        Backend::Landlock { abi } => {
+            landlock::gaps(*abi).into_iter().chain([Protection::Processes, Protection::Protect]).collect()
+        }
+        Backend::None => CONFINEMENT.into(),
     };
-    match backend {
-        Backend::Bwrap(_) => report.enforced.extend(CONFINEMENT),
-        Backend::None => report.gaps.extend(CONFINEMENT),
-    }
-    report.gaps.extend(as_root.then_some(Protection::RootUser));
-    report
+    gaps.extend(as_root.then_some(Protection::RootUser));
+    let enforced =
+        SUPERVISION.into_iter().chain(CONFINEMENT).filter(|protection| !gaps.contains(protection)).collect();
+    SandboxReport { backend: backend.name().into(), enforced, gaps }
 }
 
-/// A deny that someone wrote and `backend` cannot enforce.
+/// A deny that someone wrote and that `backend` cannot enforce on any host.
 pub fn unenforced_deny(backend: &Backend, rules: &Rules) -> Option<String> {
     let path = rules.paths.iter().find(|rule| rule.access == Access::Deny && !rule.origin.is_built_in());
     let host = rules.network.deny.first().map(|rule| format!("the host \"{}\"", rule.value));
-    let network = (rules.network.mode == crate::model::NetworkMode::None).then(|| "the whole network".into());
+    let network = (rules.network.mode == NetworkMode::None).then(|| "the whole network".into());
     path.map(|rule| format!("the path {:?}", rule.path))
         .or(host)
         .or(network)
         .filter(|_| *backend == Backend::None)
 }
 
-pub fn prepare(launch: &Launch, workspace: &Workspace, home: &Path) -> Result<Prepared, ResolveError> {
+/// The plan as the run's backend will enforce it, and the report on that.
+pub fn plan(
+    launch: &Launch,
+    workspace: &Workspace,
+    provided: &Provided,
+) -> Result<(Resolved, SandboxReport), ResolveError> {
     let Launch { spec, backend, cgroup, .. } = launch;
-    let report = baseline(backend, spec.user.uid == 0);
-    let mut prepared = match backend {
-        Backend::Bwrap(program) => under_bwrap(program, resolve(launch, workspace, home)?, report)?,
-        Backend::None => {
-            let command = spawn::own_role(init::ROLE);
-            Prepared { command, inherited: Vec::new(), report, temp_dir: None, warnings: Vec::new() }
-        }
-    };
-    let SandboxReport { enforced, gaps, .. } = &mut prepared.report;
-    if spec.rules.limits.cpu.is_some() {
-        if cgroup.is_some() { enforced } else { &mut *gaps }.insert(Protection::CpuLimit);
+    let mut report = baseline(backend, spec.user.uid == 0);
+    let mut resolved = resolve(launch, workspace, provided)?;
+    let plan = &mut resolved.plan;
+    match backend {
+        Backend::Bwrap(_) => report.gaps.extend(bwrap::gaps(plan)),
+        Backend::Landlock { .. } => report.gaps.extend(landlock::fit(plan)?),
+        Backend::None => *plan = Plan { workspace: workspace.path.clone(), ..Plan::default() },
     }
-    match spec.rules.require.intersection(gaps).next() {
+    report.gaps.extend(plan.has_globs.then_some(Protection::GlobAtLaunch));
+    report.gaps.extend(plan.has_loose_links.then_some(Protection::LinkedPath));
+    if spec.rules.limits.cpu.is_some() {
+        if cgroup.is_some() { &mut report.enforced } else { &mut report.gaps }.insert(Protection::CpuLimit);
+    }
+    report.enforced.retain(|protection| !report.gaps.contains(protection));
+    match spec.rules.require.intersection(&report.gaps).next() {
         Some(gap) => Err(ResolveError::Required(*gap)),
-        None => Ok(prepared),
+        None => Ok((resolved, report)),
     }
 }
 
-fn under_bwrap(bwrap: &Bwrap, resolved: Resolved, mut report: SandboxReport) -> io::Result<Prepared> {
-    let Resolved { plan, mut handles, warnings } = resolved;
-    if !bwrap.binds_descriptors {
-        handles.clear();
+pub fn prepare(backend: &Backend, resolved: &Resolved) -> io::Result<Prepared> {
+    let directly = |cage, ruleset| Prepared {
+        command: spawn::own_role(init::ROLE),
+        inherited: Vec::new(),
+        cage,
+        ruleset,
+        temp_dir: None,
+    };
+    match backend {
+        Backend::Bwrap(bwrap) => under_bwrap(bwrap, resolved),
+        Backend::Landlock { abi } => Ok(directly(
+            Cage::Landlock { abi: *abi },
+            Some(Ruleset::build(*abi, &resolved.plan, &resolved.handles)?),
+        )),
+        Backend::None => Ok(directly(Cage::None, None)),
     }
-    let descriptors: HashMap<_, _> =
-        handles.iter().map(|(path, fd)| (path.clone(), fd.as_raw_fd())).collect();
-    let mut inherited: Vec<OwnedFd> = handles.into_values().collect();
+}
 
+fn under_bwrap(bwrap: &Bwrap, Resolved { plan, handles, .. }: &Resolved) -> io::Result<Prepared> {
+    let (mut descriptors, mut inherited) = (HashMap::new(), Vec::new());
+    for grant in plan.grants.iter().filter(|grant| bwrap.binds_descriptors && grant.access != Access::Deny) {
+        let handle = handles[&grant.path].try_clone()?;
+        descriptors.insert(grant.path.clone(), handle.as_raw_fd());
+        inherited.push(handle);
+    }
     // Init normally runs from a descriptor, which works wherever the binary is and after an upgrade has removed
     // it. But /proc/self/exe then leads to the host's own mount of it, where its owner could change its mode.
     let binary = File::open(spawn::OWN_BINARY)?;
@@ -110,7 +139,7 @@ fn under_bwrap(bwrap: &Bwrap, resolved: Resolved, mut report: SandboxReport) -> 
     command
         .env_clear()
         .current_dir("/")
-        .args(bwrap::arguments(&plan, &descriptors, mounted.as_deref()))
+        .args(bwrap::arguments(plan, &descriptors, mounted.as_deref()))
         .arg("--");
     if mounted.is_some() {
         command.arg(bwrap::INIT_PATH);
@@ -118,8 +147,8 @@ fn under_bwrap(bwrap: &Bwrap, resolved: Resolved, mut report: SandboxReport) -> 
         command.arg(format!("/proc/self/fd/{}", binary.as_raw_fd()));
         inherited.push(binary.into());
     }
-    command.args([init::ROLE, super::init::CONFINED]);
+    command.arg(init::ROLE);
     inherited.iter().try_for_each(fd::inherit)?;
-    report.gaps.extend(bwrap::gaps(&plan));
-    Ok(Prepared { command, inherited, report, temp_dir: Some(bwrap::temp_dir(&plan).into()), warnings })
+    let cage = Cage::Namespaces { socat: bwrap.socat.clone() };
+    Ok(Prepared { command, inherited, cage, ruleset: None, temp_dir: Some(bwrap::temp_dir(plan).into()) })
 }

@@ -41,6 +41,7 @@ enum Mount<'a> {
     /// A file system that the sandbox has to itself, by its flag.
     Own(&'static str),
     Init(&'a Path),
+    Device,
 }
 
 /// The options, without the command. A grant in `descriptors` is mounted from there, and any other by its
@@ -52,6 +53,7 @@ pub fn arguments(plan: &Plan, descriptors: &HashMap<PathBuf, RawFd>, init: Optio
     let own = [(Path::new("/proc"), "--proc"), (Path::new("/dev"), "--dev"), (temp_dir(plan), "--tmpfs")];
     mounts.extend(own.map(|(path, flag)| (path, Mount::Own(flag))));
     mounts.extend(init.map(|binary| (Path::new(INIT_PATH), Mount::Init(binary))));
+    mounts.extend(plan.devices.iter().map(|device| (&**device, Mount::Device)));
     // A later mount covers an earlier one, so parents go first.
     mounts.sort_by_key(|(path, _)| *path);
 
@@ -68,6 +70,7 @@ pub fn arguments(plan: &Plan, descriptors: &HashMap<PathBuf, RawFd>, init: Optio
         match mount {
             Mount::Own(flag) => push(flag, None, path),
             Mount::Link(link) => push("--symlink", Some(link.target.as_ref()), path),
+            Mount::Device => push("--dev-bind", Some(path.as_ref()), path),
             Mount::Init(binary) => push("--ro-bind", Some(binary.as_ref()), path),
             Mount::Grant(Grant { access: Access::Deny, is_dir: true, .. }) => {
                 push("--tmpfs", None, path);
@@ -91,15 +94,9 @@ pub fn arguments(plan: &Plan, descriptors: &HashMap<PathBuf, RawFd>, init: Optio
 }
 
 pub fn gaps(plan: &Plan) -> BTreeSet<Protection> {
-    let covers_a_file = |grant: &Grant| {
-        let around = grant.path.parent().map_or(Access::Deny, |parent| plan.access(parent));
-        !grant.is_dir
-            && (grant.access == Access::Deny || (grant.access, around) == (Access::Read, Access::Write))
-    };
     let gaps = [
-        (Protection::RootUser, plan.as_root),
         (Protection::AbsentPath, !plan.absent.is_empty()),
-        (Protection::ReplacedByHost, plan.grants.iter().any(covers_a_file)),
+        (Protection::ReplacedByHost, plan.covers().any(|cover| !cover.is_dir)),
     ];
     gaps.into_iter().filter_map(|(gap, open)| open.then_some(gap)).collect()
 }

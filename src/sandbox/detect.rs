@@ -9,7 +9,11 @@ use std::{
 
 use nix::unistd::{AccessFlags, access};
 
-use crate::model::Bwrap;
+use super::landlock::MIN_ABI;
+use crate::{
+    model::{Backend, Bwrap},
+    sys::notify,
+};
 
 const ANSWER_TIME: Duration = Duration::from_secs(10);
 
@@ -21,11 +25,12 @@ pub struct Unavailable {
 }
 
 /// Asks the bwrap at `configured`, or else on `PATH`, what it is.
-pub async fn bwrap(configured: Option<&Path>) -> Result<Bwrap, Unavailable> {
-    let unusable = |cause| Unavailable {
-        cause,
-        hint: install_hint(&fs::read_to_string("/etc/os-release").unwrap_or_default()),
-    };
+pub async fn bwrap(configured: Option<&Path>, with_socat: bool) -> Result<Backend, Unavailable> {
+    let unusable = |cause| missing(cause, "bubblewrap");
+    let socat = with_socat.then(|| {
+        on_path("socat").ok_or_else(|| missing("socat is not installed, or not on PATH".into(), "socat"))
+    });
+    let socat = socat.transpose()?;
     let program = configured.map(PathBuf::from).or_else(|| on_path("bwrap"));
     let program = program.ok_or_else(|| unusable("bwrap is not installed, or not on PATH".into()))?;
     let ask = async |flag| {
@@ -40,10 +45,31 @@ pub async fn bwrap(configured: Option<&Path>) -> Result<Bwrap, Unavailable> {
     let (version, help) = tokio::try_join!(ask("--version"), ask("--help"))?;
     match version.split_whitespace().collect::<Vec<_>>()[..] {
         // Distributions have backported --bind-fd, so the version does not tell.
-        ["bubblewrap", version, ..] => {
-            Ok(Bwrap { version: version.into(), binds_descriptors: help.contains("--ro-bind-fd"), program })
-        }
+        ["bubblewrap", version, ..] => Ok(Backend::Bwrap(Bwrap {
+            version: version.into(),
+            binds_descriptors: help.contains("--ro-bind-fd"),
+            program,
+            socat,
+        })),
         _ => Err(unusable(format!("{} is not bubblewrap", program.display()))),
+    }
+}
+
+pub fn landlock(newest: Option<u32>) -> Result<Backend, Unavailable> {
+    let unusable =
+        |cause| Unavailable { cause, hint: "Use Linux 5.19 or later, with landlock in its lsm= list".into() };
+    let abi =
+        notify::landlock_abi().map_err(|error| unusable(format!("the kernel has no Landlock: {error}")))?;
+    match newest.map_or(abi, |newest| abi.min(newest)) {
+        abi @ MIN_ABI.. => Ok(Backend::Landlock { abi }),
+        abi => Err(unusable(format!("Landlock's ABI is {abi}, and pinfold needs {MIN_ABI}"))),
+    }
+}
+
+fn missing(cause: String, package: &str) -> Unavailable {
+    Unavailable {
+        cause,
+        hint: install_hint(&fs::read_to_string("/etc/os-release").unwrap_or_default(), package),
     }
 }
 
@@ -55,27 +81,33 @@ pub fn on_path(name: &str) -> Option<PathBuf> {
     candidates.find(|path| path.is_file() && access(path, AccessFlags::X_OK).is_ok())
 }
 
-fn install_hint(os_release: &str) -> String {
+fn install_hint(os_release: &str, package: &str) -> String {
     let ids =
         os_release.lines().filter_map(|line| line.strip_prefix("ID=").or(line.strip_prefix("ID_LIKE=")));
     let command = ids.flat_map(|ids| ids.trim_matches('"').split(' ')).find_map(|id| match id {
-        "debian" | "ubuntu" => Some("apt install bubblewrap"),
-        "fedora" | "rhel" => Some("dnf install bubblewrap"),
-        "arch" => Some("pacman -S bubblewrap"),
-        "alpine" => Some("apk add bubblewrap"),
-        "suse" | "opensuse" => Some("zypper install bubblewrap"),
+        "debian" | "ubuntu" => Some("apt install"),
+        "fedora" | "rhel" => Some("dnf install"),
+        "arch" => Some("pacman -S"),
+        "alpine" => Some("apk add"),
+        "suse" | "opensuse" => Some("zypper install"),
         _ => None,
     });
-    command.map_or("Install the bubblewrap package".into(), |command| {
-        format!("Install bubblewrap with `{command}`")
+    command.map_or(format!("Install the {package} package"), |command| {
+        format!("Install {package} with `{command} {package}`")
     })
 }
 
 /// The remedy for a canary that failed with this message.
-pub fn explain(cause: &str) -> Unavailable {
+pub fn explain(backend: &Backend, cause: &str) -> Unavailable {
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| cause.contains(phrase));
-    let hint = if says(&["RTM_NEWADDR", "setting up uid map"]) {
-        "AppArmor may forbid user namespaces here; give bwrap a profile with `userns,` in /etc/apparmor.d"
+    let hint = if says(&["No space left", "quota exceeded"]) {
+        "Free some space for the state directory, and restart pinfold"
+    } else if matches!(backend, Backend::Landlock { .. }) {
+        "Landlock runs need seccomp's notifications, pidfd_getfd and a kernel.yama.ptrace_scope below 2; check those, and \
+         a unit's or container's system call filter"
+    } else if says(&["RTM_NEWADDR", "setting up uid map"]) {
+        "AppArmor may forbid user namespaces here; put `profile bwrap /usr/bin/bwrap flags=(unconfined) { userns, }` in \
+         /etc/apparmor.d/bwrap, after the line `abi <abi/4.0>,`, and run `apparmor_parser -r` on it"
     } else if says(&["new namespace", "Creating new namespace"]) {
         "Allow user namespaces: see the sysctls user.max_user_namespaces and kernel.unprivileged_userns_clone, a unit's \
          RestrictNamespaces, or a container's seccomp profile"
@@ -97,6 +129,8 @@ mod tests {
 
     #[test]
     fn the_hint_fits_the_distribution_and_the_failure() {
+        let (install_hint, explain) =
+            (|os| install_hint(os, "bubblewrap"), |cause| explain(&Backend::None, cause));
         assert!(install_hint("ID=linuxmint\nID_LIKE=\"ubuntu debian\"").contains("apt install"));
         assert!(install_hint("ID=\"rocky\"\nID_LIKE=\"rhel centos\"").contains("dnf install"));
         assert_eq!(install_hint(""), "Install the bubblewrap package");

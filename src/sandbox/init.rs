@@ -5,7 +5,6 @@
 
 use std::{
     io::{self, Read},
-    net::{Ipv4Addr, TcpListener},
     os::{
         fd::{AsFd, OwnedFd},
         unix::net::UnixStream,
@@ -20,23 +19,20 @@ use nix::{
     sys::stat::{Mode, umask},
 };
 
-use super::seccomp;
+use super::cage;
 use crate::{
     model::Exit,
     sys::{
-        fd, privilege, process, spawn,
+        fd, privilege, process, spawn, terminal,
         tree::{self, Reaped},
     },
     wire::{
         channel::{self, Channel},
-        init::{FromInit, PROCESS_NAME, Start, ToInit},
+        init::{Cage, FromInit, PROCESS_NAME, Setup, Start, ToInit},
     },
 };
 
-/// The argument which tells init that it is inside a sandbox.
-pub const CONFINED: &str = "confined";
-
-pub fn main(confined: bool) -> io::Result<()> {
+pub fn main() -> io::Result<()> {
     // The agent is the same user, and must not get at the keeper's socket through /proc/1.
     privilege::become_opaque()?;
     // Any directory that bwrap was handed would be a way out, by `..`.
@@ -48,38 +44,33 @@ pub fn main(confined: bool) -> io::Result<()> {
     signal_hook::low_level::pipe::register(libc::SIGCHLD, notifier)?;
 
     let keeper = Channel::from_stdin()?;
-    // The listener lives in the sandbox's network, and the keeper accepts on it from the host's.
-    let listener = confined.then(|| TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).transpose()?;
-    keeper.send(&FromInit::Ready, listener.as_ref().map(AsFd::as_fd).as_slice())?;
-    drop(listener);
-
-    let (start, attached) = keeper.receive::<Start>()?;
-    let streams =
-        attached.fds.try_into().map_err(|_| io::Error::other("the keeper sent no standard streams"))?;
-    if confined {
-        seccomp::apply(start.nested)
-            .map_err(|error| io::Error::other(format!("cannot apply the seccomp filter: {error}")))?;
-    }
-    if nix::unistd::geteuid().is_root() {
-        privilege::drop_capabilities()?;
-    }
-    let agent = match start_agent(&start, streams, &keeper, confined) {
-        Ok(agent) => agent,
-        Err(failed) => return keeper.send(&failed, &[]),
-    };
-    drop(start);
-    let watched = watch(agent, &keeper, child_ended);
+    let (setup, _) = keeper.receive::<Setup>()?;
+    let served = serve(&setup, &keeper, child_ended);
     tree::end_own();
-    watched?;
+    if served.is_err() {
+        // This never follows a link.
+        let _ = setup.scratch.map(std::fs::remove_dir_all);
+    }
+    served?;
     keeper.send(&FromInit::Finished(tree::reaped_resources()), &[])
 }
 
-fn start_agent(
-    start: &Start,
-    streams: [OwnedFd; 3],
-    keeper: &Channel,
-    confined: bool,
-) -> Result<i32, FromInit> {
+fn serve(setup: &Setup, keeper: &Channel, child_ended: UnixStream) -> io::Result<()> {
+    let (way_out, proxy_port) = cage::close(setup)?;
+    // Opened here, so that it has a name among the sandbox's own devices.
+    let terminal = setup.terminal.map(terminal::open).transpose()?;
+    let passed: Vec<OwnedFd> = way_out.into_iter().chain(terminal.into_iter().flatten()).collect();
+    keeper.send(&FromInit::Ready { proxy_port }, &passed.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
+    drop(passed);
+
+    let (start, attached) = keeper.receive::<Start>()?;
+    match start_agent(setup, start, attached.fds, keeper) {
+        Ok(agent) => watch(agent, keeper, child_ended),
+        Err(failed) => keeper.send(&failed, &[]),
+    }
+}
+
+fn start_agent(setup: &Setup, start: Start, fds: Vec<OwnedFd>, keeper: &Channel) -> Result<i32, FromInit> {
     let failed = |message, code| FromInit::Failed { message, code };
     let Some((program, arguments)) = start.command.split_first() else {
         return Err(failed("the command is empty".into(), None));
@@ -87,16 +78,24 @@ fn start_agent(
     std::env::set_current_dir(&start.cwd)
         .map_err(|error| failed(format!("cannot enter {:?}: {error}", start.cwd), None))?;
     umask(Mode::from_bits_truncate(start.umask));
-    let [stdin, stdout, stderr] = streams;
+    let mut fds = fds.into_iter();
+    let [Some(stdin), Some(stdout), Some(stderr)] = [(); 3].map(|()| fds.next()) else {
+        return Err(failed("the keeper sent no standard streams".into(), None));
+    };
     let mut command = Command::new(program);
     command.args(arguments).env_clear().envs(&start.env.0).stdin(stdin).stdout(stdout).stderr(stderr);
     spawn::in_new_session(&mut command);
+    if setup.terminal.is_some() {
+        terminal::control_stdin(&mut command);
+    }
+    cage::enter(&setup.cage, &mut command, fds.next()).map_err(|error| failed(error.to_string(), None))?;
     let spawned = channel::encode(&FromInit::Forked).and_then(|forked| {
         spawn::announce(&mut command, keeper.0.as_fd(), forked);
         command.spawn()
     });
     spawned.map(|agent| agent.id() as i32).map_err(|error| {
-        let (message, code) = explain(program, start.env.get("PATH").unwrap_or_default(), &error, confined);
+        let (message, code) =
+            explain(program, start.env.get("PATH").unwrap_or_default(), &error, setup.cage != Cage::None);
         failed(message, Some(code))
     })
 }
@@ -114,6 +113,7 @@ fn explain(program: &str, search: &str, error: &io::Error, confined: bool) -> (S
         io::ErrorKind::NotFound => {
             (format!("cannot run {program:?}: its interpreter was not found{remedy}"), 127)
         }
+        io::ErrorKind::PermissionDenied => (format!("cannot run {program:?}: {error}{remedy}"), 126),
         _ => (format!("cannot run {program:?}: {error}"), 126),
     }
 }

@@ -2,15 +2,15 @@
 
 mod backend;
 mod bwrap;
+mod cage;
 pub mod detect;
 pub mod init;
-mod prune;
+pub mod landlock;
 mod resolve;
 mod seccomp;
-mod secrets;
 pub mod trial;
-mod walk;
+pub mod verdict;
+pub mod walk;
 
-pub use backend::{Prepared, baseline, prepare, unenforced_deny};
-pub use resolve::{ResolveError, Workspace};
-pub use secrets::HostSecrets;
+pub use backend::{Prepared, baseline, plan, prepare, unenforced_deny};
+pub use resolve::{HostSecrets, Provided, ResolveError, Resolved, Workspace, glob, identity_config};

@@ -39,10 +39,7 @@ pub fn apply(nested: bool) -> Result<(), seccompiler::Error> {
 }
 
 fn programs(nested: bool) -> Result<[BpfProgram; 2], BackendError> {
-    // The kernel reads only the low 32 bits of these arguments, so the high ones must not decide.
-    let when = |argument, test, value| {
-        SeccompRule::new(vec![SeccompCondition::new(argument, SeccompCmpArgLen::Dword, test, value)?])
-    };
+    let when = |argument, test, value| when(&[(argument, test, value)]);
     let mut refused: BTreeMap<_, _> = FORBIDDEN.map(|call| (call, Vec::new())).into();
     let mut missing: BTreeMap<_, _> = IO_URING.map(|call| (call, Vec::new())).into();
     // Both type into a terminal.
@@ -60,11 +57,27 @@ fn programs(nested: bool) -> Result<[BpfProgram; 2], BackendError> {
         // Its flags are in memory, where a filter cannot look. The C library falls back to clone.
         missing.insert(libc::SYS_clone3, Vec::new());
     }
-    let compile = |rules, errno: i32| -> Result<BpfProgram, BackendError> {
-        let arch = std::env::consts::ARCH.try_into()?;
-        SeccompFilter::new(rules, SeccompAction::Allow, SeccompAction::Errno(errno as u32), arch)?.try_into()
+    Ok([failing(refused, libc::EPERM)?, [refuse_x32(), failing(missing, libc::ENOSYS)?].concat()])
+}
+
+/// System calls, each with the rules of which any makes it match. With none, it always does.
+pub type Calls = BTreeMap<i64, Vec<SeccompRule>>;
+
+/// A rule that holds when every argument passes its test. The kernel reads only the low 32 bits of the
+/// arguments that are tested here, so the high ones must not decide.
+pub fn when(tests: &[(u8, SeccompCmpOp, u64)]) -> Result<SeccompRule, BackendError> {
+    let condition = |(argument, test, value): &(u8, SeccompCmpOp, u64)| {
+        SeccompCondition::new(*argument, SeccompCmpArgLen::Dword, test.clone(), *value)
     };
-    Ok([compile(refused, libc::EPERM)?, [refuse_x32(), compile(missing, libc::ENOSYS)?].concat()])
+    SeccompRule::new(tests.iter().map(condition).collect::<Result<_, _>>()?)
+}
+
+pub fn failing(calls: Calls, errno: i32) -> Result<BpfProgram, BackendError> {
+    compile(calls, SeccompAction::Errno(errno as u32))
+}
+
+pub fn compile(calls: Calls, action: SeccompAction) -> Result<BpfProgram, BackendError> {
+    SeccompFilter::new(calls, SeccompAction::Allow, action, std::env::consts::ARCH.try_into()?)?.try_into()
 }
 
 /// x32 calls pass as x86-64 under other numbers, which would miss every rule. seccompiler cannot match a range

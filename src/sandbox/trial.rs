@@ -18,23 +18,25 @@ pub const HIDDEN: &str = "hidden";
 /// What the canary prints when every check held.
 pub const PASSED: &str = "confined";
 
-/// `host_port` is open on the host's loopback. Returns [`PASSED`], or what went wrong.
-pub fn run(directory: &Path, host_port: u16) -> &'static str {
+/// `host_port` is open on the host's loopback. `own_processes` is for a backend with a pid namespace.
+/// Returns [`PASSED`], or what went wrong.
+pub fn run(directory: &Path, host_port: u16, own_processes: bool) -> &'static str {
     let can_write = |name| File::options().write(true).open(directory.join(name)).is_ok();
     let can_read = |name| File::open(directory.join(name)).is_ok();
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     let has = |line| status.lines().any(|found| found == line);
-    // Init's own listener could have the same number in the sandbox's network, and is not the host's.
-    let own_port = std::env::var("HTTP_PROXY").is_ok_and(|proxy| proxy.ends_with(&format!(":{host_port}")));
-    let reaches_host = || {
-        TcpStream::connect_timeout(&(Ipv4Addr::LOCALHOST, host_port).into(), Duration::from_secs(2)).is_ok()
+    let reaches = |port| {
+        TcpStream::connect_timeout(&(Ipv4Addr::LOCALHOST, port).into(), Duration::from_secs(2)).is_ok()
     };
+    // In a network of its own, the proxy could have the same number as the host's port.
+    let proxy_port = std::env::var("HTTP_PROXY").ok().and_then(|url| url.rsplit(':').next()?.parse().ok());
     let faults = [
         (can_read(HIDDEN), "it could read a file that was not granted"),
         (can_write(READ_ONLY), "it could write a read-only file"),
         (!can_read(READ_ONLY) || !can_write(WRITABLE), "it could not use the files that were granted"),
-        (!own_port && reaches_host(), "it could reach a port on the host"),
-        (!has("PPid:\t1"), "it shared the host's processes"),
+        (!proxy_port.is_some_and(reaches), "it could not reach its proxy"),
+        (proxy_port != Some(host_port) && reaches(host_port), "it could reach a port on the host"),
+        (own_processes && !has("PPid:\t1"), "it shared the host's processes"),
         (!has("CapPrm:\t0000000000000000") || !has("NoNewPrivs:\t1"), "it kept privileges"),
         (!has("Seccomp:\t2"), "it had no seccomp filter"),
     ];

@@ -154,20 +154,35 @@ pub fn census(root: i32) -> Census {
     }
 }
 
+fn connections(process: &Entry) -> impl Iterator<Item = procfs::net::TcpNetEntry> {
+    [Entry::tcp, Entry::tcp6].into_iter().flat_map(|table| table(process).unwrap_or_default())
+}
+
+fn holds(process: &Entry, inode: u64) -> bool {
+    process
+        .fd()
+        .is_ok_and(|fds| fds.flatten().any(|fd| matches!(fd.target, FDTarget::Socket(held) if held == inode)))
+}
+
+/// The far port of the connection that `pid` has accepted on `port`.
+pub fn client_port_of(pid: i32, port: u16) -> Option<u16> {
+    let server = Entry::new(pid).ok()?;
+    let mut accepted = connections(&server)
+        .filter(|socket| socket.local_address.port() == port && socket.remote_address.port() != 0);
+    accepted.find(|socket| holds(&server, socket.inode)).map(|socket| socket.remote_address.port())
+}
+
 /// The command line of the process below `root` that has the TCP connection between these loopback ports.
 pub fn command_behind(root: i32, from_port: u16, to_port: u16) -> Option<Vec<String>> {
-    let network = Entry::new(root).ok()?;
-    let mut sockets =
-        [Entry::tcp, Entry::tcp6].into_iter().flat_map(|table| table(&network).unwrap_or_default());
-    let inode =
-        sockets.find(|s| s.local_address.port() == from_port && s.remote_address.port() == to_port)?.inode;
-    let holds = |entry: &Entry| {
-        entry.fd().is_ok_and(|fds| {
-            fds.flatten().any(|fd| matches!(fd.target, FDTarget::Socket(held) if held == inode))
-        })
-    };
+    let inode = connections(&Entry::new(root).ok()?)
+        .find(|s| s.local_address.port() == from_port && s.remote_address.port() == to_port)?
+        .inode;
     // From the youngest generation up, since a shell shares its sockets with the command that uses them.
-    let owner = descendants(root).iter().rev().filter_map(|stat| Entry::new(stat.pid).ok()).find(holds)?;
+    let owner = descendants(root)
+        .iter()
+        .rev()
+        .filter_map(|stat| Entry::new(stat.pid).ok())
+        .find(|entry| holds(entry, inode))?;
     let line = std::fs::read(format!("/proc/{}/cmdline", owner.pid)).ok()?;
     Some(String::from_utf8_lossy(&line).trim_end_matches('\0').split('\0').map(String::from).collect())
 }

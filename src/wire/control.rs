@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{ExtendRequest, Outcome, Signal};
+use crate::model::{ExtendRequest, Outcome, Signal, TerminalSize};
 
 pub const VERSION: u32 = 1;
 
@@ -26,6 +26,7 @@ pub enum Request {
     Stop(Outcome),
     Signal(Signal),
     Extend(ExtendRequest),
+    Resize(TerminalSize),
     /// A second message has the bytes. `offset` is how many were sent before, so that a repeat is harmless.
     Stdin {
         offset: Option<u64>,

@@ -4,20 +4,42 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Env, Exit, Resources, Signal};
+use crate::model::{Env, Exit, Resources, Signal, TerminalSize};
 
 /// The subcommand of an init, and the name that it has in the process table.
 pub const ROLE: &str = "__init";
 pub const PROCESS_NAME: &std::ffi::CStr = c"pinfold-init";
 
-/// The first message to init, sent with the agent's stdin, stdout and stderr.
+/// The first message to init.
+#[derive(Serialize, Deserialize)]
+pub struct Setup {
+    pub cage: Cage,
+    pub nested: bool,
+    pub terminal: Option<TerminalSize>,
+    /// A directory for init to remove if the keeper dies.
+    pub scratch: Option<PathBuf>,
+}
+
+/// What init is in, or must put the agent in.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Cage {
+    None,
+    /// With `socat`, that program carries connections to the proxy.
+    Namespaces {
+        socat: Option<PathBuf>,
+    },
+    Landlock {
+        abi: u32,
+    },
+}
+
+/// The second, sent with the agent's stdin, stdout and stderr, and then any Landlock ruleset.
 #[derive(Serialize, Deserialize)]
 pub struct Start {
     pub command: Vec<String>,
     pub env: Env,
     pub cwd: PathBuf,
     pub umask: u32,
-    pub nested: bool,
 }
 
 /// The later ones. The end of the stream means that the keeper is dead, and acts as `Kill`.
@@ -30,8 +52,11 @@ pub enum ToInit {
 /// In the order in which they come.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum FromInit {
-    /// In a sandbox, the proxy's listener is attached.
-    Ready,
+    /// Attached are the proxy's listener (in namespaces) or the filter's notifications (under Landlock), and
+    /// then both sides of any terminal.
+    Ready {
+        proxy_port: Option<u16>,
+    },
     /// Written by the agent's own process, just before it executes.
     Forked,
     Started,

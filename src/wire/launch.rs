@@ -28,6 +28,14 @@ pub struct Launch {
     pub homes: PathBuf,
     /// The cgroup for the agent, with its limits already set.
     pub cgroup: Option<Cgroup>,
+    pub inspect: Option<Inspect>,
+}
+
+/// Asks for an [`Inspection`](crate::model::Inspection) or an error's sentence, in place of a run. No
+/// descriptors come with such a launch.
+#[derive(Serialize, Deserialize)]
+pub struct Inspect {
+    pub path: Option<String>,
 }
 
 /// Where pinfold keeps its own things.

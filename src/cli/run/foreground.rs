@@ -3,27 +3,20 @@
 use std::{
     fs,
     future::poll_fn,
-    io::{self, IsTerminal},
+    io,
     os::{fd::AsFd, unix::fs::MetadataExt},
     task::{Context, Poll},
-    thread,
-    time::Duration,
 };
 
-use bytes::Bytes;
-use nix::{
-    errno::Errno,
-    poll::{PollFd, PollFlags, PollTimeout, poll},
-};
 use tokio::{
     signal::unix::{self, SignalKind},
-    sync::mpsc,
     task::spawn_blocking,
 };
 
 use crate::{
     cli::{
         Done, Failure,
+        console::{self, Console},
         print::{self, output, words},
     },
     client::Client,
@@ -33,11 +26,10 @@ use crate::{
 
 const FORWARDED: [Signal; 6] =
     [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT, Signal::USR1, Signal::USR2];
-const STDIN_CHUNK: usize = 256 << 10;
 const MAX_BLOCKED_LINES: usize = 10;
 
 pub async fn run(client: &Client, request: RunRequest) -> Done {
-    let request = RunRequest { attached: true, open_stdin: !stdin_is_null(), ..request };
+    let request = RunRequest { attached: true, open_stdin: request.tty || !stdin_is_null(), ..request };
     // Until there is a run, a signal ends the client as usual, and the run with it.
     let run = client.create(&request).await?;
     if request.open_stdin {
@@ -53,6 +45,7 @@ pub async fn run(client: &Client, request: RunRequest) -> Done {
 }
 
 async fn pass_output(client: &Client, run: Run) -> Done {
+    let console = run.tty.then(|| Console::take(client, &run));
     let mut follower = client.follow(&run, 0);
     let mut run = Run { denials: Vec::new(), ..run };
     while let Some(events) = follower.next().await? {
@@ -66,6 +59,7 @@ async fn pass_output(client: &Client, run: Run) -> Done {
             spawn_blocking(move || output::write(&events, [false; 2])).await.map_err(io::Error::from)??;
         }
     }
+    drop(console);
     run.denials
         .iter()
         .take(MAX_BLOCKED_LINES)
@@ -105,8 +99,7 @@ fn stdin_is_null() -> bool {
 
 /// Ends at the end of the input, or when the run takes no more.
 async fn pass_stdin(client: Client, run: Run) {
-    let (sender, mut chunks) = mpsc::channel(1);
-    thread::spawn(move || read_stdin(&sender));
+    let mut chunks = console::read_stdin();
     let mut offset = 0;
     loop {
         let chunk = chunks.recv().await.unwrap_or_default();
@@ -115,23 +108,5 @@ async fn pass_stdin(client: Client, run: Run) {
             return;
         }
         offset += length;
-    }
-}
-
-fn read_stdin(chunks: &mpsc::Sender<Bytes>) {
-    // `pinfold run ... &` must not be stopped for reading a terminal that the command may never want.
-    let _ = spawn::refuse_background_reads();
-    let (stdin, mut buffer) = (io::stdin(), vec![0; STDIN_CHUNK]);
-    loop {
-        match nix::unistd::read(&stdin, &mut buffer) {
-            Ok(read @ 1..) if chunks.blocking_send(Bytes::copy_from_slice(&buffer[..read])).is_ok() => {}
-            Err(Errno::EINTR) => {}
-            Err(Errno::EAGAIN) => {
-                let _ = poll(&mut [PollFd::new(stdin.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE);
-            }
-            // In the background, until the shell brings it back.
-            Err(Errno::EIO) if stdin.is_terminal() => thread::sleep(Duration::from_millis(200)),
-            _ => return,
-        }
     }
 }

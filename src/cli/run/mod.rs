@@ -1,14 +1,15 @@
 //! `pinfold run`.
 
+mod flags;
 mod foreground;
-mod request;
 
-use std::{ffi::OsString, path::PathBuf};
+use std::ffi::OsString;
 
-use super::{Done, print};
+pub use self::flags::Flags;
+use super::{Done, Failure, print};
 use crate::{
     client::Client,
-    model::{HostPattern, Limit, Mode, Reason, Span},
+    model::{Reason, RunFilter, RunRequest, shell_words},
 };
 
 const AFTER_HELP: &str = "\
@@ -26,46 +27,12 @@ Examples:
 #[derive(clap::Args)]
 #[command(override_usage = "pinfold run [OPTIONS] -- <COMMAND> [ARG]...", after_help = AFTER_HELP)]
 pub struct Args {
-    /// The workspace, where the command starts
-    #[arg(short = 'C', long, value_name = "DIR", default_value = ".")]
-    cwd: PathBuf,
-    /// Whether the workspace is writable (edit, the default) or not
-    #[arg(long, hide_possible_values = true, value_name = "edit|plan|review")]
-    mode: Option<Mode>,
-    /// Add a policy: the name of an installed one, or a file (with a / or . in it)
-    #[arg(long, value_name = "NAME|FILE")]
-    policy: Vec<String>,
-    /// Let it read this path; a relative one starts at the workspace
-    #[arg(long, value_name = "PATH")]
-    read: Vec<String>,
-    /// Let it read and write this path
-    #[arg(long, value_name = "PATH")]
-    write: Vec<String>,
-    /// Hide this path, even inside one that is granted
-    #[arg(long, value_name = "PATH")]
-    deny: Vec<String>,
-    /// Let it reach this host: example.com, '*.example.com:443' or 127.0.0.1:5432
-    #[arg(long, value_name = "HOST")]
-    allow_host: Vec<HostPattern>,
-    /// Pass a variable from this environment if it is set, or set it
-    #[arg(short, long, value_name = "NAME[=VALUE]")]
-    env: Vec<String>,
-    /// End it after this long without output, or `none` [default: 15m]
-    #[arg(long, value_name = "DUR", allow_hyphen_values = true)]
-    quiet_timeout: Option<Limit<Span>>,
-    /// End it after this long in all, or `none` [default: 60m]
-    #[arg(long, value_name = "DUR", allow_hyphen_values = true)]
-    timeout: Option<Limit<Span>>,
-    /// Use the private HOME of this name, and not the workspace's own
-    #[arg(long, value_name = "KEY")]
-    home: Option<String>,
-    /// Run as this user, where the system daemon allows it
-    #[arg(long)]
-    user: Option<String>,
+    #[command(flatten)]
+    flags: Flags,
     /// Label the run, to find it with `ps --label`
     #[arg(long, value_name = "NAME=VALUE")]
     label: Vec<String>,
-    /// Print the run's id and leave it running, with its stdin closed
+    /// Print the run's id and leave it running; without -t, its stdin is closed
     #[arg(short, long)]
     detach: bool,
     /// With --detach, print the whole run as JSON
@@ -78,19 +45,28 @@ pub struct Args {
 }
 
 pub async fn main(client: &Client, args: Args) -> Done {
-    let (detach, json) = (args.detach, args.json);
-    let mut request = request::build(args)?;
-    if request.user.is_none()
-        && let Some(invoker) = request::sudo_invoker()
-        && client.host().await?.system
-    {
-        request.user = Some(invoker);
+    if !args.before_dashes.is_empty() {
+        return Err(Failure::Usage(format!(
+            "this version of pinfold has no adapters or named agents; to run a command, put -- before it: pinfold run -- {}",
+            shell_words(&args.before_dashes)
+        )));
     }
-    if !detach {
+    if args.command.is_empty() {
+        return Err(Failure::Usage(
+            "there is no command to run; give one after --, as in: pinfold run -- make test".into(),
+        ));
+    }
+    let labels = args.label.iter().map(|label| RunFilter::label(label));
+    let request = RunRequest {
+        command: args.command.into_iter().map(flags::text).collect::<Result<_, _>>()?,
+        labels: labels.map(|(name, value)| (name, value.unwrap_or_default())).collect(),
+        ..args.flags.request(client).await?
+    };
+    if !args.detach {
         return foreground::run(client, request).await;
     }
     let run = client.create(&request).await?;
-    print::Format { json }.report(&run, |run| vec![run.id.to_string()])?;
+    print::Format { json: args.json }.report(&run, |run| vec![run.id.to_string()])?;
     // Nobody else will be there to say that it never started.
     Ok(run.outcome().filter(|outcome| outcome.reason == Reason::SpawnError).map_or(0, |outcome| {
         outcome.message.iter().for_each(print::say);

@@ -74,6 +74,7 @@ impl From<RunError> for ApiError {
             Ended(_) => (StatusCode::CONFLICT, "run_ended"),
             NotStarted(_) => (StatusCode::CONFLICT, "run_queued"),
             StdinClosed(_) => (StatusCode::CONFLICT, "stdin_closed"),
+            NoTerminal(_) => (StatusCode::CONFLICT, "no_terminal"),
             StdinGap(_) => (StatusCode::CONFLICT, "stdin_gap"),
             OldKeeper(_) => (StatusCode::CONFLICT, "unsupported_by_keeper"),
             QueueFull(_) | QueueHeavy(_) => (StatusCode::TOO_MANY_REQUESTS, "queue_full"),

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     model::{Event, EventPage},
-    runs::{Caller, RunError},
+    runs::{Caller, Feed, RunError},
 };
 
 const DEFAULT_PAGE: usize = 1000;
@@ -109,7 +109,16 @@ pub async fn of_run(
         feed.bookmark();
         return Ok(response);
     }
-    Ok(format.respond(try_unfold(feed, move |mut feed| async move {
+    Ok(follow(feed, format))
+}
+
+pub async fn attach(daemon: Shared, NamedRun(id): NamedRun, query: Query) -> Result<Response, ApiError> {
+    query.only(&[])?;
+    Ok(follow(daemon.runs.recent_feed(&id).await?, Format::Lines))
+}
+
+fn follow(feed: Feed, format: Format) -> Response {
+    format.respond(try_unfold(feed, move |mut feed| async move {
         while !feed.is_finished() {
             if let Some(comment) = format.idle(feed.changed()).await {
                 return Ok(Some((comment, feed)));
@@ -123,7 +132,7 @@ pub async fn of_run(
             }
         }
         Ok(None)
-    })))
+    }))
 }
 
 pub async fn of_all(

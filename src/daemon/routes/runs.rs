@@ -9,7 +9,7 @@ use super::{
     extract::{self, NamedRun, Query},
 };
 use crate::{
-    model::{ExtendRequest, Outcome, Run, RunFilter, RunPage, SignalRequest},
+    model::{ExtendRequest, Inspection, Outcome, Run, RunFilter, RunPage, SignalRequest},
     policy::parse,
     runs::{Accepted, Caller},
 };
@@ -99,4 +99,13 @@ pub async fn extend(daemon: Shared, caller: Caller, NamedRun(id): NamedRun, body
         ));
     }
     Ok(Json(daemon.runs.extend(&id, by).await?))
+}
+
+pub async fn resize(daemon: Shared, NamedRun(id): NamedRun, body: Bytes) -> Answer<Run> {
+    Ok(Json(daemon.runs.resize(&id, parse::json(&body)?).await?))
+}
+
+pub async fn inspect(daemon: Shared, caller: Caller, query: Query, body: Bytes) -> Answer<Inspection> {
+    let query = query.only(&["path", "host"])?;
+    Ok(Json(daemon.runs.inspect(caller, parse::json(&body)?, query.get("path")?, query.get("host")?).await?))
 }

@@ -77,7 +77,7 @@ fn search(top: &Path, mut before_reading: impl FnMut(&Path)) -> Vec<PathBuf> {
 
 /// Those of `secrets` that this process's user could get at, as root or through a group, and that no rule is
 /// meant to open. Whoever grants something within the settings means all of it; granting them whole does not.
-pub fn to_hide<'a>(secrets: &'a [PathBuf], rules: &[Grant]) -> Vec<&'a PathBuf> {
+pub(super) fn to_hide<'a>(secrets: &'a [PathBuf], rules: &[Grant]) -> Vec<&'a PathBuf> {
     let within = |rule: &&Grant| rule.path.parent().is_some_and(|parent| parent.starts_with(SETTINGS));
     let granted: Vec<_> = rules.iter().filter(|rule| rule.access != Access::Deny).filter(within).collect();
     let reachable = |secret: &&PathBuf| {

@@ -1,0 +1,89 @@
+//! `pinfold attach`.
+
+use tokio::task::spawn_blocking;
+
+use super::{
+    Done, Failure,
+    console::{self, Console},
+    print::{self, output},
+};
+use crate::{client::Client, model::Outcome};
+
+/// Ctrl-P, then Ctrl-Q.
+const DETACH: [u8; 2] = [0x10, 0x11];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// An id, a unique prefix of one, or `last`
+    run: String,
+}
+
+pub async fn main(client: &Client, args: Args) -> Done {
+    let run = client.get(&args.run).await?;
+    if !run.tty {
+        return Err(Failure::Usage(format!(
+            "run {0} has no terminal; `pinfold logs -f {0}` follows its output",
+            run.id
+        )));
+    }
+    let console = Console::take(client, &run);
+    let show = async {
+        let mut follower = client.attach(&run);
+        while let Some(events) = follower.next().await? {
+            spawn_blocking(move || output::write(&events, [false; 2]))
+                .await
+                .map_err(std::io::Error::from)??;
+        }
+        Ok::<_, Failure>(client.wait(run.id.as_str()).await?)
+    };
+    let type_in = async {
+        let (mut chunks, mut held) = (console::read_stdin(), false);
+        while let Some(chunk) = chunks.recv().await {
+            let (keys, detached) = without_detach(&chunk, &mut held);
+            // Keys that are typed while the daemon restarts are lost, as they would be on a dropped line.
+            let _ = client.type_in(&run.id, keys.into()).await;
+            if detached {
+                return;
+            }
+        }
+        // The end of this client's input is not the end of the run's.
+        std::future::pending().await
+    };
+    let ended = tokio::select! {
+        ended = show => Some(ended?),
+        () = type_in => None,
+        () = console::told_to_leave() => None,
+    };
+    drop(console);
+    let Some(run) = ended else {
+        print::say(format!("detached; `pinfold attach {}` returns", run.id));
+        return Ok(0);
+    };
+    run.message.iter().for_each(print::say);
+    Ok(run.outcome().map_or(Outcome::REFUSED, |outcome| outcome.process_exit_code()))
+}
+
+/// The keys to pass on, and whether the user detached. `held` carries a first key over to the next chunk.
+fn without_detach(chunk: &[u8], held: &mut bool) -> (Vec<u8>, bool) {
+    let mut keys = Vec::new();
+    for key in chunk {
+        match (std::mem::replace(held, *key == DETACH[0]), *key == DETACH[1]) {
+            (true, true) => return (keys, true),
+            (was_held, _) => {
+                keys.extend(was_held.then_some(DETACH[0]).into_iter().chain((!*held).then_some(*key)))
+            }
+        }
+    }
+    (keys, false)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_the_whole_sequence_detaches() {
+        let mut held = false;
+        let seen =
+            [&b"a\x10b\x11\x10"[..], b"\x10", b"\x11z"].map(|chunk| super::without_detach(chunk, &mut held));
+        assert_eq!(seen, [(b"a\x10b\x11".into(), false), (b"\x10".into(), false), (Vec::new(), true)]);
+    }
+}

@@ -1,0 +1,80 @@
+//! The command line's own stdin and terminal, as it lends them to a run.
+
+use std::{
+    io::{self, IsTerminal},
+    num::NonZeroU16,
+    os::fd::AsFd,
+    thread,
+    time::Duration,
+};
+
+use bytes::Bytes;
+use nix::{
+    errno::Errno,
+    poll::{PollFd, PollFlags, PollTimeout, poll},
+};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::mpsc,
+};
+
+use crate::{
+    client::Client,
+    model::{Run, TerminalSize},
+    sys::{spawn, terminal::RawMode},
+};
+
+const CHUNK: usize = 256 << 10;
+
+/// While this lives, keys go to the run as they are, and its terminal keeps the size of this one.
+pub struct Console(#[expect(dead_code, reason = "it is held for its drop")] Option<RawMode>);
+
+impl Console {
+    pub fn take(client: &Client, run: &Run) -> Self {
+        let (client, id, resized) = (client.clone(), run.id.clone(), signal(SignalKind::window_change()));
+        tokio::spawn(async move {
+            let Ok(mut resized) = resized else { return };
+            while let Some(size) = size() {
+                let _ = client.resize(id.as_str(), size).await;
+                resized.recv().await;
+            }
+        });
+        Self(RawMode::enter())
+    }
+}
+
+/// Of whichever standard stream is a terminal.
+pub fn size() -> Option<TerminalSize> {
+    let (width, height) = terminal_size::terminal_size()?;
+    Some(TerminalSize { rows: NonZeroU16::new(height.0)?, cols: NonZeroU16::new(width.0)? })
+}
+
+/// Returns on a signal that would have killed the client with the terminal still in raw mode.
+pub async fn told_to_leave() {
+    let kinds = [SignalKind::terminate(), SignalKind::hangup(), SignalKind::interrupt()];
+    let waits = kinds.map(|kind| Box::pin(async move { signal(kind).ok()?.recv().await }));
+    futures_util::future::select_all(waits).await;
+}
+
+/// Stdin as it comes, until its end.
+pub fn read_stdin() -> mpsc::Receiver<Bytes> {
+    let (chunks, receiver) = mpsc::channel(1);
+    thread::spawn(move || {
+        // `pinfold run ... &` must not be stopped for reading a terminal that the command may never want.
+        let _ = spawn::refuse_background_reads();
+        let (stdin, mut buffer) = (io::stdin(), vec![0; CHUNK]);
+        loop {
+            match nix::unistd::read(&stdin, &mut buffer) {
+                Ok(read @ 1..) if chunks.blocking_send(Bytes::copy_from_slice(&buffer[..read])).is_ok() => {}
+                Err(Errno::EINTR) => {}
+                Err(Errno::EAGAIN) => {
+                    let _ = poll(&mut [PollFd::new(stdin.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE);
+                }
+                // In the background, until the shell brings it back.
+                Err(Errno::EIO) if stdin.is_terminal() => thread::sleep(Duration::from_millis(200)),
+                _ => return,
+            }
+        }
+    });
+    receiver
+}

@@ -1,0 +1,92 @@
+//! `pinfold policy`.
+
+use super::{
+    Done,
+    print::{Format, table, words},
+    run::Flags,
+};
+use crate::{
+    client::Client,
+    model::{Inspection, Setting},
+};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Show what a run with these flags would get here, and the layer that each part comes from
+    Show {
+        #[command(flatten)]
+        flags: Flags,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Say whether such a run could use a path or reach a host, and by which rule; fails if it could not
+    Check {
+        /// A path if it starts with /, . or ~, or is in the workspace; else a host, with port 443 unless given
+        #[arg(value_name = "PATH|HOST")]
+        subject: String,
+        #[command(flatten)]
+        flags: Flags,
+        #[command(flatten)]
+        format: Format,
+    },
+}
+
+pub async fn main(client: &Client, command: Command) -> Done {
+    match command {
+        Command::Show { flags, format } => {
+            format.report(&client.inspect(&flags.request(client).await?, None).await?, describe)?;
+            Ok(0)
+        }
+        Command::Check { subject, flags, format } => {
+            let request = flags.request(client).await?;
+            let first = subject.split('/').next().unwrap_or_default();
+            let is_path =
+                subject.starts_with(['/', '.', '~']) || request.cwd.join(first).symlink_metadata().is_ok();
+            let found =
+                client.inspect(&request, Some((if is_path { "path" } else { "host" }, &subject))).await?;
+            let denied = found.verdict.as_ref().is_none_or(|verdict| verdict.access == "deny");
+            format.report(&found, |found| {
+                found.verdict.iter().map(|it| format!("{} {}: {}", it.access, it.subject, it.rule)).collect()
+            })?;
+            Ok(denied.into())
+        }
+    }
+}
+
+fn describe(found: &Inspection) -> Vec<String> {
+    let mut lines = table::fields(vec![
+        ("user", Some(found.user.clone())),
+        ("workspace", Some(found.workspace.display().to_string())),
+        ("sandbox", Some(found.sandbox.backend.clone())),
+        ("gaps", words::list(&found.sandbox.gaps)),
+    ]);
+    let paths = |access: &str| {
+        found
+            .paths
+            .iter()
+            .filter(|path| path.value == access)
+            .map(|path| vec![path.name.clone(), path.layer.clone()])
+            .collect()
+    };
+    let with_values = |settings: &[Setting]| {
+        settings.iter().map(|it| vec![it.name.clone(), it.value.clone(), it.layer.clone()]).collect()
+    };
+    let sections: [(String, Vec<Vec<String>>); 8] = [
+        ("read-write".into(), paths("write")),
+        ("read-only".into(), paths("read")),
+        ("denied".into(), paths("deny")),
+        ("denied or protected, but absent".into(), paths("absent")),
+        ("devices".into(), paths("device")),
+        (format!("hosts ({})", found.network_mode), with_values(&found.hosts)),
+        ("variables".into(), with_values(&found.variables)),
+        ("limits".into(), with_values(&found.limits)),
+    ];
+    for (title, rows) in
+        sections.into_iter().filter(|(title, rows)| !rows.is_empty() || title.starts_with("hosts"))
+    {
+        lines.extend([String::new(), title]);
+        lines.extend(table::columns(&rows).into_iter().map(|row| format!("  {row}")));
+    }
+    lines.extend(found.warnings.iter().map(|warning| format!("warning: {warning}")));
+    lines
+}

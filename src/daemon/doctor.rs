@@ -1,0 +1,153 @@
+//! Examines the host for `pinfold doctor`. It needs no daemon, since the trouble may be that none starts.
+
+use std::{
+    fs, io,
+    os::unix::{
+        fs::{DirBuilderExt, MetadataExt},
+        net::UnixStream,
+    },
+    path::{Path, PathBuf},
+};
+
+use serde::Serialize;
+
+use super::{config::Config, sandbox};
+use crate::{
+    model::RunId,
+    runs::Launcher,
+    sandbox::baseline,
+    store::StateDir,
+    sys::{cgroup::Cgroup, socket::Address},
+    wire::launch::OwnPaths,
+};
+
+#[derive(Serialize)]
+pub struct Finding {
+    pub name: String,
+    pub ok: bool,
+    pub detail: String,
+    pub remedy: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Diagnosis {
+    /// The backend that a daemon would choose now.
+    pub backend: Option<&'static str>,
+    pub checks: Vec<Finding>,
+}
+
+fn finding(name: impl ToString, ok: bool, detail: impl ToString, remedy: Option<&str>) -> Finding {
+    Finding { name: name.to_string(), ok, detail: detail.to_string(), remedy: remedy.map(String::from) }
+}
+
+pub async fn examine(config: &Config, socket: &Path) -> io::Result<Diagnosis> {
+    let scratch = PathBuf::from(format!("/tmp/pinfold-doctor-{}", RunId::random()?));
+    fs::DirBuilder::new().mode(0o700).create(&scratch)?;
+    let tried = try_backends(config, &scratch).await;
+    fs::remove_dir_all(scratch)?;
+    let mut diagnosis = tried?;
+    diagnosis.checks.extend([cgroups(config), socket_access(socket)]);
+    Ok(diagnosis)
+}
+
+async fn try_backends(config: &Config, scratch: &Path) -> io::Result<Diagnosis> {
+    let state = StateDir::open(&scratch.canonicalize()?, config.fixed.system).map_err(io::Error::other)?;
+    let launcher = Launcher::new(state, OwnPaths::default(), None);
+    let mut diagnosis = Diagnosis { backend: None, checks: Vec::new() };
+    for candidate in sandbox::CANDIDATES {
+        diagnosis.checks.push(match sandbox::proven(candidate, config, &launcher).await {
+            Err(failed) => finding(candidate, false, failed.cause, Some(&failed.hint)),
+            Ok(backend) => {
+                diagnosis.backend =
+                    diagnosis.backend.or(sandbox::is_wanted(config, candidate).then(|| backend.name()));
+                let gaps: Vec<_> = baseline(&backend, sandbox::runs_as_root(config))
+                    .gaps
+                    .iter()
+                    .map(ToString::to_string)
+                    .collect();
+                let gaps = if gaps.is_empty() { "none".into() } else { gaps.join(", ") };
+                finding(candidate, true, format!("{}; gaps: {gaps}", sandbox::describe(&backend)), None)
+            }
+        });
+    }
+    Ok(diagnosis)
+}
+
+fn cgroups(config: &Config) -> Finding {
+    let without = "so each run's keeper watches memory and processes, and CPU is not limited";
+    let root = Cgroup::at("/".as_ref());
+    let Ok(controllers) = root.read("cgroup.controllers") else {
+        return finding(
+            "cgroups",
+            false,
+            format!("this host does not use cgroup v2, {without}"),
+            Some("Boot with systemd.unified_cgroup_hierarchy=1"),
+        );
+    };
+    match (
+        ["memory", "pids", "cpu"]
+            .into_iter()
+            .find(|name| !controllers.split_whitespace().any(|found| found == *name)),
+        config.fixed.system,
+    ) {
+        (Some(name), _) => finding(
+            "cgroups",
+            false,
+            format!("cgroup v2 lacks the {name} controller, {without}"),
+            Some("Enable it in the kernel"),
+        ),
+        (None, false) if config.fixed.cgroup.is_none() => finding(
+            "cgroups",
+            false,
+            format!("none is delegated to this daemon, {without}"),
+            Some("Use the system service, or set `cgroup`"),
+        ),
+        (None, _) => finding(
+            "cgroups",
+            true,
+            "cgroup v2 has the memory, pids and cpu controllers; `pinfold status` says if they are in use",
+            None,
+        ),
+    }
+}
+
+fn socket_access(socket: &Path) -> Finding {
+    let found = match fs::metadata(socket) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            return finding(
+                "socket",
+                true,
+                format!("{} does not exist, so no daemon is running", socket.display()),
+                None,
+            );
+        }
+        found => found,
+    };
+    let mode = found
+        .as_ref()
+        .map(|found| format!("mode {:03o}, uid {}, gid {}", found.mode() & 0o777, found.uid(), found.gid()));
+    let detail = |verdict: &str| {
+        format!("{} ({}) {verdict}", socket.display(), mode.as_deref().unwrap_or("out of reach"))
+    };
+    match Address::of(socket).and_then(|address| UnixStream::connect(address.path())) {
+        Ok(_) if found.as_ref().is_ok_and(|found| found.mode() & 0o002 != 0) => finding(
+            "socket",
+            false,
+            detail("is open to every user"),
+            Some("Take away the write permission of others"),
+        ),
+        Ok(_) => finding("socket", true, detail("answers"), None),
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => finding(
+            "socket",
+            false,
+            detail("is closed to you"),
+            Some("Join its group and log in again, or set PINFOLD_HOME"),
+        ),
+        Err(_) => finding(
+            "socket",
+            false,
+            detail("has no daemon behind it"),
+            Some("Start one; `pinfold status` starts your own"),
+        ),
+    }
+}

@@ -1,0 +1,31 @@
+//! A keeper's other errand: to resolve a run's paths as its user would, and start nothing.
+
+use super::environment::{self, Surroundings};
+use crate::{
+    model::{Inspection, Setting},
+    sandbox::{self, ResolveError, verdict},
+    wire::launch::Launch,
+};
+
+/// The part of the inspection that needs the host, with a verdict on `path` if there is one.
+pub fn inspect(launch: &Launch, path: Option<&str>) -> Result<Inspection, ResolveError> {
+    let around = Surroundings::make(launch)?;
+    let (resolved, sandbox) = sandbox::plan(launch, &around.workspace, &around.provided)?;
+    let plan = &resolved.plan;
+    let rules =
+        plan.grants.iter().map(|grant| Setting::new(grant.path.display(), grant.access, &grant.origin));
+    let absent = plan.absent.iter().map(|rule| Setting::new(rule.path.display(), "absent", &rule.origin));
+    let devices = plan.devices.iter().map(|device| Setting::new(device.display(), "device", "files.devices"));
+    let proxy = Some("").filter(|_| launch.backend != crate::model::Backend::None);
+    let (env, warnings) = environment::complete(launch, &around, &resolved.env, Some("".as_ref()), proxy);
+    let path = path.map(|path| around.workspace.anchor(path)).transpose()?;
+    Ok(Inspection {
+        workspace: plan.workspace.to_string_lossy().into_owned().into(),
+        sandbox,
+        paths: rules.chain(absent).chain(devices).collect(),
+        variables: env.0.keys().map(|name| Setting::new(name, "set", "pinfold")).collect(),
+        verdict: path.map(|(base, rest)| verdict::on_path(&launch.backend, plan, &base.join(rest))),
+        warnings: [resolved.warnings, warnings].concat(),
+        ..Inspection::default()
+    })
+}

@@ -1,0 +1,49 @@
+//! What a run would get on this host, without running it.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::{NetworkMode, SandboxReport};
+
+/// `POST /api/policy`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Inspection {
+    pub user: String,
+    pub workspace: PathBuf,
+    pub sandbox: SandboxReport,
+    /// Each is `read`, `write`, `deny` or `device`. The most specific applies.
+    pub paths: Vec<Setting>,
+    pub network_mode: NetworkMode,
+    /// Each is `allow`, `deny`, or the address that it is pinned to.
+    pub hosts: Vec<Setting>,
+    /// Each is `pass` or `set`. Their values are never shown.
+    pub variables: Vec<Setting>,
+    pub limits: Vec<Setting>,
+    pub warnings: Vec<String>,
+    /// On the path or host that was asked about.
+    pub verdict: Option<Verdict>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Setting {
+    pub name: String,
+    pub value: String,
+    /// The layer that it came from.
+    pub layer: String,
+}
+
+impl Setting {
+    pub(crate) fn new(name: impl ToString, value: impl ToString, layer: impl ToString) -> Self {
+        Self { name: name.to_string(), value: value.to_string(), layer: layer.to_string() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Verdict {
+    pub subject: String,
+    /// `read`, `write` or `deny` for a path; `allow` or `deny` for a host.
+    pub access: String,
+    pub rule: String,
+}

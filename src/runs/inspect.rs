@@ -1,0 +1,63 @@
+//! Works out what a request would get, by the same steps as a run and as the same user.
+
+use std::sync::Arc;
+
+use super::{Caller, RunError, Runs, blocking, launcher::Order, request};
+use crate::{
+    model::{Backend, Inspection, RunRequest, Setting, Target, Verdict},
+    policy::explain,
+    sys::net::own_addresses,
+    wire::launch::Inspect,
+};
+
+/// Inspections do not queue as runs do, so this bounds them.
+pub const MAX_AT_ONCE: usize = 8;
+
+impl Runs {
+    pub async fn inspect(
+        self: &Arc<Self>,
+        caller: Caller,
+        mut request: RunRequest,
+        path: Option<String>,
+        host: Option<Target>,
+    ) -> Result<Inspection, RunError> {
+        let (runs, turn) = (self.clone(), self.inspections.clone().acquire_owned().await);
+        request.command = vec!["true".into()];
+        blocking(move || {
+            let (setup, offered, given) = (&runs.setup, request.caller_env.clone(), request.env.clone());
+            let (spec, values, layers) = request::draft(setup, &runs.settings(), &caller, request)?;
+            let backend = setup.backend.as_ref().map_err(|line| RunError::NoSandbox(line.clone()))?;
+            let order = Order { spec: &spec, values, backend, own: &setup.launcher.own };
+            let found = setup.launcher.inspect(order, Inspect { path })?.map_err(RunError::Invalid)?;
+            drop(turn);
+
+            let (network, own) = (&spec.rules.network, own_addresses()?);
+            let on_host = host.map(|target| match backend {
+                Backend::None => Verdict {
+                    subject: target.to_string(),
+                    access: "allow".into(),
+                    rule: "the sandbox is off".into(),
+                },
+                _ => explain::host(network, &target, &own),
+            });
+            let replaced = |name: &str| {
+                found.warnings.iter().any(|warning| warning.starts_with(&format!("{name} is set by pinfold")))
+            };
+            let trace = |own: &Setting| {
+                explain::variable(&layers, &offered, &given, &own.name)
+                    .filter(|_| !replaced(&own.name))
+                    .unwrap_or(own.clone())
+            };
+            Ok(Inspection {
+                user: spec.user.name.clone(),
+                network_mode: network.mode,
+                hosts: explain::hosts(&layers, network),
+                variables: found.variables.iter().map(trace).collect(),
+                limits: explain::limits(&layers, &spec.rules.limits),
+                verdict: on_host.or(found.verdict.clone()),
+                ..found
+            })
+        })
+        .await
+    }
+}

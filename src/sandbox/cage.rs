@@ -1,0 +1,81 @@
+//! What init does to its sandbox before there is an agent: the filter, and the way to the proxy.
+
+use std::{
+    io,
+    net::{Ipv4Addr, TcpListener, TcpStream},
+    os::{fd::OwnedFd, unix::net::UnixListener},
+    path::Path,
+    process::{Command, Stdio},
+    thread,
+    time::{Duration, Instant},
+};
+
+use super::{landlock, seccomp};
+use crate::{
+    sys::{notify, privilege},
+    wire::init::{Cage, Setup},
+};
+
+/// In the sandbox's own /dev.
+const RELAY_SOCKET: &str = "/dev/pinfold.sock";
+const SOCAT_TIME: Duration = Duration::from_secs(10);
+
+/// Returns the descriptor that the keeper needs, and the proxy's port where init has chosen it.
+pub fn close(setup: &Setup) -> io::Result<(Option<OwnedFd>, Option<u16>)> {
+    if nix::unistd::geteuid().is_root() {
+        privilege::drop_capabilities()?;
+    }
+    let filtered = |error| io::Error::other(format!("cannot apply the seccomp filter: {error}"));
+    if setup.cage != Cage::None {
+        seccomp::apply(setup.nested).map_err(|error| filtered(error.to_string()))?;
+    }
+    match &setup.cage {
+        Cage::None => Ok((None, None)),
+        Cage::Landlock { abi } => {
+            Ok((Some(landlock::filter::apply(*abi).map_err(|error| filtered(error.to_string()))?), None))
+        }
+        Cage::Namespaces { socat } => {
+            // The listener lives in the sandbox's network, and the keeper accepts on it from the host's.
+            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+            let port = listener.local_addr()?.port();
+            let Some(socat) = socat else { return Ok((Some(listener.into()), Some(port))) };
+            drop(listener);
+            let listener = UnixListener::bind(RELAY_SOCKET)?;
+            start_socat(socat, port)
+                .map_err(|error| io::Error::other(format!("cannot start {}: {error}", socat.display())))?;
+            Ok((Some(listener.into()), Some(port)))
+        }
+    }
+}
+
+/// Makes the agent's process enter what init itself stays out of. `extra` came after its standard streams.
+pub fn enter(cage: &Cage, command: &mut Command, extra: Option<OwnedFd>) -> io::Result<()> {
+    if let Cage::Landlock { .. } = cage {
+        notify::restrict(command, extra.ok_or_else(|| io::Error::other("the keeper sent no ruleset"))?);
+    }
+    Ok(())
+}
+
+/// Returns once it is listening.
+fn start_socat(program: &Path, port: u16) -> io::Result<()> {
+    let mut command = Command::new(program);
+    // -t is how long one direction may stay open after the other has closed.
+    command.args([
+        "-t",
+        "3600",
+        "-b",
+        "65536",
+        &format!("TCP4-LISTEN:{port},bind=127.0.0.1,fork,backlog=512,nodelay"),
+    ]);
+    command.arg(format!("UNIX-CONNECT:{RELAY_SOCKET}")).stdin(Stdio::null()).stderr(Stdio::null());
+    let (mut socat, began) = (command.spawn()?, Instant::now());
+    // On loopback, a connection to a closed port can meet itself.
+    let is_server = |stream: TcpStream| stream.local_addr().is_ok_and(|own| own.port() != port);
+    while !TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_ok_and(is_server) {
+        if socat.try_wait()?.is_some() || began.elapsed() > SOCAT_TIME {
+            return Err(io::Error::other("it did not listen"));
+        }
+        thread::sleep(Duration::from_millis(1));
+    }
+    Ok(())
+}

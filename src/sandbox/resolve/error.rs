@@ -1,0 +1,49 @@
+//! Why a run's sandbox cannot be prepared.
+
+use std::{io, path::PathBuf};
+
+use crate::model::Protection;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ResolveError {
+    #[error("cannot use {path:?} as the workspace: {cause}")]
+    Workspace { path: PathBuf, cause: io::Error },
+    #[error(
+        "{path:?} cannot be a workspace, because {why}; run in a project's directory, or name one with --cwd"
+    )]
+    UnfitWorkspace { path: PathBuf, why: &'static str },
+    #[error("{0:?} needs a home directory, and the run's user has none; write the full path")]
+    NoHome(String),
+    #[error("cannot grant {path:?}: {cause}")]
+    Grant { path: PathBuf, cause: io::Error },
+    #[error("cannot deny {path:?}: {cause}")]
+    Deny { path: PathBuf, cause: io::Error },
+    #[error("cannot expand {pattern:?}: {problem}")]
+    Glob { pattern: PathBuf, problem: String },
+    #[error("cannot grant {0:?}: a sandbox has a /proc and a /dev of its own; files.devices grants a device")]
+    Private(PathBuf),
+    #[error("files.devices has {0:?}, which is not in /dev")]
+    NotADevice(PathBuf),
+    #[error(
+        "{link:?} is a symbolic link that an agent could have made, and it leads to {real:?}; if that is meant, grant {real:?} itself"
+    )]
+    PlantedLink { link: PathBuf, real: PathBuf },
+    #[error(
+        "the run could create {0:?}, which pinfold would then read as its own; create it first, or grant less"
+    )]
+    OwnPathOpen(PathBuf),
+    #[error(
+        "the policy comes to more than {0} paths on this host; name a directory, and not each file in it"
+    )]
+    TooManyPaths(usize),
+    #[error(
+        "the {backend} backend cannot deny {path:?}, which is inside a writable grant; use bwrap, or move it out"
+    )]
+    Unenforceable { backend: &'static str, path: PathBuf },
+    #[error(
+        "the policy requires `{0}`, which would be a gap in this run; docs/backends.md says what closes each gap"
+    )]
+    Required(Protection),
+    #[error("cannot prepare the sandbox: {0}")]
+    Io(#[from] io::Error),
+}

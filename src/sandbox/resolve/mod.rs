@@ -1,0 +1,291 @@
+//! Resolves a run's path rules against the host. It runs in the keeper, as the run's user.
+
+mod error;
+mod git;
+pub mod glob;
+mod prune;
+mod rules;
+mod secrets;
+mod toolchain;
+mod workspace;
+
+use std::{
+    collections::HashMap,
+    fs,
+    os::{fd::OwnedFd, unix::fs::MetadataExt},
+    path::{Path, PathBuf},
+};
+
+use self::rules::Rules;
+pub use self::{
+    error::ResolveError,
+    git::identity_config,
+    secrets::HostSecrets,
+    workspace::{Workspace, is_private},
+};
+use super::walk::{Walked, walk};
+use crate::{
+    model::{Access, Env, Origin, Plan, Rule},
+    wire::launch::Launch,
+};
+
+/// What pinfold has made for a run.
+pub struct Provided {
+    pub home: PathBuf,
+    /// For a backend that has no temporary directory of its own.
+    pub temp_dir: Option<PathBuf>,
+    pub git_config: Option<PathBuf>,
+}
+
+pub struct Resolved {
+    pub plan: Plan,
+    pub handles: HashMap<PathBuf, OwnedFd>,
+    /// What to watch for tampering: each a directory and a pattern under it.
+    pub protected: Vec<(PathBuf, PathBuf)>,
+    /// Defaults for variables that the run's tools need.
+    pub env: Env,
+    pub warnings: Vec<String>,
+}
+
+pub fn resolve(
+    launch: &Launch,
+    workspace: &Workspace,
+    provided: &Provided,
+) -> Result<Resolved, ResolveError> {
+    let plan = Plan { workspace: workspace.path.clone(), ..Plan::default() };
+    let resolved = Resolved {
+        plan,
+        handles: HashMap::new(),
+        protected: Vec::new(),
+        env: Env::default(),
+        warnings: Vec::new(),
+    };
+    let mut work =
+        Work { launch, workspace, rules: Rules::default(), writable: vec![workspace.path.clone()], resolved };
+    work.rules.links.extend(workspace.links.iter().cloned());
+
+    let through_links = work.written_paths()?;
+    work.provide(provided);
+    let git_directories = work.git();
+    work.hide_from_grants();
+    if launch.spec.rules.toolchains {
+        work.toolchains();
+    }
+    through_links.into_iter().try_for_each(|grant| work.linked_grant(grant))?;
+    work.protect(&git_directories)?;
+    work.devices()?;
+    let Work { rules, mut resolved, .. } = work;
+    resolved.handles = rules.settle(&mut resolved.plan)?;
+    Ok(resolved)
+}
+
+fn built_in(what: &str) -> Origin {
+    Origin::BuiltIn(what.into())
+}
+
+struct Work<'a> {
+    launch: &'a Launch,
+    workspace: &'a Workspace,
+    rules: Rules,
+    /// Where an agent may have left links. That includes a workspace which is read-only this time.
+    writable: Vec<PathBuf>,
+    resolved: Resolved,
+}
+
+type Wanted = (Walked, Access, Origin);
+
+impl Work<'_> {
+    /// The first link on a walk that an agent could have made.
+    fn planted(&self, walked: &Walked) -> Option<PathBuf> {
+        let mut links = walked.links.iter().map(|link| &link.path);
+        links.find(|link| self.writable.iter().any(|top| link.starts_with(top))).cloned()
+    }
+
+    /// Adds the policy's `read`, `write` and `deny`, and returns the grants that must wait for all the rest.
+    fn written_paths(&mut self) -> Result<Vec<Wanted>, ResolveError> {
+        let mut wanted: Vec<Wanted> = Vec::new();
+        for rule in &self.launch.spec.rules.paths {
+            let (base, pattern) = self.workspace.anchor(&rule.path)?;
+            self.resolved.plan.has_globs |= rule.access == Access::Deny && glob::is_glob(pattern);
+            wanted.extend(
+                glob::expand(base, pattern)?
+                    .iter()
+                    .map(|path| (walk(path), rule.access, rule.origin.clone())),
+            );
+        }
+        self.writable.extend(
+            wanted
+                .iter()
+                .filter(|(_, access, _)| *access == Access::Write)
+                .map(|(walked, ..)| walked.real.clone()),
+        );
+        let mut through_links = Vec::new();
+        for (walked, access, origin) in wanted {
+            match (access, self.planted(&walked)) {
+                (Access::Deny, link) => {
+                    // The target is covered. The link can be pointed elsewhere, for the next run to follow.
+                    self.resolved.plan.has_loose_links |= link.is_some();
+                    self.resolved.protected.extend(link.map(|link| (link, PathBuf::new())));
+                    self.rules.add(walked, access, origin);
+                }
+                (_, Some(_)) => through_links.push((walked, access, origin)),
+                (_, None) => self.grant((walked, access, origin))?,
+            }
+        }
+        Ok(through_links)
+    }
+
+    /// A link that an agent could have made must not give its target more than that already has.
+    fn linked_grant(&mut self, (walked, access, origin): Wanted) -> Result<(), ResolveError> {
+        if walked.found.is_ok() && !(access..Access::Deny).contains(&self.rules.access(&walked.real)) {
+            return Err(ResolveError::PlantedLink {
+                link: self.planted(&walked).unwrap_or_default(),
+                real: walked.real,
+            });
+        }
+        self.grant((walked, access, origin))
+    }
+
+    fn grant(&mut self, (walked, access, origin): Wanted) -> Result<(), ResolveError> {
+        let path = &walked.real;
+        match (walked.found, &origin) {
+            // A shared policy may name what this host lacks. A flag was typed for this run, and is a mistake.
+            (Err(_), Origin::BuiltIn(_)) => {}
+            (Err(cause), Origin::Request) => return Err(ResolveError::Grant { path: walked.real, cause }),
+            (Err(cause), _) => {
+                self.resolved.warnings.push(format!("{origin} grants {path:?}, which is skipped: {cause}"))
+            }
+            (Ok(_), _) if is_private(path) => return Err(ResolveError::Private(walked.real)),
+            (Ok(_), _) if self.launch.own.sealed.iter().any(|sealed| path.starts_with(sealed)) => {
+                self.resolved.warnings.push(format!("{path:?} is pinfold's own, and stays hidden"));
+            }
+            (found, _) => self.rules.add(Walked { found, ..walked }, access, origin),
+        }
+        Ok(())
+    }
+
+    fn provide(&mut self, provided: &Provided) {
+        self.rules.add(walk(&provided.home), Access::Write, built_in("the private home"));
+        provided
+            .temp_dir
+            .iter()
+            .for_each(|path| self.rules.add(walk(path), Access::Write, built_in("TMPDIR")));
+        provided
+            .git_config
+            .iter()
+            .for_each(|path| self.rules.add(walk(path), Access::Read, built_in("git's identity")));
+        for path in self.launch.own.sealed.iter().chain(&self.launch.own.masked) {
+            self.rules.add(walk(path), Access::Deny, Origin::OwnFiles);
+        }
+    }
+
+    /// Grants a worktree's or submodule's repository as the workspace is granted. Returns its git directories.
+    fn git(&mut self) -> Vec<PathBuf> {
+        let directories = git::outside_directories(&self.workspace.path);
+        let access = self.rules.access(&self.workspace.path);
+        match directories.first() {
+            Some(repository)
+                if self.rules.rule_for(repository).is_none_or(|rule| rule.access != Access::Deny) =>
+            {
+                self.rules.add(walk(repository), access, built_in("the workspace's repository"));
+                directories
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// Takes the real home and the host's secrets back out of any grant that happens to hold them.
+    fn hide_from_grants(&mut self) {
+        // A system account's home may be /bin, which is no secret and not its own.
+        let is_own =
+            |home: &&PathBuf| fs::metadata(home).is_ok_and(|found| found.uid() == self.launch.spec.user.uid);
+        let inside_workspace = |home: &&PathBuf| home.starts_with(&self.workspace.path);
+        for home in self.workspace.real_homes.iter().filter(|home| is_own(home) || inside_workspace(home)) {
+            self.rules.hide(home, Origin::RealHome);
+        }
+        for secret in secrets::to_hide(&self.launch.secrets, &self.rules.list) {
+            self.rules.hide(secret, built_in("a secret of the host"));
+        }
+    }
+
+    fn toolchains(&mut self) {
+        let is_settled = |rules: &Rules, path: &Path| {
+            rules.rule_for(path).is_some_and(|rule| rule.origin != Origin::RealHome)
+        };
+        let needs = toolchain::needs(&self.launch.values.env, &self.workspace.real_homes, &|path| {
+            is_settled(&self.rules, path)
+        });
+        self.resolved.env = needs.env;
+        for walked in needs.paths.iter().map(|path| walk(path)) {
+            let holds_home = self.workspace.real_homes.iter().any(|home| home.starts_with(&walked.real));
+            if walked.found.is_err()
+                || holds_home
+                || is_private(&walked.real)
+                || self.planted(&walked).is_some()
+            {
+                continue;
+            }
+            match is_settled(&self.rules, &walked.real) {
+                true => self.rules.links.extend(walked.links),
+                false => self.rules.add(walked, Access::Read, built_in("PATH")),
+            }
+        }
+    }
+
+    /// Makes protected paths read-only where they would be writable.
+    fn protect(&mut self, git_directories: &[PathBuf]) -> Result<(), ResolveError> {
+        let mut patterns = Vec::new();
+        for Rule { value, origin } in &self.launch.spec.rules.protect {
+            let (base, pattern) = self.workspace.anchor(value)?;
+            self.resolved.plan.has_globs |= glob::is_glob(pattern) && !origin.is_built_in();
+            match pattern.strip_prefix(".git") {
+                Ok(inside) if base == self.workspace.path && !git_directories.is_empty() => {
+                    patterns.extend(
+                        git_directories.iter().map(|directory| (directory.as_path(), inside, origin.clone())),
+                    );
+                    patterns.push((base, Path::new(".git"), origin.clone()));
+                }
+                _ => patterns.push((base, pattern, origin.clone())),
+            }
+        }
+        patterns.sort_by(|a, b| (a.0, a.1).cmp(&(b.0, b.1)));
+        patterns.dedup();
+        for (base, pattern, origin) in patterns {
+            let mut matters = glob::is_glob(pattern) && self.rules.access(base) == Access::Write;
+            for walked in glob::expand(base, pattern)?.iter().map(|path| walk(path)) {
+                let rule = self.rules.rule_for(&walked.real);
+                // Granting the very path is how a user lifts a protection that they did not ask for.
+                let lifted = origin.is_built_in()
+                    && rule.is_some_and(|rule| rule.path == walked.real && !rule.origin.is_built_in());
+                let writable = rule.is_some_and(|rule| rule.access == Access::Write) && !lifted;
+                matters |= writable
+                    || walked.links.iter().any(|link| self.rules.access(&link.path) == Access::Write);
+                if writable {
+                    self.rules.list.retain(|rule| rule.path != walked.real);
+                    self.rules.add(walked, Access::Read, origin.clone());
+                }
+            }
+            self.resolved.protected.extend(matters.then(|| (base.to_owned(), pattern.to_owned())));
+        }
+        Ok(())
+    }
+
+    fn devices(&mut self) -> Result<(), ResolveError> {
+        for Rule { value, origin } in &self.launch.spec.rules.devices {
+            let (base, pattern) = self.workspace.anchor(value)?;
+            for Walked { real, found, .. } in glob::expand(base, pattern)?.iter().map(|path| walk(path)) {
+                match found {
+                    _ if !real.parent().is_some_and(|parent| parent.starts_with("/dev")) => {
+                        return Err(ResolveError::NotADevice(real));
+                    }
+                    Ok(_) => self.resolved.plan.devices.push(real),
+                    Err(cause) => self
+                        .resolved
+                        .warnings
+                        .push(format!("{origin} grants {real:?}, which is skipped: {cause}")),
+                }
+            }
+        }
+        Ok(())
+    }
+}

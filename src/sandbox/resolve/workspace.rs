@@ -1,0 +1,63 @@
+//! The workspace, and the paths that a policy writes relative to it.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+use super::ResolveError;
+use crate::{
+    model::{Link, Spec},
+    sandbox::walk::{Walked, walk},
+    wire::launch::OwnPaths,
+};
+
+/// A directory that is fit to be a run's workspace.
+#[derive(Clone)]
+pub struct Workspace {
+    pub path: PathBuf,
+    pub(super) links: Vec<Link>,
+    /// What `~` means, and then the home in the user database.
+    pub(super) real_homes: Vec<PathBuf>,
+}
+
+impl Workspace {
+    pub fn open(spec: &Spec, own: &OwnPaths) -> Result<Self, ResolveError> {
+        let Walked { real: path, links, found } = walk(&spec.cwd);
+        let found = found
+            .and_then(|found| if found.is_dir { Ok(()) } else { Err(io::ErrorKind::NotADirectory.into()) });
+        found.map_err(|cause| ResolveError::Workspace { path: spec.cwd.clone(), cause })?;
+        let real_homes: Vec<_> =
+            spec.real_home.iter().chain(&spec.user.home).map(|home| walk(home).real).collect();
+        let why = if path == Path::new("/") {
+            "it is the whole file system"
+        } else if real_homes.contains(&path) {
+            "it is your home directory"
+        } else if own.sealed.iter().any(|sealed| path.starts_with(sealed)) || own.masked.contains(&path) {
+            "it holds pinfold's own files"
+        } else if is_private(&path) || path.starts_with("/sys") {
+            "it belongs to the kernel"
+        } else {
+            return Ok(Self { path, links, real_homes });
+        };
+        Err(ResolveError::UnfitWorkspace { path, why })
+    }
+
+    /// The directory that a written path starts from, and the rest of it.
+    pub fn anchor<'a>(&'a self, written: &'a str) -> Result<(&'a Path, &'a Path), ResolveError> {
+        let path = Path::new(written);
+        match (path.strip_prefix("~"), path.strip_prefix("/")) {
+            (Ok(rest), _) => {
+                Ok((self.real_homes.first().ok_or_else(|| ResolveError::NoHome(written.into()))?, rest))
+            }
+            (_, Ok(rest)) => Ok((Path::new("/"), rest)),
+            _ => Ok((&self.path, path)),
+        }
+    }
+}
+
+/// Whether a sandbox has its own in place of this.
+pub fn is_private(path: &Path) -> bool {
+    let shared_memory = path.parent().is_some_and(|parent| parent.starts_with("/dev/shm"));
+    path.starts_with("/proc") || path.starts_with("/dev") && !shared_memory
+}

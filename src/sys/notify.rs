@@ -1,0 +1,134 @@
+//! Linux's means of confining without namespaces: Landlock's two calls, and seccomp's user notification.
+
+use std::{
+    fs::File,
+    io, mem,
+    os::{
+        fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
+        unix::{fs::FileExt, process::CommandExt},
+    },
+    process::Command,
+    ptr,
+};
+
+use nix::{
+    errno::Errno,
+    poll::{PollFd, PollFlags, PollTimeout, poll},
+};
+
+/// The Landlock ABI of the running kernel.
+pub fn landlock_abi() -> io::Result<u32> {
+    const ASK_FOR_VERSION: u32 = 1;
+    // SAFETY: with this flag the call takes no ruleset, and only returns a number.
+    Ok(Errno::result(unsafe {
+        libc::syscall(libc::SYS_landlock_create_ruleset, ptr::null::<u8>(), 0, ASK_FOR_VERSION)
+    })? as u32)
+}
+
+/// Makes `command`'s process, and not this one, enter the ruleset just before it executes.
+pub fn restrict(command: &mut Command, ruleset: OwnedFd) {
+    // SAFETY: the closure makes one system call, on a descriptor that it owns, and allocates nothing.
+    unsafe {
+        command.pre_exec(move || {
+            Ok(Errno::result(libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0))
+                .map(drop)?)
+        })
+    };
+}
+
+/// Applies a filter, and returns the descriptor for its notifications.
+pub fn install(program: &[seccompiler::sock_filter]) -> io::Result<OwnedFd> {
+    let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut().cast() };
+    // Without the second flag, a signal would restart a call that the keeper has already made.
+    let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+    // SAFETY: seccompiler's instruction has the kernel's layout, and the kernel only reads the program.
+    owned(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) })
+}
+
+fn owned(returned: libc::c_long) -> io::Result<OwnedFd> {
+    // SAFETY: every caller passes the result of a call that has just made a descriptor.
+    Ok(Errno::result(returned).map(|fd| unsafe { OwnedFd::from_raw_fd(fd as RawFd) })?)
+}
+
+pub struct Listener(pub OwnedFd);
+
+/// A system call that a thread of the run is waiting in.
+pub struct Call {
+    id: u64,
+    pub thread: i32,
+    pub number: i64,
+    pub arguments: [u64; 6],
+}
+
+pub enum Answer {
+    Result(Result<(), Errno>),
+    /// The kernel makes the call after all, on arguments that may have changed since they were looked at.
+    Continue,
+}
+
+impl Listener {
+    /// The next call, or `None` once the run has no process left.
+    pub async fn next(&self) -> Option<Call> {
+        loop {
+            super::fd::readable(self.0.as_fd()).await.ok()?;
+            let mut ready = [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)];
+            poll(&mut ready, PollTimeout::ZERO).ok()?;
+            match ready[0].revents()? {
+                events if events.contains(PollFlags::POLLIN) => {}
+                events if events.contains(PollFlags::POLLHUP) => return None,
+                _ => continue,
+            }
+            // SAFETY: the structure is plain integers, and the kernel wants it zeroed.
+            let mut call: libc::seccomp_notif = unsafe { mem::zeroed() };
+            // SAFETY: the request fills in exactly that structure. It fails if the caller has just died.
+            if unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call) } == 0 {
+                return Some(Call {
+                    id: call.id,
+                    thread: call.pid as i32,
+                    number: call.data.nr.into(),
+                    arguments: call.data.args,
+                });
+            }
+        }
+    }
+
+    /// A copy of the caller's descriptor `fd`, and of `length` bytes at `address` in its memory.
+    pub fn fetch(&self, call: &Call, fd: u64, address: u64, length: usize) -> io::Result<(OwnedFd, Vec<u8>)> {
+        let process = procfs::process::Process::new(call.thread)
+            .and_then(|thread| thread.status())
+            .map_err(io::Error::other)?
+            .tgid;
+        // SAFETY: both calls take plain integers.
+        let process = owned(unsafe { libc::syscall(libc::SYS_pidfd_open, process, 0) })?;
+        let memory = File::open(format!("/proc/{}/mem", call.thread))?;
+        // While the call is still waiting, the pid that was just used has been its thread's all along.
+        // SAFETY: the request only reads the id.
+        Errno::result(unsafe {
+            libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &call.id)
+        })?;
+        let mut bytes = vec![0; length];
+        memory.read_exact_at(&mut bytes, address).map_err(|_| Errno::EFAULT)?;
+        // SAFETY: the call takes plain integers.
+        Ok((
+            owned(unsafe { libc::syscall(libc::SYS_pidfd_getfd, process.as_raw_fd(), fd as RawFd, 0) })?,
+            bytes,
+        ))
+    }
+
+    /// Does nothing if the caller has died.
+    pub fn answer(&self, call: &Call, answer: Answer) {
+        let (error, flags) = match answer {
+            Answer::Result(result) => (result.err().map_or(0, |errno| -(errno as i32)), 0),
+            Answer::Continue => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+        };
+        let response = libc::seccomp_notif_resp { id: call.id, val: 0, error, flags };
+        // SAFETY: the request only reads the response.
+        unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &response) };
+    }
+}
+
+/// `listen`, with whatever backlog the caller gave: nix refuses those that the kernel would only cut down.
+pub fn listen(socket: BorrowedFd, backlog: i32) -> Result<(), Errno> {
+    // SAFETY: the call takes plain integers.
+    Errno::result(unsafe { libc::listen(socket.as_raw_fd(), backlog) }).map(drop)
+}
