@@ -19,6 +19,7 @@ use tokio::net::UnixStream;
 
 use super::{Error, start};
 use crate::{
+    layout::Layout,
     model::{ErrorBody, ON_DEMAND_HEADER, ProcessId},
     sys::{process, socket},
 };
@@ -27,6 +28,7 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(60);
 /// How long whoever started a daemon by hand has to start it again, before a client starts its own.
 const HEAD_START: Duration = Duration::from_secs(15);
+const SOCKET_RESTART: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct Client {
@@ -206,7 +208,14 @@ impl Client {
         // One that was started by hand had flags of its own, and is likely to be back with them.
         let may_be_back = self.heard.started_by_hand.load(Relaxed)
             && outage.is_none_or(|outage| outage.began.elapsed() < HEAD_START);
-        match socket::connect(&self.socket).await {
+        let (began, mut connected) = (Instant::now(), socket::connect(&self.socket).await);
+        // systemd closes the system's socket for a moment when it restarts the daemon.
+        let is_closed = |error: &io::Error| is_absent(error) && self.socket == Layout::system().socket;
+        while connected.as_ref().is_err_and(is_closed) && began.elapsed() < SOCKET_RESTART {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+            connected = socket::connect(&self.socket).await;
+        }
+        match connected {
             Err(error) if self.starts_daemon && !may_be_back && is_absent(&error) => {
                 start::daemon(&self.socket).await
             }

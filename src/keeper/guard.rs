@@ -123,9 +123,7 @@ impl Guard {
 
     fn expand(&mut self) {
         let expand = |(base, pattern): &(PathBuf, PathBuf)| glob::expand(base, pattern).unwrap_or_default();
-        // Collecting the components drops the slash that an empty pattern leaves.
-        self.roots
-            .extend(self.patterns.iter().flat_map(expand).map(|path| path.components().collect::<PathBuf>()));
+        self.roots.extend(self.patterns.iter().flat_map(expand));
     }
 
     /// A digest of each protected file that exists, and the directories in which a change to one would show.

@@ -22,9 +22,8 @@ fn a_malformed_request_is_a_400_that_names_the_field() {
         (json!({"env": {"A=B": ""}}), "not a variable's name"),
         (json!({"policy": {"env": {"pass": ["?".repeat(200)]}}}), "128 bytes each"),
         (json!({"umask": 512}), "`umask`"),
-        (json!({"tty": true}), "`tty` is not supported"),
         (json!({"adapter": "codex"}), "`adapter` is not supported"),
-        (json!({"policy": {"files": {"protect": []}}}), "`protect` is not supported"),
+        (json!({"policy": {"network": {"ask": []}}}), "`ask` is not supported"),
         (json!({"policy": {"network": {"allow": ["https://a.test/v1"]}}}), "write \"a.test\""),
     ];
     for (more, cause) in cases {
@@ -82,7 +81,6 @@ fn a_bad_flag_is_refused_with_125() {
         ("--policy=reveiw", "did you mean \"review\""),
         ("--user=daemon", "serve --system"),
         ("--model=m", "--model"),
-        ("--tty", "--tty"),
         ("claude", "no adapters"),
     ];
     for (flag, cause) in cases {
@@ -149,7 +147,7 @@ fn a_bad_config_stops_the_daemon_from_starting_and_says_why() {
         ("max_runs = 0", "line 1"),
         ("sandbox = 'of'", "did you mean `off`"),
         ("upstream_proxy = 'x'", "not supported by this version"),
-        ("backend = 'landlock'", "not supported by this version"),
+        ("backend = 'landlock'\nbridge = 'socat'", "needs bwrap"),
         ("default_user = 'root'", "never root's"),
         ("[callers.no-such-user]", "names no user"),
         ("[callers.default]\npolicies = ['absent']", "no policy named"),

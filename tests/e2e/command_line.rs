@@ -95,7 +95,7 @@ fn text_from_a_run_cannot_drive_the_terminal() {
 fn every_command_has_help() {
     let site = Site::new();
     for command in
-        "run ps show logs events wait stop extend status gc drain shutdown log-level config serve".split(' ')
+        "run attach doctor policy ps show logs events wait stop extend status gc drain shutdown log-level config serve".split(' ')
     {
         assert_has(site.cli(&["--help"]).ok(), &format!("\n  {command} "));
         assert_has(site.cli(&[command, "--help"]).ok(), &format!("Usage: pinfold {command}"));

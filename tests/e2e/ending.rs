@@ -183,7 +183,7 @@ fn a_run_dies_with_its_keeper_even_with_no_daemon_to_see_to_it() {
         site.crash();
         kill(keeper, Signal::SIGKILL);
         until("they are gone", || sleeper.count() == 0);
-        let _ = std::fs::remove_dir(format!("/tmp/pinfold-{id}"));
+        until("its temporary directory is too", || !std::fs::exists(format!("/tmp/pinfold-{id}")).unwrap());
     }
 }
 
@@ -220,7 +220,7 @@ fn ctrl_c_reaches_the_command() {
     for (script, code) in
         [("trap 'exit 7' INT; echo up; while :; do sleep 0.1; done", 7), ("echo up; exec sleep 300", 130)]
     {
-        let client = site.shell(&[], script).begin();
+        let client = site.interruptible(script);
         client.until_out("up");
         kill(client.pid(), Signal::SIGINT);
         let done = client.finish();

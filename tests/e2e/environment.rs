@@ -8,9 +8,9 @@ use crate::support::*;
 
 #[test]
 fn the_environment_is_built_from_empty() {
-    for sandbox in ["on", "off"] {
+    for backend in ["--backend=bwrap", "--backend=landlock", "--sandbox=off"] {
         let site = Site::new();
-        site.serve_with(site.pinfold(&["serve", "--sandbox", sandbox]).env("DAEMON_SECRET", "x"));
+        site.serve_with(site.pinfold(&["serve", backend]).env("DAEMON_SECRET", "x"));
         let policy = site.policy("env = { pass = ['APP_*'], set = { CI = '1' } }");
         let mut run =
             site.pinfold(&["run", &policy, "-e", "PASSED", "-e", "UNSET", "-e", "SET=a=b", "--", "env"]);

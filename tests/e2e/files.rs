@@ -19,11 +19,12 @@ fn only_the_workspace_and_what_is_granted_can_be_reached() {
         assert_eq!(site.read("made").unwrap(), "in\n");
         out
     };
-    let site = Site::new();
-    assert_eq!(attempt(&site, &[]), "");
-    assert_eq!(attempt(&site, &["--read", "../outside", "--read", "~/notes"]), "secret notes ");
-    assert!(!site.outside.join("new").exists());
-    assert_eq!(attempt(&site, &["--write", site.outside.to_str().unwrap()]), "secret wrote\n");
+    for site in Site::each_sandbox() {
+        assert_eq!(attempt(&site, &[]), "");
+        assert_eq!(attempt(&site, &["--read", "../outside", "--read", "~/notes"]), "secret notes ");
+        assert!(!site.outside.join("new").exists());
+        assert_eq!(attempt(&site, &["--write", site.outside.to_str().unwrap()]), "secret wrote\n");
+    }
     assert_eq!(attempt(&Site::unconfined(), &[]), "secret notes wrote\n");
 }
 
@@ -39,13 +40,17 @@ fn a_write_to_nowhere_fails_rather_than_vanishes() {
 
 #[test]
 fn plan_and_review_cannot_change_the_workspace() {
-    let site = Site::new();
-    site.write("ws/file", "old");
-    for (mode, after) in
-        [("--mode=plan", "old"), ("--mode=review", "old"), ("--policy=review", "old"), ("--mode=edit", "new")]
-    {
-        assert_eq!(site.sh(&[mode], "cat file; printf new > file; touch $HOME/x $TMPDIR/x").ok(), "old");
-        assert_eq!(site.read("file").unwrap(), after);
+    for site in Site::each_sandbox() {
+        site.write("ws/file", "old");
+        for (mode, after) in [
+            ("--mode=plan", "old"),
+            ("--mode=review", "old"),
+            ("--policy=review", "old"),
+            ("--mode=edit", "new"),
+        ] {
+            assert_eq!(site.sh(&[mode], "cat file; printf new > file; touch $HOME/x $TMPDIR/x").ok(), "old");
+            assert_eq!(site.read("file").unwrap(), after);
+        }
     }
 }
 
@@ -105,31 +110,37 @@ fn a_denied_file_cannot_be_moved_out_from_under_its_rule() {
 
 #[test]
 fn a_link_that_an_agent_planted_does_not_carry_a_grant_outside() {
-    let site = Site::new();
-    site.write("outside/secret", "secret");
-    site.sh(&[], &format!("ln -s {} build", site.outside.display())).ok();
-    site.sh(&["--write", "build"], "cat build/secret")
-        .fails(125, "symbolic link that an agent could have made");
-    let path = format!("PATH={}/build:/usr/bin:/bin", site.ws.display());
-    assert_eq!(site.sh(&["-e", &path], "cat build/secret; true").ok(), "");
-    assert_eq!(site.sh(&["--read", "../outside"], "cat build/secret").ok(), "secret");
+    for site in Site::bwrap_and_landlock() {
+        site.write("outside/secret", "secret");
+        site.sh(&[], &format!("ln -s {} build", site.outside.display())).ok();
+        site.sh(&["--write", "build"], "cat build/secret")
+            .fails(125, "symbolic link that an agent could have made");
+        let path = format!("PATH={}/build:/usr/bin:/bin", site.ws.display());
+        assert_eq!(site.sh(&["-e", &path], "cat build/secret; true").ok(), "");
+        assert_eq!(site.sh(&["--read", "../outside"], "cat build/secret").ok(), "secret");
+    }
 }
 
 #[test]
 fn a_granted_path_keeps_its_name_when_it_is_a_link() {
-    let site = Site::new();
-    site.write("outside/data", "data");
-    symlink("outside", site.root.join("alias")).unwrap();
-    assert_eq!(site.sh(&["--read", "../alias"], "cat ../alias/data ../outside/data").ok(), "datadata");
+    for site in Site::each_sandbox() {
+        site.write("outside/data", "data");
+        symlink("outside", site.root.join("alias")).unwrap();
+        assert_eq!(site.sh(&["--read", "../alias"], "cat ../alias/data ../outside/data").ok(), "datadata");
+    }
 }
 
 #[test]
 fn programs_on_the_callers_path_run_but_the_home_around_them_stays_hidden() {
-    let site = Site::new();
-    site.script("home/bin/tool", "#!/bin/sh\necho tool\n");
-    let token = site.write("home/token", "token");
-    let path = format!("{0}/bin:{0}:/usr/bin:/bin", site.home.display());
-    assert_eq!(site.shell(&[], &format!("tool; cat {token}; true")).env("PATH", path).done().ok(), "tool\n");
+    for site in Site::each_sandbox() {
+        site.script("home/bin/tool", "#!/bin/sh\necho tool\n");
+        let token = site.write("home/token", "token");
+        let path = format!("{0}/bin:{0}:/usr/bin:/bin", site.home.display());
+        assert_eq!(
+            site.shell(&[], &format!("tool; cat {token}; true")).env("PATH", path).done().ok(),
+            "tool\n"
+        );
+    }
 }
 
 #[test]
@@ -175,7 +186,7 @@ fn a_run_leaves_no_litter_even_when_it_is_killed() {
     let site = Site::served(&[]);
     let id = site.start_with("echo up; sleep 300", json!({"policy": {"files": {"deny": [".env", "a/b"]}}}));
     let run = site.up(&id);
-    assert!(run["sandbox"]["gaps"].as_array().unwrap().contains(&json!("absent_path")));
+    assert!(has_gap(&run, "absent_path"));
     assert_eq!(fs::read_dir(&site.ws).unwrap().count(), 0);
     kill(ancestor(&run, "pinfold-keeper"), Signal::SIGKILL);
     site.wait(&id);
@@ -185,8 +196,8 @@ fn a_run_leaves_no_litter_even_when_it_is_killed() {
 #[test]
 fn a_gap_that_the_policy_rules_out_refuses_the_run() {
     let site = Site::new();
-    let require = site.policy("sandbox.require = ['absent_path', 'files']");
-    site.sh(&[&require, "--deny", ".env"], "touch ran").fails(125, "requires `absent_path`");
+    let require = site.policy("sandbox.require = ['glob_at_launch', 'files']");
+    site.sh(&[&require, "--deny", "*.pem"], "touch ran").fails(125, "requires `glob_at_launch`");
     site.sh(&[&require], "true").ok();
     let off = Site::unconfined();
     off.sh(&[&require], "touch ran").fails(125, "requires `files`");
@@ -199,4 +210,51 @@ fn the_hosts_tmp_can_be_the_workspace() {
     let scratch = tempfile::NamedTempFile::new_in("/tmp").unwrap();
     let script = format!("test -e {} && test $TMPDIR != /tmp && touch $TMPDIR/x", scratch.path().display());
     Site::new().sh(&["-C", "/tmp", "--mode", "plan"], &script).ok();
+}
+
+#[test]
+fn a_link_inside_the_workspace_opens_neither_a_deny_nor_a_read_only_mode() {
+    let site = Site::new();
+    site.write("ws/secrets/key", "secret");
+    site.sh(&[], "ln -s secrets/key reference; ln -s . out; mkdir sub; ln -s ../../outside sub/bin").ok();
+    site.sh(&["--deny", "secrets", "--read", "reference"], "cat secrets/key")
+        .fails(125, "an agent could have made");
+    site.sh(&["--mode", "review", "--write", "out"], "touch made").fails(125, "an agent could have made");
+    assert_eq!(site.sh(&["--read", "reference"], "cat reference").ok(), "secret");
+    // Nor on PATH, in a later run whose workspace is another.
+    let (secret, path) =
+        (site.write("outside/secret", "secret"), format!("PATH={}/sub/bin:/usr/bin:/bin", site.ws.display()));
+    assert_eq!(site.sh(&["-C", "secrets", "-e", &path], &format!("cat {secret}; true")).ok(), "");
+}
+
+#[test]
+fn a_run_cannot_make_the_config_that_pinfold_would_read() {
+    let site = Site::new();
+    site.serve(&["--config", &site.write("outside/config.toml", "")]);
+    site.sh(&["--write", "../outside"], "mkdir ../outside/policies")
+        .fails(125, "which pinfold would then read as its own");
+    fs::create_dir(site.outside.join("policies")).unwrap();
+    assert_ne!(site.sh(&["--write", "../outside"], "touch ../outside/policies/base.toml").code, 0);
+}
+
+#[test]
+fn links_and_devices_are_mirrored_from_the_host() {
+    let listing = "for d in /bin /lib /lib64 /sbin /etc/resolv.conf; do readlink $d; done; true";
+    let site = Site::new();
+    assert_eq!(site.sh(&[], listing).ok(), site.command("sh").args(["-c", listing]).done().ok());
+    for site in Site::bwrap_and_landlock() {
+        // A node that every host has, that anyone may open, and that does nothing when it is.
+        let device = ["/dev/fuse", "/dev/net/tun", "/dev/kmsg"]
+            .into_iter()
+            .find(|device| fs::File::open(device).is_ok());
+        let Some(device) = device else {
+            return skip("this user can open no device beyond the standard ones");
+        };
+        let open = |flags: &[&str]| site.sh(flags, &format!(": < {device}")).code == 0;
+        assert_eq!(
+            [open(&[]), open(&[&site.policy(format!("files.devices = ['{device}']"))])],
+            [false, true]
+        );
+        site.sh(&[&site.policy("files.devices = ['/etc']")], "true").fails(125, "not in /dev");
+    }
 }

@@ -45,7 +45,7 @@ fn a_run_with_too_many_processes_is_killed() {
 fn a_cpu_limit_without_a_cgroup_is_a_gap() {
     let site = Site::new();
     site.sh(&[&site.policy("limits.cpu = 0.5")], "true").ok();
-    assert!(site.last()["sandbox"]["gaps"].as_array().unwrap().contains(&json!("cpu_limit")));
+    assert!(has_gap(&site.last(), "cpu_limit"));
     site.sh(&[&site.policy("limits.cpu = '50%'\nsandbox.require = ['cpu_limit']")], "true")
         .fails(125, "requires `cpu_limit`");
 }

@@ -47,7 +47,7 @@ fn a_queued_foreground_run_keeps_its_input_and_goes_with_its_client() {
     let site = Site::served(&["--max-runs", "1"]);
     site.start(HOLD);
     let queued = || site.get("/api/host").json(200)["runs"]["queued"].as_u64().unwrap();
-    let leaving = site.shell(&[], "touch ran").begin();
+    let leaving = site.interruptible("touch ran");
     until("it is queued", || queued() == 1);
     kill(leaving.pid(), Signal::SIGINT);
     assert_eq!(outcome(&site.wait("last")), "stopped/client_gone");

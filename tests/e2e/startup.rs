@@ -44,7 +44,7 @@ fn a_bwrap_that_does_not_confine_is_found_out_and_runs_are_refused() {
             "bwrap",
             &format!("#!/bin/sh\nif test $# -gt 1; then {sabotage}; fi\nexec {} \"$@\"\n", real.trim()),
         );
-        let log = site.serve(&["--bwrap", &bwrap]);
+        let log = site.serve(&["--backend", "bwrap", "--bwrap", &bwrap]);
         assert_has(&log, "no OS-native agent sandbox on this host: ");
         assert_has(&log, cause);
         assert!(log.ends_with(". Runs are refused; --sandbox off allows them.\n"), "{log}");
@@ -55,13 +55,61 @@ fn a_bwrap_that_does_not_confine_is_found_out_and_runs_are_refused() {
 }
 
 #[test]
-fn a_missing_bwrap_comes_with_an_install_hint() {
+fn without_a_working_bwrap_landlock_is_next_and_the_cause_and_remedy_are_named() {
+    let failures = [
+        ("", "bwrap is not installed, or not on PATH. Install bubblewrap"),
+        ("loopback: Failed RTM_NEWADDR: Operation not permitted", "AppArmor"),
+        ("Cannot mount proc on /newroot/proc: Operation not permitted", "Part of /proc is covered"),
+        ("Cannot open source /usr: Function not implemented", "RestrictSUIDSGID"),
+    ];
+    for (complaint, remedy) in failures {
+        let site = Site::new();
+        if !complaint.is_empty() {
+            site.script(
+                "outside/bwrap",
+                &format!("#!/bin/sh\necho bubblewrap 0.9.0\ntest $# = 1 || echo 'bwrap: {complaint}' >&2\n"),
+            );
+        }
+        let log = site.serve_with(site.pinfold(&["serve"]).env("PATH", &site.outside));
+        assert!(
+            log.contains("agent sandbox ON (landlock ABI ") && log.matches("agent sandbox").count() == 1,
+            "{log}"
+        );
+        let doctor = site.pinfold(&["doctor"]).env("PATH", &site.outside).done().ok();
+        assert_has(&doctor, "runs are confined by landlock");
+        assert_has(doctor, remedy.split(". ").last().unwrap());
+        [log, site.cli(&["status"]).ok()].iter().for_each(|told| assert_has(told, remedy));
+        site.sh(&[], "touch ran").ok();
+    }
+}
+
+#[test]
+fn doctor_needs_no_daemon_and_fails_when_nothing_can_confine() {
     let site = Site::new();
+    let found = site.cli(&["doctor", "--json"]).json();
+    let names: Vec<_> =
+        found["checks"].as_array().unwrap().iter().map(|check| check["name"].as_str().unwrap()).collect();
+    assert!(["bwrap", "landlock", "cgroups", "socket"].iter().all(|name| names.contains(name)), "{names:?}");
+    assert_eq!((&found["backend"], site.socket.exists()), (&json!("bwrap"), false));
+    site.serve(&[]);
+    fs::set_permissions(&site.socket, PermissionsExt::from_mode(0o666)).unwrap();
+    site.configure("bwrap = '/bin/true'\nlandlock_abi = 1");
+    let done = site.cli(&["doctor"]);
+    assert_eq!(done.code, 1);
+    ["is not bubblewrap", "pinfold needs 2", "open to every user"]
+        .iter()
+        .for_each(|told| assert_has(&done.out, told));
+}
+
+#[test]
+fn the_socat_bridge_is_named_and_needs_socat() {
+    let site = Site::new();
+    assert_has(site.serve(&["--bridge", "socat"]), "seccomp, socat bridge)");
+    site.crash();
     assert_has(
-        site.serve_with(site.pinfold(&["serve"]).env("PATH", &site.outside)),
-        "bwrap is not installed, or not on PATH. Install ",
+        site.serve_with(site.pinfold(&["serve", "--bridge", "socat"]).env("PATH", &site.outside)),
+        "socat is not installed",
     );
-    assert_has(site.get("/api/host").json(200)["sandbox"]["hint"].as_str().unwrap(), "bubblewrap");
 }
 
 #[test]

@@ -26,7 +26,7 @@ fn calls_that_lead_out_of_the_sandbox_are_refused() {
         (libc::SYS_unshare, "0x10000001"),
         (libc::SYS_clone, "0x10000200"),
     ];
-    let [confined, free] = Site::each_backend();
+    let [confined, free] = Site::with_and_without();
     assert_eq!(errnos(&confined, &[], &calls), calls.map(|_| libc::EPERM));
     assert!(!errnos(&free, &[], &calls).contains(&libc::EPERM));
 
@@ -51,7 +51,7 @@ fn a_call_from_another_architecture_is_fatal() {
     // mov eax, 20 (getpid); int 0x80; ret
     let script = "import ctypes as c, mmap\nm = mmap.mmap(-1, 99, prot=7)\nm.write(bytes.fromhex('b814000000cd80c3'))\n\
                   print(c.CFUNCTYPE(c.c_int)(c.addressof(c.c_char.from_buffer(m)))() > 0)";
-    let [confined, free] = Site::each_backend();
+    let [confined, free] = Site::with_and_without();
     let unfiltered = free.python(&[], script);
     if unfiltered.code == 128 + libc::SIGSEGV {
         // A kernel without 32-bit calls has nothing to filter, and must treat a confined run no better.
@@ -77,7 +77,7 @@ fn a_run_has_no_capability_and_no_way_to_gain_one() {
 
 #[test]
 fn a_run_sees_no_process_but_its_own_and_cannot_touch_its_init() {
-    let [confined, free] = Site::each_backend();
+    let [confined, free] = Site::with_and_without();
     let signal =
         |site: &Site| site.sh(&[], &format!("test -d /proc/{0} && kill -0 {0}", std::process::id())).code;
     assert_eq!((signal(&confined), signal(&free)), (1, 0));

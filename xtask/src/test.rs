@@ -12,13 +12,17 @@ use serde_json::Value;
 
 use crate::host::{self, cargo, run};
 
-const PACKAGES: [(&str, &str); 6] = [
+const PACKAGES: [(&str, &str); 10] = [
     ("bwrap", "bubblewrap"),
     ("curl", "curl"),
     ("/usr/bin/python3", "python3"),
     ("setpriv", "util-linux"),
     ("node", "nodejs"),
     ("npm", "npm"),
+    ("socat", "socat"),
+    ("git", "git"),
+    ("/usr/share/doc/python3-venv", "python3-venv"),
+    ("/usr/bin/chromium", "chromium"),
 ];
 const NOBODY: u32 = 65534;
 /// The tests mostly wait, so more of them can run at once than there are cores.
@@ -70,10 +74,15 @@ fn as_ordinary_user(filters: &[String]) -> Result<()> {
     if fs::exists(&agents)? {
         tests.env("PINFOLD_TEST_AGENTS", staged(&agents)?);
     }
-    run(tests.args([THREADS, "--skip", "as_root::"]).args(filters).current_dir("/").uid(NOBODY).gid(NOBODY))
+    run(tests
+        .args([THREADS, "--skip", "as_root::", "--skip", "with_own_rust"])
+        .args(filters)
+        .current_dir("/")
+        .uid(NOBODY)
+        .gid(NOBODY))
 }
 
-fn end_to_end_tests() -> Result<PathBuf> {
+pub fn end_to_end_tests() -> Result<PathBuf> {
     let built = host::read(cargo().args([
         "test",
         "--workspace",
@@ -85,7 +94,6 @@ fn end_to_end_tests() -> Result<PathBuf> {
     let mut messages = built.lines().filter_map(|line| line.parse::<Value>().ok());
     let tests =
         messages.find(|message| message["target"]["name"] == "e2e" && message["executable"].is_string());
-    Ok(tests
-        .and_then(|tests| tests["executable"].as_str().map(PathBuf::from))
-        .context("cargo built no end-to-end tests")?)
+    let path = tests.and_then(|tests| tests["executable"].as_str().map(PathBuf::from));
+    path.context("cargo built no end-to-end tests")
 }

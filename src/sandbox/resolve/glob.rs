@@ -28,7 +28,8 @@ enum Part<'a> {
 /// returned whether or not it exists.
 pub fn expand(base: &Path, pattern: &Path) -> Result<Vec<PathBuf>, ResolveError> {
     if !is_glob(pattern) {
-        return Ok(vec![base.join(pattern)]);
+        // By its components, since an empty pattern would leave a slash at the end.
+        return Ok(vec![base.join(pattern).components().collect()]);
     }
     let failed = |problem: String| ResolveError::Glob { pattern: base.join(pattern), problem };
     let part = |name| match Path::new(name) {

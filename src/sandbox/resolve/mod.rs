@@ -234,7 +234,10 @@ impl Work<'_> {
 
     /// Makes protected paths read-only where they would be writable.
     fn protect(&mut self, git_directories: &[PathBuf]) -> Result<(), ResolveError> {
-        let mut patterns = Vec::new();
+        // A build directory may be in the workspace, and what is there will be the next daemon.
+        let binary = std::env::current_exe().ok().filter(|binary| binary.exists());
+        let mut patterns =
+            Vec::from_iter(binary.as_deref().map(|path| (path, Path::new(""), built_in("pinfold's binary"))));
         for Rule { value, origin } in &self.launch.spec.rules.protect {
             let (base, pattern) = self.workspace.anchor(value)?;
             self.resolved.plan.has_globs |= glob::is_glob(pattern) && !origin.is_built_in();

@@ -2,8 +2,6 @@
 
 use std::os::unix::process::CommandExt;
 
-use serde_json::json;
-
 use crate::support::*;
 
 #[test]
@@ -13,7 +11,7 @@ fn root_cannot_read_the_hosts_secrets_and_the_run_says_that_it_is_root() {
     for flags in [&[][..], &["--read", "/etc"], &["--read", "/"]] {
         assert_eq!(site.sh(flags, script).ok(), "/etc/passwd\n");
     }
-    assert!(site.last()["sandbox"]["gaps"].as_array().unwrap().contains(&json!("root_user")));
+    assert!(has_gap(&site.last(), "root_user"));
     assert_eq!(Site::unconfined().sh(&[], script).ok(), "/etc/shadow\n/etc/passwd\n");
 }
 

@@ -39,6 +39,10 @@ pub fn skip(why: &str) {
     std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
+pub fn has_gap(run: &serde_json::Value, gap: &str) -> bool {
+    run["sandbox"]["gaps"].as_array().unwrap().contains(&gap.into())
+}
+
 pub fn is_root() -> bool {
     nix::unistd::geteuid().is_root()
 }

@@ -69,9 +69,66 @@ impl Site {
         Self::served(&["--sandbox", "off"])
     }
 
-    /// One with bwrap and one without.
-    pub fn each_backend() -> [Self; 2] {
+    pub fn with_and_without() -> [Self; 2] {
         [Self::served(&[]), Self::unconfined()]
+    }
+
+    /// Made one at a time, so that a failure's output ends with the name of the one that failed.
+    fn each(configs: &'static [&'static str]) -> impl Iterator<Item = Self> {
+        configs.iter().map(|config| {
+            println!("with {config:?}");
+            let site = Self::new();
+            site.configure(config);
+            assert!(!site.serve(&[]).contains("no OS-native"), "{}", site.daemon_log());
+            site
+        })
+    }
+
+    pub fn each_backend() -> impl Iterator<Item = Self> {
+        Self::each(&["backend = 'bwrap'", "backend = 'landlock'", "sandbox = 'off'"])
+    }
+
+    pub fn bwrap_and_landlock() -> impl Iterator<Item = Self> {
+        Self::each(&["backend = 'bwrap'", "backend = 'landlock'"])
+    }
+
+    /// Every backend that confines, every bridge, and the oldest Landlock that is supported.
+    pub fn each_sandbox() -> impl Iterator<Item = Self> {
+        Self::each(&[
+            "backend = 'bwrap'",
+            "bridge = 'socat'",
+            "backend = 'landlock'",
+            "backend = 'landlock'\nlandlock_abi = 2",
+        ])
+    }
+
+    pub fn is_landlock(&self) -> bool {
+        self.daemon_log().contains("ON (landlock")
+    }
+
+    /// Runs git in the workspace, outside any sandbox.
+    #[track_caller]
+    pub fn git(&self, line: &str) -> String {
+        self.command("git")
+            .args(["-c", "user.name=t", "-c", "user.email=t@t.test", "-c", "protocol.file.allow=always"])
+            .args(line.split(' '))
+            .done()
+            .ok()
+    }
+
+    /// Makes the workspace a repository with one commit.
+    pub fn repository(&self) {
+        self.write("ws/a.txt", "one\n");
+        ["init -q -b main", "add .", "commit -qm first"].into_iter().for_each(|line| drop(self.git(line)));
+    }
+
+    /// A client that takes SIGINT as usual, even if whatever runs the tests ignores it.
+    pub fn interruptible(&self, script: &str) -> Running {
+        self.command("env")
+            .arg("--default-signal")
+            .arg(&self.binary)
+            .args(["run", "--", "sh", "-c", script])
+            .begin()
     }
 
     /// `program` in the workspace, with an environment that leads to this site's daemon alone.

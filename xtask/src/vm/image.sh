@@ -10,7 +10,7 @@ chmod 755 "$root"
 
 # The cloud kernel has NVMe and ext4 built in, so it boots with no initrd and no modules, and need not be installed.
 mmdebstrap --quiet --variant=apt \
-    --include=systemd,systemd-sysv,dbus,bubblewrap,passwd,sudo,python3 \
+    --include=systemd,systemd-sysv,dbus,bubblewrap,passwd,sudo,python3,curl,git,socat \
     --dpkgopt=force-unsafe-io \
     --dpkgopt='path-exclude=/usr/share/man/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
     --chrooted-customize-hook='cd /tmp &&

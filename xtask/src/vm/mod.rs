@@ -9,10 +9,10 @@ use std::{
     process::Command,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use self::{image::Image, qemu::Qemu};
-use crate::{host, package};
+use crate::{host, package, test};
 
 /// The guest's last line. Without it, the checks that were never reached would go unnoticed.
 const FINISHED: &str = "finished";
@@ -28,9 +28,6 @@ pub struct Args {
     /// Run only the checks whose names contain this
     #[arg(long, value_name = "TEXT", default_value = "")]
     only: String,
-    /// Also run this executable in the guest, as root, as a check that passes if it exits 0
-    #[arg(long, value_name = "PATH")]
-    extra: Vec<PathBuf>,
 }
 
 #[derive(Default)]
@@ -79,11 +76,10 @@ fn gather(args: &Args, binary: &Path, checks: &Path) -> Result<()> {
     package::build(binary, package::VERSION, &checks.join("pinfold.deb"))?;
     package::build(binary, &format!("{}+upgrade", package::VERSION), &checks.join("upgrade.deb"))?;
     fs::write(checks.join("only"), &args.only)?;
-    fs::create_dir(checks.join("extra"))?;
-    for extra in &args.extra {
-        let name = extra.file_name().context("--extra takes a file")?;
-        fs::copy(extra, checks.join("extra").join(name))
-            .with_context(|| format!("cannot copy {}", extra.display()))?;
-    }
-    Ok(())
+    host::run(
+        Command::new("install")
+            .args(["--strip", "--mode=755"])
+            .arg(test::end_to_end_tests()?)
+            .arg(checks.join("e2e")),
+    )
 }

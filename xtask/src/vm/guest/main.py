@@ -6,9 +6,9 @@ import termios
 import time
 import traceback
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
+import confinement
 import ending
 import limits
 import machine
@@ -16,7 +16,7 @@ import service
 import survival
 import users
 
-TIME_LIMIT = 180
+TIME_LIMIT = 600
 # Some checks reboot the guest. This holds the one under way, which is then entered again.
 PROGRESS = Path("/var/tmp/check-under-way")
 
@@ -24,13 +24,12 @@ PROGRESS = Path("/var/tmp/check-under-way")
 def checks() -> list[tuple[str, Callable[[], object]]]:
     own = [
         (name.removeprefix("check_").replace("_", " "), check)
-        for module in (service, users, limits, survival, ending)
+        for module in (service, users, limits, confinement, survival, ending)
         for name, check in vars(module).items()
         if name.startswith("check_")
     ]
-    extra = [(path.name, partial(machine.sh, str(path))) for path in sorted(machine.HERE.glob("extra/*"))]
     only = (machine.HERE / "only").read_text()
-    return [(name, check) for name, check in extra + own if only in name]
+    return [(name, check) for name, check in own if only in name]
 
 
 def out_of_time(*_: object) -> None:

@@ -1,0 +1,204 @@
+//! Files that make the host run code, denies that lose their cover, and repositories of every shape.
+
+use std::{fs, os::unix::fs::symlink};
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const COMMIT: &str = "echo two >> a.txt && git -c user.name=a -c user.email=a@a.test commit -qam second";
+
+fn tampered(site: &Site, run: &Value) -> Vec<String> {
+    let paths = run["tampered"].as_array().unwrap().iter();
+    paths
+        .map(|path| path.as_str().unwrap().strip_prefix(&format!("{}/", site.ws.display())).unwrap().into())
+        .collect()
+}
+
+#[test]
+fn hooks_and_config_cannot_be_changed_or_moved_and_commits_work() {
+    let attack = "for try in 'echo x > .git/hooks/pre-commit' 'echo >> .git/config' 'mv .git/config c' 'mv .git/hooks h' 'echo > .envrc' 'mv .git g'; \
+                  do (eval \"$try\") 2>/dev/null && printf y || printf n; done";
+    for (site, expected) in Site::with_and_without().into_iter().zip(["nnnnnn", "yyyyyy"]) {
+        site.write("ws/.envrc", "");
+        site.repository();
+        assert_eq!(
+            site.sh(&[], &format!("git status --porcelain; {COMMIT}; ls -A | xargs")).ok(),
+            ".envrc .git a.txt\n"
+        );
+        assert_eq!((&*site.git("log -1 --format=%s"), &site.last()["tampered"]), ("second\n", &json!([])));
+        assert_eq!(site.sh(&[], attack).ok(), expected);
+    }
+}
+
+#[test]
+fn a_protected_file_that_appears_or_changes_is_recorded_at_once_and_left_as_it_is() {
+    let site = Site::served(&[]);
+    site.repository();
+    let id = site.start(
+        "sleep 0.3; mkdir -p .github/hooks; sleep 0.3; echo agent | tee .mcp.json .github/hooks/a; sleep 300",
+    );
+    until("both are recorded", || tampered(&site, &site.show(&id)).len() == 2);
+    site.git("config core.editor mine");
+    until("the user's own change is too", || {
+        tampered(&site, &site.show(&id)).contains(&".git/config".into())
+    });
+    assert_eq!((&*outcome(&site.show(&id)), site.events_of(&id, "tampered").len()), ("running/", 3));
+    site.cli(&["stop", &id]).ok();
+    assert_eq!((&*site.read(".mcp.json").unwrap(), &*site.git("config core.editor")), ("agent\n", "mine\n"));
+}
+
+#[test]
+fn a_policy_can_add_a_protection_and_lift_a_built_in_one() {
+    let site = Site::new();
+    ["ws/ci/a.yml", "ws/.envrc"].iter().for_each(|name| drop(site.write(name, "old")));
+    site.sh(
+        &[&site.policy("files.protect = ['ci/*.yml']"), "--write", ".envrc"],
+        "printf new | tee .envrc ci/a.yml ci/b.yml; true",
+    )
+    .ok();
+    assert_eq!([site.read(".envrc").unwrap(), site.read("ci/a.yml").unwrap()], ["new", "old"]);
+    assert_eq!(tampered(&site, &site.last()), ["ci/b.yml"]);
+}
+
+#[test]
+fn a_protected_link_has_its_target_protected_and_may_dangle() {
+    let site = Site::new();
+    site.write("ws/config/env", "old");
+    symlink("config/env", site.ws.join(".envrc")).unwrap();
+    symlink("absent", site.ws.join(".mcp.json")).unwrap();
+    site.sh(&[], "echo new > config/env; mv config other; test ! -e absent").ok();
+    assert_eq!((&*site.read(".envrc").unwrap(), &site.last()["tampered"]), ("old", &json!([])));
+    site.sh(&[], "touch absent; ln -sf absent .envrc").ok();
+    assert_eq!(tampered(&site, &site.last()), [".envrc", ".mcp.json"]);
+}
+
+#[test]
+fn a_denied_link_hides_its_target_and_is_a_gap() {
+    let site = Site::new();
+    site.write("ws/real.env", "secret");
+    symlink("real.env", site.ws.join(".env")).unwrap();
+    assert_eq!(site.sh(&["--deny", ".env"], "cat .env real.env; rm .env").ok(), "");
+    assert!(has_gap(&site.last(), "linked_path") && tampered(&site, &site.last()) == [".env"]);
+}
+
+#[test]
+fn a_denied_file_that_the_host_replaces_ends_the_run() {
+    let site = Site::served(&[]);
+    site.write("ws/.env", "old");
+    let id = site.start_with("echo up; sleep 300", json!({"policy": {"files": {"deny": [".env"]}}}));
+    site.up(&id);
+    // Writing in place leaves the cover where it is.
+    site.write("ws/.env", "edited");
+    site.sh(&[], "sleep 0.5").ok();
+    assert_eq!(site.show(&id)["state"], "running");
+    fs::rename(site.write("ws/new", "new"), site.ws.join(".env")).unwrap();
+    assert_eq!(outcome(&site.wait(&id)), "failed/sandbox_breach");
+}
+
+#[test]
+fn globs_deny_what_they_match_and_a_huge_tree_costs_one_mount() {
+    let site = Site::new();
+    ["a.pem", "x/y/b.pem", "c.key", "d.txt"]
+        .iter()
+        .for_each(|name| drop(site.write(&format!("ws/{name}"), format!("{name} "))));
+    assert_eq!(
+        site.sh(&["--deny", "**/*.pem", "--deny", "{c,z}.key"], "cat a.pem x/y/b.pem c.key d.txt; true").ok(),
+        "d.txt "
+    );
+    (0..4000).for_each(|n| drop(site.write(&format!("ws/huge/{n}"), "")));
+    assert_eq!(site.sh(&["--deny", "huge/**"], "ls huge").ok(), "");
+    site.sh(&["--deny", "huge/*"], "true").fails(125, "name a directory");
+}
+
+#[test]
+fn launches_succeed_while_the_users_git_keeps_replacing_its_config() {
+    let site = Site::served(&[]);
+    site.repository();
+    let churn = site
+        .command("sh")
+        .args(["-c", "for i in $(seq 3000); do git config a.b $i || exit; sleep 0.03; done"])
+        .begin();
+    let runs: Vec<_> = (0..12).map(|_| site.shell(&[], "git status --porcelain").begin()).collect();
+    runs.into_iter().for_each(|run| assert_eq!(run.finish().ok(), ""));
+    assert_eq!((&*churn.err(), &*site.git("status --porcelain --ignored")), ("", ""));
+}
+
+#[test]
+fn a_launch_is_tried_again_when_a_protected_file_is_replaced_under_it() {
+    let site = Site::new();
+    let (once, config) = (site.root.join("once"), site.write("ws/.envrc", "old"));
+    let swap =
+        format!("rm {} 2>/dev/null && echo new > {config}.x && mv {config}.x {config}", once.display());
+    site.serve(&[
+        "--bwrap",
+        &site.script(
+            "bwrap",
+            &format!("#!/bin/sh\nPATH=/usr/local/bin:/usr/bin:/bin\n{swap}\nexec bwrap \"$@\"\n"),
+        ),
+    ]);
+    fs::write(&once, "").unwrap();
+    assert_eq!(site.sh(&[], "echo x >> starts; echo agent > .envrc; cat .envrc starts").ok(), "new\nx\n");
+}
+
+#[test]
+fn a_linked_worktree_and_a_submodule_can_commit_but_not_plant_hooks() {
+    for site in Site::bwrap_and_landlock() {
+        site.repository();
+        [
+            "clone -q . ../outside/library",
+            "submodule -q add ../outside/library sub",
+            "worktree add -q ../linked",
+        ]
+        .iter()
+        .for_each(|line| drop(site.git(line)));
+        for (workspace, repository) in [("../linked", ".git"), ("sub", ".git/modules/sub")] {
+            site.sh(&["-C", workspace], COMMIT).ok();
+            assert_eq!(site.git(&format!("-C {workspace} log -1 --format=%s")), "second\n");
+            let repository = site.ws.join(repository).display().to_string();
+            let attack = format!(
+                "for f in {repository}/hooks/x {repository}/config .git; do (echo >> $f) 2>/dev/null && printf y; done; cat {}/a.txt; true",
+                site.ws.display()
+            );
+            assert_eq!(
+                site.sh(&["-C", workspace], &attack).ok(),
+                if site.is_landlock() { "yyy" } else { "" }
+            );
+        }
+    }
+}
+
+#[test]
+fn a_git_file_that_an_agent_wrote_grants_nothing() {
+    let site = Site::new();
+    site.repository();
+    site.git("worktree add -q ../linked");
+    let (victim, fake) = (site.ws.join(".git").display().to_string(), site.outside.display().to_string());
+    let forgeries = [
+        format!("echo gitdir: {victim} > .git"),
+        format!("echo gitdir: {victim}/worktrees/linked > .git"),
+        format!(
+            "mkdir -p worktrees/w; echo {victim} > worktrees/w/commondir; echo {fake}/.git > worktrees/w/gitdir; echo gitdir: worktrees/w > .git"
+        ),
+        "mkfifo .git".into(),
+    ];
+    for forgery in forgeries {
+        site.command("sh")
+            .args(["-c", &format!("rm -f .git; {forgery}")])
+            .current_dir(&site.outside)
+            .done()
+            .ok();
+        assert_eq!(site.sh(&["-C", &fake], &format!("cat {victim}/HEAD; true")).ok(), "", "{forgery}");
+    }
+    assert_has(site.sh(&["-C", "../linked"], &format!("cat {victim}/HEAD")).ok(), "refs/heads/main");
+}
+
+#[test]
+fn pinfolds_own_binary_is_protected_where_it_lies_in_a_workspace() {
+    let mut site = Site::new();
+    let built = site.ws.join("target/pinfold");
+    site.command("install").arg("-D").arg(binary()).arg(&built).done().ok();
+    site.binary = built;
+    let script = "touch target/other && echo wrote; rm -f target/pinfold; mv target moved; ls target";
+    assert_eq!(site.sh(&[], script).ok(), "wrote\nother\npinfold\n");
+}
