@@ -25,7 +25,7 @@ pub struct NoHome;
 impl Layout {
     pub fn system() -> Self {
         Self {
-            socket: Path::new("/run/pinfold").join(SOCKET),
+            socket: Path::new(crate::sys::host::RUNTIME_DIR).join(SOCKET),
             config_dir: "/etc/pinfold".into(),
             state_dir: "/var/lib/pinfold".into(),
         }

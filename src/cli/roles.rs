@@ -21,7 +21,7 @@ pub fn play() -> Option<ExitCode> {
         [trial::ROLE, directory, port, backend] => port
             .parse()
             .map_err(io::Error::other)
-            .and_then(|port| super::print::line(trial::run(Path::new(directory), port, backend == "bwrap"))),
+            .and_then(|port| super::print::line(trial::run(Path::new(directory), port, backend))),
         _ => return None,
     };
     Some(

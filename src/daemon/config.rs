@@ -16,7 +16,7 @@ use crate::{
     model::{Limit, LogLevel, Mode, PolicyRef, Size, Span},
     policy::{self, LayerError, Library, parse},
     runs::{CallerSettings, PolicyDir, Settings},
-    sys::{disk, user},
+    sys::{disk, host, user},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, ValueEnum)]
@@ -32,6 +32,7 @@ pub enum BackendChoice {
     Auto,
     Bwrap,
     Landlock,
+    Seatbelt,
 }
 
 impl std::fmt::Display for BackendChoice {
@@ -233,6 +234,9 @@ impl Config {
         let invalid = |problem| Err(ConfigError::Invalid { path: self.file.clone(), problem });
         if self.fixed.socket_group.is_some() && !self.fixed.system {
             return invalid("socket_group needs --system, since any other daemon would run its callers' commands as its owner".into());
+        }
+        if self.fixed.bridge == Bridge::Socat && host::HAS_SEATBELT {
+            return invalid("the socat bridge needs bwrap, which macOS does not have".into());
         }
         if self.fixed.bridge == Bridge::Socat
             && ![BackendChoice::Auto, BackendChoice::Bwrap].contains(&self.fixed.backend)

@@ -17,7 +17,7 @@ use crate::{
     runs::Launcher,
     sandbox::baseline,
     store::StateDir,
-    sys::{cgroup::Cgroup, socket::Address},
+    sys::{cgroup::Cgroup, host, socket::Address},
     wire::launch::OwnPaths,
 };
 
@@ -46,7 +46,9 @@ pub async fn examine(config: &Config, socket: &Path) -> io::Result<Diagnosis> {
     let tried = try_backends(config, &scratch).await;
     fs::remove_dir_all(scratch)?;
     let mut diagnosis = tried?;
-    diagnosis.checks.extend([cgroups(config), socket_access(socket)]);
+    diagnosis
+        .checks
+        .extend(host::HAS_CGROUPS.then(|| cgroups(config)).into_iter().chain([socket_access(socket)]));
     Ok(diagnosis)
 }
 
@@ -54,7 +56,7 @@ async fn try_backends(config: &Config, scratch: &Path) -> io::Result<Diagnosis> 
     let state = StateDir::open(&scratch.canonicalize()?, config.fixed.system).map_err(io::Error::other)?;
     let launcher = Launcher::new(state, OwnPaths::default(), None);
     let mut diagnosis = Diagnosis { backend: None, checks: Vec::new() };
-    for candidate in sandbox::CANDIDATES {
+    for &candidate in sandbox::CANDIDATES {
         diagnosis.checks.push(match sandbox::proven(candidate, config, &launcher).await {
             Err(failed) => finding(candidate, false, failed.cause, Some(&failed.hint)),
             Ok(backend) => {

@@ -10,14 +10,18 @@ use crate::{
         baseline,
         detect::{self, Unavailable},
     },
-    sys::user,
+    sys::{host, user},
 };
 
 /// The overflow user, which every Linux system has even if it has no name for it.
 const NOBODY: u32 = 65534;
 
 /// What `auto` tries, best first.
-pub const CANDIDATES: [BackendChoice; 2] = [BackendChoice::Bwrap, BackendChoice::Landlock];
+pub const CANDIDATES: &[BackendChoice] = if host::HAS_SEATBELT {
+    &[BackendChoice::Seatbelt]
+} else {
+    &[BackendChoice::Bwrap, BackendChoice::Landlock]
+};
 
 /// The backend, or the startup line that says why there is none; and the same for `/api/host`.
 pub async fn choose(config: &Config, launcher: &Launcher) -> (Result<Backend, String>, SandboxStatus) {
@@ -69,6 +73,7 @@ pub fn describe(backend: &Backend) -> String {
             )
         }
         Backend::Landlock { abi } => format!("landlock ABI {abi}, seccomp, builtin bridge"),
+        Backend::Seatbelt => "seatbelt, builtin bridge".into(),
         Backend::None => "none".into(),
     }
 }
@@ -85,7 +90,7 @@ pub fn is_wanted(config: &Config, candidate: BackendChoice) -> bool {
 async fn first_proven(config: &Config, launcher: &Launcher) -> (Option<Backend>, Vec<Unavailable>) {
     let mut passed_over = Vec::new();
     let named = [config.fixed.backend];
-    let candidates = if named == [BackendChoice::Auto] { &CANDIDATES[..] } else { &named };
+    let candidates = if named == [BackendChoice::Auto] { CANDIDATES } else { &named };
     for candidate in candidates.iter().filter(|candidate| is_wanted(config, **candidate)) {
         match proven(*candidate, config, launcher).await {
             Ok(backend) => return (Some(backend), passed_over),
@@ -103,6 +108,7 @@ pub async fn proven(
     let fixed = &config.fixed;
     let backend = match candidate {
         BackendChoice::Landlock => detect::landlock(fixed.landlock_abi)?,
+        BackendChoice::Seatbelt => detect::seatbelt()?,
         BackendChoice::Auto | BackendChoice::Bwrap => {
             detect::bwrap(fixed.bwrap.as_deref(), fixed.bridge == Bridge::Socat).await?
         }

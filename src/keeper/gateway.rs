@@ -20,7 +20,7 @@ use crate::{
     wire::{init::Cage, launch::Launch},
 };
 
-/// What init passed out when it was ready.
+/// What init passed out when it was ready, or what the backend had prepared in its place.
 pub struct Offer {
     pub fd: Option<OwnedFd>,
     pub port: Option<u16>,
@@ -55,6 +55,12 @@ pub fn open(
             let address = listener.local_addr()?;
             spawn_local(Broker::new(offer.fd.ok_or_else(missing)?, plan.clone(), address).serve());
             (tcp(listener)?, address.port(), Some(Token::random()?))
+        }
+        // There too, but bound before init started, since the profile names the port.
+        Cage::Seatbelt => {
+            let listener = TcpListener::from(offer.fd.ok_or_else(missing)?);
+            let port = listener.local_addr()?.port();
+            (tcp(listener)?, port, Some(Token::random()?))
         }
     };
     let url = format!(

@@ -113,7 +113,7 @@ fn begin(
     around: &Surroundings,
 ) -> Result<(Family, Resolved, SandboxReport, Guard, Prepared), ResolveError> {
     let (mut resolved, report) = sandbox::plan(launch, &around.workspace, &around.provided)?;
-    let mut prepared = sandbox::prepare(&launch.backend, &resolved)?;
+    let mut prepared = sandbox::prepare(launch, &resolved)?;
     let family = Family::spawn(&mut prepared.command)?;
     prepared.inherited.clear();
     let (spec, scratch) = (&launch.spec, around.provided.temp_dir.clone());
@@ -168,13 +168,15 @@ fn tell_to_start(
     traffic: &Traffic,
 ) -> io::Result<(i32, Streams)> {
     let Ready { family, resolved, prepared, attached, .. } = ready;
-    let init_pid = attached.sender.ok_or_else(|| io::Error::other("init did not say who it is"))?;
+    // Where the kernel does not name senders there is no bwrap either, and init is the keeper's own child.
+    let init_pid = attached.sender.unwrap_or(family.pid);
     note(journal, init_pid)?;
     launch.cgroup.as_ref().map_or(Ok(()), |cgroup| cgroup.add(init_pid))?;
 
     let mut fds = std::mem::take(&mut attached.fds).into_iter();
+    let passes_one = matches!(prepared.cage, Cage::Namespaces { .. } | Cage::Landlock { .. });
     let offer = Offer {
-        fd: fds.by_ref().take(usize::from(prepared.cage != Cage::None)).next(),
+        fd: fds.by_ref().take(usize::from(passes_one)).next().or(prepared.listener.take().map(OwnedFd::from)),
         port: ready.proxy_port,
         init_pid,
     };
@@ -208,6 +210,7 @@ async fn agent_pid(family: &Family) -> Result<Option<i32>, Outcome> {
     loop {
         match family.hear().await {
             Some((FromInit::Forked, attached)) => pid = attached.sender,
+            Some((FromInit::Started(seen_by_init), _)) => return Ok(pid.or(Some(seen_by_init))),
             Some((FromInit::Failed { message, code }, _)) => {
                 return Err(code.into_iter().map(Exit::Code).fold(spawn_error(message), Outcome::with_exit));
             }

@@ -30,6 +30,7 @@ pub enum Protection {
     SharedLoopback,
     Metadata,
     Signals,
+    TrustService,
 }
 
 impl fmt::Display for Protection {

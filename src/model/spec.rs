@@ -75,6 +75,7 @@ pub struct ProcessId {
 pub enum Backend {
     Bwrap(Bwrap),
     Landlock { abi: u32 },
+    Seatbelt,
     None,
 }
 
@@ -83,6 +84,7 @@ impl Backend {
         match self {
             Self::Bwrap(_) => "bwrap",
             Self::Landlock { .. } => "landlock",
+            Self::Seatbelt => "seatbelt",
             Self::None => "none",
         }
     }

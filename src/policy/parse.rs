@@ -9,12 +9,11 @@ pub const MAX_FILE: usize = 256 * 1024;
 
 /// Names that are set aside for features which this version lacks, each after a name that shares its table.
 /// They get an error of their own, so that nobody hunts for a typing mistake.
-const RESERVED: [(&str, &[&str]); 5] = [
+const RESERVED: [(&str, &[&str]); 4] = [
     ("extends", &["credentials"]),
     ("hosts", &["ask", "forward", "publish", "sockets"]),
     ("cwd", &["adapter", "agent", "prompt", "model", "args", "resume", "mcpServers"]),
     ("state_dir", &["ca_files", "upstream_proxy", "otlp_endpoint", "adapters", "agents", "secrets"]),
-    ("auto", &["seatbelt"]),
 ];
 
 #[derive(Debug, thiserror::Error)]

@@ -5,6 +5,7 @@ use std::{io, process::Stdio, sync::Arc};
 use tokio::process::{Child, Command};
 
 use super::Runs;
+use crate::sys::host::STAY_AWAKE;
 
 impl Runs {
     /// Never returns.
@@ -15,7 +16,7 @@ impl Runs {
                 (true, None) => {
                     inhibitor = Some(
                         inhibit()
-                            .inspect_err(|error| tracing::warn!("keep_awake needs systemd-inhibit: {error}"))
+                            .inspect_err(|error| tracing::warn!("keep_awake needs {}: {error}", STAY_AWAKE.0))
                             .ok(),
                     )
                 }
@@ -29,7 +30,7 @@ impl Runs {
 
 /// The lock lasts until `cat` reads the end of its input: when the child is dropped, or the daemon dies.
 fn inhibit() -> io::Result<Child> {
-    let mut command = Command::new("systemd-inhibit");
-    command.args(["--what=sleep:idle", "--mode=block", "--who=pinfold", "--why=Agents are running", "cat"]);
+    let mut command = Command::new(STAY_AWAKE.0);
+    command.args(STAY_AWAKE.1).arg("cat");
     command.env_remove("NOTIFY_SOCKET").stdin(Stdio::piped()).stdout(Stdio::null()).spawn()
 }

@@ -98,7 +98,7 @@ fn spec(backend: &Backend, user: Account, directory: &Path, host_port: u16) -> i
     let rules =
         policy::layers(&BuiltInOnly, Mode::Edit, &[], Some(policy)).and_then(|layers| policy::merge(&layers));
     let command = [
-        spawn::OWN_BINARY,
+        &*spawn::own_binary().to_string_lossy(),
         trial::ROLE,
         &directory.to_string_lossy(),
         &host_port.to_string(),

@@ -4,6 +4,7 @@ use std::{
     collections::{BTreeSet, HashMap},
     fs::{self, File},
     io,
+    net::{Ipv4Addr, TcpListener},
     os::{
         fd::{AsRawFd, OwnedFd},
         unix::fs::MetadataExt,
@@ -16,10 +17,11 @@ use super::{
     Provided, ResolveError, Workspace, bwrap,
     landlock::{self, Ruleset},
     resolve::{Resolved, resolve},
+    seatbelt,
 };
 use crate::{
     model::{Access, Backend, Bwrap, NetworkMode, Plan, Protection, Rules, SandboxReport},
-    sys::{fd, spawn},
+    sys::{fd, host, spawn},
     wire::{
         init::{self, Cage},
         launch::Launch,
@@ -46,6 +48,8 @@ pub struct Prepared {
     pub inherited: Vec<OwnedFd>,
     pub cage: Cage,
     pub ruleset: Option<Ruleset>,
+    /// The proxy's, where the sandbox must know its port from the start.
+    pub listener: Option<TcpListener>,
     /// The run's `TMPDIR`, where the backend provides one.
     pub temp_dir: Option<PathBuf>,
 }
@@ -57,8 +61,10 @@ pub fn baseline(backend: &Backend, as_root: bool) -> SandboxReport {
         Backend::Landlock { abi } => {
             landlock::gaps(*abi).into_iter().chain([Protection::Processes, Protection::Protect]).collect()
         }
+        Backend::Seatbelt => seatbelt::gaps(as_root),
         Backend::None => CONFINEMENT.into(),
     };
+    gaps.extend((!host::KEEPS_ORPHANS).then_some(Protection::TreeKill));
     gaps.extend(as_root.then_some(Protection::RootUser));
     let enforced =
         SUPERVISION.into_iter().chain(CONFINEMENT).filter(|protection| !gaps.contains(protection)).collect();
@@ -89,6 +95,8 @@ pub fn plan(
     match backend {
         Backend::Bwrap(_) => report.gaps.extend(bwrap::gaps(plan)),
         Backend::Landlock { .. } => report.gaps.extend(landlock::fit(plan)?),
+        Backend::Seatbelt if is_online(&spec.rules) => {}
+        Backend::Seatbelt => report.gaps.retain(|gap| *gap != Protection::TrustService),
         Backend::None => *plan = Plan { workspace: workspace.path.clone(), ..Plan::default() },
     }
     report.gaps.extend(plan.has_globs.then_some(Protection::GlobAtLaunch));
@@ -103,22 +111,46 @@ pub fn plan(
     }
 }
 
-pub fn prepare(backend: &Backend, resolved: &Resolved) -> io::Result<Prepared> {
+fn is_online(rules: &Rules) -> bool {
+    rules.network.mode != NetworkMode::None
+}
+
+pub fn prepare(launch: &Launch, resolved: &Resolved) -> io::Result<Prepared> {
     let directly = |cage, ruleset| Prepared {
         command: spawn::own_role(init::ROLE),
         inherited: Vec::new(),
         cage,
         ruleset,
+        listener: None,
         temp_dir: None,
     };
-    match backend {
+    match &launch.backend {
         Backend::Bwrap(bwrap) => under_bwrap(bwrap, resolved),
         Backend::Landlock { abi } => Ok(directly(
             Cage::Landlock { abi: *abi },
             Some(Ruleset::build(*abi, &resolved.plan, &resolved.handles)?),
         )),
+        Backend::Seatbelt => under_seatbelt(&resolved.plan, is_online(&launch.spec.rules)),
         Backend::None => Ok(directly(Cage::None, None)),
     }
+}
+
+/// Init goes inside, as under bwrap, so that sandbox-exec never has the agent's environment.
+fn under_seatbelt(plan: &Plan, online: bool) -> io::Result<Prepared> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    let binary = spawn::own_binary();
+    let run = seatbelt::Run { plan, binary, proxy_port: listener.local_addr()?.port(), online };
+    let profile = seatbelt::Profile::of(&run).map_err(io::Error::other)?;
+    let mut command = Command::new(seatbelt::PROGRAM);
+    command.env_clear().current_dir("/").args(profile.arguments()).arg("--").arg(binary).arg(init::ROLE);
+    Ok(Prepared {
+        command,
+        inherited: Vec::new(),
+        cage: Cage::Seatbelt,
+        ruleset: None,
+        listener: Some(listener),
+        temp_dir: None,
+    })
 }
 
 fn under_bwrap(bwrap: &Bwrap, Resolved { plan, handles, .. }: &Resolved) -> io::Result<Prepared> {
@@ -130,10 +162,10 @@ fn under_bwrap(bwrap: &Bwrap, Resolved { plan, handles, .. }: &Resolved) -> io::
     }
     // Init normally runs from a descriptor, which works wherever the binary is and after an upgrade has removed
     // it. But /proc/self/exe then leads to the host's own mount of it, where its owner could change its mode.
-    let binary = File::open(spawn::OWN_BINARY)?;
+    let binary = File::open(spawn::own_binary())?;
     let found = binary.metadata()?;
     let mounted = (found.uid() == nix::unistd::geteuid().as_raw() && found.nlink() > 0)
-        .then(|| fs::read_link(spawn::OWN_BINARY))
+        .then(|| fs::read_link(spawn::own_binary()))
         .transpose()?;
     let mut command = Command::new(&bwrap.program);
     command
@@ -150,5 +182,12 @@ fn under_bwrap(bwrap: &Bwrap, Resolved { plan, handles, .. }: &Resolved) -> io::
     command.arg(init::ROLE);
     inherited.iter().try_for_each(fd::inherit)?;
     let cage = Cage::Namespaces { socat: bwrap.socat.clone() };
-    Ok(Prepared { command, inherited, cage, ruleset: None, temp_dir: Some(bwrap::temp_dir(plan).into()) })
+    Ok(Prepared {
+        command,
+        inherited,
+        cage,
+        ruleset: None,
+        listener: None,
+        temp_dir: Some(bwrap::temp_dir(plan).into()),
+    })
 }

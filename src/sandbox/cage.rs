@@ -31,6 +31,7 @@ pub fn close(setup: &Setup) -> io::Result<(Option<OwnedFd>, Option<u16>)> {
     }
     match &setup.cage {
         Cage::None => Ok((None, None)),
+        Cage::Seatbelt => Err(io::Error::other("Seatbelt needs macOS")),
         Cage::Landlock { abi } => {
             Ok((Some(landlock::filter::apply(*abi).map_err(|error| filtered(error.to_string()))?), None))
         }

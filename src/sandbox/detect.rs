@@ -9,10 +9,10 @@ use std::{
 
 use nix::unistd::{AccessFlags, access};
 
-use super::landlock::MIN_ABI;
+use super::{landlock::MIN_ABI, seatbelt};
 use crate::{
     model::{Backend, Bwrap},
-    sys::notify,
+    sys::{host, notify},
 };
 
 const ANSWER_TIME: Duration = Duration::from_secs(10);
@@ -66,6 +66,19 @@ pub fn landlock(newest: Option<u32>) -> Result<Backend, Unavailable> {
     }
 }
 
+pub fn seatbelt() -> Result<Backend, Unavailable> {
+    let (cause, hint) = match access(seatbelt::PROGRAM, AccessFlags::X_OK) {
+        _ if !host::HAS_SEATBELT => {
+            ("Seatbelt is part of macOS, and this host runs Linux".into(), "Use --backend auto")
+        }
+        Err(error) => {
+            (format!("cannot run {}: {error}", seatbelt::PROGRAM), "Use a macOS that has sandbox-exec")
+        }
+        Ok(()) => return Ok(Backend::Seatbelt),
+    };
+    Err(Unavailable { cause, hint: hint.into() })
+}
+
 fn missing(cause: String, package: &str) -> Unavailable {
     Unavailable {
         cause,
@@ -102,6 +115,9 @@ pub fn explain(backend: &Backend, cause: &str) -> Unavailable {
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| cause.contains(phrase));
     let hint = if says(&["No space left", "quota exceeded"]) {
         "Free some space for the state directory, and restart pinfold"
+    } else if *backend == Backend::Seatbelt {
+        "Seatbelt does not nest, so start pinfold outside any sandbox; `log show --last 2m --predicate \
+         'sender == \"Sandbox\"'` lists what was refused"
     } else if matches!(backend, Backend::Landlock { .. }) {
         "Landlock runs need seccomp's notifications, pidfd_getfd and a kernel.yama.ptrace_scope below 2; check those, and \
          a unit's or container's system call filter"

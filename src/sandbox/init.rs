@@ -1,4 +1,4 @@
-//! The agent's parent: pid 1 inside bwrap, and a subreaper without it. Small and synchronous.
+//! The agent's parent: pid 1 inside bwrap, and elsewhere the keeper of its orphans. Small and synchronous.
 //!
 //! It starts the agent, passes signals on (bwrap does not), reports the exact wait status, and ends everything
 //! else when the agent ends or the keeper dies.
@@ -120,7 +120,7 @@ fn explain(program: &str, search: &str, error: &io::Error, confined: bool) -> (S
 
 /// Returns when the agent has ended, or the keeper cannot be heard.
 fn watch(agent: i32, keeper: &Channel, mut child_ended: UnixStream) -> io::Result<()> {
-    keeper.send(&FromInit::Started, &[])?;
+    keeper.send(&FromInit::Started(agent), &[])?;
     loop {
         let mut sources =
             [keeper.0.as_fd(), child_ended.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));

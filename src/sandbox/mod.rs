@@ -2,11 +2,14 @@
 
 mod backend;
 mod bwrap;
+#[cfg_attr(target_os = "macos", path = "macos/cage.rs")]
 mod cage;
 pub mod detect;
 pub mod init;
 pub mod landlock;
 mod resolve;
+mod seatbelt;
+#[cfg(target_os = "linux")]
 mod seccomp;
 pub mod trial;
 pub mod verdict;

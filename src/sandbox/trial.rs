@@ -18,9 +18,9 @@ pub const HIDDEN: &str = "hidden";
 /// What the canary prints when every check held.
 pub const PASSED: &str = "confined";
 
-/// `host_port` is open on the host's loopback. `own_processes` is for a backend with a pid namespace.
+/// `host_port` is open on the host's loopback. `backend` is the name of the one on trial.
 /// Returns [`PASSED`], or what went wrong.
-pub fn run(directory: &Path, host_port: u16, own_processes: bool) -> &'static str {
+pub fn run(directory: &Path, host_port: u16, backend: &str) -> &'static str {
     let can_write = |name| File::options().write(true).open(directory.join(name)).is_ok();
     let can_read = |name| File::open(directory.join(name)).is_ok();
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
@@ -30,6 +30,7 @@ pub fn run(directory: &Path, host_port: u16, own_processes: bool) -> &'static st
     };
     // In a network of its own, the proxy could have the same number as the host's port.
     let proxy_port = std::env::var("HTTP_PROXY").ok().and_then(|url| url.rsplit(':').next()?.parse().ok());
+    let (own_processes, on_linux) = (backend == "bwrap", backend != "seatbelt");
     let faults = [
         (can_read(HIDDEN), "it could read a file that was not granted"),
         (can_write(READ_ONLY), "it could write a read-only file"),
@@ -37,8 +38,8 @@ pub fn run(directory: &Path, host_port: u16, own_processes: bool) -> &'static st
         (!proxy_port.is_some_and(reaches), "it could not reach its proxy"),
         (proxy_port != Some(host_port) && reaches(host_port), "it could reach a port on the host"),
         (own_processes && !has("PPid:\t1"), "it shared the host's processes"),
-        (!has("CapPrm:\t0000000000000000") || !has("NoNewPrivs:\t1"), "it kept privileges"),
-        (!has("Seccomp:\t2"), "it had no seccomp filter"),
+        (on_linux && !(has("CapPrm:\t0000000000000000") && has("NoNewPrivs:\t1")), "it kept privileges"),
+        (on_linux && !has("Seccomp:\t2"), "it had no seccomp filter"),
     ];
     faults.into_iter().find(|(found, _)| *found).map_or(PASSED, |(_, fault)| fault)
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{bwrap, resolve::is_private, walk::walk};
+use super::{bwrap, resolve::is_private, seatbelt, walk::walk};
 use crate::model::{Access, Backend, Plan, Verdict};
 
 pub fn on_path(backend: &Backend, plan: &Plan, path: &Path) -> Verdict {
@@ -21,10 +21,16 @@ pub fn on_path(backend: &Backend, plan: &Plan, path: &Path) -> Verdict {
         .absent
         .iter()
         .find(|deny| !has_own_mounts && deny.access == Access::Deny && real.starts_with(&deny.path));
+    // Seatbelt's rules name paths, so there a protection does too.
+    let by_path = *backend == Backend::Seatbelt;
+    let absent = absent.or(plan.absent.iter().find(|rule| by_path && real.starts_with(&rule.path)));
     let (access, rule) = match (walked.links.iter().find(unseen), absent.or(rule)) {
         _ if *backend == Backend::None => (Access::Write, "the sandbox is off".into()),
         _ if plan.devices.iter().any(|device| real.starts_with(device)) => {
             (Access::Write, "files.devices".into())
+        }
+        _ if by_path && is_private(real) => {
+            (seatbelt::device_access(real), "every run has the standard part of /dev".into())
         }
         _ if is_private(real) => {
             let standard = ["null", "zero", "full", "random", "urandom", "tty", "shm"]

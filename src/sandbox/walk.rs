@@ -8,13 +8,12 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use nix::{
-    errno::Errno,
-    fcntl::{OFlag, open, openat, readlinkat},
-    sys::stat::{Mode, fstat},
-};
+use nix::errno::Errno;
 
-use crate::model::Link;
+use crate::{
+    model::Link,
+    sys::path::{Step, open_root, step},
+};
 
 /// The kernel's own limit.
 const MAX_LINKS: usize = 40;
@@ -34,7 +33,7 @@ pub struct Found {
 /// `path` is absolute.
 pub fn walk(path: &Path) -> Walked {
     let (mut real, mut links, mut ahead) = (PathBuf::from("/"), Vec::new(), steps(path));
-    let found = follow(&mut real, &mut links, &mut ahead).map_err(io::Error::from);
+    let found = follow(&mut real, &mut links, &mut ahead);
     real.extend(ahead.iter().rev());
     Walked { real, links, found }
 }
@@ -46,27 +45,27 @@ fn steps(path: &Path) -> Vec<OsString> {
     named.map(|part| part.as_os_str().into()).collect()
 }
 
-fn follow(real: &mut PathBuf, links: &mut Vec<Link>, ahead: &mut Vec<OsString>) -> nix::Result<Found> {
-    let flags = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
-    let root = || open("/", flags, Mode::empty()).map(|handle| Found { handle, is_dir: true });
+fn follow(real: &mut PathBuf, links: &mut Vec<Link>, ahead: &mut Vec<OsString>) -> io::Result<Found> {
+    let root = || open_root().map(|handle| Found { handle, is_dir: true });
     let mut here = root()?;
     while let Some(name) = ahead.last() {
-        let handle = openat(&here.handle, name.as_os_str(), flags, Mode::empty())?;
-        let kind = fstat(&handle)?.st_mode & libc::S_IFMT;
-        if kind != libc::S_IFLNK {
-            if name == ".." {
-                real.pop();
-            } else {
-                real.push(name);
+        let target = match step(&here.handle, real, name)? {
+            Step::Link(target) => target,
+            Step::Entry { handle, is_dir, name } => {
+                if name == ".." {
+                    real.pop();
+                } else {
+                    real.push(name);
+                }
+                here = Found { handle, is_dir };
+                ahead.pop();
+                continue;
             }
-            here = Found { handle, is_dir: kind == libc::S_IFDIR };
-            ahead.pop();
-            continue;
-        }
+        };
         if links.len() == MAX_LINKS {
-            return Err(Errno::ELOOP);
+            return Err(Errno::ELOOP.into());
         }
-        let link = Link { path: real.join(name), target: readlinkat(&handle, "")?.into() };
+        let link = Link { path: real.join(name), target };
         if link.target.is_absolute() {
             (*real, here) = ("/".into(), root()?);
         }

@@ -7,23 +7,9 @@ use std::{
     path::Path,
 };
 
-use nix::{
-    errno::Errno,
-    fcntl::{FallocateFlags, fallocate},
-    sys::statvfs::statvfs,
-};
+use nix::sys::statvfs::statvfs;
 
-/// Sets aside room for `file` to grow by `length` from `offset`, without changing its size. Does nothing on a
-/// file system that cannot.
-pub fn reserve(file: &File, offset: u64, length: u64) -> io::Result<()> {
-    loop {
-        match fallocate(file, FallocateFlags::FALLOC_FL_KEEP_SIZE, offset as i64, length as i64) {
-            Err(Errno::EINTR) => {}
-            Err(Errno::EOPNOTSUPP) => return Ok(()),
-            done => return Ok(done?),
-        }
-    }
-}
+pub use super::os::files::reserve;
 
 pub struct Space {
     /// What an ordinary user could still write.
@@ -34,7 +20,9 @@ pub struct Space {
 /// The bytes on the file system of `path`.
 pub fn space(path: &Path) -> io::Result<Space> {
     let found = statvfs(path)?;
-    let bytes = |blocks: u64| blocks.saturating_mul(found.fragment_size());
+    let bytes = |blocks: libc::fsblkcnt_t| {
+        (u128::from(blocks) * u128::from(found.fragment_size())).try_into().unwrap_or(u64::MAX)
+    };
     Ok(Space { free: bytes(found.blocks_available()), total: bytes(found.blocks()) })
 }
 

@@ -11,6 +11,8 @@ use nix::{
 };
 use tokio::io::{Interest, unix::AsyncFd};
 
+use super::os::files;
+
 /// Returns when a read of `fd` would not block. Only one task at a time can wait on a descriptor.
 pub async fn readable(fd: BorrowedFd<'_>) -> io::Result<()> {
     // SAFETY: the borrow keeps the descriptor open, and the same, for as long as the registration lasts.
@@ -26,12 +28,10 @@ pub fn inherit(fd: impl AsFd) -> io::Result<()> {
 
 /// Keeps every descriptor above stderr from the programs that this process starts.
 pub fn seal_inherited() -> io::Result<()> {
-    // SAFETY: close_range takes plain integers, and with this flag closes nothing that Rust owns.
-    if unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) } == 0 {
+    if files::seal_at_once() {
         return Ok(());
     }
-    // Before Linux 5.11.
-    for entry in fs::read_dir("/proc/self/fd")? {
+    for entry in fs::read_dir(files::OWN_DESCRIPTORS)? {
         if let Some(fd @ 3..) = entry?.file_name().to_str().and_then(|name| name.parse::<RawFd>().ok()) {
             // SAFETY: setting a descriptor's flag touches no memory, and fails harmlessly on a closed one.
             unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) };
@@ -54,7 +54,7 @@ pub fn take_activated() -> io::Result<Vec<OwnedFd>> {
 /// Raises the limit on open files as far as is allowed and sensible, and returns it. Runs inherit it.
 pub fn raise_limit() -> io::Result<u64> {
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    let wanted = soft.max(hard.min(65_536));
+    let wanted = soft.max(hard.min(files::MAX_OPEN));
     setrlimit(Resource::RLIMIT_NOFILE, wanted, hard)?;
     Ok(wanted)
 }

@@ -1,16 +1,26 @@
 //! The operating system, behind safe functions. This is the only module that may use `unsafe`.
+//!
+//! What differs between systems is in `linux/` and `macos/`, under the same names.
 
 #![allow(unsafe_code)]
 
-#[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
-compile_error!("pinfold runs on Linux, on x86-64 and aarch64");
+#[cfg(not(all(
+    any(target_os = "linux", target_os = "macos"),
+    any(target_arch = "x86_64", target_arch = "aarch64")
+)))]
+compile_error!("pinfold runs on Linux and macOS, on x86-64 and aarch64");
+
+#[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
+#[cfg_attr(target_os = "macos", path = "macos/mod.rs")]
+mod os;
 
 pub mod cgroup;
 pub mod disk;
 pub mod fd;
+#[cfg(any(target_os = "macos", test))]
+mod kin;
 pub mod net;
-pub mod notify;
-pub mod privilege;
+pub mod path;
 pub mod process;
 pub mod socket;
 pub mod spawn;
@@ -18,4 +28,5 @@ pub mod terminal;
 pub mod time;
 pub mod tree;
 pub mod user;
-pub mod watch;
+
+pub use os::{host, notify, privilege, watch};

@@ -15,12 +15,11 @@ use nix::{
     unistd::setsid,
 };
 
-/// The binary that is running, even after an upgrade has replaced its file.
-pub const OWN_BINARY: &str = "/proc/self/exe";
+pub use super::os::spawn::*;
 
 /// This same binary with `role` as its subcommand, an empty environment, and no hold on a directory.
 pub fn own_role(role: &str) -> Command {
-    let mut command = Command::new(OWN_BINARY);
+    let mut command = Command::new(own_binary());
     command.arg0("pinfold").arg(role).env_clear().current_dir("/");
     command
 }
@@ -47,13 +46,7 @@ pub fn announce(command: &mut Command, socket: BorrowedFd, message: Vec<u8>) {
 /// Undoes what a shell or `nohup` did to the daemon: an ignored or blocked signal passes through every `exec`,
 /// and would make an agent deaf to Ctrl-C.
 pub fn reset_signals() -> io::Result<()> {
-    for signal in (1..=libc::SIGRTMAX()).filter(|signal| *signal != libc::SIGPIPE) {
-        // SAFETY: all zeroes is the kernel's sigaction for the default, which runs no code of ours. The C library's
-        // wrapper would refuse the two signals that its own posix_spawn leaves ignored.
-        unsafe {
-            libc::syscall(libc::SYS_rt_sigaction, signal, [0u64; 4].as_ptr(), std::ptr::null::<u8>(), 8)
-        };
-    }
+    restore_default_actions();
     Ok(SigSet::empty().thread_set_mask()?)
 }
 

@@ -1,38 +1,26 @@
 //! Families of processes: finding them, measuring them, and ending them.
 
-use std::{collections::HashMap, io, thread, time::Duration};
+use std::{thread, time::Duration};
 
 use nix::{
     errno::Errno,
     sys::{
-        prctl,
         resource::{UsageWho, getrusage},
-        signal::{SIGKILL, kill},
         time::TimeValLike,
     },
-    unistd::Pid,
 };
-use procfs::process::{FDTarget, Process as Entry, Stat};
 
-use super::process::Process;
+use super::os::tree::{RSS_UNIT, member};
+pub use super::os::tree::{
+    adopt_orphans, census, client_port_of, command_behind, kill_below, kill_own, reap, set_name,
+};
 use crate::model::{Exit, ProcessId, Resources, Signal};
 
-/// Makes orphans below this process its children, so that none can leave its tree.
-pub fn adopt_orphans() -> io::Result<()> {
-    Ok(prctl::set_child_subreaper(true)?)
-}
-
-/// Sets the name by which [`ancestors`] shows this process. Only a process itself can change it.
-pub fn set_name(name: &std::ffi::CStr) -> io::Result<()> {
-    Ok(prctl::set_name(name)?)
-}
-
-fn stat(pid: i32) -> Option<Stat> {
-    Entry::new(pid).and_then(|entry| entry.stat()).ok()
-}
-
-fn id(stat: &Stat) -> ProcessId {
-    ProcessId { pid: stat.pid, start: stat.starttime }
+/// One process's place in its family.
+pub struct Member {
+    pub id: ProcessId,
+    pub parent: i32,
+    pub name: String,
 }
 
 /// `pid` and then each of its ancestors, with their names. `None` if the line was broken while it was read.
@@ -40,51 +28,20 @@ pub fn ancestors(pid: i32) -> Option<Vec<(ProcessId, String)>> {
     let mut line: Vec<(ProcessId, String)> = Vec::new();
     let mut next = pid;
     while next != 0 {
-        // Where /proc hides other users' processes, the line ends at the first that is not ours to see.
-        let Some(process) = stat(next) else {
+        // Where the host hides other users' processes, the line ends at the first that is not ours to see.
+        let Some(process) = member(next) else {
             let hidden =
-                line.last().is_some_and(|(child, _)| stat(child.pid).is_some_and(|now| now.ppid == next));
+                line.last().is_some_and(|(child, _)| member(child.pid).is_some_and(|now| now.parent == next));
             return hidden.then_some(line);
         };
         // A parent that is younger than its child is a reused pid.
-        if line.last().is_some_and(|(child, _)| child.start < process.starttime) {
+        if line.last().is_some_and(|(child, _)| child.start < process.id.start) {
             return None;
         }
-        next = process.ppid;
-        line.push((id(&process), process.comm));
+        next = process.parent;
+        line.push((process.id, process.name));
     }
     Some(line)
-}
-
-fn descendants(root: i32) -> Vec<Stat> {
-    let mut children: HashMap<i32, Vec<Stat>> = HashMap::new();
-    for process in procfs::process::all_processes().into_iter().flatten().flatten() {
-        if let Ok(stat) = process.stat() {
-            children.entry(stat.ppid).or_default().push(stat);
-        }
-    }
-    let mut found = children.remove(&root).unwrap_or_default();
-    let mut next = 0;
-    while let Some(parent) = found.get(next) {
-        found.extend(children.remove(&parent.pid).unwrap_or_default());
-        next += 1;
-    }
-    found
-}
-
-/// Sends SIGKILL to all that is below `root` now, and returns whether any of it was still alive.
-pub fn kill_below(root: i32) -> bool {
-    let found = descendants(root).into_iter().filter_map(|stat| Process::open(id(&stat)));
-    found.filter(|process| !process.has_exited()).map(|process| process.signal(Signal::KILL)).count() > 0
-}
-
-/// Sends SIGKILL to all of this process's descendants.
-pub fn kill_own() {
-    match std::process::id() {
-        // In a pid namespace, one call reaches everything else in it, and no fork can outrun that.
-        1 => drop(kill(Pid::from_raw(-1), SIGKILL)),
-        own => drop(kill_below(own as i32)),
-    }
 }
 
 pub enum Reaped {
@@ -93,11 +50,11 @@ pub enum Reaped {
     NoneLeft,
 }
 
-/// Collects one child that has ended, without waiting.
-pub fn reap() -> Reaped {
+/// One `waitpid` that does not wait, with these further flags.
+pub(super) fn reap_child(flags: i32) -> Reaped {
     let mut status = 0;
     // SAFETY: `status` is a valid place for the result. nix's waitpid loses a status with a real-time signal.
-    match Errno::result(unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG | libc::__WALL) }) {
+    match Errno::result(unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG | flags) }) {
         Err(Errno::ECHILD) => Reaped::NoneLeft,
         Ok(0) | Err(_) => Reaped::NoneReady,
         // A process that asked its parent to trace it is reported when it stops, and has not ended.
@@ -129,7 +86,7 @@ pub fn end_own() {
 pub fn reaped_resources() -> Option<Resources> {
     let usage = getrusage(UsageWho::RUSAGE_CHILDREN).ok()?;
     let cpu = (usage.user_time() + usage.system_time()).num_milliseconds();
-    Some(Resources { peak_memory_bytes: usage.max_rss() as u64 * 1024, cpu_time_ms: cpu as u64 })
+    Some(Resources { peak_memory_bytes: usage.max_rss() as u64 * RSS_UNIT, cpu_time_ms: cpu as u64 })
 }
 
 /// What the processes below one hold at one moment.
@@ -138,51 +95,4 @@ pub struct Census {
     pub tasks: u64,
     /// Each shared page is divided among the processes that share it.
     pub memory: u64,
-}
-
-pub fn census(root: i32) -> Census {
-    let processes = descendants(root);
-    let share = |stat: &Stat| {
-        let rollup = Entry::new(stat.pid).and_then(|entry| entry.smaps_rollup()).ok()?;
-        let sizes = &rollup.memory_map_rollup.0.first()?.extension.map;
-        Some(sizes.get("Pss")? + sizes.get("SwapPss").unwrap_or(&0))
-    };
-    Census {
-        tasks: processes.iter().map(|stat| stat.num_threads.max(1) as u64).sum(),
-        // A process can hide its maps, but not its resident size.
-        memory: processes.iter().map(|stat| share(stat).unwrap_or(stat.rss * procfs::page_size())).sum(),
-    }
-}
-
-fn connections(process: &Entry) -> impl Iterator<Item = procfs::net::TcpNetEntry> {
-    [Entry::tcp, Entry::tcp6].into_iter().flat_map(|table| table(process).unwrap_or_default())
-}
-
-fn holds(process: &Entry, inode: u64) -> bool {
-    process
-        .fd()
-        .is_ok_and(|fds| fds.flatten().any(|fd| matches!(fd.target, FDTarget::Socket(held) if held == inode)))
-}
-
-/// The far port of the connection that `pid` has accepted on `port`.
-pub fn client_port_of(pid: i32, port: u16) -> Option<u16> {
-    let server = Entry::new(pid).ok()?;
-    let mut accepted = connections(&server)
-        .filter(|socket| socket.local_address.port() == port && socket.remote_address.port() != 0);
-    accepted.find(|socket| holds(&server, socket.inode)).map(|socket| socket.remote_address.port())
-}
-
-/// The command line of the process below `root` that has the TCP connection between these loopback ports.
-pub fn command_behind(root: i32, from_port: u16, to_port: u16) -> Option<Vec<String>> {
-    let inode = connections(&Entry::new(root).ok()?)
-        .find(|s| s.local_address.port() == from_port && s.remote_address.port() == to_port)?
-        .inode;
-    // From the youngest generation up, since a shell shares its sockets with the command that uses them.
-    let owner = descendants(root)
-        .iter()
-        .rev()
-        .filter_map(|stat| Entry::new(stat.pid).ok())
-        .find(|entry| holds(entry, inode))?;
-    let line = std::fs::read(format!("/proc/{}/cmdline", owner.pid)).ok()?;
-    Some(String::from_utf8_lossy(&line).trim_end_matches('\0').split('\0').map(String::from).collect())
 }

@@ -2,8 +2,9 @@
 
 use std::{ffi::CString, io};
 
-use nix::unistd::{Gid, Group, Uid, User, getegid, geteuid, getgrouplist, getgroups};
+use nix::unistd::{Group, Uid, User, getegid, geteuid};
 
+use super::os::user::{groups_at_login, own_groups};
 use crate::model::Account;
 
 /// The account of a process with these ids. It needs no entry in the user database.
@@ -14,7 +15,7 @@ pub fn with_ids(uid: u32, gid: u32, groups: Vec<u32>) -> Account {
 }
 
 pub fn current() -> io::Result<Account> {
-    Ok(with_ids(geteuid().as_raw(), getegid().as_raw(), getgroups()?.into_iter().map(Gid::as_raw).collect()))
+    Ok(with_ids(geteuid().as_raw(), getegid().as_raw(), own_groups()?))
 }
 
 /// The user with this name or number, with the groups that a login would give.
@@ -24,8 +25,7 @@ pub fn find(name: &str) -> io::Result<Option<Account>> {
         (user, _) => user,
     };
     let Some(user) = user else { return Ok(None) };
-    let groups =
-        getgrouplist(&CString::new(user.name.as_str())?, user.gid)?.into_iter().map(Gid::as_raw).collect();
+    let groups = groups_at_login(&CString::new(user.name.as_str())?, user.gid)?;
     Ok(Some(Account {
         name: user.name,
         uid: user.uid.as_raw(),

@@ -31,6 +31,7 @@ pub enum Cage {
     Landlock {
         abi: u32,
     },
+    Seatbelt,
 }
 
 /// The second, sent with the agent's stdin, stdout and stderr, and then any Landlock ruleset.
@@ -59,7 +60,8 @@ pub enum FromInit {
     },
     /// Written by the agent's own process, just before it executes.
     Forked,
-    Started,
+    /// With the agent's pid as init sees it.
+    Started(i32),
     /// In place of `Started`. `code` is a shell's 126 or 127 where the command is at fault.
     Failed {
         message: String,

@@ -2,6 +2,8 @@
 //!
 //! `cargo xtask test` runs them as root and, but for `as_root`, as an ordinary user too.
 
+#![cfg(target_os = "linux")]
+
 mod api;
 mod as_root;
 mod bad_input;

@@ -1,11 +1,20 @@
 //! The backend for hosts that forbid user namespaces: Landlock for files, and seccomp for what it leaves out.
 
+#[cfg(target_os = "linux")]
 mod broker;
+#[cfg(target_os = "linux")]
 pub mod filter;
+#[cfg(target_os = "linux")]
 mod ruleset;
+#[cfg(target_os = "macos")]
+#[path = "../macos/landlock.rs"]
+mod unavailable;
 
 use std::collections::BTreeSet;
 
+#[cfg(target_os = "macos")]
+pub use self::unavailable::{Broker, Ruleset};
+#[cfg(target_os = "linux")]
 pub use self::{broker::Broker, ruleset::Ruleset};
 use super::ResolveError;
 use crate::model::{Access, Origin, Plan, Protection};

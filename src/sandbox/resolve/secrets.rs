@@ -13,10 +13,8 @@ use nix::unistd::{AccessFlags, access, geteuid};
 
 use crate::{
     model::{Access, Grant},
-    sys::watch::Watch,
+    sys::{host::SETTINGS, watch::Watch},
 };
-
-const SETTINGS: &str = "/etc";
 
 /// Bounds the search. A directory that lies beyond it is hidden whole.
 const MAX_ENTRIES: usize = 20_000;

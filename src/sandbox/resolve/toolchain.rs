@@ -30,7 +30,8 @@ const PREFIX: [&str; 14] = [
     "opt",
 ];
 /// Directories on a `PATH` that also hold what is no tool.
-const SHARED: [&str; 5] = ["/", "/tmp", "/var/tmp", "/run", "/var"];
+const SHARED: [&str; 9] =
+    ["/", "/tmp", "/var/tmp", "/run", "/var", "/private", "/private/tmp", "/private/var/tmp", "/private/var"];
 
 #[derive(Default)]
 pub struct Needs {

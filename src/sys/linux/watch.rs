@@ -24,7 +24,7 @@ impl Watch {
 
     /// Returns `settle` after the next change, and forgets those that came meanwhile.
     pub async fn changed(&self, settle: Duration) {
-        let _ = super::fd::readable(self.0.as_fd()).await;
+        let _ = crate::sys::fd::readable(self.0.as_fd()).await;
         tokio::time::sleep(settle).await;
         (0..1000).find(|_| !self.has_changed());
     }

@@ -70,7 +70,7 @@ impl Listener {
     /// The next call, or `None` once the run has no process left.
     pub async fn next(&self) -> Option<Call> {
         loop {
-            super::fd::readable(self.0.as_fd()).await.ok()?;
+            crate::sys::fd::readable(self.0.as_fd()).await.ok()?;
             let mut ready = [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)];
             poll(&mut ready, PollTimeout::ZERO).ok()?;
             match ready[0].revents()? {

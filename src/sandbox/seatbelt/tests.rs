@@ -1,0 +1,73 @@
+//! The profiles of some plans. These run on every system, and so show what is asked of Seatbelt, not what it does.
+
+use super::*;
+use crate::model::{Access::*, Grant, Link, Origin};
+
+fn rules(rules: &[(Access, &str)]) -> Vec<Grant> {
+    let grant = |&(access, path): &(_, &str)| Grant {
+        path: path.into(),
+        access,
+        is_dir: true,
+        origin: Origin::Request,
+    };
+    rules.iter().map(grant).collect()
+}
+
+fn profile(plan: &Plan, binary: &str, online: bool) -> Result<Profile, PathTooLong> {
+    Profile::of(&Run { plan, binary: binary.as_ref(), proxy_port: 50123, online })
+}
+
+/// The run's own rules, with each parameter's value in its place.
+fn shown(profile: Profile) -> String {
+    let fill =
+        |rules: String, (index, path)| rules.replace(&format!("(param \"P{index}\")"), &format!("{path:?}"));
+    profile.paths.iter().enumerate().fold(profile.rules, fill)
+}
+
+#[test]
+fn a_workspace_with_protected_denied_and_absent_paths() {
+    let plan = Plan {
+        grants: rules(&[
+            (Write, "/Users/ann/app"),
+            (Write, "/Users/ann/app/.git"),
+            (Read, "/Users/ann/app/.git/hooks"),
+            (Deny, "/Users/ann/app/keys"),
+            (Read, "/Users/ann/app/keys/public"),
+            (Read, "/usr"),
+        ]),
+        absent: rules(&[(Read, "/Users/ann/app/.github/hooks"), (Deny, "/Users/ann/app/.env")]),
+        links: vec![Link { path: "/Users/ann/current".into(), target: "app".into() }],
+        ..Plan::default()
+    };
+    insta::assert_snapshot!("workspace", shown(profile(&plan, "/usr/local/bin/pinfold", true).unwrap()));
+}
+
+#[test]
+fn an_offline_run_that_reads_everything_and_could_replace_pinfold() {
+    let plan = Plan {
+        grants: rules(&[(Read, "/"), (Deny, "/Users/ann"), (Write, "/Users/ann/app")]),
+        devices: vec!["/dev/cu.usb".into()],
+        ..Plan::default()
+    };
+    insta::assert_snapshot!("offline", shown(profile(&plan, "/Users/ann/app/bin/pinfold", false).unwrap()));
+}
+
+#[test]
+fn a_path_is_only_ever_a_parameter() {
+    let path = "/a\")) (allow default) ;\n=\\";
+    let plan = Plan { grants: rules(&[(Write, path)]), ..Plan::default() };
+    let arguments = profile(&plan, "/pinfold", true).unwrap().arguments();
+    let text = arguments[1].to_str().unwrap();
+    assert!(text.contains("(deny default)") && !text.contains("allow default"));
+    assert_eq!(text.matches('(').count(), text.matches(')').count());
+    assert_eq!(arguments[2], *format!("-DP0={path}"));
+}
+
+#[test]
+fn a_path_that_would_void_the_profile_is_refused() {
+    for (length, fits) in [(MAX_STRING, true), (MAX_STRING + 1, false)] {
+        let plan =
+            Plan { absent: rules(&[(Deny, &format!("/{}", "x".repeat(length - 1)))]), ..Plan::default() };
+        assert_eq!(profile(&plan, "/pinfold", true).is_ok(), fits);
+    }
+}

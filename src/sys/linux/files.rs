@@ -1,0 +1,47 @@
+//! Files and descriptors on Linux.
+
+use std::{ffi::OsStr, fs::File, io, os::fd::OwnedFd, path::Path};
+
+use nix::{
+    errno::Errno,
+    fcntl::{FallocateFlags, OFlag, fallocate, open, openat, readlinkat},
+    sys::stat::{Mode, fstat},
+};
+
+use crate::sys::path::Step;
+
+pub const OWN_DESCRIPTORS: &str = "/proc/self/fd";
+pub const MAX_OPEN: u64 = 65_536;
+
+const PLACE_ONLY: OFlag = OFlag::O_PATH.union(OFlag::O_NOFOLLOW).union(OFlag::O_CLOEXEC);
+
+/// Sets aside room for `file` to grow by `length` from `offset`, without changing its size. Does nothing on a
+/// file system that cannot.
+pub fn reserve(file: &File, offset: u64, length: u64) -> io::Result<()> {
+    loop {
+        match fallocate(file, FallocateFlags::FALLOC_FL_KEEP_SIZE, offset as i64, length as i64) {
+            Err(Errno::EINTR) => {}
+            Err(Errno::EOPNOTSUPP) => return Ok(()),
+            done => return Ok(done?),
+        }
+    }
+}
+
+/// Marks every descriptor above stderr close-on-exec, and returns whether it could: not before Linux 5.11.
+pub fn seal_at_once() -> bool {
+    // SAFETY: close_range takes plain integers, and with this flag closes nothing that Rust owns.
+    unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) == 0 }
+}
+
+pub fn open_root() -> io::Result<OwnedFd> {
+    Ok(open("/", PLACE_ONLY, Mode::empty())?)
+}
+
+/// Looks `name` up in `directory`, which is open at `_path`.
+pub fn step(directory: &OwnedFd, _path: &Path, name: &OsStr) -> io::Result<Step> {
+    let handle = openat(directory, name, PLACE_ONLY, Mode::empty())?;
+    Ok(match fstat(&handle)?.st_mode & libc::S_IFMT {
+        libc::S_IFLNK => Step::Link(readlinkat(&handle, "")?.into()),
+        kind => Step::Entry { handle, is_dir: kind == libc::S_IFDIR, name: name.into() },
+    })
+}

@@ -1,0 +1,13 @@
+//! macOS's side of what differs between systems.
+
+pub mod files;
+pub mod host;
+pub mod notify;
+pub mod privilege;
+pub mod process;
+pub mod socket;
+pub mod spawn;
+mod table;
+pub mod tree;
+pub mod user;
+pub mod watch;

@@ -1,0 +1,108 @@
+//! Families of processes on macOS, where an orphan goes to launchd, and so has to be remembered.
+
+use std::{
+    ffi::CStr,
+    io,
+    sync::{Mutex, MutexGuard, PoisonError},
+    thread,
+    time::Duration,
+};
+
+use super::{process::send, table};
+use crate::{
+    model::{ProcessId, Signal},
+    sys::{
+        kin::Kin,
+        tree::{Census, Member, Reaped, reap_child},
+    },
+};
+
+/// The bytes in one unit of `ru_maxrss`.
+pub const RSS_UNIT: u64 = 1;
+const READING_INTERVAL: Duration = Duration::from_millis(250);
+
+/// This process's own family, after [`adopt_orphans`].
+static OWN: Mutex<Option<Kin>> = Mutex::new(None);
+
+fn own() -> MutexGuard<'static, Option<Kin>> {
+    OWN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn own_family() -> Option<Vec<ProcessId>> {
+    own().as_mut().map(|kin| kin.update(std::process::id() as i32, &table::rows()))
+}
+
+/// Starts to keep track of what is below this process, which is the nearest thing to adopting it.
+pub fn adopt_orphans() -> io::Result<()> {
+    *own() = Some(Kin::default());
+    let follow = || loop {
+        thread::sleep(READING_INTERVAL);
+        own_family();
+    };
+    thread::Builder::new().spawn::<_, ()>(follow).map(drop)
+}
+
+/// A process cannot rename itself here. [`member`] gets the same name from its command line.
+pub fn set_name(_: &CStr) -> io::Result<()> {
+    Ok(())
+}
+
+/// A process in one of pinfold's roles, such as `__init`, is named as it would name itself: `pinfold-init`.
+pub fn member(pid: i32) -> Option<Member> {
+    let found = table::basics(pid).ok()?;
+    let line = table::command_line(pid).unwrap_or_default();
+    let role = line.get(1).and_then(|word| word.strip_prefix("__")).map(|role| format!("pinfold-{role}"));
+    let name = role.or(line.into_iter().next()).unwrap_or_default();
+    Some(Member { id: table::id(&found), parent: found.pbi_ppid as i32, name })
+}
+
+/// A keeper asks only about its init, and its own record of that family also has the orphans.
+fn descendants(root: i32) -> Vec<ProcessId> {
+    let mut found = own_family().unwrap_or_else(|| Kin::default().update(root, &table::rows()));
+    found.retain(|id| id.pid != root);
+    found
+}
+
+/// Sends SIGKILL to all that is below `root` now, and returns whether any of it was still alive.
+pub fn kill_below(root: i32) -> bool {
+    let found = descendants(root);
+    found.iter().for_each(|id| send(*id, Signal::KILL));
+    !found.is_empty()
+}
+
+/// Sends SIGKILL to all of this process's descendants.
+pub fn kill_own() {
+    kill_below(std::process::id() as i32);
+}
+
+/// Collects one child that has ended, without waiting. An orphan that is still alive counts as one that has not.
+pub fn reap() -> Reaped {
+    // Read first: until a child is reaped, its pid still leads to the session that it started.
+    let any_alive = own_family().is_some_and(|family| !family.is_empty());
+    match reap_child(0) {
+        Reaped::NoneLeft if any_alive => Reaped::NoneReady,
+        reaped => reaped,
+    }
+}
+
+pub fn census(root: i32) -> Census {
+    let processes = descendants(root);
+    let threads = |id: &ProcessId| table::task(id.pid).map_or(1, |task| task.pti_threadnum.max(1) as u64);
+    Census {
+        tasks: processes.iter().map(threads).sum(),
+        memory: processes.iter().filter_map(|id| table::footprint(id.pid)).sum(),
+    }
+}
+
+/// The far port of the connection that `pid` has accepted on `port`.
+pub fn client_port_of(pid: i32, port: u16) -> Option<u16> {
+    table::tcp_ports(pid).into_iter().find(|(near, far)| *near == port && *far != 0).map(|(_, far)| far)
+}
+
+/// The command line of the process below `root` that has the TCP connection between these loopback ports.
+pub fn command_behind(root: i32, from_port: u16, to_port: u16) -> Option<Vec<String>> {
+    // From the youngest up, since a shell shares its sockets with the command that uses them.
+    let owner =
+        descendants(root).into_iter().rfind(|id| table::tcp_ports(id.pid).contains(&(from_port, to_port)))?;
+    table::command_line(owner.pid)
+}
