@@ -77,7 +77,7 @@ fn start_agent(setup: &Setup, start: Start, fds: Vec<OwnedFd>, keeper: &Channel)
     };
     std::env::set_current_dir(&start.cwd)
         .map_err(|error| failed(format!("cannot enter {:?}: {error}", start.cwd), None))?;
-    umask(Mode::from_bits_truncate(start.umask));
+    umask(Mode::from_bits_truncate(start.umask as _));
     let mut fds = fds.into_iter();
     let [Some(stdin), Some(stdout), Some(stderr)] = [(); 3].map(|()| fds.next()) else {
         return Err(failed("the keeper sent no standard streams".into(), None));

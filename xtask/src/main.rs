@@ -1,6 +1,7 @@
 //! pinfold's development tasks: `cargo xtask --help`.
 
 mod bench;
+mod darwin;
 mod host;
 mod package;
 mod scratch;
@@ -15,6 +16,8 @@ use clap::Parser;
 enum Task {
     /// Check formatting, lints and types, and run the tests; installs the system packages that it lacks
     Test(test::Args),
+    /// Type-check and lint for macOS, and for Linux on aarch64; installs the Rust targets that it lacks
+    Darwin,
     /// Measure launch time against raw bwrap, and memory under heavy output
     Bench(bench::Args),
     /// Kill the daemon and keepers at random moments under load, and check that nothing is lost or left
@@ -29,6 +32,7 @@ fn main() -> anyhow::Result<()> {
     std::env::set_current_dir(host::root())?;
     match Task::parse() {
         Task::Test(args) => test::main(args),
+        Task::Darwin => darwin::main(),
         Task::Bench(args) => bench::main(args),
         Task::Soak(args) => soak::main(args),
         Task::Package(args) => package::main(args),

@@ -120,7 +120,7 @@ fn build(args: Flags) -> Result<RunRequest, Failure> {
 fn own_umask() -> u32 {
     let mask = umask(stat::Mode::all());
     umask(mask);
-    mask.bits()
+    mask.bits() as _
 }
 
 pub fn text(word: OsString) -> Result<String, Failure> {

@@ -1,13 +1,13 @@
 //! Stands in for the command: passes on its stdin, its output, the signals meant for it, and its exit code.
 
 use std::{
-    fs,
     future::poll_fn,
     io,
-    os::{fd::AsFd, unix::fs::MetadataExt},
+    os::fd::AsFd,
     task::{Context, Poll},
 };
 
+use nix::sys::stat::{fstat, stat};
 use tokio::{
     signal::unix::{self, SignalKind},
     task::spawn_blocking,
@@ -91,9 +91,9 @@ async fn pass_signals(client: &Client, run: &Run, mut signals: Vec<(Signal, unix
 }
 
 fn stdin_is_null() -> bool {
-    let (stdin, null) = (nix::sys::stat::fstat(io::stdin().as_fd()), fs::metadata("/dev/null"));
+    let (stdin, null) = (fstat(io::stdin().as_fd()), stat("/dev/null"));
     stdin.is_ok_and(|stdin| {
-        stdin.st_mode & libc::S_IFMT == libc::S_IFCHR && null.is_ok_and(|null| null.rdev() == stdin.st_rdev)
+        stdin.st_mode & libc::S_IFMT == libc::S_IFCHR && null.is_ok_and(|null| null.st_rdev == stdin.st_rdev)
     })
 }
 
