@@ -95,7 +95,7 @@ pub fn plan(
     match backend {
         Backend::Bwrap(_) => report.gaps.extend(bwrap::gaps(plan)),
         Backend::Landlock { .. } => report.gaps.extend(landlock::fit(plan)?),
-        Backend::Seatbelt if is_online(&spec.rules) => {}
+        Backend::Seatbelt if seatbelt::is_online(&spec.rules.network) => {}
         Backend::Seatbelt => report.gaps.retain(|gap| *gap != Protection::TrustService),
         Backend::None => *plan = Plan { workspace: workspace.path.clone(), ..Plan::default() },
     }
@@ -109,10 +109,6 @@ pub fn plan(
         Some(gap) => Err(ResolveError::Required(*gap)),
         None => Ok((resolved, report)),
     }
-}
-
-fn is_online(rules: &Rules) -> bool {
-    rules.network.mode != NetworkMode::None
 }
 
 pub fn prepare(launch: &Launch, resolved: &Resolved) -> io::Result<Prepared> {
@@ -130,7 +126,7 @@ pub fn prepare(launch: &Launch, resolved: &Resolved) -> io::Result<Prepared> {
             Cage::Landlock { abi: *abi },
             Some(Ruleset::build(*abi, &resolved.plan, &resolved.handles)?),
         )),
-        Backend::Seatbelt => under_seatbelt(&resolved.plan, is_online(&launch.spec.rules)),
+        Backend::Seatbelt => under_seatbelt(&resolved.plan, seatbelt::is_online(&launch.spec.rules.network)),
         Backend::None => Ok(directly(Cage::None, None)),
     }
 }

@@ -9,7 +9,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::model::{Access, Plan, Protection};
+use crate::model::{Access, NetworkMode, NetworkRules, Plan, Protection};
 
 /// Never one from `PATH`.
 pub const PROGRAM: &str = "/usr/bin/sandbox-exec";
@@ -17,6 +17,9 @@ pub const PROGRAM: &str = "/usr/bin/sandbox-exec";
 const BASE: &str = include_str!("base.sb");
 /// One longer string voids the whole profile.
 const MAX_STRING: usize = 1024;
+
+/// A second name for /Users and the like. It is no symbolic link, so it survives in a plan.
+const DATA_VOLUME: &str = "/System/Volumes/Data";
 
 const READ: &str = "file-read* file-map-executable process-exec";
 const WRITE: &str = "file-write* file-link";
@@ -31,6 +34,15 @@ pub fn gaps(as_root: bool) -> BTreeSet<Protection> {
     always.into_iter().chain(as_root.then_some(NoPrivileges)).collect()
 }
 
+/// Whether the run may reach any host. Only then does it get the trust service, which is a way round the proxy.
+pub fn is_online(network: &NetworkRules) -> bool {
+    match network.mode {
+        NetworkMode::None => false,
+        NetworkMode::Allowlist => !network.allow.is_empty(),
+        NetworkMode::Open => true,
+    }
+}
+
 /// What any run can do with a path under /dev.
 pub fn device_access(path: &Path) -> Access {
     let standard = DEVICES.iter().chain(&["/dev/ptmx", "/dev/fd"]).any(|device| path.starts_with(device));
@@ -42,13 +54,17 @@ pub struct Run<'a> {
     /// pinfold's own, which runs inside as init.
     pub binary: &'a Path,
     pub proxy_port: u16,
-    /// Whether the policy allows any network at all.
+    /// See [`is_online`].
     pub online: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("Seatbelt cannot have a rule for {0:?}, which is longer than {MAX_STRING} bytes")]
-pub struct PathTooLong(PathBuf);
+pub enum UnfitPath {
+    #[error("Seatbelt cannot have a rule for {0:?}, which is longer than {MAX_STRING} bytes")]
+    TooLong(PathBuf),
+    #[error("Seatbelt would not match a rule for {0:?}; name it without {DATA_VOLUME}")]
+    Alias(PathBuf),
+}
 
 pub struct Profile {
     /// What follows [`BASE`]. No path of the run is in it, so none needs quoting.
@@ -58,17 +74,21 @@ pub struct Profile {
 }
 
 impl Profile {
-    pub fn of(run: &Run) -> Result<Self, PathTooLong> {
+    pub fn of(run: &Run) -> Result<Self, UnfitPath> {
         let mut profile = Self { rules: String::new(), paths: Vec::new() };
         profile.grants(run.plan);
         profile.devices(run.plan);
         profile.covers(run);
         profile.ways_there(run);
         profile.network(run);
-        match profile.paths.iter().find(|path| path.as_os_str().len() > MAX_STRING) {
-            Some(path) => Err(PathTooLong(path.clone())),
-            None => Ok(profile),
+        for path in &profile.paths {
+            if path.as_os_str().len() > MAX_STRING {
+                return Err(UnfitPath::TooLong(path.clone()));
+            } else if path.starts_with(DATA_VOLUME) {
+                return Err(UnfitPath::Alias(path.clone()));
+            }
         }
+        Ok(profile)
     }
 
     /// sandbox-exec's options, without the command.

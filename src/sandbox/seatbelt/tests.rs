@@ -13,7 +13,7 @@ fn rules(rules: &[(Access, &str)]) -> Vec<Grant> {
     rules.iter().map(grant).collect()
 }
 
-fn profile(plan: &Plan, binary: &str, online: bool) -> Result<Profile, PathTooLong> {
+fn profile(plan: &Plan, binary: &str, online: bool) -> Result<Profile, UnfitPath> {
     Profile::of(&Run { plan, binary: binary.as_ref(), proxy_port: 50123, online })
 }
 
@@ -70,4 +70,31 @@ fn a_path_that_would_void_the_profile_is_refused() {
             Plan { absent: rules(&[(Deny, &format!("/{}", "x".repeat(length - 1)))]), ..Plan::default() };
         assert_eq!(profile(&plan, "/pinfold", true).is_ok(), fits);
     }
+}
+
+#[test]
+fn a_rule_that_would_never_match_is_refused() {
+    for (path, fits) in [("/Users/ann/keys", true), ("/System/Volumes/Data/Users/ann/keys", false)] {
+        let plan = Plan { grants: rules(&[(Read, "/"), (Deny, path)]), ..Plan::default() };
+        assert_eq!(profile(&plan, "/pinfold", true).is_ok(), fits);
+    }
+}
+
+#[test]
+fn an_empty_allowlist_is_offline() {
+    let online = |mode| is_online(&NetworkRules { mode, ..NetworkRules::default() });
+    assert_eq!(
+        [NetworkMode::None, NetworkMode::Allowlist, NetworkMode::Open].map(online),
+        [false, false, true]
+    );
+}
+
+#[test]
+fn what_is_reported_as_enforced_is_what_the_manual_says() {
+    let enforced = crate::sandbox::baseline(&crate::model::Backend::Seatbelt, false).enforced;
+    let rows = include_str!("../../../docs/backends.md").lines();
+    let rows = rows.map(|row| row.split('|').map(|cell| cell.trim_matches([' ', '`'])).collect::<Vec<_>>());
+    let promised = rows.filter(|cells| cells.get(4).is_some_and(|cell| cell.starts_with("yes")));
+    let promised: Vec<&str> = promised.map(|cells| cells[1]).collect();
+    assert_eq!(enforced.iter().map(Protection::to_string).collect::<Vec<_>>(), promised);
 }
