@@ -9,9 +9,12 @@ pub mod cli;
 pub mod client;
 mod daemon;
 
+mod diagnose;
+
 mod keeper;
 mod runs;
 
+mod adapter;
 mod egress;
 mod sandbox;
 mod store;

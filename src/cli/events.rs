@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     client::Client,
-    model::{DenialCount, Event, EventKind, Timestamp, printable},
+    model::{DenialCount, Event, EventKind, ProcessState, Timestamp, printable, shell_words},
 };
 
 #[derive(clap::Args)]
@@ -24,7 +24,7 @@ pub struct Args {
 
 pub async fn main(client: &Client, args: Args) -> Done {
     each_batch(client, &args, |events| {
-        events.iter().try_for_each(|event| args.format.report(event, |event| vec![describe(event)]))
+        events.iter().try_for_each(|event| args.format.report(event, describe))
     })
     .await
 }
@@ -56,7 +56,7 @@ pub async fn each_batch(
     }
 }
 
-fn describe(event: &Event) -> String {
+pub fn describe(event: &Event) -> Vec<String> {
     let excerpt =
         |bytes: &[u8]| table::cut(&printable(&String::from_utf8_lossy(&bytes[..bytes.len().min(400)])), 100);
     let (kind, detail) = match &event.kind {
@@ -65,7 +65,7 @@ fn describe(event: &Event) -> String {
         }
         EventKind::Stdout(chunk) => ("stdout", excerpt(&chunk.0)),
         EventKind::Stderr(chunk) => ("stderr", excerpt(&chunk.0)),
-        EventKind::Warning { message } => ("warning", message.clone()),
+        EventKind::Warning { message, .. } => ("warning", message.clone()),
         EventKind::Denied(denial) => {
             ("denied", words::denial(&DenialCount { denial: denial.clone(), count: 1 }))
         }
@@ -80,7 +80,40 @@ fn describe(event: &Event) -> String {
                 .fold(words::outcome(outcome), |state, message| format!("{state}: {message}")),
         ),
         EventKind::Tampered { path } => ("tampered", path.clone()),
+        EventKind::Snapshot { processes } => ("snapshot", format!("{} processes", processes.len())),
+        EventKind::Session { session_id } => ("session", session_id.clone()),
+        EventKind::Message { text } => ("message", excerpt(text.as_bytes())),
+        call @ EventKind::ToolStarted { .. } => {
+            ("tool", excerpt(call.call_in_brief().unwrap_or_default().as_bytes()))
+        }
+        EventKind::ToolFinished { name, ok, output, .. } => {
+            (if *ok { "done" } else { "failed" }, excerpt(format!("{name}: {output}").as_bytes()))
+        }
+        EventKind::Usage(usage) => ("usage", words::usage(usage)),
+        EventKind::Result { ok, text } => (if *ok { "result" } else { "error" }, excerpt(text.as_bytes())),
         EventKind::Unknown => ("unknown", "an event from a later version of pinfold".into()),
     };
-    format!("{:>4}  {}  {kind:<8}  {detail}", event.seq, words::local(event.time, "%T%.3f"))
+    let mut lines =
+        vec![format!("{:>4}  {}  {kind:<8}  {detail}", event.seq, words::local(event.time, "%T%.3f"))];
+    if let EventKind::Snapshot { processes } = &event.kind {
+        let table = table::headed(
+            ["PID", "PARENT", "STATE", "CPU", "BLOCKED ON", "COMMAND"],
+            processes.iter().map(process),
+        );
+        lines.extend(table.into_iter().map(|line| format!("      {line}")));
+    }
+    lines
+}
+
+fn process(process: &ProcessState) -> [Option<String>; 6] {
+    let cpu = format!("{} in {}", words::millis(process.cpu_time_ms), words::millis(process.age_ms));
+    let [pid, parent] = [process.pid, process.parent].map(|pid| Some(pid.to_string()));
+    [
+        pid,
+        parent,
+        Some(process.state.clone()),
+        Some(cpu),
+        process.blocked_on.clone(),
+        Some(shell_words(&process.command)),
+    ]
 }

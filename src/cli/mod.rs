@@ -1,5 +1,6 @@
 //! The command line. Each command has a file, and reaches a daemon through the client alone.
 
+mod adapters;
 mod attach;
 mod config;
 mod console;
@@ -9,6 +10,7 @@ mod events;
 mod extend;
 mod gc;
 mod log_level;
+mod login;
 mod logs;
 mod policy;
 mod print;
@@ -19,7 +21,9 @@ mod show;
 mod shutdown;
 mod status;
 mod stop;
+mod usage;
 mod wait;
+mod why;
 
 use std::{io, path::PathBuf, process::ExitCode};
 
@@ -35,10 +39,12 @@ use crate::{
 
 const EXAMPLES: &str = "\
 Examples:
+  pinfold run claude \"fix the failing test\"      Set an agent to work in this directory
   pinfold run -- make test                       Confine a command to this directory, with no network
   pinfold run --allow-host example.com -- CMD    Let it reach one host
   pinfold run -d -- CMD                          Leave it running, and print its id
   pinfold logs -f last                           Follow the newest run
+  pinfold why last                               Say what went wrong, and how to mend it
 
 RUN is an id, a unique prefix of one, or `last`. The daemon is the one at --socket, else the private one of
 $PINFOLD_HOME, else the system's, else your own. The private and your own start when they are needed.";
@@ -63,7 +69,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run a command in the sandbox
+    /// Run an agent or a command in the sandbox
     Run(Box<run::Args>),
     /// List live runs, or all with -a
     Ps(ps::Args),
@@ -73,6 +79,8 @@ enum Command {
     Logs(logs::Args),
     /// Print what happened in a run
     Events(events::Args),
+    /// Say why a run failed or is stuck, and what would mend it
+    Why(why::Args),
     /// Wait for a run to end, and exit as it did
     Wait(wait::Args),
     /// Take over the terminal of a run that has one; Ctrl-P Ctrl-Q detaches
@@ -81,6 +89,12 @@ enum Command {
     Stop(stop::Args),
     /// Give a live run more time
     Extend(extend::Args),
+    /// List the agent CLIs that are installed, and the named agents
+    Adapters(adapters::Args),
+    /// Sign an agent CLI in, within its private home
+    Login(Box<login::Args>),
+    /// Total tokens and cost, by agent and day
+    Usage(usage::Args),
     /// Show the daemon and its sandbox; fails if runs are refused for lack of one
     Status(status::Args),
     /// Try each backend on this host, and say how to mend what fails
@@ -170,6 +184,10 @@ fn dispatch(Cli { socket, command }: Cli) -> Done {
             Command::Logs(args) => logs::main(&client, args).await,
             Command::Events(args) => events::main(&client, args).await,
             Command::Wait(args) => wait::main(&client, args).await,
+            Command::Why(args) => why::main(&client, args).await,
+            Command::Adapters(args) => adapters::main(&client, args).await,
+            Command::Login(args) => login::main(&client, *args).await,
+            Command::Usage(args) => usage::main(&client, args).await,
             Command::Attach(args) => attach::main(&client, args).await,
             Command::Doctor(args) => doctor::main(&client, args).await,
             Command::Policy(command) => policy::main(&client, *command).await,

@@ -1,19 +1,22 @@
 //! `pinfold policy`.
 
 use super::{
-    Done,
-    print::{Format, table, words},
-    run::Flags,
+    Done, Failure,
+    print::{self, Format, table, words},
+    run::{self, Flags},
+    why,
 };
 use crate::{
     client::Client,
-    model::{Inspection, Setting},
+    model::{Inspection, RunRequest, Setting},
 };
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Show what a run with these flags would get here, and the layer that each part comes from
     Show {
+        /// For a run of this adapter or @AGENT
+        adapter: Option<String>,
         #[command(flatten)]
         flags: Flags,
         #[command(flatten)]
@@ -24,21 +27,25 @@ pub enum Command {
         /// A path if it starts with /, . or ~, or is in the workspace; else a host, with port 443 unless given
         #[arg(value_name = "PATH|HOST")]
         subject: String,
+        /// For a run of this adapter or @AGENT
+        adapter: Option<String>,
         #[command(flatten)]
         flags: Flags,
         #[command(flatten)]
         format: Format,
     },
+    /// Print the smallest policy that would have let a run through, and apply nothing
+    Suggest(why::Args),
 }
 
 pub async fn main(client: &Client, command: Command) -> Done {
     match command {
-        Command::Show { flags, format } => {
-            format.report(&client.inspect(&flags.request(client).await?, None).await?, describe)?;
+        Command::Show { adapter, flags, format } => {
+            format.report(&client.inspect(&request(client, flags, adapter).await?, None).await?, describe)?;
             Ok(0)
         }
-        Command::Check { subject, flags, format } => {
-            let request = flags.request(client).await?;
+        Command::Check { subject, adapter, flags, format } => {
+            let request = request(client, flags, adapter).await?;
             let first = subject.split('/').next().unwrap_or_default();
             let is_path =
                 subject.starts_with(['/', '.', '~']) || request.cwd.join(first).symlink_metadata().is_ok();
@@ -50,7 +57,25 @@ pub async fn main(client: &Client, command: Command) -> Done {
             })?;
             Ok(denied.into())
         }
+        Command::Suggest(why::Args { run, format }) => {
+            let why = client.why(&run).await?;
+            format.report(&why, |why| {
+                why.policy.iter().flat_map(|policy| policy.lines().map(String::from)).collect()
+            })?;
+            if why.policy.is_none() && !format.json {
+                print::say(format!(
+                    "the run was blocked from nothing that a policy could add; `pinfold why {run}` says more"
+                ));
+            }
+            Ok(0)
+        }
     }
+}
+
+async fn request(client: &Client, flags: Flags, adapter: Option<String>) -> Result<RunRequest, Failure> {
+    let mut request = flags.request(client).await?;
+    adapter.into_iter().for_each(|adapter| run::name(&mut request, adapter));
+    Ok(request)
 }
 
 fn describe(found: &Inspection) -> Vec<String> {

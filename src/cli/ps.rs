@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     client::Client,
-    model::{Run, RunFilter, RunPage, State, shell_words},
+    model::{Run, RunFilter, RunPage, State},
 };
 
 /// A screenful of history.
@@ -28,6 +28,12 @@ pub struct Args {
     /// Only runs that run as this user
     #[arg(long)]
     user: Option<String>,
+    /// Only runs of this named agent
+    #[arg(long)]
+    agent: Option<String>,
+    /// Only runs of this adapter
+    #[arg(long)]
+    adapter: Option<String>,
     /// List at most this many [default: 50 in a table with ended runs, else all]
     #[arg(short = 'n', long, value_name = "N")]
     limit: Option<NonZeroUsize>,
@@ -41,7 +47,15 @@ pub async fn main(client: &Client, args: Args) -> Done {
         args.limit.map_or(if only_live || args.format.json { usize::MAX } else { HISTORY }, usize::from);
     let states = if only_live { vec![State::Queued, State::Running] } else { args.state };
     let labels = args.label.iter().map(|label| RunFilter::label(label)).collect();
-    let mut filter = RunFilter { states, labels, user: args.user, limit: None, after: None };
+    let mut filter = RunFilter {
+        states,
+        labels,
+        user: args.user,
+        agent: args.agent,
+        adapter: args.adapter,
+        limit: None,
+        after: None,
+    };
     let mut listed = RunPage { runs: Vec::new(), next: None };
     loop {
         filter.limit = Some(wanted - listed.runs.len());
@@ -71,7 +85,7 @@ fn rows(runs: &[Run]) -> Vec<String> {
             run.last_output_at.map(words::ago),
             run.pid.filter(|_| live).map(|pid| pid.to_string()),
             Some(run.user.clone()),
-            Some(shell_words(&run.command)),
+            Some(words::job(run)),
         ];
         cells.map(|cell| cell.unwrap_or("-".into()))
     };

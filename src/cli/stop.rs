@@ -9,11 +9,14 @@ use crate::{client::Client, model::Run};
 #[derive(clap::Args)]
 pub struct Args {
     /// An id, a unique prefix of one, or `last`
-    #[arg(required_unless_present = "all")]
+    #[arg(required_unless_present_any = ["all", "agent"])]
     run: Option<String>,
     /// Stop all of your runs, queued ones too; as root, everyone's
     #[arg(long, conflicts_with = "run")]
     all: bool,
+    /// Stop all such runs of this named agent
+    #[arg(long, conflicts_with = "run")]
+    agent: Option<String>,
     #[command(flatten)]
     format: Format,
 }
@@ -21,9 +24,9 @@ pub struct Args {
 pub async fn main(client: &Client, args: Args) -> Done {
     match &args.run {
         Some(run) => args.format.report(&client.stop(run).await?, |run| vec![ended(run)]),
-        None => {
-            args.format.report(&client.stop_all().await?, |stopped| stopped.runs.iter().map(ended).collect())
-        }
+        None => args.format.report(&client.stop_all(args.agent.as_deref()).await?, |stopped| {
+            stopped.runs.iter().map(ended).collect()
+        }),
     }?;
     Ok(0)
 }

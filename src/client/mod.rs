@@ -28,8 +28,9 @@ use url::form_urlencoded::{Serializer, byte_serialize};
 use self::link::Call;
 pub use self::{follow::Follower, link::Client};
 use crate::model::{
-    Collected, EventPage, ExtendRequest, Health, HostInfo, Inspection, LifecyclePage, LogLevel,
-    LogLevelRequest, Run, RunFilter, RunId, RunPage, RunRequest, Signal, SignalRequest, Span, TerminalSize,
+    AdapterList, AgentList, Collected, EventPage, ExtendRequest, Health, HostInfo, Inspection, LifecyclePage,
+    LogLevel, LogLevelRequest, ProbeRequest, Run, RunFilter, RunId, RunPage, RunRequest, Signal,
+    SignalRequest, Span, TerminalSize, UsageReport, Why,
 };
 use crate::sys::process::{self, Process};
 
@@ -75,6 +76,12 @@ fn of_run(run: &str, rest: &str) -> String {
     format!("/api/runs/{}{rest}", byte_serialize(run.as_bytes()).collect::<String>())
 }
 
+/// A parameter without a value is left out.
+fn with_query<const N: usize>(path: &str, parameters: [(&str, Option<String>); N]) -> String {
+    let given = parameters.into_iter().filter_map(|(name, value)| Some((name, value?)));
+    format!("{path}?{}", Serializer::new(String::new()).extend_pairs(given).finish())
+}
+
 impl Client {
     pub async fn health(&self) -> Result<Health, Error> {
         self.once(Call::get("/healthz")).await
@@ -98,6 +105,8 @@ impl Client {
             .extend_pairs(filter.states.iter().map(|state| ("state", state.to_string())))
             .extend_pairs(filter.labels.iter().map(|pair| ("label", label(pair))))
             .extend_pairs(filter.user.iter().map(|user| ("user", user)))
+            .extend_pairs(filter.agent.iter().map(|agent| ("agent", agent)))
+            .extend_pairs(filter.adapter.iter().map(|adapter| ("adapter", adapter)))
             .extend_pairs(filter.limit.map(|limit| ("limit", limit.to_string())))
             .extend_pairs(filter.after.map(|after| ("after", after.to_string())))
             .finish();
@@ -147,8 +156,27 @@ impl Client {
         }
     }
 
-    pub async fn stop_all(&self) -> Result<RunPage, Error> {
-        self.once(Call::post("/api/runs/stop")).await
+    /// Stops all of the caller's runs, or those of one named agent.
+    pub async fn stop_all(&self, agent: Option<&str>) -> Result<RunPage, Error> {
+        self.once(Call::post(with_query("/api/runs/stop", [("agent", agent.map(String::from))]))).await
+    }
+
+    pub async fn why(&self, run: &str) -> Result<Why, Error> {
+        self.once(Call::get(of_run(run, "/why"))).await
+    }
+
+    pub async fn adapters(&self, request: &ProbeRequest) -> Result<AdapterList, Error> {
+        self.once(Call::post("/api/adapters").json(request)?).await
+    }
+
+    pub async fn agents(&self) -> Result<AgentList, Error> {
+        self.once(Call::get("/api/agents")).await
+    }
+
+    /// Of the runs that ended `within` that long, or of all that are kept.
+    pub async fn usage(&self, within: Option<Span>, agent: Option<&str>) -> Result<UsageReport, Error> {
+        let query = [("within", within.map(|span| span.to_string())), ("agent", agent.map(String::from))];
+        self.once(Call::get(with_query("/api/usage", query))).await
     }
 
     /// `offset` is how many bytes were sent before these.

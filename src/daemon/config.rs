@@ -12,6 +12,7 @@ use clap::ValueEnum;
 use serde::Deserialize;
 
 use crate::{
+    adapter::{AdapterConfig, AgentConfig, Catalogue},
     layout::{Layout, NoHome},
     model::{Limit, LogLevel, Mode, PolicyRef, Size, Span},
     policy::{self, LayerError, Library, parse},
@@ -119,6 +120,10 @@ pub struct Options {
     min_free_space: Option<Size>,
     #[arg(skip)]
     callers: BTreeMap<String, CallerSettings>,
+    #[arg(skip)]
+    adapters: BTreeMap<String, AdapterConfig>,
+    #[arg(skip)]
+    agents: BTreeMap<String, AgentConfig>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -196,7 +201,10 @@ impl Config {
             cgroup: flags.cgroup.clone().or(written.cgroup),
             health_address: flags.health_address.or(written.health_address),
         };
+        let catalogue = Catalogue::new(&written.adapters, written.agents)
+            .map_err(|error| ConfigError::Invalid { path: file.clone(), problem: error.to_string() })?;
         let settings = Settings {
+            catalogue,
             max_runs: flags.max_runs.or(written.max_runs).map_or(64, NonZeroUsize::get),
             max_queued: written.max_queued.map_or(1000, NonZeroUsize::get),
             max_rate: written.max_rate.map_or(200, NonZeroU32::get),
@@ -272,6 +280,7 @@ impl Config {
         callers
             .values()
             .flat_map(|caller| caller.policies.iter().flatten())
+            .chain(self.settings.catalogue.agents.values().flat_map(|agent| &agent.policies))
             .try_for_each(|name| self.check_policy(name))
     }
 
@@ -283,7 +292,7 @@ impl Config {
 
     fn check_policy(&self, name: &str) -> Result<(), ConfigError> {
         let layers =
-            policy::layers(&self.policies(), Mode::default(), &[PolicyRef::Name(name.into())], None)?;
+            policy::layers(&self.policies(), Mode::default(), None, &[PolicyRef::Name(name.into())], None)?;
         Ok(policy::merge(&layers).map(drop)?)
     }
 }

@@ -162,7 +162,7 @@ impl Client {
     }
 
     async fn refuse(&self, target: Target, refusal: Refusal) -> Reply {
-        let Refusal { rule, remedy } = &refusal;
+        let Refusal { rule, remedy, .. } = &refusal;
         let text = format!(
             "the sandbox blocked {target} ({rule}). Retrying will not help: do without it, or ask the user to allow it ({remedy})"
         );

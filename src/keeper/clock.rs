@@ -4,11 +4,29 @@ use std::time::{Duration, Instant};
 
 use crate::model::{EventKind, ExtendRequest, Limits, Outcome, Reason, Span};
 
+/// How long a CLI has to exit after its last result.
+const LINGER: Duration = Duration::from_secs(5);
+
 /// When the run last showed each sign of life.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Activity {
-    pub output: Option<Instant>,
+    /// For a plain command, any output.
+    pub progress: Option<Instant>,
     pub traffic: Option<Instant>,
+    pub stance: Stance,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Stance {
+    /// A plain command, of which only its output is known.
+    #[default]
+    Opaque,
+    Working,
+    InTool,
+    /// It waits for its next prompt.
+    Resting,
+    /// It has given its last result.
+    Done,
 }
 
 #[derive(Debug, PartialEq)]
@@ -17,6 +35,8 @@ pub enum Verdict {
     WaitUntil(Option<Instant>),
     Warn(String),
     End(Outcome),
+    /// It is done, and has had its time to exit.
+    Lingers,
 }
 
 pub struct Clock {
@@ -26,11 +46,19 @@ pub struct Clock {
     busy: Option<Span>,
     /// The start of the silence that has had its warning.
     warned: Option<Instant>,
+    done_at: Option<Instant>,
 }
 
 impl Clock {
     pub fn new(limits: &Limits, started: Instant) -> Self {
-        Self { started, wall: limits.wall, quiet: limits.quiet, busy: limits.busy, warned: None }
+        Self {
+            started,
+            wall: limits.wall,
+            quiet: limits.quiet,
+            busy: limits.busy,
+            warned: None,
+            done_at: None,
+        }
     }
 
     /// Lengthens the limits, and returns the event that says so.
@@ -49,6 +77,12 @@ impl Clock {
 
     pub fn check(&mut self, now: Instant, activity: Activity) -> Verdict {
         let wall = self.wall.map(|limit| (self.started + limit.duration(), limit));
+        // From the result, so that chatter after it keeps nothing alive.
+        self.done_at = self.done_at.or(Some(now)).filter(|_| activity.stance == Stance::Done);
+        if let Some(done_at) = self.done_at {
+            let due = wall.map_or(done_at + LINGER, |(wall, _)| wall.min(done_at + LINGER));
+            return if now >= due { Verdict::Lingers } else { Verdict::WaitUntil(Some(due)) };
+        }
         if let Some((_, limit)) = wall.filter(|(due, _)| now >= *due) {
             let message = format!("the run reached its wall limit of {limit}; --timeout sets another");
             return Verdict::End(Outcome::imposed(Reason::WallTimeout, message));
@@ -56,17 +90,18 @@ impl Clock {
         let mut next = wall.map(|(due, _)| due);
         if let Some(Silence { since, limit, name, remedy }) = self.silence(activity) {
             let (warning, due) = (since + limit.duration().mul_f64(0.8), since + limit.duration());
+            let sign = if activity.stance == Stance::Opaque { "output" } else { "progress" };
             // The warning comes first even when both are overdue, so that no timeout lacks one.
             if self.warned != Some(since) && now >= warning {
                 self.warned = Some(since);
                 let quiet_for = Span::from(warning - since);
                 return Verdict::Warn(format!(
-                    "no output for {quiet_for}; the run will be ended at its {name} limit of {limit}"
+                    "no {sign} for {quiet_for}; the run will be ended at its {name} limit of {limit}"
                 ));
             }
             if now >= due {
                 let message =
-                    format!("no output for {limit}, which is the run's {name} limit; {remedy} sets another");
+                    format!("no {sign} for {limit}, which is the run's {name} limit; {remedy} sets another");
                 return Verdict::End(Outcome::imposed(Reason::QuietTimeout, message));
             }
             let soonest = if self.warned == Some(since) { due } else { warning };
@@ -75,20 +110,22 @@ impl Clock {
         Verdict::WaitUntil(next)
     }
 
-    /// Traffic restarts the quiet limit, but only until the busy limit has passed without output.
+    /// Traffic restarts the quiet limit, but only until the busy limit has passed without progress.
     fn silence(&self, activity: Activity) -> Option<Silence> {
-        let output = activity.output.unwrap_or(self.started);
-        let quiet = Silence { since: output, limit: self.quiet?, name: "quiet", remedy: "--quiet-timeout" };
-        let Some(traffic) = activity.traffic.filter(|traffic| *traffic > output && self.busy != self.quiet)
-        else {
-            return Some(quiet);
-        };
-        Some(match self.busy {
-            Some(busy) if output + busy.duration() < traffic + quiet.limit.duration() => {
-                Silence { since: output, limit: busy, name: "busy", remedy: "limits.busy" }
+        let since = activity.progress.unwrap_or(self.started);
+        let quiet = Silence { since, limit: self.quiet?, name: "quiet", remedy: "--quiet-timeout" };
+        let busy = self.busy.map(|limit| Silence { since, limit, name: "busy", remedy: "limits.busy" });
+        match (activity.stance, activity.traffic.filter(|traffic| *traffic > since)) {
+            (Stance::Resting, _) => None,
+            _ if self.busy == self.quiet => Some(quiet),
+            (Stance::InTool, _) => busy,
+            (_, None) => Some(quiet),
+            (_, Some(traffic)) => {
+                let sooner =
+                    busy.filter(|busy| since + busy.limit.duration() < traffic + quiet.limit.duration());
+                sooner.or(Some(Silence { since: traffic, ..quiet }))
             }
-            _ => Silence { since: traffic, ..quiet },
-        })
+        }
     }
 }
 
@@ -113,17 +150,17 @@ mod tests {
         let [quiet, busy, wall] = [quiet, busy, 100].map(|seconds| Some(Span::from_secs(seconds)));
         let start = Instant::now();
         let mut clock = Clock::new(&Limits { quiet, busy, wall, ..Limits::default() }, start);
-        let (mut activity, mut warnings, mut asleep_until) =
-            (Activity { output: None, traffic: None }, Vec::new(), start);
+        let (mut activity, mut warnings, mut asleep_until) = (Activity::default(), Vec::new(), start);
         for second in 0.. {
             let now = start + Duration::from_secs(second);
-            activity.output = output(second).then_some(now).or(activity.output);
+            activity.progress = output(second).then_some(now).or(activity.progress);
             activity.traffic = traffic(second).then_some(now).or(activity.traffic);
             while now >= asleep_until {
                 match clock.check(now, activity) {
                     Verdict::WaitUntil(next) => asleep_until = next.unwrap(),
                     Verdict::Warn(_) => warnings.push(second),
                     Verdict::End(outcome) => return (warnings, second, outcome.message.unwrap()),
+                    Verdict::Lingers => unreachable!(),
                 }
             }
         }
@@ -149,10 +186,29 @@ mod tests {
     }
 
     #[test]
+    fn the_limit_follows_where_the_agent_stands() {
+        let cases = [
+            (Stance::Working, 50, 8),
+            (Stance::InTool, 50, 40),
+            (Stance::InTool, 10, 8),
+            (Stance::Resting, 50, 100),
+            (Stance::Done, 50, 5),
+        ];
+        for (stance, busy, first_look) in cases {
+            let [quiet, busy, wall] = [10, busy, 100].map(|seconds| Some(Span::from_secs(seconds)));
+            let (start, activity) = (Instant::now(), Activity { stance, ..Activity::default() });
+            let mut clock = Clock::new(&Limits { quiet, busy, wall, ..Limits::default() }, start);
+            let due = start + Duration::from_secs(first_look);
+            assert_eq!(clock.check(start, activity), Verdict::WaitUntil(Some(due)), "{stance:?}");
+            assert_eq!(clock.check(due, activity) == Verdict::Lingers, stance == Stance::Done);
+        }
+    }
+
+    #[test]
     fn extending_moves_a_deadline_and_cannot_overflow() {
         let start = Instant::now();
         let mut clock = Clock::new(&Limits { wall: Some(Span::from_secs(1)), ..Limits::default() }, start);
-        let idle = Activity { output: None, traffic: None };
+        let idle = Activity::default();
         clock.extend(ExtendRequest { timeout_ms: 2000, quiet_timeout_ms: 5 });
         assert_eq!(clock.check(start, idle), Verdict::WaitUntil(Some(start + Duration::from_secs(3))));
         clock.extend(ExtendRequest { timeout_ms: u64::MAX, quiet_timeout_ms: 0 });

@@ -4,25 +4,24 @@ use std::{collections::HashMap, rc::Rc};
 
 use tokio::{sync::mpsc, task::spawn_blocking};
 
-use super::journal::Journal;
+use super::{journal::Journal, secrets::Secrets};
 use crate::{
     egress::{Asker, Blocked},
-    model::{Denial, DenialKind, EventKind, Values},
+    model::{Denial, DenialKind, EventKind},
     sys::tree,
 };
 
 /// An agent in a retry loop must not fill the disk, or hide a new target among the repeats.
 const MAX_EVENTS: usize = 1000;
 const MAX_REPEATS: usize = 20;
-const MAX_COMMAND: usize = 1000;
-/// A shorter value is no secret, and cutting out every "1" would leave nothing to read.
-const MIN_SECRET: usize = 4;
 
 pub struct Recorder {
     pub journal: Rc<Journal>,
     pub init_pid: i32,
     pub proxy_port: u16,
     pub secrets: Secrets,
+    /// Globs of the hosts that the adapter's CLI tries, and does without.
+    pub side_hosts: Vec<String>,
 }
 
 impl Recorder {
@@ -49,6 +48,12 @@ impl Recorder {
                 command: self.secrets.cut_from(command.unwrap_or_default()),
                 rule: blocked.refusal.rule.clone(),
                 remedy: blocked.refusal.remedy.clone(),
+                allowed_by: blocked.refusal.allowed_by.clone(),
+                inferred: false,
+                incidental: self
+                    .side_hosts
+                    .iter()
+                    .any(|side| is_match(side, &blocked.target.host.to_string())),
             }));
             if recorded == MAX_EVENTS {
                 self.journal.event(&EventKind::warning(format!(
@@ -59,58 +64,8 @@ impl Recorder {
     }
 }
 
-/// The run's sensitive variables, longest value first.
-pub struct Secrets(Vec<(String, String)>);
-
-impl Secrets {
-    pub fn of(values: &Values) -> Self {
-        let sensitive = values
-            .env
-            .0
-            .iter()
-            .filter(|(name, value)| value.len() >= MIN_SECRET && values.sensitive.contains(name));
-        let mut secrets: Vec<_> =
-            sensitive.map(|(name, value)| (format!("${name}"), value.clone())).collect();
-        secrets.sort_by_key(|(_, value)| std::cmp::Reverse(value.len()));
-        Self(secrets)
-    }
-
-    pub fn add(&mut self, name: &str, value: &str) {
-        self.0.push((name.into(), value.into()));
-    }
-
-    /// A command line fit for the log: a shell has expanded `$TOKEN` in it, and this puts the name back.
-    fn cut_from(&self, command: Vec<String>) -> Vec<String> {
-        let (mut words, mut room) = (Vec::new(), MAX_COMMAND);
-        for word in command {
-            let word = self.0.iter().fold(word, |word, (name, value)| word.replace(value, name));
-            let length = word.chars().count() + 1;
-            if length > room {
-                words.push(word.chars().take(room).chain(['…']).collect());
-                break;
-            }
-            room -= length;
-            words.push(word);
-        }
-        words
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_recorded_command_is_short_and_has_no_value_in_it() {
-        let mut values = Values { sensitive: vec!["TOKEN".into(), "CI".into()], ..Values::default() };
-        for (name, value) in [("TOKEN", "hunter2"), ("CI", "1"), ("TERM", "curl")] {
-            values.env.set(name, value);
-        }
-        let secrets = Secrets::of(&values);
-        assert_eq!(secrets.cut_from(vec!["curl".into(), "-1u me:hunter2".into()]), ["curl", "-1u me:$TOKEN"]);
-        assert_eq!(
-            secrets.cut_from(vec!["é".repeat(5000), "x".into()]).concat().chars().count(),
-            MAX_COMMAND + 1
-        );
-    }
+fn is_match(pattern: &str, host: &str) -> bool {
+    pattern
+        .split_once('*')
+        .map_or(pattern == host, |(start, end)| host.starts_with(start) && host.ends_with(end))
 }

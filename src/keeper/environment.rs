@@ -3,15 +3,15 @@
 
 use std::{
     fs, io,
-    os::unix::{ffi::OsStrExt, fs::DirBuilderExt},
+    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
 };
 
+use super::home;
 use crate::{
     model::{Backend, Env, hex_digest},
     policy::network,
     sandbox::{self, Provided, ResolveError, Workspace},
-    sys::disk,
     wire::launch::Launch,
 };
 
@@ -24,7 +24,7 @@ pub struct Surroundings {
 impl Surroundings {
     pub fn make(launch: &Launch) -> Result<Self, ResolveError> {
         let workspace = Workspace::open(&launch.spec, &launch.own)?;
-        let (home, git_config) = (private_home(launch, &workspace.path)?, git_identity(launch)?);
+        let (home, git_config) = (home::make(launch, &workspace.path)?, git_identity(launch)?);
         // In /tmp, because sockets get made in it and their paths must be short.
         let temp_dir = Some(PathBuf::from(format!("/tmp/pinfold-{}", launch.spec.id)))
             .filter(|_| !matches!(launch.backend, Backend::Bwrap(_)));
@@ -38,20 +38,6 @@ impl Drop for Surroundings {
         // This never follows a link. What it cannot remove is left to the host's own cleaning of /tmp.
         let _ = self.provided.temp_dir.as_ref().map(fs::remove_dir_all);
     }
-}
-
-/// Runs in one workspace share one, unless they name another.
-fn private_home(launch: &Launch, workspace: &Path) -> io::Result<PathBuf> {
-    let name = match &launch.spec.home {
-        Some(key) => format!("named-{key}"),
-        None => hex_digest(&[workspace.as_os_str().as_bytes()])[..24].into(),
-    };
-    let home = launch.homes.join(name);
-    let made = disk::make_dirs(&home, 0o700);
-    made.map_err(|error| {
-        io::Error::new(error.kind(), format!("cannot make the private home {home:?}: {error}"))
-    })?;
-    Ok(home)
 }
 
 /// Beside the homes and not in one, where an agent could have left a link for the keeper to write through.

@@ -9,10 +9,7 @@ use std::{
 
 use tokio::{sync::mpsc, task::spawn_local};
 
-use super::{
-    denials::{Recorder, Secrets},
-    journal::Journal,
-};
+use super::{denials::Recorder, journal::Journal, secrets::Secrets};
 use crate::{
     egress::{Listener, Proxy, Token, Traffic},
     model::Plan,
@@ -74,9 +71,16 @@ pub fn open(
         Proxy { rules: launch.spec.rules.network.clone(), traffic: traffic.clone(), token, blocked }
             .serve(listener),
     );
+    let side_hosts = launch.spec.assignment.as_ref().map(|it| it.side_hosts.clone()).unwrap_or_default();
     spawn_local(
-        Recorder { journal: journal.clone(), init_pid: offer.init_pid, proxy_port: port, secrets }
-            .record(to_record),
+        Recorder {
+            journal: journal.clone(),
+            init_pid: offer.init_pid,
+            proxy_port: port,
+            secrets,
+            side_hosts,
+        }
+        .record(to_record),
     );
     Ok(Some(url))
 }

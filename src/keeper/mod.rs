@@ -2,18 +2,23 @@
 //! from the daemon once it has the run, and so outlives it.
 
 mod clock;
+mod clues;
 mod control;
 mod denials;
 mod environment;
 mod family;
 mod gateway;
 mod guard;
+mod home;
 mod inspect;
 mod journal;
 mod meter;
+mod secrets;
 mod start;
 mod streams;
 mod supervise;
+mod talk;
+mod watch;
 
 use std::{io, os::fd::OwnedFd};
 

@@ -3,6 +3,7 @@
 use std::{
     io,
     os::fd::{AsFd, OwnedFd},
+    path::PathBuf,
     rc::Rc,
 };
 
@@ -11,12 +12,14 @@ use super::{
     family::Family,
     gateway::{self, Offer},
     guard::Guard,
+    home,
     journal::Journal,
     streams::{self, Streams},
 };
 use crate::{
+    adapter::REPORT_FILE,
     egress::Traffic,
-    model::{Access, Backend, Exit, Outcome, Reason, SandboxReport},
+    model::{Access, Backend, Env, Exit, Outcome, Reason, SandboxReport},
     sandbox::{self, Prepared, ResolveError, Resolved},
     sys::{process, socket::Attached},
     wire::{
@@ -34,7 +37,7 @@ pub struct Started {
     pub agent_pid: i32,
     pub init_pid: i32,
     pub report: SandboxReport,
-    pub warnings: Vec<String>,
+    pub resolved: Resolved,
     pub guard: Guard,
     pub traffic: Traffic,
     pub streams: Streams,
@@ -55,6 +58,11 @@ fn spawn_error(message: impl ToString) -> Outcome {
     Outcome::imposed(Reason::SpawnError, message.to_string())
 }
 
+fn unprepared(error: ResolveError) -> Outcome {
+    let exit_code = matches!(error, ResolveError::NoProgram(_)).then_some(127);
+    Outcome { exit_code, ..spawn_error(error) }
+}
+
 fn cannot(error: io::Error) -> Outcome {
     spawn_error(format!("cannot start the run: {error}"))
 }
@@ -68,7 +76,7 @@ pub async fn start(
 ) -> Result<Started, Outcome> {
     let mut ended = std::pin::pin!(ended);
     for _ in 0..MAX_ATTEMPTS {
-        let (family, resolved, report, guard, prepared) = begin(launch, around).map_err(spawn_error)?;
+        let (family, resolved, report, guard, prepared) = begin(launch, around).map_err(unprepared)?;
         let heard = tokio::select! {
             biased;
             outcome = &mut ended => Err(outcome),
@@ -113,6 +121,7 @@ fn begin(
     around: &Surroundings,
 ) -> Result<(Family, Resolved, SandboxReport, Guard, Prepared), ResolveError> {
     let (mut resolved, report) = sandbox::plan(launch, &around.workspace, &around.provided)?;
+    home::check_credential(launch, &around.provided.home)?;
     let mut prepared = sandbox::prepare(launch, &resolved)?;
     let family = Family::spawn(&mut prepared.command)?;
     prepared.inherited.clear();
@@ -142,16 +151,9 @@ async fn release(
         Err(outcome) => Err(outcome),
     };
     match started {
-        Ok(Some((agent_pid, (init_pid, streams)))) => Ok(Started {
-            family,
-            agent_pid,
-            init_pid,
-            report,
-            warnings: resolved.warnings,
-            guard,
-            traffic,
-            streams,
-        }),
+        Ok(Some((agent_pid, (init_pid, streams)))) => {
+            Ok(Started { family, agent_pid, init_pid, report, resolved, guard, traffic, streams })
+        }
         failed => {
             let complaint = family.end().await;
             Err(failed.err().unwrap_or_else(|| explain(&complaint)))
@@ -194,14 +196,25 @@ fn tell_to_start(
     let (env, warnings) =
         environment::complete(launch, around, &resolved.env, prepared.temp_dir.as_deref(), proxy.as_deref());
     resolved.warnings.extend(warnings);
-    let start = Start {
-        command: launch.spec.command.clone(),
-        env,
-        cwd: around.workspace.path.clone(),
-        umask: launch.spec.umask,
-    };
+    let start = orders_for_init(launch, resolved, env);
     family.tell(&start, &passed.iter().map(AsFd::as_fd).collect::<Vec<_>>());
     Ok((init_pid, streams))
+}
+
+/// An adapter's arguments and variables may name `$TMPDIR/pinfold-NAME`, which only now has a place.
+fn orders_for_init(launch: &Launch, resolved: &Resolved, mut env: Env) -> Start {
+    let (spec, temp_dir) = (&launch.spec, PathBuf::from(env.get("TMPDIR").unwrap_or_default()));
+    let (mut command, mut report) = (spec.command.clone(), None);
+    if let Some(program) = &resolved.program {
+        command[0] = program.path.to_string_lossy().into();
+        report = command.iter().any(|word| word.ends_with(REPORT_FILE)).then(|| temp_dir.join(REPORT_FILE));
+        for word in command.iter_mut().chain(env.0.values_mut()) {
+            *word = word.replace("$TMPDIR/pinfold-", &temp_dir.join("pinfold-").to_string_lossy());
+        }
+    }
+    let files =
+        launch.values.files.0.iter().map(|(name, text)| (temp_dir.join(name), text.clone())).collect();
+    Start { command, env, cwd: resolved.plan.workspace.clone(), umask: spec.umask, files, report }
 }
 
 /// `None` if init went away before it had forked.

@@ -12,7 +12,6 @@ use tokio::{
     time::timeout,
 };
 
-use super::journal::Journal;
 use crate::wire::{control::Reply, log::Stream};
 
 const CHUNK: usize = 64 << 10;
@@ -32,7 +31,7 @@ pub struct Streams {
 /// The agent's ends of its stdin, stdout and stderr, and the keeper's.
 pub fn pipes() -> io::Result<([OwnedFd; 3], Streams)> {
     let [(stdin, input), (out, stdout), (err, stderr)] = [io::pipe()?, io::pipe()?, io::pipe()?];
-    let input = Inlet { pipe: pipe::Sender::from_owned_fd(input.into())?, is_terminal: false };
+    let input = Inlet::from(pipe::Sender::from_owned_fd(input.into())?);
     let [out, err] = [out, err].map(|pipe| pipe::Receiver::from_owned_fd(pipe.into()));
     let output = Output(vec![(out?, Stream::Stdout), (err?, Stream::Stderr)]);
     Ok(([stdin.into(), stdout.into(), stderr.into()], Streams { input, output, terminal: None }))
@@ -53,12 +52,10 @@ pub struct Output(Vec<(pipe::Receiver, Stream)>);
 pub struct Recording(Vec<JoinHandle<()>>);
 
 impl Output {
-    pub fn record(self, journal: &Rc<Journal>) -> Recording {
+    /// `take` gets all of it, in pieces that end between characters.
+    pub fn record(self, take: impl Fn(Stream, &[u8]) + Clone + 'static) -> Recording {
         Recording(
-            self.0
-                .into_iter()
-                .map(|(pipe, stream)| spawn_local(pump(pipe, stream, journal.clone())))
-                .collect(),
+            self.0.into_iter().map(|(pipe, stream)| spawn_local(pump(pipe, stream, take.clone()))).collect(),
         )
     }
 }
@@ -70,7 +67,7 @@ impl Recording {
     }
 }
 
-async fn pump(mut pipe: pipe::Receiver, stream: Stream, journal: Rc<Journal>) {
+async fn pump(mut pipe: pipe::Receiver, stream: Stream, take: impl Fn(Stream, &[u8])) {
     let mut buffer = Vec::with_capacity(CHUNK);
     loop {
         let read = match buffer.is_empty() {
@@ -79,10 +76,10 @@ async fn pump(mut pipe: pipe::Receiver, stream: Stream, journal: Rc<Journal>) {
         };
         let whole = match read {
             Ok(Ok(1..)) => whole_characters(&buffer),
-            Ok(_) => return journal.output(stream, &buffer),
+            Ok(_) => return take(stream, &buffer),
             Err(_waited) => buffer.len(),
         };
-        journal.output(stream, &buffer[..whole]);
+        take(stream, &buffer[..whole]);
         buffer.drain(..whole);
     }
 }
@@ -96,8 +93,14 @@ fn whole_characters(bytes: &[u8]) -> usize {
 }
 
 pub struct Inlet {
-    pipe: pipe::Sender,
+    pub pipe: pipe::Sender,
     is_terminal: bool,
+}
+
+impl From<pipe::Sender> for Inlet {
+    fn from(pipe: pipe::Sender) -> Self {
+        Self { pipe, is_terminal: false }
+    }
 }
 
 /// The agent's stdin. Writers take turns in the order in which they came.

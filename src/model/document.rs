@@ -74,6 +74,8 @@ pub struct LimitPolicy {
     pub processes: Option<Limit<u32>>,
     pub cpu: Option<Limit<f64>>,
     pub output: Option<Limit<Size>>,
+    #[serde(rename = "loop")]
+    pub repeats: Option<Limit<u32>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

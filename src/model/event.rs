@@ -1,11 +1,14 @@
 //! What happens in a run, as callers read it.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::{borrow::Cow, collections::BTreeMap, path::PathBuf};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
 
-use super::{Enforcement, Outcome, Reason, Resources, RunId, SandboxReport, Signal, State, Timestamp};
+use super::{
+    Enforcement, Outcome, PolicyLine, ProcessState, Reason, Resources, RunId, SandboxReport, Signal, State,
+    Timestamp, Usage,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
@@ -24,13 +27,47 @@ pub enum EventKind {
         pid: i32,
         sandbox: SandboxReport,
         limits_enforced_by: Enforcement,
+        /// Where an adapter's CLI was found.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        program: Option<PathBuf>,
     },
     Stdout(Chunk),
     Stderr(Chunk),
     Warning {
         message: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        about: Option<Concern>,
     },
     Denied(Denial),
+    /// The run's processes, just before a time limit ends them.
+    Snapshot {
+        processes: Vec<ProcessState>,
+    },
+    Session {
+        session_id: String,
+    },
+    Message {
+        text: String,
+    },
+    ToolStarted {
+        tool_id: String,
+        name: String,
+        input: serde_json::Value,
+    },
+    ToolFinished {
+        tool_id: String,
+        name: String,
+        ok: bool,
+        exit_code: Option<i64>,
+        output: String,
+    },
+    /// What the run has used so far.
+    Usage(Usage),
+    /// The agent's own word on how a turn ended.
+    Result {
+        ok: bool,
+        text: String,
+    },
     /// A protected file appeared, changed or went.
     Tampered {
         path: String,
@@ -55,13 +92,43 @@ pub enum EventKind {
 
 impl EventKind {
     pub(crate) fn warning(message: impl ToString) -> Self {
-        Self::Warning { message: message.to_string() }
+        Self::Warning { message: message.to_string(), about: None }
+    }
+
+    pub(crate) fn concern(about: Concern, message: String) -> Self {
+        Self::Warning { message, about: Some(about) }
+    }
+
+    /// For `tool_started`: the tool's name, and the one of its arguments that says most.
+    pub fn call_in_brief(&self) -> Option<String> {
+        let Self::ToolStarted { name, input, .. } = self else { return None };
+        let telling = ["command", "cmd", "file_path", "filePath", "path", "pattern", "url", "query", "title"];
+        let argument = telling
+            .iter()
+            .find_map(|key| input[key].as_str())
+            .map_or_else(|| input.to_string(), String::from);
+        Some(format!("{name}: {argument}"))
     }
 
     /// The end of a run that nobody timed or measured.
     pub(crate) fn ended(outcome: Outcome) -> Self {
         Self::Ended { state: outcome.state(), outcome, duration_ms: None, resources: None }
     }
+}
+
+/// What a warning is about, where a program may want to act on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Concern {
+    /// The run is near its quiet or busy limit.
+    Quiet,
+    /// The agent repeats itself.
+    Loop,
+    /// The CLI met an error, and is trying again.
+    Retry,
+    #[serde(other)]
+    Other,
 }
 
 /// Some of a run's output: `text` where it is UTF-8, and `base64` where not.
@@ -107,9 +174,11 @@ impl<'de> Deserialize<'de> for Chunk {
 #[non_exhaustive]
 pub enum DenialKind {
     Network,
+    File,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Denial {
     pub kind: DenialKind,
     pub target: String,
@@ -118,6 +187,15 @@ pub struct Denial {
     pub rule: String,
     /// What would allow it.
     pub remedy: String,
+    /// The same as a line of policy, where adding one would do.
+    #[serde(default)]
+    pub allowed_by: Option<PolicyLine>,
+    /// It was read from the agent's error output, and found to be what the policy would do.
+    #[serde(default)]
+    pub inferred: bool,
+    /// The adapter's CLI is known to try this host, and to do without it.
+    #[serde(default)]
+    pub incidental: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,5 +1,6 @@
 //! Plain data: requests, runs, events, policies and plans. Nothing here touches the host.
 
+mod adapter;
 mod document;
 mod event;
 mod host;
@@ -17,9 +18,17 @@ mod spec;
 mod text;
 mod time;
 mod units;
+mod why;
 
+pub use adapter::{
+    AdapterInfo, AdapterList, AdapterState, AgentInfo, AgentList, Capability, McpServer, McpTransport,
+    ProbeRequest, Stream, Usage, UsageDay, UsageReport,
+};
+pub(crate) use adapter::{Assignment, Purpose, Resume};
 pub use document::{EnvPolicy, FilePolicy, LimitPolicy, NetworkMode, NetworkPolicy, Policy, SandboxPolicy};
-pub use event::{Chunk, Denial, DenialKind, Event, EventKind, EventPage, Lifecycle, LifecyclePage, Stage};
+pub use event::{
+    Chunk, Concern, Denial, DenialKind, Event, EventKind, EventPage, Lifecycle, LifecyclePage, Stage,
+};
 pub use host::{Host, HostError, HostPattern, Target};
 pub use id::{InvalidRunId, RunId};
 pub use inspection::{Inspection, Setting, Verdict};
@@ -39,6 +48,7 @@ pub(crate) use service::{MAX_REQUEST_BYTES, ON_DEMAND_HEADER};
 pub use signal::{Signal, UnknownSignal};
 pub(crate) use spec::{Account, Backend, Bwrap, ProcessId, SPEC_VERSION, Spec, Values};
 pub(crate) use text::hex_digest;
-pub(crate) use text::{nearest, printable, shell_words, string_serde};
+pub(crate) use text::{clip, nearest, printable, shell_words, string_serde};
 pub use time::Timestamp;
 pub use units::{Limit, Size, Span, UnitError};
+pub use why::{FaultClass, PolicyLine, ProcessState, Why};

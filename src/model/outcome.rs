@@ -45,6 +45,9 @@ pub enum Reason {
     Exited,
     Signaled,
     SpawnError,
+    AgentError,
+    NoResult,
+    Loop,
     MemoryLimit,
     ProcessLimit,
     OutputLimit,
@@ -83,6 +86,9 @@ pub struct Outcome {
     pub stopped_by: Option<String>,
     /// A sentence for people, when pinfold ended or refused the run.
     pub message: Option<String>,
+    /// The agent declared a success and did not exit, so pinfold ended it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lingered: bool,
 }
 
 impl Outcome {
@@ -93,12 +99,17 @@ impl Outcome {
     /// The main process ended by itself.
     pub(crate) fn natural(exit: Exit) -> Self {
         let reason = if matches!(exit, Exit::Code(_)) { Reason::Exited } else { Reason::Signaled };
-        Self { reason, exit_code: None, signal: None, stopped_by: None, message: None }.with_exit(exit)
+        Self { message: None, ..Self::imposed(reason, "") }.with_exit(exit)
     }
 
     /// pinfold ended the run, or could not start it.
     pub(crate) fn imposed(reason: Reason, message: impl fmt::Display) -> Self {
-        Self { reason, exit_code: None, signal: None, stopped_by: None, message: Some(message.to_string()) }
+        let message = Some(message.to_string());
+        Self { reason, exit_code: None, signal: None, stopped_by: None, message, lingered: false }
+    }
+
+    pub(crate) fn lingered(message: String) -> Self {
+        Self { lingered: true, ..Self::imposed(Reason::Exited, message) }
     }
 
     pub(crate) fn stopped_by(user: &str) -> Self {
@@ -126,7 +137,8 @@ impl Outcome {
     pub fn state(&self) -> State {
         use Reason::*;
         match self.reason {
-            Exited if self.exit_code == Some(0) => State::Succeeded,
+            Exited if self.exit_code == Some(0) || self.lingered => State::Succeeded,
+            AgentError | NoResult | Loop => State::Failed,
             Exited | Signaled | SpawnError | MemoryLimit | ProcessLimit | OutputLimit | DiskFull
             | SandboxBreach => State::Failed,
             QuietTimeout | WallTimeout => State::TimedOut,
@@ -142,6 +154,9 @@ impl Outcome {
             State::Succeeded => 0,
             State::TimedOut => Self::TIMED_OUT,
             State::Stopped => own.unwrap_or(Signal::TERM.exit_code()),
+            _ if matches!(self.reason, Reason::AgentError | Reason::NoResult | Reason::Loop) => {
+                own.unwrap_or(1)
+            }
             _ => own.unwrap_or(Self::REFUSED),
         }
     }
@@ -152,7 +167,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_natural_zero_is_a_success() {
+    fn only_a_success_exits_with_zero() {
         let imposed = |reason| Outcome::imposed(reason, "");
         let cases = [
             (Outcome::natural(Exit::Code(0)), State::Succeeded, 0),
@@ -164,6 +179,8 @@ mod tests {
             (imposed(Reason::OutputLimit).with_exit(Exit::Code(0)), State::Failed, 125),
             (imposed(Reason::SpawnError).with_exit(Exit::Code(127)), State::Failed, 127),
             (imposed(Reason::SpawnError), State::Failed, 125),
+            (imposed(Reason::NoResult).with_exit(Exit::Code(0)), State::Failed, 1),
+            (Outcome::lingered("".into()).with_exit(Exit::Signal(Signal::TERM)), State::Succeeded, 0),
             (imposed(Reason::KeeperLost), State::Lost, 125),
         ];
         for (outcome, state, code) in cases {

@@ -31,6 +31,8 @@ pub struct Rules {
 pub enum Origin {
     /// A policy that is part of the binary, or a rule that pinfold derives.
     BuiltIn(String),
+    /// The needs of the adapter of this name.
+    Adapter(String),
     /// A policy that someone wrote, by its name or file.
     Policy(String),
     /// The flags, or a request's own `policy`.
@@ -50,6 +52,7 @@ impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::BuiltIn(name) => f.write_str(name),
+            Self::Adapter(name) => write!(f, "adapter {name}"),
             Self::Policy(name) => write!(f, "policy {name}"),
             Self::Request => f.write_str("the request"),
             Self::OwnFiles => f.write_str("pinfold's own files"),
@@ -109,4 +112,6 @@ pub struct Limits {
     pub processes: Option<u32>,
     pub cpu: Option<f64>,
     pub output: Option<Size>,
+    /// How often the same tool call may have the same result.
+    pub repeats: Option<u32>,
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, num::NonZeroU16, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Policy, Signal};
+use super::{McpServer, Policy, Signal};
 
 /// Environment variables. `Debug` shows the names alone, so that no value can reach a log.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -91,7 +91,24 @@ impl<'de> Deserialize<'de> for PolicyRef {
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct RunRequest {
     pub cwd: PathBuf,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub command: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub adapter: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prompt: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub args: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resume: Option<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub mcp_servers: BTreeMap<String, McpServer>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub login: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mode: Option<Mode>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -145,6 +162,9 @@ pub struct RunFilter {
     pub labels: Vec<(String, Option<String>)>,
     /// The user that the run ran as.
     pub user: Option<String>,
+    /// A named agent, by its whole name.
+    pub agent: Option<String>,
+    pub adapter: Option<String>,
     pub limit: Option<usize>,
     /// The `next` of the page before.
     pub after: Option<u64>,

@@ -5,12 +5,14 @@ use std::{collections::BTreeMap, path::PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Denial, EventKind, Mode, Outcome, Reason, RunId, SandboxReport, Signal, Size, Span, Spec, State,
-    Timestamp,
+    Denial, EventKind, Mode, Outcome, Reason, RunId, SandboxReport, Signal, Size, Span, Spec, State, Stream,
+    Timestamp, Usage, clip,
 };
 
 /// The most targets that a run lists as denied, and files as tampered. Its events have the rest.
 const MAX_DENIALS: usize = 50;
+/// The bytes of its prompt that a run shows. Its spec has the rest.
+const MAX_PROMPT: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -49,8 +51,16 @@ pub struct Run {
     // A plain command has none of the rest.
     pub adapter: Option<String>,
     pub agent: Option<String>,
-    pub usage: Option<serde_json::Value>,
+    pub stream: Option<Stream>,
+    pub model: Option<String>,
+    pub prompt: Option<String>,
+    /// Where the adapter's CLI was found.
+    pub program: Option<PathBuf>,
+    pub resumed_from: Option<RunId>,
+    /// What this run used, without the earlier runs of its session.
+    pub usage: Option<Usage>,
     pub session_id: Option<String>,
+    /// The agent's last words.
     pub result: Option<String>,
 }
 
@@ -103,7 +113,7 @@ pub struct RunPage {
 
 impl Run {
     pub(crate) fn queued(spec: &Spec) -> Self {
-        let limits = &spec.rules.limits;
+        let (limits, assigned) = (&spec.rules.limits, spec.assignment.as_ref());
         let bytes = |size: Size| size.0;
         Self {
             id: spec.id.clone(),
@@ -142,10 +152,15 @@ impl Run {
             tty: spec.terminal.is_some(),
             output_bytes: 0,
             resources: None,
-            adapter: None,
-            agent: None,
+            adapter: assigned.map(|it| it.adapter.clone()),
+            agent: assigned.and_then(|it| it.agent.clone()),
+            stream: assigned.map(|it| it.stream),
+            model: assigned.and_then(|it| it.model.clone()),
+            prompt: assigned.and_then(|it| Some(clip(it.prompt.as_ref()?, MAX_PROMPT))),
+            program: None,
+            resumed_from: assigned.and_then(|it| Some(it.resume.as_ref()?.run.clone())),
             usage: None,
-            session_id: None,
+            session_id: assigned.and_then(|it| Some(it.resume.as_ref()?.session_id.clone())),
             result: None,
         }
     }
@@ -157,6 +172,7 @@ impl Run {
             signal: self.signal,
             stopped_by: self.stopped_by.clone(),
             message: self.message.clone(),
+            lingered: self.state == State::Succeeded && self.message.is_some(),
         })
     }
 
@@ -167,6 +183,8 @@ impl Run {
             .iter()
             .chain(denied)
             .chain(&self.tampered)
+            .chain(&self.prompt)
+            .chain(&self.result)
             .map(|word| word.len() + size_of::<String>())
             .sum()
     }
@@ -179,8 +197,8 @@ impl Run {
     /// Folds in one event. Nothing that an event says can change who the run is or what it was asked to do.
     pub(crate) fn apply(&mut self, time: Timestamp, event: EventKind) {
         match event {
-            EventKind::Started { pid, sandbox, limits_enforced_by } => {
-                self.state = State::Running;
+            EventKind::Started { pid, sandbox, limits_enforced_by, program } => {
+                (self.state, self.program) = (State::Running, program);
                 (self.pid, self.started_at, self.sandbox) = (Some(pid), Some(time), sandbox);
                 self.limits.enforced_by = Some(limits_enforced_by);
             }
@@ -201,7 +219,16 @@ impl Run {
                 (self.ended_at, self.resources) = (Some(time), resources);
                 self.duration_ms = duration_ms.or(self.elapsed_ms(time));
             }
-            EventKind::Warning { .. } | EventKind::Unknown => {}
+            EventKind::Session { session_id } => self.session_id = Some(session_id),
+            EventKind::Usage(usage) => self.usage = Some(usage),
+            EventKind::Message { text } | EventKind::Result { text, .. } => {
+                self.result = Some(text).filter(|text| !text.is_empty()).or(self.result.take());
+            }
+            EventKind::Warning { .. }
+            | EventKind::Snapshot { .. }
+            | EventKind::ToolStarted { .. }
+            | EventKind::ToolFinished { .. }
+            | EventKind::Unknown => {}
         }
     }
 

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Env, Mode, Rules, RunId, TerminalSize, Timestamp};
+use super::{Assignment, Env, Mode, Rules, RunId, TerminalSize, Timestamp};
 
 pub const SPEC_VERSION: u32 = 1;
 
@@ -29,13 +29,17 @@ pub struct Spec {
     /// The backend when the run was accepted. A run that was promised a sandbox never starts without one.
     pub backend: String,
     pub command: Vec<String>,
+    /// For a run of an adapter.
+    pub assignment: Option<Assignment>,
     pub cwd: PathBuf,
+    /// Whether `cwd` is a directory that pinfold keeps for the user, and so may be in its state.
+    pub own_workspace: bool,
     pub mode: Mode,
     pub rules: Rules,
     pub umask: u32,
     /// What `~` means.
     pub real_home: Option<PathBuf>,
-    /// The name of the private home; by default one is derived from the workspace.
+    /// The name of the private home; by default one is derived from the adapter or the workspace.
     pub home: Option<String>,
     pub open_stdin: bool,
     pub terminal: Option<TerminalSize>,
@@ -51,6 +55,8 @@ pub struct Values {
     /// The variables whose values are cut out of any command line that pinfold records.
     pub sensitive: Vec<String>,
     pub stdin: Option<String>,
+    /// What to put in the run's `TMPDIR`, by name.
+    pub files: Env,
 }
 
 /// A user of the host, with the groups that a run gets.

@@ -51,6 +51,15 @@ pub fn shell_words(words: &[String]) -> String {
     printable(&quoter.join(words.iter().map(String::as_str)).unwrap_or_default())
 }
 
+/// `text` within about `bytes`, with the middle left out: an error is as often at the end as at the start.
+pub fn clip(text: &str, bytes: usize) -> String {
+    if text.len() <= bytes {
+        return text.into();
+    }
+    let boundary = |near: usize| (near..).find(|at| text.is_char_boundary(*at)).unwrap_or(text.len());
+    format!("{} […] {}", &text[..boundary(bytes / 2)], &text[boundary(text.len() - bytes / 2)..])
+}
+
 /// The SHA-256 of `parts`, one after another, in hexadecimal.
 pub fn hex_digest(parts: &[&[u8]]) -> String {
     let digest = parts.iter().fold(Sha256::new(), Digest::chain_update).finalize();
@@ -66,6 +75,11 @@ mod tests {
         assert_eq!(nearest("alow", ["mode", "allow", "deny"]), Some("allow"));
         assert_eq!(nearest("Deny", ["mode", "allow", "deny"]), Some("deny"));
         assert_eq!(nearest("zzz", ["mode", "allow", "deny"]), None);
+    }
+
+    #[test]
+    fn a_long_text_keeps_both_ends() {
+        assert_eq!([clip("abcd", 4), clip("abcdefg", 4), clip("ééééé", 2)], ["abcd", "ab […] fg", "é […] "]);
     }
 
     #[test]

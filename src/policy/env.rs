@@ -3,7 +3,7 @@
 use globset::{Glob, GlobSet};
 
 use super::Layer;
-use crate::model::{Env, Values};
+use crate::model::{Env, Origin, Values};
 
 pub const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
@@ -54,7 +54,7 @@ pub fn build(layers: &[Layer], offered: &Env, given: &Env) -> Result<Values, Env
     for Layer { origin, policy } in layers {
         let passed = matcher(&policy.env.pass)?;
         for (name, value) in offered.0.iter().filter(|(name, _)| passed(name)).chain(&policy.env.set.0) {
-            take(name, value, !origin.is_built_in())?;
+            take(name, value, !matches!(origin, Origin::BuiltIn(_)))?;
         }
     }
     given.0.iter().try_for_each(|(name, value)| take(name, value, true))?;

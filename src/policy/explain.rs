@@ -48,6 +48,7 @@ pub fn limits(layers: &[Layer], limits: &Limits) -> Vec<Setting> {
         setting("busy", Limit(limits.busy).to_string(), busy),
         setting("wall", Limit(limits.wall).to_string(), |set| set.wall.is_some()),
         setting("grace", limits.grace.to_string(), |set| set.grace.is_some()),
+        setting("loop", Limit(limits.repeats).to_string(), |set| set.repeats.is_some()),
         setting("output", Limit(limits.output).to_string(), |set| set.output.is_some()),
         setting("memory", Limit(limits.memory).to_string(), |set| set.memory.is_some()),
         setting("processes", Limit(limits.processes).to_string(), |set| set.processes.is_some()),

@@ -62,16 +62,18 @@ pub fn is_policy_name(text: &str) -> bool {
         && text.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-' || b == b'_')
 }
 
-/// The layers of a run, earliest first: `base`, the mode, each of `policies`, and the request's own.
+/// The layers of a run, earliest first: `base`, the mode, any adapter's, each of `policies`, and the request's own.
 pub fn layers(
     library: &dyn Library,
     mode: Mode,
+    adapter: Option<Layer>,
     policies: &[PolicyRef],
     own: Option<Policy>,
 ) -> Result<Vec<Layer>, LayerError> {
     let mut stack = Stack { library, layers: Vec::new(), open: Vec::new() };
     stack.push_named("base")?;
     stack.push_named(&mode.to_string())?;
+    stack.layers.extend(adapter);
     for policy in policies {
         match policy {
             PolicyRef::Name(name) => stack.push_named(name)?,
@@ -230,6 +232,7 @@ fn merge_limits(layers: &[Layer]) -> Limits {
             processes: limits.processes.map_or(merged.processes, |limit| limit.0),
             cpu: limits.cpu.map_or(merged.cpu, |limit| limit.0),
             output: limits.output.map_or(merged.output, |limit| limit.0),
+            repeats: limits.repeats.map_or(merged.repeats, |limit| limit.0),
         };
         own_quiet |= limits.quiet.is_some() && !origin.is_built_in();
         own_busy |= limits.busy.is_some() && !origin.is_built_in();
@@ -261,7 +264,7 @@ pub(super) mod tests {
 
     pub fn stack(shelf: &Shelf, mode: Mode, names: &[&str], own: &str) -> Result<Vec<Layer>, LayerError> {
         let names: Vec<_> = names.iter().map(|name| PolicyRef::Name(name.to_string())).collect();
-        layers(shelf, mode, &names, Some(parse::toml("own", own.as_bytes())?))
+        layers(shelf, mode, None, &names, Some(parse::toml("own", own.as_bytes())?))
     }
 
     fn rules(mode: Mode, own: &str) -> Result<Rules, LayerError> {

@@ -4,12 +4,21 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use super::address::local_kind;
-use crate::model::{Host, NetworkMode, NetworkRules, Target};
+use crate::model::{Host, NetworkMode, NetworkRules, PolicyLine, Target};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Refusal {
     pub rule: String,
     pub remedy: String,
+    pub allowed_by: Option<PolicyLine>,
+}
+
+impl Refusal {
+    /// One that a rule for `target` would lift.
+    fn for_want_of(target: &Target, rule: String) -> Self {
+        let allowed_by = Some(PolicyLine::new("network.allow", target));
+        Self { rule, remedy: format!("--allow-host {}", suggestion(target)), allowed_by }
+    }
 }
 
 /// Where an allowed target is.
@@ -29,13 +38,12 @@ pub fn check_target(rules: &NetworkRules, target: &Target) -> Result<Route, Refu
     let Target { host, port } = target;
     if rules.mode == NetworkMode::None {
         let remedy = format!("set network.mode = \"allowlist\", and --allow-host {}", suggestion(target));
-        return Err(Refusal { rule: "network.mode is \"none\"".into(), remedy });
+        return Err(Refusal { rule: "network.mode is \"none\"".into(), remedy, allowed_by: None });
     }
     check_denies(rules, host, *port)?;
     if rules.mode == NetworkMode::Allowlist && !rules.allow.iter().any(|rule| rule.value.matches(host, *port))
     {
-        let remedy = format!("--allow-host {}", suggestion(target));
-        return Err(Refusal { rule: "not in network.allow".into(), remedy });
+        return Err(Refusal::for_want_of(target, "not in network.allow".into()));
     }
     let fixed = match (rules.hosts.get(host), host) {
         (Some(pinned), _) => vec![pinned.to_canonical()],
@@ -57,10 +65,10 @@ pub fn check_address(
     let host = Host::Address(address.to_canonical());
     check_denies(rules, &host, port)?;
     match local_kind(address, own) {
-        Some(kind) if !spelled_out(rules, &host, port) => Err(Refusal {
-            rule: format!("{host} is {kind}, which needs a rule of its own"),
-            remedy: format!("--allow-host {}", suggestion(&Target { host, port })),
-        }),
+        Some(kind) if !spelled_out(rules, &host, port) => {
+            let rule = format!("{host} is {kind}, which needs a rule of its own");
+            Err(Refusal::for_want_of(&Target { host, port }, rule))
+        }
         _ => Ok(()),
     }
 }
@@ -82,6 +90,7 @@ fn check_denies(rules: &NetworkRules, host: &Host, port: u16) -> Result<(), Refu
         Err(Refusal {
             rule: format!("network.deny has \"{}\"", rule.value),
             remedy: format!("remove \"{}\" from network.deny in {}", rule.value, rule.origin),
+            allowed_by: None,
         })
     })
 }

@@ -9,11 +9,10 @@ pub const MAX_FILE: usize = 256 * 1024;
 
 /// Names that are set aside for features which this version lacks, each after a name that shares its table.
 /// They get an error of their own, so that nobody hunts for a typing mistake.
-const RESERVED: [(&str, &[&str]); 4] = [
+const RESERVED: [(&str, &[&str]); 3] = [
     ("extends", &["credentials"]),
     ("hosts", &["ask", "forward", "publish", "sockets"]),
-    ("cwd", &["adapter", "agent", "prompt", "model", "args", "resume", "mcpServers"]),
-    ("state_dir", &["ca_files", "upstream_proxy", "otlp_endpoint", "adapters", "agents", "secrets"]),
+    ("state_dir", &["ca_files", "upstream_proxy", "otlp_endpoint", "secrets"]),
 ];
 
 #[derive(Debug, thiserror::Error)]
@@ -162,7 +161,6 @@ mod tests {
             ("[]", "expected a JSON object"),
             (r#"{"timeoutMs": -1}"#, "timeoutMs: invalid value"),
             (r#"{"comand": []}"#, "did you mean `command`?"),
-            (r#"{"adapter": "x"}"#, "`adapter` is not supported"),
             (
                 r#"{"policies": [{"name": "f", "policy": {"file": {}}}]}"#,
                 "policies[0].policy.file: unknown key",

@@ -34,6 +34,7 @@ pub fn excess(ceiling: &Rules, wanted: &Rules) -> Option<String> {
         ("limits.memory", looser(asked.memory, most.memory)),
         ("limits.processes", looser(asked.processes, most.processes)),
         ("limits.cpu", looser(asked.cpu, most.cpu)),
+        ("limits.loop", looser(asked.repeats, most.repeats)),
         ("limits.output", looser(asked.output, most.output)),
     ];
     beyond.into_iter().find(|(_, beyond)| *beyond).map(|(key, _)| format!("a looser {key}"))

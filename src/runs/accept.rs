@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc, time::Instant};
 
 use super::{Caller, Intake, RunError, Runs, Settings, blocking, live::Live, request};
 use crate::{
-    model::{Run, RunId, RunRequest, Size, Spec, Values},
+    model::{Run, RunId, RunRequest, Size, Spec, State, Values},
     sys::disk,
 };
 
@@ -75,7 +75,7 @@ impl Runs {
     ) -> Result<(RunId, bool), RunError> {
         let (uid, settings) = (caller.account.uid, self.settings());
         let repeated = key.is_some().then(|| request.clone());
-        let drafted = request::draft(&self.setup, &settings, caller, request);
+        let drafted = self.draft(&settings, caller, request, false);
 
         let mut admission = self.admission.blocking_lock();
         // A repeat gets its run whatever has changed since, and whatever the load is.
@@ -89,8 +89,9 @@ impl Runs {
             };
         }
         let (spec, values, _) = drafted?;
+        self.check_session_is_free(&spec)?;
         self.check_room(uid, &settings)?;
-        self.check_queued_bytes(uid, &values)?;
+        self.check_queued_bytes(&spec, &values)?;
         let now = Instant::now();
         if !admission
             .allowances
@@ -129,11 +130,17 @@ impl Runs {
     }
 
     /// Values wait in memory. Small ones are bounded well enough by the length of the queue.
-    fn check_queued_bytes(&self, caller: u32, values: &Values) -> Result<(), RunError> {
-        let variables = values.env.0.iter().map(|(name, value)| name.len() + value.len());
-        let large = variables.chain(values.stdin.as_ref().map(String::len)).sum::<usize>() > 32 << 10;
+    fn check_queued_bytes(&self, spec: &Spec, values: &Values) -> Result<(), RunError> {
+        let variables =
+            values.env.0.iter().chain(&values.files.0).map(|(name, value)| name.len() + value.len());
+        let prompt =
+            |spec: &Spec| spec.assignment.as_ref().and_then(|it| it.prompt.as_ref()).map_or(0, String::len);
+        let large =
+            variables.chain(values.stdin.as_ref().map(String::len)).sum::<usize>() + prompt(spec) > 32 << 10;
         let waiting = || {
-            self.all_live(Some(caller)).iter().map(|live| self.setup.pending.size(&live.spec.id)).sum::<u64>()
+            let queued =
+                self.all_live(Some(spec.caller_uid)).into_iter().filter(|live| live.state() == State::Queued);
+            queued.map(|live| self.setup.pending.size(&live.spec.id) + prompt(&live.spec) as u64).sum::<u64>()
         };
         if large && waiting() > MAX_QUEUED_BYTES.0 {
             Err(RunError::QueueHeavy(MAX_QUEUED_BYTES))

@@ -10,19 +10,15 @@ use std::{
 
 use super::{
     Launcher,
+    errand::{Errand, Report},
     launcher::{LEASE, Order},
-    tail::Tail,
 };
 use crate::{
-    model::{
-        Account, Backend, Chunk, EventKind, Mode, Policy, RunId, SPEC_VERSION, Spec, State, Timestamp,
-        Values, printable,
-    },
+    model::{Account, Backend, Mode, Policy, RunId, SPEC_VERSION, Spec, State, Timestamp, Values, printable},
     policy::{self, LayerError, Library},
     sandbox::trial,
-    store::RunFiles,
     sys::{disk, spawn},
-    wire::{launch::OwnPaths, log::Position},
+    wire::launch::OwnPaths,
 };
 
 /// The canary tests the host, and not whatever policies are installed on it.
@@ -61,31 +57,18 @@ async fn fly(launcher: &Launcher, backend: &Backend, user: Account, directory: &
         .and_then(|listener| listener.local_addr().ok())
         .map_or(0, |address| address.port());
     let spec = spec(backend, user, directory, port)?;
-    let files = RunFiles::open(&directory.join("run")).map_err(io::Error::other)?;
-    let log = files.lock_log(&spec.id).map_err(io::Error::other)?.ok_or(io::ErrorKind::ResourceBusy)?;
-    let mut tail = Tail::open(&files, &spec).map_err(io::Error::other)?;
 
     // The canary's workspace is in the state directory, which is sealed to every other run.
     let order = Order { spec: &spec, values: Values::default(), backend, own: &OwnPaths::default() };
-    let mut keeper = launcher.launch(order, &files, log, &tail)?;
-    let in_time = tokio::time::timeout(LEASE, keeper.process.wait()).await.is_ok();
-    if !in_time {
-        keeper.process.kill().await?;
-    }
-    launcher.cgroups.as_ref().inspect(|cgroups| cgroups.remove(&spec.id));
-    tail.read_all()?;
-
-    let (mut log, mut said) =
-        (files.read_log(&spec.id, Position::default()).map_err(io::Error::other)?, Vec::new());
-    while let Some(event) = log.next_event(0, 100)? {
-        if let EventKind::Stdout(Chunk(bytes)) | EventKind::Stderr(Chunk(bytes)) = event.kind {
-            said.extend(bytes);
+    let mut errand = Errand::begin(launcher, order, &directory.join("run"))?;
+    errand.wait(LEASE).await?;
+    let Report { run, stdout, stderr } = errand.report(launcher)?;
+    let said = printable(String::from_utf8_lossy(&[stdout, stderr].concat()).trim());
+    Err(io::Error::other(match run.message {
+        _ if run.state == State::Succeeded && said == trial::PASSED => return Ok(()),
+        _ if !run.state.is_final() => {
+            format!("the canary did not finish in {} seconds, or its keeper died", LEASE.as_secs())
         }
-    }
-    let said = printable(String::from_utf8_lossy(&said).trim());
-    Err(io::Error::other(match tail.run.message {
-        _ if tail.run.state == State::Succeeded && said == trial::PASSED => return Ok(()),
-        _ if !in_time => format!("the canary did not finish in {} seconds", LEASE.as_secs()),
         Some(message) => printable(&message),
         None if said.is_empty() => "the canary ended without a verdict".into(),
         None => format!("the canary failed: {said}"),
@@ -95,8 +78,8 @@ async fn fly(launcher: &Launcher, backend: &Backend, user: Account, directory: &
 fn spec(backend: &Backend, user: Account, directory: &Path, host_port: u16) -> io::Result<Spec> {
     let mut policy = Policy::default();
     policy.files.read.push(directory.join(trial::READ_ONLY).to_string_lossy().into());
-    let rules =
-        policy::layers(&BuiltInOnly, Mode::Edit, &[], Some(policy)).and_then(|layers| policy::merge(&layers));
+    let rules = policy::layers(&BuiltInOnly, Mode::Edit, None, &[], Some(policy))
+        .and_then(|layers| policy::merge(&layers));
     let command = [
         &*spawn::own_binary().to_string_lossy(),
         trial::ROLE,
@@ -117,7 +100,9 @@ fn spec(backend: &Backend, user: Account, directory: &Path, host_port: u16) -> i
         user,
         backend: backend.name().into(),
         command: command.map(String::from).into(),
+        assignment: None,
         cwd: directory.join("workspace"),
+        own_workspace: false,
         mode: Mode::Edit,
         rules: rules.map_err(io::Error::other)?,
         umask: super::request::DEFAULT_UMASK,

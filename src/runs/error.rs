@@ -1,6 +1,7 @@
 //! Why the daemon will not do what a caller asked with a run.
 
 use crate::{
+    adapter::{CatalogueError, InvocationError},
     model::{RunId, Size},
     policy::{LayerError, env::EnvError},
     store::StoreError,
@@ -14,6 +15,12 @@ pub enum RunError {
     Policy(#[from] LayerError),
     #[error(transparent)]
     Env(#[from] EnvError),
+    #[error(transparent)]
+    Catalogue(#[from] CatalogueError),
+    #[error(transparent)]
+    Invocation(#[from] InvocationError),
+    #[error("run {0} is still at work in this session; wait for it, or stop it")]
+    SessionBusy(RunId),
     #[error(
         "the policy denies {0}, which cannot be enforced with the sandbox off; turn it on, or remove the rule"
     )]

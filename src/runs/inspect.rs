@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Caller, RunError, Runs, blocking, launcher::Order, request};
+use super::{Caller, RunError, Runs, blocking, launcher::Order};
 use crate::{
     model::{Backend, Inspection, RunRequest, Setting, Target, Verdict},
     policy::explain,
@@ -22,10 +22,13 @@ impl Runs {
         host: Option<Target>,
     ) -> Result<Inspection, RunError> {
         let (runs, turn) = (self.clone(), self.inspections.clone().acquire_owned().await);
-        request.command = vec!["true".into()];
+        match request.adapter.is_some() || request.agent.is_some() {
+            true => request.prompt = request.prompt.or(Some("inspect".into())).filter(|_| !request.login),
+            false => request.command = vec!["true".into()],
+        }
         blocking(move || {
             let (setup, offered, given) = (&runs.setup, request.caller_env.clone(), request.env.clone());
-            let (spec, values, layers) = request::draft(setup, &runs.settings(), &caller, request)?;
+            let (spec, values, layers) = runs.draft(&runs.settings(), &caller, request, false)?;
             let backend = setup.backend.as_ref().map_err(|line| RunError::NoSandbox(line.clone()))?;
             let order = Order { spec: &spec, values, backend, own: &setup.launcher.own };
             let found = setup.launcher.inspect(order, Inspect { path })?.map_err(RunError::Invalid)?;

@@ -41,6 +41,10 @@ impl Live {
         self.view.borrow().run.state
     }
 
+    pub fn agent(&self) -> Option<&str> {
+        self.spec.assignment.as_ref()?.agent.as_deref()
+    }
+
     pub fn output_bytes(&self) -> u64 {
         self.view.borrow().run.output_bytes
     }

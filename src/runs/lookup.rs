@@ -15,19 +15,23 @@ const DEFAULT_PAGE: usize = 100;
 impl Runs {
     /// `name` is an id, a unique prefix of one, or `last`.
     pub async fn resolve(self: &Arc<Self>, caller: &Caller, name: &str) -> Result<RunId, RunError> {
-        let (scope, uid) = (caller.scope(), caller.account.uid);
-        if let Some(live) =
-            name.parse().ok().and_then(|id| self.live(&id)).filter(|live| is_visible(live, scope))
-        {
+        let live = name.parse().ok().and_then(|id| self.live(&id));
+        if let Some(live) = live.filter(|live| is_visible(live, caller.scope())) {
             return Ok(live.spec.id.clone());
         }
-        let (runs, prefix) = (self.clone(), name.to_ascii_lowercase());
-        let mut found = blocking(move || match prefix.as_str() {
-            "last" => runs.setup.index.newest_of(uid).map(Vec::from_iter),
-            prefix if RunId::could_start_with(prefix) => runs.setup.index.ids_starting(prefix, scope),
-            _ => Ok(Vec::new()),
-        })
-        .await?;
+        let (runs, caller, name) = (self.clone(), caller.clone(), name.to_owned());
+        blocking(move || runs.find(&caller, &name)).await
+    }
+
+    /// The same, from the index alone. Blocks.
+    pub(super) fn find(&self, caller: &Caller, name: &str) -> Result<RunId, RunError> {
+        let mut found = match name.to_ascii_lowercase().as_str() {
+            "last" => self.setup.index.newest_of(caller.account.uid).map(Vec::from_iter)?,
+            prefix if RunId::could_start_with(prefix) => {
+                self.setup.index.ids_starting(prefix, caller.scope())?
+            }
+            _ => Vec::new(),
+        };
         if found.len() > 1 {
             let candidates = found.iter().map(RunId::as_str).collect::<Vec<_>>().join(", ");
             return Err(RunError::Ambiguous { prefix: name.into(), candidates });
@@ -114,5 +118,7 @@ fn passes(Row { serial, run }: &Row, filter: &RunFilter) -> bool {
     filter.after.is_none_or(|after| *serial < after)
         && (filter.states.is_empty() || filter.states.contains(&run.state))
         && filter.user.as_ref().is_none_or(|user| *user == run.user)
+        && (filter.agent.is_none() || filter.agent == run.agent)
+        && (filter.adapter.is_none() || filter.adapter == run.adapter)
         && filter.labels.iter().all(labelled)
 }

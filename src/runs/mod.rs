@@ -3,11 +3,15 @@
 //! Nothing here is lost in a restart. What is held in memory is only ever a reading of the specs and logs.
 
 mod accept;
+mod agents;
+mod assign;
 mod awake;
 pub mod canary;
 mod cgroups;
 mod drive;
+mod errand;
 mod error;
+mod evidence;
 mod feed;
 pub mod holder;
 mod inspect;
@@ -16,6 +20,7 @@ mod library;
 mod live;
 mod lookup;
 mod orders;
+mod probe;
 mod queue;
 mod recover;
 mod request;
@@ -66,6 +71,8 @@ pub struct Runs {
     /// Held while a run is accepted, which keeps each caller's runs in order and their keys unique.
     admission: tokio::sync::Mutex<Admission>,
     bookmarks: Bookmarks,
+    probes: probe::Probes,
+    /// Bounds the keepers that do not queue as runs do.
     inspections: Arc<tokio::sync::Semaphore>,
     /// Ticks whenever a run reaches a new stage.
     changed: watch::Sender<()>,

@@ -43,10 +43,10 @@ impl Runs {
         Ok(live.ended().await)
     }
 
-    /// Stops the runs of one caller, or of all, and returns them newest first.
-    pub async fn stop_all(&self, scope: Option<u32>, outcome: Outcome) -> Vec<Run> {
+    /// Stops the runs of one caller or of all, of one named agent or of any, and returns them newest first.
+    pub async fn stop_all(&self, scope: Option<u32>, agent: Option<&str>, outcome: Outcome) -> Vec<Run> {
         let mut stopping = self.all_live(scope);
-        stopping.retain(|live| !live.state().is_final());
+        stopping.retain(|live| !live.state().is_final() && (agent.is_none() || live.agent() == agent));
         // Newest first also means that a queued run is told before a live one can give it a slot.
         stopping.sort_by_key(|live| std::cmp::Reverse(live.spec.serial));
         stopping.iter().for_each(|live| live.ask_to_stop(outcome.clone()));
@@ -55,7 +55,7 @@ impl Runs {
 
     pub async fn shut_down(&self) -> Vec<Run> {
         self.close_intake(Intake::ShuttingDown).await;
-        self.stop_all(None, Outcome::shutdown()).await
+        self.stop_all(None, None, Outcome::shutdown()).await
     }
 
     pub async fn signal(&self, id: &RunId, signal: Signal) -> Result<Run, RunError> {

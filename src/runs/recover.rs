@@ -21,6 +21,8 @@ impl Runs {
     /// that ended with no daemon to see it, and builds a missing index again.
     pub fn recover(setup: Setup, settings: Settings) -> Result<Arc<Self>, StoreError> {
         let files = RunFiles::open(&setup.launcher.state.path().join("runs"))?;
+        // Nobody waits any more for those that a killed daemon has left.
+        let _ = std::fs::remove_dir_all(setup.launcher.state.path().join(super::errand::DIRECTORY));
         let (on_disk, ended) = (files.ids()?, setup.index.ids(true)?);
         let mut specs = Vec::new();
         for id in on_disk.iter().filter(|id| !ended.contains(id)) {
@@ -57,6 +59,7 @@ impl Runs {
             table: Mutex::new(table),
             admission: Admission::after(last_serial).into(),
             bookmarks: Default::default(),
+            probes: Default::default(),
             inspections: tokio::sync::Semaphore::new(super::inspect::MAX_AT_ONCE).into(),
             changed: watch::Sender::new(()),
         });

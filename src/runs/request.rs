@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{CallerSettings, RunError, Settings, Setup};
+use super::{CallerSettings, RunError, Runs, Settings};
 use crate::{
+    adapter::Invocation,
     model::{
-        Account, Backend, Limit, Mode, Policy, PolicyRef, ProcessId, Rules, RunId, RunRequest, SPEC_VERSION,
-        Span, Spec, Timestamp, Values, hex_digest,
+        Account, Backend, Env, Limit, Mode, Origin, Policy, PolicyRef, ProcessId, Rules, RunId, RunRequest,
+        SPEC_VERSION, Span, Spec, Timestamp, Values, hex_digest,
     },
     policy::{self, Layer, Library, env::MAX_STRING, tighten},
     sandbox,
@@ -40,63 +41,102 @@ pub fn digest(id: &RunId, request: &RunRequest) -> Result<String, RunError> {
     Ok(hex_digest(&[id.as_str().as_bytes(), &json]))
 }
 
-/// The spec, still without its serial and key, the values that go with it, and the layers that made it.
-pub fn draft(
-    setup: &Setup,
-    settings: &Settings,
-    caller: &Caller,
-    request: RunRequest,
-) -> Result<(Spec, Values, Vec<Layer>), RunError> {
-    validate(&request)?;
-    let backend: &Backend = setup.backend.as_ref().map_err(|line| RunError::NoSandbox(line.clone()))?;
-    let own = settings.of(&caller.account.name);
-    let user = match setup.system {
-        true => system_user(caller, request.user.as_deref(), &own, settings.default_user.as_deref())?,
-        false => owner(request.user.as_deref())?,
-    };
-    let (layers, mut rules) = rules(&setup.policies, &request, own.policies.as_deref())?;
-    rules.limits.output = rules.limits.output.into_iter().chain(settings.user_quota).min();
-    if request.tty && own.policies.is_none() {
-        policy::lift_default_deadlines(&layers, &mut rules.limits);
+impl Runs {
+    /// The spec, still without its serial and key, the values that go with it, and the layers that made it.
+    /// With `probe`, the request's adapter is only asked for its version. Blocks.
+    pub(super) fn draft(
+        &self,
+        settings: &Settings,
+        caller: &Caller,
+        mut request: RunRequest,
+        probe: bool,
+    ) -> Result<(Spec, Values, Vec<Layer>), RunError> {
+        let (setup, id) = (&self.setup, RunId::random()?);
+        let digest = digest(&id, &request)?;
+        let (assignment, needs, files) = match self.assign(settings, caller, &mut request, probe)? {
+            Some(Invocation { command, layer, files, assignment }) => {
+                request.command = command;
+                let needs = Layer { origin: Origin::Adapter(assignment.adapter.clone()), policy: layer };
+                (Some(assignment), Some(needs), files)
+            }
+            None => (None, None, Env::default()),
+        };
+        let own_workspace = probe || request.login;
+        validate(&request, own_workspace)?;
+        let backend: &Backend = setup.backend.as_ref().map_err(|line| RunError::NoSandbox(line.clone()))?;
+        let (own, user) =
+            (settings.of(&caller.account.name), self.user_for(settings, caller, request.user.as_deref())?);
+        let (layers, mut rules) = rules(&setup.policies, &request, needs, own.policies.as_deref())?;
+        rules.limits.output = rules.limits.output.into_iter().chain(settings.user_quota).min();
+        if request.tty && own.policies.is_none() {
+            policy::lift_default_deadlines(&layers, &mut rules.limits);
+        }
+        if let Some(denied) = sandbox::unenforced_deny(backend, &rules) {
+            return Err(RunError::Unenforceable(denied));
+        }
+        let unseen = || {
+            RunError::Invalid("`attached` needs a caller in the daemon's pid namespace; use --detach".into())
+        };
+        // A caller who is held to the admin's policies must not choose what `~` means in them.
+        let callers_home = request
+            .caller_env
+            .get("HOME")
+            .filter(|_| user.uid == caller.account.uid && own.policies.is_none());
+        let values = Values {
+            stdin: request.stdin.clone(),
+            files,
+            ..policy::env::build(&layers, &request.caller_env, &request.env)?
+        };
+        let spec = Spec {
+            version: SPEC_VERSION,
+            digest,
+            id,
+            serial: 0,
+            created_at: Timestamp::now(),
+            boot_id: setup.boot_id.clone(),
+            caller_uid: caller.account.uid,
+            caller_name: caller.account.name.clone(),
+            idempotency_key: None,
+            real_home: callers_home.map(PathBuf::from).filter(|home| is_path(home)).or(user.home.clone()),
+            cwd: if own_workspace {
+                setup.launcher.state.homes_of(&user)?.join("empty")
+            } else {
+                request.cwd
+            },
+            own_workspace,
+            user,
+            backend: backend.name().into(),
+            command: request.command,
+            assignment,
+            mode: policy::mode_of(&layers),
+            rules,
+            umask: request.umask.unwrap_or(DEFAULT_UMASK),
+            home: request.home,
+            open_stdin: request.open_stdin || request.tty,
+            terminal: request.tty.then(|| request.tty_size.unwrap_or_default()),
+            attached_to: request.attached.then(|| caller.process.ok_or_else(unseen)).transpose()?,
+            labels: request.labels,
+        };
+        Ok((spec, values, layers))
     }
-    if let Some(denied) = sandbox::unenforced_deny(backend, &rules) {
-        return Err(RunError::Unenforceable(denied));
+
+    /// Who a run of `caller` is, if it asks to be `named`.
+    pub(super) fn user_for(
+        &self,
+        settings: &Settings,
+        caller: &Caller,
+        named: Option<&str>,
+    ) -> Result<Account, RunError> {
+        match self.setup.system {
+            true => system_user(
+                caller,
+                named,
+                &settings.of(&caller.account.name),
+                settings.default_user.as_deref(),
+            ),
+            false => owner(named),
+        }
     }
-    let unseen =
-        || RunError::Invalid("`attached` needs a caller in the daemon's pid namespace; use --detach".into());
-    // A caller who is held to the admin's policies must not choose what `~` means in them.
-    let callers_home =
-        request.caller_env.get("HOME").filter(|_| user.uid == caller.account.uid && own.policies.is_none());
-    let id = RunId::random()?;
-    let values = Values {
-        stdin: request.stdin.clone(),
-        ..policy::env::build(&layers, &request.caller_env, &request.env)?
-    };
-    let spec = Spec {
-        version: SPEC_VERSION,
-        digest: digest(&id, &request)?,
-        id,
-        serial: 0,
-        created_at: Timestamp::now(),
-        boot_id: setup.boot_id.clone(),
-        caller_uid: caller.account.uid,
-        caller_name: caller.account.name.clone(),
-        idempotency_key: None,
-        real_home: callers_home.map(PathBuf::from).filter(|home| is_path(home)).or(user.home.clone()),
-        user,
-        backend: backend.name().into(),
-        command: request.command,
-        cwd: request.cwd,
-        mode: policy::mode_of(&layers),
-        rules,
-        umask: request.umask.unwrap_or(DEFAULT_UMASK),
-        home: request.home,
-        open_stdin: request.open_stdin || request.tty,
-        terminal: request.tty.then(|| request.tty_size.unwrap_or_default()),
-        attached_to: request.attached.then(|| caller.process.ok_or_else(unseen)).transpose()?,
-        labels: request.labels,
-    };
-    Ok((spec, values, layers))
 }
 
 fn is_path(path: &Path) -> bool {
@@ -104,7 +144,7 @@ fn is_path(path: &Path) -> bool {
     path.is_absolute() && bytes.len() < 4096 && !bytes.contains(&0)
 }
 
-fn validate(request: &RunRequest) -> Result<(), RunError> {
+fn validate(request: &RunRequest, own_workspace: bool) -> Result<(), RunError> {
     let RunRequest { command, labels, .. } = request;
     let bad_label = |(name, value): (&String, &String)| {
         !(1..=MAX_LABEL_NAME).contains(&name.len()) || name.contains('=') || value.len() > MAX_LABEL_VALUE
@@ -113,7 +153,7 @@ fn validate(request: &RunRequest) -> Result<(), RunError> {
     let faults = [
         (
             command.first().is_none_or(String::is_empty),
-            "`command` must be an array that starts with the program to run",
+            "give `adapter`, `agent`, or a `command`: an array that starts with the program to run",
         ),
         (command.iter().any(|word| word.contains('\0')), "`command` has a NUL byte in it"),
         (
@@ -123,7 +163,7 @@ fn validate(request: &RunRequest) -> Result<(), RunError> {
         ),
         (request.umask > Some(0o777), "`umask` is a number from 0 to 511, which is 777 in octal"),
         (request.tty_size.is_some() && !request.tty, "`ttySize` needs `tty`"),
-        (!is_path(&request.cwd), "`cwd` must be the absolute path of the workspace"),
+        (!own_workspace && !is_path(&request.cwd), "`cwd` must be the absolute path of the workspace"),
         (
             request.home.as_ref().is_some_and(|home| !policy::is_policy_name(&home.replace('.', "-"))),
             "`home` is a name, not a path: up to 64 letters, digits, dots, hyphens and underscores",
@@ -204,11 +244,12 @@ fn own_layer(request: &RunRequest) -> Result<Policy, RunError> {
 fn rules(
     library: &dyn Library,
     request: &RunRequest,
+    adapter: Option<Layer>,
     allowed: Option<&[String]>,
 ) -> Result<(Vec<Layer>, Rules), RunError> {
     let (mode, own): (Mode, _) = (request.mode.unwrap_or_default(), own_layer(request)?);
     let Some(allowed) = allowed else {
-        let layers = policy::layers(library, mode, &request.policies, Some(own))?;
+        let layers = policy::layers(library, mode, adapter, &request.policies, Some(own))?;
         return policy::merge(&layers).map(|rules| (layers, rules)).map_err(RunError::from);
     };
     let refuse = |what: String| {
@@ -234,8 +275,8 @@ fn rules(
     if named.is_empty() {
         named.extend(allowed.first().cloned().map(PolicyRef::Name));
     }
-    let ceiling = policy::layers(library, mode, &named, None)?;
-    let layers = policy::layers(library, mode, &[named, inline].concat(), Some(own))?;
+    let ceiling = policy::layers(library, mode, adapter.clone(), &named, None)?;
+    let layers = policy::layers(library, mode, adapter, &[named, inline].concat(), Some(own))?;
     let rules = policy::merge(&layers)?;
     let variable = tighten::overridden_variable(&ceiling, &layers[ceiling.len()..], &request.env);
     match tighten::excess(&policy::merge(&ceiling)?, &rules)

@@ -64,11 +64,9 @@ impl Runs {
             let runs = self.clone();
             blocking(move || {
                 runs.record_again();
-                runs.setup
-                    .launcher
-                    .cgroups
-                    .as_ref()
-                    .inspect(|cgroups| cgroups.remove_strays(|id| runs.live(id).is_some()));
+                runs.setup.launcher.cgroups.as_ref().inspect(|cgroups| {
+                    cgroups.remove_strays(|id| runs.live(id).is_some() || runs.is_errand(id))
+                });
             })
             .await;
             let changed = changes.has_changed().unwrap_or(true);

@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, num::NonZeroUsize};
 
 use serde::Deserialize;
 
-use crate::model::{Size, Span};
+use crate::{
+    adapter::Catalogue,
+    model::{Size, Span},
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
@@ -15,6 +18,7 @@ pub struct Settings {
     pub max_rate: u32,
     pub default_user: Option<String>,
     pub callers: BTreeMap<String, CallerSettings>,
+    pub catalogue: Catalogue,
     pub retention_age: Option<Span>,
     pub retention_size: Option<Size>,
     pub user_quota: Option<Size>,

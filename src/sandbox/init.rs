@@ -4,10 +4,11 @@
 //! else when the agent ends or the keeper dies.
 
 use std::{
-    io::{self, Read},
+    fs::File,
+    io::{self, Read, Write},
     os::{
         fd::{AsFd, OwnedFd},
-        unix::net::UnixStream,
+        unix::{fs::OpenOptionsExt, net::UnixStream},
     },
     path::Path,
     process::Command,
@@ -31,6 +32,8 @@ use crate::{
         init::{Cage, FromInit, PROCESS_NAME, Setup, Start, ToInit},
     },
 };
+
+const MAX_REPORT: u64 = 64 << 10;
 
 pub fn main() -> io::Result<()> {
     // The agent is the same user, and must not get at the keeper's socket through /proc/1.
@@ -64,19 +67,24 @@ fn serve(setup: &Setup, keeper: &Channel, child_ended: UnixStream) -> io::Result
     drop(passed);
 
     let (start, attached) = keeper.receive::<Start>()?;
-    match start_agent(setup, start, attached.fds, keeper) {
-        Ok(agent) => watch(agent, keeper, child_ended),
+    match start_agent(setup, &start, attached.fds, keeper) {
+        Ok(agent) => watch(agent, keeper, child_ended, start.report.as_deref()),
         Err(failed) => keeper.send(&failed, &[]),
     }
 }
 
-fn start_agent(setup: &Setup, start: Start, fds: Vec<OwnedFd>, keeper: &Channel) -> Result<i32, FromInit> {
+fn start_agent(setup: &Setup, start: &Start, fds: Vec<OwnedFd>, keeper: &Channel) -> Result<i32, FromInit> {
     let failed = |message, code| FromInit::Failed { message, code };
     let Some((program, arguments)) = start.command.split_first() else {
         return Err(failed("the command is empty".into(), None));
     };
     std::env::set_current_dir(&start.cwd)
         .map_err(|error| failed(format!("cannot enter {:?}: {error}", start.cwd), None))?;
+    for (path, text) in &start.files {
+        let file = File::options().write(true).create_new(true).mode(0o600).open(path);
+        file.and_then(|mut file| file.write_all(text.as_bytes()))
+            .map_err(|error| failed(format!("cannot write {path:?}: {error}"), None))?;
+    }
     umask(Mode::from_bits_truncate(start.umask as _));
     let mut fds = fds.into_iter();
     let [Some(stdin), Some(stdout), Some(stderr)] = [(); 3].map(|()| fds.next()) else {
@@ -119,7 +127,7 @@ fn explain(program: &str, search: &str, error: &io::Error, confined: bool) -> (S
 }
 
 /// Returns when the agent has ended, or the keeper cannot be heard.
-fn watch(agent: i32, keeper: &Channel, mut child_ended: UnixStream) -> io::Result<()> {
+fn watch(agent: i32, keeper: &Channel, mut child_ended: UnixStream, report: Option<&Path>) -> io::Result<()> {
     keeper.send(&FromInit::Started(agent), &[])?;
     loop {
         let mut sources =
@@ -132,7 +140,7 @@ fn watch(agent: i32, keeper: &Channel, mut child_ended: UnixStream) -> io::Resul
         if ended {
             let _notices = child_ended.read(&mut [0; 256])?;
             if let Some(exit) = reap_until(agent) {
-                return keeper.send(&FromInit::Exited(exit), &[]);
+                return keeper.send(&FromInit::Exited(exit, report.and_then(read_report)), &[]);
             }
         }
         if ordered {
@@ -143,6 +151,13 @@ fn watch(agent: i32, keeper: &Channel, mut child_ended: UnixStream) -> io::Resul
             }
         }
     }
+}
+
+/// The agent may have left a link or a pipe in its place.
+fn read_report(path: &Path) -> Option<String> {
+    let file =
+        File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path).ok()?;
+    io::read_to_string(file.take(MAX_REPORT)).ok()
 }
 
 /// Reaps the orphans that have ended, and returns the agent's status if it is among them.

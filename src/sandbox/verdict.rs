@@ -1,11 +1,67 @@
 //! What a run could do with one path, and which rule says so.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use nix::unistd::{AccessFlags, access};
 
 use super::{bwrap, resolve::is_private, seatbelt, walk::walk};
-use crate::model::{Access, Backend, Plan, Verdict};
+use crate::model::{Access, Backend, Denial, DenialKind, Origin, Plan, PolicyLine, Verdict, shell_words};
+
+/// A path that a program in the run said it could not use.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Complaint {
+    pub path: String,
+    pub writing: bool,
+    /// It was refused, rather than not found.
+    pub forbidden: bool,
+}
 
 pub fn on_path(backend: &Backend, plan: &Plan, path: &Path) -> Verdict {
+    let (real, access, rule) = decide(backend, plan, path);
+    Verdict { subject: real.display().to_string(), access: access.to_string(), rule }
+}
+
+/// The denial behind a complaint, if the plan forbids what this user could do outside the sandbox.
+pub fn behind(backend: &Backend, plan: &Plan, complaint: &Complaint) -> Option<Denial> {
+    let (real, granted, rule) = decide(backend, plan, &plan.workspace.join(&complaint.path));
+    let wanted = match granted {
+        _ if is_private(&real) => return None,
+        Access::Deny if complaint.writing => Access::Write,
+        Access::Deny => Access::Read,
+        Access::Read if complaint.forbidden => Access::Write,
+        Access::Read | Access::Write => return None,
+    };
+    // A file that is yet to be made needs its directory. Where the run has its own /tmp, it could have made it.
+    let needed =
+        real.ancestors().take(if wanted == Access::Write { 2 } else { 1 }).find(|path| path.exists())?;
+    let is_own = matches!(backend, Backend::Bwrap(_)) && needed == bwrap::temp_dir(plan);
+    let how = if wanted == Access::Write { AccessFlags::W_OK } else { AccessFlags::R_OK };
+    access(needed, how).ok().filter(|()| !is_own && needed != Path::new("/"))?;
+
+    let needed = needed.to_string_lossy().into_owned();
+    let cover = plan.rule_for(&real).filter(|cover| cover.access == Access::Deny);
+    let (remedy, allowed_by) = match cover.map(|cover| &cover.origin) {
+        Some(Origin::OwnFiles) => ("nothing opens pinfold's own files".into(), None),
+        Some(origin) if !origin.is_built_in() => (format!("remove the deny from {origin}"), None),
+        _ => (
+            format!("--{wanted} {}", shell_words(std::slice::from_ref(&needed))),
+            Some(PolicyLine::new(&format!("files.{wanted}"), needed)),
+        ),
+    };
+    let target = real.to_string_lossy().into();
+    Some(Denial {
+        kind: DenialKind::File,
+        target,
+        command: Vec::new(),
+        rule,
+        remedy,
+        allowed_by,
+        inferred: true,
+        incidental: false,
+    })
+}
+
+fn decide(backend: &Backend, plan: &Plan, path: &Path) -> (PathBuf, Access, String) {
     let walked = walk(path);
     let real = &walked.real;
     let has_own_mounts = matches!(backend, Backend::Bwrap(_));
@@ -54,5 +110,5 @@ pub fn on_path(backend: &Backend, plan: &Plan, path: &Path) -> Verdict {
         }
         (None, None) => (Access::Deny, "no rule grants it".into()),
     };
-    Verdict { subject: real.display().to_string(), access: access.to_string(), rule }
+    (walked.real, access, rule)
 }

@@ -72,7 +72,7 @@ impl Index {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn rows<T, C: FromIterator<T>>(
+    pub(super) fn rows<T, C: FromIterator<T>>(
         &self,
         sql: &str,
         values: impl rusqlite::Params,
@@ -89,10 +89,12 @@ impl Index {
         let Spec { serial, id, caller_uid, idempotency_key, digest, .. } = spec;
         transaction
             .prepare_cached(
-                "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
-                 SET state = excluded.state, ended_at = excluded.ended_at, bytes = excluded.bytes, run = excluded.run",
+                "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
+                 SET state = excluded.state, ended_at = excluded.ended_at, bytes = excluded.bytes, run = excluded.run,
+                     session = excluded.session",
             )?
-            .execute(params![serial, id.as_str(), caller_uid, idempotency_key, digest, run.user, state, ended_at, bytes, to_json(run)?])?;
+            .execute(params![serial, id.as_str(), caller_uid, idempotency_key, digest, run.user, state, ended_at, bytes, to_json(run)?,
+                run.adapter, run.agent, run.session_id])?;
         for (name, value) in &spec.labels {
             transaction
                 .prepare_cached("INSERT OR IGNORE INTO labels VALUES (?, ?, ?)")?
@@ -162,8 +164,10 @@ impl Index {
         if let Some(after) = filter.after {
             require("serial < ?", vec![signed(after).into()]);
         }
-        if let Some(user) = &filter.user {
-            require("user = ?", vec![user.clone().into()]);
+        for (condition, value) in
+            [("user = ?", &filter.user), ("agent = ?", &filter.agent), ("adapter = ?", &filter.adapter)]
+        {
+            value.iter().for_each(|value| require(condition, vec![value.clone().into()]));
         }
         if !filter.states.is_empty() {
             let states: Vec<Value> = filter.states.iter().map(|state| state.to_string().into()).collect();
@@ -260,6 +264,6 @@ fn json_in<T: DeserializeOwned>(row: &rusqlite::Row, column: usize) -> rusqlite:
     serde_json::from_str(row.get_ref(column)?.as_str()?).map_err(|error| unreadable(column, error))
 }
 
-fn id_in(row: &rusqlite::Row, column: usize) -> rusqlite::Result<RunId> {
+pub(super) fn id_in(row: &rusqlite::Row, column: usize) -> rusqlite::Result<RunId> {
     row.get_ref(column)?.as_str()?.parse().map_err(|error| unreadable(column, error))
 }

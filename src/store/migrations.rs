@@ -13,8 +13,14 @@ const STEPS: [&str; 1] = ["
         state    TEXT NOT NULL,
         ended_at INTEGER,
         bytes    INTEGER NOT NULL,
-        run      TEXT NOT NULL
+        run      TEXT NOT NULL,
+        adapter  TEXT,
+        agent    TEXT,
+        session  TEXT
     ) STRICT;
+    CREATE INDEX runs_by_adapter ON runs (ended_at) WHERE adapter IS NOT NULL;
+    CREATE INDEX runs_by_agent ON runs (agent) WHERE agent IS NOT NULL;
+    CREATE INDEX runs_by_session ON runs (session) WHERE session IS NOT NULL;
     CREATE INDEX runs_by_caller ON runs (caller);
     CREATE INDEX runs_by_state ON runs (state);
     CREATE INDEX runs_by_key ON runs (caller, key) WHERE key IS NOT NULL;

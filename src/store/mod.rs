@@ -6,6 +6,7 @@ mod index;
 mod migrations;
 mod pending;
 mod state;
+mod usage;
 
 use std::{io, path::PathBuf};
 

@@ -29,4 +29,4 @@ pub mod time;
 pub mod tree;
 pub mod user;
 
-pub use os::{host, notify, privilege, watch};
+pub use os::{host, notify, privilege, states, watch};

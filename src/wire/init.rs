@@ -41,6 +41,9 @@ pub struct Start {
     pub env: Env,
     pub cwd: PathBuf,
     pub umask: u32,
+    /// Files to make first, and one to read when the agent has ended. All are in the run's new `TMPDIR`.
+    pub files: Vec<(PathBuf, String)>,
+    pub report: Option<PathBuf>,
 }
 
 /// The later ones. The end of the stream means that the keeper is dead, and acts as `Kill`.
@@ -55,19 +58,15 @@ pub enum ToInit {
 pub enum FromInit {
     /// Attached are the proxy's listener (in namespaces) or the filter's notifications (under Landlock), and
     /// then both sides of any terminal.
-    Ready {
-        proxy_port: Option<u16>,
-    },
+    Ready { proxy_port: Option<u16> },
     /// Written by the agent's own process, just before it executes.
     Forked,
     /// With the agent's pid as init sees it.
     Started(i32),
     /// In place of `Started`. `code` is a shell's 126 or 127 where the command is at fault.
-    Failed {
-        message: String,
-        code: Option<u8>,
-    },
-    Exited(Exit),
+    Failed { message: String, code: Option<u8> },
+    /// With the report, if the agent left one.
+    Exited(Exit, Option<String>),
     /// Everything else has been killed and reaped.
     Finished(Option<Resources>),
 }

@@ -22,7 +22,8 @@ fn a_malformed_request_is_a_400_that_names_the_field() {
         (json!({"env": {"A=B": ""}}), "not a variable's name"),
         (json!({"policy": {"env": {"pass": ["?".repeat(200)]}}}), "128 bytes each"),
         (json!({"umask": 512}), "`umask`"),
-        (json!({"adapter": "codex"}), "`adapter` is not supported"),
+        (json!({"adapter": "codex"}), "give only one of"),
+        (json!({"prompt": "hi"}), "`prompt` needs an adapter"),
         (json!({"policy": {"network": {"ask": []}}}), "`ask` is not supported"),
         (json!({"policy": {"network": {"allow": ["https://a.test/v1"]}}}), "write \"a.test\""),
     ];
@@ -80,8 +81,8 @@ fn a_bad_flag_is_refused_with_125() {
         ("--policy=/dev/zero", "over 256 KiB"),
         ("--policy=reveiw", "did you mean \"review\""),
         ("--user=daemon", "serve --system"),
-        ("--model=m", "--model"),
-        ("claude", "no adapters"),
+        ("--model=m", "`model` needs an adapter"),
+        ("make", "put -- before it: pinfold run -- make"),
     ];
     for (flag, cause) in cases {
         let done = site.sh(&[flag], "touch ran");

@@ -126,8 +126,8 @@ fn silence_brings_a_warning_and_then_the_end_and_no_second_try() {
     let kinds: Vec<_> =
         site.events(run["id"].as_str().unwrap()).iter().map(|event| event["type"].clone()).collect();
     assert_eq!(
-        (&*outcome(&run), &kinds[kinds.len() - 2..]),
-        ("timed_out/quiet_timeout", &[json!("warning"), json!("ended")][..])
+        (&*outcome(&run), &kinds[kinds.len() - 3..]),
+        ("timed_out/quiet_timeout", &[json!("warning"), json!("snapshot"), json!("ended")][..])
     );
     assert!(run["durationMs"].as_u64() >= Some(1000) && site.read("tries").unwrap() == "x\n");
 }

@@ -42,7 +42,7 @@ fn write_all(to: BorrowedFd, mut bytes: &[u8]) -> io::Result<()> {
 }
 
 /// Keeps the lines and tabs, and nothing else that moves a cursor.
-fn as_text(bytes: &[u8]) -> String {
+pub fn as_text(bytes: &[u8]) -> String {
     let text = String::from_utf8_lossy(bytes).replace("\r\n", "\n");
     let line = |line: &str| line.split('\t').map(printable).collect::<Vec<_>>().join("\t");
     text.split('\n').map(line).collect::<Vec<_>>().join("\n")

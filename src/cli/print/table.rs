@@ -15,6 +15,15 @@ pub fn columns(rows: &[Vec<String>]) -> Vec<String> {
     })
 }
 
+/// The same under a heading, with a dash for each cell that has nothing.
+pub fn headed<const N: usize>(
+    heading: [&str; N],
+    rows: impl Iterator<Item = [Option<String>; N]>,
+) -> Vec<String> {
+    let rows = rows.map(|row| row.map(|cell| cell.unwrap_or("-".into())).to_vec());
+    columns(&[heading.map(String::from).to_vec()].into_iter().chain(rows).collect::<Vec<_>>())
+}
+
 /// Names and their values, uncut. A name without a value is left out.
 pub fn fields(fields: Vec<(&str, Option<String>)>) -> Vec<String> {
     let rows: Vec<_> =

@@ -4,7 +4,7 @@ use std::{fmt::Display, time::Duration};
 
 use jiff::tz::TimeZone;
 
-use crate::model::{DenialCount, Limit, Outcome, Reason, Run, Span, Timestamp, shell_words};
+use crate::model::{DenialCount, Limit, Outcome, Reason, Run, Span, Timestamp, Usage, shell_words};
 
 /// The two largest units.
 pub fn duration(duration: Duration) -> String {
@@ -40,6 +40,7 @@ pub fn moment(time: Timestamp) -> String {
 pub fn outcome(outcome: &Outcome) -> String {
     match (outcome.reason, outcome.exit_code, outcome.signal) {
         (Reason::Exited, Some(0), _) | (Reason::StoppedByUser, ..) => outcome.state().to_string(),
+        _ if outcome.lingered => outcome.state().to_string(),
         (Reason::Exited, Some(code), _) => format!("{} (exit {code})", outcome.state()),
         (Reason::Signaled, _, Some(signal)) => format!("{} ({signal})", outcome.state()),
         (reason, ..) => format!("{} ({reason})", outcome.state()),
@@ -60,7 +61,22 @@ pub fn denial(DenialCount { denial, count }: &DenialCount) -> String {
     let times = if *count > 1 { format!(" {count} times") } else { String::new() };
     let command = super::table::cut(&shell_words(&denial.command), 60);
     let command = if command.is_empty() { command } else { format!(" ({command})") };
-    format!("{}{times}{command}; to allow it: {}", denial.target, denial.remedy)
+    let inferred = if denial.inferred { " (inferred)" } else { "" };
+    format!("{}{times}{command}{inferred}; to allow it: {}", denial.target, denial.remedy)
+}
+
+pub fn usage(usage: &Usage) -> String {
+    let cost = usage.cost_usd.map(|cost| format!(", ${cost:.4}")).unwrap_or_default();
+    format!("{} tokens in, {} out{cost}", usage.input_tokens, usage.output_tokens)
+}
+
+/// What a run was asked to do: its agent and prompt, or else its command.
+pub fn job(run: &Run) -> String {
+    let who = run.agent.as_ref().map(|agent| format!("@{agent}")).or(run.adapter.clone());
+    match who.zip(run.prompt.as_ref()) {
+        Some((who, prompt)) => format!("{who}: {}", prompt.split_whitespace().collect::<Vec<_>>().join(" ")),
+        None => shell_words(&run.command),
+    }
 }
 
 /// `None` for an empty list.

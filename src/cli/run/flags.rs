@@ -63,15 +63,23 @@ pub struct Flags {
 impl Flags {
     /// The request, but for its command.
     pub async fn request(self, client: &Client) -> Result<RunRequest, Failure> {
-        let mut request = build(self)?;
-        if request.user.is_none()
-            && let Some(invoker) = sudo_invoker()
-            && client.host().await?.system
-        {
-            request.user = Some(invoker);
-        }
-        Ok(request)
+        let request = build(self)?;
+        Ok(RunRequest { user: user(client, request.user.clone()).await?, ..request })
     }
+}
+
+/// Whoever was `named`, or else under the system daemon the user who ran `sudo`.
+pub async fn user(client: &Client, named: Option<String>) -> Result<Option<String>, Failure> {
+    match sudo_invoker() {
+        Some(invoker) if named.is_none() && client.host().await?.system => Ok(Some(invoker)),
+        _ => Ok(named),
+    }
+}
+
+pub fn own_environment() -> Env {
+    Env(env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+        .collect())
 }
 
 fn build(args: Flags) -> Result<RunRequest, Failure> {
@@ -98,8 +106,6 @@ fn build(args: Flags) -> Result<RunRequest, Failure> {
             None => policy.env.pass.push(variable),
         }
     }
-    let offered = env::vars_os()
-        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
     Ok(RunRequest {
         cwd: text(cwd.into())?.into(),
         tty: args.tty,
@@ -108,7 +114,7 @@ fn build(args: Flags) -> Result<RunRequest, Failure> {
         policies: args.policy.into_iter().map(policy_ref).collect::<Result<_, _>>()?,
         policy: Some(policy),
         env: given,
-        caller_env: Env(offered.collect()),
+        caller_env: own_environment(),
         home: args.home,
         user: args.user,
         umask: Some(own_umask()),

@@ -20,7 +20,7 @@ use crate::{
         print::{self, output, words},
     },
     client::Client,
-    model::{EventKind, Run, RunRequest, Signal},
+    model::{EventKind, Outcome, Run, RunRequest, Signal},
     sys::spawn,
 };
 
@@ -44,7 +44,7 @@ pub async fn run(client: &Client, request: RunRequest) -> Done {
     }
 }
 
-async fn pass_output(client: &Client, run: Run) -> Done {
+pub async fn pass_output(client: &Client, run: Run) -> Done {
     let console = run.tty.then(|| Console::take(client, &run));
     let mut follower = client.follow(&run, 0);
     let mut run = Run { denials: Vec::new(), ..run };
@@ -60,18 +60,23 @@ async fn pass_output(client: &Client, run: Run) -> Done {
         }
     }
     drop(console);
-    run.denials
-        .iter()
+    conclude(&run).map(|outcome| outcome.process_exit_code())
+}
+
+/// Says what pinfold blocked, and why it ended the run if it did.
+pub fn conclude(run: &Run) -> Result<Outcome, Failure> {
+    let seen: Vec<_> = run.denials.iter().filter(|it| !it.denial.inferred && !it.denial.incidental).collect();
+    seen.iter()
         .take(MAX_BLOCKED_LINES)
         .for_each(|denial| print::say(format!("blocked {}", words::denial(denial))));
-    if run.denials.len() > MAX_BLOCKED_LINES {
+    if seen.len() > MAX_BLOCKED_LINES {
         print::say(format!("and more; `pinfold events {}` lists them", run.id));
     }
     let outcome = run
         .outcome()
         .ok_or_else(|| Failure::Usage(format!("the events of run {} stopped before its end", run.id)))?;
     outcome.message.iter().for_each(print::say);
-    Ok(outcome.process_exit_code())
+    Ok(outcome)
 }
 
 /// Returns a signal that could not be passed on and must then end the client, which ends the run.

@@ -1,13 +1,18 @@
 //! `pinfold run`.
 
 mod flags;
-mod foreground;
+pub mod foreground;
+mod progress;
 
-use std::ffi::OsString;
+use std::{
+    ffi::OsString,
+    io::{self, IsTerminal, Read},
+};
 
-pub use self::flags::Flags;
-use super::{Done, Failure, print};
+pub use self::flags::{Flags, own_environment, user};
+use super::{Done, Failure, console, print};
 use crate::{
+    adapter::MAX_PROMPT,
     client::Client,
     model::{Reason, RunFilter, RunRequest, shell_words},
 };
@@ -16,16 +21,21 @@ const AFTER_HELP: &str = "\
 The command gets a writable workspace, read-only system files, a private HOME and TMPDIR, a clean environment and
 no network. Its stdin, stdout and stderr pass byte for byte, and it ends if pinfold does.
 
+An adapter (claude, codex, gemini, opencode, copilot) also gets its provider's hosts and your key for them. Its progress
+goes to stderr and its result to stdout. With no PROMPT it reads one from stdin, or on a terminal is interactive.
+
 Exit codes: the command's own, or 128 + the signal that ended it; 124 after a timeout; 125 if pinfold refused or
 failed; 126 or 127 if the command could not be run or found.
 
 Examples:
+  pinfold run claude \"fix the failing test\"
+  pinfold run --resume last claude \"now add a test\" -- --max-turns 20
   pinfold run -- cargo test --offline
   pinfold run --allow-host api.example.com -e API_KEY --timeout 20m -- ./agent
   pinfold run --mode review --deny .env --policy ./team.toml -- ./reviewer";
 
 #[derive(clap::Args)]
-#[command(override_usage = "pinfold run [OPTIONS] -- <COMMAND> [ARG]...", after_help = AFTER_HELP)]
+#[command(override_usage = "pinfold run [OPTIONS] -- <COMMAND> [ARG]...\n       pinfold run [OPTIONS] <ADAPTER|@AGENT> [PROMPT] [-- EXTRA ARG...]", after_help = AFTER_HELP)]
 pub struct Args {
     #[command(flatten)]
     flags: Flags,
@@ -35,8 +45,14 @@ pub struct Args {
     /// Print the run's id and leave it running; without -t, its stdin is closed
     #[arg(short, long)]
     detach: bool,
-    /// With --detach, print the whole run as JSON
-    #[arg(long, requires = "detach")]
+    /// The adapter's model
+    #[arg(long)]
+    model: Option<String>,
+    /// Go on with the conversation of this run
+    #[arg(long, value_name = "RUN")]
+    resume: Option<String>,
+    /// With --detach, print the whole run as JSON; else an adapter's events, one a line
+    #[arg(long)]
     json: bool,
     #[arg(hide = true)]
     before_dashes: Vec<String>,
@@ -44,29 +60,67 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
+/// Makes `request` one for the adapter or `@AGENT` of this name.
+pub fn name(request: &mut RunRequest, name: String) {
+    let field = if name.starts_with('@') { &mut request.agent } else { &mut request.adapter };
+    *field = Some(name);
+}
+
+/// With no prompt, a person at a terminal is given the CLI itself, and anything else is asked for one.
+fn find_prompt(request: &mut RunRequest, prompt: Option<&String>) -> Result<(), Failure> {
+    request.prompt = prompt.filter(|prompt| *prompt != "-").cloned();
+    if prompt.is_none() && io::stdin().is_terminal() {
+        (request.tty, request.tty_size) = (true, console::size());
+    } else if request.prompt.is_none() && !request.tty {
+        let mut bytes = Vec::new();
+        io::stdin().take(MAX_PROMPT as u64 + 1).read_to_end(&mut bytes)?;
+        request.prompt = Some(String::from_utf8_lossy(&bytes).into());
+    }
+    Ok(())
+}
+
 pub async fn main(client: &Client, args: Args) -> Done {
-    if !args.before_dashes.is_empty() {
-        return Err(Failure::Usage(format!(
-            "this version of pinfold has no adapters or named agents; to run a command, put -- before it: pinfold run -- {}",
-            shell_words(&args.before_dashes)
-        )));
-    }
-    if args.command.is_empty() {
-        return Err(Failure::Usage(
-            "there is no command to run; give one after --, as in: pinfold run -- make test".into(),
-        ));
-    }
+    let usage = |text: String| Err(Failure::Usage(text));
+    let words: Vec<_> = args.command.into_iter().map(flags::text).collect::<Result<_, _>>()?;
     let labels = args.label.iter().map(|label| RunFilter::label(label));
-    let request = RunRequest {
-        command: args.command.into_iter().map(flags::text).collect::<Result<_, _>>()?,
+    let mut request = RunRequest {
         labels: labels.map(|(name, value)| (name, value.unwrap_or_default())).collect(),
+        model: args.model,
+        resume: args.resume,
         ..args.flags.request(client).await?
     };
-    if !args.detach {
-        return foreground::run(client, request).await;
+    let as_command =
+        format!("To run a command, put -- before it: pinfold run -- {}", shell_words(&args.before_dashes));
+    match &args.before_dashes[..] {
+        [] if words.is_empty() => {
+            return usage("there is no command to run; name an adapter, or give one after --, as in: pinfold run -- make test".into());
+        }
+        [] if args.json && !args.detach => return usage("--json needs --detach, or an adapter".into()),
+        [] => request.command = words,
+        [adapter, prompt @ ..] if prompt.len() < 2 => {
+            name(&mut request, adapter.clone());
+            request.args = words;
+            find_prompt(&mut request, prompt.first())?;
+        }
+        _ => return usage(format!("a prompt is one argument, so put quotes around it. {as_command}")),
     }
+    let (format, is_adapter) = (print::Format { json: args.json }, request.adapter.is_some());
+    let done = match args.detach {
+        true => detach(client, request, format).await,
+        false if request.command.is_empty() && !request.tty => progress::run(client, request, format).await,
+        false => foreground::run(client, request).await,
+    };
+    match done {
+        Err(Failure::Client(error)) if is_adapter && error.has_code("unknown_agent") => {
+            usage(format!("{error}. {as_command}").replace("?.", "?"))
+        }
+        done => done,
+    }
+}
+
+async fn detach(client: &Client, request: RunRequest, format: print::Format) -> Done {
     let run = client.create(&request).await?;
-    print::Format { json: args.json }.report(&run, |run| vec![run.id.to_string()])?;
+    format.report(&run, |run| vec![run.id.to_string()])?;
     // Nobody else will be there to say that it never started.
     Ok(run.outcome().filter(|outcome| outcome.reason == Reason::SpawnError).map_or(0, |outcome| {
         outcome.message.iter().for_each(print::say);

@@ -9,6 +9,7 @@ use axum::{
 use hyper::{Method, StatusCode, Uri, header};
 
 use crate::{
+    adapter::CatalogueError,
     daemon::callers::Unwelcome,
     model::{ErrorBody, Size},
     policy::parse::ParseError,
@@ -64,10 +65,13 @@ impl From<RunError> for ApiError {
     fn from(error: RunError) -> Self {
         use RunError::*;
         let (status, code) = match &error {
-            Invalid(_) | Env(_) => (StatusCode::BAD_REQUEST, "invalid_request"),
+            Invalid(_) | Env(_) | Invocation(_) => (StatusCode::BAD_REQUEST, "invalid_request"),
             Policy(_) => (StatusCode::BAD_REQUEST, "invalid_policy"),
             Unenforceable(_) => (StatusCode::BAD_REQUEST, "unenforceable"),
             Ambiguous { .. } => (StatusCode::BAD_REQUEST, "ambiguous_run"),
+            Catalogue(CatalogueError::Ambiguous { .. }) => (StatusCode::BAD_REQUEST, "ambiguous_agent"),
+            Catalogue(_) => (StatusCode::BAD_REQUEST, "unknown_agent"),
+            SessionBusy(_) => (StatusCode::CONFLICT, "session_busy"),
             Forbidden(_) => (StatusCode::FORBIDDEN, "forbidden"),
             NotFound(_) => (StatusCode::NOT_FOUND, "run_not_found"),
             KeyReused(_) => (StatusCode::CONFLICT, "idempotency_conflict"),

@@ -1,5 +1,6 @@
 //! The API's routes. docs/api.md describes them for callers.
 
+mod agents;
 mod error;
 mod events;
 mod extract;
@@ -27,11 +28,15 @@ pub fn router(daemon: Arc<Daemon>) -> Router {
         .route("/api/shutdown", post(host::shutdown))
         .route("/api/gc", post(host::collect))
         .route("/api/log-level", put(host::set_log_level))
+        .route("/api/adapters", get(agents::adapters).post(agents::adapters_for))
+        .route("/api/agents", get(agents::list))
+        .route("/api/usage", get(agents::usage))
         .route("/api/events", get(events::of_all))
         .route("/api/runs", post(runs::create).get(runs::list))
         .route("/api/runs/stop", post(runs::stop_all))
         .route("/api/runs/{run}", get(runs::get))
         .route("/api/runs/{run}/events", get(events::of_run))
+        .route("/api/runs/{run}/why", get(runs::why))
         .route("/api/policy", post(runs::inspect))
         .route("/api/runs/{run}/attach", get(events::attach))
         .route("/api/runs/{run}/resize", post(runs::resize))

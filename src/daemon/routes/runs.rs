@@ -9,9 +9,10 @@ use super::{
     extract::{self, NamedRun, Query},
 };
 use crate::{
-    model::{ExtendRequest, Inspection, Outcome, Run, RunFilter, RunPage, SignalRequest},
+    diagnose,
+    model::{ExtendRequest, Inspection, Outcome, Run, RunFilter, RunPage, SignalRequest, Why},
     policy::parse,
-    runs::{Accepted, Caller},
+    runs::{Accepted, Caller, RunError},
 };
 
 const MAX_KEY: usize = 255;
@@ -36,13 +37,15 @@ pub async fn create(
 }
 
 pub async fn list(daemon: Shared, caller: Caller, query: Query) -> Answer<RunPage> {
-    let query = query.only(&["state", "label", "user", "limit", "after"])?;
+    let query = query.only(&["state", "label", "user", "agent", "adapter", "limit", "after"])?;
     let states =
         query.all("state").flat_map(|states| states.split(',')).map(|state| extract::parse("state", state));
     let filter = RunFilter {
         states: states.collect::<Result<_, _>>()?,
         labels: query.all("label").map(RunFilter::label).collect(),
         user: query.get("user")?,
+        agent: daemon.runs.agent_named(caller.scope(), query.get("agent")?).await?,
+        adapter: query.get("adapter")?,
         limit: query.limit()?,
         after: query.get("after")?,
     };
@@ -58,6 +61,12 @@ pub async fn get(daemon: Shared, NamedRun(id): NamedRun) -> Answer<Run> {
     Ok(Json(daemon.runs.get(&id).await?))
 }
 
+pub async fn why(daemon: Shared, NamedRun(id): NamedRun) -> Answer<Why> {
+    let (run, events) = (daemon.runs.get(&id).await?, daemon.runs.notable_events(&id).await?);
+    let found = tokio::task::spawn_blocking(move || diagnose::why(&run, &events)).await;
+    Ok(Json(found.map_err(|error| RunError::Io(error.into()))?))
+}
+
 pub async fn wait(daemon: Shared, NamedRun(id): NamedRun, query: Query) -> Answer<Run> {
     query.only(&[])?;
     Ok(Json(daemon.runs.wait(&id).await?))
@@ -68,11 +77,16 @@ pub async fn stop(daemon: Shared, caller: Caller, NamedRun(id): NamedRun) -> Ans
 }
 
 pub async fn stop_all(daemon: Shared, caller: Caller, query: Query, body: Bytes) -> Answer<RunPage> {
-    query.only(&[])?;
+    let agent = daemon.runs.agent_named(caller.scope(), query.only(&["agent"])?.get("agent")?).await?;
     if !matches!(body.trim_ascii(), b"" | b"{}") {
-        return Err(ApiError::invalid("this route stops all of your runs, and takes no filter"));
+        return Err(ApiError::invalid(
+            "this route takes no body; ?agent=NAME stops only the runs of one agent",
+        ));
     }
-    let runs = daemon.runs.stop_all(caller.scope(), Outcome::stopped_by(&caller.account.name)).await;
+    let runs = daemon
+        .runs
+        .stop_all(caller.scope(), agent.as_deref(), Outcome::stopped_by(&caller.account.name))
+        .await;
     Ok(Json(RunPage { runs, next: None }))
 }
 

@@ -44,6 +44,12 @@ pub enum ResolveError {
         "the policy requires `{0}`, which would be a gap in this run; docs/backends.md says what closes each gap"
     )]
     Required(Protection),
+    #[error("{0}")]
+    NoProgram(String),
+    #[error(
+        "{adapter} has no credential; set {key}, or sign in with `pinfold login {adapter}`. If it needs none, set keys = [] under [adapters.{adapter}]"
+    )]
+    NoCredential { adapter: String, key: String },
     #[error("cannot prepare the sandbox: {0}")]
     Io(#[from] io::Error),
 }

@@ -3,6 +3,7 @@
 mod error;
 mod git;
 pub mod glob;
+mod program;
 mod prune;
 mod rules;
 mod secrets;
@@ -20,12 +21,13 @@ use self::rules::Rules;
 pub use self::{
     error::ResolveError,
     git::identity_config,
+    program::Program,
     secrets::HostSecrets,
     workspace::{Workspace, is_private},
 };
 use super::walk::{Walked, walk};
 use crate::{
-    model::{Access, Env, Origin, Plan, Rule},
+    model::{Access, Assignment, Env, Origin, Plan, Rule},
     wire::launch::Launch,
 };
 
@@ -45,6 +47,8 @@ pub struct Resolved {
     /// Defaults for variables that the run's tools need.
     pub env: Env,
     pub warnings: Vec<String>,
+    /// For a run of an adapter.
+    pub program: Option<Program>,
 }
 
 pub fn resolve(
@@ -59,6 +63,7 @@ pub fn resolve(
         protected: Vec::new(),
         env: Env::default(),
         warnings: Vec::new(),
+        program: None,
     };
     let mut work =
         Work { launch, workspace, rules: Rules::default(), writable: vec![workspace.path.clone()], resolved };
@@ -71,8 +76,9 @@ pub fn resolve(
     if launch.spec.rules.toolchains {
         work.toolchains();
     }
+    work.program()?;
     through_links.into_iter().try_for_each(|grant| work.linked_grant(grant))?;
-    work.protect(&git_directories)?;
+    work.protect(&git_directories, &provided.home)?;
     work.devices()?;
     let Work { rules, mut resolved, .. } = work;
     resolved.handles = rules.settle(&mut resolved.plan)?;
@@ -148,6 +154,7 @@ impl Work<'_> {
 
     fn grant(&mut self, (walked, access, origin): Wanted) -> Result<(), ResolveError> {
         let path = &walked.real;
+        let is_lent = self.launch.spec.own_workspace && path.starts_with(&self.workspace.path);
         match (walked.found, &origin) {
             // A shared policy may name what this host lacks. A flag was typed for this run, and is a mistake.
             (Err(_), Origin::BuiltIn(_)) => {}
@@ -156,7 +163,9 @@ impl Work<'_> {
                 self.resolved.warnings.push(format!("{origin} grants {path:?}, which is skipped: {cause}"))
             }
             (Ok(_), _) if is_private(path) => return Err(ResolveError::Private(walked.real)),
-            (Ok(_), _) if self.launch.own.sealed.iter().any(|sealed| path.starts_with(sealed)) => {
+            (Ok(_), _)
+                if !is_lent && self.launch.own.sealed.iter().any(|sealed| path.starts_with(sealed)) =>
+            {
                 self.resolved.warnings.push(format!("{path:?} is pinfold's own, and stays hidden"));
             }
             (found, _) => self.rules.add(Walked { found, ..walked }, access, origin),
@@ -233,7 +242,7 @@ impl Work<'_> {
     }
 
     /// Makes protected paths read-only where they would be writable.
-    fn protect(&mut self, git_directories: &[PathBuf]) -> Result<(), ResolveError> {
+    fn protect(&mut self, git_directories: &[PathBuf], home: &Path) -> Result<(), ResolveError> {
         // A build directory may be in the workspace, and what is there will be the next daemon.
         let binary = std::env::current_exe().ok().filter(|binary| binary.exists());
         let mut patterns =
@@ -250,6 +259,11 @@ impl Work<'_> {
                 }
                 _ => patterns.push((base, pattern, origin.clone())),
             }
+        }
+        if let Some(Assignment { adapter, settings, .. }) = &self.launch.spec.assignment {
+            patterns.extend(
+                settings.keys().map(|path| (home, Path::new(path), Origin::Adapter(adapter.clone()))),
+            );
         }
         patterns.sort_by(|a, b| (a.0, a.1).cmp(&(b.0, b.1)));
         patterns.dedup();

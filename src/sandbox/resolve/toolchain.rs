@@ -57,10 +57,14 @@ pub fn needs(env: &Env, real_homes: &[PathBuf], is_settled: &dyn Fn(&Path) -> bo
     search.needs
 }
 
+pub fn is_too_wide(path: &Path, real_homes: &[PathBuf]) -> bool {
+    real_homes.iter().any(|home| home.starts_with(path))
+        || SHARED.iter().any(|shared| path == Path::new(shared))
+}
+
 impl Search<'_> {
     fn is_too_wide(&self, path: &Path) -> bool {
-        self.real_homes.iter().any(|home| home.starts_with(path))
-            || SHARED.iter().any(|shared| path == Path::new(shared))
+        is_too_wide(path, self.real_homes)
     }
 
     fn directory(&mut self, entry: &Path) {

@@ -9,6 +9,7 @@ use super::ResolveError;
 use crate::{
     model::{Link, Spec},
     sandbox::walk::{Walked, walk},
+    sys::disk,
     wire::launch::OwnPaths,
 };
 
@@ -23,13 +24,18 @@ pub struct Workspace {
 
 impl Workspace {
     pub fn open(spec: &Spec, own: &OwnPaths) -> Result<Self, ResolveError> {
+        if spec.own_workspace {
+            disk::make_dirs(&spec.cwd, 0o700)?;
+        }
         let Walked { real: path, links, found } = walk(&spec.cwd);
         let found = found
             .and_then(|found| if found.is_dir { Ok(()) } else { Err(io::ErrorKind::NotADirectory.into()) });
         found.map_err(|cause| ResolveError::Workspace { path: spec.cwd.clone(), cause })?;
         let real_homes: Vec<_> =
             spec.real_home.iter().chain(&spec.user.home).map(|home| walk(home).real).collect();
-        let why = if path == Path::new("/") {
+        let why = if spec.own_workspace {
+            return Ok(Self { path, links, real_homes });
+        } else if path == Path::new("/") {
             "it is the whole file system"
         } else if real_homes.contains(&path) {
             "it is your home directory"

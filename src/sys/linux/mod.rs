@@ -7,6 +7,7 @@ pub mod privilege;
 pub mod process;
 pub mod socket;
 pub mod spawn;
+pub mod states;
 pub mod tree;
 pub mod user;
 pub mod watch;

@@ -47,7 +47,7 @@ pub fn reap() -> Reaped {
     reap_child(libc::__WALL)
 }
 
-fn descendants(root: i32) -> Vec<Stat> {
+pub(super) fn descendants(root: i32) -> Vec<Stat> {
     let mut children: HashMap<i32, Vec<Stat>> = HashMap::new();
     for process in procfs::process::all_processes().into_iter().flatten().flatten() {
         if let Ok(stat) = process.stat() {
@@ -121,6 +121,10 @@ pub fn command_behind(root: i32, from_port: u16, to_port: u16) -> Option<Vec<Str
         .rev()
         .filter_map(|stat| Entry::new(stat.pid).ok())
         .find(|entry| holds(entry, inode))?;
-    let line = std::fs::read(format!("/proc/{}/cmdline", owner.pid)).ok()?;
+    command_line(owner.pid)
+}
+
+pub(super) fn command_line(pid: i32) -> Option<Vec<String>> {
+    let line = std::fs::read(format!("/proc/{pid}/cmdline")).ok()?;
     Some(String::from_utf8_lossy(&line).trim_end_matches('\0').split('\0').map(String::from).collect())
 }

@@ -57,7 +57,7 @@ pub fn member(pid: i32) -> Option<Member> {
 }
 
 /// A keeper asks only about its init, and its own record of that family also has the orphans.
-fn descendants(root: i32) -> Vec<ProcessId> {
+pub(super) fn descendants(root: i32) -> Vec<ProcessId> {
     let mut found = own_family().unwrap_or_else(|| Kin::default().update(root, &table::rows()));
     found.retain(|id| id.pid != root);
     found

@@ -43,6 +43,10 @@ impl Reader {
         self.position
     }
 
+    pub fn seek(&mut self, position: Position) {
+        self.position = position;
+    }
+
     /// Whether reading stopped at something that is not a record, and not merely at an unfinished one.
     pub fn is_damaged(&self) -> bool {
         self.damaged

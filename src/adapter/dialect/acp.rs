@@ -1,0 +1,224 @@
+//! The client's side of the Agent Client Protocol, version 1: JSON-RPC on the agent's stdin and stdout. pinfold
+//! offers no file or terminal service, so the agent does everything itself, inside its sandbox.
+
+use serde_json::{Value, json};
+
+use super::{Dialect, Sign, count, dollars, finished, items, started, text, total, word};
+use crate::model::{Assignment, Usage};
+
+const METHOD_NOT_FOUND: i64 = -32601;
+const MAX_ID: usize = 200;
+
+/// The request that the agent has yet to answer. There is one at a time.
+#[derive(Clone, Copy, PartialEq)]
+enum Awaited {
+    Greeting,
+    Session,
+    Model,
+    Turn,
+    Nothing,
+}
+
+pub struct Acp {
+    awaited: Awaited,
+    last_id: u64,
+    /// The parameters of the request that opens the session.
+    opening: Value,
+    session: Option<String>,
+    model: Option<String>,
+    /// One that came before there was a session.
+    prompt: Option<String>,
+    /// Why there will be no session.
+    refusal: Option<String>,
+    permits: bool,
+    before: Usage,
+    used: Usage,
+}
+
+impl Acp {
+    pub fn new(assignment: &Assignment, cwd: &str, mcp_servers: Option<&str>) -> Self {
+        let servers = mcp_servers.and_then(|json| json.parse().ok()).unwrap_or(json!([]));
+        Self {
+            awaited: Awaited::Greeting,
+            last_id: 0,
+            opening: json!({"cwd": cwd, "mcpServers": servers}),
+            session: assignment.resume.as_ref().map(|resume| resume.session_id.clone()),
+            model: assignment.model.clone(),
+            prompt: None,
+            refusal: None,
+            permits: assignment.unguarded,
+            before: assignment.resume.as_ref().map(|resume| resume.usage).unwrap_or_default(),
+            used: Usage::default(),
+        }
+    }
+
+    fn request(&mut self, awaited: Awaited, method: &str, params: Value) -> Sign {
+        (self.awaited, self.last_id) = (awaited, self.last_id + 1);
+        Sign::Send(json!({"jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params}))
+    }
+
+    fn next_turn(&mut self) -> Option<Sign> {
+        self.awaited = Awaited::Nothing;
+        let prompt = json!([{"type": "text", "text": self.prompt.take()?}]);
+        if self.refusal.is_some() {
+            return Some(Sign::Result { ok: false, text: self.refusal.clone() });
+        }
+        Some(self.request(
+            Awaited::Turn,
+            "session/prompt",
+            json!({"sessionId": self.session, "prompt": prompt}),
+        ))
+    }
+
+    fn fail(&mut self, why: String) -> Vec<Sign> {
+        if std::mem::replace(&mut self.awaited, Awaited::Nothing) != Awaited::Turn {
+            (self.refusal, self.prompt) = (Some(why.clone()), None);
+        }
+        vec![Sign::Result { ok: false, text: Some(why) }]
+    }
+
+    fn answered(&mut self, result: &Value) -> Vec<Sign> {
+        match self.awaited {
+            Awaited::Greeting => self.open_session(result),
+            Awaited::Session => {
+                self.session = result["sessionId"].as_str().map(String::from).or(self.session.take());
+                let next =
+                    self.model.take().map(|model| self.choose(model, result)).or_else(|| self.next_turn());
+                self.session
+                    .clone()
+                    .map(Sign::Session)
+                    .into_iter()
+                    .chain([Sign::Progress])
+                    .chain(next)
+                    .collect()
+            }
+            Awaited::Model => self.next_turn().into_iter().collect(),
+            Awaited::Turn => {
+                let reason = word(&result["stopReason"]);
+                let ok = reason == "end_turn";
+                let end =
+                    Sign::Result { ok, text: (!ok).then(|| format!("the turn stopped with {reason:?}")) };
+                self.awaited = Awaited::Nothing;
+                self.tokens(result).into_iter().chain([end]).collect()
+            }
+            Awaited::Nothing => Vec::new(),
+        }
+    }
+
+    fn open_session(&mut self, greeting: &Value) -> Vec<Sign> {
+        let (able, mut params) = (&greeting["agentCapabilities"], self.opening.take());
+        let method = match &self.session {
+            _ if greeting["protocolVersion"].as_u64().is_some_and(|version| version != 1) => {
+                return self.fail("the agent does not speak version 1 of the Agent Client Protocol".into());
+            }
+            None => "session/new",
+            Some(_) if able["sessionCapabilities"]["resume"].is_object() => "session/resume",
+            Some(_) if able["loadSession"] == true => "session/load",
+            Some(_) => return self.fail("the agent cannot resume a session".into()),
+        };
+        self.session.iter().for_each(|id| params["sessionId"] = id.as_str().into());
+        vec![Sign::Progress, self.request(Awaited::Session, method, params)]
+    }
+
+    /// Agents offer the model as one of the session's options, or through an older method of its own.
+    fn choose(&mut self, model: String, session: &Value) -> Sign {
+        let (method, params) =
+            match items(&session["configOptions"]).find(|option| option["category"] == "model") {
+                Some(option) => (
+                    "session/set_config_option",
+                    json!({"sessionId": self.session, "configId": option["id"], "value": model}),
+                ),
+                None => ("session/set_model", json!({"sessionId": self.session, "modelId": model})),
+            };
+        self.request(Awaited::Model, method, params)
+    }
+
+    fn tokens(&mut self, result: &Value) -> Option<Sign> {
+        let (own, gemini) = (&result["usage"], &result["_meta"]["quota"]["token_count"]);
+        let turn = Usage {
+            input_tokens: total(&[&own["inputTokens"], &own["cachedReadTokens"], &gemini["input_tokens"]]),
+            cached_input_tokens: count(&own["cachedReadTokens"]),
+            output_tokens: total(&[&own["outputTokens"], &gemini["output_tokens"]]),
+            cost_usd: None,
+        };
+        self.used = self.used + turn;
+        (turn != Usage::default()).then_some(Sign::Usage(self.used))
+    }
+
+    fn update(&mut self, update: &Value) -> Vec<Sign> {
+        match word(&update["sessionUpdate"]) {
+            "usage_update" if update["cost"]["currency"] == "USD" => {
+                let session = Usage { cost_usd: dollars(&update["cost"]["amount"]), ..Usage::default() };
+                self.used.cost_usd = session.since(self.before).cost_usd;
+                vec![Sign::Usage(self.used)]
+            }
+            // A session that is being loaded tells its whole history again.
+            _ if self.awaited != Awaited::Turn => Vec::new(),
+            "agent_message_chunk" => vec![Sign::Fragment(text(&update["content"]["text"]))],
+            "tool_call" | "tool_call_update" => tool(update),
+            "usage_update" => Vec::new(),
+            _ => vec![Sign::Progress],
+        }
+    }
+
+    /// Inside the sandbox the agent may do whatever it asks. Without one, nobody is there to allow it.
+    fn asked(&self, line: &Value) -> Vec<Sign> {
+        let (params, mut reply) = (&line["params"], json!({"jsonrpc": "2.0", "id": line["id"]}));
+        if line["method"] != "session/request_permission" {
+            reply["error"] =
+                json!({"code": METHOD_NOT_FOUND, "message": "pinfold does not offer this method"});
+            return vec![Sign::Send(reply)];
+        }
+        let kinds =
+            if self.permits { ["allow_once", "allow_always"] } else { ["reject_once", "reject_always"] };
+        let chosen =
+            kinds.iter().find_map(|kind| items(&params["options"]).find(|option| option["kind"] == *kind));
+        reply["result"] = match chosen.map(|option| word(&option["optionId"])).filter(|id| id.len() <= MAX_ID)
+        {
+            Some(id) => json!({"outcome": {"outcome": "selected", "optionId": id}}),
+            None => json!({"outcome": {"outcome": "cancelled"}}),
+        };
+        tool(&params["toolCall"]).into_iter().chain([Sign::Send(reply)]).collect()
+    }
+}
+
+/// Any message on a call may be the first, and its input may come only with a later one.
+fn tool(call: &Value) -> Vec<Sign> {
+    let (id, status) = (&call["toolCallId"], word(&call["status"]));
+    let input = match &call["rawInput"] {
+        Value::Null => json!({"title": call["title"]}),
+        Value::Object(fields) if fields.is_empty() && status == "pending" => return vec![Sign::Progress],
+        input => input.clone(),
+    };
+    let output = if call["content"].is_null() { &call["rawOutput"] } else { &call["content"] };
+    let end = matches!(status, "completed" | "failed")
+        .then(|| finished(id, status == "completed", &Value::Null, text(output)));
+    [started(id, call["kind"].as_str().unwrap_or("tool"), &input)].into_iter().chain(end).collect()
+}
+
+impl Dialect for Acp {
+    fn greet(&mut self) -> Vec<Sign> {
+        let client = json!({"name": "pinfold", "version": env!("CARGO_PKG_VERSION")});
+        let offered = json!({"fs": {"readTextFile": false, "writeTextFile": false}, "terminal": false});
+        let params = json!({"protocolVersion": 1, "clientCapabilities": offered, "clientInfo": client});
+        vec![self.request(Awaited::Greeting, "initialize", params)]
+    }
+
+    fn hear(&mut self, line: &Value) -> Vec<Sign> {
+        let (id, error) = (&line["id"], &line["error"]);
+        match line["method"].as_str() {
+            Some("session/update") => self.update(&line["params"]["update"]),
+            Some(_) if id.is_number() || id.as_str().is_some_and(|id| id.len() <= MAX_ID) => self.asked(line),
+            None if *id == self.last_id && self.awaited != Awaited::Nothing => match error.is_null() {
+                true => self.answered(&line["result"]),
+                false => self.fail(format!("{} {}", text(error), text(&error["data"])).trim().into()),
+            },
+            _ => Vec::new(),
+        }
+    }
+
+    fn ask(&mut self, prompt: &str) -> Vec<Sign> {
+        self.prompt = Some(prompt.into());
+        (self.awaited == Awaited::Nothing).then(|| self.next_turn()).flatten().into_iter().collect()
+    }
+}

@@ -1,0 +1,130 @@
+//! Each CLI's lines of JSON, translated into the few things that pinfold needs to know. An agent wrote them, so
+//! any field may be missing or of the wrong type.
+
+mod acp;
+mod claude;
+mod codex;
+mod copilot;
+mod gemini;
+mod opencode;
+
+use serde_json::Value;
+
+use crate::model::{Assignment, Env, Stream, Usage};
+
+#[derive(Debug, PartialEq)]
+pub enum Sign {
+    /// The agent is at work, and there is no more to say of it. A line with no sign at all is not progress.
+    Progress,
+    Session(String),
+    Message(String),
+    /// Part of a message.
+    Fragment(String),
+    ToolStarted {
+        id: String,
+        name: String,
+        input: Value,
+    },
+    ToolFinished {
+        id: String,
+        ok: bool,
+        exit_code: Option<i64>,
+        output: String,
+    },
+    /// What the run has used so far, in all.
+    Usage(Usage),
+    /// Something failed, and the CLI is trying again.
+    Trouble(String),
+    /// The end of a turn. With no `text`, the result is the last message.
+    Result {
+        ok: bool,
+        text: Option<String>,
+    },
+    /// For the CLI's stdin.
+    Send(Value),
+}
+
+pub trait Dialect {
+    /// What to send before anything else.
+    fn greet(&mut self) -> Vec<Sign> {
+        Vec::new()
+    }
+
+    fn hear(&mut self, line: &Value) -> Vec<Sign>;
+
+    /// Starts a turn, for a CLI that takes turns. The one before has had its result.
+    fn ask(&mut self, _prompt: &str) -> Vec<Sign> {
+        Vec::new()
+    }
+
+    /// Reads the file that the CLI leaves when it exits.
+    fn review(&mut self, _report: &Value) -> Vec<Sign> {
+        Vec::new()
+    }
+}
+
+/// `None` for a CLI that only prints text.
+pub fn of(assignment: &Assignment, cwd: &str, files: &Env) -> Option<Box<dyn Dialect>> {
+    let before = assignment.resume.as_ref().map(|resume| resume.usage).unwrap_or_default();
+    Some(match assignment.stream {
+        Stream::Text => return None,
+        Stream::Claude => Box::new(claude::Claude::new(before)),
+        Stream::Codex => Box::new(codex::Codex::new(before)),
+        Stream::Gemini => Box::new(gemini::Gemini),
+        Stream::Opencode => Box::new(opencode::Opencode::default()),
+        Stream::Copilot => Box::new(copilot::Copilot::new(before)),
+        Stream::Acp => Box::new(acp::Acp::new(assignment, cwd, files.get(super::mcp::FILE))),
+    })
+}
+
+fn word(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn count(value: &Value) -> u64 {
+    value.as_u64().unwrap_or(0)
+}
+
+fn total(values: &[&Value]) -> u64 {
+    values.iter().map(|value| count(value)).fold(0, u64::saturating_add)
+}
+
+fn dollars(value: &Value) -> Option<f64> {
+    value.as_f64().filter(|cost| (0.0..1e9).contains(cost))
+}
+
+fn items(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+/// A string as it is, the text in a list of content blocks, and anything else as JSON.
+fn text(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        Value::Array(blocks) => blocks.iter().map(text).collect::<Vec<_>>().join("\n"),
+        Value::Object(block) => ["text", "content", "message"]
+            .iter()
+            .find_map(|key| block.get(*key))
+            .map_or_else(|| value.to_string(), text),
+        other => other.to_string(),
+    }
+}
+
+/// An error's message, with the HTTP status that the CLI gives beside it.
+fn with_status(message: String, status: &Value) -> String {
+    match status.as_u64() {
+        Some(status) if !message.contains(&status.to_string()) => format!("{message} (HTTP {status})"),
+        _ => message,
+    }
+}
+
+fn started(id: &Value, name: &str, input: &Value) -> Sign {
+    Sign::ToolStarted { id: text(id), name: name.into(), input: input.clone() }
+}
+
+/// Some CLIs call a command a success if it could be started.
+fn finished(id: &Value, ok: bool, exit_code: &Value, output: String) -> Sign {
+    let exit_code = exit_code.as_i64();
+    Sign::ToolFinished { id: text(id), ok: ok && exit_code.is_none_or(|code| code == 0), exit_code, output }
+}

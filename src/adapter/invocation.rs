@@ -1,0 +1,214 @@
+//! Turns what a caller wants of an adapter into the command and the policy layer that do it.
+
+use std::collections::BTreeMap;
+
+use super::{Adapter, mcp};
+use crate::model::{Assignment, Capability, Env, McpServer, Policy, Purpose, Resume, Stream};
+
+const MAX_MODEL: usize = 200;
+
+#[derive(Default)]
+pub struct Wish {
+    pub purpose: Purpose,
+    pub prompt: Option<String>,
+    pub model: Option<String>,
+    pub resume: Option<Resume>,
+    pub args: Vec<String>,
+    pub mcp_servers: BTreeMap<String, McpServer>,
+    pub open_stdin: bool,
+    /// Whether the run has pinfold's sandbox around it.
+    pub confined: bool,
+}
+
+pub struct Invocation {
+    pub command: Vec<String>,
+    /// The adapter's needs.
+    pub layer: Policy,
+    /// For the run's `TMPDIR`, by name.
+    pub files: Env,
+    pub assignment: Assignment,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum InvocationError {
+    #[error(
+        "the adapter {0} has no program yet; set `program` and `args` under [adapters.{0}] in config.toml"
+    )]
+    NoProgram(String),
+    #[error("the adapter {0} cannot {1}")]
+    Unable(String, &'static str),
+    #[error("there is no prompt; give {0} one, or a terminal to work interactively")]
+    NoPrompt(String),
+    #[error("a model's name has 1 to {MAX_MODEL} characters, and does not start with a hyphen")]
+    Model,
+    #[error("mcpServers.{0} {1}")]
+    Mcp(String, &'static str),
+}
+
+pub fn invoke(adapter: &Adapter, wish: Wish) -> Result<Invocation, InvocationError> {
+    check(adapter, &wish)?;
+    let Wish { purpose, prompt, model, resume, args, mcp_servers, open_stdin, confined } = wish;
+    // Gemini takes MCP servers from nowhere else but files that root owns, or that outlast the run.
+    let by_acp = adapter.stream == Stream::Gemini && !mcp_servers.is_empty();
+    let stream = if by_acp { Stream::Acp } else { adapter.stream };
+    let mcp = mcp::render(stream, &mcp_servers)?;
+    let fill = |template: &Option<Vec<String>>, value: Option<&String>| -> Vec<String> {
+        let filled = |(words, value): (&Vec<String>, &String)| {
+            words.iter().map(|word| word.replace("{}", value)).collect()
+        };
+        template.as_ref().zip(value).map(filled).unwrap_or_default()
+    };
+    let listed = |words: &Option<Vec<String>>| words.clone().unwrap_or_default();
+    let unguarded = if confined { adapter.unguarded.clone() } else { Vec::new() };
+    let options = [mcp.args, unguarded, fill(&adapter.model, model.as_ref()), args.clone()].concat();
+    let resuming = fill(&adapter.resume, resume.as_ref().map(|resume| &resume.session_id));
+    let words = match purpose {
+        Purpose::Probe => adapter.version.clone().unwrap_or(vec!["--version".into()]),
+        Purpose::Login => {
+            let is_kept = |word: &String| args.is_empty() || !word.starts_with('-');
+            listed(&adapter.login).into_iter().filter(is_kept).chain(args.clone()).collect()
+        }
+        Purpose::Interactive => {
+            [listed(&adapter.interactive), options, resuming, fill(&adapter.prompt, prompt.as_ref())].concat()
+        }
+        Purpose::Work if by_acp => [listed(&adapter.acp), options].concat(),
+        Purpose::Work => {
+            let turns = if open_stdin { listed(&adapter.turns) } else { Vec::new() };
+            [adapter.headless.clone(), turns, options, resuming].concat()
+        }
+    };
+
+    let mut layer = Policy::default();
+    (layer.env.set, layer.files.read) = (adapter.env.clone(), adapter.read.clone());
+    layer.env.set.0.extend(adapter.unguarded_env.0.clone().into_iter().filter(|_| confined).chain(mcp.env.0));
+    if purpose != Purpose::Probe {
+        layer.env.pass = adapter.pass.clone();
+        layer.network.allow = adapter.hosts.clone();
+    }
+    layer.network.allow.extend(
+        adapter
+            .login_hosts
+            .iter()
+            .filter(|_| matches!(purpose, Purpose::Login | Purpose::Interactive))
+            .cloned(),
+    );
+    let assignment = Assignment {
+        adapter: adapter.name.clone(),
+        agent: None,
+        purpose,
+        stream: if purpose == Purpose::Work { stream } else { Stream::Text },
+        takes_turns: stream == Stream::Acp || open_stdin && adapter.turns.is_some(),
+        model,
+        prompt,
+        resume,
+        unguarded: confined,
+        keys: adapter.keys.clone(),
+        logins: adapter.logins.clone(),
+        // Signing in may have to change them, and no model is at work.
+        settings: if purpose == Purpose::Login { BTreeMap::new() } else { adapter.settings.clone() },
+        side_hosts: adapter.side_hosts.clone(),
+        install: adapter.install.clone(),
+        refuses_root: adapter.refuses_root,
+        warnings: Vec::new(),
+    };
+    let command = [vec![adapter.program.clone()], adapter.args.clone(), words].concat();
+    Ok(Invocation { command, layer, files: mcp.files, assignment })
+}
+
+fn check(adapter: &Adapter, wish: &Wish) -> Result<(), InvocationError> {
+    if adapter.program.is_empty() {
+        return Err(InvocationError::NoProgram(adapter.name.clone()));
+    }
+    let (able, interactive) = (adapter.capabilities(), wish.purpose == Purpose::Interactive);
+    let lacks = |capability| !able.contains(&capability);
+    let has_servers = !wish.mcp_servers.is_empty();
+    let beyond = [
+        (wish.purpose == Purpose::Login && lacks(Capability::Login), "sign in; pass its key with -e NAME"),
+        (
+            interactive && lacks(Capability::Interactive),
+            "work interactively; give it a prompt, and no terminal",
+        ),
+        (interactive && wish.prompt.is_some() && adapter.prompt.is_none(), "take a prompt with a terminal"),
+        (interactive && has_servers && adapter.stream == Stream::Gemini, "take mcpServers with a terminal"),
+        (wish.model.is_some() && lacks(Capability::Model), "choose a model; pass its own flag after --"),
+        (wish.resume.is_some() && lacks(Capability::Resume), "resume a run"),
+        (has_servers && lacks(Capability::McpServers), "take mcpServers"),
+    ];
+    if let Some((_, what)) = beyond.into_iter().find(|(asked, _)| *asked) {
+        return Err(InvocationError::Unable(adapter.name.clone(), what));
+    }
+    if wish
+        .model
+        .as_ref()
+        .is_some_and(|model| !(1..=MAX_MODEL).contains(&model.len()) || model.starts_with('-'))
+    {
+        return Err(InvocationError::Model);
+    }
+    let has_prompt = wish.prompt.as_ref().is_some_and(|prompt| !prompt.trim().is_empty());
+    if wish.purpose == Purpose::Work && !has_prompt && !wish.open_stdin {
+        return Err(InvocationError::NoPrompt(adapter.name.clone()));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::catalogue::tests::catalogue, *};
+    use crate::model::Usage;
+
+    fn line(name: &str, wish: Wish) -> String {
+        let found = catalogue("adapters.plain = { program = 'tool', args = ['-q'] }").unwrap();
+        invoke(found.adapter(name).unwrap(), wish)
+            .map_or_else(|error| error.to_string(), |it| it.command.join(" "))
+    }
+
+    fn work() -> Wish {
+        Wish { prompt: Some("--hi".into()), confined: true, ..Wish::default() }
+    }
+
+    #[test]
+    fn the_guards_of_a_cli_are_off_only_inside_the_sandbox() {
+        for (name, flag) in [
+            ("claude", "--dangerously-skip-permissions"),
+            ("codex", "--dangerously-bypass-approvals-and-sandbox"),
+            ("gemini", "--yolo"),
+            ("opencode", "--auto"),
+            ("copilot", "--allow-all"),
+        ] {
+            assert!(line(name, work()).contains(flag) && !line(name, work()).contains("--hi"));
+            assert!(!line(name, Wish { confined: false, ..work() }).contains(flag));
+        }
+    }
+
+    #[test]
+    fn each_wish_is_spelled_as_the_cli_takes_it_or_is_refused() {
+        let resume = || {
+            Some(Resume {
+                run: "0".repeat(16).parse().unwrap(),
+                session_id: "s1".into(),
+                usage: Usage::default(),
+            })
+        };
+        let model = |name: &str| Wish { model: Some(name.into()), ..work() };
+        let cases = [
+            (
+                "codex",
+                Wish { resume: resume(), args: vec!["--oss".into()], ..model("m") },
+                "-m m --oss resume s1",
+            ),
+            ("copilot", Wish { resume: resume(), ..work() }, "--resume=s1"),
+            ("claude", Wish { purpose: Purpose::Interactive, confined: false, ..work() }, "claude -- --hi"),
+            ("claude", Wish { purpose: Purpose::Login, ..work() }, "claude auth login"),
+            ("plain", work(), "tool -q"),
+            ("plain", model("m"), "pass its own flag after --"),
+            ("plain", Wish { resume: resume(), ..work() }, "cannot resume a run"),
+            ("claude", model("--evil"), "does not start with a hyphen"),
+            ("claude", Wish { prompt: Some(" \n".into()), ..work() }, "to work interactively"),
+            ("acp", work(), "under [adapters.acp] in config.toml"),
+        ];
+        for (name, wish, end) in cases {
+            let line = line(name, wish);
+            assert!(line.ends_with(end), "{line}");
+        }
+    }
+}

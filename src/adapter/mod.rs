@@ -1,0 +1,25 @@
+//! Agent CLIs: how to start each, and how to read what it says. Everything here is pure.
+
+mod catalogue;
+mod conversation;
+mod dialect;
+mod invocation;
+mod mcp;
+mod repeats;
+
+/// In bytes.
+pub const MAX_PROMPT: usize = 4 << 20;
+
+/// A CLI whose arguments name this file in its `TMPDIR` leaves a report there, which is read when it has exited.
+pub const REPORT_FILE: &str = "pinfold-usage.json";
+
+pub use self::{
+    catalogue::{Adapter, AdapterConfig, AgentConfig, Catalogue, CatalogueError},
+    conversation::{Conversation, Phase, Step},
+    invocation::{Invocation, InvocationError, Wish, invoke},
+};
+
+/// The name of an adapter's private home.
+pub fn home_name(adapter: &str) -> String {
+    format!("adapter-{adapter}")
+}

@@ -1,0 +1,128 @@
+//! Shows an unattended agent's work as it goes. The progress is on stderr, and the result alone on stdout.
+
+use std::io::{self, IsTerminal, Write};
+
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::foreground;
+use crate::{
+    cli::{
+        Done,
+        print::{self, Format, output::as_text, table, words},
+    },
+    client::Client,
+    model::{EventKind, Run, RunRequest, Signal, State, Stream, printable},
+};
+
+/// Of the CLI's own stderr, which is shown only if the run fails.
+const STDERR_KEPT: usize = 4096;
+const CALL_WIDTH: usize = 160;
+
+pub async fn run(client: &Client, request: RunRequest, format: Format) -> Done {
+    let run = client.create(&RunRequest { attached: true, ..request }).await?;
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let (stopper, id) = (client.clone(), run.id.clone());
+    // A CLI may answer a signal with exit 0 and any result, so this is a stop.
+    let stop = async move {
+        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+        tokio::select! {
+            Err(_) = stopper.stop(id.as_str()) => {}
+            _ = interrupt.recv() => {}
+        }
+        Ok(Signal::INT.exit_code())
+    };
+    let shown = async {
+        match run.stream {
+            Some(Stream::Text) if !format.json => foreground::pass_output(client, run.clone()).await,
+            _ => follow(client, &run, format).await,
+        }
+    };
+    tokio::select! {
+        biased;
+        done = shown => done,
+        done = stop => done,
+    }
+}
+
+async fn follow(client: &Client, run: &Run, format: Format) -> Done {
+    let (mut follower, mut screen) = (client.follow(run, 0), Screen::default());
+    let mut run = Run { denials: Vec::new(), ..run.clone() };
+    while let Some(events) = follower.next().await? {
+        for event in events {
+            if format.json { format.report(&event, |_| Vec::new()) } else { screen.show(&event.kind) }?;
+            run.apply(event.time, event.kind);
+        }
+    }
+    screen.finish(&run, format)?;
+    let outcome = foreground::conclude(&run)?;
+    if run.started_at.is_some() && !matches!(run.state, State::Succeeded | State::Stopped) {
+        let why = client.why(run.id.as_str()).await?;
+        why.remedy.iter().for_each(|remedy| print::say(format!("{}; {remedy}", why.summary)));
+    }
+    Ok(outcome.process_exit_code())
+}
+
+#[derive(Default)]
+struct Screen {
+    /// The last message, until it is clear that it is not the result.
+    held: Option<String>,
+    stderr: Vec<u8>,
+}
+
+impl Screen {
+    fn show(&mut self, event: &EventKind) -> io::Result<()> {
+        match event {
+            EventKind::Message { text } => {
+                return self.held.replace(text.clone()).map_or(Ok(()), |earlier| note(&earlier));
+            }
+            EventKind::Result { text, .. } => drop(self.held.take_if(|held| held == text)),
+            EventKind::Stderr(chunk) => {
+                self.stderr.extend(&chunk.0);
+                self.stderr.drain(..self.stderr.len().saturating_sub(STDERR_KEPT));
+            }
+            EventKind::Warning { message, .. } => print::say(message),
+            EventKind::ToolStarted { .. } => {
+                self.held.take().map_or(Ok(()), |message| note(&message))?;
+                note(&format!("> {}", one_line(&event.call_in_brief().unwrap_or_default())))?;
+            }
+            EventKind::ToolFinished { ok: false, output, exit_code, .. } => {
+                let code = exit_code.map(|code| format!(" with {code}")).unwrap_or_default();
+                note(&format!(
+                    "  failed{code}: {}",
+                    one_line(output.trim_end().lines().last().unwrap_or_default())
+                ))?;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn finish(self, run: &Run, format: Format) -> io::Result<()> {
+        let result = run.result.as_ref().filter(|_| run.state == State::Succeeded && !format.json);
+        self.held.filter(|held| Some(held) != result).map_or(Ok(()), |message| note(&message))?;
+        if let Some(result) = result {
+            print::line(if io::stdout().is_terminal() {
+                as_text(result.as_bytes())
+            } else {
+                result.clone()
+            })?;
+        }
+        if run.state == State::Failed && !self.stderr.trim_ascii().is_empty() {
+            note(&String::from_utf8_lossy(self.stderr.trim_ascii()))?;
+        }
+        if let Some((usage, took)) =
+            run.usage.as_ref().zip(run.duration_ms).filter(|_| io::stderr().is_terminal())
+        {
+            print::say(format!("run {}, {}, {}", run.id, words::millis(took), words::usage(usage)));
+        }
+        Ok(())
+    }
+}
+
+fn one_line(text: &str) -> String {
+    table::cut(&printable(&text.split_whitespace().collect::<Vec<_>>().join(" ")), CALL_WIDTH)
+}
+
+fn note(text: &str) -> io::Result<()> {
+    writeln!(io::stderr(), "{}", as_text(text.trim_end().as_bytes()))
+}

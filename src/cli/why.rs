@@ -1,0 +1,33 @@
+//! `pinfold why`.
+
+use super::{
+    Done, events,
+    print::{Format, table},
+};
+use crate::{client::Client, model::Why};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// An id, a unique prefix of one, or `last`
+    pub run: String,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+pub async fn main(client: &Client, args: Args) -> Done {
+    args.format.report(&client.why(&args.run).await?, describe)?;
+    Ok(0)
+}
+
+fn describe(why: &Why) -> Vec<String> {
+    let mut lines = table::fields(vec![
+        ("class", Some(format!("{}{}", why.class, if why.inferred { " (inferred)" } else { "" }))),
+        ("cause", Some(why.summary.clone())),
+        ("remedy", why.remedy.clone()),
+    ]);
+    if !why.evidence.is_empty() {
+        lines.push(String::new());
+        lines.extend(why.evidence.iter().flat_map(events::describe));
+    }
+    lines
+}

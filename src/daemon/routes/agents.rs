@@ -1,0 +1,34 @@
+//! Adapters, named agents, and what their runs have used.
+
+use axum::Json;
+use bytes::Bytes;
+
+use super::{Answer, Shared, extract::Query};
+use crate::{
+    model::{AdapterList, AgentList, ProbeRequest, UsageReport},
+    policy::parse,
+    runs::Caller,
+};
+
+pub async fn adapters(daemon: Shared, caller: Caller, query: Query) -> Answer<AdapterList> {
+    let query = query.only(&["refresh", "wait", "user"])?;
+    let (refresh, wait, user) = (query.flag("refresh")?, query.flag("wait")?, query.get("user")?);
+    Ok(Json(
+        daemon.runs.adapters(caller, ProbeRequest { refresh, wait, user, ..ProbeRequest::default() }).await?,
+    ))
+}
+
+/// The same, on the caller's own `PATH`.
+pub async fn adapters_for(daemon: Shared, caller: Caller, query: Query, body: Bytes) -> Answer<AdapterList> {
+    query.only(&[])?;
+    Ok(Json(daemon.runs.adapters(caller, parse::json(&body)?).await?))
+}
+
+pub async fn list(daemon: Shared, caller: Caller) -> Json<AgentList> {
+    Json(daemon.runs.agents(caller.scope()))
+}
+
+pub async fn usage(daemon: Shared, caller: Caller, query: Query) -> Answer<UsageReport> {
+    let query = query.only(&["within", "agent"])?;
+    Ok(Json(daemon.runs.usage(caller.scope(), query.get("within")?, query.get("agent")?).await?))
+}

@@ -1,0 +1,119 @@
+//! A run with its notable events, the questions that rules ask of it, and what a rule finds.
+
+use crate::model::{Chunk, Concern, Event, EventKind, FaultClass, Run, clip};
+
+const MAX_EVIDENCE: usize = 10;
+
+pub struct Case<'a> {
+    pub run: &'a Run,
+    pub events: &'a [Event],
+}
+
+pub struct Finding {
+    pub class: FaultClass,
+    pub summary: String,
+    pub evidence: Vec<Event>,
+    pub remedy: Option<String>,
+    pub inferred: bool,
+}
+
+impl Finding {
+    pub fn new(class: FaultClass, summary: impl Into<String>) -> Self {
+        Self { class, summary: summary.into(), evidence: Vec::new(), remedy: None, inferred: false }
+    }
+
+    pub fn environment(summary: impl Into<String>) -> Self {
+        Self::new(FaultClass::Environment, summary)
+    }
+
+    pub fn shown_by<'a>(self, events: impl IntoIterator<Item = &'a Event>) -> Self {
+        let mut evidence: Vec<_> = events.into_iter().take(MAX_EVIDENCE).cloned().collect();
+        evidence.sort_by_key(|event| event.seq);
+        Self { evidence, ..self }
+    }
+
+    pub fn mended_by(self, remedy: impl Into<String>) -> Self {
+        Self { remedy: Some(remedy.into()), ..self }
+    }
+
+    pub fn inferred(self) -> Self {
+        Self { inferred: true, ..self }
+    }
+}
+
+impl<'a> Case<'a> {
+    pub fn last(&self, wanted: impl Fn(&EventKind) -> bool) -> Option<&'a Event> {
+        self.events.iter().rfind(|event| wanted(&event.kind))
+    }
+
+    pub fn ended(&self) -> Option<&'a Event> {
+        self.last(|kind| matches!(kind, EventKind::Ended { .. }))
+    }
+
+    pub fn last_stderr(&self) -> Option<&'a Event> {
+        self.last(|kind| matches!(kind, EventKind::Stderr(_)))
+    }
+
+    pub fn warning(&self, concern: Concern) -> Option<&'a Event> {
+        self.last(|kind| matches!(kind, EventKind::Warning { about, .. } if *about == Some(concern)))
+    }
+
+    /// The `seq` of the last sign that the model was answering. An error before it has passed.
+    pub fn last_work(&self) -> u64 {
+        self.last(|kind| matches!(kind, EventKind::ToolStarted { .. } | EventKind::Message { .. }))
+            .map_or(0, |event| event.seq)
+    }
+
+    pub fn start_of(&self, id: &str) -> Option<&'a Event> {
+        self.last(|kind| matches!(kind, EventKind::ToolStarted { tool_id, .. } if tool_id == id))
+    }
+
+    pub fn open_call(&self) -> Option<&'a Event> {
+        let has_ended = |id: &String| {
+            self.last(|kind| matches!(kind, EventKind::ToolFinished { tool_id, .. } if tool_id == id))
+        };
+        self.last(
+            |kind| matches!(kind, EventKind::ToolStarted { tool_id, .. } if has_ended(tool_id).is_none()),
+        )
+    }
+
+    /// The calls that failed since the last one that worked, the latest first.
+    pub fn failed_calls(&self) -> Vec<&'a Event> {
+        let finished =
+            self.events.iter().rev().filter(|event| matches!(event.kind, EventKind::ToolFinished { .. }));
+        finished.take_while(|event| matches!(event.kind, EventKind::ToolFinished { ok: false, .. })).collect()
+    }
+
+    /// The end of stderr, which may have come in pieces, and its last event.
+    pub fn stderr(&self) -> Option<(String, &'a Event)> {
+        let pieces = self.events.iter().filter(|event| matches!(event.kind, EventKind::Stderr(_)));
+        Some((pieces.map(text_of).collect(), self.last_stderr()?))
+    }
+
+    pub fn name(&self) -> &str {
+        self.run.adapter.as_deref().unwrap_or("the command")
+    }
+}
+
+/// What an event quotes of the agent or its tools.
+pub fn text_of(event: &Event) -> String {
+    match &event.kind {
+        EventKind::Stdout(Chunk(bytes)) | EventKind::Stderr(Chunk(bytes)) => {
+            String::from_utf8_lossy(bytes).into()
+        }
+        EventKind::ToolStarted { input, .. } => input.to_string(),
+        EventKind::ToolFinished { output: text, .. }
+        | EventKind::Result { text, .. }
+        | EventKind::Warning { message: text, .. } => text.clone(),
+        _ => String::new(),
+    }
+}
+
+pub fn describe_call(started: &Event) -> String {
+    started.kind.call_in_brief().map(|call| clip(&call, 200)).unwrap_or_default()
+}
+
+/// On one line, and short enough for a sentence.
+pub fn excerpt(text: &str) -> String {
+    clip(&text.split_whitespace().collect::<Vec<_>>().join(" "), 300)
+}

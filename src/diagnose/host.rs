@@ -1,0 +1,134 @@
+//! Causes in the host and the run's limits.
+
+use super::case::{Case, Finding, describe_call, text_of};
+use crate::model::{
+    Concern, Event, EventKind, FaultClass, ProcessState, Reason, Signal, Size, Span, State, clip, shell_words,
+};
+
+/// pinfold's own sentences give the cause, a semicolon, and the remedy.
+fn from_message(case: &Case, otherwise: &str) -> Finding {
+    let message = case.run.message.as_deref().unwrap_or_default();
+    let (summary, remedy) =
+        message.split_once("; ").or(message.split_once(". ")).unwrap_or((message, otherwise));
+    Finding::environment(summary).shown_by(case.ended()).mended_by(remedy)
+}
+
+pub fn never_started(case: &Case) -> Option<Finding> {
+    let otherwise = "`pinfold policy show` with the same flags shows what the run would get, and `pinfold doctor` checks the host";
+    (case.run.reason? == Reason::SpawnError).then(|| from_message(case, otherwise))
+}
+
+pub fn hard_limit(case: &Case) -> Option<Finding> {
+    let limits = &case.run.limits;
+    let raise = |key: &str, now: Option<u64>, value: fn(u64) -> String| {
+        format!("raise it in a policy, as with limits.{key} = {}", value(now.unwrap_or(1).saturating_mul(2)))
+    };
+    let size = |bytes| format!("\"{}\"", Size(bytes));
+    let remedy = match case.run.reason? {
+        Reason::MemoryLimit => raise("memory", limits.memory_bytes, size),
+        Reason::OutputLimit => raise("output", limits.output_bytes, size),
+        Reason::ProcessLimit => {
+            raise("processes", limits.processes.map(u64::from), |count| count.to_string())
+        }
+        Reason::KeeperLost => {
+            "look in the kernel's log for what killed it, and run it again; the workspace is kept".into()
+        }
+        Reason::HostRestart => "run it again; the workspace is kept".into(),
+        Reason::DiskFull | Reason::SandboxBreach => return Some(from_message(case, "run it again")),
+        _ => return None,
+    };
+    Some(from_message(case, "").mended_by(remedy))
+}
+
+pub fn missing_program(case: &Case) -> Option<Finding> {
+    let of_calls = case.failed_calls().into_iter().map(|event| (text_of(event), event));
+    let of_command = case.stderr().filter(|_| case.run.state.is_final() && case.run.exit_code == Some(127));
+    let (program, event) =
+        of_calls.chain(of_command).find_map(|(text, event)| Some((missing_in(&text)?, event)))?;
+    let remedy = format!(
+        "install {program}, or put its directory on the run's PATH; --read grants one that is elsewhere"
+    );
+    let summary = format!("the program {program} was not found in the sandbox");
+    Some(Finding::environment(summary).shown_by([event]).mended_by(remedy).inferred())
+}
+
+/// As dash, bash, zsh and env say it.
+fn missing_in(text: &str) -> Option<String> {
+    let in_line = |line: &str| {
+        let line = line.trim_end();
+        let before = [": command not found", ": not found"].iter().find_map(|end| line.strip_suffix(end));
+        let by_env = line.strip_suffix(": No such file or directory").filter(|line| line.contains("env: "));
+        let name = before
+            .or(by_env)
+            .or(line.contains("command not found: ").then_some(line))?
+            .rsplit(": ")
+            .next()?;
+        Some(clip(name.trim_matches(['\'', '‘', '’']), 100))
+            .filter(|name| !name.is_empty() && !name.contains(' '))
+    };
+    text.lines().rev().find_map(in_line)
+}
+
+pub fn time_limit(case: &Case) -> Option<Finding> {
+    let (run, warning) = (case.run, case.warning(Concern::Quiet));
+    let is_still_quiet = |warning: &&Event| case.events.last().is_some_and(|last| last.seq == warning.seq);
+    if let Some(warning) = warning.filter(|_| run.state == State::Running).filter(is_still_quiet) {
+        let remedy =
+            format!("if it is only slow, `pinfold extend {} --quiet-timeout DUR` gives it more time", run.id);
+        return Some(
+            Finding::environment(text_of(warning))
+                .shown_by([warning].into_iter().chain(case.open_call()))
+                .mended_by(remedy),
+        );
+    }
+    let (key, flag, now) = match run.reason? {
+        Reason::WallTimeout => ("wall", "--timeout", run.limits.timeout_ms),
+        Reason::QuietTimeout if run.message.as_ref().is_some_and(|it| it.contains("busy limit")) => {
+            ("busy", "", run.limits.busy_timeout_ms)
+        }
+        Reason::QuietTimeout => ("quiet", "--quiet-timeout", run.limits.quiet_timeout_ms),
+        _ => return None,
+    };
+    let snapshot = case.last(|kind| matches!(kind, EventKind::Snapshot { .. }));
+    let stuck = snapshot.and_then(|event| match &event.kind {
+        EventKind::Snapshot { processes } => stuck_one(processes),
+        _ => None,
+    });
+    let mut summary = from_message(case, "").summary;
+    summary.extend(case.open_call().map(|call| format!("; it was in the call {}", describe_call(call))));
+    summary.extend(stuck.map(|process| format!("; {}", describe(process))));
+    let longer = Span::from_millis(now.unwrap_or(0).saturating_mul(2)).unwrap_or(Span::MAX);
+    let flag = if flag.is_empty() { String::new() } else { format!("{flag} '{longer}', or ") };
+    let waits_for_input =
+        stuck.and_then(|it| it.blocked_on.as_ref()).is_some_and(|on| on.starts_with("reading stdin"));
+    let first = if waits_for_input { "give it its input, or close its stdin. " } else { "" };
+    let remedy = format!("{first}If it only needs longer: {flag}in a policy: limits.{key} = \"{longer}\"");
+    let evidence = case.open_call().into_iter().chain(warning).chain(snapshot).chain(case.ended());
+    Some(Finding::environment(summary).shown_by(evidence).mended_by(remedy))
+}
+
+/// The youngest process that waits for no child: the rest wait for it.
+fn stuck_one(processes: &[ProcessState]) -> Option<&ProcessState> {
+    let is_leaf = |process: &&ProcessState| {
+        !processes.iter().any(|other| other.parent == process.pid && other.state != "zombie")
+    };
+    processes
+        .iter()
+        .filter(|process| process.state != "zombie")
+        .filter(is_leaf)
+        .min_by_key(|process| process.age_ms)
+}
+
+fn describe(process: &ProcessState) -> String {
+    let doing = process.blocked_on.as_ref().map_or(process.state.clone(), |on| format!("blocked on {on}"));
+    format!("`{}` was {doing}", clip(&shell_words(&process.command), 200))
+}
+
+/// pinfold names its own kills, so this one was the kernel's or someone else's.
+pub fn killed(case: &Case) -> Option<Finding> {
+    (case.run.reason? == Reason::Signaled && case.run.signal == Some(Signal::KILL)).then(|| {
+        Finding::new(FaultClass::Unknown, "something other than pinfold killed the run with SIGKILL")
+            .shown_by(case.ended())
+            .mended_by("look in the kernel's log for the out-of-memory killer")
+    })
+}

@@ -1,0 +1,61 @@
+//! From a run's events to the likeliest cause of its trouble, and the remedy. Pure.
+//!
+//! Each rule looks for one cause, and the first that finds it stands. What pinfold saw comes before what an agent
+//! said, and a cause comes before its symptoms: a run that loops on a blocked host is blamed on the block.
+
+mod agent;
+mod blocked;
+mod case;
+mod host;
+mod provider;
+
+use self::case::{Case, Finding};
+use crate::model::{Event, FaultClass, Run, State, Why};
+
+const RULES: [fn(&Case) -> Option<Finding>; 12] = [
+    host::never_started,
+    host::hard_limit,
+    blocked::host,
+    provider::error,
+    blocked::path,
+    host::missing_program,
+    agent::repetition,
+    host::time_limit,
+    agent::failed_calls,
+    agent::no_result,
+    agent::own_error,
+    host::killed,
+];
+
+/// `events` are the run's notable ones, in order.
+pub fn why(run: &Run, events: &[Event]) -> Why {
+    let case = Case { run, events };
+    let found = RULES.iter().filter(|_| run.state != State::Succeeded).find_map(|rule| rule(&case));
+    let Finding { class, summary, evidence, remedy, inferred } = found.unwrap_or_else(|| no_finding(&case));
+    Why { class, summary, evidence, remedy, inferred, policy: blocked::policy(&case) }
+}
+
+fn no_finding(case: &Case) -> Finding {
+    let run = case.run;
+    let fine = |summary: String| Finding::new(FaultClass::None, summary);
+    match (run.state, run.exit_code) {
+        (State::Succeeded, _) => fine("the run succeeded".into()),
+        (State::Queued, _) => {
+            fine("the run waits for a free slot; `pinfold status` shows how many there are".into())
+        }
+        (State::Running, _) => fine(match case.open_call() {
+            Some(call) => format!("the run is at work, in the call {}", case::describe_call(call)),
+            None => "the run is live, and nothing shows that it is in trouble".into(),
+        }),
+        (State::Stopped, _) => fine(run.message.clone().unwrap_or_default()).shown_by(case.ended()),
+        (_, code) => {
+            let how = code.map_or("ended".into(), |code| format!("exited with {code}"));
+            Finding::new(
+                FaultClass::Unknown,
+                format!("the run {how}, and nothing that pinfold saw explains it"),
+            )
+            .shown_by(case.last_stderr().into_iter().chain(case.ended()))
+            .mended_by(format!("read its output with `pinfold logs {}`", run.id))
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Causes at the model's provider, as the CLI reports them. No two CLIs use the same words or exit codes.
+
+use super::case::{Case, Finding, excerpt, text_of};
+use crate::model::{Concern, EventKind};
+
+/// Words and HTTP statuses in an error, what they mean, and the remedy. `{}` is the adapter.
+const SYMPTOMS: [(&[&str], &str, &str); 9] = [
+    (
+        &[
+            "max_turns",
+            "maximum number of turns",
+            "turnlimit",
+            "max session turns",
+            "max_turn_requests",
+            "max_budget",
+            "max_tokens",
+        ],
+        "reached a limit of its own",
+        "raise the limit in the CLI's arguments, or go on with --resume",
+    ),
+    (
+        &[
+            "no conversation found",
+            "no rollout found",
+            "session not found",
+            "invalid session",
+            "no previous sessions",
+        ],
+        "did not find the session to resume",
+        "resume it in the workspace where it began, or start afresh",
+    ),
+    (
+        &["certificate", "self-signed", "self signed"],
+        "does not trust its provider's certificate",
+        "check the base URL, and give the CLI the CA in SSL_CERT_FILE and NODE_EXTRA_CA_CERTS",
+    ),
+    (
+        &[
+            "401",
+            "403",
+            "api key",
+            "api_key",
+            "unauthorized",
+            "authentication",
+            "not logged in",
+            "auth method",
+            "credential",
+        ],
+        "has no credential that its provider accepts",
+        "set a valid key, or sign in again with `pinfold login {}`; `pinfold adapters --json` lists its keys",
+    ),
+    (
+        &["429", "402", "rate limit", "rate_limit", "quota", "credit balance", "usage limit"],
+        "has met its provider's rate limit or quota",
+        "wait, or raise the quota, and go on with --resume",
+    ),
+    (
+        &["context window", "context length", "prompt is too long", "too many tokens"],
+        "has outgrown the model's context",
+        "start afresh with a smaller task, or choose another --model",
+    ),
+    (
+        &["500", "502", "503", "504", "529", "overloaded", "server error", "server_error", "high demand"],
+        "gets errors from its provider, or cannot reach it",
+        "check the provider's status and the host's own network, and try again",
+    ),
+    (
+        &[
+            "fetch failed",
+            "waiting for network",
+            "connection error",
+            "connection refused",
+            "stream disconnected",
+            "reconnecting",
+        ],
+        "cannot reach its provider",
+        "check the base URL and the host's own network",
+    ),
+    (
+        &["400", "404", "422", "model not found"],
+        "had its request refused by its provider",
+        "check --model and the base URL",
+    ),
+];
+
+pub fn error(case: &Case) -> Option<Finding> {
+    let adapter = case.run.adapter.as_ref()?;
+    let result = case.last(|kind| matches!(kind, EventKind::Result { .. }));
+    let result = result.filter(|event| matches!(event.kind, EventKind::Result { ok: false, .. }));
+    let retry = case.warning(Concern::Retry).filter(|event| event.seq > case.last_work());
+    // Some say it only there, where a stack trace has numbers that mean nothing.
+    let stderr = case.stderr().filter(|(_, event)| event.seq > case.last_work());
+    let stderr = stderr.iter().flat_map(|(text, event)| {
+        let lines = text
+            .lines()
+            .rev()
+            .filter(|line| !line.trim_start().starts_with("at ") && !line.contains("WebSocket"));
+        lines.take(50).map(move |line| (line.to_owned(), *event))
+    });
+    let mut said = result.into_iter().chain(retry).map(|event| (text_of(event), event)).chain(stderr);
+    said.find_map(|(text, event)| {
+        let lower = text.to_lowercase();
+        let (_, meaning, remedy) =
+            SYMPTOMS.iter().find(|(signs, ..)| signs.iter().any(|sign| has(&lower, sign)))?;
+        let summary = format!("{adapter} {meaning}: {}", excerpt(&text));
+        Some(
+            Finding::environment(summary)
+                .shown_by([event])
+                .mended_by(remedy.replace("{}", adapter))
+                .inferred(),
+        )
+    })
+}
+
+/// A status must stand alone, and not be part of a time, a port or an id.
+fn has(text: &str, sign: &str) -> bool {
+    match sign.parse::<u16>() {
+        Ok(_) => text
+            .split([' ', '(', ')', '[', ']', '{', '}', ',', '"'])
+            .any(|word| word.trim_matches([':', '.']) == sign),
+        Err(_) => text.contains(sign),
+    }
+}

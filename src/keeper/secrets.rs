@@ -1,0 +1,68 @@
+//! Keeps a run's secret values out of what pinfold itself records of it.
+
+use crate::model::Values;
+
+const MAX_COMMAND: usize = 1000;
+/// A shorter value is no secret, and cutting out every "1" would leave nothing to read.
+const MIN_SECRET: usize = 4;
+
+/// The run's sensitive variables, longest value first.
+#[derive(Clone)]
+pub struct Secrets(Vec<(String, String)>);
+
+impl Secrets {
+    pub fn of(values: &Values) -> Self {
+        let sensitive = values
+            .env
+            .0
+            .iter()
+            .filter(|(name, value)| value.len() >= MIN_SECRET && values.sensitive.contains(name));
+        let mut secrets: Vec<_> =
+            sensitive.map(|(name, value)| (format!("${name}"), value.clone())).collect();
+        secrets.sort_by_key(|(_, value)| std::cmp::Reverse(value.len()));
+        Self(secrets)
+    }
+
+    pub fn add(&mut self, name: &str, value: &str) {
+        self.0.push((name.into(), value.into()));
+    }
+
+    pub fn cut(&self, text: String) -> String {
+        self.0.iter().fold(text, |text, (name, value)| text.replace(value, name))
+    }
+
+    /// A command line fit for the log: a shell has expanded `$TOKEN` in it, and this puts the name back.
+    pub fn cut_from(&self, command: Vec<String>) -> Vec<String> {
+        let (mut words, mut room) = (Vec::new(), MAX_COMMAND);
+        for word in command {
+            let word = self.cut(word);
+            let length = word.chars().count() + 1;
+            if length > room {
+                words.push(word.chars().take(room).chain(['…']).collect());
+                break;
+            }
+            room -= length;
+            words.push(word);
+        }
+        words
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_recorded_command_is_short_and_has_no_value_in_it() {
+        let mut values = Values { sensitive: vec!["TOKEN".into(), "CI".into()], ..Values::default() };
+        for (name, value) in [("TOKEN", "hunter2"), ("CI", "1"), ("TERM", "curl")] {
+            values.env.set(name, value);
+        }
+        let secrets = Secrets::of(&values);
+        assert_eq!(secrets.cut_from(vec!["curl".into(), "-1u me:hunter2".into()]), ["curl", "-1u me:$TOKEN"]);
+        assert_eq!(
+            secrets.cut_from(vec!["é".repeat(5000), "x".into()]).concat().chars().count(),
+            MAX_COMMAND + 1
+        );
+    }
+}

@@ -1,0 +1,175 @@
+//! A run while its main process lives: its deadlines, its orders, and the steps by which it is ended.
+
+use std::{
+    future::pending,
+    os::fd::{AsFd, OwnedFd},
+    pin::pin,
+    time::{Duration, Instant},
+};
+
+use futures_util::FutureExt;
+use tokio::{sync::mpsc, task::spawn_blocking, time::timeout};
+
+use super::{
+    clock::{Activity, Clock, Verdict},
+    control::Order,
+    family::Family,
+    journal::Journal,
+    meter::Meter,
+    secrets::Secrets,
+    talk::Talk,
+};
+use crate::{
+    egress::Traffic,
+    model::{Concern, EventKind, Exit, Outcome, ProcessState, Signal, Span, clip},
+    sys::{states, terminal, time::until},
+    wire::{
+        control::Reply,
+        init::{FromInit, ToInit},
+    },
+};
+
+/// How long init has to report after it was told to kill, before it is killed with the rest.
+pub const KILL_TIME: Duration = Duration::from_secs(2);
+/// Reading about a process can block for as long as that process does.
+const SNAPSHOT_TIME: Duration = Duration::from_secs(1);
+const MAX_SNAPSHOT: usize = 100;
+
+pub type Orders = mpsc::UnboundedReceiver<Order>;
+
+pub struct Watch<'a> {
+    pub family: &'a Family,
+    pub init_pid: i32,
+    pub journal: &'a Journal,
+    pub talk: Option<&'a Talk>,
+    pub secrets: Secrets,
+    pub traffic: Traffic,
+    pub clock: Clock,
+    pub meter: Meter,
+    pub terminal: Option<OwnedFd>,
+    pub grace: Span,
+    pub ending: Option<Ending>,
+}
+
+pub struct Ending {
+    /// The first reason stands.
+    pub outcome: Outcome,
+    killed: bool,
+    escalate_at: Instant,
+}
+
+impl Watch<'_> {
+    /// Returns how the main process went, and the report that it left.
+    pub async fn until_exit(
+        &mut self,
+        orders: &mut Orders,
+        breach: impl Future<Output = Outcome>,
+    ) -> (Exit, Option<String>) {
+        let mut talk_changed = self.talk.map(|talk| talk.changed.subscribe());
+        let mut breach = pin!(breach.fuse());
+        let mut next_look = self.meter.interval().map(|interval| Instant::now() + interval);
+        loop {
+            let now = Instant::now();
+            if next_look.is_some_and(|due| now >= due) {
+                // A run over these limits is harming the host, and gets no grace.
+                self.meter.check().into_iter().for_each(|outcome| self.end(outcome, false));
+                next_look = self.meter.interval().map(|interval| Instant::now() + interval);
+            }
+            self.talk.and_then(Talk::ending).into_iter().for_each(|outcome| self.end(outcome, true));
+            let talk_changed = async {
+                match &mut talk_changed {
+                    Some(changed) => drop(changed.changed().await),
+                    None => pending().await,
+                }
+            };
+            let due = match &self.ending {
+                None => self.check_clock(now).await,
+                Some(ending) if now < ending.escalate_at => Some(ending.escalate_at),
+                Some(Ending { killed: true, .. }) => return (Exit::Signal(Signal::KILL), None),
+                Some(ending) => {
+                    self.end(ending.outcome.clone(), false);
+                    Some(now)
+                }
+            };
+            tokio::select! {
+                // An agent that has ended by itself is not then said to have been stopped.
+                biased;
+                heard = self.family.hear() => match heard {
+                    Some((FromInit::Exited(exit, report), _)) => return (exit, report),
+                    Some(_) => {}
+                    // Init was killed, and the agent goes with it.
+                    None => return (Exit::Signal(Signal::KILL), None),
+                },
+                outcome = &mut breach => self.end(outcome, false),
+                Some(order) = orders.recv() => self.obey(order),
+                () = talk_changed => {}
+                () = until(due.into_iter().chain(next_look).min()) => {}
+            }
+        }
+    }
+
+    /// Returns when to look again.
+    async fn check_clock(&mut self, now: Instant) -> Option<Instant> {
+        let plain = Activity {
+            progress: self.journal.last_output(),
+            traffic: self.traffic.last(),
+            ..Activity::default()
+        };
+        match self.clock.check(now, self.talk.map_or(plain, |talk| talk.activity(plain))) {
+            Verdict::WaitUntil(due) => return due,
+            Verdict::Warn(message) => self.journal.event(&EventKind::concern(Concern::Quiet, message)),
+            Verdict::Lingers => {
+                self.talk.map(Talk::lingering).into_iter().for_each(|outcome| self.end(outcome, true))
+            }
+            Verdict::End(outcome) => {
+                self.snapshot().await;
+                self.end(outcome, true);
+            }
+        }
+        Some(now)
+    }
+
+    async fn snapshot(&self) {
+        let init = self.init_pid;
+        let found = timeout(SNAPSHOT_TIME, spawn_blocking(move || states::below(init, MAX_SNAPSHOT))).await;
+        let fit = |process: ProcessState| ProcessState {
+            command: self.secrets.cut_from(process.command),
+            blocked_on: process.blocked_on.map(|what| clip(&self.secrets.cut(what), 300)),
+            ..process
+        };
+        let processes = found.ok().and_then(Result::ok).unwrap_or_default().into_iter().map(fit).collect();
+        self.journal.event(&EventKind::Snapshot { processes });
+    }
+
+    fn obey(&mut self, order: Order) {
+        match order {
+            Order::End(outcome) => self.end(outcome, true),
+            Order::Signal(signal) => self.family.tell(&ToInit::Signal(signal), &[]),
+            Order::Resize(size) => {
+                drop(self.terminal.as_ref().map(|master| terminal::resize(master.as_fd(), size)))
+            }
+            Order::Extend(_, reply) if self.ending.is_some() => drop(reply.send(Reply::Ending)),
+            Order::Extend(by, reply) => {
+                self.journal.event(&self.clock.extend(by));
+                drop(reply.send(Reply::Done));
+            }
+        }
+    }
+
+    fn end(&mut self, outcome: Outcome, gracefully: bool) {
+        if self.ending.as_ref().is_some_and(|ending| gracefully || ending.killed) {
+            return;
+        }
+        if gracefully {
+            // A stopped process cannot act on SIGTERM until it is continued.
+            [Signal::TERM, Signal::CONT]
+                .into_iter()
+                .for_each(|signal| self.family.tell(&ToInit::Signal(signal), &[]));
+        } else {
+            self.family.tell(&ToInit::Kill, &[]);
+        }
+        let outcome = self.ending.take().map_or(outcome, |first| first.outcome);
+        let escalate_at = Instant::now() + if gracefully { self.grace.duration() } else { KILL_TIME };
+        self.ending = Some(Ending { outcome, killed: !gracefully, escalate_at });
+    }
+}

@@ -1,0 +1,149 @@
+//! The part of a request that names an adapter or an agent: what to start, and which session to go on with.
+
+use super::{Caller, RunError, Runs, Settings};
+use crate::{
+    adapter::{self, AgentConfig, Invocation, MAX_PROMPT, Wish},
+    model::{Backend, Policy, PolicyRef, Purpose, Resume, Run, RunRequest, Spec},
+};
+
+fn invalid<T>(sentence: impl Into<String>) -> Result<T, RunError> {
+    Err(RunError::Invalid(sentence.into()))
+}
+
+impl Runs {
+    /// `None` for a plain command. What an agent or a resumed run settles is filled into `request`.
+    pub(super) fn assign(
+        &self,
+        settings: &Settings,
+        caller: &Caller,
+        request: &mut RunRequest,
+        probe: bool,
+    ) -> Result<Option<Invocation>, RunError> {
+        if !names_an_adapter(request)? {
+            return Ok(None);
+        }
+        let resumed = request.resume.as_ref().map(|name| self.resumable(caller, name)).transpose()?;
+        if let Some((run, spec, _)) = &resumed {
+            if request.adapter.is_none() && request.agent.is_none() {
+                request.agent =
+                    run.agent.clone().filter(|agent| settings.catalogue.agents.contains_key(agent));
+                request.adapter = run.adapter.clone();
+            }
+            request.home = request.home.take().or(spec.home.clone());
+            request.model = request.model.take().or(run.model.clone());
+        }
+        let agent = request.agent.as_ref().map(|name| settings.catalogue.agent(name)).transpose()?;
+        agent.inspect(|(_, agent)| apply(agent, request));
+        let adapter = settings.catalogue.adapter(request.adapter.as_deref().unwrap_or_default())?;
+        if let Some((run, spec, _)) = &resumed {
+            let user = self.user_for(settings, caller, request.user.as_deref())?;
+            if run.adapter.as_ref() != Some(&adapter.name)
+                || spec.user.uid != user.uid
+                || spec.home != request.home
+            {
+                let (id, was) = (&run.id, run.adapter.as_deref().unwrap_or_default());
+                return invalid(format!(
+                    "run {id} can be resumed only by {was}, as {}, in the same private home",
+                    run.user
+                ));
+            }
+        }
+        let wish = Wish {
+            purpose: match (probe, request.login, request.tty) {
+                (true, ..) => Purpose::Probe,
+                (_, true, _) => Purpose::Login,
+                (.., true) => Purpose::Interactive,
+                _ => Purpose::Work,
+            },
+            prompt: request.prompt.take(),
+            model: request.model.take(),
+            resume: resumed.map(|(.., resume)| resume),
+            args: std::mem::take(&mut request.args),
+            mcp_servers: std::mem::take(&mut request.mcp_servers),
+            open_stdin: request.open_stdin,
+            confined: self.setup.backend.as_ref().is_ok_and(|backend| *backend != Backend::None),
+        };
+        let mut invocation = adapter::invoke(adapter, wish)?;
+        invocation.assignment.agent = agent.map(|(name, _)| name.clone());
+        invocation.assignment.warnings = adapter.shadowed(request);
+        Ok(Some(invocation))
+    }
+
+    fn resumable(&self, caller: &Caller, name: &str) -> Result<(Run, Spec, Resume), RunError> {
+        let stored = |id| {
+            let (run, spec) = (self.setup.index.get(&id)?, self.files.spec(&id)?);
+            run.zip(spec).ok_or(RunError::NotFound(id.to_string()))
+        };
+        let (run, spec) = stored(self.find(caller, name)?)?;
+        if !run.state.is_final() {
+            return Err(RunError::SessionBusy(run.id));
+        }
+        let Some(session_id) = run.session_id.clone() else {
+            return invalid(format!(
+                "run {} has no session to resume: no adapter's CLI reported one",
+                run.id
+            ));
+        };
+        // The CLI goes on from the session's end, whichever of its runs was named.
+        let (last, last_spec) = stored(self.setup.index.last_in_session(&run)?.unwrap_or(run.id.clone()))?;
+        let before = last_spec.assignment.and_then(|it| it.resume).map(|it| it.usage).unwrap_or_default();
+        let resume =
+            Resume { run: run.id.clone(), session_id, usage: before + last.usage.unwrap_or_default() };
+        Ok((run, spec, resume))
+    }
+
+    /// Two CLIs in one session would garble it, and each would count the other's tokens.
+    pub(super) fn check_session_is_free(&self, spec: &Spec) -> Result<(), RunError> {
+        let session = |spec: &Spec| {
+            let assignment = spec.assignment.as_ref()?;
+            Some((spec.user.uid, assignment.adapter.clone(), assignment.resume.as_ref()?.session_id.clone()))
+        };
+        let Some(wanted) = session(spec) else { return Ok(()) };
+        let mut live = self.all_live(None).into_iter().filter(|live| !live.state().is_final());
+        live.find(|live| session(&live.spec).as_ref() == Some(&wanted))
+            .map_or(Ok(()), |live| Err(RunError::SessionBusy(live.spec.id.clone())))
+    }
+}
+
+fn names_an_adapter(request: &mut RunRequest) -> Result<bool, RunError> {
+    let ways = [!request.command.is_empty(), request.adapter.is_some(), request.agent.is_some()];
+    if ways.iter().filter(|given| **given).count() > 1 {
+        return invalid("give only one of `command`, `adapter` and `agent`");
+    }
+    if ways[0] || ways == [false; 3] && request.resume.is_none() {
+        let own = [
+            ("prompt", request.prompt.is_some()),
+            ("model", request.model.is_some()),
+            ("args", !request.args.is_empty()),
+            ("resume", request.resume.is_some()),
+            ("mcpServers", !request.mcp_servers.is_empty()),
+            ("login", request.login),
+        ];
+        return own.into_iter().find(|(_, given)| *given).map_or(Ok(false), |(field, _)| {
+            invalid(format!("`{field}` needs an adapter or an agent, and not a plain command"))
+        });
+    }
+    // Text for an unattended CLI's stdin is its prompt.
+    if !request.tty && !request.login {
+        let texts: Vec<_> = request.prompt.take().into_iter().chain(request.stdin.take()).collect();
+        request.prompt = Some(texts.join("\n\n")).filter(|_| !texts.is_empty());
+    }
+    match request.prompt.as_ref().is_some_and(|prompt| prompt.len() > MAX_PROMPT) {
+        true => invalid("the prompt is over 4 MiB; put the rest in a file that the agent can read"),
+        false => Ok(true),
+    }
+}
+
+/// An agent's settings are defaults, and the request's own come over them.
+fn apply(agent: &AgentConfig, request: &mut RunRequest) {
+    request.adapter = Some(agent.adapter.clone());
+    request.model = request.model.take().or(agent.model.clone());
+    request.mode = request.mode.or(agent.mode);
+    let mut limits = Policy::default();
+    (limits.limits.quiet, limits.limits.wall) = (agent.quiet_timeout, agent.timeout);
+    let own = PolicyRef::Inline {
+        name: format!("of the agent {}", request.agent.as_deref().unwrap_or_default()),
+        policy: limits.into(),
+    };
+    request.policies.splice(..0, agent.policies.iter().cloned().map(PolicyRef::Name).chain([own]));
+}

@@ -1,0 +1,57 @@
+//! Picks out of a run's log the events that could explain it, without reading all of its output.
+
+use std::{collections::VecDeque, io, sync::Arc};
+
+use super::{RunError, Runs, blocking};
+use crate::{
+    model::{Event, EventKind, RunId},
+    wire::log::{Entry, Position},
+};
+
+/// How many are kept of each sort, the last ones.
+const OUTPUT: usize = 32;
+const TOOL_EVENTS: usize = 200;
+const OTHERS: usize = 1500;
+
+fn keep<T>(last: &mut VecDeque<T>, most: usize, item: T) {
+    last.drain(..last.len().saturating_sub(most - 1));
+    last.push_back(item);
+}
+
+impl Runs {
+    /// In their order.
+    pub async fn notable_events(self: &Arc<Self>, id: &RunId) -> Result<Vec<Event>, RunError> {
+        let (runs, id) = (self.clone(), id.clone());
+        blocking(move || {
+            let mut log = runs.files.read_log(&id, Position::default())?;
+            let (mut output, mut tools, mut others) = (VecDeque::new(), VecDeque::new(), VecDeque::new());
+            let mut before = log.position();
+            while let Some((time, entry)) = log.next_entry()? {
+                let event = |kind| Event { seq: log.position().seq, time, kind };
+                match entry {
+                    Entry::Output(_) => keep(&mut output, OUTPUT, before),
+                    Entry::Event(
+                        kind @ (EventKind::ToolStarted { .. }
+                        | EventKind::ToolFinished { .. }
+                        | EventKind::Message { .. }
+                        | EventKind::Result { .. }),
+                    ) => {
+                        keep(&mut tools, TOOL_EVENTS, event(kind));
+                    }
+                    Entry::Event(EventKind::Usage(_)) | Entry::Note(_) => {}
+                    Entry::Event(kind) => keep(&mut others, OTHERS, event(kind)),
+                }
+                before = log.position();
+            }
+            let read = |at: Position| {
+                log.seek(at);
+                log.next_event(at.seq, u64::MAX).transpose()
+            };
+            let mut events = output.into_iter().filter_map(read).collect::<io::Result<Vec<_>>>()?;
+            events.extend(tools.into_iter().chain(others));
+            events.sort_by_key(|event| event.seq);
+            Ok(events)
+        })
+        .await
+    }
+}

@@ -1,0 +1,191 @@
+//! Finds out which adapters' CLIs a caller has, by asking each for its version inside the sandbox.
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Mutex, PoisonError},
+    time::{Duration, Instant},
+};
+
+use tokio::sync::watch;
+
+use super::{Caller, RunError, Runs, blocking, errand::Report};
+use crate::{
+    adapter::{self, Adapter},
+    model::{
+        AdapterInfo, AdapterList, AdapterState, Env, Mode, ProbeRequest, RunRequest, Size, Span, State,
+        Timestamp, clip,
+    },
+};
+
+/// Some CLIs take seconds to start, and the five share the host.
+const PROBE_TIME: Span = Span::from_secs(20);
+const MAX_OUTPUT: Size = Size(64 << 10);
+const FRESH_FOR: Duration = Duration::from_secs(600);
+const MAX_KEPT: usize = 256;
+
+/// All that a finding depends on.
+#[derive(PartialEq)]
+struct Question {
+    caller: u32,
+    user: u32,
+    adapter: Adapter,
+    env: Env,
+}
+
+#[derive(Default)]
+pub struct Probes(Mutex<VecDeque<(Question, Instant, watch::Receiver<AdapterInfo>)>>);
+
+fn is_checking(finding: &watch::Receiver<AdapterInfo>) -> bool {
+    finding.borrow().state == AdapterState::Checking
+}
+
+impl Runs {
+    pub async fn adapters(
+        self: &Arc<Self>,
+        caller: Caller,
+        mut request: ProbeRequest,
+    ) -> Result<AdapterList, RunError> {
+        request
+            .caller_env
+            .0
+            .retain(|name, value| matches!(&**name, "PATH" | "HOME") && value.len() < 32 << 10);
+        let (runs, wait) = (self.clone(), request.wait);
+        let findings = blocking(move || {
+            let settings = runs.settings();
+            settings
+                .catalogue
+                .adapters
+                .values()
+                .map(|adapter| runs.finding(&caller, &request, adapter))
+                .collect::<Result<Vec<_>, _>>()
+        });
+        let mut adapters = Vec::new();
+        for mut finding in findings.await? {
+            if wait {
+                let _ = finding.wait_for(|found| found.state != AdapterState::Checking).await;
+            }
+            adapters.push(finding.borrow().clone());
+        }
+        Ok(AdapterList { adapters })
+    }
+
+    /// The one that is kept or under way, or else a new one. Blocks.
+    fn finding(
+        self: &Arc<Self>,
+        caller: &Caller,
+        request: &ProbeRequest,
+        adapter: &Adapter,
+    ) -> Result<watch::Receiver<AdapterInfo>, RunError> {
+        let user = self.user_for(&self.settings(), caller, request.user.as_deref())?;
+        let home = self.setup.launcher.state.homes_of(&user)?.join(adapter::home_name(&adapter.name));
+        let question = Question {
+            caller: caller.account.uid,
+            user: user.uid,
+            adapter: adapter.clone(),
+            env: request.caller_env.clone(),
+        };
+        let mut kept = self.probes.0.lock().unwrap_or_else(PoisonError::into_inner);
+        kept.retain(|(asked, at, finding)| {
+            is_checking(finding) || at.elapsed() < FRESH_FOR && !(request.refresh && *asked == question)
+        });
+        if let Some((.., finding)) = kept.iter().find(|(asked, ..)| *asked == question) {
+            return Ok(finding.clone());
+        }
+        if kept.len() == MAX_KEPT {
+            let oldest = kept.iter().position(|(.., finding)| !is_checking(finding));
+            kept.remove(oldest.ok_or(RunError::QueueFull(MAX_KEPT))?);
+        }
+        let (tell, finding) = watch::channel(AdapterInfo {
+            name: adapter.name.clone(),
+            state: AdapterState::Checking,
+            version: None,
+            path: None,
+            message: None,
+            checked_at: None,
+            capabilities: adapter.capabilities(),
+            hosts: adapter.hosts.iter().map(ToString::to_string).collect(),
+            keys: adapter.keys.clone(),
+            home,
+        });
+        kept.push_back((question, Instant::now(), finding.clone()));
+        let (runs, caller, request) = (self.clone(), caller.clone(), version_request(adapter, request));
+        tokio::spawn(async move {
+            let report = runs.probe(caller, request).await;
+            tell.send_modify(|info| conclude(info, report));
+        });
+        Ok(finding)
+    }
+
+    async fn probe(self: &Arc<Self>, caller: Caller, request: RunRequest) -> Result<Report, RunError> {
+        let runs = self.clone();
+        let (mut spec, values, _) =
+            blocking(move || runs.draft(&runs.settings(), &caller, request, true)).await?;
+        let limits = &mut spec.rules.limits;
+        (limits.wall, limits.grace, limits.output) = (Some(PROBE_TIME), Span::from_secs(0), Some(MAX_OUTPUT));
+        self.errand(spec, values).await
+    }
+}
+
+fn version_request(adapter: &Adapter, asked: &ProbeRequest) -> RunRequest {
+    RunRequest {
+        adapter: Some(adapter.name.clone()),
+        mode: Some(Mode::Plan),
+        caller_env: asked.caller_env.clone(),
+        user: asked.user.clone(),
+        ..RunRequest::default()
+    }
+}
+
+fn conclude(info: &mut AdapterInfo, report: Result<Report, RunError>) {
+    info.checked_at = Some(Timestamp::now());
+    let Report { run, stdout, stderr } = match report {
+        Ok(report) => report,
+        Err(error) => {
+            let missing = matches!(error, RunError::Invocation(_));
+            info.state = if missing { AdapterState::NotFound } else { AdapterState::Broken };
+            return info.message = Some(error.to_string());
+        }
+    };
+    let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned());
+    (info.state, info.message) = match run.state {
+        State::Succeeded => (AdapterState::Ready, None),
+        _ if run.started_at.is_none() && run.exit_code == Some(127) => (AdapterState::NotFound, run.message),
+        State::TimedOut => {
+            (AdapterState::Broken, Some(format!("it did not tell its version within {PROBE_TIME}")))
+        }
+        _ => (
+            AdapterState::Broken,
+            run.message.or(Some(format!("it failed to tell its version: {}", clip(&stderr, 300)))),
+        ),
+    };
+    info.version =
+        version(if stdout.is_empty() { &stderr } else { &stdout }).filter(|_| run.state == State::Succeeded);
+    info.path = run.program;
+}
+
+/// The first word that looks like one, or else the first line.
+fn version(said: &str) -> Option<String> {
+    let line = said.lines().next()?;
+    let mut words =
+        line.split_whitespace().map(|word| word.trim_start_matches('v').trim_end_matches(['.', ',']));
+    let number = words.find(|word| word.starts_with(|c: char| c.is_ascii_digit()) && word.contains('.'));
+    Some(clip(number.unwrap_or(line), 80))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_version_is_found_in_each_clis_answer() {
+        let said = [
+            "codex-cli 0.177.3",
+            "2.1.358 (Claude Code)",
+            "GitHub Copilot CLI 1.0.102.\nRun update",
+            "v1.2",
+            "dev",
+        ];
+        assert_eq!(
+            said.map(|said| super::version(said).unwrap()),
+            ["0.177.3", "2.1.358", "1.0.102", "1.2", "dev"]
+        );
+    }
+}

@@ -1,0 +1,55 @@
+//! What the index knows of agents' sessions, and of what they used.
+
+use rusqlite::params;
+
+use super::{Index, StoreError, index::id_in};
+use crate::model::{Run, RunId, Timestamp, Usage, UsageDay};
+
+impl Index {
+    /// The last run so far of the session that `run` was part of.
+    pub fn last_in_session(&self, run: &Run) -> Result<Option<RunId>, StoreError> {
+        let sql =
+            "SELECT id FROM runs WHERE session = ? AND adapter = ? AND user = ? ORDER BY serial DESC LIMIT 1";
+        let found: Vec<_> =
+            self.rows(sql, params![run.session_id, run.adapter, run.user], |row| id_in(row, 0))?;
+        Ok(found.into_iter().next())
+    }
+
+    pub fn has_agent(&self, caller: Option<u32>, agent: &str) -> Result<bool, StoreError> {
+        let sql = "SELECT id FROM runs WHERE agent = ?1 AND (?2 IS NULL OR caller = ?2) LIMIT 1";
+        self.rows(sql, params![agent, caller], |row| id_in(row, 0)).map(|found: Vec<_>| !found.is_empty())
+    }
+
+    /// By the day on which each run ended. Each run has only its own share of its session, so they add up.
+    pub fn usage(
+        &self,
+        caller: Option<u32>,
+        since: Timestamp,
+        agent: Option<&str>,
+    ) -> Result<Vec<UsageDay>, StoreError> {
+        // `total` cannot overflow, whatever an agent has claimed.
+        let sql = "
+            SELECT date(ended_at / 1000, 'unixepoch') AS day, agent, adapter, count(*),
+                   total(run ->> '$.usage.inputTokens'), total(run ->> '$.usage.cachedInputTokens'),
+                   total(run ->> '$.usage.outputTokens'), round(sum(run ->> '$.usage.costUsd'), 9)
+            FROM runs
+            WHERE adapter IS NOT NULL AND ended_at >= ?1 AND (?2 IS NULL OR caller = ?2) AND (?3 IS NULL OR agent = ?3)
+            GROUP BY day, agent, adapter ORDER BY day DESC, agent, adapter";
+        self.rows(sql, params![since.as_millis(), caller, agent], |row| {
+            let tokens = |column| row.get::<_, f64>(column).map(|count| count as u64);
+            let usage = Usage {
+                input_tokens: tokens(4)?,
+                cached_input_tokens: tokens(5)?,
+                output_tokens: tokens(6)?,
+                cost_usd: row.get(7)?,
+            };
+            Ok(UsageDay {
+                day: row.get(0)?,
+                agent: row.get(1)?,
+                adapter: row.get(2)?,
+                runs: row.get(3)?,
+                usage,
+            })
+        })
+    }
+}
