@@ -4,7 +4,7 @@ use std::io;
 
 use super::config::{BackendChoice, Bridge, Config, Switch};
 use crate::{
-    model::{Account, Backend, SandboxState, SandboxStatus},
+    model::{Account, Backend, Bwrap, SandboxState, SandboxStatus},
     runs::{Launcher, canary},
     sandbox::{
         baseline,
@@ -113,8 +113,20 @@ pub async fn proven(
             detect::bwrap(fixed.bwrap.as_deref(), fixed.bridge == Bridge::Socat).await?
         }
     };
-    let proof = async { canary::prove(launcher, &backend, canary_user(config)?).await };
-    match proof.await {
+    let prove = async |backend| canary::prove(launcher, backend, canary_user(config)?).await;
+    // Only root can read enough secrets for this to pay. AppArmor may deny init the capability that it takes.
+    let quicker = match &backend {
+        Backend::Bwrap(bwrap) if runs_as_root(config) => {
+            Some(Backend::Bwrap(Bwrap { masks_in_init: true, ..bwrap.clone() }))
+        }
+        _ => None,
+    };
+    if let Some(quicker) = &quicker
+        && prove(quicker).await.is_ok()
+    {
+        return Ok(quicker.clone());
+    }
+    match prove(&backend).await {
         Ok(()) => Ok(backend),
         Err(error) => Err(detect::explain(&backend, &error.to_string())),
     }

@@ -39,7 +39,7 @@ pub fn open(
     };
     let (listener, port, token) = match cage {
         Cage::None => return Ok(None),
-        Cage::Namespaces { socat } => {
+        Cage::Namespaces { socat, .. } => {
             let (fd, port) = offer.fd.zip(offer.port).ok_or_else(missing)?;
             let relayed = |listener: UnixListener| {
                 listener.set_nonblocking(true).and_then(|()| listener.try_into()).map(Listener::Relayed)

@@ -54,17 +54,24 @@ pub async fn keep(launch: Launch, journal: Rc<Journal>, control: UnixListener) -
         order.send(Order::End(outcome)).ok()
     });
 
-    let ended = run(launch, input, &journal, orders).await;
-    journal.finish(&ended.unwrap_or_else(EventKind::ended))
+    let (ended, leaving) =
+        run(launch, input, &journal, orders).await.unwrap_or_else(|never| (EventKind::ended(never), None));
+    let finished = journal.finish(&ended);
+    // The daemon tells nobody of the end until this process has gone.
+    if let Some(family) = leaving {
+        family.end().await;
+    }
+    finished
 }
 
-/// Returns the `ended` event once the whole tree is gone, or the reason why the agent never started.
+/// Returns the `ended` event once the agent's whole tree is gone, with init and bwrap if they are still on their
+/// way out; or else the reason why the agent never started.
 async fn run(
     mut launch: Launch,
     input: Rc<Input>,
     journal: &Rc<Journal>,
     mut orders: Orders,
-) -> Result<EventKind, Outcome> {
+) -> Result<(EventKind, Option<Family>), Outcome> {
     let around = Surroundings::make(&launch).map_err(|error| Outcome::imposed(Reason::SpawnError, error))?;
     let Started { family, agent_pid, init_pid, report, resolved, mut guard, traffic, streams } =
         start(&launch, &around, journal, order_to_end(&mut orders)).await?;
@@ -111,7 +118,14 @@ async fn run(
     drop(orders);
     let Watch { meter, ending, .. } = watch;
     let reaped = reaped_resources(&family).await;
-    family.end().await;
+    // Taking a sandbox down and syncing the log each take the kernel a while, and can overlap.
+    let leaving = match reaped {
+        Some(_) => Some(family),
+        None => {
+            family.end().await;
+            None
+        }
+    };
     recording.drain().await;
     talk.iter().for_each(|talk| talk.finish(report.as_deref()));
     clues.finish().await;
@@ -131,7 +145,7 @@ async fn run(
         (None, None) => Outcome::natural(exit),
     };
     let resources = meter.resources(reaped.or_else(tree::reaped_resources));
-    Ok(EventKind::Ended { state: outcome.state(), outcome, duration_ms, resources })
+    Ok((EventKind::Ended { state: outcome.state(), outcome, duration_ms, resources }, leaving))
 }
 
 /// Passes output to the log, and then to whatever reads it.

@@ -102,6 +102,8 @@ pub struct Bwrap {
     pub version: String,
     /// Whether it has `--bind-fd`.
     pub binds_descriptors: bool,
+    /// Whether init covers the host's secrets. bwrap reads the whole mount table again for each mount.
+    pub masks_in_init: bool,
     /// For `--bridge socat`.
     pub socat: Option<PathBuf>,
 }

@@ -163,11 +163,14 @@ fn under_bwrap(bwrap: &Bwrap, Resolved { plan, handles, .. }: &Resolved) -> io::
     let mounted = (found.uid() == nix::unistd::geteuid().as_raw() && found.nlink() > 0)
         .then(|| fs::read_link(spawn::own_binary()))
         .transpose()?;
+    let mut plan = plan.clone();
+    let masks = if bwrap.masks_in_init { bwrap::take_masks(&mut plan) } else { Vec::new() };
     let mut command = Command::new(&bwrap.program);
     command
         .env_clear()
         .current_dir("/")
-        .args(bwrap::arguments(plan, &descriptors, mounted.as_deref()))
+        .args(bwrap::arguments(&plan, &descriptors, mounted.as_deref()))
+        .args(bwrap::FOR_MASKING.iter().filter(|_| !masks.is_empty()))
         .arg("--");
     if mounted.is_some() {
         command.arg(bwrap::INIT_PATH);
@@ -177,13 +180,13 @@ fn under_bwrap(bwrap: &Bwrap, Resolved { plan, handles, .. }: &Resolved) -> io::
     }
     command.arg(init::ROLE);
     inherited.iter().try_for_each(fd::inherit)?;
-    let cage = Cage::Namespaces { socat: bwrap.socat.clone() };
+    let cage = Cage::Namespaces { socat: bwrap.socat.clone(), masks };
     Ok(Prepared {
         command,
         inherited,
         cage,
         ruleset: None,
         listener: None,
-        temp_dir: Some(bwrap::temp_dir(plan).into()),
+        temp_dir: Some(bwrap::temp_dir(&plan).into()),
     })
 }

@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::model::{Access, Grant, Link, Plan, Protection};
+use crate::model::{Access, Grant, Link, Origin, Plan, Protection};
 
 /// Where init's binary is mounted when it has to be. /dev is the one directory that is always the sandbox's own.
 pub const INIT_PATH: &str = "/dev/pinfold";
@@ -33,6 +33,20 @@ pub fn temp_dir(plan: &Plan) -> &'static Path {
     } else {
         "/tmp"
     })
+}
+
+/// What init needs in order to mount, and then to give up every capability for good. They are its own user
+/// namespace's, and are gone before there is an agent.
+pub const FOR_MASKING: [&str; 4] = ["--cap-add", "CAP_SYS_ADMIN", "--cap-add", "CAP_SETPCAP"];
+
+/// Takes out of `plan` the covers of the host's secrets that have no grant inside them.
+pub fn take_masks(plan: &mut Plan) -> Vec<(PathBuf, bool)> {
+    let all = plan.grants.clone();
+    let is_plain = |mask: &mut Grant| {
+        let holds_one = all.iter().any(|other| other.path != mask.path && other.path.starts_with(&mask.path));
+        mask.access == Access::Deny && matches!(mask.origin, Origin::BuiltIn(_)) && !holds_one
+    };
+    plan.grants.extract_if(.., is_plain).map(|mask| (mask.path, mask.is_dir)).collect()
 }
 
 enum Mount<'a> {
@@ -104,7 +118,6 @@ pub fn gaps(plan: &Plan) -> BTreeSet<Protection> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Origin;
 
     fn plan(grants: &[(&str, Access, bool)]) -> Plan {
         let grant = |&(path, access, is_dir): &(&str, _, _)| Grant {

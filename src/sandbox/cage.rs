@@ -10,6 +10,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use nix::mount::{MsFlags, mount};
+
 use super::{landlock, seccomp};
 use crate::{
     sys::{notify, privilege},
@@ -22,6 +24,12 @@ const SOCAT_TIME: Duration = Duration::from_secs(10);
 
 /// Returns the descriptor that the keeper needs, and the proxy's port where init has chosen it.
 pub fn close(setup: &Setup) -> io::Result<(Option<OwnedFd>, Option<u16>)> {
+    if let Cage::Namespaces { masks, .. } = &setup.cage {
+        for (path, is_dir) in masks {
+            mask(path, *is_dir)
+                .map_err(|error| io::Error::other(format!("cannot cover {path:?}: {error}")))?;
+        }
+    }
     if nix::unistd::geteuid().is_root() {
         privilege::drop_capabilities()?;
     }
@@ -35,7 +43,7 @@ pub fn close(setup: &Setup) -> io::Result<(Option<OwnedFd>, Option<u16>)> {
         Cage::Landlock { abi } => {
             Ok((Some(landlock::filter::apply(*abi).map_err(|error| filtered(error.to_string()))?), None))
         }
-        Cage::Namespaces { socat } => {
+        Cage::Namespaces { socat, .. } => {
             // The listener lives in the sandbox's network, and the keeper accepts on it from the host's.
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
             let port = listener.local_addr()?.port();
@@ -55,6 +63,18 @@ pub fn enter(cage: &Cage, command: &mut Command, extra: Option<OwnedFd>) -> io::
         notify::restrict(command, extra.ok_or_else(|| io::Error::other("the keeper sent no ruleset"))?);
     }
     Ok(())
+}
+
+/// As bwrap would: with an empty directory, or with a device on a mount that allows none.
+fn mask(path: &Path, is_dir: bool) -> nix::Result<()> {
+    let (sealed, none) =
+        (MsFlags::MS_RDONLY | MsFlags::MS_NODEV | MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC, None::<&str>);
+    if is_dir {
+        return mount(Some("tmpfs"), path, Some("tmpfs"), sealed, Some("mode=0755"));
+    }
+    mount(Some("/dev/null"), path, none, MsFlags::MS_BIND, none)?;
+    // A bind takes no flags until it is mounted again.
+    mount(none, path, none, MsFlags::MS_BIND | MsFlags::MS_REMOUNT | sealed, none)
 }
 
 /// Returns once it is listening.

@@ -48,6 +48,7 @@ pub async fn bwrap(configured: Option<&Path>, with_socat: bool) -> Result<Backen
         ["bubblewrap", version, ..] => Ok(Backend::Bwrap(Bwrap {
             version: version.into(),
             binds_descriptors: help.contains("--ro-bind-fd"),
+            masks_in_init: false,
             program,
             socat,
         })),

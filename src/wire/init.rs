@@ -27,6 +27,8 @@ pub enum Cage {
     /// With `socat`, that program carries connections to the proxy.
     Namespaces {
         socat: Option<PathBuf>,
+        /// Paths for init to cover, each with whether it is a directory.
+        masks: Vec<(PathBuf, bool)>,
     },
     Landlock {
         abi: u32,
