@@ -4,6 +4,7 @@
 
 #![cfg(target_os = "linux")]
 
+mod adapters;
 mod api;
 mod as_root;
 mod bad_input;
@@ -16,6 +17,7 @@ mod files;
 mod limits;
 mod network;
 mod policy_commands;
+mod progress;
 mod protected;
 mod queue;
 mod retention;
@@ -26,3 +28,4 @@ mod survival;
 mod syscalls;
 mod terminal;
 mod tools;
+mod why;

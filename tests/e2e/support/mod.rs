@@ -1,6 +1,7 @@
 //! What the tests share.
 
 mod api;
+pub mod fake;
 mod origin;
 mod process;
 mod site;

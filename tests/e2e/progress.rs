@@ -1,0 +1,98 @@
+//! Telling an agent that works from one that is stuck.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+#[test]
+fn retries_and_heartbeats_are_not_progress() {
+    let site = Site::with_claude("");
+    let limits = json!({"quietTimeoutMs": 3000, "timeoutMs": 6000});
+    let cases = [
+        (
+            r#"retry; say '{"type":"tool_progress","heartbeat":true}'; echo Retrying >&2"#,
+            "timed_out/quiet_timeout",
+        ),
+        ("words thinking", "timed_out/wall_timeout"),
+    ];
+    for (line, expected) in cases {
+        let id = site.ask_claude(&format!("init; while :; do {line}; sleep 0.1; done"), limits.clone());
+        assert_eq!(outcome(&site.wait(&id)), expected);
+    }
+}
+
+#[test]
+fn an_open_tool_call_moves_the_run_to_its_busy_limit() {
+    let site = Site::with_claude("");
+    let cases = [
+        ("call t1 make; sleep 300", Some("4s"), "busy limit"),
+        ("call t1 make; sleep 0.1; answer t1 false ok; sleep 300", Some("1h"), "quiet limit"),
+        ("call t1 make; sleep 300", None, "quiet limit"),
+    ];
+    for (script, busy, limit) in cases {
+        let run =
+            site.wait(&site.ask_claude(script, json!({"policy": {"limits": {"quiet": "2s", "busy": busy}}})));
+        assert_has(run["message"].as_str().unwrap(), limit);
+    }
+}
+
+#[test]
+fn the_quiet_limit_rests_between_turns() {
+    let site = Site::with_claude("");
+    let script = r#"init; while read -r line; do say "$line" >> heard; case $line in *hang*) sleep 300;; esac; result ok; done"#;
+    let open = json!({"openStdin": true, "quietTimeoutMs": 2000});
+    let [resting, hanging] = [(); 2].map(|()| site.ask_claude(script, open.clone()));
+    until("both have answered", || {
+        [&resting, &hanging].iter().all(|id| !site.events_of(id, "result").is_empty())
+    });
+    site.post(&format!("/api/runs/{hanging}/stdin"), "hang\n").json(200);
+    assert_eq!(outcome(&site.wait(&hanging)), "timed_out/quiet_timeout");
+
+    // The other has now been silent for longer than that.
+    site.post(&format!("/api/runs/{resting}/stdin?close=true"), "second\n\"third\\nline\"").json(200);
+    let run = site.wait(&resting);
+    assert_eq!((&*outcome(&run), &run["usage"]["outputTokens"]), ("succeeded/exited", &json!(21)));
+    let heard: Value = site.read("heard").unwrap().lines().last().unwrap().parse().unwrap();
+    assert_eq!(heard["message"]["content"], "third\nline");
+}
+
+#[test]
+fn the_same_call_with_the_same_result_is_warned_of_and_then_ended() {
+    let site = Site::with_claude("");
+    let repeat = |times: u32, answer: &str| {
+        format!("for i in $(seq {times}); do call t$i ls; answer t$i false {answer}; done; result ok")
+    };
+    let cases = [
+        (repeat(10, "same"), Value::Null, "failed/loop", 1),
+        (repeat(9, "same"), Value::Null, "succeeded/exited", 1),
+        (repeat(30, "$i"), Value::Null, "succeeded/exited", 0),
+        (repeat(3, "same") + "; sleep 300", json!(3), "failed/loop", 1),
+        (repeat(30, "same"), json!("none"), "succeeded/exited", 0),
+    ];
+    for (script, limit, expected, warnings) in cases {
+        let id = site.ask_claude(&script, json!({"policy": {"limits": {"loop": limit}}}));
+        assert_eq!(
+            (&*outcome(&site.wait(&id)), site.events_of(&id, "warning").len()),
+            (expected, warnings),
+            "{script}"
+        );
+    }
+}
+
+#[test]
+fn a_snapshot_shows_what_each_process_was_blocked_on() {
+    for site in Site::each_backend() {
+        let script = "sleep 301 & sh -c 'while :; do :; done' & cat - hunter2";
+        let id =
+            site.start_with(script, json!({"openStdin": true, "timeoutMs": 3000, "env": {"KEY": "hunter2"}}));
+        site.wait(&id);
+        let processes = site.events_of(&id, "snapshot")[0]["processes"].as_array().unwrap().clone();
+        let of = |command: Value| {
+            processes.iter().find(|it| it["command"] == command).unwrap_or_else(|| panic!("{processes:?}"))
+        };
+        assert_eq!(of(json!(["sleep", "301"]))["blockedOn"], "a timer");
+        assert_eq!(of(json!(["cat", "-", "$KEY"]))["blockedOn"], "reading stdin (a pipe)");
+        let spinning = of(json!(["sh", "-c", "while :; do :; done"]));
+        assert!(spinning["state"] == "running" && spinning["cpuTimeMs"].as_u64() > Some(0), "{spinning}");
+    }
+}

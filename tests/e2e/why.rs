@@ -1,0 +1,169 @@
+//! Saying why a run failed, and what would mend it.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+#[track_caller]
+fn check(site: &Site, id: &str, (class, summary, remedy): (&str, &str, &str)) -> Value {
+    site.wait(id);
+    let why = site.get(&format!("/api/runs/{id}/why")).json(200);
+    assert_eq!(why["class"], class, "{why}");
+    assert_has(why["summary"].as_str().unwrap(), summary);
+    assert_has(why["remedy"].as_str().unwrap_or_default(), remedy);
+    let events = site.events(id);
+    let evidence = why["evidence"].as_array().unwrap();
+    assert!(
+        evidence.iter().all(|event| events.contains(event)) && (class == "none" || !evidence.is_empty()),
+        "{why}"
+    );
+    why
+}
+
+#[test]
+fn each_failure_of_a_command_has_its_class_and_remedy() {
+    let site = Site::served(&[]);
+    let (secret, outside) = (site.write("outside/data", "x"), site.outside.display());
+    site.write("ws/.env", "x");
+    let (limits, none) = (|limits: Value| json!({"policy": {"limits": limits}}), Value::Null);
+    let (read, write) = (format!("files.read = [\"{secret}\"]"), format!("--write {outside}"));
+    let env = "environment";
+    let cases = [
+        (
+            "curl -sf http://pkg.test/".into(),
+            none.clone(),
+            (env, "blocked pkg.test:80", "network.allow = [\"pkg.test:80\"]"),
+        ),
+        (
+            "curl -sf http://ad.test/".into(),
+            json!({"policy": {"network": {"deny": ["ad.test"]}}}),
+            (env, "network.deny", "remove \"ad.test\""),
+        ),
+        (
+            "curl -sf http://a.test/".into(),
+            json!({"policy": {"network": {"mode": "none"}}}),
+            (env, "network.mode", "allowlist"),
+        ),
+        (format!("cat {secret}"), none.clone(), (env, "inferred", &*read)),
+        (format!("echo x > {outside}/new"), none.clone(), (env, "outside/new", &*write)),
+        ("touch made".into(), json!({"mode": "plan"}), (env, "from plan", "--write")),
+        (
+            "cat .env".into(),
+            json!({"policy": {"files": {"deny": [".env"]}}}),
+            (env, ".env", "remove the deny"),
+        ),
+        ("no-such-tool".into(), none.clone(), (env, "no-such-tool was not found", "install no-such-tool")),
+        ("true".into(), json!({"command": ["no-such-program"]}), (env, "command not found", "--read")),
+        ("true".into(), json!({"cwd": "/absent"}), (env, "as the workspace", "pinfold policy show")),
+        (
+            "sleep 302".into(),
+            json!({"quietTimeoutMs": 1000}),
+            (env, "`sleep 302` was blocked on a timer", "limits.quiet = \"2s\""),
+        ),
+        ("cat".into(), json!({"timeoutMs": 1000, "openStdin": true}), (env, "wall limit", "close its stdin")),
+        ("yes".into(), limits(json!({"output": "1MiB"})), (env, "output limit", "limits.output = \"2MiB\"")),
+        (
+            "tail /dev/zero".into(),
+            limits(json!({"memory": "64MiB"})),
+            (env, "memory limit", "limits.memory = \"128MiB\""),
+        ),
+        (
+            "for i in $(seq 20); do sleep 9 & done; wait".into(),
+            limits(json!({"processes": 5})),
+            (env, "processes", "limits.processes = 10"),
+        ),
+        ("kill -9 $$".into(), none.clone(), ("unknown", "SIGKILL", "out-of-memory")),
+        ("echo oops >&2; exit 3".into(), none.clone(), ("unknown", "exited with 3", "pinfold logs")),
+        // Neither would work outside the sandbox either.
+        (format!("cat {outside}/absent absent"), none.clone(), ("unknown", "exited with 1", "")),
+        ("curl -s http://pkg.test/".into(), none.clone(), ("none", "succeeded", "")),
+    ];
+    for (script, fields, expected) in cases {
+        let why = check(&site, &site.start_with(&script, fields), expected);
+        assert_eq!(
+            why["inferred"] == true,
+            why["evidence"][0]["kind"] == "file" || script == "no-such-tool",
+            "{why}"
+        );
+    }
+}
+
+#[test]
+fn each_failure_of_an_agent_has_its_class_and_remedy() {
+    let site = Site::with_claude("");
+    let (env, side) = ("environment", "curl -s http://statsig.anthropic.com/ > /dev/null;");
+    let looping = "for i in $(seq 20); do call t$i ls; answer t$i true no; done; sleep 300";
+    let cases = [
+        (
+            "error 'API Error: 401 invalid x-api-key'; exit 1".into(),
+            (env, "no credential that", "pinfold login claude"),
+        ),
+        ("error 'API Error: 429 slow down'".into(), (env, "rate limit", "--resume")),
+        ("error 'API Error: 400 no such model'".into(), (env, "request refused", "--model")),
+        ("error 'Prompt is too long'".into(), (env, "context", "smaller task")),
+        (
+            r#"say '{"type":"result","subtype":"error_max_turns","is_error":true}'"#.into(),
+            (env, "a limit of its own", "raise the limit"),
+        ),
+        ("while :; do retry; sleep 0.2; done".into(), (env, "HTTP 500", "provider's status")),
+        (
+            "curl -s http://model.test/; while :; do retry; sleep 0.2; done".into(),
+            (env, "blocked model.test", "--allow-host model.test"),
+        ),
+        (
+            "call t1 jq; answer t1 true 'bash: jq: command not found'".into(),
+            (env, "jq was not found", "install jq"),
+        ),
+        ("call t1 'make all'; sleep 300".into(), (env, "in the call Bash: make all", "--quiet-timeout")),
+        (format!("curl -s http://pkg.test/; {looping}"), (env, "blocked pkg.test", "pkg.test")),
+        (looping.into(), ("reasoning", "again and again", "limits.loop")),
+        ("words hm".into(), ("reasoning", "without giving a result", "--resume")),
+        (format!("{side} retry; words hm"), ("reasoning", "without giving a result", "--resume")),
+        (
+            format!("{side} call t1 'curl statsig.anthropic.com'; answer t1 true 403"),
+            (env, "blocked statsig", "--allow-host"),
+        ),
+        (
+            "call t1 'git psuh'; answer t1 true 'not a git command'; error 'gave up'".into(),
+            ("tool_misuse", "git psuh", "right command"),
+        ),
+        (
+            "call t1 ''; answer t1 true 'InputValidationError: command is required'".into(),
+            ("tool_misuse", "did not fit", "--model"),
+        ),
+        ("error 'something odd'".into(), ("unknown", "something odd", "pinfold logs")),
+    ];
+    for (script, expected) in cases {
+        check(&site, &site.ask_claude(&format!("init; {script}"), json!({"quietTimeoutMs": 3000})), expected);
+    }
+}
+
+#[test]
+fn a_live_run_is_explained_too() {
+    let site = Site::served(&[]);
+    let [fine, blocked] =
+        ["true", "curl -s http://pkg.test/"].map(|first| site.start(&format!("{first}; echo up; sleep 300")));
+    [&fine, &blocked].into_iter().for_each(|id| drop(site.up(id)));
+    assert_eq!(site.cli(&["why", &fine, "--json"]).json()["class"], "none");
+    let told = site.cli(&["why", &blocked]).ok();
+    for part in ["class   environment", "--allow-host pkg.test", "denied    pkg.test:80 (curl"] {
+        assert_has(&told, part);
+    }
+}
+
+#[test]
+fn the_suggested_policy_lets_the_run_through_and_is_not_applied() {
+    for site in Site::bwrap_and_landlock() {
+        let (origin, data) = (Origin::new(), site.write("outside/a[1]*", "data"));
+        std::fs::create_dir(site.root.join("out")).unwrap();
+        let (out, pins) = (site.root.join("out/new"), site.allowing_ok(""));
+        let script =
+            format!("cat '{data}'; curl -sf http://no.test:{}/; echo x > {}", origin.port, out.display());
+        assert_eq!(site.sh(&[&pins], &script).out, "");
+        let suggested = site.cli(&["policy", "suggest", "last"]).ok();
+        assert_has(&suggested, &format!("allow = [\"no.test:{}\"]", origin.port));
+        assert!(site.sh(&[&pins], &script).out.is_empty() && !out.exists());
+        assert_eq!(site.sh(&[&pins, &site.policy(suggested)], &script).ok(), "datahello");
+        assert_eq!((out.exists(), &*site.cli(&["policy", "suggest", "last"]).ok()), (true, ""));
+    }
+}
