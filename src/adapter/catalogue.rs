@@ -59,7 +59,11 @@ adapter! {
     login: Option<Vec<String>>,
     model: Option<Vec<String>>,
     resume: Option<Vec<String>>,
+    /// Gives a new session its id, a UUID.
+    session: Option<Vec<String>>,
     version: Option<Vec<String>>,
+    /// For interactive work inside the sandbox. The value is the workspace's path, in JSON's quotes.
+    trust: Option<Vec<String>>,
     unguarded: Vec<String>,
     unguarded_env: Env,
     refuses_root: bool,

@@ -45,12 +45,16 @@ pub struct Conversation {
     /// The start of a line; `None` while one that is too long goes by.
     line: Option<Vec<u8>>,
     session: Option<String>,
+    /// The id that the CLI was given. There is such a session once it is at work.
+    new_session: Option<String>,
     fragments: String,
     last_message: String,
     /// Each open call's name and digest, by its id.
     open: HashMap<String, (String, u64)>,
     repeats: Repeats,
     loop_limit: Option<u32>,
+    /// Whether the CLI has given up on a loop by itself.
+    looped: bool,
     troubles: Vec<String>,
     /// From a prompt, or from work that the agent takes up by itself, to a result.
     in_turn: bool,
@@ -65,11 +69,13 @@ impl Conversation {
             dialect: dialect::of(assignment, cwd, files),
             line: Some(Vec::new()),
             session: None,
+            new_session: assignment.new_session.clone(),
             fragments: String::new(),
             last_message: String::new(),
             open: HashMap::new(),
             repeats: Repeats::default(),
             loop_limit,
+            looped: false,
             troubles: Vec::new(),
             in_turn: !assignment.takes_turns,
             result: None,
@@ -141,6 +147,7 @@ impl Conversation {
         let name = &self.name;
         let (reason, message) = match &self.result {
             _ if self.dialect.is_none() || natural.reason != Reason::Exited => return natural,
+            _ if self.looped => (Reason::Loop, format!("{name} found itself in a loop, and gave up")),
             Some((true, _)) => return natural,
             Some((false, text)) => {
                 (Reason::AgentError, format!("{name} reported an error: {}", clip(text, MAX_TROUBLE)))
@@ -180,6 +187,9 @@ impl Conversation {
     fn take(&mut self, sign: Sign, step: &mut Step) {
         step.progress |=
             !matches!(sign, Sign::Session(_) | Sign::Usage(_) | Sign::Trouble(_) | Sign::Send(_));
+        if let Some(id) = self.new_session.take_if(|_| step.progress) {
+            self.note_session(id, step);
+        }
         if matches!(sign, Sign::Message(_) | Sign::Fragment(_) | Sign::ToolStarted { .. }) {
             (self.in_turn, self.result) = (true, None);
         }
@@ -208,7 +218,9 @@ impl Conversation {
             }
             Sign::Usage(usage) => step.events.push(EventKind::Usage(usage)),
             Sign::Trouble(text) => self.note_trouble(clip(&text, MAX_TROUBLE), step),
+            Sign::Looped => self.looped = true,
             Sign::Result { ok, text } => {
+                let ok = ok && !self.looped;
                 let text = text
                     .map_or_else(|| std::mem::take(&mut self.last_message), |text| clip(&text, MAX_MESSAGE));
                 step.events.push(EventKind::Result { ok, text: text.clone() });

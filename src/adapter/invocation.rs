@@ -16,6 +16,9 @@ pub struct Wish {
     pub args: Vec<String>,
     pub mcp_servers: BTreeMap<String, McpServer>,
     pub open_stdin: bool,
+    pub workspace: String,
+    /// Random, for the id of a new session.
+    pub entropy: [u8; 16],
     /// Whether the run has pinfold's sandbox around it.
     pub confined: bool,
 }
@@ -47,7 +50,8 @@ pub enum InvocationError {
 
 pub fn invoke(adapter: &Adapter, wish: Wish) -> Result<Invocation, InvocationError> {
     check(adapter, &wish)?;
-    let Wish { purpose, prompt, model, resume, args, mcp_servers, open_stdin, confined } = wish;
+    let Wish { purpose, prompt, model, resume, args, mcp_servers, open_stdin, workspace, entropy, confined } =
+        wish;
     // Gemini takes MCP servers from nowhere else but files that root owns, or that outlast the run.
     let by_acp = adapter.stream == Stream::Gemini && !mcp_servers.is_empty();
     let stream = if by_acp { Stream::Acp } else { adapter.stream };
@@ -62,6 +66,8 @@ pub fn invoke(adapter: &Adapter, wish: Wish) -> Result<Invocation, InvocationErr
     let unguarded = if confined { adapter.unguarded.clone() } else { Vec::new() };
     let options = [mcp.args, unguarded, fill(&adapter.model, model.as_ref()), args.clone()].concat();
     let resuming = fill(&adapter.resume, resume.as_ref().map(|resume| &resume.session_id));
+    let names_session = adapter.session.is_some() && purpose == Purpose::Work && resume.is_none();
+    let new_session = names_session.then(|| uuid(entropy));
     let words = match purpose {
         Purpose::Probe => adapter.version.clone().unwrap_or(vec!["--version".into()]),
         Purpose::Login => {
@@ -69,12 +75,16 @@ pub fn invoke(adapter: &Adapter, wish: Wish) -> Result<Invocation, InvocationErr
             listed(&adapter.login).into_iter().filter(is_kept).chain(args.clone()).collect()
         }
         Purpose::Interactive => {
-            [listed(&adapter.interactive), options, resuming, fill(&adapter.prompt, prompt.as_ref())].concat()
+            let quoted = confined.then(|| serde_json::Value::from(workspace).to_string());
+            let (trust, prompt) =
+                (fill(&adapter.trust, quoted.as_ref()), fill(&adapter.prompt, prompt.as_ref()));
+            [listed(&adapter.interactive), trust, options, resuming, prompt].concat()
         }
         Purpose::Work if by_acp => [listed(&adapter.acp), options].concat(),
         Purpose::Work => {
             let turns = if open_stdin { listed(&adapter.turns) } else { Vec::new() };
-            [adapter.headless.clone(), turns, options, resuming].concat()
+            [adapter.headless.clone(), turns, fill(&adapter.session, new_session.as_ref()), options, resuming]
+                .concat()
         }
     };
 
@@ -101,6 +111,7 @@ pub fn invoke(adapter: &Adapter, wish: Wish) -> Result<Invocation, InvocationErr
         model,
         prompt,
         resume,
+        new_session,
         unguarded: confined,
         keys: adapter.keys.clone(),
         logins: adapter.logins.clone(),
@@ -113,6 +124,13 @@ pub fn invoke(adapter: &Adapter, wish: Wish) -> Result<Invocation, InvocationErr
     };
     let command = [vec![adapter.program.clone()], adapter.args.clone(), words].concat();
     Ok(Invocation { command, layer, files: mcp.files, assignment })
+}
+
+/// Of version 4.
+fn uuid(mut bytes: [u8; 16]) -> String {
+    (bytes[6], bytes[8]) = (bytes[6] & 0x0f | 0x40, bytes[8] & 0x3f | 0x80);
+    let hex = format!("{:032x}", u128::from_be_bytes(bytes));
+    [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
 }
 
 fn check(adapter: &Adapter, wish: &Wish) -> Result<(), InvocationError> {
@@ -199,6 +217,13 @@ mod tests {
             ("copilot", Wish { resume: resume(), ..work() }, "--resume=s1"),
             ("claude", Wish { purpose: Purpose::Interactive, confined: false, ..work() }, "claude -- --hi"),
             ("claude", Wish { purpose: Purpose::Login, ..work() }, "claude auth login"),
+            ("copilot", work(), "--session-id=00000000-0000-4000-8000-000000000000 --allow-all"),
+            (
+                "codex",
+                Wish { purpose: Purpose::Interactive, workspace: "/a \"b".into(), ..work() },
+                r#"projects={"/a \"b"={trust_level="trusted"}} --dangerously-bypass-approvals-and-sandbox -- --hi"#,
+            ),
+            ("codex", Wish { purpose: Purpose::Interactive, confined: false, ..work() }, "codex -- --hi"),
             ("plain", work(), "tool -q"),
             ("plain", model("m"), "pass its own flag after --"),
             ("plain", Wish { resume: resume(), ..work() }, "cannot resume a run"),

@@ -4,7 +4,8 @@ use super::case::{Case, Finding, excerpt, text_of};
 use crate::model::{Concern, EventKind};
 
 /// Words and HTTP statuses in an error, what they mean, and the remedy. `{}` is the adapter.
-const SYMPTOMS: [(&[&str], &str, &str); 9] = [
+const SYMPTOMS: [(&[&str], &str, &str); 10] = [
+    (&["model not found"], "does not know the model", "check --model, and that its provider's key is set"),
     (
         &[
             "max_turns",
@@ -60,7 +61,18 @@ const SYMPTOMS: [(&[&str], &str, &str); 9] = [
         "start afresh with a smaller task, or choose another --model",
     ),
     (
-        &["500", "502", "503", "504", "529", "overloaded", "server error", "server_error", "high demand"],
+        &[
+            "500",
+            "502",
+            "503",
+            "504",
+            "529",
+            "overloaded",
+            "internal server error",
+            "server_error",
+            "stream error",
+            "high demand",
+        ],
         "gets errors from its provider, or cannot reach it",
         "check the provider's status and the host's own network, and try again",
     ),
@@ -76,11 +88,7 @@ const SYMPTOMS: [(&[&str], &str, &str); 9] = [
         "cannot reach its provider",
         "check the base URL and the host's own network",
     ),
-    (
-        &["400", "404", "422", "model not found"],
-        "had its request refused by its provider",
-        "check --model and the base URL",
-    ),
+    (&["400", "404", "422"], "had its request refused by its provider", "check --model and the base URL"),
 ];
 
 pub fn error(case: &Case) -> Option<Finding> {
@@ -90,11 +98,16 @@ pub fn error(case: &Case) -> Option<Finding> {
     let retry = case.warning(Concern::Retry).filter(|event| event.seq > case.last_work());
     // Some say it only there, where a stack trace has numbers that mean nothing.
     let stderr = case.stderr().filter(|(_, event)| event.seq > case.last_work());
+    // The 403 for a host that the CLI can do without is the proxy's, and not the provider's.
+    let side_hosts = case.run.denials.iter().map(|it| &it.denial).filter(|denial| denial.incidental);
+    let side_hosts: Vec<_> =
+        side_hosts.filter_map(|denial| Some(denial.target.rsplit_once(':')?.0)).collect();
     let stderr = stderr.iter().flat_map(|(text, event)| {
         let lines = text
             .lines()
             .rev()
-            .filter(|line| !line.trim_start().starts_with("at ") && !line.contains("WebSocket"));
+            .filter(|line| !line.trim_start().starts_with("at ") && !line.contains("WebSocket"))
+            .filter(|line| !side_hosts.iter().any(|host| line.contains(host)));
         lines.take(50).map(move |line| (line.to_owned(), *event))
     });
     let mut said = result.into_iter().chain(retry).map(|event| (text_of(event), event)).chain(stderr);

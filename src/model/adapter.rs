@@ -233,6 +233,8 @@ pub struct Assignment {
     pub model: Option<String>,
     pub prompt: Option<String>,
     pub resume: Option<Resume>,
+    /// The id that the CLI was told to give its session.
+    pub new_session: Option<String>,
     /// Whether the CLI's own prompts and sandbox are off, since it is inside pinfold's.
     pub unguarded: bool,
     /// Variables, and files in the private home, of which any one is a credential.

@@ -48,6 +48,8 @@ impl Runs {
                 ));
             }
         }
+        let mut entropy = [0; 16];
+        getrandom::fill(&mut entropy).map_err(std::io::Error::other)?;
         let wish = Wish {
             purpose: match (probe, request.login, request.tty) {
                 (true, ..) => Purpose::Probe,
@@ -61,6 +63,8 @@ impl Runs {
             args: std::mem::take(&mut request.args),
             mcp_servers: std::mem::take(&mut request.mcp_servers),
             open_stdin: request.open_stdin,
+            workspace: request.cwd.to_string_lossy().into(),
+            entropy,
             confined: self.setup.backend.as_ref().is_ok_and(|backend| *backend != Backend::None),
         };
         let mut invocation = adapter::invoke(adapter, wish)?;

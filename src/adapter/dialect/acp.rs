@@ -3,7 +3,9 @@
 
 use serde_json::{Value, json};
 
-use super::{Dialect, Sign, count, dollars, finished, items, started, text, total, word};
+use super::{
+    Dialect, Sign, copilot::without_shell_id, count, dollars, finished, items, started, text, total, word,
+};
 use crate::model::{Assignment, Usage};
 
 const METHOD_NOT_FOUND: i64 = -32601;
@@ -31,6 +33,8 @@ pub struct Acp {
     /// Why there will be no session.
     refusal: Option<String>,
     permits: bool,
+    /// Whether the tokens that end a turn are those of all turns since the agent started.
+    counts_on: bool,
     before: Usage,
     used: Usage,
 }
@@ -47,6 +51,7 @@ impl Acp {
             prompt: None,
             refusal: None,
             permits: assignment.unguarded,
+            counts_on: false,
             before: assignment.resume.as_ref().map(|resume| resume.usage).unwrap_or_default(),
             used: Usage::default(),
         }
@@ -107,6 +112,7 @@ impl Acp {
 
     fn open_session(&mut self, greeting: &Value) -> Vec<Sign> {
         let (able, mut params) = (&greeting["agentCapabilities"], self.opening.take());
+        self.counts_on = greeting["agentInfo"]["name"] == "Copilot";
         let method = match &self.session {
             _ if greeting["protocolVersion"].as_u64().is_some_and(|version| version != 1) => {
                 return self.fail("the agent does not speak version 1 of the Agent Client Protocol".into());
@@ -134,15 +140,21 @@ impl Acp {
     }
 
     fn tokens(&mut self, result: &Value) -> Option<Sign> {
-        let (own, gemini) = (&result["usage"], &result["_meta"]["quota"]["token_count"]);
+        let tokens = &result["usage"];
+        let (input, output) = (&tokens["inputTokens"], &tokens["outputTokens"]);
+        let (read, written) = (&tokens["cachedReadTokens"], &tokens["cachedWriteTokens"]);
+        // Agents differ on whether the cache's tokens are part of the input's, and only the total shows which.
+        let are_apart = count(&tokens["totalTokens"]) >= total(&[input, output, read, written]);
         let turn = Usage {
-            input_tokens: total(&[&own["inputTokens"], &own["cachedReadTokens"], &gemini["input_tokens"]]),
-            cached_input_tokens: count(&own["cachedReadTokens"]),
-            output_tokens: total(&[&own["outputTokens"], &gemini["output_tokens"]]),
+            input_tokens: if are_apart { total(&[input, read, written]) } else { count(input) },
+            cached_input_tokens: count(read),
+            output_tokens: count(output),
             cost_usd: None,
         };
-        self.used = self.used + turn;
-        (turn != Usage::default()).then_some(Sign::Usage(self.used))
+        (turn != Usage::default()).then(|| {
+            self.used = self.used + if self.counts_on { turn.since(self.used) } else { turn };
+            Sign::Usage(self.used)
+        })
     }
 
     fn update(&mut self, update: &Value) -> Vec<Sign> {
@@ -187,12 +199,18 @@ fn tool(call: &Value) -> Vec<Sign> {
     let (id, status) = (&call["toolCallId"], word(&call["status"]));
     let input = match &call["rawInput"] {
         Value::Null => json!({"title": call["title"]}),
-        Value::Object(fields) if fields.is_empty() && status == "pending" => return vec![Sign::Progress],
+        // The model has yet to give the arguments. Without them, all calls of one tool would seem the same.
+        Value::Object(fields) if status == "pending" && fields.keys().all(|key| key == "cwd") => {
+            return vec![Sign::Progress];
+        }
         input => input.clone(),
     };
     let output = if call["content"].is_null() { &call["rawOutput"] } else { &call["content"] };
+    // The protocol has no place for an exit code. These are opencode's and copilot's.
+    let raw = &call["rawOutput"];
+    let code = raw.pointer("/metadata/exit").unwrap_or(&raw["contents"][0]["exitCode"]);
     let end = matches!(status, "completed" | "failed")
-        .then(|| finished(id, status == "completed", &Value::Null, text(output)));
+        .then(|| finished(id, status == "completed", code, without_shell_id(text(output))));
     [started(id, call["kind"].as_str().unwrap_or("tool"), &input)].into_iter().chain(end).collect()
 }
 

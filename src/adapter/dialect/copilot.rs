@@ -18,6 +18,14 @@ impl Copilot {
     }
 }
 
+/// The last line of a command's output numbers the shell, and so would make each result a new one.
+pub fn without_shell_id(output: String) -> String {
+    match output.rsplit_once("<shellId: ") {
+        Some((own, note)) if note.contains(" completed with ") => own.into(),
+        _ => output,
+    }
+}
+
 impl Dialect for Copilot {
     fn hear(&mut self, line: &Value) -> Vec<Sign> {
         let data = &line["data"];
@@ -27,12 +35,7 @@ impl Dialect for Copilot {
                 vec![started(&data["toolCallId"], word(&data["toolName"]), &data["arguments"])]
             }
             "tool.execution_complete" => {
-                let output = text(&data["result"]) + &text(&data["error"]);
-                // The last line numbers the shell, and so differs each time.
-                let output = match output.rsplit_once("<shellId: ") {
-                    Some((own, note)) if note.contains(" completed with ") => own.into(),
-                    _ => output,
-                };
+                let output = without_shell_id(text(&data["result"]) + &text(&data["error"]));
                 vec![finished(
                     &data["toolCallId"],
                     data["success"] == true,

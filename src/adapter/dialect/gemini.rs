@@ -20,6 +20,7 @@ impl Dialect for Gemini {
                 let output = if line["output"].is_null() { &line["error"] } else { &line["output"] };
                 vec![finished(&line["tool_id"], ok, &Value::Null, text(output))]
             }
+            "error" if word(&line["message"]).starts_with("Loop detected") => vec![Sign::Looped],
             "error" => vec![Sign::Trouble(text(&line["message"]))],
             "result" => {
                 let stats = &line["stats"];

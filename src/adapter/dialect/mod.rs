@@ -35,6 +35,8 @@ pub enum Sign {
     Usage(Usage),
     /// Something failed, and the CLI is trying again.
     Trouble(String),
+    /// The CLI has found a loop, and is about to end the turn as if it were done.
+    Looped,
     /// The end of a turn. With no `text`, the result is the last message.
     Result {
         ok: bool,
