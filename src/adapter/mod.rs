@@ -5,6 +5,8 @@ mod conversation;
 mod dialect;
 mod invocation;
 mod mcp;
+#[cfg(test)]
+mod recordings;
 mod repeats;
 
 /// In bytes.

@@ -20,6 +20,7 @@ mod policy_commands;
 mod progress;
 mod protected;
 mod queue;
+mod real_cli;
 mod retention;
 mod startup;
 mod streams;

@@ -1,5 +1,6 @@
 //! pinfold's development tasks: `cargo xtask --help`.
 
+mod agents;
 mod bench;
 mod darwin;
 mod host;
@@ -16,6 +17,8 @@ use clap::Parser;
 enum Task {
     /// Check formatting, lints and types, and run the tests; installs the system packages that it lacks
     Test(test::Args),
+    /// Install the real agent CLIs from npm, and drive each through pinfold against a scripted model
+    Agents(agents::Args),
     /// Type-check and lint for macOS, and for Linux on aarch64; installs the Rust targets that it lacks
     Darwin,
     /// Measure launch time against raw bwrap, and memory under heavy output
@@ -32,6 +35,7 @@ fn main() -> anyhow::Result<()> {
     std::env::set_current_dir(host::root())?;
     match Task::parse() {
         Task::Test(args) => test::main(args),
+        Task::Agents(args) => agents::main(args),
         Task::Darwin => darwin::main(),
         Task::Bench(args) => bench::main(args),
         Task::Soak(args) => soak::main(args),

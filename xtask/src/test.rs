@@ -1,7 +1,7 @@
 //! `cargo xtask test`.
 
 use std::{
-    env, fs,
+    env,
     os::unix::{fs::PermissionsExt, process::CommandExt},
     path::{Path, PathBuf},
     process::Command,
@@ -9,8 +9,12 @@ use std::{
 
 use anyhow::{Context, Result};
 use serde_json::Value;
+use tempfile::TempDir;
 
-use crate::host::{self, cargo, run};
+use crate::{
+    agents,
+    host::{self, cargo, run},
+};
 
 const PACKAGES: [(&str, &str); 10] = [
     ("bwrap", "bubblewrap"),
@@ -24,7 +28,7 @@ const PACKAGES: [(&str, &str); 10] = [
     ("/usr/share/doc/python3-venv", "python3-venv"),
     ("/usr/bin/chromium", "chromium"),
 ];
-const NOBODY: u32 = 65534;
+pub const NOBODY: u32 = 65534;
 /// The tests mostly wait, so more of them can run at once than there are cores.
 const THREADS: &str = "--test-threads=4";
 
@@ -51,18 +55,24 @@ pub fn main(Args { filters }: Args) -> Result<()> {
     run(cargo().args(["test", "--workspace", "--locked", "--", THREADS]).args(&filters))?;
     if host::is_root() {
         eprintln!("xtask: the end-to-end tests again, as an ordinary user");
-        as_ordinary_user(&filters)?;
+        let stage = stage()?;
+        run(as_ordinary_user(stage.path())?
+            .args([THREADS, "--skip", "as_root::", "--skip", "with_own_rust"])
+            .args(filters))?;
     }
     Ok(())
 }
 
-/// From copies, since that user may not be able to enter the checkout.
-fn as_ordinary_user(filters: &[String]) -> Result<()> {
-    let stage =
-        tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o755)).tempdir_in("/var/tmp")?;
+/// A directory that everyone can read.
+pub fn stage() -> Result<TempDir> {
+    Ok(tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o755)).tempdir_in("/var/tmp")?)
+}
+
+/// For root: the end-to-end tests, from copies in `stage`, since that user may not be able to enter the checkout.
+pub fn as_ordinary_user(stage: &Path) -> Result<Command> {
     let staged = |file: &Path| -> Result<PathBuf> {
-        run(Command::new("cp").args(["--recursive", "--preserve=mode"]).arg(file).arg(stage.path()))?;
-        Ok(stage.path().join(file.file_name().context("no file name")?))
+        run(Command::new("cp").args(["--recursive", "--preserve=mode"]).arg(file).arg(stage))?;
+        Ok(stage.join(file.file_name().context("no file name")?))
     };
     let mut tests = Command::new(staged(&end_to_end_tests()?)?);
     tests
@@ -70,16 +80,14 @@ fn as_ordinary_user(filters: &[String]) -> Result<()> {
         .envs(env::var_os("CI").map(|ci| ("CI", ci)))
         .env("PATH", env::var_os("PATH").unwrap_or_default());
     tests.env("PINFOLD_TEST_BINARY", staged(&host::target_dir().join("debug/pinfold"))?);
-    let agents = host::target_dir().join("tmp/agents");
-    if fs::exists(&agents)? {
-        tests.env("PINFOLD_TEST_AGENTS", staged(&agents)?);
+    if let Ok(agents) = agents::directory().canonicalize() {
+        // They come to over a gigabyte.
+        let in_reach =
+            Command::new("test").arg("-r").arg(&agents).uid(NOBODY).gid(NOBODY).status()?.success();
+        tests.env("PINFOLD_TEST_AGENTS", if in_reach { agents } else { staged(&agents)? });
     }
-    run(tests
-        .args([THREADS, "--skip", "as_root::", "--skip", "with_own_rust"])
-        .args(filters)
-        .current_dir("/")
-        .uid(NOBODY)
-        .gid(NOBODY))
+    tests.current_dir("/").uid(NOBODY).gid(NOBODY);
+    Ok(tests)
 }
 
 pub fn end_to_end_tests() -> Result<PathBuf> {

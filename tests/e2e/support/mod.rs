@@ -2,6 +2,8 @@
 
 mod api;
 pub mod fake;
+mod model;
+pub mod npm;
 mod origin;
 mod process;
 mod site;
@@ -13,6 +15,7 @@ use std::{
 
 pub use self::{
     api::{outcome, output_of},
+    model::{Model, installed},
     origin::Origin,
     process::{Done, Exec, Running, Sleeper, ancestor, is_alive, kill, peak_memory},
     site::{Site, binary},

@@ -1,0 +1,48 @@
+//! The adapters against the real CLIs, which talk to the scripted model through pinfold's proxy. They need a large
+//! download and some minutes, so `cargo test` ignores them and `cargo xtask agents` runs them.
+
+mod failing;
+mod recording;
+mod rig;
+mod working;
+
+use self::{failing::*, rig::Cli, working::*};
+
+macro_rules! tests {
+    ($cli:expr => $($test:ident),*) => {$(
+        #[test]
+        #[ignore = "`cargo xtask agents` runs it"]
+        fn $test() {
+            super::Cli::find($cli).inspect(|cli| super::$test(cli));
+        }
+    )*};
+}
+
+/// What every CLI must do, and then what this one must.
+macro_rules! suite {
+    ($name:ident $(: $($own:ident),*)?) => {
+        mod $name {
+            tests!(stringify!($name) =>
+                tells_its_version_and_path,
+                finishes_a_turn_with_a_tool_call,
+                finishes_a_turn_under_landlock,
+                resumes_without_counting_tokens_twice,
+                starts_an_mcp_server_with_its_secret,
+                cannot_change_its_own_settings,
+                says_that_it_has_no_credential,
+                reports_an_api_error,
+                is_ended_when_the_model_stalls,
+                is_not_kept_alive_by_retries,
+                is_ended_when_it_loops,
+                leaves_no_process_when_stopped_in_a_tool
+                $($(, $own)*)?
+            );
+        }
+    };
+}
+
+suite!(claude: takes_turns_on_an_open_stdin, refuses_root);
+suite!(codex: works_interactively_in_a_new_workspace);
+suite!(copilot: speaks_acp);
+suite!(gemini: speaks_acp);
+suite!(opencode: speaks_acp);

@@ -1,0 +1,48 @@
+//! The scripted model, and the real CLIs that can be pointed at it.
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+    process::Stdio,
+};
+
+use serde_json::Value;
+
+use super::{Exec, PYTHON, Running, Site, npm, skip};
+
+/// `mock_model.py` on loopback, until this is dropped.
+pub struct Model {
+    pub port: u16,
+    server: Running,
+}
+
+impl Model {
+    /// `script` is the arguments of `mock_model.py`.
+    pub fn new(site: &Site, script: &[&str]) -> Self {
+        let mut python = site.command(PYTHON);
+        let server =
+            python.args(["-c", include_str!("mock_model.py")]).args(script).stdin(Stdio::piped()).begin();
+        server.until_out("\n");
+        Self { port: server.out().trim().parse().unwrap(), server }
+    }
+
+    /// For a run whose policy pins `ok.test` to loopback.
+    pub fn url(&self) -> String {
+        format!("http://ok.test:{}", self.port)
+    }
+
+    /// The `path`, `headers` and `body` of each request so far.
+    pub fn requests(&self) -> Vec<Value> {
+        self.server.out().lines().skip(1).map_while(|line| line.parse().ok()).collect()
+    }
+}
+
+/// The `node_modules` of an adapter's CLI: installed once for a build directory, or wherever `PINFOLD_TEST_AGENTS`
+/// says. `None` after skipping the test.
+pub fn installed(adapter: &str) -> Option<PathBuf> {
+    let agents = env::var_os("PINFOLD_TEST_AGENTS")
+        .map_or(Path::new(env!("CARGO_TARGET_TMPDIR")).join("agents"), PathBuf::from);
+    let prefix = npm::install(&agents, adapter).and_then(|prefix| prefix.canonicalize());
+    let prefix = prefix.inspect_err(|error| skip(&format!("npm could not install {adapter}: {error}")));
+    Some(prefix.ok()?.join("node_modules"))
+}
