@@ -73,8 +73,18 @@ adapter! {
     keys: Vec<String>,
     logins: Vec<String>,
     pass: Vec<String>,
+    credentials: BTreeMap<String, Endpoint>,
     read: Vec<String>,
     settings: BTreeMap<String, String>,
+}
+
+/// Where one of a CLI's keys is sent.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Endpoint {
+    pub hosts: Vec<HostPattern>,
+    /// The variables, or parts of an argument, whose URLs the CLI would use in their place.
+    pub url_in: Vec<String>,
 }
 
 impl Adapter {

@@ -30,6 +30,7 @@ pub struct Invocation {
     /// For the run's `TMPDIR`, by name.
     pub files: Env,
     pub assignment: Assignment,
+    pub warnings: Vec<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -120,10 +121,9 @@ pub fn invoke(adapter: &Adapter, wish: Wish) -> Result<Invocation, InvocationErr
         side_hosts: adapter.side_hosts.clone(),
         install: adapter.install.clone(),
         refuses_root: adapter.refuses_root,
-        warnings: Vec::new(),
     };
     let command = [vec![adapter.program.clone()], adapter.args.clone(), words].concat();
-    Ok(Invocation { command, layer, files: mcp.files, assignment })
+    Ok(Invocation { command, layer, files: mcp.files, assignment, warnings: Vec::new() })
 }
 
 /// Of version 4.

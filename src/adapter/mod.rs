@@ -4,6 +4,7 @@ mod catalogue;
 mod conversation;
 mod dialect;
 mod invocation;
+mod keys;
 mod mcp;
 #[cfg(test)]
 mod recordings;
@@ -19,6 +20,7 @@ pub use self::{
     catalogue::{Adapter, AdapterConfig, AgentConfig, Catalogue, CatalogueError},
     conversation::{Conversation, Phase, Step},
     invocation::{Invocation, InvocationError, Wish, invoke},
+    keys::credentials,
 };
 
 /// The name of an adapter's private home.

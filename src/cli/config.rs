@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::{
     Done,
-    print::{Format, words},
+    print::{self, Format, words},
 };
 use crate::{
     daemon::config::{Config, Options},
@@ -35,6 +35,11 @@ pub fn main(Command::Check { file, config, system, format }: Command) -> Done {
     flags.system = system || (Layout::private().is_none() && Layout::system().config_file().exists());
     let config = Config::load(&flags)?;
     let (policies, exists) = (config.check_policies()?, config.file.exists());
+    for (name, secret) in &config.settings.secrets {
+        secret.read().err().into_iter().for_each(|problem| {
+            print::say(format!("runs that use the secret {name} will be refused: {problem}"))
+        });
+    }
     let report =
         serde_json::json!({ "file": config.file.to_string_lossy(), "exists": exists, "policies": policies });
     format.report(&report, |_| {

@@ -91,6 +91,10 @@ pub fn describe(event: &Event) -> Vec<String> {
         }
         EventKind::Usage(usage) => ("usage", words::usage(usage)),
         EventKind::Result { ok, text } => (if *ok { "result" } else { "error" }, excerpt(text.as_bytes())),
+        EventKind::Approval(approval) => ("approval", words::approval(approval)),
+        EventKind::Traffic { hosts } => {
+            ("traffic", words::list(hosts.iter().map(words::traffic)).unwrap_or_default())
+        }
         EventKind::Unknown => ("unknown", "an event from a later version of pinfold".into()),
     };
     let mut lines =

@@ -1,6 +1,7 @@
 //! The command line. Each command has a file, and reaches a daemon through the client alone.
 
 mod adapters;
+mod approve;
 mod attach;
 mod config;
 mod console;
@@ -87,6 +88,8 @@ enum Command {
     Attach(attach::Args),
     /// Stop a run: SIGTERM, its grace, then SIGKILL to all that it started
     Stop(stop::Args),
+    /// Answer what runs ask under an `ask` rule; with nobody connected, it is denied
+    Approve(approve::Args),
     /// Give a live run more time
     Extend(extend::Args),
     /// List the agent CLIs that are installed, and the named agents
@@ -188,6 +191,7 @@ fn dispatch(Cli { socket, command }: Cli) -> Done {
             Command::Adapters(args) => adapters::main(&client, args).await,
             Command::Login(args) => login::main(&client, *args).await,
             Command::Usage(args) => usage::main(&client, args).await,
+            Command::Approve(args) => approve::main(&client, args).await,
             Command::Attach(args) => attach::main(&client, args).await,
             Command::Doctor(args) => doctor::main(&client, args).await,
             Command::Policy(command) => policy::main(&client, *command).await,

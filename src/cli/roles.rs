@@ -4,6 +4,7 @@
 use std::{env, io, path::Path, process::ExitCode};
 
 use crate::{
+    egress::helpers,
     keeper,
     runs::holder,
     sandbox::{init, trial},
@@ -17,6 +18,8 @@ pub fn play() -> Option<ExitCode> {
     let played = match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         [wire::launch::ROLE, _id] => keeper::main(),
         [wire::init::ROLE] => init::main(),
+        [helpers::CONNECT_ROLE, host, port] => helpers::connect(host, port),
+        [helpers::PASSWORD_ROLE, known, action] => helpers::password(known, action),
         [holder::ROLE] => holder::main(),
         [trial::ROLE, directory, port, backend] => port
             .parse()

@@ -71,6 +71,8 @@ fn describe(run: &Run) -> Vec<String> {
         ("enforced", words::list(&run.sandbox.enforced)),
         ("gaps", words::list(&run.sandbox.gaps)),
     ];
+    fields.extend(run.hosts.iter().map(|host| ("reached", Some(words::traffic(host)))));
+    fields.extend(run.approvals.iter().map(|approval| ("asks", Some(approval.target.clone()))));
     fields.extend(run.denials.iter().map(|denial| ("blocked", Some(words::denial(denial)))));
     fields.extend(run.tampered.iter().map(|path| ("tampered", Some(path.clone()))));
     table::fields(fields)

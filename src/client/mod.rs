@@ -15,7 +15,9 @@
 //! `create`, `wait`, `stop`, `send_stdin` and `follow` ride out a restart of the daemon, and neither repeat
 //! nor miss anything. Wherever a method takes `run`, that is an id, a unique prefix of one, or `last`.
 
+mod approver;
 mod follow;
+mod lines;
 mod link;
 mod start;
 
@@ -26,7 +28,7 @@ use hyper::Method;
 use url::form_urlencoded::{Serializer, byte_serialize};
 
 use self::link::Call;
-pub use self::{follow::Follower, link::Client};
+pub use self::{approver::Approver, follow::Follower, link::Client};
 use crate::model::{
     AdapterList, AgentList, Collected, EventPage, ExtendRequest, Health, HostInfo, Inspection, LifecyclePage,
     LogLevel, LogLevelRequest, ProbeRequest, Run, RunFilter, RunId, RunPage, RunRequest, Signal,
@@ -70,10 +72,15 @@ impl Error {
     }
 }
 
+/// The path of one of the runs, say, and then `rest`.
+fn of(sort: &str, name: &str, rest: &str) -> String {
+    // An empty name would be the route that lists them.
+    let name = if name.is_empty() { "-" } else { name };
+    format!("/api/{sort}/{}{rest}", byte_serialize(name.as_bytes()).collect::<String>())
+}
+
 fn of_run(run: &str, rest: &str) -> String {
-    // An empty name would be the route that lists runs.
-    let run = if run.is_empty() { "-" } else { run };
-    format!("/api/runs/{}{rest}", byte_serialize(run.as_bytes()).collect::<String>())
+    of("runs", run, rest)
 }
 
 /// A parameter without a value is left out.

@@ -11,12 +11,13 @@ use std::{
 use clap::ValueEnum;
 use serde::Deserialize;
 
+use super::egress::{self, UpstreamConfig};
 use crate::{
     adapter::{AdapterConfig, AgentConfig, Catalogue},
     layout::{Layout, NoHome},
     model::{Limit, LogLevel, Mode, PolicyRef, Size, Span},
     policy::{self, LayerError, Library, parse},
-    runs::{CallerSettings, PolicyDir, Settings},
+    runs::{CallerSettings, PolicyDir, Secret, SecretConfig, Settings},
     sys::{disk, host, user},
 };
 
@@ -124,6 +125,12 @@ pub struct Options {
     adapters: BTreeMap<String, AdapterConfig>,
     #[arg(skip)]
     agents: BTreeMap<String, AgentConfig>,
+    #[arg(skip)]
+    secrets: BTreeMap<String, SecretConfig>,
+    #[arg(skip)]
+    upstream_proxy: Option<UpstreamConfig>,
+    #[arg(skip)]
+    ca_files: Vec<PathBuf>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -201,10 +208,18 @@ impl Config {
             cgroup: flags.cgroup.clone().or(written.cgroup),
             health_address: flags.health_address.or(written.health_address),
         };
-        let catalogue = Catalogue::new(&written.adapters, written.agents)
-            .map_err(|error| ConfigError::Invalid { path: file.clone(), problem: error.to_string() })?;
+        let (directory, invalid) =
+            (file.with_file_name(""), |problem| ConfigError::Invalid { path: file.clone(), problem });
+        let secret = |(name, written): (String, _)| match Secret::new(&name, written, &directory, system) {
+            Ok(secret) => Ok((name, secret)),
+            Err(problem) => Err(invalid(format!("[secrets.{name}] {problem}"))),
+        };
         let settings = Settings {
-            catalogue,
+            catalogue: Catalogue::new(&written.adapters, written.agents)
+                .map_err(|error| invalid(error.to_string()))?,
+            secrets: written.secrets.into_iter().map(secret).collect::<Result<_, _>>()?,
+            upstream: written.upstream_proxy.map(|written| written.0),
+            authorities: egress::authorities(&written.ca_files, &directory).map_err(invalid)?,
             max_runs: flags.max_runs.or(written.max_runs).map_or(64, NonZeroUsize::get),
             max_queued: written.max_queued.map_or(1000, NonZeroUsize::get),
             max_rate: written.max_rate.map_or(200, NonZeroU32::get),
@@ -264,6 +279,17 @@ impl Config {
                     return invalid(format!("[callers.{name}] names no user of this host"));
                 }
                 _ => {}
+            }
+        }
+        for (name, secret) in &self.settings.secrets {
+            if let Some(caller) = secret
+                .callers
+                .iter()
+                .find(|it| *it != "*" && it.parse::<u32>().is_err() && find(it).is_none())
+            {
+                return invalid(format!(
+                    "[secrets.{name}] has the caller {caller:?}, who is no user of this host"
+                ));
             }
         }
         let targets =

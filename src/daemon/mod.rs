@@ -4,6 +4,7 @@ mod budget;
 mod callers;
 pub mod config;
 pub mod doctor;
+mod egress;
 mod health;
 mod lifetime;
 mod listen;

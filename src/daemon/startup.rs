@@ -97,6 +97,7 @@ async fn run(
     });
     tokio::spawn(daemon.runs.clone().sweep());
     tokio::spawn(daemon.runs.clone().keep_awake());
+    tokio::spawn(daemon.runs.clone().deny_unattended());
     health_listener.map(|listener| tokio::spawn(health::serve(listener, daemon.clone())));
     let serving = tokio::spawn(server::serve(listener, daemon.clone()));
     let ending = lifetime.until_the_end(&daemon, &flags, config, socket_file.as_ref()).await;

@@ -68,7 +68,7 @@ pub fn policy(case: &Case) -> Option<String> {
     };
     let mut tables: BTreeMap<&str, BTreeMap<&str, Vec<String>>> = BTreeMap::new();
     for line in lines.iter().filter(|line| !is_covered(line)) {
-        let (table, key) = line.key.split_once('.')?;
+        let (table, key) = line.key.rsplit_once('.')?;
         // A path is a glob in a policy, and must match only itself.
         let value = if table == "files" { globset::escape(&line.value) } else { line.value.clone() };
         tables.entry(table).or_default().entry(key).or_default().push(quoted(&value));

@@ -5,13 +5,16 @@ use std::{io, net::IpAddr, time::Duration};
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::{net::TcpStream, time};
 
+use super::{Proxy, traffic::Counted, upstream};
 use crate::{
-    model::{NetworkRules, Target},
+    model::{Host, NetworkRules, Target, Upstream},
     policy::network::{self, Refusal, Route},
     sys::net::own_addresses,
 };
 
 const DIAL_TIME: Duration = Duration::from_secs(30);
+/// Behind an upstream proxy, a host may have no resolver that answers.
+const LOOKUP_TIME: Duration = Duration::from_secs(2);
 /// How long one address has before the next is tried beside it (RFC 8305).
 const HEAD_START: Duration = Duration::from_millis(250);
 const MAX_ADDRESSES: usize = 16;
@@ -21,19 +24,78 @@ pub enum DialError {
     Failed(io::Error),
 }
 
-pub async fn dial(rules: &NetworkRules, target: &Target) -> Result<TcpStream, DialError> {
+impl From<io::Error> for DialError {
+    fn from(error: io::Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+pub struct Dialled<'a> {
+    pub stream: Counted,
+    /// The proxy that it leads to, and the host to ask that for, if it does not lead to the server.
+    pub through: Option<(&'a Upstream, Target)>,
+}
+
+enum Way<'a> {
+    Direct(Vec<IpAddr>),
+    Through(&'a Upstream, Host),
+}
+
+/// With `plain_http`, a connection to an upstream proxy will do, since many refuse a tunnel to port 80.
+pub async fn dial<'a>(proxy: &'a Proxy, target: &Target, plain_http: bool) -> Result<Dialled<'a>, DialError> {
     let attempt = async {
-        let addresses = match network::check_target(rules, target).map_err(DialError::Refused)? {
-            Route::Fixed(addresses) => addresses,
-            Route::Literal(address) => checked(rules, vec![address], target.port)?,
-            Route::Resolve(name) => {
-                let found = tokio::net::lookup_host((name, target.port)).await.map_err(DialError::Failed)?;
-                checked(rules, found.map(|address| address.ip()).collect(), target.port)?
+        let (upstream, host) = match way(proxy, target).await? {
+            Way::Direct(addresses) => {
+                return Ok(Dialled {
+                    stream: proxy.traffic.count(target, connect(addresses, target.port).await?),
+                    through: None,
+                });
             }
+            Way::Through(upstream, host) => (upstream, host),
         };
-        connect(addresses, target.port).await.map_err(DialError::Failed)
+        let (stream, far) = (upstream::connect(upstream).await?, Target { host, port: target.port });
+        Ok(match plain_http {
+            true => Dialled { stream: proxy.traffic.count(target, stream), through: Some((upstream, far)) },
+            false => Dialled {
+                stream: proxy.traffic.count(target, upstream::tunnel(upstream, stream, &far).await?),
+                through: None,
+            },
+        })
     };
     time::timeout(DIAL_TIME, attempt).await.unwrap_or(Err(DialError::Failed(io::ErrorKind::TimedOut.into())))
+}
+
+async fn way<'a>(proxy: &'a Proxy, target: &Target) -> Result<Way<'a>, DialError> {
+    let (rules, port) = (&proxy.rules, target.port);
+    let bypasses =
+        |upstream: &Upstream, host: &Host| upstream.bypass.iter().any(|pattern| pattern.matches(host, port));
+    let upstream = proxy
+        .upstream
+        .as_ref()
+        .filter(|upstream| !bypasses(upstream, &target.host) && !target.host.is_localhost());
+    let (addresses, by_name) = match network::check_target(rules, target).map_err(DialError::Refused)? {
+        Route::Fixed(addresses) => (addresses, false),
+        Route::Literal(address) => (checked(rules, vec![address], port)?, false),
+        Route::Resolve(name) => {
+            let lookup = tokio::net::lookup_host((name, port));
+            let found = match upstream {
+                None => lookup.await?,
+                Some(upstream) => match time::timeout(LOOKUP_TIME, lookup).await {
+                    Ok(Ok(found)) => found,
+                    _ => return Ok(Way::Through(upstream, target.host.clone())),
+                },
+            };
+            (checked(rules, found.map(|address| address.ip()).collect(), port)?, true)
+        }
+    };
+    // Another host's loopback is not what was allowed.
+    let is_far = |address: &IpAddr| !address.to_canonical().is_loopback() && !address.is_unspecified();
+    Ok(match upstream.zip(addresses.first().copied().filter(is_far)) {
+        Some((upstream, address)) if !bypasses(upstream, &Host::Address(address)) => {
+            Way::Through(upstream, if by_name { target.host.clone() } else { Host::Address(address) })
+        }
+        _ => Way::Direct(addresses),
+    })
 }
 
 /// The addresses that the policy allows, or the reason against one if it allows none.
@@ -46,7 +108,7 @@ fn checked(rules: &NetworkRules, mut addresses: Vec<IpAddr>, port: u16) -> Resul
     refusal.filter(|_| addresses.is_empty()).map_or(Ok(addresses), |refusal| Err(DialError::Refused(refusal)))
 }
 
-async fn connect(addresses: Vec<IpAddr>, port: u16) -> io::Result<TcpStream> {
+pub async fn connect(addresses: Vec<IpAddr>, port: u16) -> io::Result<TcpStream> {
     let mut waiting = addresses.into_iter().take(MAX_ADDRESSES).peekable();
     let mut attempts = FuturesUnordered::new();
     let mut failure = io::Error::other("the name has no address");

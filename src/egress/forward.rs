@@ -1,20 +1,32 @@
-//! Carries an allowed request to its server: as a tunnel, or as one plain HTTP exchange. Neither is buffered.
+//! Carries an allowed HTTP request to its server and the answer back. Neither is buffered.
 
+use std::{io, rc::Rc};
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
 use hyper::{
-    HeaderMap, Request, Response, Uri,
+    HeaderMap, Request, Response, StatusCode, Uri,
     body::Incoming,
+    client::conn::http1::{self, SendRequest},
     header::{self, HeaderName, HeaderValue},
 };
 use hyper_util::rt::TokioIo;
-use tokio::{io::copy_bidirectional_with_sizes, task::spawn_local};
+use tokio::task::spawn_local;
 
-use super::traffic::Upstream;
+use super::{
+    Io,
+    dial::{DialError, Dialled, dial},
+    proxy::Client,
+    scrub, tunnel, upstream,
+};
 use crate::model::Target;
 
-const TUNNEL_BUFFER: usize = 64 << 10;
+pub type Body = UnsyncBoxBody<Bytes, hyper::Error>;
+pub type Reply = Response<Body>;
 
-/// Headers that describe one connection, and not the message (RFC 9110, section 7.6.1).
-const HOP_BY_HOP: [&str; 7] = [
+/// Headers that describe one connection, and not the message (RFC 9110, section 7.6.1). The proxy has already
+/// answered `Expect`.
+const HOP_BY_HOP: [&str; 8] = [
     "connection",
     "keep-alive",
     "proxy-connection",
@@ -22,49 +34,157 @@ const HOP_BY_HOP: [&str; 7] = [
     "proxy-authenticate",
     "te",
     "upgrade",
+    "expect",
 ];
 
-/// Copies both ways once the client has its 200, and passes on each side's half-close.
-pub async fn tunnel(request: Request<Incoming>, mut server: Upstream) {
-    if let Ok(client) = hyper::upgrade::on(request).await {
-        // Either side may hang up at any time, and the other then sees its connection close.
-        let _ = copy_bidirectional_with_sizes(
-            &mut TokioIo::new(client),
-            &mut server,
-            TUNNEL_BUFFER,
-            TUNNEL_BUFFER,
-        )
-        .await;
+pub fn reply(status: StatusCode, kind: &'static str, body: impl Into<Bytes>) -> Reply {
+    let mut reply = Response::new(Full::new(body.into()).map_err(|never| match never {}).boxed_unsync());
+    *reply.status_mut() = status;
+    reply.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(kind));
+    reply
+}
+
+pub const TEXT: &str = "text/plain; charset=utf-8";
+
+pub fn sentence(status: StatusCode, text: impl std::fmt::Display) -> Reply {
+    reply(status, TEXT, format!("pinfold: {text}.\n"))
+}
+
+pub fn wants_websocket(headers: &HeaderMap) -> bool {
+    headers
+        .get(header::UPGRADE)
+        .is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"))
+}
+
+/// The way to one server, for one client. It is opened when the first request needs it, and kept.
+pub struct Line {
+    pub target: Target,
+    /// Whether it is TLS, and the server has to prove who it is. Only then is a real credential sent.
+    pub secure: bool,
+    open: Option<Open>,
+}
+
+struct Open {
+    sender: SendRequest<Body>,
+    /// For an upstream proxy: the URL up to its path, and the headers for that proxy.
+    through: Option<(String, HeaderMap)>,
+}
+
+impl Line {
+    pub fn new(target: Target, secure: bool) -> Self {
+        Self { target, secure, open: None }
+    }
+
+    /// `secrets` are the real credentials that are in the request.
+    pub async fn exchange(
+        &mut self,
+        client: &Rc<Client>,
+        mut request: Request<Body>,
+        secrets: Vec<String>,
+    ) -> Reply {
+        let upgrade = wants_websocket(request.headers()).then(|| hyper::upgrade::on(&mut request));
+        strip_hop_by_hop(request.headers_mut(), upgrade.is_some());
+        // The server must be asked for the host that was checked, whatever the client's own header says.
+        let Target { host, port } = &self.target;
+        let host = if *port == if self.secure { 443 } else { 80 } {
+            host.to_string()
+        } else {
+            self.target.to_string()
+        };
+        request.headers_mut().remove(header::HOST);
+        request.headers_mut().extend(HeaderValue::try_from(host).map(|host| (header::HOST, host)));
+        let mut response = match self.send(client, request).await {
+            Ok(response) => response,
+            Err(error) => return client.not_reached(&self.target, error).await,
+        };
+        let switches = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+        strip_hop_by_hop(response.headers_mut(), switches);
+        if let Some(near) = upgrade.filter(|_| switches) {
+            let (far, client) = (hyper::upgrade::on(&mut response), client.clone());
+            spawn_local(async move {
+                if let Ok((near, far)) = tokio::try_join!(near, far) {
+                    tunnel::join(TokioIo::new(near), TokioIo::new(far)).await;
+                }
+                drop(client);
+            });
+        }
+        match secrets.is_empty() {
+            true => response.map(BodyExt::boxed_unsync),
+            false => scrub::response(response, secrets).map(BodyExt::boxed_unsync),
+        }
+    }
+
+    async fn send(
+        &mut self,
+        client: &Client,
+        mut request: Request<Body>,
+    ) -> Result<Response<Incoming>, DialError> {
+        let path = request.uri().path_and_query().map_or("/".into(), ToString::to_string);
+        loop {
+            let kept = self.open.take();
+            let (was_kept, mut open) = match kept {
+                Some(open) => (true, open),
+                None => (false, self.connect(client).await?),
+            };
+            let (start, headers) = open.through.clone().unwrap_or_default();
+            *request.uri_mut() = Uri::try_from(start + &path).map_err(io::Error::other)?;
+            request.headers_mut().extend(headers);
+            let _ = open.sender.ready().await;
+            match open.sender.try_send_request(request).await {
+                Ok(answer)
+                    if open.through.is_some()
+                        && answer.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED =>
+                {
+                    return Err(upstream::refusal(answer.status()).into());
+                }
+                Ok(answer) => {
+                    self.open = Some(open);
+                    return Ok(answer);
+                }
+                // A server may close a connection that has been idle. Only a request that it never got is repeated.
+                Err(mut error) => match error.take_message().filter(|_| was_kept) {
+                    Some(unsent) => request = unsent,
+                    None => return Err(io::Error::other(error.into_error()).into()),
+                },
+            }
+        }
+    }
+
+    async fn connect(&self, client: &Client) -> Result<Open, DialError> {
+        let proxy = &client.proxy;
+        let Dialled { stream, through } = dial(proxy, &self.target, !self.secure).await?;
+        let stream: Box<dyn Io> = match (self.secure, &proxy.tls) {
+            (true, Some(tls)) => Box::new(tls.secure(&self.target.host, stream).await.map_err(unverified)?),
+            (true, None) => return Err(io::Error::other("the run has no credential for it").into()),
+            (false, _) => Box::new(stream),
+        };
+        let handshake = http1::Builder::new().preserve_header_case(true).handshake(TokioIo::new(stream));
+        let (sender, connection) = handshake.await.map_err(io::Error::other)?;
+        spawn_local(connection.with_upgrades());
+        let through = through.map(|(upstream, far)| {
+            let mut headers = HeaderMap::new();
+            upstream::authorize(upstream, &mut headers);
+            (format!("http://{far}"), headers)
+        });
+        Ok(Open { sender, through })
     }
 }
 
-pub async fn exchange(
-    mut request: Request<Incoming>,
-    target: &Target,
-    server: Upstream,
-) -> hyper::Result<Response<Incoming>> {
-    strip_hop_by_hop(request.headers_mut());
-    // The server must be asked for the host that was checked, whatever the client's own header says.
-    let host = if target.port == 80 { target.host.to_string() } else { target.to_string() };
-    request.headers_mut().remove(header::HOST);
-    request.headers_mut().extend(HeaderValue::try_from(host).map(|host| (header::HOST, host)));
-    *request.uri_mut() = request.uri().path_and_query().cloned().map_or(Uri::from_static("/"), Uri::from);
-
-    let (mut sender, connection) = hyper::client::conn::http1::Builder::new()
-        .preserve_header_case(true)
-        .handshake(TokioIo::new(server))
-        .await?;
-    spawn_local(connection);
-    let mut response = sender.send_request(request).await?;
-    strip_hop_by_hop(response.headers_mut());
-    Ok(response)
+fn unverified(error: io::Error) -> io::Error {
+    io::Error::other(format!(
+        "TLS failed, so it gets no credential: {error}. A private CA belongs in ca_files, in config.toml"
+    ))
 }
 
-fn strip_hop_by_hop(headers: &mut HeaderMap) {
+fn strip_hop_by_hop(headers: &mut HeaderMap, is_websocket: bool) {
     let listed = headers.get_all(header::CONNECTION).iter().filter_map(|value| value.to_str().ok());
     let listed: Vec<HeaderName> =
         listed.flat_map(|names| names.split(',')).filter_map(|name| name.trim().parse().ok()).collect();
     for name in listed.iter().map(HeaderName::as_str).chain(HOP_BY_HOP) {
         headers.remove(name);
+    }
+    if is_websocket {
+        headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
+        headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
     }
 }

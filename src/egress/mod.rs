@@ -1,11 +1,34 @@
-//! A run's only way out: an HTTP proxy that lives in its keeper and serves that run alone.
+//! A run's only way out: a proxy that lives in its keeper and serves that run alone.
 
+mod authority;
 mod dial;
 mod forward;
+mod gate;
+pub mod helpers;
+mod intercept;
+mod notice;
+pub mod ports;
 mod proxy;
+mod push;
+mod scrub;
+mod socks;
 mod token;
 mod traffic;
+mod tunnel;
+mod upstream;
+mod vault;
 
-pub use proxy::{Asker, Blocked, Listener, Proxy};
-pub use token::Token;
-pub use traffic::Traffic;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+pub use self::{
+    authority::{Tls, bundle},
+    notice::{Asker, Notice, Question, Subject},
+    proxy::{Listener, Proxy},
+    token::Token,
+    traffic::Traffic,
+    vault::Vault,
+};
+
+/// A connection, of whatever kind.
+pub trait Io: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Io for T {}

@@ -1,11 +1,9 @@
-//! Accepts a run's connections, and checks every request on them.
+//! Accepts a run's connections, in HTTP or SOCKS, and checks every request on them.
 
-use std::{convert::Infallible, rc::Rc, time::Duration};
+use std::{convert::Infallible, io, net::SocketAddr, rc::Rc, time::Duration};
 
-use bytes::Bytes;
-use http_body_util::{Either, Full};
 use hyper::{
-    Method, Request, Response, StatusCode,
+    Method, Request, StatusCode,
     body::Incoming,
     header::{self, HeaderValue},
     server::conn::http1,
@@ -13,45 +11,31 @@ use hyper::{
 };
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
+    io::{AsyncBufReadExt, BufReader},
     net::{TcpListener, UnixListener},
-    sync::{mpsc, oneshot},
+    sync::{Mutex, mpsc, oneshot},
     task::spawn_local,
+    time::timeout,
 };
 
 use super::{
+    Asker, Io, Notice, Question, Subject, Tls, Token, Traffic, Vault,
     dial::{DialError, dial},
-    forward,
-    token::Token,
-    traffic::{Traffic, Upstream},
+    forward::{Line, Reply, sentence},
+    gate, intercept, socks,
+    traffic::Counted,
+    tunnel,
 };
 use crate::{
-    model::{NetworkRules, Target},
-    policy::network::Refusal,
+    model::{DenialKind, NetworkRules, Target, Upstream, clip},
+    policy::network::{self, Refusal},
 };
 
 const MAX_CONNECTIONS: usize = 512;
 const MAX_HEAD: usize = 64 << 10;
-const HEAD_TIME: Duration = Duration::from_secs(120);
-
-type Reply = Response<Either<Incoming, Full<Bytes>>>;
-
-/// A request that was refused. Its client gets no answer until this is dropped, so that it is still there to
-/// be named.
-pub struct Blocked {
-    pub target: Target,
-    pub refusal: Refusal,
-    pub asker: Asker,
-    _hold: oneshot::Sender<()>,
-}
-
-/// The far end of a connection.
-#[derive(Clone, Copy)]
-pub enum Asker {
-    Port(u16),
-    /// The pid of the socat that carries it.
-    Relay(i32),
-}
+pub const HEAD_TIME: Duration = Duration::from_secs(120);
+/// For a connection that is only going to be told that it is one too many, and for a SOCKS greeting.
+const BRIEF_TIME: Duration = Duration::from_secs(10);
 
 pub enum Listener {
     Tcp(TcpListener),
@@ -60,15 +44,22 @@ pub enum Listener {
 
 pub struct Proxy {
     pub token: Option<Token>,
+    /// Whether a connection from this address is known to be the run's, and so needs no token.
+    pub is_vouched: Box<dyn Fn(SocketAddr) -> bool>,
     pub rules: NetworkRules,
+    pub upstream: Option<Upstream>,
+    pub vault: Vault,
+    /// For a run that has credentials.
+    pub tls: Option<Tls>,
     pub traffic: Traffic,
-    pub blocked: mpsc::UnboundedSender<Blocked>,
+    pub notices: mpsc::UnboundedSender<Notice>,
 }
 
 /// One client connection, or the tunnel that it became. Their number is the count of references to the proxy.
-struct Client {
-    proxy: Rc<Proxy>,
+pub struct Client {
+    pub proxy: Rc<Proxy>,
     asker: Asker,
+    vouched: bool,
     admitted: bool,
 }
 
@@ -80,11 +71,11 @@ impl Proxy {
             let accepted = match &listener {
                 Listener::Tcp(listener) => listener.accept().await.map(|(stream, from)| {
                     let _ = stream.set_nodelay(true);
-                    proxy.take(stream, Asker::Port(from.port()));
+                    proxy.take(stream, Asker::Port(from.port()), (proxy.is_vouched)(from));
                 }),
                 Listener::Relayed(listener) => listener.accept().await.map(|(stream, _)| {
                     let relay = stream.peer_cred().ok().and_then(|peer| peer.pid());
-                    proxy.take(stream, Asker::Relay(relay.unwrap_or(0)));
+                    proxy.take(stream, Asker::Relay(relay.unwrap_or(0)), false);
                 }),
             };
             if accepted.is_err() {
@@ -94,38 +85,77 @@ impl Proxy {
         }
     }
 
-    fn take(self: &Rc<Self>, stream: impl Stream, asker: Asker) {
+    fn take(self: &Rc<Self>, stream: impl Io, asker: Asker, vouched: bool) {
         // Beyond this, even telling them costs too much.
         if Rc::strong_count(self) <= 2 * MAX_CONNECTIONS {
             let admitted = Rc::strong_count(self) <= MAX_CONNECTIONS;
-            spawn_local(Rc::new(Client { proxy: self.clone(), asker, admitted }).serve(stream));
+            spawn_local(Rc::new(Client { proxy: self.clone(), asker, vouched, admitted }).serve(stream));
         }
     }
 }
 
-trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
-impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for T {}
+pub fn http_server() -> http1::Builder {
+    let mut server = http1::Builder::new();
+    server.timer(TokioTimer::new()).header_read_timeout(HEAD_TIME).max_buf_size(MAX_HEAD);
+    server.half_close(true).preserve_header_case(true).auto_date_header(false);
+    server
+}
 
 impl Client {
-    async fn serve(self: Rc<Self>, stream: impl Stream) {
-        let mut server = http1::Builder::new();
-        server.timer(TokioTimer::new()).header_read_timeout(HEAD_TIME).max_buf_size(MAX_HEAD);
-        server.half_close(true).preserve_header_case(true).auto_date_header(false).keep_alive(self.admitted);
-        let service = service_fn(|request| async { Ok::<_, Infallible>(self.answer(request).await) });
+    async fn serve(self: Rc<Self>, stream: impl Io) -> io::Result<()> {
+        let mut stream = BufReader::with_capacity(1024, stream);
+        if timeout(if self.admitted { HEAD_TIME } else { BRIEF_TIME }, stream.fill_buf()).await??.first()
+            == Some(&socks::VERSION)
+        {
+            return self.serve_socks(stream).await;
+        }
+        let line = Mutex::new(None);
+        let service = service_fn(|request| async {
+            Ok::<_, Infallible>(self.answer(request, &mut *line.lock().await).await)
+        });
         // hyper has already answered a malformed request, and nobody else needs to know.
-        let _ = server.serve_connection(TokioIo::new(stream), service).with_upgrades().await;
+        let _ = http_server()
+            .keep_alive(self.admitted)
+            .serve_connection(TokioIo::new(stream), service)
+            .with_upgrades()
+            .await;
+        Ok(())
     }
 
-    async fn answer(self: &Rc<Self>, request: Request<Incoming>) -> Reply {
+    fn token(&self) -> Option<&Token> {
+        self.proxy.token.as_ref().filter(|_| !self.vouched)
+    }
+
+    async fn serve_socks(self: Rc<Self>, mut stream: impl Io) -> io::Result<()> {
+        let Some(target) = timeout(BRIEF_TIME, socks::greet(&mut stream, self.token())).await?? else {
+            return Ok(());
+        };
+        if !self.admitted {
+            return socks::reply(&mut stream, socks::Reply::Failed).await;
+        }
+        match self.open_tunnel(&target).await {
+            Ok(server) => {
+                socks::reply(&mut stream, socks::Reply::Connected).await?;
+                self.carry(stream, server, target).await
+            }
+            Err(refusal) if refusal.status() == StatusCode::FORBIDDEN => {
+                socks::reply(&mut stream, socks::Reply::NotAllowed).await
+            }
+            Err(_) => socks::reply(&mut stream, socks::Reply::Unreachable).await,
+        }
+    }
+
+    /// `line` is the way to the server that this connection's last request was for.
+    async fn answer(self: &Rc<Self>, request: Request<Incoming>, line: &mut Option<Line>) -> Reply {
         if !self.admitted {
             return sentence(
                 StatusCode::SERVICE_UNAVAILABLE,
                 format!("this run has {MAX_CONNECTIONS} connections open; close some"),
             );
         }
-        if self.proxy.token.as_ref().is_some_and(|token| !token.is_in(request.headers())) {
+        if self.token().is_some_and(|token| !token.is_in(request.headers())) {
             let text = "this proxy takes the name and password that are in $HTTP_PROXY";
-            let mut reply = sentence(StatusCode::PROXY_AUTHENTICATION_REQUIRED, text.into());
+            let mut reply = sentence(StatusCode::PROXY_AUTHENTICATION_REQUIRED, text);
             reply
                 .headers_mut()
                 .insert(header::PROXY_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"pinfold\""));
@@ -135,42 +165,115 @@ impl Client {
             Ok(target) => target,
             Err(problem) => return sentence(StatusCode::BAD_REQUEST, problem),
         };
-        let server = match dial(&self.proxy.rules, &target).await {
-            Ok(stream) => Upstream { stream, traffic: self.proxy.traffic.clone() },
-            Err(DialError::Refused(refusal)) => return self.refuse(target, refusal).await,
-            Err(DialError::Failed(error)) => {
-                return sentence(
-                    StatusCode::BAD_GATEWAY,
-                    format!("{target} is allowed, but cannot be reached: {error}"),
-                );
+        if request.method() != Method::CONNECT {
+            if let Err(refusal) = self.admit(&target).await {
+                return *refusal;
             }
-        };
-        if request.method() == Method::CONNECT {
-            let client = self.clone();
-            spawn_local(async move {
-                forward::tunnel(request, server).await;
-                drop(client);
-            });
-            return Response::new(Either::Right(Full::default()));
+            line.take_if(|line| line.target != target);
+            return gate::pass(self, line.get_or_insert_with(|| Line::new(target, false)), request).await;
         }
-        match forward::exchange(request, &target, server).await {
-            Ok(response) => response.map(Either::Left),
-            Err(error) => {
-                sentence(StatusCode::BAD_GATEWAY, format!("{target} gave no valid answer: {error}"))
+        match self.open_tunnel(&target).await {
+            Err(refusal) => *refusal,
+            Ok(server) => {
+                let client = self.clone();
+                spawn_local(async move {
+                    let stream = hyper::upgrade::on(request).await.map_err(io::Error::other)?;
+                    client.carry(TokioIo::new(stream), server, target).await
+                });
+                Reply::default()
             }
         }
     }
 
-    async fn refuse(&self, target: Target, refusal: Refusal) -> Reply {
-        let Refusal { rule, remedy, .. } = &refusal;
-        let text = format!(
-            "the sandbox blocked {target} ({rule}). Retrying will not help: do without it, or ask the user to allow it ({remedy})"
-        );
-        let (hold, released) = oneshot::channel();
-        let _ = self.proxy.blocked.send(Blocked { target, refusal, asker: self.asker, _hold: hold });
-        let _ = released.await;
-        sentence(StatusCode::FORBIDDEN, text)
+    /// Checks `target` by its name, and asks about it if a rule says to.
+    async fn admit(&self, target: &Target) -> Result<(), Box<Reply>> {
+        let rules = &self.proxy.rules;
+        if let Err(refusal) = network::check_target(rules, target) {
+            return Err(self.not_reached(target, DialError::Refused(refusal)).await.into());
+        }
+        let Some(rule) = network::must_ask(rules, target) else { return Ok(()) };
+        let subject = self.subject(DenialKind::Network, target, target.to_string());
+        self.ask(subject, rule).await.map_err(|refusal| blocked(target, &refusal).into())
     }
+
+    /// The connection to the server; none for a credential's host, which is dialled only for a request that passes.
+    async fn open_tunnel(&self, target: &Target) -> Result<Option<Counted>, Box<Reply>> {
+        self.admit(target).await?;
+        if !self.proxy.vault.for_target(target).is_empty() {
+            return Ok(None);
+        }
+        match dial(&self.proxy, target, false).await {
+            Ok(dialled) => Ok(Some(dialled.stream)),
+            Err(error) => Err(self.not_reached(target, error).await.into()),
+        }
+    }
+
+    async fn carry(
+        self: Rc<Self>,
+        mut stream: impl Io,
+        server: Option<Counted>,
+        target: Target,
+    ) -> io::Result<()> {
+        let Some(server) = server else { return intercept::serve(self, stream, target).await };
+        // By reference, so that the client is still connected when it is to be named.
+        if let Err(name) = tunnel::opaque(&mut stream, server, &target.host).await {
+            self.misnamed(&target, &name).await;
+        }
+        Ok(())
+    }
+
+    pub async fn not_reached(&self, target: &Target, error: DialError) -> Reply {
+        match error {
+            DialError::Refused(refusal) => blocked(
+                target,
+                &self.block(self.subject(DenialKind::Network, target, target.to_string()), refusal).await,
+            ),
+            DialError::Failed(error) => sentence(
+                StatusCode::BAD_GATEWAY,
+                format!("{target} is allowed, but cannot be reached: {error}"),
+            ),
+        }
+    }
+
+    pub async fn misnamed(&self, target: &Target, name: &str) -> Refusal {
+        let name = clip(name, 300);
+        let rule = format!("a tunnel to {target} cannot be used for {name:?}");
+        let refusal =
+            Refusal { rule, remedy: "connect to that host by its own name".into(), allowed_by: None };
+        self.block(self.subject(DenialKind::Network, target, name), refusal).await
+    }
+
+    pub fn subject(&self, kind: DenialKind, target: &Target, shown: String) -> Subject {
+        Subject { kind, host: target.host.clone(), target: shown, asker: self.asker }
+    }
+
+    /// Returns once the refusal is on record.
+    pub async fn block(&self, subject: Subject, refusal: Refusal) -> Refusal {
+        let (hold, released) = oneshot::channel();
+        let _ = self.proxy.notices.send(Notice::Blocked(subject, refusal.clone(), hold));
+        let _ = released.await;
+        refusal
+    }
+
+    /// Returns once an approver has allowed it, or its refusal is on record.
+    pub async fn ask(&self, subject: Subject, rule: String) -> Result<(), Refusal> {
+        let (reply, replied) = oneshot::channel();
+        let _ = self.proxy.notices.send(Notice::Asked(Question {
+            subject: subject.clone(),
+            rule: rule.clone(),
+            reply,
+        }));
+        let Err(why) = replied.await.unwrap_or(Err("the run is ending".into())) else { return Ok(()) };
+        let remedy = "answer it in `pinfold approve`, or allow it in the policy".into();
+        Err(self
+            .block(subject, Refusal { rule: format!("{rule}, and {why}"), remedy, allowed_by: None })
+            .await)
+    }
+}
+
+fn blocked(target: &Target, Refusal { rule, remedy, .. }: &Refusal) -> Reply {
+    let advice = "Retrying will not help: do without it, or ask the user to allow it";
+    sentence(StatusCode::FORBIDDEN, format!("the sandbox blocked {target} ({rule}). {advice} ({remedy})"))
 }
 
 fn target_of(request: &Request<Incoming>) -> Result<Target, String> {
@@ -188,11 +291,4 @@ fn target_of(request: &Request<Incoming>) -> Result<Target, String> {
         };
     let host = authority.host().parse().map_err(|_| format!("{:?} is not a valid host", authority.host()))?;
     Ok(Target { host, port: port.ok_or("the request needs a port from 1 to 65535")? })
-}
-
-fn sentence(status: StatusCode, text: String) -> Reply {
-    let mut reply = Response::new(Either::Right(Full::from(format!("pinfold: {text}.\n"))));
-    *reply.status_mut() = status;
-    reply.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
-    reply
 }

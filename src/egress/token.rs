@@ -24,7 +24,11 @@ impl Token {
         let given = given
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))
             .and_then(|(_, code)| BASE64_STANDARD.decode(code).ok());
+        given.is_some_and(|given| self.is(&given))
+    }
+
+    pub fn is(&self, user_info: &[u8]) -> bool {
         // Digests, so that the time of the comparison tells nothing of the token.
-        given.is_some_and(|given| Sha256::digest(given) == Sha256::digest(&self.0))
+        Sha256::digest(user_info) == Sha256::digest(&self.0)
     }
 }

@@ -1,40 +1,84 @@
-//! Notices when bytes move to or from a server, which shows that a silent run is still at work.
+//! Counts the bytes that move to and from each server. They also show that a silent run is still at work.
 
 use std::{
     io,
     pin::Pin,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     task::{Context, Poll, ready},
     time::Instant,
 };
 
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
-    net::TcpStream,
+    sync::Notify,
 };
 
+use super::Io;
+use crate::model::{HostTraffic, Target};
+
 #[derive(Clone, Default)]
-pub struct Traffic(Arc<Mutex<Option<Instant>>>);
+pub struct Traffic(Arc<(Mutex<Tally>, Notify)>);
+
+#[derive(Default)]
+struct Tally {
+    last: Option<Instant>,
+    hosts: Vec<HostTraffic>,
+}
 
 impl Traffic {
-    pub fn last(&self) -> Option<Instant> {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    fn tally(&self) -> MutexGuard<'_, Tally> {
+        self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn moved(&self, bytes: usize) {
-        if bytes > 0 {
-            *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
+    pub fn last(&self) -> Option<Instant> {
+        self.tally().last
+    }
+
+    /// In the order in which they were first reached.
+    pub fn hosts(&self) -> Vec<HostTraffic> {
+        self.tally().hosts.clone()
+    }
+
+    /// Returns when a host has been reached for the first time.
+    pub async fn grown(&self) {
+        self.0.1.notified().await;
+    }
+
+    pub fn count(&self, target: &Target, stream: impl Io) -> Counted {
+        let (hosts, mut target) = (&mut self.tally().hosts, target.to_string());
+        let known = hosts.iter().position(|host| host.target == target);
+        let at = known.unwrap_or(hosts.len().min(HostTraffic::MOST));
+        if at == hosts.len() {
+            if at == HostTraffic::MOST {
+                target = "other".into();
+            }
+            hosts.push(HostTraffic { target, ..HostTraffic::default() });
+            self.0.1.notify_one();
         }
+        hosts[at].connections += 1;
+        Counted { stream: Box::new(stream), traffic: self.clone(), at }
     }
 }
 
 /// A connection to a server. Requests that the proxy refuses never get one, so retrying them is not progress.
-pub struct Upstream {
-    pub stream: TcpStream,
-    pub traffic: Traffic,
+pub struct Counted {
+    stream: Box<dyn Io>,
+    traffic: Traffic,
+    at: usize,
 }
 
-impl AsyncRead for Upstream {
+impl Counted {
+    fn moved(&self, sent: usize, received: usize) {
+        if sent + received > 0 {
+            let mut tally = self.traffic.tally();
+            tally.last = Some(Instant::now());
+            tally.hosts[self.at].bytes_sent += sent as u64;
+            tally.hosts[self.at].bytes_received += received as u64;
+        }
+    }
+}
+
+impl AsyncRead for Counted {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context,
@@ -42,15 +86,15 @@ impl AsyncRead for Upstream {
     ) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
-        self.traffic.moved(buffer.filled().len() - before);
+        self.moved(0, buffer.filled().len() - before);
         Poll::Ready(Ok(()))
     }
 }
 
-impl AsyncWrite for Upstream {
+impl AsyncWrite for Counted {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
         let written = ready!(Pin::new(&mut self.stream).poll_write(context, bytes))?;
-        self.traffic.moved(written);
+        self.moved(written, 0);
         Poll::Ready(Ok(written))
     }
 

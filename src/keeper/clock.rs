@@ -23,7 +23,7 @@ pub enum Stance {
     Opaque,
     Working,
     InTool,
-    /// It waits for its next prompt.
+    /// It waits for its next prompt, or for an approver.
     Resting,
     /// It has given its last result.
     Done,

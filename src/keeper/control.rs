@@ -8,7 +8,7 @@ use tokio::{
     task::spawn_local,
 };
 
-use super::{journal::Journal, streams::Input};
+use super::{approvals::Approvals, journal::Journal, streams::Input};
 use crate::{
     model::{ExtendRequest, Outcome, Signal, TerminalSize},
     wire::{
@@ -27,6 +27,7 @@ pub enum Order {
 
 pub struct Control {
     pub journal: Rc<Journal>,
+    pub approvals: Rc<Approvals>,
     pub input: Rc<Input>,
     pub orders: mpsc::UnboundedSender<Order>,
 }
@@ -49,6 +50,13 @@ impl Control {
             Ok(Request::Stop(outcome)) => order(Order::End(outcome)),
             Ok(Request::Signal(signal)) => order(Order::Signal(signal)),
             Ok(Request::Resize(size)) => order(Order::Resize(size)),
+            Ok(Request::Decide { id, state, by }) => {
+                if self.approvals.decide(&id, state, by) {
+                    Reply::Done
+                } else {
+                    Reply::Settled
+                }
+            }
             Ok(Request::Extend(by)) => {
                 let (reply, replied) = oneshot::channel();
                 order(Order::Extend(by, reply));

@@ -1,13 +1,14 @@
-//! Records what the proxy blocked, with the command that asked for it.
+//! Records what the proxy blocked, and passes on what it asks, each with the command that wanted it.
 
 use std::{collections::HashMap, rc::Rc};
 
 use tokio::{sync::mpsc, task::spawn_blocking};
 
-use super::{journal::Journal, secrets::Secrets};
+use super::{approvals::Approvals, journal::Journal, secrets::Secrets};
 use crate::{
-    egress::{Asker, Blocked},
-    model::{Denial, DenialKind, EventKind},
+    egress::{Asker, Notice, Subject},
+    model::{Denial, EventKind, PolicyLine},
+    policy::network::Refusal,
     sys::tree,
 };
 
@@ -17,6 +18,7 @@ const MAX_REPEATS: usize = 20;
 
 pub struct Recorder {
     pub journal: Rc<Journal>,
+    pub approvals: Rc<Approvals>,
     pub init_pid: i32,
     pub proxy_port: u16,
     pub secrets: Secrets,
@@ -25,42 +27,65 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    pub async fn record(self, mut blocked: mpsc::UnboundedReceiver<Blocked>) {
+    pub async fn record(self, mut notices: mpsc::UnboundedReceiver<Notice>) {
         let (mut repeats, mut recorded) = (HashMap::new(), 0);
-        while let Some(blocked) = blocked.recv().await {
-            if recorded == MAX_EVENTS {
-                continue;
-            }
-            let count: &mut usize = repeats.entry(blocked.target.clone()).or_default();
-            if *count == MAX_REPEATS {
-                continue;
-            }
-            (*count, recorded) = (*count + 1, recorded + 1);
-            let (init, asker, to) = (self.init_pid, blocked.asker, self.proxy_port);
-            let command = spawn_blocking(move || match asker {
-                Asker::Port(from) => tree::command_behind(init, from, to),
-                Asker::Relay(pid) => tree::command_behind(init, tree::client_port_of(pid, to)?, to),
-            });
-            let command = command.await.ok().flatten();
-            self.journal.event(&EventKind::Denied(Denial {
-                kind: DenialKind::Network,
-                target: blocked.target.to_string(),
-                command: self.secrets.cut_from(command.unwrap_or_default()),
-                rule: blocked.refusal.rule.clone(),
-                remedy: blocked.refusal.remedy.clone(),
-                allowed_by: blocked.refusal.allowed_by.clone(),
-                inferred: false,
-                incidental: self
-                    .side_hosts
-                    .iter()
-                    .any(|side| is_match(side, &blocked.target.host.to_string())),
-            }));
-            if recorded == MAX_EVENTS {
-                self.journal.event(&EventKind::warning(format!(
-                    "{MAX_EVENTS} denials are recorded; later ones are blocked without a record"
-                )));
+        while let Some(notice) = notices.recv().await {
+            match notice {
+                Notice::Asked(question) => {
+                    let shown = self.cut_path(&question.subject.target);
+                    match self.approvals.foregone(&shown) {
+                        Some(answer) => drop(question.reply.send(answer)),
+                        None => {
+                            let command = self.command(question.subject.asker).await;
+                            self.approvals.hold(question, shown, command);
+                        }
+                    }
+                }
+                Notice::Blocked(subject, refusal, _hold) if recorded < MAX_EVENTS => {
+                    let count: &mut usize = repeats.entry(subject.target.clone()).or_default();
+                    if *count < MAX_REPEATS {
+                        (*count, recorded) = (*count + 1, recorded + 1);
+                        self.journal.event(&EventKind::Denied(self.denial(subject, refusal).await));
+                    }
+                    if recorded == MAX_EVENTS {
+                        let message = format!(
+                            "{MAX_EVENTS} denials are recorded; later ones are blocked without a record"
+                        );
+                        self.journal.event(&EventKind::warning(message));
+                    }
+                }
+                Notice::Blocked(..) => {}
             }
         }
+    }
+
+    async fn denial(&self, Subject { kind, host, target, asker }: Subject, refusal: Refusal) -> Denial {
+        let cut = |text: String| self.cut_path(&text);
+        Denial {
+            kind,
+            target: cut(target),
+            command: self.command(asker).await,
+            rule: cut(refusal.rule),
+            remedy: cut(refusal.remedy),
+            allowed_by: refusal.allowed_by.map(|line| PolicyLine { value: cut(line.value), ..line }),
+            inferred: false,
+            incidental: self.side_hosts.iter().any(|side| is_match(side, &host.to_string())),
+        }
+    }
+
+    /// A request's path may have a value in it. A host that is also a variable's value must still be named.
+    fn cut_path(&self, text: &str) -> String {
+        let (start, path) = text.split_at(text.find('/').unwrap_or(text.len()));
+        start.to_owned() + &self.secrets.cut(path.into())
+    }
+
+    async fn command(&self, asker: Asker) -> Vec<String> {
+        let (init, to) = (self.init_pid, self.proxy_port);
+        let command = spawn_blocking(move || match asker {
+            Asker::Port(from) => tree::command_behind(init, from, to),
+            Asker::Relay(pid) => tree::command_behind(init, tree::client_port_of(pid, to)?, to),
+        });
+        self.secrets.cut_from(command.await.ok().flatten().unwrap_or_default())
     }
 }
 

@@ -7,11 +7,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::home;
+use super::{
+    clients::{self, Way},
+    home,
+};
 use crate::{
     model::{Backend, Env, hex_digest},
-    policy::network,
-    sandbox::{self, Provided, ResolveError, Workspace},
+    sandbox::{self, Provided, ResolveError, Resolved, Workspace},
     wire::launch::Launch,
 };
 
@@ -54,34 +56,29 @@ fn git_identity(launch: &Launch) -> io::Result<Option<PathBuf>> {
 }
 
 /// The agent's whole environment, and a warning for each requested variable that pinfold had to replace.
+/// With the sandbox off there is no `way`.
 pub fn complete(
     launch: &Launch,
     around: &Surroundings,
-    for_tools: &Env,
+    resolved: &Resolved,
     temp_dir: Option<&Path>,
-    proxy: Option<&str>,
+    way: Option<&Way>,
 ) -> (Env, Vec<String>) {
     let (Launch { spec, values, .. }, provided) = (launch, &around.provided);
-    let mut own = Env::default();
+    let temp_dir = temp_dir.or(provided.temp_dir.as_deref()).unwrap_or("/tmp".as_ref());
+    let mut own = way.map(|way| clients::needed(way, &spec.rules.network, temp_dir)).unwrap_or_default();
     own.set("HOME", provided.home.to_string_lossy());
-    temp_dir.or(provided.temp_dir.as_deref()).inspect(|path| own.set("TMPDIR", path.to_string_lossy()));
+    own.set("TMPDIR", temp_dir.to_string_lossy());
     own.set("PINFOLD_RUN_ID", spec.id.as_str());
-    if let Some(url) = proxy {
-        let direct = network::unproxied(&spec.rules.network).join(",");
-        // Programs disagree on the letter case.
-        for (name, value) in
-            [("HTTP_PROXY", url), ("HTTPS_PROXY", url), ("ALL_PROXY", url), ("NO_PROXY", &direct)]
-        {
-            own.set(name, value);
-            own.set(&name.to_lowercase(), value);
-        }
-    }
     let replaced = own.0.keys().filter(|name| values.env.0.contains_key(*name));
     let warnings = replaced
         .map(|name| format!("{name} is set by pinfold, so the requested value was not used"))
         .collect();
-    let mut env = for_tools.clone();
+    let mut env = resolved.env.clone();
     provided.git_config.as_ref().inspect(|path| env.set("GIT_CONFIG_SYSTEM", path.to_string_lossy()));
     env.0.extend(values.env.0.clone().into_iter().chain(own.0));
+    way.inspect(|way| {
+        clients::amend(&mut env, way, &spec.rules.network, temp_dir, resolved.helper.as_deref())
+    });
     (env, warnings)
 }

@@ -1,86 +1,206 @@
-//! Opens a run's way to its proxy, in the manner that its backend needs.
+//! Opens a run's way to its proxy and its ports, in the manner that its backend needs.
 
 use std::{
     io,
-    net::{Ipv4Addr, TcpListener},
+    net::{Ipv4Addr, TcpListener, TcpStream},
     os::{fd::OwnedFd, unix::net::UnixListener},
     rc::Rc,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
 };
 
-use tokio::{sync::mpsc, task::spawn_local};
+use rustls::pki_types::CertificateDer;
+use tokio::{
+    net::TcpSocket,
+    sync::mpsc,
+    task::{spawn_blocking, spawn_local},
+};
 
-use super::{denials::Recorder, journal::Journal, secrets::Secrets};
+use super::{approvals::Approvals, clients::Way, denials::Recorder, journal::Journal, secrets::Secrets};
 use crate::{
-    egress::{Listener, Proxy, Token, Traffic},
-    model::Plan,
-    sandbox::landlock::Broker,
-    wire::{init::Cage, launch::Launch},
+    egress::{Listener, Proxy, Tls, Token, Traffic, Vault, bundle, ports},
+    model::{Env, EventKind, NetworkRules, Plan},
+    sandbox::landlock::{Broker, VOUCHED},
+    wire::{channel::Channel, init::Cage, launch::Launch},
 };
+
+/// How long init has to make a socket.
+const MAKING_TIME: Duration = Duration::from_secs(10);
 
 /// What init passed out when it was ready, or what the backend had prepared in its place.
 pub struct Offer {
     pub fd: Option<OwnedFd>,
+    pub socket_maker: Option<OwnedFd>,
     pub port: Option<u16>,
     pub init_pid: i32,
 }
 
-/// Starts the proxy, and returns its URL as the agent must use it. With the sandbox off there is none.
-pub fn open(
-    launch: &Launch,
-    cage: &Cage,
-    plan: &Plan,
-    offer: Offer,
-    journal: &Rc<Journal>,
-    traffic: &Traffic,
-) -> io::Result<Option<String>> {
-    let missing = || io::Error::other("init passed out no way to the proxy");
-    let tcp = |listener: TcpListener| {
-        listener.set_nonblocking(true).and_then(|()| listener.try_into()).map(Listener::Tcp)
-    };
-    let (listener, port, token) = match cage {
-        Cage::None => return Ok(None),
-        Cage::Namespaces { socat, .. } => {
-            let (fd, port) = offer.fd.zip(offer.port).ok_or_else(missing)?;
-            let relayed = |listener: UnixListener| {
-                listener.set_nonblocking(true).and_then(|()| listener.try_into()).map(Listener::Relayed)
-            };
-            (if socat.is_some() { relayed(fd.into())? } else { tcp(fd.into())? }, port, None)
+/// What the rest of the keeper knows of the run's network.
+#[derive(Clone)]
+pub struct Gateway {
+    pub journal: Rc<Journal>,
+    pub traffic: Traffic,
+    pub approvals: Rc<Approvals>,
+}
+
+impl Gateway {
+    pub fn new(launch: &Launch, journal: &Rc<Journal>) -> Self {
+        Self {
+            journal: journal.clone(),
+            traffic: Traffic::default(),
+            approvals: Approvals::new(&launch.spec, journal),
         }
-        // On the host's loopback, where any process could connect.
+    }
+
+    /// Starts the proxy, and puts a placeholder wherever a variable has a credential's value. With the sandbox off
+    /// there is no proxy.
+    pub fn open(
+        &self,
+        launch: &mut Launch,
+        cage: &Cage,
+        plan: &Plan,
+        mut offer: Offer,
+    ) -> io::Result<Option<Way>> {
+        let rules = &launch.spec.rules.network;
+        offer.socket_maker.take().map(|maker| self.open_ports(rules, maker)).transpose()?;
+        let init_pid = offer.init_pid;
+        let Some((listener, port, broker)) = listen(cage, plan, rules, offer)? else { return Ok(None) };
+        // Elsewhere it is on the host's loopback, where any process could connect.
+        let token = (!matches!(cage, Cage::Namespaces { .. })).then(Token::random).transpose()?;
+        let mut secrets = Secrets::of(&launch.values);
+        token.iter().for_each(|token| secrets.add("TOKEN", token.user_info()));
+
+        let vault = Vault::new(&rules.credentials, &launch.values.credentials)?;
+        launch
+            .values
+            .env
+            .0
+            .values_mut()
+            .chain(launch.values.files.0.values_mut())
+            .for_each(|text| vault.conceal(text));
+        let (tls, ca_bundle) = trust(launch, &vault)?;
+        let way = Way {
+            port,
+            user_info: token.as_ref().map(|token| token.user_info().into()),
+            vouched: broker.as_ref().map(|_| VOUCHED),
+            placeholders: Env(vault
+                .filled()
+                .map(|entry| (entry.credential.env.clone(), entry.placeholder.clone()))
+                .collect()),
+            ca_bundle,
+        };
+
+        let (notices, to_record) = mpsc::unbounded_channel();
+        let is_vouched = Box::new(move |from| broker.as_ref().is_some_and(|broker| broker.vouches_for(from)));
+        let (rules, upstream, traffic) =
+            (launch.spec.rules.network.clone(), launch.upstream.clone(), self.traffic.clone());
+        spawn_local(
+            Proxy { token, is_vouched, rules, upstream, vault, tls, traffic, notices }.serve(listener),
+        );
+        let side_hosts = launch.spec.assignment.as_ref().map(|it| it.side_hosts.clone()).unwrap_or_default();
+        let (journal, approvals) = (self.journal.clone(), self.approvals.clone());
+        spawn_local(
+            Recorder { journal, approvals, init_pid, proxy_port: port, secrets, side_hosts }
+                .record(to_record),
+        );
+        Ok(Some(way))
+    }
+
+    /// Records each host when it is first reached, so that a run which is lost still shows it. Never returns.
+    pub async fn record_hosts(self) {
+        let mut known = 0;
+        loop {
+            self.traffic.grown().await;
+            let hosts = self.traffic.hosts().split_off(known);
+            known += hosts.len();
+            Some(hosts)
+                .filter(|hosts| !hosts.is_empty())
+                .into_iter()
+                .for_each(|hosts| self.journal.event(&EventKind::Traffic { hosts }));
+        }
+    }
+
+    /// At the end of the run.
+    pub fn close(&self) {
+        self.approvals.withdraw();
+        let hosts = self.traffic.hosts();
+        if !hosts.is_empty() {
+            self.journal.event(&EventKind::Traffic { hosts });
+        }
+    }
+
+    fn open_ports(&self, rules: &NetworkRules, maker: OwnedFd) -> io::Result<()> {
+        let maker = Channel(maker.into());
+        maker.0.set_read_timeout(Some(MAKING_TIME))?;
+        let maker = Arc::new(Mutex::new(maker));
+        let failed = |what: &str, port: u16, error: io::Error| {
+            io::Error::other(format!("cannot {what} port {port}: {error}"))
+        };
+        for &port in &rules.forward {
+            ports::forward(port, new_sockets(&maker)?, &self.traffic)
+                .map_err(|error| failed("forward", port, error))?;
+        }
+        for &port in &rules.publish {
+            let maker = maker.clone();
+            let inside = async move || {
+                let maker = maker.clone();
+                spawn_blocking(move || new_sockets(&maker)).await?
+            };
+            ports::publish(port, inside).map_err(|error| failed("publish", port, error))?;
+        }
+        Ok(())
+    }
+}
+
+fn new_sockets(maker: &Mutex<Channel>) -> io::Result<Vec<TcpSocket>> {
+    let maker = maker.lock().unwrap_or_else(PoisonError::into_inner);
+    maker.send(&(), &[])?;
+    let ((), attached) = maker.receive()?;
+    Ok(attached.fds.into_iter().map(|fd| TcpSocket::from_std_stream(TcpStream::from(fd))).collect())
+}
+
+type Listening = (Listener, u16, Option<Arc<Broker>>);
+
+fn listen(cage: &Cage, plan: &Plan, rules: &NetworkRules, offer: Offer) -> io::Result<Option<Listening>> {
+    let missing = || io::Error::other("init passed out no way to the proxy");
+    let tcp = |listener: TcpListener, broker| {
+        let port = listener.local_addr()?.port();
+        listener.set_nonblocking(true)?;
+        Ok(Some((Listener::Tcp(listener.try_into()?), port, broker)))
+    };
+    match cage {
+        Cage::None => Ok(None),
+        // Under Seatbelt it was bound before init started, since the profile names the port.
+        Cage::Namespaces { socat: None, .. } | Cage::Seatbelt => {
+            tcp(offer.fd.ok_or_else(missing)?.into(), None)
+        }
+        Cage::Namespaces { .. } => {
+            let (listener, port) = offer.fd.map(UnixListener::from).zip(offer.port).ok_or_else(missing)?;
+            listener.set_nonblocking(true)?;
+            Ok(Some((Listener::Relayed(listener.try_into()?), port, None)))
+        }
         Cage::Landlock { .. } => {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-            let address = listener.local_addr()?;
-            spawn_local(Broker::new(offer.fd.ok_or_else(missing)?, plan.clone(), address).serve());
-            (tcp(listener)?, address.port(), Some(Token::random()?))
+            let broker = Broker::new(
+                offer.fd.ok_or_else(missing)?,
+                plan.clone(),
+                listener.local_addr()?,
+                rules.forward.clone(),
+            );
+            spawn_local(broker.clone().serve());
+            tcp(listener, Some(broker))
         }
-        // There too, but bound before init started, since the profile names the port.
-        Cage::Seatbelt => {
-            let listener = TcpListener::from(offer.fd.ok_or_else(missing)?);
-            let port = listener.local_addr()?.port();
-            (tcp(listener)?, port, Some(Token::random()?))
-        }
-    };
-    let url = format!(
-        "http://{}127.0.0.1:{port}",
-        token.as_ref().map(|token| format!("{}@", token.user_info())).unwrap_or_default()
-    );
-    let mut secrets = Secrets::of(&launch.values);
-    token.iter().for_each(|token| secrets.add("TOKEN", token.user_info()));
-    let (blocked, to_record) = mpsc::unbounded_channel();
-    spawn_local(
-        Proxy { rules: launch.spec.rules.network.clone(), traffic: traffic.clone(), token, blocked }
-            .serve(listener),
-    );
-    let side_hosts = launch.spec.assignment.as_ref().map(|it| it.side_hosts.clone()).unwrap_or_default();
-    spawn_local(
-        Recorder {
-            journal: journal.clone(),
-            init_pid: offer.init_pid,
-            proxy_port: port,
-            secrets,
-            side_hosts,
-        }
-        .record(to_record),
-    );
-    Ok(Some(url))
+    }
+}
+
+/// The run's TLS, and what its clients are to trust. Most runs need neither, and pay for neither.
+fn trust(launch: &Launch, vault: &Vault) -> io::Result<(Option<Tls>, Option<String>)> {
+    if vault.is_empty() && (launch.authorities.is_empty() || launch.spec.rules.network.is_closed()) {
+        return Ok((None, None));
+    }
+    let mut roots = rustls_native_certs::load_native_certs().certs;
+    roots.extend(launch.authorities.iter().cloned().map(CertificateDer::from));
+    let tls = (!vault.is_empty()).then(|| Tls::new(&launch.spec.id, &roots)).transpose()?;
+    let bundle = bundle(tls.iter().map(|tls| &tls.certificate).chain(&roots));
+    Ok((tls, Some(bundle)))
 }

@@ -63,7 +63,17 @@ pub fn check_credential(launch: &Launch, home: &Path) -> Result<(), ResolveError
     let Some(assignment) = launch.spec.assignment.as_ref().filter(|it| it.purpose == Purpose::Work) else {
         return Ok(());
     };
-    let has_key = |key: &String| launch.values.env.get(key).is_some_and(|value| !value.is_empty());
+    let is_held = |key: &String| {
+        launch
+            .spec
+            .rules
+            .network
+            .credentials
+            .iter()
+            .any(|it| it.env == *key && launch.values.credentials.get(&it.name).is_some())
+    };
+    let has_key =
+        |key: &String| is_held(key) || launch.values.env.get(key).is_some_and(|value| !value.is_empty());
     let has_one = assignment.keys.iter().any(has_key)
         || assignment.logins.iter().any(|file| home.join(file).symlink_metadata().is_ok());
     match assignment.keys.first().filter(|_| !has_one) {

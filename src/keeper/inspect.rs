@@ -1,8 +1,11 @@
 //! A keeper's other errand: to resolve a run's paths as its user would, and start nothing.
 
-use super::environment::{self, Surroundings};
+use super::{
+    clients::Way,
+    environment::{self, Surroundings},
+};
 use crate::{
-    model::{Inspection, Setting},
+    model::{Backend, Env, Inspection, Setting},
     sandbox::{self, ResolveError, verdict},
     wire::launch::Launch,
 };
@@ -16,8 +19,19 @@ pub fn inspect(launch: &Launch, path: Option<&str>) -> Result<Inspection, Resolv
         plan.grants.iter().map(|grant| Setting::new(grant.path.display(), grant.access, &grant.origin));
     let absent = plan.absent.iter().map(|rule| Setting::new(rule.path.display(), "absent", &rule.origin));
     let devices = plan.devices.iter().map(|device| Setting::new(device.display(), "device", "files.devices"));
-    let proxy = Some("").filter(|_| launch.backend != crate::model::Backend::None);
-    let (env, warnings) = environment::complete(launch, &around, &resolved.env, Some("".as_ref()), proxy);
+    let with_values = launch
+        .spec
+        .rules
+        .network
+        .credentials
+        .iter()
+        .filter(|it| launch.values.credentials.get(&it.name).is_some());
+    let way = Way {
+        placeholders: Env(with_values.map(|it| (it.env.clone(), String::new())).collect()),
+        ..Way::default()
+    };
+    let way = Some(&way).filter(|_| launch.backend != Backend::None);
+    let (env, warnings) = environment::complete(launch, &around, &resolved, None, way);
     let path = path.map(|path| around.workspace.anchor(path)).transpose()?;
     Ok(Inspection {
         workspace: plan.workspace.to_string_lossy().into_owned().into(),
@@ -25,7 +39,7 @@ pub fn inspect(launch: &Launch, path: Option<&str>) -> Result<Inspection, Resolv
         paths: rules.chain(absent).chain(devices).collect(),
         variables: env.0.keys().map(|name| Setting::new(name, "set", "pinfold")).collect(),
         verdict: path.map(|(base, rest)| verdict::on_path(&launch.backend, plan, &base.join(rest))),
-        warnings: [resolved.warnings, warnings].concat(),
+        warnings: [launch.spec.warnings.clone(), resolved.warnings, warnings].concat(),
         ..Inspection::default()
     })
 }

@@ -47,6 +47,11 @@ impl Journal {
         self.failure.borrow().clone()
     }
 
+    /// Whether a daemon was following when the log last grew.
+    pub fn is_watched(&self) -> bool {
+        !self.watchers.borrow().is_empty()
+    }
+
     pub fn add_watcher(&self, watcher: UnixStream) -> io::Result<()> {
         watcher.set_nonblocking(true)?;
         self.watchers.borrow_mut().push(watcher);

@@ -1,6 +1,8 @@
 //! The keeper: one process for each run, which owns its streams, deadlines, proxy and log. It needs nothing
 //! from the daemon once it has the run, and so outlives it.
 
+mod approvals;
+mod clients;
 mod clock;
 mod clues;
 mod control;

@@ -19,6 +19,14 @@ impl Secrets {
             .filter(|(name, value)| value.len() >= MIN_SECRET && values.sensitive.contains(name));
         let mut secrets: Vec<_> =
             sensitive.map(|(name, value)| (format!("${name}"), value.clone())).collect();
+        secrets.extend(
+            values
+                .credentials
+                .0
+                .iter()
+                .filter(|(_, value)| value.len() >= MIN_SECRET)
+                .map(|(name, value)| (format!("${name}"), value.clone())),
+        );
         secrets.sort_by_key(|(_, value)| std::cmp::Reverse(value.len()));
         Self(secrets)
     }

@@ -4,13 +4,13 @@ use std::{
     io,
     os::fd::{AsFd, OwnedFd},
     path::PathBuf,
-    rc::Rc,
 };
 
 use super::{
+    clients::CA_FILE,
     environment::{self, Surroundings},
     family::Family,
-    gateway::{self, Offer},
+    gateway::{Gateway, Offer},
     guard::Guard,
     home,
     journal::Journal,
@@ -18,7 +18,6 @@ use super::{
 };
 use crate::{
     adapter::REPORT_FILE,
-    egress::Traffic,
     model::{Access, Backend, Env, Exit, Outcome, Reason, SandboxReport},
     sandbox::{self, Prepared, ResolveError, Resolved},
     sys::{process, socket::Attached},
@@ -39,7 +38,6 @@ pub struct Started {
     pub report: SandboxReport,
     pub resolved: Resolved,
     pub guard: Guard,
-    pub traffic: Traffic,
     pub streams: Streams,
 }
 
@@ -69,9 +67,9 @@ fn cannot(error: io::Error) -> Outcome {
 
 /// `ended` gives the reason if the run is ended meanwhile. On an error, no process is left.
 pub async fn start(
-    launch: &Launch,
+    launch: &mut Launch,
     around: &Surroundings,
-    journal: &Rc<Journal>,
+    gateway: &Gateway,
     ended: impl Future<Output = Outcome>,
 ) -> Result<Started, Outcome> {
     let mut ended = std::pin::pin!(ended);
@@ -80,7 +78,7 @@ pub async fn start(
         let heard = tokio::select! {
             biased;
             outcome = &mut ended => Err(outcome),
-            heard = async { note(journal, family.pid)?; Ok(family.hear().await) } => heard.map_err(cannot),
+            heard = async { note(&gateway.journal, family.pid)?; Ok(family.hear().await) } => heard.map_err(cannot),
         };
         match heard {
             Ok(Some((FromInit::Ready { proxy_port }, attached))) if !guard.is_stale() => {
@@ -88,7 +86,7 @@ pub async fn start(
                     Ready { family, resolved, report, guard, prepared, proxy_port, attached },
                     launch,
                     around,
-                    journal,
+                    gateway,
                 )
                 .await;
             }
@@ -139,12 +137,11 @@ fn begin(
 /// Gets everything ready that must be there before the agent is, and then starts it.
 async fn release(
     mut ready: Ready,
-    launch: &Launch,
+    launch: &mut Launch,
     around: &Surroundings,
-    journal: &Rc<Journal>,
+    gateway: &Gateway,
 ) -> Result<Started, Outcome> {
-    let traffic = Traffic::default();
-    let told = tell_to_start(&mut ready, launch, around, journal, &traffic).map_err(cannot);
+    let told = tell_to_start(&mut ready, launch, around, gateway).map_err(cannot);
     let Ready { family, resolved, report, guard, .. } = ready;
     let started = match told {
         Ok(told) => agent_pid(&family).await.map(|pid| pid.map(|pid| (pid, told))),
@@ -152,7 +149,7 @@ async fn release(
     };
     match started {
         Ok(Some((agent_pid, (init_pid, streams)))) => {
-            Ok(Started { family, agent_pid, init_pid, report, resolved, guard, traffic, streams })
+            Ok(Started { family, agent_pid, init_pid, report, resolved, guard, streams })
         }
         failed => {
             let complaint = family.end().await;
@@ -164,25 +161,26 @@ async fn release(
 /// Returns init's pid, and the keeper's ends of the agent's streams.
 fn tell_to_start(
     ready: &mut Ready,
-    launch: &Launch,
+    launch: &mut Launch,
     around: &Surroundings,
-    journal: &Rc<Journal>,
-    traffic: &Traffic,
+    gateway: &Gateway,
 ) -> io::Result<(i32, Streams)> {
     let Ready { family, resolved, prepared, attached, .. } = ready;
     // Where the kernel does not name senders there is no bwrap either, and init is the keeper's own child.
     let init_pid = attached.sender.unwrap_or(family.pid);
-    note(journal, init_pid)?;
+    note(&gateway.journal, init_pid)?;
     launch.cgroup.as_ref().map_or(Ok(()), |cgroup| cgroup.add(init_pid))?;
 
     let mut fds = std::mem::take(&mut attached.fds).into_iter();
     let passes_one = matches!(prepared.cage, Cage::Namespaces { .. } | Cage::Landlock { .. });
+    let has_ports = matches!(&prepared.cage, Cage::Namespaces { ports, .. } if !ports.is_empty());
     let offer = Offer {
         fd: fds.by_ref().take(usize::from(passes_one)).next().or(prepared.listener.take().map(OwnedFd::from)),
+        socket_maker: fds.by_ref().take(usize::from(has_ports)).next(),
         port: ready.proxy_port,
         init_pid,
     };
-    let proxy = gateway::open(launch, &prepared.cage, &resolved.plan, offer, journal, traffic)?;
+    let way = gateway.open(launch, &prepared.cage, &resolved.plan, offer)?;
     let (agent_ends, streams) = fds
         .next()
         .zip(fds.next())
@@ -194,8 +192,9 @@ fn tell_to_start(
         passed.push(ruleset.into_fd()?);
     }
     let (env, warnings) =
-        environment::complete(launch, around, &resolved.env, prepared.temp_dir.as_deref(), proxy.as_deref());
+        environment::complete(launch, around, resolved, prepared.temp_dir.as_deref(), way.as_ref());
     resolved.warnings.extend(warnings);
+    launch.values.files.0.extend(way.and_then(|way| way.ca_bundle).map(|bundle| (CA_FILE.into(), bundle)));
     let start = orders_for_init(launch, resolved, env);
     family.tell(&start, &passed.iter().map(AsFd::as_fd).collect::<Vec<_>>());
     Ok((init_pid, streams))

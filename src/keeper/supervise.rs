@@ -14,6 +14,7 @@ use super::{
     control::{Control, Order},
     environment::Surroundings,
     family::Family,
+    gateway::Gateway,
     journal::Journal,
     meter::Meter,
     secrets::Secrets,
@@ -38,11 +39,17 @@ pub async fn keep(launch: Launch, journal: Rc<Journal>, control: UnixListener) -
     let mut terminate = signal(SignalKind::terminate())?;
     journal.note(&Note::Claimed)?;
 
-    let input = Rc::new(Input::default());
+    let (input, gateway) = (Rc::new(Input::default()), Gateway::new(&launch, &journal));
     control.set_nonblocking(true)?;
     let control = tokio::net::UnixListener::from_std(control)?;
     spawn_local(
-        Control { journal: journal.clone(), input: input.clone(), orders: order.clone() }.serve(control),
+        Control {
+            journal: journal.clone(),
+            approvals: gateway.approvals.clone(),
+            input: input.clone(),
+            orders: order.clone(),
+        }
+        .serve(control),
     );
     let (client, failing) = (launch.spec.attached_to, journal.clone());
     spawn_local(async move {
@@ -55,7 +62,7 @@ pub async fn keep(launch: Launch, journal: Rc<Journal>, control: UnixListener) -
     });
 
     let (ended, leaving) =
-        run(launch, input, &journal, orders).await.unwrap_or_else(|never| (EventKind::ended(never), None));
+        run(launch, input, &gateway, orders).await.unwrap_or_else(|never| (EventKind::ended(never), None));
     let finished = journal.finish(&ended);
     // The daemon tells nobody of the end until this process has gone.
     if let Some(family) = leaving {
@@ -69,12 +76,13 @@ pub async fn keep(launch: Launch, journal: Rc<Journal>, control: UnixListener) -
 async fn run(
     mut launch: Launch,
     input: Rc<Input>,
-    journal: &Rc<Journal>,
+    gateway: &Gateway,
     mut orders: Orders,
 ) -> Result<(EventKind, Option<Family>), Outcome> {
     let around = Surroundings::make(&launch).map_err(|error| Outcome::imposed(Reason::SpawnError, error))?;
-    let Started { family, agent_pid, init_pid, report, resolved, mut guard, traffic, streams } =
-        start(&launch, &around, journal, order_to_end(&mut orders)).await?;
+    let Started { family, agent_pid, init_pid, report, resolved, mut guard, streams } =
+        start(&mut launch, &around, gateway, order_to_end(&mut orders)).await?;
+    let journal = &gateway.journal;
     let (began, limits) = (Instant::now(), launch.spec.rules.limits.clone());
     let meter = Meter::new(&limits, launch.cgroup.clone(), init_pid);
     journal.event(&EventKind::Started {
@@ -83,7 +91,7 @@ async fn run(
         limits_enforced_by: meter.enforcement(),
         program: resolved.program.map(|program| program.real),
     });
-    let warnings = launch.spec.assignment.iter().flat_map(|it| &it.warnings).chain(&resolved.warnings);
+    let warnings = launch.spec.warnings.iter().chain(&resolved.warnings);
     warnings.for_each(|warning| journal.event(&EventKind::warning(warning)));
 
     let secrets = Secrets::of(&launch.values);
@@ -98,15 +106,15 @@ async fn run(
         Err(error) => journal.event(&EventKind::warning(format!("the run's stdin is closed: {error}"))),
     }
     drop(launch);
+    let recording_hosts = spawn_local(gateway.clone().record_hosts());
     let recording = streams.output.record(listener(journal, &clues, &talk));
 
     let mut watch = Watch {
         family: &family,
         init_pid,
-        journal,
         talk: talk.as_deref(),
         secrets,
-        traffic,
+        gateway,
         clock: Clock::new(&limits, began),
         meter,
         terminal: streams.terminal,
@@ -129,6 +137,8 @@ async fn run(
     recording.drain().await;
     talk.iter().for_each(|talk| talk.finish(report.as_deref()));
     clues.finish().await;
+    recording_hosts.abort();
+    gateway.close();
     let breach = guard.finish(journal);
 
     // A limit can be met in the run's last moment, or by the output that it left in a pipe. That also outweighs

@@ -11,16 +11,15 @@ use futures_util::FutureExt;
 use tokio::{sync::mpsc, task::spawn_blocking, time::timeout};
 
 use super::{
-    clock::{Activity, Clock, Verdict},
+    clock::{Activity, Clock, Stance, Verdict},
     control::Order,
     family::Family,
-    journal::Journal,
+    gateway::Gateway,
     meter::Meter,
     secrets::Secrets,
     talk::Talk,
 };
 use crate::{
-    egress::Traffic,
     model::{Concern, EventKind, Exit, Outcome, ProcessState, Signal, Span, clip},
     sys::{states, terminal, time::until},
     wire::{
@@ -40,10 +39,9 @@ pub type Orders = mpsc::UnboundedReceiver<Order>;
 pub struct Watch<'a> {
     pub family: &'a Family,
     pub init_pid: i32,
-    pub journal: &'a Journal,
     pub talk: Option<&'a Talk>,
     pub secrets: Secrets,
-    pub traffic: Traffic,
+    pub gateway: &'a Gateway,
     pub clock: Clock,
     pub meter: Meter,
     pub terminal: Option<OwnedFd>,
@@ -103,6 +101,7 @@ impl Watch<'_> {
                 outcome = &mut breach => self.end(outcome, false),
                 Some(order) = orders.recv() => self.obey(order),
                 () = talk_changed => {}
+                () = self.gateway.approvals.changed.notified() => {}
                 () = until(due.into_iter().chain(next_look).min()) => {}
             }
         }
@@ -111,13 +110,21 @@ impl Watch<'_> {
     /// Returns when to look again.
     async fn check_clock(&mut self, now: Instant) -> Option<Instant> {
         let plain = Activity {
-            progress: self.journal.last_output(),
-            traffic: self.traffic.last(),
+            progress: self.gateway.journal.last_output(),
+            traffic: self.gateway.traffic.last(),
             ..Activity::default()
         };
-        match self.clock.check(now, self.talk.map_or(plain, |talk| talk.activity(plain))) {
+        let (mut activity, approvals) =
+            (self.talk.map_or(plain, |talk| talk.activity(plain)), &self.gateway.approvals);
+        activity.progress = activity.progress.max(approvals.last_answer.get());
+        if approvals.is_waiting() && activity.stance != Stance::Done {
+            activity.stance = Stance::Resting;
+        }
+        match self.clock.check(now, activity) {
             Verdict::WaitUntil(due) => return due,
-            Verdict::Warn(message) => self.journal.event(&EventKind::concern(Concern::Quiet, message)),
+            Verdict::Warn(message) => {
+                self.gateway.journal.event(&EventKind::concern(Concern::Quiet, message))
+            }
             Verdict::Lingers => {
                 self.talk.map(Talk::lingering).into_iter().for_each(|outcome| self.end(outcome, true))
             }
@@ -138,7 +145,7 @@ impl Watch<'_> {
             ..process
         };
         let processes = found.ok().and_then(Result::ok).unwrap_or_default().into_iter().map(fit).collect();
-        self.journal.event(&EventKind::Snapshot { processes });
+        self.gateway.journal.event(&EventKind::Snapshot { processes });
     }
 
     fn obey(&mut self, order: Order) {
@@ -150,7 +157,7 @@ impl Watch<'_> {
             }
             Order::Extend(_, reply) if self.ending.is_some() => drop(reply.send(Reply::Ending)),
             Order::Extend(by, reply) => {
-                self.journal.event(&self.clock.extend(by));
+                self.gateway.journal.event(&self.clock.extend(by));
                 drop(reply.send(Reply::Done));
             }
         }

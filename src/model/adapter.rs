@@ -245,7 +245,6 @@ pub struct Assignment {
     pub side_hosts: Vec<String>,
     pub install: Option<String>,
     pub refuses_root: bool,
-    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

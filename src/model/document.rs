@@ -1,10 +1,10 @@
 //! One layer of policy, as it is written in a file or a request.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{collections::BTreeMap, net::IpAddr, num::NonZeroU16};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Env, Host, HostPattern, Limit, Protection, Size, Span};
+use super::{CredentialPolicy, Env, Host, HostPattern, Limit, Protection, Size, Span};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -16,6 +16,7 @@ pub struct Policy {
     pub env: EnvPolicy,
     pub limits: LimitPolicy,
     pub sandbox: SandboxPolicy,
+    pub credentials: BTreeMap<String, CredentialPolicy>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -34,9 +35,15 @@ pub struct FilePolicy {
 pub struct NetworkPolicy {
     pub mode: Option<NetworkMode>,
     pub allow: Vec<HostPattern>,
+    pub ask: Vec<HostPattern>,
     pub deny: Vec<HostPattern>,
     /// Pins a name to an address. A pin allows nothing by itself.
     pub hosts: BTreeMap<Host, IpAddr>,
+    /// Ports of the host's loopback, seen inside.
+    pub forward: Vec<NonZeroU16>,
+    /// Ports inside, seen on the host's loopback.
+    pub publish: Vec<NonZeroU16>,
+    pub sockets: Vec<String>,
 }
 
 /// Ordered from the tightest to the loosest.
@@ -70,6 +77,7 @@ pub struct LimitPolicy {
     pub busy: Option<Limit<Span>>,
     pub wall: Option<Limit<Span>>,
     pub grace: Option<Span>,
+    pub approval: Option<Span>,
     pub memory: Option<Limit<Size>>,
     pub processes: Option<Limit<u32>>,
     pub cpu: Option<Limit<f64>>,

@@ -6,8 +6,8 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Enforcement, Outcome, PolicyLine, ProcessState, Reason, Resources, RunId, SandboxReport, Signal, State,
-    Timestamp, Usage,
+    Approval, Enforcement, HostTraffic, Outcome, PolicyLine, ProcessState, Reason, Resources, RunId,
+    SandboxReport, Signal, State, Timestamp, Usage,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -39,6 +39,11 @@ pub enum EventKind {
         about: Option<Concern>,
     },
     Denied(Denial),
+    Approval(Approval),
+    /// What has passed so far between the run and each of these hosts.
+    Traffic {
+        hosts: Vec<HostTraffic>,
+    },
     /// The run's processes, just before a time limit ends them.
     Snapshot {
         processes: Vec<ProcessState>,
@@ -175,6 +180,7 @@ impl<'de> Deserialize<'de> for Chunk {
 pub enum DenialKind {
     Network,
     File,
+    Push,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -153,6 +153,17 @@ impl HostPattern {
         matches!(self.hosts, Hosts::One(_) | Hosts::Range(_))
     }
 
+    /// Of two patterns that match one host, the greater matches fewer others.
+    pub(crate) fn specificity(&self) -> (usize, bool) {
+        let hosts = match &self.hosts {
+            Hosts::Any => 0,
+            Hosts::Below(suffix) => suffix.len(),
+            Hosts::Range(range) => usize::from(range.prefix_len()) + 1,
+            Hosts::One(_) => usize::MAX,
+        };
+        (hosts, self.port.is_some())
+    }
+
     /// Whether allowing `other` beside this pattern would allow nothing more.
     pub(crate) fn covers(&self, other: &Self) -> bool {
         let hosts = match (&self.hosts, &other.hosts) {

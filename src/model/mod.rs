@@ -1,6 +1,8 @@
 //! Plain data: requests, runs, events, policies and plans. Nothing here touches the host.
 
 mod adapter;
+mod approval;
+mod credential;
 mod document;
 mod event;
 mod host;
@@ -18,6 +20,7 @@ mod spec;
 mod text;
 mod time;
 mod units;
+mod upstream;
 mod why;
 
 pub use adapter::{
@@ -25,6 +28,9 @@ pub use adapter::{
     ProbeRequest, Stream, Usage, UsageDay, UsageReport,
 };
 pub(crate) use adapter::{Assignment, Purpose, Resume};
+pub use approval::{Approval, ApprovalList, ApprovalState, Decision, DecisionRequest};
+pub(crate) use credential::{Credential, Scope};
+pub use credential::{CredentialPolicy, PatternError, RefPattern, RequestPattern};
 pub use document::{EnvPolicy, FilePolicy, LimitPolicy, NetworkMode, NetworkPolicy, Policy, SandboxPolicy};
 pub use event::{
     Chunk, Concern, Denial, DenialKind, Event, EventKind, EventPage, Lifecycle, LifecyclePage, Stage,
@@ -40,7 +46,7 @@ pub use request::TerminalSize;
 pub use request::{
     Env, ExtendRequest, LogLevel, LogLevelRequest, Mode, PolicyRef, RunFilter, RunRequest, SignalRequest,
 };
-pub use run::{DenialCount, Enforcement, Resources, Run, RunLimits, RunPage};
+pub use run::{DenialCount, Enforcement, HostTraffic, Resources, Run, RunLimits, RunPage};
 pub use service::{
     API_VERSION, Collected, ErrorBody, Health, HostInfo, HostLimits, RunCounts, SandboxState, SandboxStatus,
 };
@@ -51,4 +57,5 @@ pub(crate) use text::hex_digest;
 pub(crate) use text::{clip, nearest, printable, shell_words, string_serde};
 pub use time::Timestamp;
 pub use units::{Limit, Size, Span, UnitError};
+pub(crate) use upstream::Upstream;
 pub use why::{FaultClass, PolicyLine, ProcessState, Why};

@@ -12,6 +12,8 @@ pub struct Plan {
     /// Symbolic links on the way to granted paths, which must lead to the same place inside.
     pub links: Vec<Link>,
     pub devices: Vec<PathBuf>,
+    /// Unix sockets that the run may connect to. Each also has a grant.
+    pub sockets: Vec<PathBuf>,
     /// Denies and protections under a grant, whose path does not exist yet.
     pub absent: Vec<Grant>,
     /// Whether a deny or protection was a glob, and whether a deny's path has a link that the run can replace.

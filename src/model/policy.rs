@@ -9,7 +9,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Host, HostPattern, NetworkMode, Protection, Size, Span};
+use super::{Credential, Host, HostPattern, NetworkMode, Protection, Size, Span};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -95,8 +95,37 @@ pub struct PathRule {
 pub struct NetworkRules {
     pub mode: NetworkMode,
     pub allow: Vec<Rule<HostPattern>>,
+    pub ask: Vec<Rule<HostPattern>>,
     pub deny: Vec<Rule<HostPattern>>,
     pub hosts: BTreeMap<Host, IpAddr>,
+    pub forward: BTreeSet<u16>,
+    pub publish: BTreeSet<u16>,
+    pub sockets: Vec<Rule<String>>,
+    pub credentials: Vec<Credential>,
+}
+
+impl NetworkRules {
+    /// Whether no host can be reached through the proxy.
+    pub fn is_closed(&self) -> bool {
+        match self.mode {
+            NetworkMode::None => true,
+            NetworkMode::Allowlist => self.reachable().next().is_none(),
+            NetworkMode::Open => false,
+        }
+    }
+
+    /// The patterns that allow a host outright.
+    pub fn allowed(&self) -> impl Iterator<Item = &HostPattern> {
+        self.allow
+            .iter()
+            .map(|rule| &rule.value)
+            .chain(self.credentials.iter().flat_map(Credential::allowed_hosts))
+    }
+
+    /// Those, and the ones that allow it once an approver has.
+    pub fn reachable(&self) -> impl Iterator<Item = &HostPattern> {
+        self.allowed().chain(self.ask.iter().map(|rule| &rule.value))
+    }
 }
 
 /// `None` is no limit.
@@ -108,6 +137,8 @@ pub struct Limits {
     pub busy: Option<Span>,
     pub wall: Option<Span>,
     pub grace: Span,
+    /// How long a request waits for its approver.
+    pub approval: Span,
     pub memory: Option<Size>,
     pub processes: Option<u32>,
     pub cpu: Option<f64>,

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, path::PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Denial, EventKind, Mode, Outcome, Reason, RunId, SandboxReport, Signal, Size, Span, Spec, State, Stream,
-    Timestamp, Usage, clip,
+    Approval, ApprovalState, Denial, EventKind, Mode, Outcome, Reason, RunId, SandboxReport, Signal, Size,
+    Span, Spec, State, Stream, Timestamp, Usage, clip,
 };
 
 /// The most targets that a run lists as denied, and files as tampered. Its events have the rest.
@@ -43,6 +43,10 @@ pub struct Run {
     pub sandbox: SandboxReport,
     pub limits: RunLimits,
     pub denials: Vec<DenialCount>,
+    /// The requests that wait for an approver.
+    pub approvals: Vec<Approval>,
+    /// The hosts that it reached.
+    pub hosts: Vec<HostTraffic>,
     /// The protected files that changed.
     pub tampered: Vec<String>,
     pub tty: bool,
@@ -94,6 +98,20 @@ pub enum Enforcement {
 pub struct Resources {
     pub peak_memory_bytes: u64,
     pub cpu_time_ms: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HostTraffic {
+    /// `HOST:PORT`, or `other` for all beyond the first [`Self::MOST`].
+    pub target: String,
+    pub connections: u64,
+    pub bytes_sent: u64,
+    pub bytes_received: u64,
+}
+
+impl HostTraffic {
+    pub const MOST: usize = 200;
 }
 
 /// The first denial of a target, and how many were recorded.
@@ -148,6 +166,8 @@ impl Run {
                 enforced_by: None,
             },
             denials: Vec::new(),
+            approvals: Vec::new(),
+            hosts: Vec::new(),
             tampered: Vec::new(),
             tty: spec.terminal.is_some(),
             output_bytes: 0,
@@ -183,6 +203,7 @@ impl Run {
             .iter()
             .chain(denied)
             .chain(&self.tampered)
+            .chain(self.hosts.iter().map(|host| &host.target))
             .chain(&self.prompt)
             .chain(&self.result)
             .map(|word| word.len() + size_of::<String>())
@@ -206,6 +227,19 @@ impl Run {
                 self.apply_output(time, chunk.0.len() as u64)
             }
             EventKind::Denied(denial) => self.count(denial),
+            EventKind::Approval(approval) => {
+                self.approvals.retain(|other| other.id != approval.id);
+                // Its id decides which run an answer goes to.
+                let is_own = approval.run_id == self.id && approval.id.starts_with(self.id.as_str());
+                let waits =
+                    is_own && approval.state == ApprovalState::Pending && self.approvals.len() < MAX_DENIALS;
+                self.approvals.extend(waits.then_some(approval));
+            }
+            EventKind::Traffic { hosts } => {
+                self.hosts.retain(|known| hosts.iter().all(|host| host.target != known.target));
+                self.hosts.extend(hosts);
+                self.hosts.truncate(HostTraffic::MOST + 1);
+            }
             EventKind::Tampered { path } => {
                 self.tampered.extend((self.tampered.len() < MAX_DENIALS).then_some(path))
             }
@@ -216,6 +250,7 @@ impl Run {
                 (self.state, self.reason) = (outcome.state(), Some(outcome.reason));
                 (self.exit_code, self.signal) = (outcome.exit_code, outcome.signal);
                 (self.stopped_by, self.message) = (outcome.stopped_by, outcome.message);
+                self.approvals.clear();
                 (self.ended_at, self.resources) = (Some(time), resources);
                 self.duration_ms = duration_ms.or(self.elapsed_ms(time));
             }

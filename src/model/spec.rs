@@ -42,6 +42,8 @@ pub struct Spec {
     /// The name of the private home; by default one is derived from the adapter or the workspace.
     pub home: Option<String>,
     pub open_stdin: bool,
+    /// For the run's log, once it has one.
+    pub warnings: Vec<String>,
     pub terminal: Option<TerminalSize>,
     /// The process whose end is the run's end.
     pub attached_to: Option<ProcessId>,
@@ -57,6 +59,8 @@ pub struct Values {
     pub stdin: Option<String>,
     /// What to put in the run's `TMPDIR`, by name.
     pub files: Env,
+    /// The real value of each credential, by its name. These never leave the keeper.
+    pub credentials: Env,
 }
 
 /// A user of the host, with the groups that a run gets.

@@ -51,7 +51,7 @@ pub fn build(layers: &[Layer], offered: &Env, given: &Env) -> Result<Values, Env
         values.sensitive.extend(sensitive.then(|| name.clone()));
         Ok(())
     };
-    for Layer { origin, policy } in layers {
+    for Layer { origin, policy, .. } in layers {
         let passed = matcher(&policy.env.pass)?;
         for (name, value) in offered.0.iter().filter(|(name, _)| passed(name)).chain(&policy.env.set.0) {
             take(name, value, !matches!(origin, Origin::BuiltIn(_)))?;

@@ -1,18 +1,40 @@
 //! Says what merged layers come to and which layer set each part, for all but paths, which need the host.
 
+use std::num::NonZeroU16;
+
 use super::{
-    Layer, env,
+    Layer, credential, env,
     network::{self, Route},
 };
-use crate::model::{Env, Limit, LimitPolicy, Limits, NetworkRules, Setting, Target, Verdict};
+use crate::model::{
+    Credential, Env, Limit, LimitPolicy, Limits, NetworkPolicy, NetworkRules, Setting, Target, Verdict,
+};
 
 pub fn hosts(layers: &[Layer], rules: &NetworkRules) -> Vec<Setting> {
-    let listed = [("allow", &rules.allow), ("deny", &rules.deny)];
+    let listed = [("allow", &rules.allow), ("ask", &rules.ask), ("deny", &rules.deny)];
     let listed = listed.into_iter().flat_map(|(what, rules)| {
         rules.iter().map(move |rule| Setting::new(&rule.value, what, &rule.origin))
     });
     let pinned_by = |host| layers.iter().rfind(|layer| layer.policy.network.hosts.contains_key(host));
+    let port = |what: &'static str, of: fn(&NetworkPolicy) -> &Vec<NonZeroU16>| {
+        move |port: &u16| {
+            let layer = layers
+                .iter()
+                .rfind(|layer| of(&layer.policy.network).iter().any(|own| own.get() == *port))?;
+            Some(Setting::new(format!("localhost:{port}"), what, &layer.origin))
+        }
+    };
+    let for_credential = |it: &Credential| {
+        it.scope
+            .hosts
+            .iter()
+            .map(|host| Setting::new(host, format!("credential {}", it.name), &it.origin))
+            .collect::<Vec<_>>()
+    };
     listed
+        .chain(rules.credentials.iter().flat_map(for_credential))
+        .chain(rules.forward.iter().filter_map(port("forward", |network| &network.forward)))
+        .chain(rules.publish.iter().filter_map(port("publish", |network| &network.publish)))
         .chain(
             rules
                 .hosts
@@ -48,6 +70,7 @@ pub fn limits(layers: &[Layer], limits: &Limits) -> Vec<Setting> {
         setting("busy", Limit(limits.busy).to_string(), busy),
         setting("wall", Limit(limits.wall).to_string(), |set| set.wall.is_some()),
         setting("grace", limits.grace.to_string(), |set| set.grace.is_some()),
+        setting("approval", limits.approval.to_string(), |set| set.approval.is_some()),
         setting("loop", Limit(limits.repeats).to_string(), |set| set.repeats.is_some()),
         setting("output", Limit(limits.output).to_string(), |set| set.output.is_some()),
         setting("memory", Limit(limits.memory).to_string(), |set| set.memory.is_some()),
@@ -65,13 +88,16 @@ pub fn host(rules: &NetworkRules, target: &Target, own: &[std::net::IpAddr]) -> 
         }
         Route::Fixed(_) | Route::Resolve(_) => Ok(()),
     });
-    let (access, rule) =
-        match (decided, rules.allow.iter().find(|rule| rule.value.matches(&target.host, target.port))) {
-            (Err(refusal), _) => ("deny", format!("{}; to allow it: {}", refusal.rule, refusal.remedy)),
-            (Ok(()), Some(rule)) => {
-                ("allow", format!("network.allow has \"{}\", from {}", rule.value, rule.origin))
-            }
-            (Ok(()), None) => ("allow", "network.mode is \"open\"".into()),
-        };
+    let allow = rules.allow.iter().find(|rule| rule.value.matches(&target.host, target.port));
+    let credential = rules.credentials.iter().find(|it| credential::applies(it, target));
+    let (access, rule) = match (decided, network::must_ask(rules, target), credential, allow) {
+        (Err(refusal), ..) => ("deny", format!("{}; to allow it: {}", refusal.rule, refusal.remedy)),
+        (_, Some(rule), ..) => ("ask", rule),
+        (_, _, Some(it), _) => {
+            ("allow", format!("for the requests that credentials.{} allows, from {}", it.name, it.origin))
+        }
+        (.., Some(rule)) => ("allow", format!("network.allow has \"{}\", from {}", rule.value, rule.origin)),
+        _ => ("allow", "network.mode is \"open\"".into()),
+    };
     Verdict { subject: target.to_string(), access: access.into(), rule }
 }

@@ -2,8 +2,14 @@
 
 use std::sync::LazyLock;
 
-use super::parse::{self, ParseError};
-use crate::model::{Access, Limits, Mode, Origin, PathRule, Policy, PolicyRef, Rule, Rules, Span, nearest};
+use super::{
+    credential,
+    parse::{self, ParseError},
+};
+use crate::model::{
+    Access, Host, Limits, Mode, NetworkMode, NetworkRules, Origin, PathRule, Policy, PolicyRef, Rule, Rules,
+    Span, nearest,
+};
 
 const BUILT_IN: [(&str, &str); 4] = [
     ("base", include_str!("../../policies/base.toml")),
@@ -21,11 +27,14 @@ const MAX_RULES: usize = 2000;
 /// A shutdown has to wait it out.
 const MAX_GRACE: Span = Span::from_secs(300);
 const MAX_PATH: usize = 4095;
+const MAX_PORTS: usize = 64;
 
 #[derive(Clone, Debug)]
 pub struct Layer {
     pub origin: Origin,
     pub policy: Policy,
+    /// Whether it is the daemon's, and not something that the caller sent.
+    pub installed: bool,
 }
 
 /// The named policies that an admin or user has installed.
@@ -50,6 +59,12 @@ pub enum LayerError {
         "a run takes at most {MAX_RULES} path, host and variable rules; use a parent directory or a wildcard"
     )]
     TooManyRules,
+    #[error("port {0} is in both network.forward and network.publish, and can lead only one way")]
+    PortBothWays(u16),
+    #[error("a run takes at most {MAX_PORTS} ports in network.forward and network.publish")]
+    TooManyPorts,
+    #[error("[credentials.{0}] {1}")]
+    Credential(String, String),
     #[error("limits.grace can be {MAX_GRACE} at most")]
     LongGrace,
     #[error("the path {path:?} in {origin} {problem}")]
@@ -78,12 +93,12 @@ pub fn layers(
         match policy {
             PolicyRef::Name(name) => stack.push_named(name)?,
             PolicyRef::Inline { name, policy } => {
-                stack.push(Origin::Policy(name.clone()), (**policy).clone())?
+                stack.push(Origin::Policy(name.clone()), (**policy).clone(), false)?
             }
         }
     }
     if let Some(policy) = own {
-        stack.push(Origin::Request, policy)?;
+        stack.push(Origin::Request, policy, false)?;
     }
     Ok(stack.layers)
 }
@@ -115,20 +130,20 @@ impl Stack<'_> {
             return Err(self.unknown(name));
         }
         if let Some((_, policy)) = built_in {
-            self.push(Origin::BuiltIn(name.into()), policy.clone())?;
+            self.push(Origin::BuiltIn(name.into()), policy.clone(), true)?;
         }
         self.open.push(name.into());
-        installed.map(|policy| self.push(Origin::Policy(name.into()), policy)).transpose()?;
+        installed.map(|policy| self.push(Origin::Policy(name.into()), policy, true)).transpose()?;
         self.open.pop();
         Ok(())
     }
 
-    fn push(&mut self, origin: Origin, policy: Policy) -> Result<(), LayerError> {
+    fn push(&mut self, origin: Origin, policy: Policy, installed: bool) -> Result<(), LayerError> {
         policy.extends.iter().try_for_each(|name| self.push_named(name))?;
         if self.layers.len() == MAX_LAYERS {
             return Err(LayerError::TooManyLayers);
         }
-        self.layers.push(Layer { origin, policy });
+        self.layers.push(Layer { origin, policy, installed });
         Ok(())
     }
 
@@ -152,10 +167,12 @@ pub fn mode_of(layers: &[Layer]) -> Mode {
 /// Merges everything but the environment, whose values must not be stored.
 pub fn merge(layers: &[Layer]) -> Result<Rules, LayerError> {
     let mut rules = Rules { toolchains: true, ..Rules::default() };
-    for Layer { origin, policy } in layers {
+    for Layer { origin, policy, .. } in layers {
         let (files, network) = (&policy.files, &policy.network);
         let mut all =
-            [&files.read, &files.write, &files.deny, &files.protect, &files.devices].into_iter().flatten();
+            [&files.read, &files.write, &files.deny, &files.protect, &files.devices, &network.sockets]
+                .into_iter()
+                .flatten();
         if let Some((path, problem)) = all.find_map(|path| Some((path.clone(), path_problem(path)?))) {
             return Err(LayerError::Path { path, origin: origin.clone(), problem });
         }
@@ -173,23 +190,49 @@ pub fn merge(layers: &[Layer]) -> Result<Rules, LayerError> {
         rules.network.mode = network.mode.unwrap_or(rules.network.mode);
         rules.network.allow.extend(traced(&network.allow, origin));
         rules.network.deny.extend(traced(&network.deny, origin));
+        rules.network.ask.extend(traced(&network.ask, origin));
         rules.network.hosts.extend(network.hosts.clone());
+        rules.network.forward.extend(network.forward.iter().map(|port| port.get()));
+        rules.network.publish.extend(network.publish.iter().map(|port| port.get()));
+        rules.network.sockets.extend(traced(&network.sockets, origin));
         rules.require.extend(&policy.sandbox.require);
         rules.nested = policy.sandbox.nested.unwrap_or(rules.nested);
     }
     if mode_of(layers) != Mode::Edit {
         rules.paths.retain(|rule| rule.origin != Origin::BuiltIn(Mode::Edit.to_string()));
     }
+    rules.network.credentials = credential::merge(layers)?;
+    settle_ports(&mut rules.network)?;
     rules.limits = merge_limits(layers);
     if rules.limits.grace > MAX_GRACE {
         return Err(LayerError::LongGrace);
     }
-    let network = rules.network.allow.len() + rules.network.deny.len() + rules.network.hosts.len();
+    let network = &rules.network;
+    let network =
+        network.reachable().count() + network.deny.len() + network.hosts.len() + network.sockets.len();
     let passed: usize = layers.iter().map(|layer| layer.policy.env.pass.len()).sum();
     if rules.paths.len() + rules.protect.len() + rules.devices.len() + network + passed > MAX_RULES {
         return Err(LayerError::TooManyRules);
     }
     Ok(rules)
+}
+
+/// A deny, and the mode `none`, win over these as over any other way out.
+fn settle_ports(network: &mut NetworkRules) -> Result<(), LayerError> {
+    if network.mode == NetworkMode::None {
+        (network.forward, network.publish, network.sockets) = Default::default();
+    }
+    let loopback: Vec<Host> =
+        ["localhost", "127.0.0.1", "::1"].iter().flat_map(|name| name.parse()).collect();
+    let is_denied = |port: u16| {
+        network.deny.iter().any(|rule| loopback.iter().any(|host| rule.value.matches(host, port)))
+    };
+    network.forward.retain(|port| !is_denied(*port));
+    match network.forward.intersection(&network.publish).next() {
+        Some(port) => Err(LayerError::PortBothWays(*port)),
+        None if network.forward.len() + network.publish.len() > MAX_PORTS => Err(LayerError::TooManyPorts),
+        None => Ok(()),
+    }
 }
 
 fn traced<T: Clone>(values: &[T], origin: &Origin) -> impl Iterator<Item = Rule<T>> {
@@ -221,13 +264,14 @@ fn path_problem(path: &str) -> Option<&'static str> {
 fn merge_limits(layers: &[Layer]) -> Limits {
     let mut merged = Limits::default();
     let (mut own_quiet, mut own_busy) = (false, false);
-    for Layer { origin, policy } in layers {
+    for Layer { origin, policy, .. } in layers {
         let limits = &policy.limits;
         merged = Limits {
             quiet: limits.quiet.map_or(merged.quiet, |limit| limit.0),
             busy: limits.busy.map_or(merged.busy, |limit| limit.0),
             wall: limits.wall.map_or(merged.wall, |limit| limit.0),
             grace: limits.grace.unwrap_or(merged.grace),
+            approval: limits.approval.unwrap_or(merged.approval),
             memory: limits.memory.map_or(merged.memory, |limit| limit.0),
             processes: limits.processes.map_or(merged.processes, |limit| limit.0),
             cpu: limits.cpu.map_or(merged.cpu, |limit| limit.0),

@@ -1,11 +1,13 @@
 //! Policy: reading it, merging its layers, and deciding by it. Everything here is a pure function.
 
 mod address;
+pub mod credential;
 pub mod env;
 pub mod explain;
 mod layer;
 pub mod network;
 pub mod parse;
+pub mod request;
 pub mod tighten;
 
 pub use layer::{Layer, LayerError, Library, is_policy_name, layers, lift_default_deadlines, merge, mode_of};

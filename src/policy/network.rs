@@ -4,7 +4,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use super::address::local_kind;
-use crate::model::{Host, NetworkMode, NetworkRules, PolicyLine, Target};
+use crate::model::{Host, HostPattern, NetworkMode, NetworkRules, PolicyLine, Target};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Refusal {
@@ -15,7 +15,7 @@ pub struct Refusal {
 
 impl Refusal {
     /// One that a rule for `target` would lift.
-    fn for_want_of(target: &Target, rule: String) -> Self {
+    pub fn for_want_of(target: &Target, rule: String) -> Self {
         let allowed_by = Some(PolicyLine::new("network.allow", target));
         Self { rule, remedy: format!("--allow-host {}", suggestion(target)), allowed_by }
     }
@@ -41,8 +41,7 @@ pub fn check_target(rules: &NetworkRules, target: &Target) -> Result<Route, Refu
         return Err(Refusal { rule: "network.mode is \"none\"".into(), remedy, allowed_by: None });
     }
     check_denies(rules, host, *port)?;
-    if rules.mode == NetworkMode::Allowlist && !rules.allow.iter().any(|rule| rule.value.matches(host, *port))
-    {
+    if rules.mode == NetworkMode::Allowlist && !rules.reachable().any(|rule| rule.matches(host, *port)) {
         return Err(Refusal::for_want_of(target, "not in network.allow".into()));
     }
     let fixed = match (rules.hosts.get(host), host) {
@@ -53,6 +52,14 @@ pub fn check_target(rules: &NetworkRules, target: &Target) -> Result<Route, Refu
     };
     fixed.iter().try_for_each(|address| check_denies(rules, &Host::Address(*address), *port))?;
     Ok(Route::Fixed(fixed))
+}
+
+/// The `ask` rule that holds a target which has passed [`check_target`]. Only a more specific `allow` lifts one.
+pub fn must_ask(rules: &NetworkRules, Target { host, port }: &Target) -> Option<String> {
+    let allow = rules.allowed().filter(|rule| rule.matches(host, *port)).map(HostPattern::specificity).max();
+    let mut asks = rules.ask.iter().map(|rule| &rule.value);
+    asks.find(|ask| ask.matches(host, *port) && Some(ask.specificity()) >= allow)
+        .map(|ask| format!("network.ask has \"{ask}\""))
 }
 
 /// Checks one address of an allowed target. `own` are the host's own addresses.
@@ -77,9 +84,7 @@ pub fn check_address(
 /// those by which the policy grants one of the host's own services.
 pub fn unproxied(rules: &NetworkRules) -> Vec<&'static str> {
     let granted = |name: &str| {
-        let named = |host: Host| {
-            rules.allow.iter().any(|rule| rule.value.is_literal() && rule.value.matches_host(&host))
-        };
+        let named = |host: Host| rules.reachable().any(|rule| rule.is_literal() && rule.matches_host(&host));
         name.parse().is_ok_and(named)
     };
     ["localhost", "127.0.0.1", "::1"].into_iter().filter(|name| !granted(name)).collect()
@@ -96,7 +101,7 @@ fn check_denies(rules: &NetworkRules, host: &Host, port: u16) -> Result<(), Refu
 }
 
 fn spelled_out(rules: &NetworkRules, host: &Host, port: u16) -> bool {
-    rules.allow.iter().any(|rule| rule.value.is_literal() && rule.value.matches(host, port))
+    rules.reachable().any(|rule| rule.is_literal() && rule.matches(host, port))
 }
 
 /// The pattern to suggest, ready for a shell. A web site needs no port; anything else gets just the one.
@@ -161,6 +166,21 @@ mod tests {
         ];
         for (network, host, resolved, allowed) in cases {
             assert_eq!(verdict(network, host, resolved).is_ok(), allowed, "{network} | {host} -> {resolved}");
+        }
+    }
+
+    #[test]
+    fn the_more_specific_of_allow_and_ask_wins() {
+        let cases = [
+            ("ask = ['a.test']\nmode = 'open'", true),
+            ("ask = ['*']\nallow = ['*.test']", false),
+            ("ask = ['a.test']\nallow = ['*.test:443']", true),
+            ("ask = ['a.test']\nallow = ['a.test']", true),
+            ("ask = ['a.test']\nallow = ['a.test:443']", false),
+            ("ask = ['b.test']\nallow = ['a.test']", false),
+        ];
+        for (network, asks) in cases {
+            assert_eq!(must_ask(&rules(network), &"a.test".parse().unwrap()).is_some(), asks, "{network}");
         }
     }
 

@@ -9,11 +9,7 @@ pub const MAX_FILE: usize = 256 * 1024;
 
 /// Names that are set aside for features which this version lacks, each after a name that shares its table.
 /// They get an error of their own, so that nobody hunts for a typing mistake.
-const RESERVED: [(&str, &[&str]); 3] = [
-    ("extends", &["credentials"]),
-    ("hosts", &["ask", "forward", "publish", "sockets"]),
-    ("state_dir", &["ca_files", "upstream_proxy", "otlp_endpoint", "secrets"]),
-];
+const RESERVED: [(&str, &[&str]); 1] = [("state_dir", &["otlp_endpoint"])];
 
 #[derive(Debug, thiserror::Error)]
 #[error("{place}: {problem}")]
@@ -137,8 +133,8 @@ mod tests {
             ("[network]\n\nalow = []", "p, line 3: unknown key `alow`; did you mean `allow`?"),
             ("[netwrok]", "p, line 1: unknown key `netwrok`; did you mean `network`?"),
             ("[network]\nmode = \"opne\"", "p, line 2: unknown value `opne`; did you mean `open`?"),
-            ("[network]\nask = []", "p, line 2: `ask` is not supported by this version"),
-            ("[credentials.forge]\nenv = \"T\"", "p, line 1: `credentials` is not supported by this version"),
+            ("[credentials.f]\npush = ['main']", "p, line 2: \"main\" is not a whole ref"),
+            ("[credentials.f]\nallow = ['/repos']", "write a method and a path"),
             ("[limits]\nwall = 90", "p, line 2: \"90\" is not a duration"),
             ("[network]\nallow = [\n\"https://a.test/x\"]", "write \"a.test\""),
             ("[limits]\nwall = “1h”", "curly quotes"),

@@ -18,7 +18,9 @@ pub fn excess(ceiling: &Rules, wanted: &Rules) -> Option<String> {
     let anything = "*".parse().ok().filter(|_| ours.mode == NetworkMode::Open);
     let allowed =
         |pattern| ours.allow.iter().map(|rule| &rule.value).chain(&anything).any(|own| own.covers(pattern));
-    if let Some(rule) = theirs.allow.iter().find(|rule| !allowed(&rule.value)) {
+    if let Some(rule) =
+        theirs.allow.iter().chain(&theirs.ask[ours.ask.len()..]).find(|rule| !allowed(&rule.value))
+    {
         return Some(format!("network.allow = \"{}\"", rule.value));
     }
     let (asked, most) = (&wanted.limits, &ceiling.limits);
@@ -26,6 +28,13 @@ pub fn excess(ceiling: &Rules, wanted: &Rules) -> Option<String> {
         ("files.devices", wanted.devices.len() > ceiling.devices.len()),
         ("network.mode", theirs.mode > ours.mode),
         ("network.hosts", theirs.hosts != ours.hosts),
+        // A narrower rule would lift an `ask`.
+        ("network.allow", !ours.ask.is_empty() && theirs.allow.len() > ours.allow.len()),
+        ("network.forward", !theirs.forward.is_subset(&ours.forward)),
+        ("network.publish", !theirs.publish.is_subset(&ours.publish)),
+        ("network.sockets", theirs.sockets.len() > ours.sockets.len()),
+        ("credentials", theirs.credentials != ours.credentials),
+        ("limits.approval", asked.approval > most.approval),
         ("sandbox.nested", wanted.nested && !ceiling.nested),
         ("limits.quiet", looser(asked.quiet, most.quiet)),
         ("limits.busy", looser(asked.busy, most.busy)),

@@ -69,7 +69,7 @@ impl Runs {
         };
         let mut invocation = adapter::invoke(adapter, wish)?;
         invocation.assignment.agent = agent.map(|(name, _)| name.clone());
-        invocation.assignment.warnings = adapter.shadowed(request);
+        invocation.warnings = adapter.shadowed(request);
         Ok(Some(invocation))
     }
 

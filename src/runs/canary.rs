@@ -59,7 +59,13 @@ async fn fly(launcher: &Launcher, backend: &Backend, user: Account, directory: &
     let spec = spec(backend, user, directory, port)?;
 
     // The canary's workspace is in the state directory, which is sealed to every other run.
-    let order = Order { spec: &spec, values: Values::default(), backend, own: &OwnPaths::default() };
+    let order = Order {
+        spec: &spec,
+        values: Values::default(),
+        backend,
+        own: &OwnPaths::default(),
+        settings: &Default::default(),
+    };
     let mut errand = Errand::begin(launcher, order, &directory.join("run"))?;
     errand.wait(LEASE).await?;
     let Report { run, stdout, stderr } = errand.report(launcher)?;
@@ -109,6 +115,7 @@ fn spec(backend: &Backend, user: Account, directory: &Path, host_port: u16) -> i
         real_home: None,
         home: None,
         open_stdin: false,
+        warnings: Vec::new(),
         terminal: None,
         attached_to: None,
         labels: Default::default(),

@@ -150,7 +150,7 @@ impl Driver {
                     .get(&spec.id)
                     .ok_or_else(|| io::Error::other("its environment was lost while it was queued"))?;
                 setup.launcher.launch(
-                    Order { spec, values, backend, own: &setup.launcher.own },
+                    Order { spec, values, backend, own: &setup.launcher.own, settings: &runs.settings() },
                     &runs.files,
                     log,
                     &tail,
@@ -269,7 +269,11 @@ impl Driver {
                 if self.live.state() == State::Queued && tail.run.state == State::Running {
                     self.runs.note_start(&self.live, &tail.run).await;
                 }
+                let asks_anew = self.live.approvals() != tail.run.approvals;
                 self.live.publish(&tail.run, tail.seq());
+                if asks_anew {
+                    self.runs.approvers.changed.send_replace(());
+                }
             }
             if done {
                 return Ok(());

@@ -82,7 +82,13 @@ impl Runs {
             let mut errand = blocking(move || {
                 let (launcher, backend) = (&starting.setup.launcher, starting.setup.backend.as_ref());
                 let backend = backend.map_err(|line| io::Error::other(line.clone()))?;
-                let order = Order { spec: &spec, values, backend, own: &launcher.own };
+                let order = Order {
+                    spec: &spec,
+                    values,
+                    backend,
+                    own: &launcher.own,
+                    settings: &starting.settings(),
+                };
                 Errand::begin(launcher, order, &launcher.state.path().join(DIRECTORY))
             })
             .await?;

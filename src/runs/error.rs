@@ -3,7 +3,7 @@
 use crate::{
     adapter::{CatalogueError, InvocationError},
     model::{RunId, Size},
-    policy::{LayerError, env::EnvError},
+    policy::{LayerError, credential::CredentialError, env::EnvError},
     store::StoreError,
 };
 
@@ -21,6 +21,12 @@ pub enum RunError {
     Invocation(#[from] InvocationError),
     #[error("run {0} is still at work in this session; wait for it, or stop it")]
     SessionBusy(RunId),
+    #[error(transparent)]
+    Credential(#[from] CredentialError),
+    #[error("there is no approval {0:?} of yours; `pinfold approve --list` shows those that wait")]
+    NoApproval(String),
+    #[error("that approval has already been answered, or has run out of time")]
+    Settled,
     #[error(
         "the policy denies {0}, which cannot be enforced with the sandbox off; turn it on, or remove the rule"
     )]

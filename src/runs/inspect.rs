@@ -30,7 +30,8 @@ impl Runs {
             let (setup, offered, given) = (&runs.setup, request.caller_env.clone(), request.env.clone());
             let (spec, values, layers) = runs.draft(&runs.settings(), &caller, request, false)?;
             let backend = setup.backend.as_ref().map_err(|line| RunError::NoSandbox(line.clone()))?;
-            let order = Order { spec: &spec, values, backend, own: &setup.launcher.own };
+            let order =
+                Order { spec: &spec, values, backend, own: &setup.launcher.own, settings: &runs.settings() };
             let found = setup.launcher.inspect(order, Inspect { path })?.map_err(RunError::Invalid)?;
             drop(turn);
 

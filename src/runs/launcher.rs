@@ -15,7 +15,7 @@ use std::{
 
 use tokio::process::{Child, Command};
 
-use super::{Cgroups, tail::Tail};
+use super::{Cgroups, Settings, tail::Tail};
 use crate::{
     model::{Backend, Enforcement, Inspection, RunId, Spec, Values},
     sandbox::HostSecrets,
@@ -52,6 +52,7 @@ pub struct Order<'a> {
     pub values: Values,
     pub backend: &'a Backend,
     pub own: &'a OwnPaths,
+    pub settings: &'a Settings,
 }
 
 impl Launcher {
@@ -99,14 +100,18 @@ impl Launcher {
     }
 
     fn message(&self, order: Order, cgroup: Option<Cgroup>, inspect: Option<Inspect>) -> io::Result<Launch> {
-        let Order { spec, values, backend, own } = order;
+        let Order { spec, values, backend, own, settings } = order;
+        let mut own = own.clone();
+        own.sealed.extend(settings.secrets.values().map(|secret| secret.file.clone()));
         let (homes, secrets) =
             (self.state.homes_of(&spec.user).map_err(io::Error::other)?, self.secrets.list());
         Ok(Launch {
             spec: spec.clone(),
             values,
             backend: backend.clone(),
-            own: own.clone(),
+            own,
+            upstream: settings.upstream.clone(),
+            authorities: settings.authorities.clone(),
             secrets,
             homes,
             cgroup,

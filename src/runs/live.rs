@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
-use crate::model::{Outcome, Run, Spec, State, Timestamp};
+use crate::model::{Approval, Outcome, Run, Spec, State, Timestamp};
 
 /// How long the answer to a new run waits for its launch.
 const LAUNCH_WAIT: Duration = Duration::from_secs(2);
@@ -39,6 +39,10 @@ impl Live {
 
     pub fn state(&self) -> State {
         self.view.borrow().run.state
+    }
+
+    pub fn approvals(&self) -> Vec<Approval> {
+        self.view.borrow().run.approvals.clone()
     }
 
     pub fn agent(&self) -> Option<&str> {

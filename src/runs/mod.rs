@@ -4,6 +4,7 @@
 
 mod accept;
 mod agents;
+mod approvals;
 mod assign;
 mod awake;
 pub mod canary;
@@ -25,6 +26,7 @@ mod queue;
 mod recover;
 mod request;
 mod retention;
+mod secrets;
 mod settings;
 mod tail;
 
@@ -43,6 +45,7 @@ pub use self::{
     launcher::Launcher,
     library::PolicyDir,
     request::Caller,
+    secrets::{Secret, SecretConfig},
     settings::{CallerSettings, Settings},
 };
 use self::{accept::Admission, feed::Bookmarks, live::Live, queue::Queue};
@@ -71,6 +74,7 @@ pub struct Runs {
     /// Held while a run is accepted, which keeps each caller's runs in order and their keys unique.
     admission: tokio::sync::Mutex<Admission>,
     bookmarks: Bookmarks,
+    approvers: approvals::Approvers,
     probes: probe::Probes,
     /// Bounds the keepers that do not queue as runs do.
     inspections: Arc<tokio::sync::Semaphore>,

@@ -111,7 +111,7 @@ impl Runs {
         }
     }
 
-    async fn order(&self, live: &Live, request: Request) -> Result<(), RunError> {
+    pub(super) async fn order(&self, live: &Live, request: Request) -> Result<(), RunError> {
         let id = &live.spec.id;
         let reply = timeout(ANSWER_TIME, ask(&self.files, id, request, None)).await;
         interpret(id, reply.map_err(|_| RunError::Unresponsive(id.clone()))?)
@@ -123,6 +123,7 @@ fn interpret(id: &RunId, reply: io::Result<Reply>) -> Result<(), RunError> {
     match reply {
         Ok(Reply::Done) => Ok(()),
         Ok(Reply::Ending) => Err(RunError::Ended(id.clone())),
+        Ok(Reply::Settled) => Err(RunError::Settled),
         Ok(Reply::StdinClosed) => Err(RunError::StdinClosed(id.clone())),
         Ok(Reply::StdinGap(accepted)) => Err(RunError::StdinGap(accepted)),
         Ok(Reply::Unsupported) => Err(RunError::OldKeeper(id.clone())),

@@ -59,6 +59,7 @@ impl Runs {
             table: Mutex::new(table),
             admission: Admission::after(last_serial).into(),
             bookmarks: Default::default(),
+            approvers: Default::default(),
             probes: Default::default(),
             inspections: tokio::sync::Semaphore::new(super::inspect::MAX_AT_ONCE).into(),
             changed: watch::Sender::new(()),
@@ -130,7 +131,11 @@ impl Runs {
             table.live.insert(spec.id.clone(), live.clone());
         }
         table.queue.remove(spec.caller_uid, &spec.id);
+        let was_asking = !live.approvals().is_empty();
         live.publish(run, tail.seq());
+        if was_asking {
+            self.approvers.changed.send_replace(());
+        }
         table.dispatch();
         drop(table);
         self.changed.send_replace(());

@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 
 use super::{CallerSettings, RunError, Runs, Settings};
 use crate::{
-    adapter::Invocation,
+    adapter,
     model::{
         Account, Backend, Env, Limit, Mode, Origin, Policy, PolicyRef, ProcessId, Rules, RunId, RunRequest,
         SPEC_VERSION, Span, Spec, Timestamp, Values, hex_digest,
     },
-    policy::{self, Layer, Library, env::MAX_STRING, tighten},
+    policy::{self, Layer, Library, credential, env::MAX_STRING, tighten},
     sandbox,
     sys::user,
 };
@@ -53,20 +53,29 @@ impl Runs {
     ) -> Result<(Spec, Values, Vec<Layer>), RunError> {
         let (setup, id) = (&self.setup, RunId::random()?);
         let digest = digest(&id, &request)?;
-        let (assignment, needs, files) = match self.assign(settings, caller, &mut request, probe)? {
-            Some(Invocation { command, layer, files, assignment }) => {
-                request.command = command;
-                let needs = Layer { origin: Origin::Adapter(assignment.adapter.clone()), policy: layer };
-                (Some(assignment), Some(needs), files)
-            }
-            None => (None, None, Env::default()),
-        };
+        let (mut assignment, mut needs, mut files, mut warnings) = (None, None, Env::default(), Vec::new());
+        if let Some(invocation) = self.assign(settings, caller, &mut request, probe)? {
+            let origin = Origin::Adapter(invocation.assignment.adapter.clone());
+            needs = Some(Layer { origin, policy: invocation.layer, installed: true });
+            (request.command, files, warnings) = (invocation.command, invocation.files, invocation.warnings);
+            assignment = Some(invocation.assignment);
+        }
         let own_workspace = probe || request.login;
         validate(&request, own_workspace)?;
         let backend: &Backend = setup.backend.as_ref().map_err(|line| RunError::NoSandbox(line.clone()))?;
         let (own, user) =
             (settings.of(&caller.account.name), self.user_for(settings, caller, request.user.as_deref())?);
-        let (layers, mut rules) = rules(&setup.policies, &request, needs, own.policies.as_deref())?;
+        let layered = |needs| rules(&setup.policies, &request, needs, own.policies.as_deref());
+        let (mut layers, mut rules) = layered(needs.clone())?;
+        // Where an adapter's keys go depends on the environment that all the layers make.
+        if let Some((assigned, mut needs)) =
+            assignment.as_ref().filter(|it| it.unguarded && !own_workspace).zip(needs)
+        {
+            let env = policy::env::build(&layers, &request.caller_env, &request.env)?.env;
+            needs.policy.credentials =
+                adapter::credentials(settings.catalogue.adapter(&assigned.adapter)?, &request.command, &env);
+            (layers, rules) = layered(Some(needs))?;
+        }
         rules.limits.output = rules.limits.output.into_iter().chain(settings.user_quota).min();
         if request.tty && own.policies.is_none() {
             policy::lift_default_deadlines(&layers, &mut rules.limits);
@@ -82,11 +91,19 @@ impl Runs {
             .caller_env
             .get("HOME")
             .filter(|_| user.uid == caller.account.uid && own.policies.is_none());
-        let values = Values {
+        let mut values = Values {
             stdin: request.stdin.clone(),
             files,
             ..policy::env::build(&layers, &request.caller_env, &request.env)?
         };
+        let secrets = |credential: &_| settings.secret_for(&caller.account, credential);
+        warnings.extend(credential::resolve(
+            &layers,
+            &mut rules.network,
+            &mut values,
+            &request.caller_env,
+            &secrets,
+        )?);
         let spec = Spec {
             version: SPEC_VERSION,
             digest,
@@ -116,6 +133,7 @@ impl Runs {
             terminal: request.tty.then(|| request.tty_size.unwrap_or_default()),
             attached_to: request.attached.then(|| caller.process.ok_or_else(unseen)).transpose()?,
             labels: request.labels,
+            warnings,
         };
         Ok((spec, values, layers))
     }

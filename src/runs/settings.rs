@@ -4,9 +4,10 @@ use std::{collections::BTreeMap, num::NonZeroUsize};
 
 use serde::Deserialize;
 
+use super::Secret;
 use crate::{
     adapter::Catalogue,
-    model::{Size, Span},
+    model::{Size, Span, Upstream},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -19,6 +20,10 @@ pub struct Settings {
     pub default_user: Option<String>,
     pub callers: BTreeMap<String, CallerSettings>,
     pub catalogue: Catalogue,
+    pub secrets: BTreeMap<String, Secret>,
+    pub upstream: Option<Upstream>,
+    /// Those of `ca_files`, in DER.
+    pub authorities: Vec<Vec<u8>>,
     pub retention_age: Option<Span>,
     pub retention_size: Option<Size>,
     pub user_quota: Option<Size>,

@@ -20,7 +20,7 @@ use super::{
     seatbelt,
 };
 use crate::{
-    model::{Access, Backend, Bwrap, NetworkMode, Plan, Protection, Rules, SandboxReport},
+    model::{Access, Backend, Bwrap, NetworkMode, NetworkRules, Plan, Protection, Rules, SandboxReport},
     sys::{fd, host, spawn},
     wire::{
         init::{self, Cage},
@@ -76,8 +76,14 @@ pub fn unenforced_deny(backend: &Backend, rules: &Rules) -> Option<String> {
     let path = rules.paths.iter().find(|rule| rule.access == Access::Deny && !rule.origin.is_built_in());
     let host = rules.network.deny.first().map(|rule| format!("the host \"{}\"", rule.value));
     let network = (rules.network.mode == NetworkMode::None).then(|| "the whole network".into());
+    let unasked =
+        rules.network.ask.first().map(|rule| format!("the host \"{}\" without approval", rule.value));
+    let secret =
+        rules.network.credentials.first().map(|it| format!("the value of the credential {}", it.name));
     path.map(|rule| format!("the path {:?}", rule.path))
         .or(host)
+        .or(unasked)
+        .or(secret)
         .or(network)
         .filter(|_| *backend == Backend::None)
 }
@@ -121,21 +127,21 @@ pub fn prepare(launch: &Launch, resolved: &Resolved) -> io::Result<Prepared> {
         temp_dir: None,
     };
     match &launch.backend {
-        Backend::Bwrap(bwrap) => under_bwrap(bwrap, resolved),
+        Backend::Bwrap(bwrap) => under_bwrap(bwrap, resolved, &launch.spec.rules.network),
         Backend::Landlock { abi } => Ok(directly(
             Cage::Landlock { abi: *abi },
             Some(Ruleset::build(*abi, &resolved.plan, &resolved.handles)?),
         )),
-        Backend::Seatbelt => under_seatbelt(&resolved.plan, seatbelt::is_online(&launch.spec.rules.network)),
+        Backend::Seatbelt => under_seatbelt(&resolved.plan, &launch.spec.rules.network),
         Backend::None => Ok(directly(Cage::None, None)),
     }
 }
 
 /// Init goes inside, as under bwrap, so that sandbox-exec never has the agent's environment.
-fn under_seatbelt(plan: &Plan, online: bool) -> io::Result<Prepared> {
+fn under_seatbelt(plan: &Plan, network: &NetworkRules) -> io::Result<Prepared> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     let binary = spawn::own_binary();
-    let run = seatbelt::Run { plan, binary, proxy_port: listener.local_addr()?.port(), online };
+    let run = seatbelt::Run { plan, binary, proxy_port: listener.local_addr()?.port(), network };
     let profile = seatbelt::Profile::of(&run).map_err(io::Error::other)?;
     let mut command = Command::new(seatbelt::PROGRAM);
     command.env_clear().current_dir("/").args(profile.arguments()).arg("--").arg(binary).arg(init::ROLE);
@@ -149,7 +155,17 @@ fn under_seatbelt(plan: &Plan, online: bool) -> io::Result<Prepared> {
     })
 }
 
-fn under_bwrap(bwrap: &Bwrap, Resolved { plan, handles, .. }: &Resolved) -> io::Result<Prepared> {
+/// Whether this user could change pinfold's binary, as it is on disk now.
+pub(super) fn owns_binary() -> bool {
+    fs::metadata(spawn::own_binary())
+        .is_ok_and(|found| found.uid() == nix::unistd::geteuid().as_raw() && found.nlink() > 0)
+}
+
+fn under_bwrap(
+    bwrap: &Bwrap,
+    Resolved { plan, handles, .. }: &Resolved,
+    network: &NetworkRules,
+) -> io::Result<Prepared> {
     let (mut descriptors, mut inherited) = (HashMap::new(), Vec::new());
     for grant in plan.grants.iter().filter(|grant| bwrap.binds_descriptors && grant.access != Access::Deny) {
         let handle = handles[&grant.path].try_clone()?;
@@ -159,10 +175,7 @@ fn under_bwrap(bwrap: &Bwrap, Resolved { plan, handles, .. }: &Resolved) -> io::
     // Init normally runs from a descriptor, which works wherever the binary is and after an upgrade has removed
     // it. But /proc/self/exe then leads to the host's own mount of it, where its owner could change its mode.
     let binary = File::open(spawn::own_binary())?;
-    let found = binary.metadata()?;
-    let mounted = (found.uid() == nix::unistd::geteuid().as_raw() && found.nlink() > 0)
-        .then(|| fs::read_link(spawn::own_binary()))
-        .transpose()?;
+    let mounted = owns_binary().then(|| fs::read_link(spawn::own_binary())).transpose()?;
     let mut plan = plan.clone();
     let masks = if bwrap.masks_in_init { bwrap::take_masks(&mut plan) } else { Vec::new() };
     let mut command = Command::new(&bwrap.program);
@@ -180,7 +193,11 @@ fn under_bwrap(bwrap: &Bwrap, Resolved { plan, handles, .. }: &Resolved) -> io::
     }
     command.arg(init::ROLE);
     inherited.iter().try_for_each(fd::inherit)?;
-    let cage = Cage::Namespaces { socat: bwrap.socat.clone(), masks };
+    let cage = Cage::Namespaces {
+        socat: bwrap.socat.clone(),
+        masks,
+        ports: network.forward.union(&network.publish).copied().collect(),
+    };
     Ok(Prepared {
         command,
         inherited,

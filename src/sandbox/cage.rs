@@ -3,27 +3,36 @@
 use std::{
     io,
     net::{Ipv4Addr, TcpListener, TcpStream},
-    os::{fd::OwnedFd, unix::net::UnixListener},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::net::{UnixListener, UnixStream},
+    },
     path::Path,
     process::{Command, Stdio},
     thread,
     time::{Duration, Instant},
 };
 
-use nix::mount::{MsFlags, mount};
+use nix::{
+    mount::{MsFlags, mount},
+    sys::socket::{AddressFamily, SockFlag, SockType, socket},
+};
 
 use super::{landlock, seccomp};
 use crate::{
     sys::{notify, privilege},
-    wire::init::{Cage, Setup},
+    wire::{
+        channel::Channel,
+        init::{Cage, Setup},
+    },
 };
 
 /// In the sandbox's own /dev.
 const RELAY_SOCKET: &str = "/dev/pinfold.sock";
 const SOCAT_TIME: Duration = Duration::from_secs(10);
 
-/// Returns the descriptor that the keeper needs, and the proxy's port where init has chosen it.
-pub fn close(setup: &Setup) -> io::Result<(Option<OwnedFd>, Option<u16>)> {
+/// Returns the descriptors that the keeper needs, and the proxy's port where init has chosen it.
+pub fn close(setup: &Setup) -> io::Result<(Vec<OwnedFd>, Option<u16>)> {
     if let Cage::Namespaces { masks, .. } = &setup.cage {
         for (path, is_dir) in masks {
             mask(path, *is_dir)
@@ -38,23 +47,57 @@ pub fn close(setup: &Setup) -> io::Result<(Option<OwnedFd>, Option<u16>)> {
         seccomp::apply(setup.nested).map_err(|error| filtered(error.to_string()))?;
     }
     match &setup.cage {
-        Cage::None => Ok((None, None)),
+        Cage::None => Ok((Vec::new(), None)),
         Cage::Seatbelt => Err(io::Error::other("Seatbelt needs macOS")),
         Cage::Landlock { abi } => {
-            Ok((Some(landlock::filter::apply(*abi).map_err(|error| filtered(error.to_string()))?), None))
+            Ok((vec![landlock::filter::apply(*abi).map_err(|error| filtered(error.to_string()))?], None))
         }
-        Cage::Namespaces { socat, .. } => {
+        Cage::Namespaces { socat, ports, .. } => {
             // The listener lives in the sandbox's network, and the keeper accepts on it from the host's.
-            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-            let port = listener.local_addr()?.port();
-            let Some(socat) = socat else { return Ok((Some(listener.into()), Some(port))) };
-            drop(listener);
-            let listener = UnixListener::bind(RELAY_SOCKET)?;
-            start_socat(socat, port)
-                .map_err(|error| io::Error::other(format!("cannot start {}: {error}", socat.display())))?;
-            Ok((Some(listener.into()), Some(port)))
+            let (listener, port) = listen_beside(ports)?;
+            let listener: OwnedFd = match socat {
+                None => listener.into(),
+                Some(socat) => {
+                    drop(listener);
+                    let listener = UnixListener::bind(RELAY_SOCKET)?;
+                    let failed =
+                        |error| io::Error::other(format!("cannot start {}: {error}", socat.display()));
+                    start_socat(socat, port).map_err(failed)?;
+                    listener.into()
+                }
+            };
+            let maker = (!ports.is_empty()).then(make_sockets).transpose()?;
+            Ok(([listener].into_iter().chain(maker).collect(), Some(port)))
         }
     }
+}
+
+fn listen_beside(taken: &[u16]) -> io::Result<(TcpListener, u16)> {
+    loop {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        match listener.local_addr()?.port() {
+            port if taken.contains(&port) => {}
+            port => return Ok((listener, port)),
+        }
+    }
+}
+
+/// A socket belongs to the network in which it was made. So each message on the channel that this returns is
+/// answered with new ones, for IPv4 and IPv6, which the keeper binds or connects from outside.
+fn make_sockets() -> io::Result<OwnedFd> {
+    let (ours, keepers) = UnixStream::pair()?;
+    let serve = move || {
+        let keeper = Channel(ours);
+        while keeper.receive::<()>().is_ok() {
+            let new = |family| {
+                socket(family, SockType::Stream, SockFlag::SOCK_NONBLOCK | SockFlag::SOCK_CLOEXEC, None).ok()
+            };
+            let made: Vec<_> =
+                [AddressFamily::Inet, AddressFamily::Inet6].into_iter().map_while(new).collect();
+            let _ = keeper.send(&(), &made.iter().map(AsFd::as_fd).collect::<Vec<_>>());
+        }
+    };
+    thread::Builder::new().spawn(serve).map(|_| keepers.into())
 }
 
 /// Makes the agent's process enter what init itself stays out of. `extra` came after its standard streams.

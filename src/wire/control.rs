@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{ExtendRequest, Outcome, Signal, TerminalSize};
+use crate::model::{ApprovalState, ExtendRequest, Outcome, Signal, TerminalSize};
 
 pub const VERSION: u32 = 1;
 
@@ -27,6 +27,11 @@ pub enum Request {
     Signal(Signal),
     Extend(ExtendRequest),
     Resize(TerminalSize),
+    Decide {
+        id: String,
+        state: ApprovalState,
+        by: Option<String>,
+    },
     /// A second message has the bytes. `offset` is how many were sent before, so that a repeat is harmless.
     Stdin {
         offset: Option<u64>,
@@ -40,6 +45,8 @@ pub enum Reply {
     Done,
     /// The run is already on its way out.
     Ending,
+    /// The approval is no longer pending.
+    Settled,
     StdinClosed,
     /// Bytes are missing: the keeper has had only this many.
     StdinGap(u64),

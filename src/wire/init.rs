@@ -29,6 +29,8 @@ pub enum Cage {
         socat: Option<PathBuf>,
         /// Paths for init to cover, each with whether it is a directory.
         masks: Vec<(PathBuf, bool)>,
+        /// Ports that are forwarded or published. With any, init makes sockets for the keeper.
+        ports: Vec<u16>,
     },
     Landlock {
         abi: u32,
@@ -58,8 +60,8 @@ pub enum ToInit {
 /// In the order in which they come.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum FromInit {
-    /// Attached are the proxy's listener (in namespaces) or the filter's notifications (under Landlock), and
-    /// then both sides of any terminal.
+    /// Attached are the proxy's listener (in namespaces) or the filter's notifications (under Landlock), any
+    /// channel on which to ask for sockets, and then both sides of any terminal.
     Ready { proxy_port: Option<u16> },
     /// Written by the agent's own process, just before it executes.
     Forked,

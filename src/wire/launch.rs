@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{Backend, Spec, Values},
+    model::{Backend, Spec, Upstream, Values},
     sys::cgroup::Cgroup,
 };
 
@@ -28,6 +28,9 @@ pub struct Launch {
     pub homes: PathBuf,
     /// The cgroup for the agent, with its limits already set.
     pub cgroup: Option<Cgroup>,
+    pub upstream: Option<Upstream>,
+    /// Certificate authorities to trust beside the system's, in DER.
+    pub authorities: Vec<Vec<u8>>,
     pub inspect: Option<Inspect>,
 }
 

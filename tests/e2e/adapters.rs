@@ -77,7 +77,7 @@ fn what_is_missing_is_named_with_its_remedy() {
     run("k").fails(127, "install it with `npm install -g @anthropic-ai/claude-code`");
     site.claude_does(r#"[ "$1" = auth ] && { mkdir -p ~/.claude; echo > ~/.claude/.credentials.json; exit; }; result "$ANTHROPIC_API_KEY""#);
     run("").fails(125, "set ANTHROPIC_API_KEY, or sign in with `pinfold login claude`");
-    assert_eq!(run("mine").ok(), "mine\n");
+    assert_has(run("mine").ok(), "placeholder");
     site.pinfold(&["login", "claude"]).env("PATH", &path).current_dir(&site.home).done().ok();
     run("").ok();
     assert!(!site.home.join(".claude").exists());
@@ -88,7 +88,7 @@ fn what_is_missing_is_named_with_its_remedy() {
 
 #[test]
 fn a_variable_of_the_config_that_shadows_the_callers_is_pointed_out() {
-    let site = Site::with_claude("");
+    let site = Site::with_claude("credentials = {}");
     site.claude_does(r#"result "$ANTHROPIC_API_KEY""#);
     let run = |flags: &[&str]| {
         site.pinfold(&[&["run"], flags, &["claude", "go"]].concat()).env("ANTHROPIC_API_KEY", "mine").done()

@@ -8,7 +8,7 @@ use crate::support::*;
 fn a_malformed_request_is_a_400_that_names_the_field() {
     let site = Site::served(&[]);
     let cases = [
-        (json!({"command": []}), "`command` must be an array"),
+        (json!({"command": []}), "an array that starts with the program"),
         (json!({"command": "ls"}), "command: invalid type"),
         (json!({"command": ["a\u{0}"]}), "NUL"),
         (json!({"command": ["echo", "x".repeat(200_000)]}), "128 KiB"),
@@ -24,7 +24,7 @@ fn a_malformed_request_is_a_400_that_names_the_field() {
         (json!({"umask": 512}), "`umask`"),
         (json!({"adapter": "codex"}), "give only one of"),
         (json!({"prompt": "hi"}), "`prompt` needs an adapter"),
-        (json!({"policy": {"network": {"ask": []}}}), "`ask` is not supported"),
+        (json!({"policy": {"network": {"forward": [0]}}}), "policy.network.forward[0]"),
         (json!({"policy": {"network": {"allow": ["https://a.test/v1"]}}}), "write \"a.test\""),
     ];
     for (more, cause) in cases {
@@ -147,7 +147,10 @@ fn a_bad_config_stops_the_daemon_from_starting_and_says_why() {
         ("\nmax_rnus = 1", "config.toml, line 2: unknown key `max_rnus`; did you mean `max_runs`?"),
         ("max_runs = 0", "line 1"),
         ("sandbox = 'of'", "did you mean `off`"),
-        ("upstream_proxy = 'x'", "not supported by this version"),
+        ("upstream_proxy = 'socks5://x'", "must be http://HOST:PORT"),
+        ("ca_files = ['config.toml']", "is not a PEM file"),
+        ("secrets.s.file = 'x'", "[secrets.s] needs `hosts`"),
+        ("agents.a.adapter = 'x'", "[agents.a] there is no adapter"),
         ("backend = 'landlock'\nbridge = 'socat'", "needs bwrap"),
         ("default_user = 'root'", "never root's"),
         ("[callers.no-such-user]", "names no user"),

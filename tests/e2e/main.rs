@@ -6,19 +6,23 @@
 
 mod adapters;
 mod api;
+mod approvals;
 mod as_root;
 mod bad_input;
 mod codex;
 mod command_line;
 mod confinement;
+mod credentials;
 mod ending;
 mod environment;
 mod files;
 mod limits;
 mod network;
 mod policy_commands;
+mod ports;
 mod progress;
 mod protected;
+mod proxy;
 mod queue;
 mod real_cli;
 mod retention;

@@ -4,7 +4,10 @@ use std::{fmt::Display, time::Duration};
 
 use jiff::tz::TimeZone;
 
-use crate::model::{DenialCount, Limit, Outcome, Reason, Run, Span, Timestamp, Usage, shell_words};
+use crate::model::{
+    Approval, DenialCount, HostTraffic, Limit, Outcome, Reason, Run, Size, Span, Timestamp, Usage,
+    shell_words,
+};
 
 /// The two largest units.
 pub fn duration(duration: Duration) -> String {
@@ -63,6 +66,20 @@ pub fn denial(DenialCount { denial, count }: &DenialCount) -> String {
     let command = if command.is_empty() { command } else { format!(" ({command})") };
     let inferred = if denial.inferred { " (inferred)" } else { "" };
     format!("{}{times}{command}{inferred}; to allow it: {}", denial.target, denial.remedy)
+}
+
+pub fn approval(approval: &Approval) -> String {
+    let by = approval.decided_by.as_ref().map(|by| format!(" by {by}")).unwrap_or_default();
+    format!("{}: {}{by}", approval.target, approval.state.to_string().replace('_', " "))
+}
+
+pub fn traffic(host: &HostTraffic) -> String {
+    format!(
+        "{} ({} sent, {} received)",
+        host.target,
+        Size(host.bytes_sent).rounded(),
+        Size(host.bytes_received).rounded()
+    )
 }
 
 pub fn usage(usage: &Usage) -> String {

@@ -80,6 +80,7 @@ impl Screen {
                 self.stderr.extend(&chunk.0);
                 self.stderr.drain(..self.stderr.len().saturating_sub(STDERR_KEPT));
             }
+            EventKind::Approval(approval) => print::say(words::approval(approval)),
             EventKind::Warning { message, .. } => print::say(message),
             EventKind::ToolStarted { .. } => {
                 self.held.take().map_or(Ok(()), |message| note(&message))?;

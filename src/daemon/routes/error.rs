@@ -12,7 +12,7 @@ use crate::{
     adapter::CatalogueError,
     daemon::callers::Unwelcome,
     model::{ErrorBody, Size},
-    policy::parse::ParseError,
+    policy::{credential::CredentialError, parse::ParseError},
     runs::RunError,
 };
 
@@ -72,6 +72,15 @@ impl From<RunError> for ApiError {
             Catalogue(CatalogueError::Ambiguous { .. }) => (StatusCode::BAD_REQUEST, "ambiguous_agent"),
             Catalogue(_) => (StatusCode::BAD_REQUEST, "unknown_agent"),
             SessionBusy(_) => (StatusCode::CONFLICT, "session_busy"),
+            Credential(CredentialError::Beyond { .. } | CredentialError::NotYours { .. }) => {
+                (StatusCode::FORBIDDEN, "forbidden")
+            }
+            Credential(CredentialError::Unreadable(_)) => {
+                (StatusCode::SERVICE_UNAVAILABLE, "secret_unavailable")
+            }
+            Credential(_) => (StatusCode::BAD_REQUEST, "invalid_policy"),
+            NoApproval(_) => (StatusCode::NOT_FOUND, "approval_not_found"),
+            Settled => (StatusCode::CONFLICT, "approval_settled"),
             Forbidden(_) => (StatusCode::FORBIDDEN, "forbidden"),
             NotFound(_) => (StatusCode::NOT_FOUND, "run_not_found"),
             KeyReused(_) => (StatusCode::CONFLICT, "idempotency_conflict"),

@@ -30,7 +30,7 @@ const PIECE_BYTES: u64 = 256 << 10;
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, PartialEq)]
-enum Format {
+pub enum Format {
     Page,
     Lines,
     Sse,
@@ -46,15 +46,7 @@ impl Reading {
     fn of(query: Query, headers: &HeaderMap) -> Result<Self, ApiError> {
         let query = query.only(&["after", "limit", "follow"])?;
         let text = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
-        let format = match query.get("follow")? {
-            Some(true) | None
-                if text("accept").is_some_and(|accept| accept.contains("text/event-stream")) =>
-            {
-                Format::Sse
-            }
-            Some(true) => Format::Lines,
-            _ => Format::Page,
-        };
+        let format = Format::of(&query, headers)?;
         // A browser reconnects to the same URL, so the header is the newer of the two.
         let resumed = text("last-event-id").map(|id| extract::parse("Last-Event-ID", id)).transpose()?;
         let after = resumed.or(query.get("after")?).unwrap_or(0);
@@ -63,7 +55,18 @@ impl Reading {
 }
 
 impl Format {
-    fn encode<T: Serialize>(self, events: &[T], id: impl Fn(&T) -> u64) -> io::Result<Vec<u8>> {
+    pub fn of(query: &Query, headers: &HeaderMap) -> Result<Self, ApiError> {
+        let accept = headers.get(header::ACCEPT).and_then(|value| value.to_str().ok());
+        Ok(match query.get("follow")? {
+            Some(true) | None if accept.is_some_and(|accept| accept.contains("text/event-stream")) => {
+                Self::Sse
+            }
+            Some(true) => Self::Lines,
+            _ => Self::Page,
+        })
+    }
+
+    pub fn encode<T: Serialize>(self, events: &[T], id: impl Fn(&T) -> u64) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
         for event in events {
             if self == Self::Sse {
@@ -76,7 +79,7 @@ impl Format {
     }
 
     /// Waits for `change`. Returns something to send if that takes too long.
-    async fn idle(self, change: impl Future) -> Option<Vec<u8>> {
+    pub async fn idle(self, change: impl Future) -> Option<Vec<u8>> {
         match self {
             Self::Sse => timeout(KEEP_ALIVE, change).await.err().map(|_| b":\n\n".into()),
             _ => {
@@ -86,7 +89,7 @@ impl Format {
         }
     }
 
-    fn respond(self, pieces: impl Stream<Item = io::Result<Vec<u8>>> + Send + 'static) -> Response {
+    pub fn respond(self, pieces: impl Stream<Item = io::Result<Vec<u8>>> + Send + 'static) -> Response {
         let kind = if self == Self::Sse { "text/event-stream" } else { "application/x-ndjson" };
         ([(header::CONTENT_TYPE, kind), (header::CACHE_CONTROL, "no-store")], Body::from_stream(pieces))
             .into_response()

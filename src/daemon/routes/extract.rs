@@ -35,6 +35,17 @@ impl<S: Sync> FromRequestParts<S> for Admin {
     }
 }
 
+/// The variable part of the path.
+pub struct Name(pub String);
+
+impl<S: Send + Sync> FromRequestParts<S> for Name {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(head: &mut Parts, state: &S) -> Result<Self, ApiError> {
+        Path::from_request_parts(head, state).await.map(|Path(name)| Self(name)).map_err(ApiError::invalid)
+    }
+}
+
 /// The run that the path names, if the caller may see it.
 pub struct NamedRun(pub RunId);
 
@@ -42,7 +53,7 @@ impl FromRequestParts<Arc<Daemon>> for NamedRun {
     type Rejection = ApiError;
 
     async fn from_request_parts(head: &mut Parts, daemon: &Arc<Daemon>) -> Result<Self, ApiError> {
-        let Path(name) = Path::<String>::from_request_parts(head, daemon).await.map_err(ApiError::invalid)?;
+        let Name(name) = Name::from_request_parts(head, daemon).await?;
         Ok(Self(daemon.runs.resolve(&Caller::from_request_parts(head, daemon).await?, &name).await?))
     }
 }

@@ -1,6 +1,7 @@
 //! The API's routes. docs/api.md describes them for callers.
 
 mod agents;
+mod approvals;
 mod error;
 mod events;
 mod extract;
@@ -30,6 +31,8 @@ pub fn router(daemon: Arc<Daemon>) -> Router {
         .route("/api/log-level", put(host::set_log_level))
         .route("/api/adapters", get(agents::adapters).post(agents::adapters_for))
         .route("/api/agents", get(agents::list))
+        .route("/api/approvals", get(approvals::list))
+        .route("/api/approvals/{approval}", post(approvals::decide))
         .route("/api/usage", get(agents::usage))
         .route("/api/events", get(events::of_all))
         .route("/api/runs", post(runs::create).get(runs::list))

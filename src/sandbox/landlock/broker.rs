@@ -5,6 +5,7 @@
 //! Those two are never let continue: the run could change the address after the check.
 
 use std::{
+    collections::{BTreeSet, VecDeque},
     ffi::OsStr,
     fs::{self, File},
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
@@ -21,6 +22,7 @@ use nix::{
     sys::socket::{self, AddressFamily, SockaddrLike, SockaddrStorage, UnixAddr, sockopt},
 };
 
+use super::VOUCHED;
 use crate::{
     model::{Access, Plan},
     sys::notify::{self, Answer, Call, Listener},
@@ -28,6 +30,7 @@ use crate::{
 
 /// Servers that a run has had. The oldest are forgotten, and can then no longer be reached.
 const MAX_SERVERS: usize = 1024;
+const MAX_VOUCHED: usize = 128;
 
 #[derive(Clone, Debug, PartialEq)]
 enum Address {
@@ -75,23 +78,44 @@ fn is_loopback(ip: IpAddr) -> bool {
     ip.to_canonical().is_loopback()
 }
 
+fn is_localhost(ip: IpAddr) -> bool {
+    ip.to_canonical() == Ipv4Addr::LOCALHOST || ip == Ipv6Addr::LOCALHOST
+}
+
 pub struct Broker {
     calls: Listener,
     plan: Plan,
     proxy: SocketAddr,
+    /// The host's own loopback ports that the run may reach.
+    forwarded: BTreeSet<u16>,
+    /// Sockets on their way to the proxy by [`VOUCHED`]. While one is held here, its address is nobody else's.
+    vouched: Mutex<VecDeque<OwnedFd>>,
     /// Where the run has listened, and the inode of each socket.
     servers: Mutex<Vec<(Address, u64)>>,
 }
 
 impl Broker {
-    pub fn new(calls: OwnedFd, plan: Plan, proxy: SocketAddr) -> Self {
-        Self { calls: Listener(calls), plan, proxy, servers: Mutex::default() }
+    pub fn new(calls: OwnedFd, plan: Plan, proxy: SocketAddr, forwarded: BTreeSet<u16>) -> Arc<Self> {
+        Arc::new(Self {
+            calls: Listener(calls),
+            plan,
+            proxy,
+            forwarded,
+            vouched: Mutex::default(),
+            servers: Mutex::default(),
+        })
     }
 
-    pub async fn serve(self) {
-        let broker = Arc::new(self);
-        while let Some(call) = broker.calls.next().await {
-            let broker = broker.clone();
+    /// Whether the proxy's connection from this address is one that was made here, by [`VOUCHED`].
+    pub fn vouches_for(&self, from: SocketAddr) -> bool {
+        let is_it = |socket: &OwnedFd| matches!(Address::of(socket), Ok(Address::Ip(own)) if (own.ip().to_canonical(), own.port()) == (from.ip(), from.port()));
+        let mut vouched = self.vouched.lock().unwrap_or_else(PoisonError::into_inner);
+        vouched.iter().position(is_it).and_then(|at| vouched.remove(at)).is_some()
+    }
+
+    pub async fn serve(self: Arc<Self>) {
+        while let Some(call) = self.calls.next().await {
+            let broker = self.clone();
             // A blocking socket's `connect` may wait.
             tokio::task::spawn_blocking(move || {
                 let answer = broker.decide(&call).unwrap_or_else(|errno| Answer::Result(Err(errno)));
@@ -126,6 +150,23 @@ impl Broker {
     fn connect(&self, socket: &OwnedFd, to: Address, thread: i32) -> Result<(), Errno> {
         let dial = |address: &dyn SockaddrLike| socket::connect(socket.as_raw_fd(), address);
         match to {
+            Address::Ip(asked)
+                if asked.ip().to_canonical() == VOUCHED && asked.port() == self.proxy.port() =>
+            {
+                let mut vouched = self.vouched.lock().unwrap_or_else(PoisonError::into_inner);
+                vouched.truncate(MAX_VOUCHED - 1);
+                vouched.push_front(socket.try_clone().map_err(|_| Errno::EMFILE)?);
+                drop(vouched);
+                let own = if asked.is_ipv4() {
+                    self.proxy.ip()
+                } else {
+                    Ipv4Addr::LOCALHOST.to_ipv6_mapped().into()
+                };
+                dial(&SockaddrStorage::from(SocketAddr::new(own, asked.port())))
+            }
+            Address::Ip(asked) if self.forwarded.contains(&asked.port()) && is_localhost(asked.ip()) => {
+                dial(&SockaddrStorage::from(asked))
+            }
             Address::Ip(asked) if is_loopback(asked.ip()) || asked.ip().is_unspecified() => {
                 let own = || {
                     self.own_server(|address| matches!(address, Address::Ip(at) if at.port() == asked.port()))
@@ -153,8 +194,9 @@ impl Broker {
                     file.map_err(|error| Errno::from_raw(error.raw_os_error().unwrap_or(libc::EACCES)))?;
                 // The file that was opened is the one judged and the one dialled, whatever its name leads to by then.
                 let opened = format!("/proc/self/fd/{}", file.as_raw_fd());
-                let within_reach =
-                    fs::read_link(&opened).is_ok_and(|real| self.plan.access(&real) == Access::Write);
+                let within_reach = fs::read_link(&opened).is_ok_and(|real| {
+                    self.plan.access(&real) == Access::Write || self.plan.sockets.contains(&real)
+                });
                 if within_reach { dial(&UnixAddr::new(opened.as_str())?) } else { Err(Errno::EACCES) }
             }
             Address::Other => Err(Errno::EAFNOSUPPORT),

@@ -10,7 +10,7 @@ mod ruleset;
 #[path = "../macos/landlock.rs"]
 mod unavailable;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, net::Ipv4Addr};
 
 #[cfg(target_os = "macos")]
 pub use self::unavailable::{Broker, Ruleset};
@@ -18,6 +18,10 @@ pub use self::unavailable::{Broker, Ruleset};
 pub use self::{broker::Broker, ruleset::Ruleset};
 use super::ResolveError;
 use crate::model::{Access, Origin, Plan, Protection};
+
+/// At this address a run finds its proxy too, and needs no password: the keeper, which makes the connection, knows
+/// whose it is. That is for the JVM, which cannot be given one.
+pub const VOUCHED: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
 
 /// ABI 1 refuses every rename between directories.
 pub const MIN_ABI: u32 = 2;

@@ -4,9 +4,9 @@ use std::{io, os::fd::OwnedFd, process::Command};
 
 use crate::wire::init::{Cage, Setup};
 
-pub fn close(setup: &Setup) -> io::Result<(Option<OwnedFd>, Option<u16>)> {
+pub fn close(setup: &Setup) -> io::Result<(Vec<OwnedFd>, Option<u16>)> {
     match setup.cage {
-        Cage::None | Cage::Seatbelt => Ok((None, None)),
+        Cage::None | Cage::Seatbelt => Ok((Vec::new(), None)),
         Cage::Namespaces { .. } | Cage::Landlock { .. } => Err(io::Error::other("this backend needs Linux")),
     }
 }

@@ -1,12 +1,13 @@
 //! The Landlock backend's types on macOS, where it is never chosen and no ruleset can be built.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     convert::Infallible,
     io,
     net::SocketAddr,
     os::fd::{BorrowedFd, OwnedFd},
     path::PathBuf,
+    sync::Arc,
 };
 
 use crate::model::{Access, Plan};
@@ -31,9 +32,13 @@ impl Ruleset {
 pub struct Broker;
 
 impl Broker {
-    pub fn new(_: OwnedFd, _: Plan, _: SocketAddr) -> Self {
-        Self
+    pub fn new(_: OwnedFd, _: Plan, _: SocketAddr, _: BTreeSet<u16>) -> Arc<Self> {
+        Arc::new(Self)
     }
 
-    pub async fn serve(self) {}
+    pub fn vouches_for(&self, _: SocketAddr) -> bool {
+        false
+    }
+
+    pub async fn serve(self: Arc<Self>) {}
 }

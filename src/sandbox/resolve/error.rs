@@ -24,6 +24,8 @@ pub enum ResolveError {
     Private(PathBuf),
     #[error("files.devices has {0:?}, which is not in /dev")]
     NotADevice(PathBuf),
+    #[error("network.sockets has {0:?}, which is not a socket; files.read grants a file or a directory")]
+    NotASocket(PathBuf),
     #[error(
         "{link:?} is a symbolic link that an agent could have made, and it leads to {real:?}; if that is meant, grant {real:?} itself"
     )]

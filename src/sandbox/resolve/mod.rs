@@ -3,6 +3,7 @@
 mod error;
 mod git;
 pub mod glob;
+mod network;
 mod program;
 mod prune;
 mod rules;
@@ -49,6 +50,8 @@ pub struct Resolved {
     pub warnings: Vec<String>,
     /// For a run of an adapter.
     pub program: Option<Program>,
+    /// Where pinfold's binary is inside, for the helpers that git starts.
+    pub helper: Option<PathBuf>,
 }
 
 pub fn resolve(
@@ -64,6 +67,7 @@ pub fn resolve(
         env: Env::default(),
         warnings: Vec::new(),
         program: None,
+        helper: None,
     };
     let mut work =
         Work { launch, workspace, rules: Rules::default(), writable: vec![workspace.path.clone()], resolved };
@@ -78,6 +82,8 @@ pub fn resolve(
     }
     work.program()?;
     through_links.into_iter().try_for_each(|grant| work.linked_grant(grant))?;
+    work.sockets()?;
+    work.for_ssh();
     work.protect(&git_directories, &provided.home)?;
     work.devices()?;
     let Work { rules, mut resolved, .. } = work;

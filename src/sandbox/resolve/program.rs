@@ -49,7 +49,7 @@ impl Work<'_> {
     }
 
     /// Unless a rule already decides it.
-    fn open_up(&mut self, path: &Path, origin: Origin) {
+    pub(super) fn open_up(&mut self, path: &Path, origin: Origin) {
         if !is_private(path) && self.rules.rule_for(path).is_none_or(|rule| rule.origin == Origin::RealHome) {
             self.rules.add(walk(path), Access::Read, origin);
         }

@@ -9,7 +9,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::model::{Access, NetworkMode, NetworkRules, Plan, Protection};
+use crate::model::{Access, NetworkRules, Plan, Protection};
 
 /// Never one from `PATH`.
 pub const PROGRAM: &str = "/usr/bin/sandbox-exec";
@@ -36,11 +36,7 @@ pub fn gaps(as_root: bool) -> BTreeSet<Protection> {
 
 /// Whether the run may reach any host. Only then does it get the trust service, which is a way round the proxy.
 pub fn is_online(network: &NetworkRules) -> bool {
-    match network.mode {
-        NetworkMode::None => false,
-        NetworkMode::Allowlist => !network.allow.is_empty(),
-        NetworkMode::Open => true,
-    }
+    !network.is_closed()
 }
 
 /// What any run can do with a path under /dev.
@@ -54,8 +50,7 @@ pub struct Run<'a> {
     /// pinfold's own, which runs inside as init.
     pub binary: &'a Path,
     pub proxy_port: u16,
-    /// See [`is_online`].
-    pub online: bool,
+    pub network: &'a NetworkRules,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -167,7 +162,17 @@ impl Profile {
     fn network(&mut self, run: &Run) {
         // A filter on the local address would match every connection.
         self.rule("allow", "network-outbound", &format!("(remote tcp \"localhost:{}\")", run.proxy_port));
-        if run.online {
+        for port in &run.network.forward {
+            self.rule("allow", "network-outbound", &format!("(remote tcp \"localhost:{port}\")"));
+        }
+        for port in &run.network.publish {
+            self.rule("allow", "network-bind network-inbound", &format!("(local tcp \"localhost:{port}\")"));
+        }
+        for socket in &run.plan.sockets {
+            let socket = self.filter("literal", socket);
+            self.rule("allow", "network-outbound", &format!("(remote unix-socket {socket})"));
+        }
+        if is_online(run.network) {
             // Go and Apple's own libraries have it check certificates. It fetches the addresses that are in one.
             self.rule("allow", "mach-lookup", "(global-name \"com.apple.trustd.agent\")");
         }

@@ -1,6 +1,7 @@
 //! The profiles of some plans. These run on every system, and so show what is asked of Seatbelt, not what it does.
 
 use super::*;
+use crate::model::NetworkMode;
 use crate::model::{Access::*, Grant, Link, Origin};
 
 fn rules(rules: &[(Access, &str)]) -> Vec<Grant> {
@@ -14,7 +15,11 @@ fn rules(rules: &[(Access, &str)]) -> Vec<Grant> {
 }
 
 fn profile(plan: &Plan, binary: &str, online: bool) -> Result<Profile, UnfitPath> {
-    Profile::of(&Run { plan, binary: binary.as_ref(), proxy_port: 50123, online })
+    let network = &NetworkRules {
+        mode: if online { NetworkMode::Open } else { NetworkMode::None },
+        ..NetworkRules::default()
+    };
+    Profile::of(&Run { plan, binary: binary.as_ref(), proxy_port: 50123, network })
 }
 
 /// The run's own rules, with each parameter's value in its place.
@@ -97,4 +102,19 @@ fn what_is_reported_as_enforced_is_what_the_manual_says() {
     let promised = rows.filter(|cells| cells.get(4).is_some_and(|cell| cell.starts_with("yes")));
     let promised: Vec<&str> = promised.map(|cells| cells[1]).collect();
     assert_eq!(enforced.iter().map(Protection::to_string).collect::<Vec<_>>(), promised);
+}
+
+#[test]
+fn ports_and_sockets_are_allowed_one_by_one() {
+    let network = &NetworkRules { forward: [5432].into(), publish: [3000].into(), ..NetworkRules::default() };
+    let plan = &Plan { sockets: vec!["/private/tmp/db.sock".into()], ..Plan::default() };
+    let profile =
+        Profile::of(&Run { plan, binary: "/bin/pinfold".as_ref(), proxy_port: 1, network }).unwrap();
+    for rule in [
+        "(allow network-outbound (remote tcp \"localhost:5432\"))",
+        "(allow network-bind network-inbound (local tcp \"localhost:3000\"))",
+        "(allow network-outbound (remote unix-socket (literal (param ",
+    ] {
+        assert!(profile.rules.contains(rule), "{}", profile.rules);
+    }
 }

@@ -1,7 +1,8 @@
 //! What the tests share.
 
 mod api;
-pub mod fake;
+mod echo;
+mod fake;
 mod model;
 pub mod npm;
 mod origin;
@@ -15,6 +16,7 @@ use std::{
 
 pub use self::{
     api::{outcome, output_of},
+    echo::Echo,
     model::{Model, installed},
     origin::Origin,
     process::{Done, Exec, Running, Sleeper, ancestor, is_alive, kill, peak_memory},

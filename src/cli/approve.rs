@@ -1,0 +1,112 @@
+//! `pinfold approve`.
+
+use std::io::{self, IsTerminal, Write};
+
+use nix::sys::termios::{FlushArg, tcflush};
+use tokio::{sync::watch, task::spawn_blocking};
+
+use super::{
+    Done,
+    print::{self, Format, table, words},
+};
+use crate::{
+    client::Client,
+    model::{Approval, ApprovalList, Decision, printable, shell_words},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Answer this one and leave [default: stay connected, and ask about each]
+    #[arg(requires = "decision")]
+    id: Option<String>,
+    decision: Option<Decision>,
+    /// List those that wait, and leave
+    #[arg(long, conflicts_with = "id")]
+    list: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub async fn main(client: &Client, args: Args) -> Done {
+    match args.id.zip(args.decision) {
+        Some((id, decision)) => {
+            args.format.report(&client.decide(&id, decision).await?, |it| vec![words::approval(it)])?
+        }
+        None if args.list || args.format.json => args.format.report(&client.approvals().await?, rows)?,
+        None => return attend(client).await,
+    }
+    Ok(0)
+}
+
+fn rows(list: &ApprovalList) -> Vec<String> {
+    let row = |it: &Approval| {
+        [it.id.clone(), words::moment(it.expires_at), it.target.clone(), shell_words(&it.command)].map(Some)
+    };
+    table::headed(["ID", "EXPIRES", "TARGET", "COMMAND"], list.approvals.iter().map(row))
+}
+
+async fn attend(client: &Client) -> Done {
+    let mut approver = client.approver();
+    let (tell, pending) = watch::channel(approver.next().await?);
+    print::say("connected; runs now wait for your answers, until Ctrl-C");
+    let listen = async {
+        loop {
+            tell.send_replace(approver.next().await?);
+        }
+    };
+    tokio::select! {
+        done = listen => done,
+        done = answer(client, pending) => done,
+    }
+}
+
+/// A question stays until it is answered, even if it runs out, so that an answer never lands on the next one.
+async fn answer(client: &Client, mut pending: watch::Receiver<ApprovalList>) -> Done {
+    let mut answered = Vec::new();
+    loop {
+        let is_new = |it: &&Approval| !answered.contains(&it.id);
+        let list = pending
+            .wait_for(|list| list.approvals.iter().any(|it| is_new(&it)))
+            .await
+            .map_err(io::Error::other)?
+            .clone();
+        let Some(approval) = list.approvals.iter().find(is_new).cloned() else { continue };
+        answered.retain(|id| list.approvals.iter().any(|it| it.id == *id));
+        answered.push(approval.id.clone());
+        let id = approval.id.clone();
+        let Some(decision) = spawn_blocking(move || ask(&approval)).await.map_err(io::Error::from)?? else {
+            return Ok(0);
+        };
+        match client.decide(&id, decision).await {
+            Ok(decided) => print::line(printable(&words::approval(&decided)))?,
+            Err(error) => print::say(error),
+        }
+    }
+}
+
+/// `None` at the end of the input.
+fn ask(approval: &Approval) -> io::Result<Option<Decision>> {
+    let fields = table::fields(vec![
+        ("run", Some(approval.run_id.to_string())),
+        ("wants", Some(approval.target.clone())),
+        ("by", Some(shell_words(&approval.command)).filter(|command| !command.is_empty())),
+        ("rule", Some(approval.rule.clone())),
+        ("until", Some(words::moment(approval.expires_at))),
+    ]);
+    print::line(format!("\n{}", fields.join("\n")))?;
+    loop {
+        // What was typed before the question was there is no answer to it.
+        if io::stdin().is_terminal() {
+            tcflush(io::stdin(), FlushArg::TCIFLUSH)?;
+        }
+        write!(io::stdout(), "Allow [o]nce, for this [r]un, or [d]eny? ")
+            .and_then(|()| io::stdout().flush())?;
+        let Some(line) = io::stdin().lines().next().transpose()? else { return Ok(None) };
+        match &*line.trim().to_lowercase() {
+            "o" | "once" | "y" | "yes" => return Ok(Some(Decision::AllowOnce)),
+            "r" | "run" => return Ok(Some(Decision::AllowRun)),
+            "d" | "deny" | "n" | "no" => return Ok(Some(Decision::Deny)),
+            _ => {}
+        }
+    }
+}

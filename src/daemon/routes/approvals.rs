@@ -1,0 +1,52 @@
+//! What runs ask, and the answers.
+
+use axum::{
+    Json,
+    response::{IntoResponse, Response},
+};
+use bytes::Bytes;
+use futures_util::stream::try_unfold;
+use hyper::HeaderMap;
+
+use super::{
+    Answer, ApiError, Shared,
+    events::Format,
+    extract::{Name, Query},
+};
+use crate::{
+    model::{Approval, DecisionRequest},
+    policy::parse,
+    runs::Caller,
+};
+
+/// Whoever follows gets the whole list whenever it changes.
+pub async fn list(
+    daemon: Shared,
+    caller: Caller,
+    query: Query,
+    headers: HeaderMap,
+) -> Result<Response, ApiError> {
+    let format = Format::of(&query.only(&["follow"])?, &headers)?;
+    if format == Format::Page {
+        return Ok(Json(daemon.runs.poll_approvals(caller.scope())).into_response());
+    }
+    Ok(format.respond(try_unfold(
+        (daemon.runs.approver(caller.scope()), None),
+        move |(mut approver, told)| async move {
+            loop {
+                if let Some(comment) = format.idle(approver.changed()).await {
+                    return Ok(Some((comment, (approver, told))));
+                }
+                let list = approver.list();
+                if told.as_ref() != Some(&list) {
+                    return Ok(Some((format.encode(&[&list], |_| 0)?, (approver, Some(list)))));
+                }
+            }
+        },
+    )))
+}
+
+pub async fn decide(daemon: Shared, caller: Caller, Name(id): Name, body: Bytes) -> Answer<Approval> {
+    let DecisionRequest { decision } = parse::json(&body)?;
+    Ok(Json(daemon.runs.decide(&caller, &id, decision).await?))
+}

@@ -1,0 +1,156 @@
+//! A push over smart HTTP, as far as the gate needs it: the commands before the pack, and a report that refuses
+//! them. See gitprotocol-pack(5).
+
+/// The commands of one push, of which git sends about a hundred bytes for each ref.
+pub const MAX_COMMANDS: usize = 1 << 20;
+const MAX_REF: usize = 1024;
+const FLUSH: &[u8] = b"0000";
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Push {
+    pub updates: Vec<Update>,
+    capabilities: Vec<String>,
+    /// How many bytes have been read.
+    done: usize,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Update {
+    pub name: String,
+    pub deletes: bool,
+}
+
+impl Push {
+    /// Takes the request so far, and returns whether that has all of the commands. Anything that git itself would
+    /// not send is an error, so that no server can read other refs in it.
+    pub fn read_on(&mut self, bytes: &[u8]) -> Result<bool, &'static str> {
+        loop {
+            let Some((length, rest)) = bytes[self.done..].split_first_chunk::<4>() else { return Ok(false) };
+            if length == FLUSH {
+                return Ok(true);
+            }
+            let length = str::from_utf8(length)
+                .ok()
+                .filter(|hex| is_hex(hex))
+                .and_then(|hex| usize::from_str_radix(hex, 16).ok());
+            let length = length
+                .filter(|length| (5..=65520).contains(length))
+                .ok_or("this is not git's pkt-line format")?;
+            let Some(line) = rest.get(..length - 4) else { return Ok(false) };
+            let line = str::from_utf8(line).map_err(|_| "a ref's name is not UTF-8")?;
+            self.read(line.strip_suffix('\n').unwrap_or(line))?;
+            self.done += length;
+        }
+    }
+
+    fn read(&mut self, line: &str) -> Result<(), &'static str> {
+        let (command, capabilities) = line.split_once('\0').unwrap_or((line, ""));
+        self.capabilities.extend(capabilities.split_whitespace().map(String::from));
+        let is_id = |id: &str| matches!(id.len(), 40 | 64) && is_hex(id);
+        match command.split(' ').collect::<Vec<_>>()[..] {
+            ["shallow", id] if is_id(id) => {}
+            ["push-cert"] => return Err("a signed push cannot be checked; push without --signed"),
+            [old, new, name] if is_id(old) && is_id(new) && old.len() == new.len() && is_ref(name) => {
+                self.updates
+                    .push(Update { name: name.into(), deletes: new.bytes().all(|digit| digit == b'0') });
+            }
+            _ => return Err("a command of this push is malformed"),
+        }
+        Ok(())
+    }
+
+    fn has(&self, capability: &str) -> bool {
+        self.capabilities.iter().any(|own| own == capability)
+    }
+
+    /// A forge may take one as an order, such as to open or to merge a request.
+    pub fn has_options(&self) -> bool {
+        self.has("push-options")
+    }
+
+    /// The answer that refuses each update, for its reason. `None` if the client takes no report.
+    pub fn refusal(&self, reasons: &[String]) -> Option<Vec<u8>> {
+        let refused =
+            self.updates.iter().zip(reasons).map(|(update, why)| format!("ng {} {why}\n", update.name));
+        let lines = ["unpack ok\n".into()]
+            .into_iter()
+            .chain(refused)
+            .flat_map(|line: String| packet(line.as_bytes()));
+        let report: Vec<u8> = lines.chain(FLUSH.iter().copied()).collect();
+        let in_band = || {
+            report
+                .chunks(990)
+                .flat_map(|part| packet(&[&[1], part].concat()))
+                .chain(FLUSH.iter().copied())
+                .collect()
+        };
+        let is_banded = self.has("side-band-64k") || self.has("side-band");
+        (self.has("report-status") || self.has("report-status-v2"))
+            .then(|| if is_banded { in_band() } else { report.clone() })
+    }
+}
+
+fn packet(payload: &[u8]) -> Vec<u8> {
+    [format!("{:04x}", payload.len() + 4).as_bytes(), payload].concat()
+}
+
+fn is_hex(text: &str) -> bool {
+    text.bytes().all(|digit| digit.is_ascii_hexdigit())
+}
+
+/// git-check-ref-format(1), as far as it decides which ref a name means.
+fn is_ref(name: &str) -> bool {
+    let has_odd_part = name.split('/').any(|part| part.is_empty() || part.starts_with('.'));
+    name.len() <= MAX_REF
+        && !has_odd_part
+        && !name.contains("..")
+        && !name.contains(|c: char| c.is_control() || c.is_whitespace() || "~^:?*[\\".contains(c))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn request(lines: &[&str]) -> Vec<u8> {
+        let spelled = |line: &&str| {
+            packet(line.replace("ID", &"a".repeat(40)).replace("ZERO", &"0".repeat(40)).as_bytes())
+        };
+        lines.iter().flat_map(spelled).chain(*b"0000PACK").collect()
+    }
+
+    #[test]
+    fn every_command_is_read_and_only_once_it_is_whole() {
+        let bytes = request(&[
+            "shallow ID\n",
+            "ZERO ID refs/heads/a\0 report-status side-band-64k",
+            "ID ZERO refs/heads/b\n",
+        ]);
+        let mut push = Push::default();
+        assert_eq!(
+            (0..bytes.len()).find(|length| push.read_on(&bytes[..*length]).unwrap()),
+            Some(bytes.len() - 4)
+        );
+        let updates: Vec<_> = push.updates.iter().map(|update| (&*update.name, update.deletes)).collect();
+        assert_eq!(updates, [("refs/heads/a", false), ("refs/heads/b", true)]);
+        let report = push.refusal(&["x".into(), "y".into()]).unwrap();
+        assert_eq!(report, b"0043\x01000eunpack ok\n0016ng refs/heads/a x\n0016ng refs/heads/b y\n00000000");
+    }
+
+    #[test]
+    fn what_a_server_could_read_otherwise_is_refused() {
+        let lines = [
+            "ID ID refs/heads/a/../main",
+            "ID ID refs/heads/a refs/heads/main",
+            "ID ID refs/heads/a\nID",
+            "ID 1 refs/a",
+            "push-cert\0x",
+            "ID ID ",
+        ];
+        assert!(lines.iter().all(|line| Push::default().read_on(&request(&[line])).is_err()));
+        assert!(
+            [b"0001", b"0004", b"+010", b"ffff", b"PACK"]
+                .iter()
+                .all(|bytes| Push::default().read_on(*bytes).is_err())
+        );
+    }
+}

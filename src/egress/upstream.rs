@@ -1,0 +1,57 @@
+//! Goes out through the host's own proxy.
+
+use std::io;
+
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper::{HeaderMap, Request, StatusCode, client::conn::http1, header};
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
+
+use super::{Io, dial};
+use crate::model::{Target, Upstream};
+
+/// The admin chose its address, so no rule applies to that.
+pub async fn connect(upstream: &Upstream) -> io::Result<TcpStream> {
+    let attempt = async {
+        let found = tokio::net::lookup_host((&*upstream.host, upstream.port)).await?;
+        dial::connect(found.map(|address| address.ip()).collect(), upstream.port).await
+    };
+    attempt.await.map_err(|error| {
+        io::Error::other(format!("the upstream proxy {upstream:?} does not answer: {error}"))
+    })
+}
+
+pub fn authorize(upstream: &Upstream, headers: &mut HeaderMap) {
+    let value = upstream.authorization.as_ref().and_then(|value| value.parse().ok());
+    headers.extend(value.map(|value: header::HeaderValue| (header::PROXY_AUTHORIZATION, value)));
+}
+
+pub fn refusal(status: StatusCode) -> io::Error {
+    let advice = if status == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
+        "; check the password in upstream_proxy"
+    } else {
+        ""
+    };
+    io::Error::other(format!("the upstream proxy answered {status}{advice}"))
+}
+
+pub async fn tunnel(upstream: &Upstream, stream: TcpStream, target: &Target) -> io::Result<impl Io> {
+    let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
+    let request = Request::connect(target.to_string()).header(header::HOST, target.to_string());
+    let mut request = request.body(Empty::<bytes::Bytes>::new()).map_err(io::Error::other)?;
+    authorize(upstream, request.headers_mut());
+    tokio::spawn(connection.with_upgrades());
+    match sender.send_request(request).await.map_err(io::Error::other)? {
+        answer if answer.status().is_success() => {
+            hyper::upgrade::on(answer).await.map(TokioIo::new).map_err(io::Error::other)
+        }
+        answer => {
+            let (status, said) = (answer.status(), Limited::new(answer.into_body(), 2000).collect().await);
+            // The helper inside a run comes this way too, and its proxy's own sentence is the best explanation.
+            let said = said.ok().and_then(|said| {
+                Some(str::from_utf8(&said.to_bytes()).ok()?.strip_prefix("pinfold: ")?.trim().to_owned())
+            });
+            Err(said.map_or(refusal(status), io::Error::other))
+        }
+    }
+}

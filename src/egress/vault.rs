@@ -1,0 +1,120 @@
+//! A run's real credentials, and the placeholders that stand for them inside.
+
+use std::io;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use hyper::{
+    HeaderMap,
+    header::{AUTHORIZATION, HOST, HeaderName, HeaderValue},
+};
+
+use crate::{
+    model::{Credential, Env, Target},
+    policy::credential::applies,
+};
+
+/// These say only what kind of token it is, and some programs choose by them how to send it.
+const PREFIXES: [&str; 12] = [
+    "sk-ant-api03-",
+    "sk-ant-oat01-",
+    "sk-proj-",
+    "sk-",
+    "github_pat_",
+    "gho_",
+    "ghp_",
+    "ghs_",
+    "ghu_",
+    "glpat-",
+    "npm_",
+    "AIza",
+];
+/// A shorter value would be found in text that has nothing to do with it.
+pub const MIN_SOUGHT: usize = 8;
+
+pub struct Entry {
+    pub credential: Credential,
+    pub placeholder: String,
+    real: Option<String>,
+}
+
+pub struct Vault(Vec<Entry>);
+
+impl Vault {
+    pub fn new(credentials: &[Credential], values: &Env) -> io::Result<Self> {
+        let entry = |credential: &Credential| {
+            let real = values.get(&credential.name);
+            let prefix = PREFIXES
+                .iter()
+                .find(|prefix| real.is_some_and(|real| real.starts_with(**prefix)))
+                .unwrap_or(&"");
+            let placeholder =
+                format!("{prefix}pinfold_placeholder_{:016x}", getrandom::u64().map_err(io::Error::other)?);
+            Ok(Entry { credential: credential.clone(), placeholder, real: real.map(String::from) })
+        };
+        credentials.iter().map(entry).collect::<io::Result<_>>().map(Self)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn for_target(&self, target: &Target) -> Vec<&Entry> {
+        self.0.iter().filter(|entry| applies(&entry.credential, target)).collect()
+    }
+
+    /// Those that have a value.
+    pub fn filled(&self) -> impl Iterator<Item = &Entry> {
+        self.0.iter().filter(|entry| entry.real.is_some())
+    }
+
+    /// Replaces each real value in `text`, as when a second variable has the same one.
+    pub fn conceal(&self, text: &mut String) {
+        for (entry, real) in self.0.iter().filter_map(|entry| Some((entry, entry.real.as_ref()?))) {
+            if real.len() >= MIN_SOUGHT && text.contains(real) {
+                *text = text.replace(real, &entry.placeholder);
+            }
+        }
+    }
+}
+
+/// A header's text, with the name and password of Basic authentication decoded.
+fn open(name: &HeaderName, value: &HeaderValue) -> Option<(String, bool)> {
+    let text = value.to_str().ok().filter(|_| name != HOST)?;
+    let basic = text
+        .split_once(' ')
+        .filter(|(scheme, _)| name == AUTHORIZATION && scheme.eq_ignore_ascii_case("basic"));
+    let decoded =
+        basic.and_then(|(_, code)| String::from_utf8(BASE64_STANDARD.decode(code.trim()).ok()?).ok());
+    Some(decoded.map_or((text.into(), false), |user| (user, true)))
+}
+
+impl Entry {
+    pub fn is_in(&self, headers: &HeaderMap) -> bool {
+        headers
+            .iter()
+            .filter_map(|(name, value)| open(name, value))
+            .any(|(text, _)| text.contains(&self.placeholder))
+    }
+
+    /// Puts the real value in, and returns each form in which it is now there.
+    pub fn swap(&self, headers: &mut HeaderMap) -> Vec<String> {
+        let Some(real) = &self.real else { return Vec::new() };
+        let mut forms = vec![real.clone()];
+        for (name, value) in headers.iter_mut() {
+            let Some((text, is_basic)) =
+                open(name, value).filter(|(text, _)| text.contains(&self.placeholder))
+            else {
+                continue;
+            };
+            let mut text = text.replace(&self.placeholder, real);
+            if is_basic {
+                let code = BASE64_STANDARD.encode(text);
+                text = format!("Basic {code}");
+                forms.push(code);
+            }
+            *value = text.try_into().unwrap_or(value.clone());
+            value.set_sensitive(true);
+        }
+        forms
+    }
+}

@@ -1,0 +1,104 @@
+//! The variables by which each kind of client finds the proxy, trusts the run's certificates and gets its
+//! placeholder. Pure.
+
+use std::{net::Ipv4Addr, path::Path};
+
+use crate::{
+    egress::helpers::{CONNECT_ROLE, PASSWORD_ROLE},
+    model::{Credential, Env, NetworkRules, Origin},
+    policy::network,
+};
+
+/// In the run's `TMPDIR`: the system's authorities, those of `ca_files`, and the run's own.
+pub const CA_FILE: &str = "pinfold-ca.pem";
+const CA_VARIABLES: [&str; 9] = [
+    "SSL_CERT_FILE",
+    "NODE_EXTRA_CA_CERTS",
+    "GIT_SSL_CAINFO",
+    "CURL_CA_BUNDLE",
+    "REQUESTS_CA_BUNDLE",
+    "PIP_CERT",
+    "CARGO_HTTP_CAINFO",
+    "AWS_CA_BUNDLE",
+    "DENO_CERT",
+];
+
+/// How a run reaches its proxy.
+#[derive(Default)]
+pub struct Way {
+    pub port: u16,
+    /// `NAME:PASSWORD`, where the proxy takes one.
+    pub user_info: Option<String>,
+    /// An address at which it takes none.
+    pub vouched: Option<Ipv4Addr>,
+    /// By their variables.
+    pub placeholders: Env,
+    pub ca_bundle: Option<String>,
+}
+
+/// The variables that the run cannot work without, whatever was asked for.
+pub fn needed(way: &Way, rules: &NetworkRules, temp_dir: &Path) -> Env {
+    let mut env = way.placeholders.clone();
+    let url = format!(
+        "http://{}127.0.0.1:{}",
+        way.user_info.as_ref().map(|user| format!("{user}@")).unwrap_or_default(),
+        way.port
+    );
+    let direct = network::unproxied(rules).join(",");
+    // Programs disagree on the letter case.
+    for (name, value) in
+        [("HTTP_PROXY", &url), ("HTTPS_PROXY", &url), ("ALL_PROXY", &url), ("NO_PROXY", &direct)]
+    {
+        env.set(name, value);
+        env.set(&name.to_lowercase(), value);
+    }
+    if !rules.credentials.is_empty() {
+        CA_VARIABLES.iter().for_each(|name| env.set(name, temp_dir.join(CA_FILE).to_string_lossy()));
+    }
+    env
+}
+
+/// Adds to `env` for the clients that take no notice of those, and keeps what it already says to them.
+pub fn amend(env: &mut Env, way: &Way, rules: &NetworkRules, temp_dir: &Path, helper: Option<&Path>) {
+    let mut default = |name: &str, value: String| {
+        env.0.entry(name.into()).or_insert(value);
+    };
+    default("NODE_USE_ENV_PROXY", "1".into());
+    if way.ca_bundle.is_some() {
+        CA_VARIABLES.iter().for_each(|name| default(name, temp_dir.join(CA_FILE).to_string_lossy().into()));
+    }
+    let java = [jvm_options(way, rules)].into_iter().chain(env.0.remove("JAVA_TOOL_OPTIONS"));
+    env.set("JAVA_TOOL_OPTIONS", java.collect::<Vec<_>>().join(" "));
+
+    let Some(helper) = helper.and_then(|path| shlex::try_quote(path.to_str()?).ok()) else { return };
+    let connect = format!("ProxyCommand={} {CONNECT_ROLE} %h %p", helper.replace('%', "%%"));
+    let ssh = env.get("GIT_SSH_COMMAND").unwrap_or("ssh");
+    env.set("GIT_SSH_COMMAND", format!("{ssh} -o {}", shlex::try_quote(&connect).unwrap_or_default()));
+
+    let for_git = |it: &&Credential| {
+        !matches!(it.origin, Origin::Adapter(_)) && way.placeholders.get(&it.env).is_some()
+    };
+    let known = rules
+        .credentials
+        .iter()
+        .filter(for_git)
+        .flat_map(|it| it.scope.hosts.iter().map(|host| format!("{}={host}", it.env)));
+    let known = known.collect::<Vec<_>>().join(",");
+    if !known.is_empty() {
+        let count =
+            env.get("GIT_CONFIG_COUNT").and_then(|count| count.parse::<u16>().ok()).map_or(0, u32::from);
+        env.set(&format!("GIT_CONFIG_KEY_{count}"), "credential.helper");
+        env.set(&format!("GIT_CONFIG_VALUE_{count}"), format!("!{helper} {PASSWORD_ROLE} '{known}'"));
+        env.set("GIT_CONFIG_COUNT", (count + 1).to_string());
+    }
+}
+
+fn jvm_options(way: &Way, rules: &NetworkRules) -> String {
+    let direct = network::unproxied(rules).join("|").replace("::1", "[::1]");
+    let mut options = vec![format!("-Dhttp.nonProxyHosts={direct}")];
+    for scheme in ["http", "https"] {
+        let host = way.vouched.unwrap_or(Ipv4Addr::LOCALHOST);
+        options.push(format!("-D{scheme}.proxyHost={host} -D{scheme}.proxyPort={}", way.port));
+    }
+    options.join(" ")
+}

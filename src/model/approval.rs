@@ -1,0 +1,81 @@
+//! Requests that an `ask` rule holds until somebody decides.
+
+use serde::{Deserialize, Serialize};
+
+use super::{DenialKind, RunId, Timestamp};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Decision {
+    /// Allow this one request
+    #[serde(alias = "once", alias = "allow")]
+    #[value(name = "once")]
+    AllowOnce,
+    /// Allow the same for the rest of the run
+    #[serde(alias = "run", alias = "allow_for_run")]
+    #[value(name = "run")]
+    AllowRun,
+    /// Refuse it
+    Deny,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ApprovalState {
+    Pending,
+    AllowedOnce,
+    AllowedForRun,
+    Denied,
+    /// Denied, since nobody was there to ask.
+    NoApprover,
+    /// Denied, since nobody answered in time.
+    TimedOut,
+    /// Whoever asked has stopped waiting.
+    Withdrawn,
+}
+
+impl From<Decision> for ApprovalState {
+    fn from(decision: Decision) -> Self {
+        match decision {
+            Decision::AllowOnce => Self::AllowedOnce,
+            Decision::AllowRun => Self::AllowedForRun,
+            Decision::Deny => Self::Denied,
+        }
+    }
+}
+
+impl std::fmt::Display for ApprovalState {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// A run's log has each twice: when it is asked, and when it is settled.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Approval {
+    /// The run's id, a hyphen and a number.
+    pub id: String,
+    pub run_id: RunId,
+    pub state: ApprovalState,
+    pub kind: DenialKind,
+    pub target: String,
+    pub command: Vec<String>,
+    pub rule: String,
+    pub expires_at: Timestamp,
+    pub decided_by: Option<String>,
+}
+
+/// `GET /api/approvals`: those that are pending.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ApprovalList {
+    pub approvals: Vec<Approval>,
+}
+
+/// The body of `POST /api/approvals/ID`.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DecisionRequest {
+    pub decision: Decision,
+}

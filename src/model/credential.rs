@@ -1,0 +1,183 @@
+//! Credentials: secrets that a run can use through its proxy, for some requests, and never sees.
+
+use std::{fmt, str::FromStr};
+
+use globset::{GlobBuilder, GlobMatcher};
+use serde::{Deserialize, Serialize};
+
+use super::{HostPattern, Origin, string_serde};
+
+const MAX_PATTERN: usize = 500;
+
+/// `[credentials.NAME]` of a policy.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct CredentialPolicy {
+    /// The variable in which the agent finds the placeholder.
+    pub env: Option<String>,
+    pub hosts: Vec<HostPattern>,
+    /// By default `GET /**`.
+    pub allow: Option<Vec<RequestPattern>>,
+    pub ask: Vec<RequestPattern>,
+    pub push: Vec<RefPattern>,
+    pub delete: Vec<RefPattern>,
+}
+
+/// Where a credential goes, and for what.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Scope {
+    pub hosts: Vec<HostPattern>,
+    pub allow: Vec<RequestPattern>,
+    pub ask: Vec<RequestPattern>,
+    pub push: Vec<RefPattern>,
+    pub delete: Vec<RefPattern>,
+}
+
+/// One credential with all of its layers merged. Its value is not here.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Credential {
+    pub name: String,
+    pub env: String,
+    pub origin: Origin,
+    pub scope: Scope,
+    /// For one of the daemon's secrets: what the admin bound it to, which holds as well.
+    pub bound: Option<Scope>,
+}
+
+impl Credential {
+    /// An adapter's hosts can come from the caller's environment, so they allow nothing.
+    pub fn allowed_hosts(&self) -> &[HostPattern] {
+        if matches!(self.origin, Origin::Adapter(_)) { &[] } else { &self.scope.hosts }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum PatternError {
+    #[error("{0:?} is not a request; write a method and a path, such as \"POST /repos/*/*/pulls\"")]
+    Request(String),
+    #[error("{0:?} is not a whole ref; write one such as \"refs/heads/agent/*\"")]
+    Ref(String),
+    #[error("a pattern can be {MAX_PATTERN} bytes at most")]
+    TooLong,
+    #[error(transparent)]
+    Glob(#[from] globset::Error),
+}
+
+/// A glob that keeps its spelling.
+#[derive(Clone, Debug)]
+struct Glob(GlobMatcher);
+
+impl Glob {
+    fn new(text: &str, stops_at_slash: bool) -> Result<Self, PatternError> {
+        if text.len() > MAX_PATTERN {
+            return Err(PatternError::TooLong);
+        }
+        Ok(Self(GlobBuilder::new(text).literal_separator(stops_at_slash).build()?.compile_matcher()))
+    }
+
+    fn text(&self) -> &str {
+        self.0.glob().glob()
+    }
+}
+
+impl PartialEq for Glob {
+    fn eq(&self, other: &Self) -> bool {
+        self.text() == other.text()
+    }
+}
+
+/// Such as `refs/heads/agent/*`. As in git's own refspecs, `*` matches slashes too.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RefPattern(Glob);
+
+impl RefPattern {
+    pub fn matches(&self, name: &str) -> bool {
+        self.0.0.is_match(name)
+    }
+}
+
+impl FromStr for RefPattern {
+    type Err = PatternError;
+
+    fn from_str(text: &str) -> Result<Self, PatternError> {
+        match text.trim() {
+            text if text.starts_with("refs/") || text == "*" => Glob::new(text, false).map(Self),
+            _ => Err(PatternError::Ref(text.into())),
+        }
+    }
+}
+
+impl fmt::Display for RefPattern {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.0.text())
+    }
+}
+
+string_serde!(RefPattern);
+
+/// `METHOD PATH`, where `*` is any method or part of one segment, and `**` any segments; or `PUSH REF`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RequestPattern {
+    method: String,
+    path: Glob,
+}
+
+impl RequestPattern {
+    /// What stands for the method of a push, and of a request to open a WebSocket.
+    pub const PUSH: &str = "PUSH";
+    pub const WEBSOCKET: &str = "WEBSOCKET";
+
+    pub fn matches(&self, method: &str, path: &str) -> bool {
+        let by_method = match (&*self.method, method) {
+            ("GET", "HEAD") => true,
+            ("*", _) => method != Self::PUSH,
+            (own, _) => own == method,
+        };
+        by_method && self.path.0.is_match(path)
+    }
+
+    /// The same pattern, for paths in lower case.
+    pub(crate) fn folded(&self) -> Option<Self> {
+        format!("{} {}", self.method, self.path.text().to_lowercase()).parse().ok()
+    }
+
+    pub(crate) fn path(&self) -> &str {
+        self.path.text()
+    }
+
+    pub(crate) fn is_push(&self) -> bool {
+        self.method == Self::PUSH
+    }
+
+    /// How much of a request it spells out.
+    pub(crate) fn specificity(&self) -> (usize, bool) {
+        (self.path().bytes().filter(|byte| !b"*?".contains(byte)).count(), self.method != "*")
+    }
+}
+
+impl FromStr for RequestPattern {
+    type Err = PatternError;
+
+    fn from_str(text: &str) -> Result<Self, PatternError> {
+        let (method, path) = text.trim().split_once(char::is_whitespace).unwrap_or((text.trim(), "/**"));
+        let (method, path) = (method.to_ascii_uppercase(), path.trim());
+        let is_method = method == "*"
+            || (1..=20).contains(&method.len()) && method.bytes().all(|b| b.is_ascii_uppercase());
+        let path = match method == Self::PUSH {
+            true => path.parse::<RefPattern>()?.0,
+            false if is_method && path.starts_with('/') => Glob::new(path, true)?,
+            false => return Err(PatternError::Request(text.into())),
+        };
+        Ok(Self { method, path })
+    }
+}
+
+impl fmt::Display for RequestPattern {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} {}", self.method, self.path())
+    }
+}
+
+string_serde!(RequestPattern);

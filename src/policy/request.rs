@@ -1,0 +1,231 @@
+//! Decides which requests and pushes a credential may be used for.
+
+use percent_encoding::percent_decode_str;
+
+use crate::model::{Credential, RequestPattern, Scope};
+
+/// From the tightest to the loosest. The first two name their rule.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Ruling {
+    Deny(Wanting),
+    Ask(String),
+    Allow,
+}
+
+/// The list that has no entry for a request.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Wanting {
+    /// Such as `credentials.forge.push`.
+    pub key: String,
+    /// Whether it is the admin's, so that no policy can add to it.
+    pub is_bound: bool,
+}
+
+/// A request's path, normalised. That one value is both judged and sent on.
+#[derive(Debug, PartialEq)]
+pub struct RequestPath {
+    pub normal: String,
+    /// As a server that decodes it before routing sees it.
+    pub decoded: String,
+}
+
+impl RequestPath {
+    /// `None` for a path that servers could take in ways that differ too much.
+    pub fn parse(raw: &str) -> Option<Self> {
+        let mut segments: Vec<String> = Vec::new();
+        let last =
+            raw.strip_prefix('/')?.split('/').map(decode_unreserved).fold(String::new(), |_, segment| {
+                match &*segment {
+                    "" | "." => {}
+                    ".." => drop(segments.pop()),
+                    _ => segments.push(segment.clone()),
+                }
+                segment
+            });
+        segments.extend(matches!(&*last, "" | "." | "..").then(String::new));
+        let normal = format!("/{}", segments.join("/"));
+        let decoded = percent_decode_str(&normal).decode_utf8_lossy().into_owned();
+        // Some servers take `..;x` for `..`, a backslash for a slash, or decode twice.
+        let twice = percent_decode_str(&decoded).decode_utf8_lossy();
+        let climbs = twice.split('/').any(|segment| matches!(segment.split(';').next(), Some("." | "..")));
+        let is_odd = twice.contains(|c: char| c.is_control() || c == '\\') || decoded.contains(['?', '#']);
+        (!climbs && !is_odd && twice.matches('/').count() == decoded.matches('/').count())
+            .then_some(Self { normal, decoded })
+    }
+}
+
+/// RFC 3986, section 6.2.2: these mean the same either way, and the hexadecimal of the rest is in capitals.
+fn decode_unreserved(segment: &str) -> String {
+    let mut pieces = segment.split('%');
+    let first = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(first, |done, piece| {
+        let hex = piece.get(..2).filter(|hex| hex.bytes().all(|digit| digit.is_ascii_hexdigit()));
+        match hex.and_then(|hex| u8::from_str_radix(hex, 16).ok()) {
+            Some(byte) if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) => {
+                format!("{done}{}{}", char::from(byte), &piece[2..])
+            }
+            Some(byte) => format!("{done}%{byte:02X}{}", &piece[2..]),
+            None => format!("{done}%25{piece}"),
+        }
+    })
+}
+
+/// The tighter of what the policy and the admin's binding say.
+fn both(
+    credential: &Credential,
+    list: &str,
+    judge: impl Fn(&Scope) -> Result<Option<&RequestPattern>, ()>,
+) -> Ruling {
+    let rule = |scope, is_bound| {
+        let table = format!("{}.{}", if is_bound { "secrets" } else { "credentials" }, credential.name);
+        match judge(scope) {
+            Ok(None) => Ruling::Allow,
+            Ok(Some(ask)) => Ruling::Ask(format!("{table}.ask has \"{ask}\"")),
+            Err(()) => Ruling::Deny(Wanting { key: format!("{table}.{list}"), is_bound }),
+        }
+    };
+    match credential.bound.as_ref().map(|bound| rule(bound, true)) {
+        Some(denied @ Ruling::Deny(_)) => denied,
+        bound => rule(&credential.scope, false).min(bound.unwrap_or(Ruling::Allow)),
+    }
+}
+
+/// Of an `allow` and an `ask` that both match, the more specific wins, and `ask` wins a tie.
+pub fn judge(credential: &Credential, method: &str, path: &RequestPath) -> Ruling {
+    // An encoded slash is a separator to some servers, unless the pattern itself expects one.
+    let fits = |pattern: &&RequestPattern| {
+        pattern.matches(method, &path.normal)
+            && (pattern.path().contains("%2F") || pattern.matches(method, &path.decoded))
+    };
+    // Many servers also ignore case, a last slash, parameters and a format's suffix.
+    let folded = path.decoded.to_lowercase();
+    let bare = folded.split(';').next().unwrap_or_default().trim_end_matches('/').trim_end_matches(".json");
+    let resembles = |pattern: &&RequestPattern| {
+        pattern.folded().is_some_and(|it| {
+            [&path.normal.to_lowercase(), &folded, bare].iter().any(|path| it.matches(method, path))
+        })
+    };
+    both(credential, "allow", |scope| {
+        let allow = scope.allow.iter().filter(fits).map(RequestPattern::specificity).max();
+        let ask = scope
+            .ask
+            .iter()
+            .filter(|ask| fits(ask) || allow.is_some() && resembles(ask))
+            .max_by_key(|ask| ask.specificity());
+        match ask.filter(|ask| Some(ask.specificity()) >= allow) {
+            None if allow.is_none() => Err(()),
+            ask => Ok(ask),
+        }
+    })
+}
+
+pub fn judge_push(credential: &Credential, name: &str, deletes: bool) -> Ruling {
+    both(credential, if deletes { "delete" } else { "push" }, |scope| {
+        match if deletes { &scope.delete } else { &scope.push }.iter().any(|pattern| pattern.matches(name)) {
+            true => Ok(None),
+            false => scope
+                .ask
+                .iter()
+                .find(|ask| !deletes && ask.matches(RequestPattern::PUSH, name))
+                .map(Some)
+                .ok_or(()),
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::layer::tests::*, *};
+    use crate::{model::Mode, policy::merge};
+
+    fn credential(keys: &str) -> Credential {
+        let layers = stack(&Shelf(&[]), Mode::Edit, &[], &format!("[credentials.c]\nenv = 'T'\n{keys}"));
+        merge(&layers.unwrap()).unwrap().network.credentials.remove(0)
+    }
+
+    fn word(ruling: Ruling) -> &'static str {
+        match ruling {
+            Ruling::Deny(_) => "deny",
+            Ruling::Ask(_) => "ask",
+            Ruling::Allow => "allow",
+        }
+    }
+
+    #[test]
+    fn a_path_has_one_spelling_or_is_refused() {
+        let cases = [
+            ("/", Some("/")),
+            ("/a//b/./c/", Some("/a/b/c/")),
+            ("/a/../../b/..", Some("/")),
+            ("/a/%2e%2E/%62", Some("/b")),
+            ("/a%2fb/%zz%", Some("/a%2Fb/%25zz%25")),
+            ("/%+1", Some("/%25+1")),
+            ("/a/..%2fb", None),
+            ("/a/..;x/b", None),
+            ("/a/%252e%252e/b", None),
+            ("/a%252fb", None),
+            ("/a%5cb", None),
+            ("/a%00", None),
+            ("/a%3f/b", None),
+            ("*", None),
+        ];
+        for (raw, normal) in cases {
+            assert_eq!(RequestPath::parse(raw).map(|path| path.normal).as_deref(), normal, "{raw}");
+        }
+    }
+
+    #[test]
+    fn a_request_is_judged_by_its_method_and_path() {
+        let pulls = "allow = ['* /**']\nask = ['POST /repos/*/*/pulls']";
+        let cases = [
+            ("", "GET /", "allow"),
+            ("", "HEAD /a/b", "allow"),
+            ("", "POST /a", "deny"),
+            ("", "WEBSOCKET /a", "deny"),
+            ("allow = []", "GET /a", "deny"),
+            ("allow = ['post']", "POST /a/b", "allow"),
+            ("allow = ['POST /a/*']", "POST /a/b/c", "deny"),
+            ("allow = ['POST /a/*']", "POST /a/b%2Fc", "deny"),
+            ("allow = ['POST /a/b%2Fc']", "POST /a/b%2fc", "allow"),
+            ("allow = ['POST /a/**']", "POST /a/../b", "deny"),
+            ("ask = ['* /**']", "GET /a", "allow"),
+            ("ask = ['* /**']", "PUT /a", "ask"),
+            ("ask = ['GET /**']", "GET /a", "ask"),
+            (pulls, "POST /repos/a/b/issues", "allow"),
+            (pulls, "POST /repos/a/b/pulls", "ask"),
+            (pulls, "POST /Repos/a%2Fb/%50ulls.json/", "ask"),
+        ];
+        for (keys, request, expected) in cases {
+            let (method, path) = request.split_once(' ').unwrap();
+            assert_eq!(
+                word(judge(&credential(keys), method, &RequestPath::parse(path).unwrap())),
+                expected,
+                "{keys}: {request}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_push_needs_its_own_rule_and_a_deletion_another() {
+        let own = credential(
+            "allow = ['* /**']\nask = ['* /**', 'PUSH refs/tags/*']\npush = ['refs/heads/agent/*']\ndelete = ['refs/heads/tmp']",
+        );
+        let cases = [
+            ("refs/heads/agent/a/b", false, "allow"),
+            ("refs/heads/agent", false, "deny"),
+            ("refs/heads/main", false, "deny"),
+            ("refs/tags/v1", false, "ask"),
+            ("refs/tags/v1", true, "deny"),
+            ("refs/heads/agent/a", true, "deny"),
+            ("refs/heads/tmp", true, "allow"),
+        ];
+        for (name, deletes, expected) in cases {
+            assert_eq!(word(judge_push(&own, name, deletes)), expected, "{name}");
+        }
+        let bound = Credential { bound: Some(credential("push = ['refs/heads/agent/a']").scope), ..own };
+        assert_eq!(
+            ["refs/heads/agent/a", "refs/heads/agent/b"].map(|name| word(judge_push(&bound, name, false))),
+            ["allow", "deny"]
+        );
+    }
+}

@@ -1,0 +1,53 @@
+//! The files that a run's network needs: the Unix sockets that it may use, and what git over ssh takes.
+
+use std::{fs, os::unix::fs::FileTypeExt, path::PathBuf};
+
+use super::{ResolveError, Work, built_in};
+use crate::{
+    model::{Access, Backend, Rule},
+    sandbox::{backend::owns_binary, bwrap, walk::walk},
+};
+
+const SSH_DROP_INS: &str = "/etc/ssh/ssh_config.d";
+
+impl Work<'_> {
+    pub(super) fn sockets(&mut self) -> Result<(), ResolveError> {
+        for Rule { value, origin } in &self.launch.spec.rules.network.sockets {
+            let walked = self.workspace.anchor(value).map(|(base, rest)| walk(&base.join(rest)))?;
+            let real = walked.real.clone();
+            if fs::metadata(&real).is_ok_and(|found| !found.file_type().is_socket()) {
+                return Err(ResolveError::NotASocket(real));
+            }
+            if let Some(link) = self.planted(&walked) {
+                return Err(ResolveError::PlantedLink { link, real });
+            }
+            if self.rules.access(&real) != Access::Write {
+                self.grant((walked, Access::Read, origin.clone()))?;
+            }
+            self.resolved.plan.sockets.extend((self.rules.access(&real) != Access::Deny).then_some(real));
+        }
+        Ok(())
+    }
+
+    pub(super) fn for_ssh(&mut self) {
+        let has_namespaces = matches!(self.launch.backend, Backend::Bwrap(_));
+        // In a user namespace root's files seem to be nobody's, and ssh will not start with such a file included.
+        if has_namespaces
+            && self.launch.spec.user.uid != 0
+            && fs::read_dir(SSH_DROP_INS).is_ok_and(|mut files| files.next().is_some())
+        {
+            self.rules.hide(SSH_DROP_INS.as_ref(), built_in("ssh's check of owners"));
+        }
+        if has_namespaces && owns_binary() {
+            return self.resolved.helper = Some(bwrap::INIT_PATH.into());
+        }
+        // After an upgrade this is the new one, whose helpers do the same.
+        let binary = std::env::current_exe()
+            .ok()
+            .and_then(|path| Some(PathBuf::from(path.to_str()?.trim_end_matches(" (deleted)"))));
+        if let Some(binary) = binary.filter(|binary| binary.is_file()) {
+            self.open_up(&binary, built_in("pinfold's binary"));
+            self.resolved.helper = Some(binary);
+        }
+    }
+}
