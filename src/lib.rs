@@ -10,6 +10,7 @@ pub mod client;
 mod daemon;
 
 mod diagnose;
+mod task;
 
 mod keeper;
 mod runs;

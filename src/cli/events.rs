@@ -95,6 +95,7 @@ pub fn describe(event: &Event) -> Vec<String> {
         EventKind::Traffic { hosts } => {
             ("traffic", words::list(hosts.iter().map(words::traffic)).unwrap_or_default())
         }
+        EventKind::Activity { kind, message } => ("activity", format!("{kind}: {message}")),
         EventKind::Unknown => ("unknown", "an event from a later version of pinfold".into()),
     };
     let mut lines =

@@ -26,7 +26,15 @@ pub async fn main(client: &Client, args: Args) -> Done {
         let verb = if collected.dry_run { "would remove" } else { "removed" };
         let total =
             format!("{verb} {}, {}", words::runs(collected.runs.len()), Size(collected.bytes).rounded());
-        collected.runs.iter().filter(|_| collected.dry_run).map(ToString::to_string).chain([total]).collect()
+        let tasks = collected.tasks.iter().map(|task| format!("{verb} task {task}"));
+        collected
+            .runs
+            .iter()
+            .filter(|_| collected.dry_run)
+            .map(ToString::to_string)
+            .chain(tasks)
+            .chain([total])
+            .collect()
     })?;
     Ok(0)
 }

@@ -22,6 +22,7 @@ mod show;
 mod shutdown;
 mod status;
 mod stop;
+mod task;
 mod usage;
 mod wait;
 mod why;
@@ -92,6 +93,9 @@ enum Command {
     Approve(approve::Args),
     /// Give a live run more time
     Extend(extend::Args),
+    /// Work on an isolated checkout, over as many runs as it takes
+    #[command(subcommand)]
+    Task(Box<task::Command>),
     /// List the agent CLIs that are installed, and the named agents
     Adapters(adapters::Args),
     /// Sign an agent CLI in, within its private home
@@ -192,6 +196,7 @@ fn dispatch(Cli { socket, command }: Cli) -> Done {
             Command::Login(args) => login::main(&client, *args).await,
             Command::Usage(args) => usage::main(&client, args).await,
             Command::Approve(args) => approve::main(&client, args).await,
+            Command::Task(command) => task::main(&client, *command).await,
             Command::Attach(args) => attach::main(&client, args).await,
             Command::Doctor(args) => doctor::main(&client, args).await,
             Command::Policy(command) => policy::main(&client, *command).await,

@@ -40,6 +40,7 @@ fn describe(run: &Run) -> Vec<String> {
         ("why", run.message.clone()),
         ("exit code", run.exit_code.map(|code| code.to_string())),
         ("signal", run.signal.map(|signal| signal.to_string())),
+        ("task", run.task.as_ref().map(ToString::to_string)),
         ("agent", run.agent.clone()),
         ("adapter", run.adapter.clone()),
         ("model", run.model.clone()),

@@ -20,6 +20,7 @@ mod follow;
 mod lines;
 mod link;
 mod start;
+mod tasks;
 
 use std::{io, path::PathBuf};
 

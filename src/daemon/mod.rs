@@ -20,11 +20,12 @@ use tokio::sync::Notify;
 
 pub use self::startup::serve;
 use self::{callers::Connections, config::ConfigError};
-use crate::{model::SandboxStatus, runs::Runs, store::StoreError};
+use crate::{model::SandboxStatus, runs::Runs, store::StoreError, task::Tasks};
 
 /// What every request can see.
 struct Daemon {
     runs: Arc<Runs>,
+    tasks: Arc<Tasks>,
     sandbox: SandboxStatus,
     server_id: String,
     started: Instant,
@@ -43,6 +44,8 @@ pub enum StartError {
     Store(#[from] StoreError),
     #[error("`serve --system` must be started as root, since it runs agents as their callers")]
     NotRoot,
+    #[error("AGENT_TIMEOUT_MS is {0:?}, and must be a number of milliseconds above 0")]
+    AgentTimeout(std::ffi::OsString),
     #[error("another daemon is already listening on {}; stop it first, or give this one another --socket", .0.display())]
     SocketInUse(PathBuf),
     #[error("{} is in the way of the socket, and is not one; remove it, or give another --socket", .0.display())]

@@ -20,10 +20,11 @@ use super::{
     logging, sandbox, server,
 };
 use crate::{
-    model::SandboxState,
+    model::{SandboxState, Span},
     runs::{Cgroups, Launcher, Runs, Setup},
     store::{Index, Pending, StateDir, StoreError},
     sys::{disk, fd, privilege, process},
+    task::Tasks,
     wire::launch::OwnPaths,
 };
 
@@ -60,7 +61,7 @@ async fn run(
     place: Place,
     descriptors: u64,
 ) -> Result<(), StartError> {
-    let lifetime = Lifetime::begin()?;
+    let (lifetime, task_timeout) = (Lifetime::begin()?, task_timeout()?);
     let index = open_index(&state)?;
     let pending = Pending::beside(&place.path)?;
     let cgroups = config.fixed.cgroup.as_deref().and_then(|path| {
@@ -77,6 +78,7 @@ async fn run(
     let (policies, system) = (config.policies(), config.fixed.system);
     let setup = Setup { launcher, index, pending, policies, backend, boot_id: process::boot_id()?, system };
     let runs = Runs::recover(setup, config.settings.clone())?;
+    let tasks = Tasks::recover(runs.clone(), task_timeout)?;
     let (listener, socket_file) = place.listen()?;
     match sandbox.state {
         SandboxState::On => tracing::info!(target: logging::ALWAYS, "{}", sandbox.note),
@@ -88,6 +90,7 @@ async fn run(
     let (connections, on_demand) = (Connections::new(descriptors), flags.on_demand);
     let daemon = Arc::new(Daemon {
         runs,
+        tasks,
         sandbox,
         server_id,
         started: Instant::now(),
@@ -96,6 +99,7 @@ async fn run(
         shut_down: Default::default(),
     });
     tokio::spawn(daemon.runs.clone().sweep());
+    tokio::spawn(daemon.tasks.clone().sweep());
     tokio::spawn(daemon.runs.clone().keep_awake());
     tokio::spawn(daemon.runs.clone().deny_unattended());
     health_listener.map(|listener| tokio::spawn(health::serve(listener, daemon.clone())));
@@ -107,6 +111,14 @@ async fn run(
     serving.abort();
     daemon.connections.close(ending.farewell()).await;
     Ok(ending.tell_systemd()?)
+}
+
+fn task_timeout() -> Result<Option<Span>, StartError> {
+    let parse = |set: std::ffi::OsString| {
+        let millis = set.to_str().and_then(|text| text.trim().parse().ok()).filter(|millis| *millis > 0);
+        millis.and_then(Span::from_millis).ok_or(StartError::AgentTimeout(set))
+    };
+    std::env::var_os("AGENT_TIMEOUT_MS").filter(|set| !set.is_empty()).map(parse).transpose()
 }
 
 fn lock_state(config: &Config) -> Result<StateDir, StoreError> {

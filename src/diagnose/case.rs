@@ -1,6 +1,6 @@
 //! A run with its notable events, the questions that rules ask of it, and what a rule finds.
 
-use crate::model::{Chunk, Concern, Event, EventKind, FaultClass, Run, clip};
+use crate::model::{Concern, Event, EventKind, FaultClass, Run, clip};
 
 const MAX_EVIDENCE: usize = 10;
 
@@ -97,16 +97,7 @@ impl<'a> Case<'a> {
 
 /// What an event quotes of the agent or its tools.
 pub fn text_of(event: &Event) -> String {
-    match &event.kind {
-        EventKind::Stdout(Chunk(bytes)) | EventKind::Stderr(Chunk(bytes)) => {
-            String::from_utf8_lossy(bytes).into()
-        }
-        EventKind::ToolStarted { input, .. } => input.to_string(),
-        EventKind::ToolFinished { output: text, .. }
-        | EventKind::Result { text, .. }
-        | EventKind::Warning { message: text, .. } => text.clone(),
-        _ => String::new(),
-    }
+    event.kind.text().unwrap_or_default().into()
 }
 
 pub fn describe_call(started: &Event) -> String {

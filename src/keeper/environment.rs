@@ -39,6 +39,7 @@ impl Drop for Surroundings {
     fn drop(&mut self) {
         // This never follows a link. What it cannot remove is left to the host's own cleaning of /tmp.
         let _ = self.provided.temp_dir.as_ref().map(fs::remove_dir_all);
+        let _ = self.workspace.lent.as_ref().map(fs::remove_dir);
     }
 }
 

@@ -6,8 +6,8 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Approval, Enforcement, HostTraffic, Outcome, PolicyLine, ProcessState, Reason, Resources, RunId,
-    SandboxReport, Signal, State, Timestamp, Usage,
+    ActivityKind, Approval, Enforcement, HostTraffic, Outcome, PolicyLine, ProcessState, Reason, Resources,
+    RunId, SandboxReport, Signal, State, Timestamp, Usage,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,6 +40,11 @@ pub enum EventKind {
     },
     Denied(Denial),
     Approval(Approval),
+    /// Only among a task's events.
+    Activity {
+        kind: ActivityKind,
+        message: String,
+    },
     /// What has passed so far between the run and each of these hosts.
     Traffic {
         hosts: Vec<HostTraffic>,
@@ -102,6 +107,19 @@ impl EventKind {
 
     pub(crate) fn concern(about: Concern, message: String) -> Self {
         Self::Warning { message, about: Some(about) }
+    }
+
+    /// What it quotes of the agent, its tools or pinfold.
+    pub(crate) fn text(&self) -> Option<Cow<'_, str>> {
+        Some(match self {
+            Self::Stdout(Chunk(bytes)) | Self::Stderr(Chunk(bytes)) => String::from_utf8_lossy(bytes),
+            Self::ToolStarted { input, .. } => input.to_string().into(),
+            Self::ToolFinished { output: text, .. }
+            | Self::Message { text }
+            | Self::Result { text, .. }
+            | Self::Warning { message: text, .. } => text.into(),
+            _ => return None,
+        })
     }
 
     /// For `tool_started`: the tool's name, and the one of its arguments that says most.

@@ -17,6 +17,7 @@ mod run;
 mod service;
 mod signal;
 mod spec;
+mod task;
 mod text;
 mod time;
 mod units;
@@ -53,6 +54,10 @@ pub use service::{
 pub(crate) use service::{MAX_REQUEST_BYTES, ON_DEMAND_HEADER};
 pub use signal::{Signal, UnknownSignal};
 pub(crate) use spec::{Account, Backend, Bwrap, ProcessId, SPEC_VERSION, Spec, Values};
+pub use task::{
+    ActivityKind, AgentStatus, Cleanup, Diff, FileChange, FileStatus, Task, TaskEvent, TaskEventPage, TaskId,
+    TaskList, TaskRequest,
+};
 pub(crate) use text::hex_digest;
 pub(crate) use text::{clip, nearest, printable, shell_words, string_serde};
 pub use time::Timestamp;

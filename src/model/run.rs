@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Approval, ApprovalState, Denial, EventKind, Mode, Outcome, Reason, RunId, SandboxReport, Signal, Size,
-    Span, Spec, State, Stream, Timestamp, Usage, clip,
+    Span, Spec, State, Stream, TaskId, Timestamp, Usage, clip,
 };
 
 /// The most targets that a run lists as denied, and files as tampered. Its events have the rest.
@@ -49,6 +49,7 @@ pub struct Run {
     pub hosts: Vec<HostTraffic>,
     /// The protected files that changed.
     pub tampered: Vec<String>,
+    pub task: Option<TaskId>,
     pub tty: bool,
     pub output_bytes: u64,
     pub resources: Option<Resources>,
@@ -169,6 +170,7 @@ impl Run {
             approvals: Vec::new(),
             hosts: Vec::new(),
             tampered: Vec::new(),
+            task: spec.task.clone(),
             tty: spec.terminal.is_some(),
             output_bytes: 0,
             resources: None,
@@ -260,6 +262,7 @@ impl Run {
                 self.result = Some(text).filter(|text| !text.is_empty()).or(self.result.take());
             }
             EventKind::Warning { .. }
+            | EventKind::Activity { .. }
             | EventKind::Snapshot { .. }
             | EventKind::ToolStarted { .. }
             | EventKind::ToolFinished { .. }

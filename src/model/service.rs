@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Enforcement, LogLevel, Protection, RunId};
+use super::{Enforcement, LogLevel, Protection, RunId, TaskId};
 
 pub const API_VERSION: u32 = 1;
 
@@ -86,6 +86,7 @@ pub struct RunCounts {
 pub struct Collected {
     pub dry_run: bool,
     pub runs: Vec<RunId>,
+    pub tasks: Vec<TaskId>,
     pub bytes: u64,
 }
 

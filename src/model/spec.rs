@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Assignment, Env, Mode, Rules, RunId, TerminalSize, Timestamp};
+use super::{Assignment, Env, Mode, Rules, RunId, TaskId, TerminalSize, Timestamp};
 
 pub const SPEC_VERSION: u32 = 1;
 
@@ -32,8 +32,10 @@ pub struct Spec {
     /// For a run of an adapter.
     pub assignment: Option<Assignment>,
     pub cwd: PathBuf,
-    /// Whether `cwd` is a directory that pinfold keeps for the user, and so may be in its state.
-    pub own_workspace: bool,
+    /// A directory in pinfold's state that this run's rules can grant. The keeper makes it, and removes it if the
+    /// run leaves it empty.
+    pub lent: Option<PathBuf>,
+    pub task: Option<TaskId>,
     pub mode: Mode,
     pub rules: Rules,
     pub umask: u32,

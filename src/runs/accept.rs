@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Instant};
 
-use super::{Caller, Intake, RunError, Runs, Settings, blocking, live::Live, request};
+use super::{Allowance, Caller, Intake, Placement, RunError, Runs, Settings, blocking, live::Live, request};
 use crate::{
     model::{Run, RunId, RunRequest, Size, Spec, State, Values},
     sys::disk,
@@ -31,23 +31,6 @@ impl Admission {
     }
 }
 
-/// A token bucket.
-struct Allowance {
-    runs: f64,
-    as_of: Instant,
-}
-
-impl Allowance {
-    fn take(&mut self, per_second: u32, now: Instant) -> bool {
-        let rate = f64::from(per_second);
-        self.runs = (self.runs + rate * (now - self.as_of).as_secs_f64()).min(rate * BURST_SECONDS);
-        self.as_of = now;
-        let granted = self.runs >= 1.0;
-        self.runs -= f64::from(granted);
-        granted
-    }
-}
-
 impl Runs {
     /// Answers once the run has started or failed to, or at once if it has to queue.
     pub async fn accept(
@@ -55,10 +38,11 @@ impl Runs {
         caller: Caller,
         request: RunRequest,
         key: Option<String>,
+        placement: Placement,
     ) -> Result<Accepted, RunError> {
         let runs = self.clone();
         // One piece of blocking work, which a caller who hangs up cannot cancel half-way.
-        let (id, replayed) = blocking(move || runs.admit(&caller, request, key)).await?;
+        let (id, replayed) = blocking(move || runs.admit(&caller, request, key, placement)).await?;
         let live = self.table().live.get(&id).cloned();
         let run = match live {
             Some(live) => live.launched().await,
@@ -72,10 +56,11 @@ impl Runs {
         caller: &Caller,
         request: RunRequest,
         key: Option<String>,
+        placement: Placement,
     ) -> Result<(RunId, bool), RunError> {
         let (uid, settings) = (caller.account.uid, self.settings());
         let repeated = key.is_some().then(|| request.clone());
-        let drafted = self.draft(&settings, caller, request, false);
+        let drafted = self.draft(&settings, caller, request, placement);
 
         let mut admission = self.admission.blocking_lock();
         // A repeat gets its run whatever has changed since, and whatever the load is.
@@ -92,13 +77,8 @@ impl Runs {
         self.check_session_is_free(&spec)?;
         self.check_room(uid, &settings)?;
         self.check_queued_bytes(&spec, &values)?;
-        let now = Instant::now();
-        if !admission
-            .allowances
-            .entry(uid)
-            .or_insert(Allowance { runs: f64::MAX, as_of: now })
-            .take(settings.max_rate, now)
-        {
+        let rate = f64::from(settings.max_rate);
+        if !admission.allowances.entry(uid).or_default().take(rate, rate * BURST_SECONDS, Instant::now()) {
             return Err(RunError::TooFast(settings.max_rate));
         }
         admission.last_serial += 1;
@@ -170,21 +150,5 @@ impl Runs {
             }
             _ => Ok(()),
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::time::Duration;
-
-    use super::*;
-
-    #[test]
-    fn a_burst_is_allowed_and_then_the_rate() {
-        let start = Instant::now();
-        let mut allowance = Allowance { runs: f64::MAX, as_of: start };
-        let mut granted_at =
-            |second| (0..100).filter(|_| allowance.take(2, start + Duration::from_secs(second))).count();
-        assert_eq!([0, 0, 1, 4, 1000].map(&mut granted_at), [20, 0, 2, 6, 20]);
     }
 }

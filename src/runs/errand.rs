@@ -1,8 +1,17 @@
 //! Errands: short runs of pinfold's own. Each goes through a real keeper and sandbox, and leaves no history.
 
-use std::{io, path::Path, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    io,
+    path::Path,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
 
-use tokio::time::timeout;
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::timeout,
+};
 
 use super::{
     Launcher, RunError, Runs, blocking,
@@ -17,6 +26,21 @@ use crate::{
 
 /// In the state directory.
 pub const DIRECTORY: &str = "errands";
+
+const MAX_AT_ONCE: usize = 8;
+
+/// Bounds each caller's keepers that do not queue as runs do.
+#[derive(Default)]
+pub struct Turns(Mutex<HashMap<u32, Arc<Semaphore>>>);
+
+impl Turns {
+    pub async fn take(&self, caller: u32) -> Option<OwnedSemaphorePermit> {
+        let new = || Semaphore::new(MAX_AT_ONCE).into();
+        let own =
+            self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(caller).or_insert_with(new).clone();
+        own.acquire_owned().await.ok()
+    }
+}
 
 /// One whose keeper has been started.
 pub struct Errand {
@@ -74,11 +98,11 @@ impl Errand {
 
 impl Runs {
     /// `spec` has a wall limit and an output limit. A caller who hangs up does not cut the errand short.
-    pub(super) async fn errand(self: &Arc<Self>, spec: Spec, values: Values) -> Result<Report, RunError> {
+    pub async fn errand(self: &Arc<Self>, spec: Spec, values: Values) -> Result<Report, RunError> {
         let (runs, limits) = (self.clone(), &spec.rules.limits);
         let limit = LEASE + limits.grace.duration() + limits.wall.map(Span::duration).unwrap_or_default();
         let errand = tokio::spawn(async move {
-            let (_turn, starting) = (runs.inspections.clone().acquire_owned().await, runs.clone());
+            let (_turn, starting) = (runs.turns.take(spec.caller_uid).await, runs.clone());
             let mut errand = blocking(move || {
                 let (launcher, backend) = (&starting.setup.launcher, starting.setup.backend.as_ref());
                 let backend = backend.map_err(|line| io::Error::other(line.clone()))?;

@@ -70,6 +70,20 @@ impl Runs {
         self.feed(id, position.seq).await
     }
 
+    /// The `seq` of the last event of a run that has ended.
+    pub async fn last_seq(self: &Arc<Self>, id: &RunId) -> Result<u64, RunError> {
+        let mut reader = self.files.read_log(id, Position::default())?;
+        blocking(move || {
+            let mut has_end = false;
+            while let Some((_, entry)) = reader.next_entry()? {
+                has_end |= matches!(entry, Entry::Event(EventKind::Ended { .. }));
+            }
+            // A feed makes up an end that the log lacks.
+            Ok(reader.position().seq + u64::from(!has_end))
+        })
+        .await
+    }
+
     pub async fn feed(self: &Arc<Self>, id: &RunId, after: u64) -> Result<Feed, RunError> {
         let source = match self.live(id) {
             Some(live) => Source::Live(live.watch()),

@@ -2,16 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{Caller, RunError, Runs, blocking, launcher::Order};
+use super::{Caller, Placement, RunError, Runs, blocking, launcher::Order};
 use crate::{
     model::{Backend, Inspection, RunRequest, Setting, Target, Verdict},
     policy::explain,
     sys::net::own_addresses,
     wire::launch::Inspect,
 };
-
-/// Inspections do not queue as runs do, so this bounds them.
-pub const MAX_AT_ONCE: usize = 8;
 
 impl Runs {
     pub async fn inspect(
@@ -21,14 +18,15 @@ impl Runs {
         path: Option<String>,
         host: Option<Target>,
     ) -> Result<Inspection, RunError> {
-        let (runs, turn) = (self.clone(), self.inspections.clone().acquire_owned().await);
+        let (runs, turn) = (self.clone(), self.turns.take(caller.account.uid).await);
         match request.adapter.is_some() || request.agent.is_some() {
             true => request.prompt = request.prompt.or(Some("inspect".into())).filter(|_| !request.login),
             false => request.command = vec!["true".into()],
         }
         blocking(move || {
             let (setup, offered, given) = (&runs.setup, request.caller_env.clone(), request.env.clone());
-            let (spec, values, layers) = runs.draft(&runs.settings(), &caller, request, false)?;
+            let (spec, values, layers) =
+                runs.draft(&runs.settings(), &caller, request, Placement::default())?;
             let backend = setup.backend.as_ref().map_err(|line| RunError::NoSandbox(line.clone()))?;
             let order =
                 Order { spec: &spec, values, backend, own: &setup.launcher.own, settings: &runs.settings() };

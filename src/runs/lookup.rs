@@ -55,6 +55,11 @@ impl Runs {
         blocking(move || runs.setup.index.get(&id)?.ok_or_else(|| RunError::NotFound(id.to_string()))).await
     }
 
+    /// Whether a keeper holds the run's lock at this moment.
+    pub fn has_keeper(&self, id: &RunId) -> bool {
+        self.files.is_locked(id)
+    }
+
     pub async fn wait(self: &Arc<Self>, id: &RunId) -> Result<Run, RunError> {
         match self.live(id) {
             Some(live) => Ok(live.ended().await),

@@ -4,6 +4,7 @@
 
 mod accept;
 mod agents;
+mod allowance;
 mod approvals;
 mod assign;
 mod awake;
@@ -29,6 +30,7 @@ mod retention;
 mod secrets;
 mod settings;
 mod tail;
+mod user;
 
 use std::{
     collections::HashMap,
@@ -39,12 +41,14 @@ use tokio::sync::watch;
 
 pub use self::{
     accept::Accepted,
+    allowance::Allowance,
     cgroups::Cgroups,
+    errand::Report,
     error::RunError,
     feed::Feed,
     launcher::Launcher,
     library::PolicyDir,
-    request::Caller,
+    request::{Caller, Placement},
     secrets::{Secret, SecretConfig},
     settings::{CallerSettings, Settings},
 };
@@ -76,8 +80,7 @@ pub struct Runs {
     bookmarks: Bookmarks,
     approvers: approvals::Approvers,
     probes: probe::Probes,
-    /// Bounds the keepers that do not queue as runs do.
-    inspections: Arc<tokio::sync::Semaphore>,
+    turns: errand::Turns,
     /// Ticks whenever a run reaches a new stage.
     changed: watch::Sender<()>,
 }
@@ -164,7 +167,7 @@ impl Table {
 }
 
 /// Runs file or database work where it cannot hold up the daemon's other tasks.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     match tokio::task::spawn_blocking(work).await {
         Ok(done) => done,
         Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),

@@ -8,7 +8,7 @@ use std::{
 
 use tokio::sync::watch;
 
-use super::{Caller, RunError, Runs, blocking, errand::Report};
+use super::{Caller, Placement, RunError, Runs, blocking, errand::Report};
 use crate::{
     adapter::{self, Adapter},
     model::{
@@ -77,7 +77,7 @@ impl Runs {
         adapter: &Adapter,
     ) -> Result<watch::Receiver<AdapterInfo>, RunError> {
         let user = self.user_for(&self.settings(), caller, request.user.as_deref())?;
-        let home = self.setup.launcher.state.homes_of(&user)?.join(adapter::home_name(&adapter.name));
+        let home = self.place_for(&user, &adapter::home_name(&adapter.name))?;
         let question = Question {
             caller: caller.account.uid,
             user: user.uid,
@@ -118,8 +118,10 @@ impl Runs {
 
     async fn probe(self: &Arc<Self>, caller: Caller, request: RunRequest) -> Result<Report, RunError> {
         let runs = self.clone();
-        let (mut spec, values, _) =
-            blocking(move || runs.draft(&runs.settings(), &caller, request, true)).await?;
+        let (mut spec, values, _) = blocking(move || {
+            runs.draft(&runs.settings(), &caller, request, Placement { probe: true, ..Placement::default() })
+        })
+        .await?;
         let limits = &mut spec.rules.limits;
         (limits.wall, limits.grace, limits.output) = (Some(PROBE_TIME), Span::from_secs(0), Some(MAX_OUTPUT));
         self.errand(spec, values).await

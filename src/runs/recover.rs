@@ -61,7 +61,7 @@ impl Runs {
             bookmarks: Default::default(),
             approvers: Default::default(),
             probes: Default::default(),
-            inspections: tokio::sync::Semaphore::new(super::inspect::MAX_AT_ONCE).into(),
+            turns: Default::default(),
             changed: watch::Sender::new(()),
         });
         specs.into_iter().try_for_each(|spec| runs.take_up(spec))?;

@@ -2,16 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{CallerSettings, RunError, Runs, Settings};
+use super::{RunError, Runs, Settings};
 use crate::{
     adapter,
     model::{
         Account, Backend, Env, Limit, Mode, Origin, Policy, PolicyRef, ProcessId, Rules, RunId, RunRequest,
-        SPEC_VERSION, Span, Spec, Timestamp, Values, hex_digest,
+        SPEC_VERSION, Span, Spec, TaskId, Timestamp, Values, hex_digest,
     },
     policy::{self, Layer, Library, credential, env::MAX_STRING, tighten},
     sandbox,
-    sys::user,
 };
 
 pub const DEFAULT_UMASK: u32 = 0o022;
@@ -35,6 +34,18 @@ impl Caller {
     }
 }
 
+/// What pinfold itself settles about a run, and no request can.
+#[derive(Clone, Default)]
+pub struct Placement {
+    pub id: Option<RunId>,
+    /// The request's adapter is only asked for its version.
+    pub probe: bool,
+    pub lent: Option<PathBuf>,
+    pub task: Option<TaskId>,
+    /// In place of the built-in one.
+    pub default_wall: Option<Span>,
+}
+
 /// Salted, so that a stored digest is no help in guessing the values of another run.
 pub fn digest(id: &RunId, request: &RunRequest) -> Result<String, RunError> {
     let json = serde_json::to_vec(request).map_err(std::io::Error::from)?;
@@ -43,15 +54,16 @@ pub fn digest(id: &RunId, request: &RunRequest) -> Result<String, RunError> {
 
 impl Runs {
     /// The spec, still without its serial and key, the values that go with it, and the layers that made it.
-    /// With `probe`, the request's adapter is only asked for its version. Blocks.
-    pub(super) fn draft(
+    /// Blocks.
+    pub fn draft(
         &self,
         settings: &Settings,
         caller: &Caller,
         mut request: RunRequest,
-        probe: bool,
+        placement: Placement,
     ) -> Result<(Spec, Values, Vec<Layer>), RunError> {
-        let (setup, id) = (&self.setup, RunId::random()?);
+        let Placement { id, probe, lent, task, default_wall } = placement;
+        let (setup, id) = (&self.setup, id.map_or_else(RunId::random, Ok)?);
         let digest = digest(&id, &request)?;
         let (mut assignment, mut needs, mut files, mut warnings) = (None, None, Env::default(), Vec::new());
         if let Some(invocation) = self.assign(settings, caller, &mut request, probe)? {
@@ -77,7 +89,12 @@ impl Runs {
             (layers, rules) = layered(Some(needs))?;
         }
         rules.limits.output = rules.limits.output.into_iter().chain(settings.user_quota).min();
-        if request.tty && own.policies.is_none() {
+        if default_wall.is_some()
+            && layers.iter().all(|it| it.origin.is_built_in() || it.policy.limits.wall.is_none())
+        {
+            rules.limits.wall = default_wall;
+        }
+        if request.tty && own.policies.is_none() && task.is_none() {
             policy::lift_default_deadlines(&layers, &mut rules.limits);
         }
         if let Some(denied) = sandbox::unenforced_deny(backend, &rules) {
@@ -104,6 +121,7 @@ impl Runs {
             &request.caller_env,
             &secrets,
         )?);
+        let empty = own_workspace.then(|| self.place_for(&user, &format!("empty-{id}"))).transpose()?;
         let spec = Spec {
             version: SPEC_VERSION,
             digest,
@@ -115,12 +133,9 @@ impl Runs {
             caller_name: caller.account.name.clone(),
             idempotency_key: None,
             real_home: callers_home.map(PathBuf::from).filter(|home| is_path(home)).or(user.home.clone()),
-            cwd: if own_workspace {
-                setup.launcher.state.homes_of(&user)?.join("empty")
-            } else {
-                request.cwd
-            },
-            own_workspace,
+            cwd: empty.clone().unwrap_or(request.cwd),
+            lent: empty.or(lent),
+            task,
             user,
             backend: backend.name().into(),
             command: request.command,
@@ -138,22 +153,9 @@ impl Runs {
         Ok((spec, values, layers))
     }
 
-    /// Who a run of `caller` is, if it asks to be `named`.
-    pub(super) fn user_for(
-        &self,
-        settings: &Settings,
-        caller: &Caller,
-        named: Option<&str>,
-    ) -> Result<Account, RunError> {
-        match self.setup.system {
-            true => system_user(
-                caller,
-                named,
-                &settings.of(&caller.account.name),
-                settings.default_user.as_deref(),
-            ),
-            false => owner(named),
-        }
+    /// The path of a directory that can be lent to the runs of `user`. The daemon never looks inside.
+    pub fn place_for(&self, user: &Account, name: &str) -> Result<PathBuf, RunError> {
+        Ok(self.setup.launcher.state.homes_of(user)?.join(name))
     }
 }
 
@@ -196,52 +198,6 @@ fn validate(request: &RunRequest, own_workspace: bool) -> Result<(), RunError> {
         .into_iter()
         .find(|(found, _)| *found)
         .map_or(Ok(()), |(_, fault)| Err(RunError::Invalid(fault.into())))
-}
-
-/// A daemon of one user runs everything as that user.
-fn owner(named: Option<&str>) -> Result<Account, RunError> {
-    let owner = user::current()?;
-    match named {
-        Some(name) if name != owner.name && name != owner.uid.to_string() => {
-            Err(RunError::Forbidden(format!(
-                "this daemon runs everything as {}; running as {name:?} takes `pinfold serve --system`",
-                owner.name
-            )))
-        }
-        _ => Ok(owner),
-    }
-}
-
-fn system_user(
-    caller: &Caller,
-    named: Option<&str>,
-    own: &CallerSettings,
-    default: Option<&str>,
-) -> Result<Account, RunError> {
-    let caller = &caller.account;
-    let never_root = || {
-        RunError::Forbidden(
-            "runs are never root's; name a user with --user, or set default_user in config.toml".into(),
-        )
-    };
-    let Some(name) = named.or(default.filter(|_| caller.uid == 0)) else {
-        return Some(caller.clone()).filter(|caller| caller.uid != 0).ok_or_else(never_root);
-    };
-    let found = user::find(name)?;
-    let listed = |user: &Account| {
-        own.run_as.iter().flatten().any(|allowed| *allowed == user.name || *allowed == user.uid.to_string())
-    };
-    match found {
-        Some(user) if user.uid == 0 => Err(never_root()),
-        // With the groups that the caller has now, which may be fewer than a login would give.
-        Some(user) if user.uid == caller.uid => Ok(caller.clone()),
-        Some(user) if caller.uid == 0 || listed(&user) => Ok(user),
-        None if caller.uid == 0 => Err(RunError::Invalid(format!("there is no user {name:?} on this host"))),
-        _ => Err(RunError::Forbidden(format!(
-            "{0} may not run as {name:?}; an admin can allow it with run_as under [callers.{0}]",
-            caller.name
-        ))),
-    }
 }
 
 /// The request's own policy, with its timeouts in it.

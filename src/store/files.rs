@@ -104,6 +104,11 @@ impl RunFiles {
         }
     }
 
+    pub fn is_locked(&self, id: &RunId) -> bool {
+        File::open(self.path(id, "log"))
+            .is_ok_and(|log| matches!(log.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+
     /// Cuts off whatever follows the last whole record, so that more can be appended. If that is more than a
     /// torn tail, the log as it was is kept as `ID.damaged`.
     pub fn trim_log(&self, id: &RunId, log: &File, read: &Reader) -> Result<(), StoreError> {

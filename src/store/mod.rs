@@ -2,6 +2,7 @@
 //! from them.
 
 mod files;
+mod folder;
 mod index;
 mod migrations;
 mod pending;
@@ -11,6 +12,7 @@ mod usage;
 use std::{io, path::PathBuf};
 
 pub use files::RunFiles;
+pub use folder::Folder;
 pub use index::{Index, Kept, Row};
 pub use migrations::SCHEMA_VERSION;
 pub use pending::Pending;

@@ -31,6 +31,8 @@ mod streams;
 mod support;
 mod survival;
 mod syscalls;
+mod task_checkouts;
+mod tasks;
 mod terminal;
 mod tools;
 mod why;

@@ -89,11 +89,13 @@ pub fn usage(usage: &Usage) -> String {
 
 /// What a run was asked to do: its agent and prompt, or else its command.
 pub fn job(run: &Run) -> String {
-    let who = run.agent.as_ref().map(|agent| format!("@{agent}")).or(run.adapter.clone());
-    match who.zip(run.prompt.as_ref()) {
-        Some((who, prompt)) => format!("{who}: {}", prompt.split_whitespace().collect::<Vec<_>>().join(" ")),
-        None => shell_words(&run.command),
-    }
+    asked(run.agent.as_ref(), run.adapter.as_ref(), run.prompt.as_ref())
+        .unwrap_or_else(|| shell_words(&run.command))
+}
+
+pub fn asked(agent: Option<&String>, adapter: Option<&String>, prompt: Option<&String>) -> Option<String> {
+    let who = agent.map(|agent| format!("@{agent}")).or(adapter.cloned())?;
+    Some(format!("{who}: {}", prompt?.split_whitespace().collect::<Vec<_>>().join(" ")))
 }
 
 /// `None` for an empty list.

@@ -2,7 +2,7 @@
 
 mod flags;
 pub mod foreground;
-mod progress;
+pub mod progress;
 
 use std::{
     ffi::OsString,

@@ -31,20 +31,18 @@ pub async fn run(client: &Client, request: RunRequest, format: Format) -> Done {
         }
         Ok(Signal::INT.exit_code())
     };
-    let shown = async {
-        match run.stream {
-            Some(Stream::Text) if !format.json => foreground::pass_output(client, run.clone()).await,
-            _ => follow(client, &run, format).await,
-        }
-    };
     tokio::select! {
         biased;
-        done = shown => done,
+        done = follow(client, &run, format) => done,
         done = stop => done,
     }
 }
 
-async fn follow(client: &Client, run: &Run, format: Format) -> Done {
+/// Shows a run to its end, and returns its exit code.
+pub async fn follow(client: &Client, run: &Run, format: Format) -> Done {
+    if matches!(run.stream, None | Some(Stream::Text)) && !format.json {
+        return foreground::pass_output(client, run.clone()).await;
+    }
     let (mut follower, mut screen) = (client.follow(run, 0), Screen::default());
     let mut run = Run { denials: Vec::new(), ..run.clone() };
     while let Some(events) = follower.next().await? {

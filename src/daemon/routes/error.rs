@@ -14,6 +14,7 @@ use crate::{
     model::{ErrorBody, Size},
     policy::{credential::CredentialError, parse::ParseError},
     runs::RunError,
+    task::TaskError,
 };
 
 /// An error may quote its request, and must not be as large as one.
@@ -103,6 +104,25 @@ impl From<RunError> for ApiError {
                 tracing::error!("{error}");
                 (StatusCode::INTERNAL_SERVER_ERROR, "internal")
             }
+        };
+        Self::new(status, code, error)
+    }
+}
+
+impl From<TaskError> for ApiError {
+    fn from(error: TaskError) -> Self {
+        use TaskError::*;
+        let (status, code) = match error {
+            Run(error) => return error.into(),
+            Invalid(_) => (StatusCode::BAD_REQUEST, "invalid_request"),
+            NoCheckout => (StatusCode::BAD_REQUEST, "no_worktree"),
+            NotFound(_) => (StatusCode::NOT_FOUND, "task_not_found"),
+            Busy(_) => (StatusCode::CONFLICT, "task_running"),
+            NotRunning => (StatusCode::CONFLICT, "task_not_running"),
+            ValuesLost(_) => (StatusCode::CONFLICT, "values_lost"),
+            Unfetched(_) | Git(_) => (StatusCode::CONFLICT, "git_failed"),
+            TooFast => (StatusCode::TOO_MANY_REQUESTS, "rate_limited"),
+            Full(_) => (StatusCode::TOO_MANY_REQUESTS, "over_quota"),
         };
         Self::new(status, code, error)
     }

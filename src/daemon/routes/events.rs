@@ -21,8 +21,8 @@ use crate::{
     runs::{Caller, Feed, RunError},
 };
 
-const DEFAULT_PAGE: usize = 1000;
-const MAX_PAGE: usize = 10_000;
+pub const DEFAULT_PAGE: usize = 1000;
+pub const MAX_PAGE: usize = 10_000;
 /// A page stops growing once it has this much output, and one piece of a stream at the second.
 const PAGE_BYTES: u64 = 1 << 20;
 const PIECE_BYTES: u64 = 256 << 10;

@@ -12,6 +12,7 @@ use crate::{
     daemon::Daemon,
     model::{RunId, nearest},
     runs::Caller,
+    task::Slot,
 };
 
 impl<S: Sync> FromRequestParts<S> for Caller {
@@ -55,6 +56,18 @@ impl FromRequestParts<Arc<Daemon>> for NamedRun {
     async fn from_request_parts(head: &mut Parts, daemon: &Arc<Daemon>) -> Result<Self, ApiError> {
         let Name(name) = Name::from_request_parts(head, daemon).await?;
         Ok(Self(daemon.runs.resolve(&Caller::from_request_parts(head, daemon).await?, &name).await?))
+    }
+}
+
+/// The same for a task.
+pub struct NamedTask(pub Arc<Slot>);
+
+impl FromRequestParts<Arc<Daemon>> for NamedTask {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(head: &mut Parts, daemon: &Arc<Daemon>) -> Result<Self, ApiError> {
+        let Name(name) = Name::from_request_parts(head, daemon).await?;
+        Ok(Self(daemon.tasks.find(&Caller::from_request_parts(head, daemon).await?, &name)?))
     }
 }
 

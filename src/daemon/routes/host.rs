@@ -84,7 +84,10 @@ pub async fn shutdown(daemon: Shared, _: Admin) -> Answer<RunPage> {
 
 pub async fn collect(daemon: Shared, caller: Caller, query: Query) -> Answer<Collected> {
     let query = query.only(&["dryRun", "olderThan"])?;
-    Ok(Json(daemon.runs.collect(caller.scope(), query.get("olderThan")?, query.flag("dryRun")?).await?))
+    let (scope, age, dry_run) = (caller.scope(), query.get("olderThan")?, query.flag("dryRun")?);
+    let runs = daemon.runs.collect(scope, age, dry_run).await?;
+    let tasks = tokio::spawn(daemon.tasks.clone().collect(scope, age, dry_run)).await;
+    Ok(Json(Collected { tasks: tasks.map_err(|error| RunError::Io(error.into()))?, ..runs }))
 }
 
 pub async fn set_log_level(daemon: Shared, caller: Caller, _: Admin, body: Bytes) -> Answer<HostInfo> {

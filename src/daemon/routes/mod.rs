@@ -7,6 +7,7 @@ mod events;
 mod extract;
 mod host;
 mod runs;
+mod tasks;
 
 use std::sync::Arc;
 
@@ -33,6 +34,16 @@ pub fn router(daemon: Arc<Daemon>) -> Router {
         .route("/api/agents", get(agents::list))
         .route("/api/approvals", get(approvals::list))
         .route("/api/approvals/{approval}", post(approvals::decide))
+        .route("/api/tasks", post(tasks::create).get(tasks::list))
+        .route("/api/tasks/{task}", get(tasks::get).patch(tasks::update).delete(tasks::delete))
+        .route("/api/tasks/{task}/status", get(tasks::get))
+        .route("/api/tasks/{task}/events", get(tasks::events))
+        .route("/api/tasks/{task}/diff", get(tasks::diff))
+        .route("/api/tasks/{task}/run", post(tasks::run))
+        .route("/api/tasks/{task}/stop", post(tasks::stop))
+        .route("/api/tasks/{task}/follow-up", post(tasks::follow_up))
+        .route("/api/tasks/{task}/request-changes", post(tasks::request_changes))
+        .route("/api/tasks/{task}/cleanup-worktree", post(tasks::clean_up))
         .route("/api/usage", get(agents::usage))
         .route("/api/events", get(events::of_all))
         .route("/api/runs", post(runs::create).get(runs::list))

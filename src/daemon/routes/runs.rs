@@ -12,7 +12,7 @@ use crate::{
     diagnose,
     model::{ExtendRequest, Inspection, Outcome, Run, RunFilter, RunPage, SignalRequest, Why},
     policy::parse,
-    runs::{Accepted, Caller, RunError},
+    runs::{Accepted, Caller, Placement, RunError},
 };
 
 const MAX_KEY: usize = 255;
@@ -30,8 +30,10 @@ pub async fn create(
     let key = key.map(|key| {
         key.ok_or_else(|| ApiError::invalid("an Idempotency-Key is 1 to 255 printable ASCII characters"))
     });
-    let Accepted { run, replayed } =
-        daemon.runs.accept(caller, parse::json(&body)?, key.transpose()?.map(String::from)).await?;
+    let Accepted { run, replayed } = daemon
+        .runs
+        .accept(caller, parse::json(&body)?, key.transpose()?.map(String::from), Placement::default())
+        .await?;
     let location = [(header::LOCATION, format!("/api/runs/{}", run.id))];
     Ok((StatusCode::CREATED, location, replayed.then_some([("idempotent-replayed", "true")]), Json(run)))
 }

@@ -160,7 +160,7 @@ impl Work<'_> {
 
     fn grant(&mut self, (walked, access, origin): Wanted) -> Result<(), ResolveError> {
         let path = &walked.real;
-        let is_lent = self.launch.spec.own_workspace && path.starts_with(&self.workspace.path);
+        let is_lent = self.workspace.lent.as_ref().is_some_and(|lent| path.starts_with(lent));
         match (walked.found, &origin) {
             // A shared policy may name what this host lacks. A flag was typed for this run, and is a mistake.
             (Err(_), Origin::BuiltIn(_)) => {}

@@ -20,21 +20,21 @@ pub struct Workspace {
     pub(super) links: Vec<Link>,
     /// What `~` means, and then the home in the user database.
     pub(super) real_homes: Vec<PathBuf>,
+    pub lent: Option<PathBuf>,
 }
 
 impl Workspace {
     pub fn open(spec: &Spec, own: &OwnPaths) -> Result<Self, ResolveError> {
-        if spec.own_workspace {
-            disk::make_dirs(&spec.cwd, 0o700)?;
-        }
+        spec.lent.iter().try_for_each(|lent| disk::make_dirs(lent, 0o700))?;
+        let lent = spec.lent.as_ref().map(|lent| walk(lent).real);
         let Walked { real: path, links, found } = walk(&spec.cwd);
         let found = found
             .and_then(|found| if found.is_dir { Ok(()) } else { Err(io::ErrorKind::NotADirectory.into()) });
         found.map_err(|cause| ResolveError::Workspace { path: spec.cwd.clone(), cause })?;
         let real_homes: Vec<_> =
             spec.real_home.iter().chain(&spec.user.home).map(|home| walk(home).real).collect();
-        let why = if spec.own_workspace {
-            return Ok(Self { path, links, real_homes });
+        let why = if lent.as_ref().is_some_and(|lent| path.starts_with(lent)) {
+            return Ok(Self { path, links, real_homes, lent });
         } else if path == Path::new("/") {
             "it is the whole file system"
         } else if real_homes.contains(&path) {
@@ -44,7 +44,7 @@ impl Workspace {
         } else if is_private(&path) || path.starts_with("/sys") {
             "it belongs to the kernel"
         } else {
-            return Ok(Self { path, links, real_homes });
+            return Ok(Self { path, links, real_homes, lent });
         };
         Err(ResolveError::UnfitWorkspace { path, why })
     }

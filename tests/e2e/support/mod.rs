@@ -8,6 +8,7 @@ pub mod npm;
 mod origin;
 mod process;
 mod site;
+mod task;
 
 use std::{
     io::Write,

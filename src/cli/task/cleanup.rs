@@ -1,0 +1,45 @@
+//! `pinfold task cleanup` and `rm`.
+
+use std::io::{self, IsTerminal, Write};
+
+use super::Named;
+use crate::{
+    cli::{Done, Failure},
+    client::Client,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    named: Named,
+    /// Discard work that is only in the checkout, without asking
+    #[arg(short, long, alias = "yes", short_alias = 'y')]
+    force: bool,
+}
+
+pub async fn main(client: &Client, Args { named, force }: Args, and_the_task: bool) -> Done {
+    let task = client.task(&named.task).await?;
+    let (id, mut done) = (task.id.as_str(), None);
+    if task.checkout.is_some() || !and_the_task {
+        let unsaved = !force && client.clean_up(id, true, false).await?.unsaved == Some(true);
+        if unsaved && !confirmed(id)? {
+            let advice = format!("`pinfold task diff {id}` shows it, and --force discards it");
+            return Err(Failure::Usage(format!("the checkout has uncommitted work, and is kept; {advice}")));
+        }
+        done = Some(client.clean_up(id, false, force || unsaved).await?);
+    }
+    if and_the_task {
+        done = Some(client.delete_task(id).await?);
+    }
+    named.format.report(&done, |_| Vec::new())?;
+    Ok(0)
+}
+
+fn confirmed(id: &str) -> io::Result<bool> {
+    write!(io::stderr(), "The checkout of task {id} has uncommitted work. Discard it? [y/N] ")?;
+    let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+    if !io::stdin().is_terminal() {
+        writeln!(io::stderr())?;
+    }
+    Ok(matches!(&*answer.trim().to_lowercase(), "y" | "yes"))
+}

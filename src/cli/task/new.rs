@@ -1,0 +1,58 @@
+//! `pinfold task new`.
+
+use std::path::PathBuf;
+
+use crate::{
+    cli::{Done, Failure, print::Format, run},
+    client::Client,
+    model::{RunRequest, TaskRequest},
+};
+
+#[derive(clap::Args)]
+#[command(
+    override_usage = "pinfold task new [OPTIONS] <ADAPTER|@AGENT> <PROMPT> [-- EXTRA ARG...]\n       pinfold task new [OPTIONS] -- <COMMAND> [ARG]..."
+)]
+pub struct Args {
+    /// The repository [default: the one that the workspace is in]
+    #[arg(long, value_name = "DIR")]
+    repo: Option<PathBuf>,
+    /// The branch, tag or commit to start from [default: HEAD]
+    #[arg(long, value_name = "REV")]
+    base: Option<String>,
+    /// The adapter's model
+    #[arg(long)]
+    model: Option<String>,
+    #[command(flatten)]
+    flags: run::Flags,
+    #[command(flatten)]
+    format: Format,
+    #[arg(hide = true, requires = "prompt")]
+    adapter: Option<String>,
+    #[arg(hide = true)]
+    prompt: Option<String>,
+    #[arg(last = true, hide = true)]
+    words: Vec<String>,
+}
+
+pub async fn main(client: &Client, args: Args) -> Done {
+    let mut run = RunRequest { model: args.model, prompt: args.prompt, ..args.flags.request(client).await? };
+    match args.adapter {
+        Some(adapter) => {
+            run::name(&mut run, adapter);
+            run.args = args.words;
+        }
+        None if args.words.is_empty() => {
+            return Err(Failure::Usage("name an adapter and a prompt, or give a command after --".into()));
+        }
+        None => run.command = args.words,
+    }
+    // Each of its runs is offered the environment of whoever starts it, so no more is kept than git needs.
+    run.caller_env.0.retain(|name, _| name == "PATH" || name == "HOME");
+    let here = std::mem::take(&mut run.cwd);
+    let top =
+        || here.ancestors().find(|directory| directory.join(".git").exists()).unwrap_or(&here).to_owned();
+    let repo = args.repo.map(std::path::absolute).transpose()?.unwrap_or_else(top);
+    let task = client.create_task(&TaskRequest { repo, base: args.base, timeout_minutes: None, run }).await?;
+    args.format.report(&task, |task| vec![task.id.to_string()])?;
+    Ok(0)
+}

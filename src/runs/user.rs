@@ -1,0 +1,70 @@
+//! Who a run runs as.
+
+use super::{Caller, CallerSettings, RunError, Runs, Settings};
+use crate::{model::Account, sys::user};
+
+impl Runs {
+    /// Who a run of `caller` is, if it asks to be `named`.
+    pub fn user_for(
+        &self,
+        settings: &Settings,
+        caller: &Caller,
+        named: Option<&str>,
+    ) -> Result<Account, RunError> {
+        match self.setup.system {
+            true => system_user(
+                caller,
+                named,
+                &settings.of(&caller.account.name),
+                settings.default_user.as_deref(),
+            ),
+            false => owner(named),
+        }
+    }
+}
+
+/// A daemon of one user runs everything as that user.
+fn owner(named: Option<&str>) -> Result<Account, RunError> {
+    let owner = user::current()?;
+    match named {
+        Some(name) if name != owner.name && name != owner.uid.to_string() => {
+            Err(RunError::Forbidden(format!(
+                "this daemon runs everything as {}; running as {name:?} takes `pinfold serve --system`",
+                owner.name
+            )))
+        }
+        _ => Ok(owner),
+    }
+}
+
+fn system_user(
+    caller: &Caller,
+    named: Option<&str>,
+    own: &CallerSettings,
+    default: Option<&str>,
+) -> Result<Account, RunError> {
+    let caller = &caller.account;
+    let never_root = || {
+        RunError::Forbidden(
+            "runs are never root's; name a user with --user, or set default_user in config.toml".into(),
+        )
+    };
+    let Some(name) = named.or(default.filter(|_| caller.uid == 0)) else {
+        return Some(caller.clone()).filter(|caller| caller.uid != 0).ok_or_else(never_root);
+    };
+    let found = user::find(name)?;
+    let listed = |user: &Account| {
+        own.run_as.iter().flatten().any(|allowed| *allowed == user.name || *allowed == user.uid.to_string())
+    };
+    match found {
+        Some(user) if user.uid == 0 => Err(never_root()),
+        // With the groups that the caller has now, which may be fewer than a login would give.
+        Some(user) if user.uid == caller.uid => Ok(caller.clone()),
+        Some(user) if caller.uid == 0 || listed(&user) => Ok(user),
+        None if caller.uid == 0 => Err(RunError::Invalid(format!("there is no user {name:?} on this host"))),
+        _ => Err(RunError::Forbidden(format!(
+            "{0} may not run as {name:?}; an admin can allow it with run_as under [callers.{0}]",
+            caller.name
+        ))),
+    }
+}

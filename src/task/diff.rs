@@ -1,0 +1,63 @@
+//! Reads what `git.sh` reports of a diff. Pure.
+
+use std::collections::HashMap;
+
+use crate::model::{Diff, FileChange, FileStatus};
+
+const MAX_LIST: usize = 16 << 20;
+const MAX_PATCH: usize = 4 << 20;
+const MAX_FILES: usize = 10_000;
+
+/// A line with the size of the list, the list as `git diff -z --raw --numstat` writes it, and the patch.
+pub fn parse(report: &[u8]) -> Option<Diff> {
+    let (size, rest) = report.split_at(report.iter().position(|byte| *byte == b'\n')? + 1);
+    let size: usize = str::from_utf8(size).ok()?.trim().parse().ok()?;
+    let (list, patch) = rest.split_at_checked(size.min(MAX_LIST))?;
+    let mut files = files(list);
+    let total = |of: fn(&FileChange) -> u64| files.iter().map(of).fold(0, u64::saturating_add);
+    let (additions, deletions) = (total(|file| file.additions), total(|file| file.deletions));
+    let truncated = size > MAX_LIST || patch.len() > MAX_PATCH || files.len() > MAX_FILES;
+    files.truncate(MAX_FILES);
+    let whole_lines =
+        || patch[..MAX_PATCH].iter().rposition(|byte| *byte == b'\n').map_or(0, |last| last + 1);
+    let patch = if patch.len() > MAX_PATCH { &patch[..whole_lines()] } else { patch };
+    Some(Diff { diff: String::from_utf8_lossy(patch).into(), files, additions, deletions, truncated })
+}
+
+/// Every file's raw entry comes first, and then every file's counts. A file that was only touched has just the one.
+fn files(list: &[u8]) -> Vec<FileChange> {
+    let mut fields = list
+        .split_inclusive(|byte| *byte == 0)
+        .map_while(|field| field.strip_suffix(&[0]))
+        .map(String::from_utf8_lossy);
+    let (mut statuses, mut files) = (HashMap::new(), Vec::new());
+    while let Some(field) = fields.next() {
+        if let Some(raw) = field.strip_prefix(':') {
+            let status = match raw.rsplit(' ').next().and_then(|status| status.chars().next()) {
+                Some('A') => FileStatus::Added,
+                Some('D') => FileStatus::Deleted,
+                Some('R' | 'C') => FileStatus::Renamed,
+                _ => FileStatus::Modified,
+            };
+            statuses
+                .extend(fields.nth(usize::from(status == FileStatus::Renamed)).map(|path| (path, status)));
+        } else if let [added, deleted, path] = field.splitn(3, '\t').collect::<Vec<_>>()[..] {
+            let old_path = path.is_empty().then(|| fields.next()).flatten().map(String::from);
+            let Some(path) = (if path.is_empty() { fields.next() } else { Some(path.to_owned().into()) })
+            else {
+                break;
+            };
+            let status = statuses.get(&path).copied().unwrap_or(FileStatus::Modified);
+            let [additions, deletions] = [added, deleted].map(|count| count.parse().unwrap_or(0));
+            files.push(FileChange {
+                path: path.into(),
+                old_path,
+                status,
+                additions,
+                deletions,
+                binary: added == "-",
+            });
+        }
+    }
+    files
+}

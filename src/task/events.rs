@@ -1,0 +1,59 @@
+//! One stream of events across a task's runs, with its own activity between them.
+
+use std::sync::Arc;
+
+use super::{Slot, TaskError, Tasks, record::Entry};
+use crate::{
+    model::{Event, EventKind, TaskEvent, TaskEventPage},
+    runs::RunError,
+};
+
+/// A page stops growing once it has about this much output.
+const PAGE_BYTES: u64 = 1 << 20;
+
+impl Tasks {
+    /// The events of a run that retention has removed leave a gap in `seq`.
+    pub async fn events(
+        self: &Arc<Self>,
+        slot: &Arc<Slot>,
+        after: u64,
+        limit: usize,
+    ) -> Result<TaskEventPage, TaskError> {
+        self.catch_up(slot).await;
+        let (mut events, mut before, mut bytes) = (Vec::new(), 0u64, 0);
+        for entry in slot.record().history {
+            let (id, count) = match entry {
+                _ if events.len() == limit || bytes >= PAGE_BYTES => break,
+                Entry::Activity { time, kind, message } => {
+                    before += 1;
+                    let event = Event { seq: before, time, kind: EventKind::Activity { kind, message } };
+                    events.extend((before > after).then_some(TaskEvent { run_id: None, event }));
+                    continue;
+                }
+                Entry::Run { id, settled } => (id, settled.map(|settled| settled.events)),
+            };
+            let start = before;
+            before += count.unwrap_or(0);
+            if count.is_some() && before <= after {
+                continue;
+            }
+            let feed = match self.runs.feed(&id, after.saturating_sub(start)).await {
+                Err(RunError::NotFound(_)) => continue,
+                feed => feed?,
+            };
+            let (read, feed) =
+                feed.read(limit - events.len(), PAGE_BYTES, |read| read).await.map_err(RunError::from)?;
+            bytes +=
+                read.iter().map(|event| event.kind.text().map_or(0, |text| text.len() as u64)).sum::<u64>();
+            events.extend(read.into_iter().map(|event| TaskEvent {
+                run_id: Some(id.clone()),
+                event: Event { seq: start + event.seq, ..event },
+            }));
+            if !feed.is_finished() {
+                feed.bookmark();
+                break;
+            }
+        }
+        Ok(TaskEventPage { next: events.last().map_or(after, |last| last.event.seq), events })
+    }
+}

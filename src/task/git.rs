@@ -1,0 +1,189 @@
+//! Runs the steps of `git.sh`, each as an errand that is granted no more than it needs.
+
+use std::sync::Arc;
+
+use super::{TaskError, diff, record::Record};
+use crate::{
+    model::{
+        Access, Diff, Env, Mode, NetworkMode, NetworkRules, Origin, PathRule, Reason, RunRequest, Size, Span,
+        State, clip,
+    },
+    policy::env::DEFAULT_PATH,
+    runs::{Placement, Report, Runs, blocking},
+};
+
+const SCRIPT: &str = include_str!("git.sh");
+const NO_REPOSITORY: u8 = 10;
+const NO_COMMITS: u8 = 11;
+const NO_BASE: u8 = 12;
+/// A first checkout copies the whole history.
+const STEP_TIME: Span = Span::from_secs(1800);
+/// For one that a caller may be polling, and that an agent's files could make hang.
+const LOOK_TIME: Span = Span::from_secs(120);
+const MAX_OUTPUT: Size = Size(32 << 20);
+
+/// What a step may do with the repository, and with the task's own directory.
+#[derive(Clone, Copy)]
+enum Reach {
+    Repository(Access),
+    Own(Access),
+    Both(Access, Access),
+    /// The repository, and of its own directory only the bundle.
+    Handover,
+}
+
+pub struct Git<'a> {
+    pub runs: &'a Arc<Runs>,
+    pub task: &'a Record,
+}
+
+impl Git<'_> {
+    /// The commit that the task's base names.
+    pub async fn resolve(&self) -> Result<String, TaskError> {
+        let (repo, base) = (self.task.repo.display(), &self.task.base);
+        let report = self.step("resolve", Reach::Repository(Access::Read), LOOK_TIME, &[base]).await?;
+        let problem = match (report.run.reason, report.run.exit_code) {
+            (_, Some(NO_REPOSITORY)) => format!("{repo} is not a git repository; name its top directory"),
+            (_, Some(NO_COMMITS)) => format!("the repository {repo} has no commits; make one first"),
+            (_, Some(NO_BASE)) => format!("unknown base {base:?}: it is no branch, tag or commit of {repo}"),
+            (Some(Reason::SpawnError), _) => {
+                format!("{repo} cannot be a task's repository: {}", complaint(&report))
+            }
+            _ => return commit(&report),
+        };
+        Err(TaskError::Invalid(problem))
+    }
+
+    /// Makes the checkout unless it is there, and then returns the commit that it starts from.
+    pub async fn prepare(&self) -> Result<Option<String>, TaskError> {
+        let report = self
+            .step("prepare", Reach::Both(Access::Read, Access::Write), STEP_TIME, &[&self.task.base_commit])
+            .await?;
+        if succeeded(&report)?.is_empty() { Ok(None) } else { commit(&report).map(Some) }
+    }
+
+    /// Bundles the branch, and returns its tip.
+    pub async fn pack(&self) -> Result<String, TaskError> {
+        commit(&self.step("pack", Reach::Own(Access::Write), LOOK_TIME, &[&self.task.base_commit]).await?)
+    }
+
+    pub async fn fetch(&self, tip: &str) -> Result<(), TaskError> {
+        let reach =
+            if tip == self.task.base_commit { Reach::Repository(Access::Write) } else { Reach::Handover };
+        succeeded(
+            &self.step("fetch", reach, STEP_TIME, &[&self.task.base_commit, self.task.saved(), tip]).await?,
+        )
+        .map(drop)
+    }
+
+    pub async fn diff(&self) -> Result<Diff, TaskError> {
+        let look = async |step, reach| self.step(step, reach, LOOK_TIME, &[&self.task.base_commit]).await;
+        let report = match self.task.has_checkout {
+            false => look("diff-repository", Reach::Repository(Access::Read)).await?,
+            true => match look("diff", Reach::Own(Access::Read)).await? {
+                report if report.run.state == State::Succeeded => report,
+                _ => look("diff-damaged", Reach::Both(Access::Read, Access::Read)).await?,
+            },
+        };
+        diff::parse(succeeded(&report)?)
+            .ok_or_else(|| TaskError::Git("its list of changes cannot be read".into()))
+    }
+
+    /// Whether the checkout holds work that the repository lacks. One that cannot be read may.
+    pub async fn has_unsaved(&self) -> Result<bool, TaskError> {
+        let report = self
+            .step(
+                "unsaved",
+                Reach::Own(Access::Read),
+                LOOK_TIME,
+                &[&self.task.base_commit, self.task.saved()],
+            )
+            .await?;
+        Ok(report.run.state != State::Succeeded)
+    }
+
+    /// Whether the repository is still there, with what was fetched into it.
+    pub async fn is_in_repository(&self) -> Result<bool, TaskError> {
+        let report =
+            self.step("resolve", Reach::Repository(Access::Read), LOOK_TIME, &[self.task.saved()]).await?;
+        Ok(report.run.state == State::Succeeded)
+    }
+
+    pub async fn remove(&self) -> Result<(), TaskError> {
+        succeeded(&self.step("remove", Reach::Own(Access::Write), STEP_TIME, &[""]).await?).map(drop)
+    }
+
+    async fn step(
+        &self,
+        name: &str,
+        reach: Reach,
+        limit: Span,
+        arguments: &[&str],
+    ) -> Result<Report, TaskError> {
+        let (task, directory) = (self.task, &self.task.directory);
+        let (cwd, access, beside) = match reach {
+            Reach::Repository(access) => (&task.repo, access, None),
+            Reach::Own(access) => (directory, access, None),
+            Reach::Both(access, own) => (&task.repo, access, Some((directory.clone(), own))),
+            Reach::Handover => {
+                (&task.repo, Access::Write, Some((directory.join("branch.bundle"), Access::Read)))
+            }
+        };
+        let words = ["sh", "-c", SCRIPT, "pinfold", name, &directory.to_string_lossy(), &task.branch()]
+            .map(String::from);
+        // The system's git first, and else whichever the caller has.
+        let path = [DEFAULT_PATH]
+            .into_iter()
+            .chain(task.search_path.split(':').filter(|entry| entry.starts_with('/')));
+        let home = task.real_home.iter().map(|home| ("HOME".into(), home.clone()));
+        let request = RunRequest {
+            cwd: cwd.clone(),
+            command: words.into_iter().chain(arguments.iter().map(ToString::to_string)).collect(),
+            mode: Some(if access == Access::Write { Mode::Edit } else { Mode::Plan }),
+            caller_env: Env(home.chain([("PATH".into(), path.collect::<Vec<_>>().join(":"))]).collect()),
+            home: Some("pinfold-git".into()),
+            user: Some(task.user.name.clone()),
+            umask: task.request.umask,
+            ..RunRequest::default()
+        };
+        let lent = (!matches!(reach, Reach::Repository(_))).then(|| directory.clone());
+        let (runs, caller) = (self.runs.clone(), task.caller());
+        let draft = move || {
+            runs.draft(&runs.settings(), &caller, request, Placement { lent, ..Placement::default() })
+        };
+        let (mut spec, mut values, _) = blocking(draft).await?;
+        let rules = &mut spec.rules;
+        let origin = Origin::BuiltIn("the task".into());
+        rules.paths.extend(beside.map(|(path, access)| PathRule {
+            path: globset::escape(&path.to_string_lossy()),
+            access,
+            origin,
+        }));
+        // Whatever the admin's own layers give to runs, these need no network and no credential.
+        rules.network = NetworkRules { mode: NetworkMode::None, ..Default::default() };
+        values.credentials = Env::default();
+        let limits = &mut rules.limits;
+        (limits.wall, limits.quiet, limits.grace, limits.output) =
+            (Some(limit), None, Span::from_secs(1), Some(MAX_OUTPUT));
+        Ok(self.runs.errand(spec, values).await?)
+    }
+}
+
+fn complaint(report: &Report) -> String {
+    let said = String::from_utf8_lossy(&report.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
+    report.run.message.clone().unwrap_or_else(|| clip(&said, 1000))
+}
+
+fn succeeded(report: &Report) -> Result<&[u8], TaskError> {
+    match (report.run.state, report.run.exit_code) {
+        (State::Succeeded, _) => Ok(&report.stdout),
+        (_, Some(NO_BASE)) => Err(TaskError::Git("the base commit is gone from the checkout's .git".into())),
+        _ => Err(TaskError::Git(complaint(report))),
+    }
+}
+
+fn commit(report: &Report) -> Result<String, TaskError> {
+    let id = str::from_utf8(succeeded(report)?).unwrap_or_default().trim();
+    let is_id = matches!(id.len(), 40 | 64) && id.bytes().all(|digit| digit.is_ascii_hexdigit());
+    is_id.then(|| id.into()).ok_or_else(|| TaskError::Git("it named no commit".into()))
+}

@@ -1,0 +1,156 @@
+//! What is stored of a task. As in a run's spec, there is no environment value in it.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    model::{
+        Account, ActivityKind, AgentStatus, Mode, Run, RunId, RunRequest, State, Task, TaskId, Timestamp,
+        clip,
+    },
+    runs::Caller,
+};
+
+pub const VERSION: u32 = 1;
+const MAX_MESSAGE: usize = 4096;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    pub version: u32,
+    pub id: TaskId,
+    /// Whose it is, and who its runs are.
+    pub caller: Account,
+    pub user: Account,
+    pub created_at: Timestamp,
+    pub updated_at: Timestamp,
+    pub repo: PathBuf,
+    pub base: String,
+    pub base_commit: String,
+    /// The commit of the task's branch in the repository, when pinfold last saw it.
+    pub head: Option<String>,
+    /// It is the user's, and has the checkout in it.
+    pub directory: PathBuf,
+    pub has_checkout: bool,
+    /// Without the fields that `withheld` names, which hold values.
+    pub request: RunRequest,
+    pub withheld: Vec<String>,
+    /// The caller's `PATH` and `HOME`, by which git and its user's name are found.
+    pub search_path: String,
+    pub real_home: Option<String>,
+    pub timeout_ms: Option<u64>,
+    pub history: Vec<Entry>,
+    pub follow_ups: Vec<FollowUp>,
+    pub rework_rounds: u32,
+    pub needs_human: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", rename_all_fields = "camelCase")]
+pub enum Entry {
+    Activity {
+        time: Timestamp,
+        kind: ActivityKind,
+        message: String,
+    },
+    /// It is written before the run is accepted, so that a crash leaves no run without its task.
+    Run {
+        id: RunId,
+        settled: Option<Settled>,
+    },
+}
+
+/// What is still needed of a run once retention has removed it.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Settled {
+    pub state: State,
+    pub events: u64,
+    pub has_session: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FollowUp {
+    /// The id that its run will have.
+    pub run: RunId,
+    pub message: String,
+}
+
+impl Record {
+    pub fn caller(&self) -> Caller {
+        Caller { account: self.caller.clone(), process: None }
+    }
+
+    pub fn branch(&self) -> String {
+        format!("pinfold/{}", self.id)
+    }
+
+    pub fn checkout(&self) -> PathBuf {
+        self.directory.join("checkout")
+    }
+
+    /// The commit up to which the repository has the task's work.
+    pub fn saved(&self) -> &str {
+        self.head.as_ref().unwrap_or(&self.base_commit)
+    }
+
+    pub fn runs(&self) -> impl DoubleEndedIterator<Item = (&RunId, Option<Settled>)> {
+        self.history.iter().filter_map(|entry| match entry {
+            Entry::Run { id, settled } => Some((id, *settled)),
+            Entry::Activity { .. } => None,
+        })
+    }
+
+    /// The run that is live, or whose end has yet to be dealt with. Nothing comes after it in the history.
+    pub fn open_run(&self) -> Option<RunId> {
+        self.runs().next_back().filter(|(_, settled)| settled.is_none()).map(|(id, _)| id.clone())
+    }
+
+    pub fn note(&mut self, kind: ActivityKind, message: impl AsRef<str>) {
+        self.history.push(Entry::Activity {
+            time: Timestamp::now(),
+            kind,
+            message: clip(message.as_ref(), MAX_MESSAGE),
+        });
+    }
+
+    /// `live` is its open run.
+    pub fn view(&self, live: Option<&Run>, is_running: bool) -> Task {
+        let last = self.runs().next_back();
+        let run_state = live.map(|run| run.state).or(last.and_then(|(_, settled)| Some(settled?.state)));
+        let agent_status = match (live, run_state) {
+            (Some(run), _) if run.mode == Mode::Plan => AgentStatus::Planning,
+            (Some(_), _) => AgentStatus::Executing,
+            _ if self.needs_human => AgentStatus::NeedsHuman,
+            (_, None | Some(State::Lost)) => AgentStatus::Idle,
+            (_, Some(State::Succeeded)) => AgentStatus::Complete,
+            _ => AgentStatus::Failed,
+        };
+        Task {
+            id: self.id.clone(),
+            agent_status,
+            is_running,
+            repo: self.repo.clone(),
+            base: self.base.clone(),
+            base_commit: self.base_commit.clone(),
+            branch: self.branch(),
+            head: self.head.clone(),
+            checkout: self.has_checkout.then(|| self.checkout()),
+            user: self.user.name.clone(),
+            adapter: self.request.adapter.clone(),
+            agent: self.request.agent.clone(),
+            command: self.request.command.clone(),
+            prompt: self.request.prompt.clone(),
+            timeout_minutes: self.timeout_ms.map(|millis| millis.div_ceil(60_000)),
+            timeout_ms: self.timeout_ms,
+            run_id: last.map(|(id, _)| id.clone()),
+            run_state,
+            runs: self.runs().map(|(id, _)| id.clone()).collect(),
+            rework_rounds: self.rework_rounds,
+            follow_ups: self.follow_ups.len(),
+            created_at: self.created_at,
+            updated_at: self.updated_at,
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! A task's checkout: what keeps it apart from the repository, its diff, and its removal.
+
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn each_repository() -> impl Iterator<Item = Site> {
+    Site::bwrap_and_landlock().inspect(Site::repository)
+}
+
+fn checkout(status: &Value) -> PathBuf {
+    status["checkout"].as_str().unwrap().into()
+}
+
+#[test]
+fn the_agent_commits_and_changes_nothing_in_the_repository() {
+    for site in each_repository() {
+        let source = site.ws.display();
+        let script = format!(
+            "echo evil > {source}/a.txt; git push {source} HEAD:evil; git tag v1; git branch other; \
+             echo two >> a.txt; git commit -qam second --no-verify; find .git/objects -type f -links +1"
+        );
+        let status = site.task(&script, Value::Null).complete();
+        let (branch, run) = (status["branch"].as_str().unwrap(), status["runId"].as_str().unwrap());
+        assert_eq!(site.git("for-each-ref --format=%(refname:short)"), format!("main\n{branch}\n"));
+        assert_eq!(
+            site.git(&format!("log -1 --format=%B {branch}")).trim(),
+            format!("second\n\nPinfold-Run: {run}")
+        );
+        assert_eq!((&*site.git("status --porcelain"), output_of(&site.events(run))), ("", Vec::new()));
+
+        site.task(&script, json!({"policy": {"files": {"write": [site.ws]}}})).complete();
+        assert_eq!(site.read("a.txt").unwrap(), "evil\n");
+    }
+}
+
+#[test]
+fn the_checkout_survives_the_loss_of_its_base_from_the_repository() {
+    let site = Site::served(&[]);
+    site.repository();
+    ["checkout -qb side", "commit -q --allow-empty -m side", "checkout -q main"]
+        .iter()
+        .for_each(|line| drop(site.git(line)));
+    let task = site.task("git fsck --full && git log --format=%s", json!({"base": "side"}));
+    task.complete();
+    [
+        &*format!("branch -qD side pinfold/{}", task.id),
+        "reflog expire --expire=now --all",
+        "gc -q --prune=now",
+    ]
+    .iter()
+    .for_each(|line| drop(site.git(line)));
+    assert_eq!(output_of(&site.events(task.complete()["runId"].as_str().unwrap())), b"side\nfirst\n");
+}
+
+#[test]
+fn the_diff_has_every_kind_of_work_and_leaves_the_index_alone() {
+    for site in each_repository() {
+        site.write("ws/old", "1\n2\n3\n4\n");
+        site.write("ws/gone", "gone\n");
+        ["add .", "commit -qm more"].iter().for_each(|line| drop(site.git(line)));
+        let script = r#"git mv old new; git commit -qm moved; rm gone; echo two >> a.txt; git update-index --assume-unchanged a.txt
+                        printf '\0\1' > blob; echo odd > "$(printf -- '-é "\t\nx')"; printf '*.log\n' > .gitignore; echo x > x.log
+                        echo '* -diff' > .gitattributes; git init -q nested"#;
+        let task = site.task(script, Value::Null);
+        site.write("ws/untracked", "mine\n");
+        assert_eq!(
+            (task.changes(), &*site.git("status --porcelain")),
+            (vec!["added untracked".into()], "?? untracked\n")
+        );
+
+        let index = checkout(&task.complete()).join(".git/index");
+        let (before, diff) = (std::fs::read(&index).unwrap(), task.get("/diff"));
+        let expected = [
+            "added -é \"\t\nx",
+            "added .gitattributes",
+            "added .gitignore",
+            "modified a.txt",
+            "added blob",
+            "deleted gone",
+            "renamed new",
+        ];
+        assert_eq!(task.changes(), expected);
+        assert_eq!(
+            json!([
+                diff["additions"],
+                diff["deletions"],
+                diff["truncated"],
+                diff["files"][4]["binary"],
+                diff["files"][6]["oldPath"]
+            ]),
+            json!([4, 1, false, true, "old"])
+        );
+        assert_has(diff["diff"].as_str().unwrap(), " one\n+two\n");
+        assert_eq!(std::fs::read(index).unwrap(), before);
+    }
+}
+
+#[test]
+fn a_huge_diff_is_cut_and_says_so() {
+    let site = Site::served(&[]);
+    site.repository();
+    let task = site.task("seq 1000000 > big", Value::Null);
+    task.complete();
+    let diff = task.get("/diff");
+    assert_eq!(json!([diff["additions"], diff["truncated"]]), json!([1_000_000, true]));
+    assert!(
+        diff["diff"].as_str().unwrap().len() <= 4 << 20 && diff["diff"].as_str().unwrap().ends_with('\n')
+    );
+}
+
+#[test]
+fn nothing_that_the_agent_wrote_is_run_for_it() {
+    // With the sandbox off, the agent can write its config, and whatever ran would leave its mark.
+    let site = Site::unconfined();
+    site.repository();
+    let mark = site.outside.join("mark");
+    let script = format!(
+        "echo two >> a.txt; git commit -qam x; echo three >> a.txt; echo '* filter=f diff=f' > .gitattributes
+         printf '#!/bin/sh\\ntouch {}\\n' > .git/evil; chmod +x .git/evil
+         for hook in reference-transaction post-index-change pre-auto-gc; do cp .git/evil .git/hooks/$hook; done
+         for key in core.fsmonitor filter.f.clean diff.f.textconv diff.external uploadpack.packObjectsHook; do
+             git config $key $PWD/.git/evil; git config --global $key $PWD/.git/evil
+         done",
+        mark.display()
+    );
+    let task = site.task(&script, Value::Null);
+    let status = task.complete();
+    assert_has(task.get("/diff")["diff"].as_str().unwrap(), "+two\n+three\n");
+    assert_eq!(
+        (&task.post("/cleanup-worktree?dryRun=true", json!({}))["unsaved"], mark.exists()),
+        (&json!(true), false)
+    );
+    site.command("git").arg("status").current_dir(checkout(&status)).done();
+    assert!(mark.exists());
+}
+
+#[test]
+fn an_agent_that_damages_its_git_loses_no_file_and_harms_no_repository() {
+    for site in each_repository() {
+        for damage in [
+            "rm -rf .git/objects/*",
+            "echo junk | tee .git/HEAD > .git/index",
+            "rm -rf .git; mkdir -p a/b; chmod 0 a/b a",
+            "printf %040d 7 > .git/refs/heads/pinfold/$(ls .git/refs/heads/pinfold)",
+        ] {
+            let task = site.task(
+                &format!(
+                    "echo two >> a.txt; git commit -qam x; {damage}; ln -s {} link; true",
+                    site.ws.display()
+                ),
+                Value::Null,
+            );
+            let path = checkout(&task.complete());
+            assert_eq!(
+                (task.changes(), &*task.activity()),
+                (vec!["modified a.txt".into(), "added link".into()], "created fetch_failed"),
+                "{damage}"
+            );
+            assert_eq!(task.post("/cleanup-worktree?dryRun=true", json!({}))["unsaved"], true);
+            task.post("/cleanup-worktree", json!({}));
+            assert!(!path.exists());
+        }
+        assert_eq!(
+            site.git("fsck --no-dangling") + &site.git("branch") + &site.read("a.txt").unwrap(),
+            "* main\none\n"
+        );
+    }
+}
+
+#[test]
+fn the_users_own_commits_on_the_branch_are_never_overwritten() {
+    let site = Site::served(&[]);
+    site.repository();
+    let task = site.task("git commit -q --amend --allow-empty -m $PINFOLD_RUN_ID", Value::Null);
+    let branch = format!("pinfold/{}", task.id);
+    task.complete();
+    assert_eq!(task.complete()["head"], site.git(&format!("rev-parse {branch}")).trim());
+    [&*format!("checkout -q {branch}"), "commit -q --allow-empty -m mine", "checkout -q main"]
+        .iter()
+        .for_each(|line| drop(site.git(line)));
+    task.complete();
+    assert_eq!(
+        (&*site.git(&format!("log -1 --format=%s {branch}")), &*task.activity()),
+        ("mine\n", "created fetched fetched fetch_failed")
+    );
+    assert_has(site.post(&task.path("/cleanup-worktree"), "").error(409, "git_failed"), "cannot be fetched");
+    task.post("/cleanup-worktree?force=true", json!({}));
+}
+
+#[test]
+fn neither_retention_nor_the_command_line_discards_work_unasked() {
+    let site = Site::served(&[]);
+    site.repository();
+    let scripts = [
+        "echo x >> a.txt; git commit -qam x",
+        "echo x > new",
+        "echo x >> a.txt; git stash -q",
+        "git checkout -qb own; git commit -q --allow-empty -m x",
+    ];
+    let tasks = scripts.map(|script| site.task(script, Value::Null));
+    let paths = tasks.each_ref().map(|task| checkout(&task.complete()));
+    assert_eq!(site.post("/api/gc?olderThan=0s", "").json(200)["tasks"], json!([tasks[0].id]));
+    assert_eq!(paths.each_ref().map(|path| path.exists()), [false, true, true, true]);
+    assert_eq!(site.git(&format!("show pinfold/{}:a.txt", tasks[0].id)), "one\nx\n");
+
+    site.cli(&["task", "cleanup", &tasks[1].id]).fails(1, "has uncommitted work, and is kept");
+    assert!(paths[1].exists());
+    site.pinfold(&["task", "cleanup", &tasks[1].id]).fed(b"y\n").ok();
+    site.cli(&["task", "rm", "--force", &tasks[2].id]).ok();
+    assert_eq!(
+        (paths.map(|path| path.exists()), site.cli(&["task", "list"]).ok().lines().count()),
+        ([false, false, false, true], 3)
+    );
+}
