@@ -12,7 +12,7 @@ use crate::{
     sys::net::own_addresses,
 };
 
-const DIAL_TIME: Duration = Duration::from_secs(30);
+pub const DIAL_TIME: Duration = Duration::from_secs(30);
 /// Behind an upstream proxy, a host may have no resolver that answers.
 const LOOKUP_TIME: Duration = Duration::from_secs(2);
 /// How long one address has before the next is tried beside it (RFC 8305).

@@ -11,11 +11,11 @@ use hyper::{
     header::{self, HeaderName, HeaderValue},
 };
 use hyper_util::rt::TokioIo;
-use tokio::task::spawn_local;
+use tokio::{task::spawn_local, time::timeout};
 
 use super::{
     Io,
-    dial::{DialError, Dialled, dial},
+    dial::{DIAL_TIME, DialError, Dialled, dial},
     proxy::Client,
     scrub, tunnel, upstream,
 };
@@ -75,12 +75,12 @@ impl Line {
         Self { target, secure, open: None }
     }
 
-    /// `secrets` are the real credentials that are in the request.
+    /// `secrets` are the real credentials that the answer must not show.
     pub async fn exchange(
         &mut self,
         client: &Rc<Client>,
         mut request: Request<Body>,
-        secrets: Vec<String>,
+        mut secrets: Vec<String>,
     ) -> Reply {
         let upgrade = wants_websocket(request.headers()).then(|| hyper::upgrade::on(&mut request));
         strip_hop_by_hop(request.headers_mut(), upgrade.is_some());
@@ -97,6 +97,11 @@ impl Line {
             Ok(response) => response,
             Err(error) => return client.not_reached(&self.target, error).await,
         };
+        // An upstream proxy quotes the request in its answer to TRACE, and may do so on its error pages.
+        let through = self.open.iter().filter_map(|open| open.through.as_ref());
+        let passwords = through.flat_map(|(_, headers)| headers.values());
+        secrets
+            .extend(passwords.filter_map(|value| Some(value.to_str().ok()?.strip_prefix("Basic ")?.into())));
         let switches = response.status() == StatusCode::SWITCHING_PROTOCOLS;
         strip_hop_by_hop(response.headers_mut(), switches);
         if let Some(near) = upgrade.filter(|_| switches) {
@@ -154,7 +159,10 @@ impl Line {
         let proxy = &client.proxy;
         let Dialled { stream, through } = dial(proxy, &self.target, !self.secure).await?;
         let stream: Box<dyn Io> = match (self.secure, &proxy.tls) {
-            (true, Some(tls)) => Box::new(tls.secure(&self.target.host, stream).await.map_err(unverified)?),
+            (true, Some(tls)) => {
+                let secured = timeout(DIAL_TIME, tls.secure(&self.target.host, stream)).await;
+                Box::new(secured.map_err(io::Error::from)?.map_err(unverified)?)
+            }
             (true, None) => return Err(io::Error::other("the run has no credential for it").into()),
             (false, _) => Box::new(stream),
         };
@@ -176,7 +184,7 @@ fn unverified(error: io::Error) -> io::Error {
     ))
 }
 
-fn strip_hop_by_hop(headers: &mut HeaderMap, is_websocket: bool) {
+pub fn strip_hop_by_hop(headers: &mut HeaderMap, is_websocket: bool) {
     let listed = headers.get_all(header::CONNECTION).iter().filter_map(|value| value.to_str().ok());
     let listed: Vec<HeaderName> =
         listed.flat_map(|names| names.split(',')).filter_map(|name| name.trim().parse().ok()).collect();

@@ -9,13 +9,13 @@ use http_body_util::{BodyExt, BodyStream, StreamBody};
 use hyper::{
     Method, Request, StatusCode,
     body::{Frame, Incoming},
-    header::{self, HeaderValue},
+    header::{self, HeaderName, HeaderValue},
     http::request::Parts,
 };
 use tokio::time::timeout;
 
 use super::{
-    forward::{Body, Line, Reply, TEXT, reply, sentence, wants_websocket},
+    forward::{Body, Line, Reply, TEXT, reply, sentence, strip_hop_by_hop, wants_websocket},
     proxy::Client,
     push::{MAX_COMMANDS, Push, Update},
     vault::Entry,
@@ -32,9 +32,13 @@ use crate::{
 const OVERRIDES: [&str; 5] =
     ["x-http-method-override", "x-http-method", "x-method-override", "x-original-url", "x-rewrite-url"];
 const RECEIVE_PACK: &str = "git-receive-pack";
+const PUSH_TYPE: &str = "application/x-git-receive-pack-request";
+const FETCH_TYPE: &str = "application/x-git-upload-pack-request";
 const COMMANDS_TIME: Duration = Duration::from_secs(30);
 const DRAIN_TIME: Duration = Duration::from_secs(600);
 const MAX_SHOWN: usize = 500;
+/// Of the ref that a report names once for each of the others.
+const MAX_CULPRIT: usize = 100;
 
 struct Gate<'a> {
     client: &'a Client,
@@ -64,8 +68,11 @@ pub async fn pass(client: &Rc<Client>, line: &mut Line, request: Request<Incomin
         Ok(body) => body,
         Err(refusal) => return *refusal,
     };
-    let secrets: Vec<_> =
-        gate.carried.iter().filter(|_| line.secure).flat_map(|entry| entry.swap(&mut head.headers)).collect();
+    // A server may quote what an earlier request gave it, so each answer is searched for every value.
+    let mut secrets: Vec<_> =
+        gate.entries.iter().filter_map(|entry| entry.real().map(String::from)).collect();
+    secrets
+        .extend(gate.carried.iter().filter(|_| line.secure).flat_map(|entry| entry.swap(&mut head.headers)));
     if !secrets.is_empty() {
         // So that the answer can be searched for them.
         head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
@@ -81,7 +88,14 @@ fn normalise(head: &mut Parts) -> Option<RequestPath> {
         .map_or(path.normal.clone(), |query| format!("{}?{query}", path.normal))
         .parse()
         .ok()?;
-    OVERRIDES.iter().for_each(|name| drop(head.headers.remove(*name)));
+    // Now, so that `Connection` cannot take away a header that the ruling rests on.
+    let is_websocket = head.method == Method::GET && wants_websocket(&head.headers);
+    strip_hop_by_hop(&mut head.headers, is_websocket);
+    // Behind CGI and its heirs, an underscore is a hyphen.
+    let is_override = |name: &&HeaderName| OVERRIDES.contains(&&*name.as_str().replace('_', "-"));
+    for name in head.headers.keys().filter(is_override).cloned().collect::<Vec<_>>() {
+        head.headers.remove(name);
+    }
     // TRACE answers with the request itself.
     Some(path).filter(|_| head.method != Method::TRACE && head.method != Method::CONNECT)
 }
@@ -105,18 +119,20 @@ impl Gate<'_> {
         let is_read = matches!(head.method, Method::GET | Method::HEAD);
         let is_push =
             has_type(RECEIVE_PACK) || !is_read && path.decoded.to_lowercase().contains(RECEIVE_PACK);
-        let is_git = |service| {
+        // An API may have a path that ends in the same way, and would act on a form or on JSON.
+        let is_git = |service, kind| {
             head.method == Method::POST
+                && head.headers.get_all(header::CONTENT_TYPE).iter().eq([kind])
                 && path.normal.ends_with(&format!("/{service}"))
                 && head.uri.query().is_none()
         };
         let method = match head.method.as_str() {
-            _ if is_push && !is_git(RECEIVE_PACK) => {
+            _ if is_push && !is_git(RECEIVE_PACK, PUSH_TYPE) => {
                 return Err(refuse(StatusCode::BAD_REQUEST, "this is not a push as git makes one"));
             }
-            _ if wants_websocket(&head.headers) && head.method == Method::GET => RequestPattern::WEBSOCKET,
+            _ if wants_websocket(&head.headers) => RequestPattern::WEBSOCKET,
             // Either needs the right to read the repository. A push then needs its refs too.
-            _ if is_push || is_git("git-upload-pack") && has_type("x-git-upload-pack-request") => "GET",
+            _ if is_push || is_git("git-upload-pack", FETCH_TYPE) => "GET",
             method => method,
         };
         let shown = clip(&format!("{method} {}{}", self.target, path.normal), MAX_SHOWN);
@@ -206,7 +222,10 @@ impl Gate<'_> {
         };
         let reason = |update: &Update| match culprit {
             Some(culprit) if culprit != update => {
-                format!("pinfold policy: nothing is pushed, since {} is refused", culprit.name)
+                format!(
+                    "pinfold policy: nothing is pushed, since {} is refused",
+                    clip(&culprit.name, MAX_CULPRIT)
+                )
             }
             Some(_) => format!(
                 "pinfold policy: {} is refused: {rule}",
@@ -230,6 +249,10 @@ async fn commands(body: &mut Incoming) -> Result<(Push, Bytes), &'static str> {
         let frame = body.frame().await.and_then(Result::ok).ok_or("the push ends before its commands do")?;
         start.extend(frame.into_data().unwrap_or_default());
         if push.read_on(&start[..start.len().min(MAX_COMMANDS)])? {
+            // git asks with no commands before a large push. That needs no right to push, so nothing may follow.
+            if push.updates.is_empty() && (start.len() > push.length() || body.frame().await.is_some()) {
+                return Err("this push has data but no commands");
+            }
             return Ok((push, start.into()));
         }
         if start.len() > MAX_COMMANDS {

@@ -1,15 +1,19 @@
 //! A push over smart HTTP, as far as the gate needs it: the commands before the pack, and a report that refuses
 //! them. See gitprotocol-pack(5).
 
+use std::collections::BTreeSet;
+
 /// The commands of one push, of which git sends about a hundred bytes for each ref.
 pub const MAX_COMMANDS: usize = 1 << 20;
 const MAX_REF: usize = 1024;
 const FLUSH: &[u8] = b"0000";
+/// Those that matter here. Each also stands for the longer names that have it in them, such as `side-band-64k`.
+const CAPABILITIES: [&str; 3] = ["push-options", "report-status", "side-band"];
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Push {
     pub updates: Vec<Update>,
-    capabilities: Vec<String>,
+    capabilities: BTreeSet<&'static str>,
     /// How many bytes have been read.
     done: usize,
 }
@@ -45,7 +49,8 @@ impl Push {
 
     fn read(&mut self, line: &str) -> Result<(), &'static str> {
         let (command, capabilities) = line.split_once('\0').unwrap_or((line, ""));
-        self.capabilities.extend(capabilities.split_whitespace().map(String::from));
+        // Not by whole words: git also finds one before an `=` or a NUL.
+        self.capabilities.extend(CAPABILITIES.into_iter().filter(|name| capabilities.contains(name)));
         let is_id = |id: &str| matches!(id.len(), 40 | 64) && is_hex(id);
         match command.split(' ').collect::<Vec<_>>()[..] {
             ["shallow", id] if is_id(id) => {}
@@ -60,7 +65,12 @@ impl Push {
     }
 
     fn has(&self, capability: &str) -> bool {
-        self.capabilities.iter().any(|own| own == capability)
+        self.capabilities.contains(capability)
+    }
+
+    /// The bytes that the commands take, once they are all read.
+    pub fn length(&self) -> usize {
+        self.done + FLUSH.len()
     }
 
     /// A forge may take one as an order, such as to open or to merge a request.
@@ -84,9 +94,7 @@ impl Push {
                 .chain(FLUSH.iter().copied())
                 .collect()
         };
-        let is_banded = self.has("side-band-64k") || self.has("side-band");
-        (self.has("report-status") || self.has("report-status-v2"))
-            .then(|| if is_banded { in_band() } else { report.clone() })
+        self.has("report-status").then(|| if self.has("side-band") { in_band() } else { report.clone() })
     }
 }
 

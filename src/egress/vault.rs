@@ -89,6 +89,10 @@ fn open(name: &HeaderName, value: &HeaderValue) -> Option<(String, bool)> {
 }
 
 impl Entry {
+    pub fn real(&self) -> Option<&str> {
+        self.real.as_deref()
+    }
+
     pub fn is_in(&self, headers: &HeaderMap) -> bool {
         headers
             .iter()
@@ -96,10 +100,10 @@ impl Entry {
             .any(|(text, _)| text.contains(&self.placeholder))
     }
 
-    /// Puts the real value in, and returns each form in which it is now there.
+    /// Puts the real value in, and returns each encoded form in which it is now there.
     pub fn swap(&self, headers: &mut HeaderMap) -> Vec<String> {
         let Some(real) = &self.real else { return Vec::new() };
-        let mut forms = vec![real.clone()];
+        let mut forms = Vec::new();
         for (name, value) in headers.iter_mut() {
             let Some((text, is_basic)) =
                 open(name, value).filter(|(text, _)| text.contains(&self.placeholder))

@@ -11,9 +11,11 @@ use crate::{
 
 /// In the run's `TMPDIR`: the system's authorities, those of `ca_files`, and the run's own.
 pub const CA_FILE: &str = "pinfold-ca.pem";
-const CA_VARIABLES: [&str; 9] = [
+const CA_VARIABLES: [&str; 10] = [
     "SSL_CERT_FILE",
     "NODE_EXTRA_CA_CERTS",
+    // With a `cafile` in any npmrc, npm takes no notice of the one above.
+    "npm_config_cafile",
     "GIT_SSL_CAINFO",
     "CURL_CA_BUNDLE",
     "REQUESTS_CA_BUNDLE",

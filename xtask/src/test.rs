@@ -16,7 +16,7 @@ use crate::{
     host::{self, cargo, run},
 };
 
-const PACKAGES: [(&str, &str); 10] = [
+const PACKAGES: [(&str, &str); 16] = [
     ("bwrap", "bubblewrap"),
     ("curl", "curl"),
     ("/usr/bin/python3", "python3"),
@@ -26,6 +26,12 @@ const PACKAGES: [(&str, &str); 10] = [
     ("socat", "socat"),
     ("git", "git"),
     ("/usr/share/doc/python3-venv", "python3-venv"),
+    ("openssl", "openssl"),
+    ("ssh", "openssh-client"),
+    ("/usr/sbin/sshd", "openssh-server"),
+    ("/usr/share/doc/libnss-wrapper", "libnss-wrapper"),
+    ("javac", "default-jdk-headless"),
+    ("/usr/bin/pip", "python3-pip"),
     ("/usr/bin/chromium", "chromium"),
 ];
 pub const NOBODY: u32 = 65534;

@@ -3,6 +3,7 @@
 mod api;
 mod echo;
 mod fake;
+mod forge;
 mod model;
 pub mod npm;
 mod origin;
@@ -18,6 +19,7 @@ use std::{
 pub use self::{
     api::{outcome, output_of},
     echo::Echo,
+    forge::{Forge, TOKEN, Upstream},
     model::{Model, installed},
     origin::Origin,
     process::{Done, Exec, Running, Sleeper, ancestor, is_alive, kill, peak_memory},
