@@ -2,11 +2,12 @@
 //! download and some minutes, so `cargo test` ignores them and `cargo xtask agents` runs them.
 
 mod failing;
+mod keys;
 mod recording;
 mod rig;
 mod working;
 
-use self::{failing::*, rig::Cli, working::*};
+use self::{failing::*, keys::*, rig::Cli, working::*};
 
 macro_rules! tests {
     ($cli:expr => $($test:ident),*) => {$(
@@ -26,6 +27,7 @@ macro_rules! suite {
                 tells_its_version_and_path,
                 finishes_a_turn_with_a_tool_call,
                 finishes_a_turn_under_landlock,
+                finishes_a_turn_over_tls_and_never_has_its_key,
                 resumes_without_counting_tokens_twice,
                 starts_an_mcp_server_with_its_secret,
                 cannot_change_its_own_settings,

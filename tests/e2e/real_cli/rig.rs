@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
+pub const KEY: &str = "dummy-key-0451";
 pub const PROMPT: &str = "the first prompt";
 /// It leaves `made` in the workspace, and its output is not in its text.
 pub const COMMAND: &str = "echo tool-$((6 * 7)) | tee made";
@@ -33,17 +34,17 @@ impl Cli {
     fn variables(&self, url: &str) -> Value {
         let v1 = format!("{url}/v1");
         match self.name {
-            "claude" => json!({"ANTHROPIC_API_KEY": "dummy", "ANTHROPIC_BASE_URL": url}),
-            "codex" => json!({"CODEX_API_KEY": "dummy"}),
-            "copilot" => json!({"COPILOT_PROVIDER_API_KEY": "dummy", "COPILOT_PROVIDER_BASE_URL": v1}),
-            "gemini" => json!({"GEMINI_API_KEY": "dummy", "GOOGLE_GEMINI_BASE_URL": url}),
+            "claude" => json!({"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": url}),
+            "codex" => json!({"CODEX_API_KEY": KEY}),
+            "copilot" => json!({"COPILOT_PROVIDER_API_KEY": KEY, "COPILOT_PROVIDER_BASE_URL": v1}),
+            "gemini" => json!({"GEMINI_API_KEY": KEY, "GOOGLE_GEMINI_BASE_URL": url}),
             _ => {
                 let mock = json!({
                     "npm": "@ai-sdk/openai-compatible",
-                    "options": {"baseURL": v1, "apiKey": "dummy"},
+                    "options": {"baseURL": v1, "apiKey": "{env:OPENAI_API_KEY}"},
                     "models": {"scripted": {}},
                 });
-                json!({"OPENCODE_CONFIG_CONTENT": json!({"provider": {"mock": mock}}).to_string()})
+                json!({"OPENAI_API_KEY": KEY, "OPENCODE_CONFIG_CONTENT": json!({"provider": {"mock": mock}}).to_string()})
             }
         }
     }
@@ -63,7 +64,17 @@ impl<'a> Rig<'a> {
 
     /// `daemon` goes at the top of config.toml, and `adapter` in the adapter's table.
     pub fn configured(cli: &'a Cli, script: &[&str], daemon: &str, adapter: &str) -> Self {
+        Self::at(Site::new(), cli, script, daemon, adapter)
+    }
+
+    /// With a model that speaks TLS.
+    pub fn secure(cli: &'a Cli, script: &[&str]) -> Self {
         let site = Site::new();
+        let (daemon, pem) = (site.authority() + "backend = 'bwrap'", site.outside.join("server.pem"));
+        Self::at(site, cli, &[script, &["--tls", pem.to_str().unwrap()]].concat(), &daemon, "")
+    }
+
+    fn at(site: Site, cli: &'a Cli, script: &[&str], daemon: &str, adapter: &str) -> Self {
         let model = Model::new(&site, script);
         let mut config = format!("{daemon}\n");
         for (name, _) in npm::PACKAGES {

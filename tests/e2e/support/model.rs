@@ -13,6 +13,7 @@ use super::{Exec, PYTHON, Running, Site, npm, skip};
 /// `mock_model.py` on loopback, until this is dropped.
 pub struct Model {
     pub port: u16,
+    scheme: &'static str,
     server: Running,
 }
 
@@ -23,12 +24,13 @@ impl Model {
         let server =
             python.args(["-c", include_str!("mock_model.py")]).args(script).stdin(Stdio::piped()).begin();
         server.until_out("\n");
-        Self { port: server.out().trim().parse().unwrap(), server }
+        let scheme = if script.contains(&"--tls") { "https" } else { "http" };
+        Self { port: server.out().trim().parse().unwrap(), scheme, server }
     }
 
     /// For a run whose policy pins `ok.test` to loopback.
     pub fn url(&self) -> String {
-        format!("http://ok.test:{}", self.port)
+        format!("{}://ok.test:{}", self.scheme, self.port)
     }
 
     /// The `path`, `headers` and `body` of each request so far.
