@@ -21,6 +21,7 @@ mod gate;
 mod limits;
 mod network;
 mod policy_commands;
+mod policy_init;
 mod ports;
 mod progress;
 mod protected;

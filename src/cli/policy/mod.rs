@@ -1,5 +1,7 @@
 //! `pinfold policy`.
 
+mod init;
+
 use super::{
     Done, Failure,
     print::{self, Format, table, words},
@@ -13,6 +15,8 @@ use crate::{
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Write a starting policy for this project, with the hosts that its package managers and git use
+    Init(init::Args),
     /// Show what a run with these flags would get here, and the layer that each part comes from
     Show {
         /// For a run of this adapter or @AGENT
@@ -40,6 +44,7 @@ pub enum Command {
 
 pub async fn main(client: &Client, command: Command) -> Done {
     match command {
+        Command::Init(args) => init::main(args).await,
         Command::Show { adapter, flags, format } => {
             format.report(&client.inspect(&request(client, flags, adapter).await?, None).await?, describe)?;
             Ok(0)

@@ -1,0 +1,59 @@
+//! The starting policy's text. Of the project's own words, only parsed hosts and a plain path get into it. Pure.
+
+use std::path::Path;
+
+use super::survey::{Finding, Survey};
+use crate::model::{Host, Target};
+
+/// For each tool.
+pub const MAX_HOSTS: usize = 20;
+
+const HEAD: &str = "\
+# A starting policy. Read it before you use it: a run can send data to every host that it allows, and a host from the
+# project's own files was chosen by whoever wrote those. After a run, `pinfold policy suggest last` shows what it lacked.
+";
+const NETWORK: &str = "\
+[network]
+# A name that resolves to a private address also needs that address or its range here.
+allow = [
+";
+
+/// `own` is where the policy will be.
+pub fn policy(survey: &Survey, own: &Path) -> String {
+    let own = toml::Value::from(globset::escape(&own.to_string_lossy()));
+    let files = format!("[files]\n# So that a run cannot widen the next one's policy.\nprotect = [{own}]\n");
+    let hosts: String = survey.findings.iter().flat_map(lines).map(|line| format!("    {line}\n")).collect();
+    let forge = survey.forge.as_ref().map(|(host, path)| credential(host, path)).unwrap_or_default();
+    format!("{HEAD}\n{files}\n{NETWORK}{hosts}]\n{forge}")
+}
+
+fn lines(Finding { tool, hosts, is_complete }: &Finding) -> Vec<String> {
+    let line = |(target, source): &(Target, String)| {
+        // To spell out an address is to open it, even one of this host's own.
+        match matches!(target.host, Host::Address(_)) || target.host.is_localhost() {
+            true => format!("# \"{target}\", # {tool}, from {source}; it may be private, so check it first"),
+            false => format!("\"{target}\", # {tool}, from {source}"),
+        }
+    };
+    let mut lines: Vec<_> = hosts.iter().take(MAX_HOSTS).map(line).collect();
+    lines.extend(
+        (hosts.len() > MAX_HOSTS).then(|| format!("# {tool}: more hosts were found than these {MAX_HOSTS}")),
+    );
+    lines.extend((!is_complete).then(|| format!("# {tool}: could not tell all of its hosts; add them here")));
+    lines
+}
+
+fn credential(host: &Target, path: &str) -> String {
+    let is_plain =
+        path.len() <= 200 && path.chars().all(|c| c.is_ascii_alphanumeric() || "/._-~".contains(c));
+    let path = if is_plain { path.trim_end_matches('/') } else { "/OWNER/REPOSITORY.git" };
+    format!(
+        "\n\
+         # To let a run fetch this repository and push agent/* with a token that it never sees:\n\
+         # [credentials.forge]\n\
+         # env = \"FORGE_TOKEN\"\n\
+         # hosts = [\"{host}\"]\n\
+         # allow = [\"GET {path}/**\"]\n\
+         # push = [\"refs/heads/agent/*\"]\n"
+    )
+}

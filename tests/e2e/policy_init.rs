@@ -1,0 +1,151 @@
+//! `pinfold policy init`.
+
+use std::os::unix::fs::symlink;
+
+use crate::support::*;
+
+const PINS: &str = "network.hosts = { 'forge.test' = '127.0.0.1' }";
+
+fn allowed(policy: &str) -> Vec<String> {
+    let policy: toml::Table = policy.parse().unwrap();
+    policy["network"]["allow"].as_array().unwrap().iter().map(|host| host.as_str().unwrap().into()).collect()
+}
+
+/// With the caller's own npm.
+fn printed(site: &Site) -> String {
+    let path = format!("{}/bin:/usr/bin:{}", site.outside.display(), std::env::var("PATH").unwrap());
+    site.pinfold(&["policy", "init", "-o", "-"]).env("PATH", path).done().ok()
+}
+
+#[test]
+fn it_has_the_hosts_of_each_tool_that_the_project_uses_and_no_password() {
+    let site = Site::new();
+    site.write("home/.npmrc", "registry=https://me:hush@npm.test/\n@a:registry=https://scope.test:8443/");
+    site.write("home/.config/pip/pip.conf", "[global]\nindex-url = https://me:hush@pip.test/simple");
+    site.write(
+        "home/.cargo/config.toml",
+        "[source.a]\nreplace-with = 'b'\n[source.b]\nregistry = 'sparse+https://index.test/'",
+    );
+    site.write(
+        "home/.cargo/registry/index/index.test-01/config.json",
+        r#"{"dl": "https://crates.test/{crate}"}"#,
+    );
+    site.write("home/.cargo/registry/index/old.test-02/config.json", r#"{"dl": "https://old.test/"}"#);
+    site.script("outside/bin/go", "#!/bin/sh\necho 'https://go.test|http://second.test,direct'");
+    assert_eq!(allowed(&printed(&site)), [""; 0]);
+
+    ["package.json", "Cargo.toml", "go.mod"]
+        .into_iter()
+        .for_each(|name| drop(site.write(&format!("ws/{name}"), "")));
+    site.write("ws/requirements.txt", "--extra-index-url=https://extra.test/\n# -i https://comment.test/");
+    site.repository();
+    site.git("remote add a https://me:hush@forge.test/team/app.git");
+    site.git("remote add b git@ssh.test:team/app.git");
+    let policy = printed(&site);
+    let expected = "scope.test:8443 npm.test:443 pip.test:443 extra.test:443 index.test:443 crates.test:443 go.test:443 \
+                    second.test:80 forge.test:443 ssh.test:22";
+    assert_eq!(allowed(&policy).join(" "), expected);
+    assert!(!policy.contains("hush") && !policy.contains("could not tell"), "{policy}");
+    assert_has(policy, "# allow = [\"GET /team/app.git/**\"]");
+}
+
+#[test]
+fn it_asks_pip_for_its_defaults_and_says_where_it_cannot_tell() {
+    let site = Site::new();
+    site.write("ws/Cargo.toml", "");
+    site.write("ws/setup.py", "");
+    let policy = site
+        .pinfold(&["policy", "init", "-o", "-"])
+        .env("PATH", "/usr/bin")
+        .env("PIP_CONFIG_FILE", "/dev/null")
+        .done()
+        .ok();
+    assert_eq!(policy.matches("from pip's default").count(), 2, "{policy}");
+    assert_has(policy, "# cargo: could not tell");
+}
+
+#[test]
+fn what_it_writes_lets_the_tools_through_and_protects_itself() {
+    let site = Site::new();
+    let forge = Forge::new(&site);
+    site.configure(&site.authority());
+    site.write("pf/policies/base.toml", PINS);
+    site.write(
+        "outside/forge/tiny",
+        r#"{"name": "tiny", "dist-tags": {"latest": "1.2.3"}, "versions": {"1.2.3": {"version": "1.2.3"}}}"#,
+    );
+    site.write("ws/package.json", "{}");
+    site.write("ws/.npmrc", format!("registry={}/\nupdate-notifier=false", forge.url));
+    site.repository();
+    site.git(&format!("remote add origin {}/team/app.git", forge.url));
+    site.cli(&["policy", "init"]).ok();
+    let written = site.read("pinfold.toml").unwrap();
+    let run = |flags: &[&str], script: &str| {
+        site.shell(flags, script)
+            .env("PATH", std::env::var_os("PATH").unwrap())
+            .env("FORGE_TOKEN", TOKEN)
+            .done()
+    };
+    let view = "npm view --fetch-retries=0 tiny version";
+    assert_eq!(
+        run(&["--policy=./pinfold.toml"], &format!("{view} && ! tee -a pinfold.toml")).ok(),
+        "1.2.3\n"
+    );
+    assert_has(run(&[], &format!("tee -a pinfold.toml && ! {view} 2>&1")).ok(), "403");
+
+    site.cli(&["policy", "init"]).fails(1, "exists already");
+    assert_eq!(site.read("pinfold.toml").unwrap(), written);
+
+    let (start, example) = written.split_once("# [credentials").unwrap();
+    let policy = site.policy(format!("{start}[credentials{}", example.replace("# ", "")));
+    run(&[&policy], "git push -q origin HEAD:agent/a").ok();
+    assert_has(forge.refs(&site), "agent/a first");
+
+    site.cli(&["policy", "init", "-o", "a[1].toml"]).ok();
+    run(&["--policy=./a[1].toml"], "! tee -a 'a[1].toml'").ok();
+}
+
+#[test]
+fn nothing_of_the_projects_is_executed_or_gets_into_the_policy() {
+    let site = Site::new();
+    let mark = site.outside.join("ran");
+    let planted = format!("#!/bin/sh\ntouch {}\n", mark.display());
+    site.repository();
+    for name in ["npm", "node", "python3", "go", "git"] {
+        site.script(&format!("ws/bin/{name}"), &planted);
+    }
+    let hook = site.write("ws/hook.js", format!("require('fs').writeFileSync({mark:?}, '')"));
+    site.write("ws/pip.py", format!("open({mark:?}, 'w')"));
+    ["package.json", "setup.py", "go.mod"]
+        .into_iter()
+        .for_each(|name| drop(site.write(&format!("ws/{name}"), "{}")));
+    site.write(
+        "ws/.npmrc",
+        "registry=https://ok.test/\"]\rmode='open'\n@a:registry=https://*.test/\n@b:registry=http://127.0.0.1:1/\n@c:registry=http://*/",
+    );
+    site.command("mkfifo").arg("requirements.txt").done().ok();
+    site.git("remote add origin https://forge.test/a\"]\\b");
+    site.git(&format!("config core.fsmonitor {}/bin/git", site.ws.display()));
+    symlink(site.ws.join("bin"), site.outside.join("linked")).unwrap();
+    symlink(site.ws.join("bin/go"), site.outside.join("go")).unwrap();
+    let (ws, outside) = (site.ws.display(), site.outside.display());
+    let path =
+        format!("bin::{ws}/bin:{outside}/linked:{outside}:/usr/bin:{}", std::env::var("PATH").unwrap());
+    let env = [("PATH", path), ("NODE_OPTIONS", format!("--require={hook}"))];
+
+    let policy = site
+        .pinfold(&["policy", "init", "-o", "-"])
+        .envs(env.clone())
+        .env("PIP_INDEX_URL", "https://pip.test")
+        .done()
+        .ok();
+    assert!(!mark.exists());
+    assert_eq!(allowed(&policy), ["ok.test:443", "pip.test:443", "forge.test:443"]);
+    assert_has(&policy, "GET /OWNER/REPOSITORY.git/**");
+    assert!(!policy.contains("open"), "{policy}");
+    site.command("/bin/sh").args(["-c", "npm"]).envs(env).done();
+    assert!(mark.exists());
+
+    symlink(site.outside.join("elsewhere"), site.ws.join("pinfold.toml")).unwrap();
+    site.pinfold(&["policy", "init"]).env("PATH", "").done().fails(1, "exists already");
+}
