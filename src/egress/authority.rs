@@ -15,7 +15,7 @@ use rustls::{
 };
 use tokio_rustls::TlsConnector;
 
-use super::Io;
+use super::{Io, abrupt::MayEndAbruptly};
 use crate::model::{Host, RunId, Timestamp};
 
 const HTTP_1: &[u8] = b"http/1.1";
@@ -107,7 +107,8 @@ impl Tls {
 
     /// Fails unless the server proves that it is `host`.
     pub async fn secure(&self, host: &Host, stream: impl Io) -> io::Result<impl Io> {
-        self.connector.connect(ServerName::try_from(bare(host)).map_err(io::Error::other)?, stream).await
+        let name = ServerName::try_from(bare(host)).map_err(io::Error::other)?;
+        self.connector.connect(name, stream).await.map(MayEndAbruptly)
     }
 }
 

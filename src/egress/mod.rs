@@ -1,5 +1,6 @@
 //! A run's only way out: a proxy that lives in its keeper and serves that run alone.
 
+mod abrupt;
 mod authority;
 mod dial;
 mod forward;

@@ -1,4 +1,4 @@
-//! Requests to a credential's host that git would never make.
+//! Requests to a credential's host that git would never make, and odd answers.
 
 use crate::support::*;
 
@@ -71,4 +71,12 @@ fn the_real_value_is_starred_out_of_an_answer_to_a_request_without_it() {
     let said = run(&site, &server, &format!("curl -sS $URL/kept/{TOKEN}"));
     assert_has(said, &format!("/kept/{}", "*".repeat(TOKEN.len())));
     assert_has(server.lines().concat(), TOKEN);
+}
+
+#[test]
+fn an_answer_may_end_with_its_connection_unless_it_promised_more() {
+    let site = Site::new();
+    let server = site.echo(true);
+    let script = "curl -s -o /dev/null $URL/release; curl -s $URL/stream; echo $?; curl -s -o /dev/null $URL/cut || echo cut";
+    assert_eq!(run(&site, &server, script), "first\n0\ncut\n");
 }

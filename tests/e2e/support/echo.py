@@ -1,7 +1,8 @@
 """echo.py LOG [PEM]: a web server that logs each request and says it back. It prints its port, and serves until its
 stdin closes. With PEM, a key and certificate, it speaks TLS.
 
-/stream sends one line and waits for /release. /redirect?URL redirects. An Upgrade gets a 101, and then an echo.
+/stream sends one line and waits for /release. /cut ends too soon. /redirect?URL redirects.
+An Upgrade gets a 101, and then an echo.
 """
 import json, ssl, sys, threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -34,6 +35,9 @@ class Handler(BaseHTTPRequestHandler):
             self.answer(200, connection="close")
             self.wfile.write(b"first\n")
             released.wait(60)
+        elif self.path == "/cut":
+            self.answer(200, connection="close", content_length=9)
+            self.wfile.write(b"part")
         elif self.path.startswith("/redirect?"):
             self.answer(307, location=self.path.split("?", 1)[1], content_length=0)
         else:
