@@ -13,11 +13,14 @@ mod gc;
 mod log_level;
 mod login;
 mod logs;
+mod manual;
 mod policy;
 mod print;
 mod ps;
+mod reindex;
 mod roles;
 mod run;
+mod search;
 mod show;
 mod shutdown;
 mod status;
@@ -81,6 +84,8 @@ enum Command {
     Logs(logs::Args),
     /// Print what happened in a run
     Events(events::Args),
+    /// Find runs by the words in their prompts, commands, results and output
+    Search(search::Args),
     /// Say why a run failed or is stuck, and what would mend it
     Why(why::Args),
     /// Wait for a run to end, and exit as it did
@@ -111,6 +116,8 @@ enum Command {
     Policy(Box<policy::Command>),
     /// Remove ended runs that are past their retention
     Gc(gc::Args),
+    /// Build the indexes again from the runs' own files
+    Reindex(print::Format),
     /// Take no new runs, and wait for the accepted ones to end
     Drain(drain::Args),
     /// End every run, and then the daemon
@@ -120,6 +127,10 @@ enum Command {
     /// Work with the daemon's config
     #[command(subcommand)]
     Config(config::Command),
+    /// Print a script that completes pinfold's commands in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a directory
+    Man { directory: PathBuf },
     /// Run the daemon in the foreground
     Serve(Box<Options>),
 }
@@ -179,6 +190,8 @@ fn dispatch(Cli { socket, command }: Cli) -> Done {
             return Ok(daemon::serve(*options).map(|()| 0)?);
         }
         Command::Config(command) => return config::main(command),
+        Command::Completions { shell } => return manual::completions(shell),
+        Command::Man { directory } => return manual::pages(&directory),
         command => command,
     };
     let client = find_daemon(socket)?;
@@ -197,6 +210,8 @@ fn dispatch(Cli { socket, command }: Cli) -> Done {
             Command::Usage(args) => usage::main(&client, args).await,
             Command::Approve(args) => approve::main(&client, args).await,
             Command::Task(command) => task::main(&client, *command).await,
+            Command::Search(args) => search::main(&client, args).await,
+            Command::Reindex(format) => reindex::main(&client, format).await,
             Command::Attach(args) => attach::main(&client, args).await,
             Command::Doctor(args) => doctor::main(&client, args).await,
             Command::Policy(command) => policy::main(&client, *command).await,
@@ -207,7 +222,7 @@ fn dispatch(Cli { socket, command }: Cli) -> Done {
             Command::Drain(args) => drain::main(&client, args).await,
             Command::LogLevel(args) => log_level::main(&client, args).await,
             Command::Shutdown(args) => shutdown::main(client, args).await,
-            Command::Serve(_) | Command::Config(_) => {
+            Command::Serve(_) | Command::Config(_) | Command::Completions { .. } | Command::Man { .. } => {
                 unreachable!("these need no daemon, and have returned above")
             }
         }

@@ -32,8 +32,8 @@ use self::link::Call;
 pub use self::{approver::Approver, follow::Follower, link::Client};
 use crate::model::{
     AdapterList, AgentList, Collected, EventPage, ExtendRequest, Health, HostInfo, Inspection, LifecyclePage,
-    LogLevel, LogLevelRequest, ProbeRequest, Run, RunFilter, RunId, RunPage, RunRequest, Signal,
-    SignalRequest, Span, TerminalSize, UsageReport, Why,
+    LogLevel, LogLevelRequest, ProbeRequest, Progress, Run, RunFilter, RunId, RunPage, RunRequest,
+    SearchResults, Signal, SignalRequest, Span, TerminalSize, UsageReport, Why,
 };
 use crate::sys::process::{self, Process};
 
@@ -167,6 +167,26 @@ impl Client {
     /// Stops all of the caller's runs, or those of one named agent.
     pub async fn stop_all(&self, agent: Option<&str>) -> Result<RunPage, Error> {
         self.once(Call::post(with_query("/api/runs/stop", [("agent", agent.map(String::from))]))).await
+    }
+
+    pub async fn search(&self, words: &str, limit: usize) -> Result<SearchResults, Error> {
+        self.once(Call::get(with_query(
+            "/api/search",
+            [("q", Some(words.into())), ("limit", Some(limit.to_string()))],
+        )))
+        .await
+    }
+
+    /// Builds the indexes again, tells `report` how far that is, and returns its last report.
+    pub async fn reindex(&self, mut report: impl FnMut(&Progress)) -> Result<Progress, Error> {
+        let mut lines = lines::Lines::new(self.send(&Call::post("/api/reindex"), None).await?.into_body());
+        while let Some(some) = lines.next::<Progress>().await? {
+            some.iter().for_each(&mut report);
+            if let Some(last) = some.into_iter().find(|it| it.finished || it.error.is_some()) {
+                return Ok(last);
+            }
+        }
+        Err(Error::Lost("the daemon ended before the index was whole".into()))
     }
 
     pub async fn why(&self, run: &str) -> Result<Why, Error> {

@@ -15,9 +15,9 @@ use super::egress::{self, UpstreamConfig};
 use crate::{
     adapter::{AdapterConfig, AgentConfig, Catalogue},
     layout::{Layout, NoHome},
-    model::{Limit, LogLevel, Mode, PolicyRef, Size, Span},
+    model::{Env, Limit, LogLevel, Mode, PolicyRef, Size, Span},
     policy::{self, LayerError, Library, parse},
-    runs::{CallerSettings, PolicyDir, Secret, SecretConfig, Settings},
+    runs::{CallerSettings, PolicyDir, Secret, SecretConfig, Settings, Telemetry},
     sys::{disk, host, user},
 };
 
@@ -131,6 +131,12 @@ pub struct Options {
     upstream_proxy: Option<UpstreamConfig>,
     #[arg(skip)]
     ca_files: Vec<PathBuf>,
+    #[arg(skip)]
+    otlp_endpoint: Option<String>,
+    #[arg(skip)]
+    otlp_headers: Env,
+    #[arg(skip)]
+    capture_content: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -218,6 +224,11 @@ impl Config {
             catalogue: Catalogue::new(&written.adapters, written.agents)
                 .map_err(|error| invalid(error.to_string()))?,
             secrets: written.secrets.into_iter().map(secret).collect::<Result<_, _>>()?,
+            telemetry: written
+                .otlp_endpoint
+                .map(|url| Telemetry::new(&url, &written.otlp_headers, written.capture_content))
+                .transpose()
+                .map_err(invalid)?,
             upstream: written.upstream_proxy.map(|written| written.0),
             authorities: egress::authorities(&written.ca_files, &directory).map_err(invalid)?,
             max_runs: flags.max_runs.or(written.max_runs).map_or(64, NonZeroUsize::get),

@@ -20,9 +20,9 @@ use super::{
     logging, sandbox, server,
 };
 use crate::{
-    model::{SandboxState, Span},
+    model::{SandboxState, Span, Timestamp},
     runs::{Cgroups, Launcher, Runs, Setup},
-    store::{Index, Pending, StateDir, StoreError},
+    store::{Index, Pending, Search, StateDir, StoreError},
     sys::{disk, fd, privilege, process},
     task::Tasks,
     wire::launch::OwnPaths,
@@ -62,7 +62,8 @@ async fn run(
     descriptors: u64,
 ) -> Result<(), StartError> {
     let (lifetime, task_timeout) = (Lifetime::begin()?, task_timeout()?);
-    let index = open_index(&state)?;
+    let (index, search) =
+        (Index::open(&state.path().join("index.db"))?, Search::open(&state.path().join("search.db"))?);
     let pending = Pending::beside(&place.path)?;
     let cgroups = config.fixed.cgroup.as_deref().and_then(|path| {
         let warn = |error: &_| {
@@ -76,7 +77,9 @@ async fn run(
     let health_listener = health::listen(config.fixed.health_address).await?;
 
     let (policies, system) = (config.policies(), config.fixed.system);
-    let setup = Setup { launcher, index, pending, policies, backend, boot_id: process::boot_id()?, system };
+    let setup =
+        Setup { launcher, index, search, pending, policies, backend, boot_id: process::boot_id()?, system };
+    let began = Timestamp::now();
     let runs = Runs::recover(setup, config.settings.clone())?;
     let tasks = Tasks::recover(runs.clone(), task_timeout)?;
     let (listener, socket_file) = place.listen()?;
@@ -100,6 +103,8 @@ async fn run(
     });
     tokio::spawn(daemon.runs.clone().sweep());
     tokio::spawn(daemon.tasks.clone().sweep());
+    tokio::spawn(daemon.runs.clone().keep_searchable());
+    tokio::spawn(daemon.runs.clone().export_spans(began));
     tokio::spawn(daemon.runs.clone().keep_awake());
     tokio::spawn(daemon.runs.clone().deny_unattended());
     health_listener.map(|listener| tokio::spawn(health::serve(listener, daemon.clone())));
@@ -130,17 +135,6 @@ fn lock_state(config: &Config) -> Result<StateDir, StoreError> {
             }
             opened => return opened,
         }
-    }
-}
-
-/// On a full disk the index is built in memory, so that runs can still be listed, stopped and removed.
-fn open_index(state: &StateDir) -> Result<Index, StoreError> {
-    match Index::open(&state.path().join("index.db")) {
-        Err(error) if error.is_disk_full() => {
-            tracing::error!("the disk is full, so the index is kept in memory until the next start");
-            Index::in_memory()
-        }
-        opened => opened,
     }
 }
 

@@ -55,6 +55,16 @@ fn params(name: &str) -> io::Result<CertificateParams> {
     Ok(params)
 }
 
+/// A client that trusts `roots`.
+pub fn connector(roots: &[CertificateDer<'static>]) -> io::Result<TlsConnector> {
+    let mut trusted = RootCertStore::empty();
+    trusted.add_parsable_certificates(roots.iter().cloned());
+    let client = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+    let mut client = client.map_err(io::Error::other)?.with_root_certificates(trusted).with_no_client_auth();
+    client.alpn_protocols = vec![HTTP_1.into()];
+    Ok(Arc::new(client).into())
+}
+
 impl Tls {
     /// `roots` are what the real servers are checked against.
     pub fn new(run: &RunId, roots: &[CertificateDer<'static>]) -> io::Result<Self> {
@@ -64,17 +74,11 @@ impl Tls {
         let key = KeyPair::generate().map_err(io::Error::other)?;
         let certificate = params.self_signed(&key).map_err(io::Error::other)?.der().clone();
 
-        let mut trusted = RootCertStore::empty();
-        trusted.add_parsable_certificates(roots.iter().cloned());
-        let client = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
-        let mut client =
-            client.map_err(io::Error::other)?.with_root_certificates(trusted).with_no_client_auth();
-        client.alpn_protocols = vec![HTTP_1.into()];
         Ok(Self {
             issuer: Issuer::new(params, key),
             certificate,
             issued: RefCell::default(),
-            connector: Arc::new(client).into(),
+            connector: connector(roots)?,
         })
     }
 

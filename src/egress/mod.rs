@@ -9,6 +9,7 @@ pub mod helpers;
 mod intercept;
 mod notice;
 pub mod ports;
+mod post;
 mod proxy;
 mod push;
 mod scrub;
@@ -24,6 +25,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 pub use self::{
     authority::{Tls, bundle},
     notice::{Asker, Notice, Question, Subject},
+    post::post,
     proxy::{Listener, Proxy},
     token::Token,
     traffic::Traffic,

@@ -71,6 +71,10 @@ pub fn complete(
     own.set("HOME", provided.home.to_string_lossy());
     own.set("TMPDIR", temp_dir.to_string_lossy());
     own.set("PINFOLD_RUN_ID", spec.id.as_str());
+    if let Some(trace) = &spec.trace {
+        own.set("TRACEPARENT", trace.continued_by(&spec.id));
+        trace.state.iter().for_each(|state| own.set("TRACESTATE", state));
+    }
     let replaced = own.0.keys().filter(|name| values.env.0.contains_key(*name));
     let warnings = replaced
         .map(|name| format!("{name} is set by pinfold, so the requested value was not used"))

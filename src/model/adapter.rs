@@ -2,12 +2,13 @@
 
 use std::{collections::BTreeMap, fmt, path::PathBuf};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Env, Mode, RunCounts, RunId, Timestamp};
 
 /// The language in which a CLI reports on its stdout.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Stream {
@@ -29,7 +30,7 @@ impl fmt::Display for Stream {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Usage {
     /// Those read from a cache are included.
@@ -74,7 +75,7 @@ fn nearest_nano(dollars: f64) -> f64 {
 }
 
 /// An entry of a request's `mcpServers`: a `command` for the agent to start, or a `url`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct McpServer {
     /// `stdio`, `http` or `sse`. By default the first for a `command`, and the second for a `url`.
@@ -87,7 +88,7 @@ pub struct McpServer {
     pub headers: Env,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum McpTransport {
     Stdio,
@@ -96,7 +97,7 @@ pub enum McpTransport {
 }
 
 /// The body of `POST /api/adapters`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct ProbeRequest {
     /// Its `PATH` is where the CLIs are looked for.
@@ -108,7 +109,7 @@ pub struct ProbeRequest {
     pub wait: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum AdapterState {
     Checking,
@@ -124,7 +125,7 @@ impl fmt::Display for AdapterState {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub enum Capability {
@@ -145,7 +146,7 @@ impl fmt::Display for Capability {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AdapterInfo {
     pub name: String,
@@ -164,13 +165,13 @@ pub struct AdapterInfo {
     pub home: PathBuf,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct AdapterList {
     pub adapters: Vec<AdapterInfo>,
 }
 
 /// An `[agents.NAME]` of the config.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AgentInfo {
     pub name: String,
@@ -183,13 +184,13 @@ pub struct AgentInfo {
     pub runs: RunCounts,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct AgentList {
     pub agents: Vec<AgentInfo>,
 }
 
 /// What the runs of one agent used on one day, in UTC.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct UsageDay {
     pub day: String,
     /// `None` for runs that named an adapter alone.
@@ -201,7 +202,7 @@ pub struct UsageDay {
 }
 
 /// `GET /api/usage`, the newest day first.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct UsageReport {
     pub days: Vec<UsageDay>,
     pub total: Usage,

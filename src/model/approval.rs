@@ -1,10 +1,11 @@
 //! Requests that an `ask` rule holds until somebody decides.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{DenialKind, RunId, Timestamp};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Decision {
     /// Allow this one request
@@ -19,7 +20,7 @@ pub enum Decision {
     Deny,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ApprovalState {
@@ -52,7 +53,7 @@ impl std::fmt::Display for ApprovalState {
 }
 
 /// A run's log has each twice: when it is asked, and when it is settled.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Approval {
     /// The run's id, a hyphen and a number.
@@ -68,13 +69,13 @@ pub struct Approval {
 }
 
 /// `GET /api/approvals`: those that are pending.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ApprovalList {
     pub approvals: Vec<Approval>,
 }
 
 /// The body of `POST /api/approvals/ID`.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DecisionRequest {
     pub decision: Decision,

@@ -3,6 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use globset::{GlobBuilder, GlobMatcher};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{HostPattern, Origin, string_serde};
@@ -10,7 +11,7 @@ use super::{HostPattern, Origin, string_serde};
 const MAX_PATTERN: usize = 500;
 
 /// `[credentials.NAME]` of a policy.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct CredentialPolicy {
     /// The variable in which the agent finds the placeholder.

@@ -2,11 +2,12 @@
 
 use std::{collections::BTreeMap, net::IpAddr, num::NonZeroU16};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{CredentialPolicy, Env, Host, HostPattern, Limit, Protection, Size, Span};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Policy {
     /// Named policies that come before this one.
@@ -19,7 +20,7 @@ pub struct Policy {
     pub credentials: BTreeMap<String, CredentialPolicy>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct FilePolicy {
     pub read: Vec<String>,
@@ -30,7 +31,7 @@ pub struct FilePolicy {
     pub devices: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct NetworkPolicy {
     pub mode: Option<NetworkMode>,
@@ -47,7 +48,7 @@ pub struct NetworkPolicy {
 }
 
 /// Ordered from the tightest to the loosest.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum NetworkMode {
     None,
@@ -62,7 +63,7 @@ impl std::fmt::Display for NetworkMode {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct EnvPolicy {
     /// Names to take from the caller's environment; `*` matches any run of characters.
@@ -70,7 +71,7 @@ pub struct EnvPolicy {
     pub set: Env,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct LimitPolicy {
     pub quiet: Option<Limit<Span>>,
@@ -86,7 +87,7 @@ pub struct LimitPolicy {
     pub repeats: Option<Limit<u32>>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct SandboxPolicy {
     /// Refuse the run if any of these would be a gap.

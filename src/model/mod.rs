@@ -14,12 +14,15 @@ mod policy;
 mod protection;
 mod request;
 mod run;
+mod schema;
+mod search;
 mod service;
 mod signal;
 mod spec;
 mod task;
 mod text;
 mod time;
+mod trace;
 mod units;
 mod upstream;
 mod why;
@@ -48,6 +51,8 @@ pub use request::{
     Env, ExtendRequest, LogLevel, LogLevelRequest, Mode, PolicyRef, RunFilter, RunRequest, SignalRequest,
 };
 pub use run::{DenialCount, Enforcement, HostTraffic, Resources, Run, RunLimits, RunPage};
+pub(crate) use schema::policy_schema;
+pub use search::{Found, Progress, SearchResults};
 pub use service::{
     API_VERSION, Collected, ErrorBody, Health, HostInfo, HostLimits, RunCounts, SandboxState, SandboxStatus,
 };
@@ -61,6 +66,7 @@ pub use task::{
 pub(crate) use text::hex_digest;
 pub(crate) use text::{clip, nearest, printable, shell_words, string_serde};
 pub use time::Timestamp;
+pub(crate) use trace::Trace;
 pub use units::{Limit, Size, Span, UnitError};
 pub(crate) use upstream::Upstream;
 pub use why::{FaultClass, PolicyLine, ProcessState, Why};

@@ -2,12 +2,13 @@
 
 use std::{collections::BTreeMap, fmt, num::NonZeroU16, path::PathBuf};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{McpServer, Policy, Signal};
 
 /// Environment variables. `Debug` shows the names alone, so that no value can reach a log.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Env(pub BTreeMap<String, String>);
 
 impl Env {
@@ -26,7 +27,7 @@ impl fmt::Debug for Env {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Mode {
     /// The workspace is writable
@@ -45,7 +46,7 @@ impl fmt::Display for Mode {
 }
 
 /// An entry of a request's `policies`.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(untagged)]
 pub enum PolicyRef {
     /// A policy that the daemon has.
@@ -87,7 +88,7 @@ impl<'de> Deserialize<'de> for PolicyRef {
 }
 
 /// The body of `POST /api/runs`. docs/api.md explains each field.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct RunRequest {
     pub cwd: PathBuf,
@@ -139,14 +140,14 @@ pub struct RunRequest {
 }
 
 /// The body of `POST /api/runs/ID/signal`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SignalRequest {
     pub signal: Signal,
 }
 
 /// The body of `POST /api/runs/ID/extend`: milliseconds to add to each limit.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct ExtendRequest {
     pub timeout_ms: u64,
@@ -178,7 +179,18 @@ impl RunFilter {
 }
 
 #[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    clap::ValueEnum,
+    JsonSchema,
 )]
 #[serde(rename_all = "snake_case")]
 pub enum LogLevel {
@@ -197,14 +209,14 @@ impl fmt::Display for LogLevel {
 }
 
 /// The body of `PUT /api/log-level`.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LogLevelRequest {
     pub level: LogLevel,
 }
 
 /// The size of a run's terminal, and the body of `POST /api/runs/ID/resize`.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TerminalSize {
     pub rows: NonZeroU16,

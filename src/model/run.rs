@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -14,7 +15,7 @@ const MAX_DENIALS: usize = 50;
 /// The bytes of its prompt that a run shows. Its spec has the rest.
 const MAX_PROMPT: usize = 4096;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Run {
     pub id: RunId,
@@ -50,6 +51,7 @@ pub struct Run {
     /// The protected files that changed.
     pub tampered: Vec<String>,
     pub task: Option<TaskId>,
+    pub trace_id: Option<String>,
     pub tty: bool,
     pub output_bytes: u64,
     pub resources: Option<Resources>,
@@ -70,7 +72,7 @@ pub struct Run {
 }
 
 /// The limits in force; `None` is no limit.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RunLimits {
     pub timeout_ms: Option<u64>,
@@ -85,7 +87,7 @@ pub struct RunLimits {
     pub enforced_by: Option<Enforcement>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Enforcement {
     /// The kernel, which never lets the run past a limit.
@@ -94,14 +96,14 @@ pub enum Enforcement {
     Keeper,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Resources {
     pub peak_memory_bytes: u64,
     pub cpu_time_ms: u64,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct HostTraffic {
     /// `HOST:PORT`, or `other` for all beyond the first [`Self::MOST`].
@@ -116,14 +118,14 @@ impl HostTraffic {
 }
 
 /// The first denial of a target, and how many were recorded.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct DenialCount {
     #[serde(flatten)]
     pub denial: Denial,
     pub count: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RunPage {
     pub runs: Vec<Run>,
     /// The `after` that gives the next page, if there is one.
@@ -171,6 +173,7 @@ impl Run {
             hosts: Vec::new(),
             tampered: Vec::new(),
             task: spec.task.clone(),
+            trace_id: spec.trace.as_ref().map(|trace| trace.id.clone()),
             tty: spec.terminal.is_some(),
             output_bytes: 0,
             resources: None,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Enforcement, LogLevel, Protection, RunId, TaskId};
@@ -15,7 +16,7 @@ pub const MAX_REQUEST_BYTES: usize = 8 << 20;
 pub const ON_DEMAND_HEADER: &str = "pinfold-on-demand";
 
 /// `GET /healthz`. It may be served without authentication, so it says nothing of the sandbox or of runs.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Health {
     pub status: String,
@@ -31,7 +32,7 @@ pub struct Health {
 }
 
 /// `GET /api/host`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct HostInfo {
     pub pid: u32,
@@ -46,7 +47,7 @@ pub struct HostInfo {
     pub runs: RunCounts,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum SandboxState {
     On,
@@ -54,7 +55,7 @@ pub enum SandboxState {
     Unavailable,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SandboxStatus {
     pub state: SandboxState,
     pub backend: Option<String>,
@@ -65,7 +66,7 @@ pub struct SandboxStatus {
     pub gaps: BTreeSet<Protection>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct HostLimits {
     pub max_runs: usize,
@@ -74,14 +75,14 @@ pub struct HostLimits {
     pub enforced_by: Enforcement,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct RunCounts {
     pub running: usize,
     pub queued: usize,
 }
 
 /// `POST /api/gc`: what was removed, or would be.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Collected {
     pub dry_run: bool,
@@ -91,7 +92,7 @@ pub struct Collected {
 }
 
 /// The body of every error.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ErrorBody {
     pub error: String,
     pub code: String,

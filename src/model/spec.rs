@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Assignment, Env, Mode, Rules, RunId, TaskId, TerminalSize, Timestamp};
+use super::{Assignment, Env, Mode, Rules, RunId, TaskId, TerminalSize, Timestamp, Trace};
 
 pub const SPEC_VERSION: u32 = 1;
 
@@ -36,6 +36,7 @@ pub struct Spec {
     /// run leaves it empty.
     pub lent: Option<PathBuf>,
     pub task: Option<TaskId>,
+    pub trace: Option<Trace>,
     pub mode: Mode,
     pub rules: Rules,
     pub umask: u32,

@@ -2,6 +2,7 @@
 
 use std::{fmt, path::PathBuf};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Event, RunId, RunRequest, State, Timestamp};
@@ -10,7 +11,7 @@ use super::{Event, RunId, RunRequest, State, Timestamp};
 pub type TaskId = RunId;
 
 /// The body of `POST /api/tasks`. On the wire, the fields of `run` are beside the others.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TaskRequest {
     pub repo: PathBuf,
@@ -22,7 +23,7 @@ pub struct TaskRequest {
     pub run: RunRequest,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum AgentStatus {
     Idle,
@@ -39,7 +40,7 @@ impl fmt::Display for AgentStatus {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Task {
     pub id: TaskId,
@@ -74,13 +75,13 @@ pub struct Task {
     pub updated_at: Timestamp,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TaskList {
     pub tasks: Vec<Task>,
 }
 
 /// What happened to a task, between its runs' own events.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ActivityKind {
@@ -106,7 +107,7 @@ impl fmt::Display for ActivityKind {
 }
 
 /// Its `seq` counts across all of the task's runs.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TaskEvent {
     pub run_id: Option<RunId>,
@@ -114,13 +115,13 @@ pub struct TaskEvent {
     pub event: Event,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TaskEventPage {
     pub events: Vec<TaskEvent>,
     pub next: u64,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Diff {
     pub diff: String,
     pub files: Vec<FileChange>,
@@ -130,7 +131,7 @@ pub struct Diff {
     pub truncated: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct FileChange {
     pub path: String,
@@ -142,7 +143,7 @@ pub struct FileChange {
     pub binary: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum FileStatus {
     Added,
@@ -152,7 +153,7 @@ pub enum FileStatus {
 }
 
 /// What a clean-up did, or with `dryRun` would do.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Cleanup {
     pub success: bool,
     /// With `dryRun`: whether the checkout holds work that is nowhere else.

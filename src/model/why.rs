@@ -2,11 +2,12 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Event;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum FaultClass {
     /// Something that the run needed was blocked, missing or used up.
@@ -27,7 +28,7 @@ impl fmt::Display for FaultClass {
 }
 
 /// `GET /api/runs/ID/why`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Why {
     pub class: FaultClass,
     pub summary: String,
@@ -41,7 +42,7 @@ pub struct Why {
 }
 
 /// One value for one key of a policy, such as `example.com:443` for `network.allow`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct PolicyLine {
     pub key: String,
     pub value: String,
@@ -54,7 +55,7 @@ impl PolicyLine {
 }
 
 /// A process in a `snapshot` event.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ProcessState {
     /// As the host sees it, as is the next.

@@ -246,7 +246,7 @@ pub fn lift_default_deadlines(layers: &[Layer], limits: &mut Limits) {
     (limits.quiet, limits.busy, limits.wall) = (asked.quiet, asked.busy, asked.wall);
 }
 
-fn path_problem(path: &str) -> Option<&'static str> {
+pub(super) fn path_problem(path: &str) -> Option<&'static str> {
     match path {
         "" => Some("is empty; write \".\" for the workspace"),
         _ if path.len() > MAX_PATH => Some("is over 4095 bytes long"),

@@ -8,6 +8,7 @@ mod layer;
 pub mod network;
 pub mod parse;
 pub mod request;
+pub mod srt;
 pub mod tighten;
 
 pub use layer::{Layer, LayerError, Library, is_policy_name, layers, lift_default_deadlines, merge, mode_of};

@@ -7,10 +7,6 @@ use crate::model::nearest;
 /// The largest policy or config file.
 pub const MAX_FILE: usize = 256 * 1024;
 
-/// Names that are set aside for features which this version lacks, each after a name that shares its table.
-/// They get an error of their own, so that nobody hunts for a typing mistake.
-const RESERVED: [(&str, &[&str]); 1] = [("state_dir", &["otlp_endpoint"])];
-
 #[derive(Debug, thiserror::Error)]
 #[error("{place}: {problem}")]
 pub struct ParseError {
@@ -18,7 +14,14 @@ pub struct ParseError {
     problem: String,
 }
 
-/// Parses the contents of the file called `name`.
+/// Parses the JSON in the file called `name`.
+pub fn json_file<T: DeserializeOwned>(name: &str, bytes: &[u8]) -> Result<T, ParseError> {
+    let failed = |problem| ParseError { place: name.into(), problem };
+    serde_json::from_str(&decode(bytes).map_err(failed)?)
+        .map_err(|error| failed(format!("it is not a JSON object: {error}")))
+}
+
+/// Parses the TOML in the file called `name`.
 pub fn toml<T: DeserializeOwned>(name: &str, bytes: &[u8]) -> Result<T, ParseError> {
     let text = decode(bytes).map_err(|problem| ParseError { place: name.into(), problem })?;
     toml::from_str(&text).map_err(|error| {
@@ -94,9 +97,6 @@ fn explain(message: &str) -> String {
         return message.into();
     };
     let known: Vec<&str> = expected.split('`').skip(1).step_by(2).collect();
-    if RESERVED.iter().any(|(neighbour, names)| known.contains(neighbour) && names.contains(&typed)) {
-        return format!("`{typed}` is not supported by this version of pinfold; remove it");
-    }
     match nearest(typed, known.iter().copied()) {
         Some(meant) => format!("unknown {noun} `{typed}`; did you mean `{meant}`?"),
         None => format!("unknown {noun} `{typed}`; the known ones are {}", known.join(", ")),

@@ -110,6 +110,7 @@ fn spec(backend: &Backend, user: Account, directory: &Path, host_port: u16) -> i
         cwd: directory.join("workspace"),
         lent: None,
         task: None,
+        trace: None,
         mode: Mode::Edit,
         rules: rules.map_err(io::Error::other)?,
         umask: super::request::DEFAULT_UMASK,

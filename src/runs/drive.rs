@@ -43,6 +43,7 @@ struct Driver {
     runs: Arc<Runs>,
     live: Arc<Live>,
     keepers_started: u32,
+    launched_at: Option<Instant>,
     /// When to kill the keeper if the run has not started, and if it has not stopped.
     lease_ends: Instant,
     stop_by: Option<Instant>,
@@ -57,6 +58,7 @@ pub async fn drive(runs: Arc<Runs>, live: Arc<Live>) {
         runs,
         live,
         keepers_started: 0,
+        launched_at: None,
         lease_ends,
         stop_by: None,
         failure: None,
@@ -136,6 +138,7 @@ impl Driver {
     async fn launch(&mut self, tail: Tail, log: File) -> io::Result<Tail> {
         let (runs, live) = (self.runs.clone(), self.live.clone());
         (self.keepers_started, self.lease_ends) = (self.keepers_started + 1, Instant::now() + LEASE);
+        self.launched_at.get_or_insert_with(Instant::now);
         let (mut tail, launched) = blocking(move || {
             let (setup, spec) = (&runs.setup, &live.spec);
             let launch = || {
@@ -267,6 +270,8 @@ impl Driver {
             }
             if !tail.has_ended() {
                 if self.live.state() == State::Queued && tail.run.state == State::Running {
+                    self.launched_at
+                        .inspect(|at| self.runs.meters.launched(self.live.spec.caller_uid, at.elapsed()));
                     self.runs.note_start(&self.live, &tail.run).await;
                 }
                 let asks_anew = self.live.approvals() != tail.run.approvals;

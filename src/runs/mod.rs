@@ -21,15 +21,21 @@ mod launcher;
 mod library;
 mod live;
 mod lookup;
+mod metrics;
 mod orders;
 mod probe;
 mod queue;
 mod recover;
+mod reindex;
 mod request;
 mod retention;
+mod search;
 mod secrets;
 mod settings;
+mod spans;
 mod tail;
+mod telemetry;
+mod text;
 mod user;
 
 use std::{
@@ -51,17 +57,19 @@ pub use self::{
     request::{Caller, Placement},
     secrets::{Secret, SecretConfig},
     settings::{CallerSettings, Settings},
+    telemetry::Telemetry,
 };
 use self::{accept::Admission, feed::Bookmarks, live::Live, queue::Queue};
 use crate::{
     model::{Backend, RunCounts, RunId},
-    store::{Index, Pending, RunFiles},
+    store::{Index, Pending, RunFiles, Search},
 };
 
 /// What the runs need from the daemon that holds them.
 pub struct Setup {
     pub launcher: Launcher,
     pub index: Index,
+    pub search: Search,
     pub pending: Pending,
     pub policies: PolicyDir,
     /// With no backend, the startup line that says why.
@@ -80,6 +88,9 @@ pub struct Runs {
     bookmarks: Bookmarks,
     approvers: approvals::Approvers,
     probes: probe::Probes,
+    meters: metrics::Meters,
+    /// Held by whoever adds to the full-text index, or rebuilds either index.
+    indexing: tokio::sync::Mutex<()>,
     turns: errand::Turns,
     /// Ticks whenever a run reaches a new stage.
     changed: watch::Sender<()>,

@@ -23,7 +23,17 @@ impl Runs {
         let files = RunFiles::open(&setup.launcher.state.path().join("runs"))?;
         // Nobody waits any more for those that a killed daemon has left.
         let _ = std::fs::remove_dir_all(setup.launcher.state.path().join(super::errand::DIRECTORY));
-        let (on_disk, ended) = (files.ids()?, setup.index.ids(true)?);
+        let indexed = || {
+            Ok::<_, StoreError>((setup.index.ids(true)?, setup.index.ids(false)?, setup.index.last_serial()?))
+        };
+        let (ended, unfinished, last_serial) = match indexed() {
+            Err(error) if error.is_corrupt() => {
+                tracing::error!("the index is damaged, and is built again from the runs");
+                setup.index.adopt(setup.index.successor()?, |_| Ok(())).and_then(|()| indexed())?
+            }
+            read => read?,
+        };
+        let on_disk = files.ids()?;
         let mut specs = Vec::new();
         for id in on_disk.iter().filter(|id| !ended.contains(id)) {
             match files.spec(id) {
@@ -37,15 +47,15 @@ impl Runs {
         }
         specs.sort_by_key(|spec| spec.serial);
         let found: std::collections::HashSet<_> = specs.iter().map(|spec| &spec.id).collect();
-        let unfinished = setup.index.ids(false)?;
         let fileless = unfinished
             .iter()
             .filter(|id| !found.contains(id))
             .chain(ended.iter().filter(|id| !on_disk.contains(id)));
-        fileless.for_each(|id| drop(setup.index.remove(id)));
+        let forgotten: Vec<_> = fileless.filter_map(|id| setup.index.remove(id).ok()?).collect();
+        let _ = setup.search.remove(&forgotten);
         setup.pending.ids().iter().filter(|id| !found.contains(id)).for_each(|id| setup.pending.remove(id));
 
-        let last_serial = setup.index.last_serial()?.max(specs.last().map_or(0, |spec| spec.serial));
+        let last_serial = last_serial.max(specs.last().map_or(0, |spec| spec.serial));
         // No slot is given until every live keeper has been counted.
         let table = Table {
             live: HashMap::new(),
@@ -61,6 +71,8 @@ impl Runs {
             bookmarks: Default::default(),
             approvers: Default::default(),
             probes: Default::default(),
+            meters: Default::default(),
+            indexing: Default::default(),
             turns: Default::default(),
             changed: watch::Sender::new(()),
         });
@@ -120,6 +132,7 @@ impl Runs {
         self.setup.launcher.take_early(&spec.id);
         self.setup.launcher.cgroups.as_ref().inspect(|cgroups| cgroups.remove(&spec.id));
         let recorded = self.record(spec, run);
+        self.meters.ended(spec.caller_uid, run);
         let reason = run.reason.map(|reason| reason.to_string()).unwrap_or_default();
         let (state, exit_code) = (run.state.to_string(), run.exit_code);
         tracing::info!(run_id = %run.id, user = run.user, adapter = adapter(run), state, reason, exit_code, "run {} {state}", run.id);

@@ -7,7 +7,7 @@ use crate::{
     adapter,
     model::{
         Account, Backend, Env, Limit, Mode, Origin, Policy, PolicyRef, ProcessId, Rules, RunId, RunRequest,
-        SPEC_VERSION, Span, Spec, TaskId, Timestamp, Values, hex_digest,
+        SPEC_VERSION, Span, Spec, TaskId, Timestamp, Trace, Values, hex_digest,
     },
     policy::{self, Layer, Library, credential, env::MAX_STRING, tighten},
     sandbox,
@@ -44,6 +44,8 @@ pub struct Placement {
     pub task: Option<TaskId>,
     /// In place of the built-in one.
     pub default_wall: Option<Span>,
+    /// From the request's headers, which a repeat of it need not have the same.
+    pub trace: Option<Trace>,
 }
 
 /// Salted, so that a stored digest is no help in guessing the values of another run.
@@ -62,7 +64,7 @@ impl Runs {
         mut request: RunRequest,
         placement: Placement,
     ) -> Result<(Spec, Values, Vec<Layer>), RunError> {
-        let Placement { id, probe, lent, task, default_wall } = placement;
+        let Placement { id, probe, lent, task, default_wall, trace } = placement;
         let (setup, id) = (&self.setup, id.map_or_else(RunId::random, Ok)?);
         let digest = digest(&id, &request)?;
         let (mut assignment, mut needs, mut files, mut warnings) = (None, None, Env::default(), Vec::new());
@@ -121,6 +123,11 @@ impl Runs {
             &request.caller_env,
             &secrets,
         )?);
+        let offered = |name| request.env.get(name).or(request.caller_env.get(name));
+        let trace = trace.or_else(|| Trace::parse(offered("TRACEPARENT")?, offered("TRACESTATE")));
+        let trace =
+            trace.map(Ok).or_else(|| settings.telemetry.as_ref().map(|_| Trace::new())).transpose()?;
+        values.env.0.retain(|name, _| trace.is_none() || !matches!(&**name, "TRACEPARENT" | "TRACESTATE"));
         let empty = own_workspace.then(|| self.place_for(&user, &format!("empty-{id}"))).transpose()?;
         let spec = Spec {
             version: SPEC_VERSION,
@@ -136,6 +143,7 @@ impl Runs {
             cwd: empty.clone().unwrap_or(request.cwd),
             lent: empty.or(lent),
             task,
+            trace,
             user,
             backend: backend.name().into(),
             command: request.command,

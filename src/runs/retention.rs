@@ -44,7 +44,11 @@ impl Runs {
                 // All the files first, so that on a full disk the index has room to forget them.
                 expired.iter().try_for_each(|run| runs.files.remove(&run.id))?;
                 runs.setup.launcher.state.free_spare_room();
-                expired.iter().try_for_each(|run| runs.setup.index.remove(&run.id))?;
+                let serials = expired.iter().filter_map(|run| runs.setup.index.remove(&run.id).transpose());
+                // What is left there is never found, since each result is looked up in the index.
+                if let Err(error) = runs.setup.search.remove(&serials.collect::<Result<Vec<_>, _>>()?) {
+                    tracing::error!("{error}");
+                }
             }
             for run in expired {
                 collected.bytes += run.bytes;

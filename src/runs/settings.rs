@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, num::NonZeroUsize};
 
 use serde::Deserialize;
 
-use super::Secret;
+use super::{Secret, Telemetry};
 use crate::{
     adapter::Catalogue,
     model::{Size, Span, Upstream},
@@ -24,6 +24,7 @@ pub struct Settings {
     pub upstream: Option<Upstream>,
     /// Those of `ca_files`, in DER.
     pub authorities: Vec<Vec<u8>>,
+    pub telemetry: Option<Telemetry>,
     pub retention_age: Option<Span>,
     pub retention_size: Option<Size>,
     pub user_quota: Option<Size>,

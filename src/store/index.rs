@@ -4,21 +4,17 @@
 
 use std::{
     collections::HashSet,
-    fs::File,
-    os::unix::fs::OpenOptionsExt,
-    path::Path,
+    path::{Path, PathBuf},
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
-use rusqlite::{
-    Connection, OpenFlags, OptionalExtension, Transaction, params, params_from_iter, types::Value,
-};
+use rusqlite::{Connection, OptionalExtension, Transaction, params, params_from_iter, types::Value};
 use serde::de::DeserializeOwned;
 
-use super::{SCHEMA_VERSION, StoreError, migrations};
+use super::{StoreError, database, migrations};
 use crate::model::{Lifecycle, Run, RunFilter, RunId, Spec, Stage, State, Timestamp};
 
-pub struct Index(Mutex<Connection>);
+pub struct Index(Mutex<Connection>, PathBuf);
 
 pub struct Row {
     pub serial: u64,
@@ -34,38 +30,37 @@ pub struct Kept {
     pub bytes: u64,
 }
 
+/// An ended run, and its place among all that have ended.
+pub struct Ended {
+    pub cursor: u64,
+    pub serial: u64,
+    pub caller: u32,
+    pub run: Run,
+}
+
 impl Index {
     pub fn open(path: &Path) -> Result<Self, StoreError> {
-        let failed = |cause| StoreError::Open { path: path.into(), cause };
-        // SQLite would make the file readable by all, and gives its journal the same mode.
-        File::options()
-            .append(true)
-            .create(true)
-            .mode(0o600)
-            .open(path)
-            .map_err(StoreError::during("open", path))?;
-        // Read-only first: even closing a writable connection can change the file.
-        let found = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY);
-        match found.and_then(|database| migrations::version(&database)) {
-            Ok(found) if found > SCHEMA_VERSION => {
-                Err(StoreError::Newer { path: path.into(), found, known: SCHEMA_VERSION })
-            }
-            Ok(_) => Connection::open(path).and_then(Self::prepare).map_err(failed),
-            Err(cause) => Err(failed(cause)),
-        }
+        Ok(Self(database::open(path, &migrations::INDEX)?.into(), path.into()))
     }
 
-    pub fn in_memory() -> Result<Self, StoreError> {
-        Ok(Connection::open_in_memory().and_then(Self::prepare)?)
+    /// An empty one, to be filled and then to [`Self::adopt`].
+    pub fn successor(&self) -> Result<Self, StoreError> {
+        let path = self.1.with_extension("new");
+        database::remove(&path).and_then(|()| Self::open(&path))
     }
 
-    fn prepare(mut database: Connection) -> rusqlite::Result<Self> {
-        // A power cut may lose the last commits. Start-up finds those runs again in their files.
-        database.execute_batch(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;",
-        )?;
-        migrations::apply(&mut database)?;
-        Ok(Self(Mutex::new(database)))
+    /// Becomes `successor`, after `complete` has added to that what changed meanwhile. Nothing is recorded here
+    /// in between.
+    pub fn adopt(
+        &self,
+        successor: Self,
+        complete: impl FnOnce(&Self) -> Result<(), StoreError>,
+    ) -> Result<(), StoreError> {
+        let mut own = self.database();
+        complete(&successor)?;
+        let Self(filled, path) = successor;
+        drop(filled);
+        database::replace(&mut own, &self.1, Some(&path), &migrations::INDEX)
     }
 
     fn database(&self) -> MutexGuard<'_, Connection> {
@@ -104,12 +99,19 @@ impl Index {
         Ok(transaction.commit()?)
     }
 
-    pub fn remove(&self, id: &RunId) -> Result<(), StoreError> {
-        Ok(self
-            .database()
-            .prepare_cached("DELETE FROM runs WHERE id = ?")?
-            .execute([id.as_str()])
-            .map(drop)?)
+    /// Returns the serial that it had.
+    pub fn remove(&self, id: &RunId) -> Result<Option<u64>, StoreError> {
+        self.rows("DELETE FROM runs WHERE id = ? RETURNING serial", [id.as_str()], |row| row.get(0))
+            .map(|mut found: Vec<_>| found.pop())
+    }
+
+    /// In the order in which they ended.
+    pub fn ended_after(&self, cursor: u64, limit: usize) -> Result<Vec<Ended>, StoreError> {
+        let sql = "SELECT cursor, serial, runs.caller, run FROM lifecycle JOIN runs USING (serial)
+                   WHERE cursor > ? AND stage = ? ORDER BY cursor LIMIT ?";
+        self.rows(sql, params![signed(cursor), Stage::Ended as u8, limit], |row| {
+            Ok(Ended { cursor: row.get(0)?, serial: row.get(1)?, caller: row.get(2)?, run: json_in(row, 3)? })
+        })
     }
 
     pub fn last_serial(&self) -> Result<u64, StoreError> {

@@ -1,8 +1,8 @@
-//! The index's schema, as the steps that build it. A released step is never changed; the next one is added.
+//! Each database's schema, as the steps that build it. A released step is never changed; the next one is added.
 
 use rusqlite::Connection;
 
-const STEPS: [&str; 1] = ["
+pub const INDEX: [&str; 1] = ["
     CREATE TABLE runs (
         serial   INTEGER PRIMARY KEY,
         id       TEXT NOT NULL UNIQUE,
@@ -45,18 +45,21 @@ const STEPS: [&str; 1] = ["
     CREATE INDEX lifecycle_by_caller ON lifecycle (caller);
 "];
 
-pub const SCHEMA_VERSION: u32 = STEPS.len() as u32;
+/// A document's rowid is its run's serial. `reached` is the cursor of the last ended run that has one.
+pub const SEARCH: [&str; 1] = ["
+    CREATE VIRTUAL TABLE documents USING fts5 (id UNINDEXED, owner, prompt, command, result, messages, output);
+    CREATE TABLE reached (cursor INTEGER NOT NULL) STRICT;
+    INSERT INTO reached VALUES (0);
+"];
+
+pub const SCHEMA_VERSION: u32 = INDEX.len() as u32;
 
 pub fn version(database: &Connection) -> rusqlite::Result<u32> {
     database.pragma_query_value(None, "user_version", |row| row.get(0))
 }
 
-pub fn apply(database: &mut Connection) -> rusqlite::Result<()> {
-    apply_steps(database, &STEPS)
-}
-
 /// Each step commits together with its number, so a crash leaves a version that is whole.
-fn apply_steps(database: &mut Connection, steps: &[&str]) -> rusqlite::Result<()> {
+pub fn apply(database: &mut Connection, steps: &[&str]) -> rusqlite::Result<()> {
     for (step, number) in steps.iter().zip(1u32..).skip(version(database)? as usize) {
         let transaction = database.transaction()?;
         transaction.execute_batch(step)?;
@@ -74,10 +77,10 @@ mod tests {
     fn each_step_runs_once_and_a_failed_one_leaves_no_trace() {
         let mut database = Connection::open_in_memory().unwrap();
         let first = "CREATE TABLE t (n); INSERT INTO t VALUES (1);";
-        apply_steps(&mut database, &[first]).unwrap();
-        assert!(apply_steps(&mut database, &[first, "INSERT INTO t VALUES (10); nonsense"]).is_err());
+        apply(&mut database, &[first]).unwrap();
+        assert!(apply(&mut database, &[first, "INSERT INTO t VALUES (10); nonsense"]).is_err());
         assert_eq!(version(&database).unwrap(), 1);
-        apply_steps(&mut database, &[first, "INSERT INTO t VALUES (2)"]).unwrap();
+        apply(&mut database, &[first, "INSERT INTO t VALUES (2)"]).unwrap();
         let sum: i64 = database.query_row("SELECT sum(n) FROM t", [], |row| row.get(0)).unwrap();
         assert_eq!((version(&database).unwrap(), sum), (2, 3));
     }

@@ -1,11 +1,13 @@
 //! The daemon's state on disk. Specs and logs are the truth about runs; the SQLite index can be made again
 //! from them.
 
+mod database;
 mod files;
 mod folder;
 mod index;
 mod migrations;
 mod pending;
+mod search;
 mod state;
 mod usage;
 
@@ -16,6 +18,7 @@ pub use folder::Folder;
 pub use index::{Index, Kept, Row};
 pub use migrations::SCHEMA_VERSION;
 pub use pending::Pending;
+pub use search::{Document, Search};
 pub use state::StateDir;
 
 #[derive(Debug, thiserror::Error)]
@@ -31,9 +34,9 @@ pub enum StoreError {
         path.display()
     )]
     Newer { path: PathBuf, found: u32, known: u32 },
-    #[error("cannot open the index {}: {cause}; if it is damaged, move it away and it will be built again from the runs", path.display())]
+    #[error("cannot open the index {}: {cause}", path.display())]
     Open { path: PathBuf, cause: rusqlite::Error },
-    #[error("the run index failed: {0}")]
+    #[error("the index failed: {0}; `pinfold reindex` builds it again")]
     Index(#[from] rusqlite::Error),
 }
 
@@ -41,6 +44,13 @@ impl StoreError {
     /// For `map_err`: says what was being done, and to what.
     fn during(action: &'static str, path: impl Into<PathBuf>) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::Io { action, path: path.into(), cause }
+    }
+
+    pub fn is_corrupt(&self) -> bool {
+        use rusqlite::{Error::FromSqlConversionFailure, ErrorCode::*};
+        let (Self::Open { cause, .. } | Self::Index(cause)) = self else { return false };
+        matches!(cause.sqlite_error_code(), Some(DatabaseCorrupt | NotADatabase))
+            || matches!(cause, FromSqlConversionFailure(..))
     }
 
     pub fn is_disk_full(&self) -> bool {

@@ -12,6 +12,8 @@ use crate::{
 const MAX_MINUTES: u64 = 240;
 const MAX_BYTES: usize = 512 << 10;
 const MAX_TEXT: usize = 64 << 10;
+/// Where the `traceparent` and `tracestate` headers are kept among the fields.
+const TRACE: &str = "trace headers";
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Fields(Map<String, Value>);
@@ -55,6 +57,12 @@ impl Fields {
         }
     }
 
+    /// Has the run that these start continue the trace in the request's headers.
+    pub fn traced(mut self, trace: Option<(String, String)>) -> Self {
+        self.0.extend(trace.map(|(parent, state)| (TRACE.into(), Value::from([parent, state]))));
+        self
+    }
+
     pub fn has(&self, name: &str) -> bool {
         self.0.contains_key(name)
     }
@@ -66,8 +74,14 @@ impl Fields {
     pub fn over(&self, request: &RunRequest) -> Result<RunRequest, TaskError> {
         let mut merged = Self::of(request).0;
         merged.extend(self.0.clone());
+        let trace = merged.remove(TRACE).and_then(|trace| serde_json::from_value::<[String; 2]>(trace).ok());
         merged.retain(|_, value| !value.is_null());
-        let request: RunRequest = parse::json(Value::from(merged).to_string().as_bytes()).or_else(invalid)?;
+        let mut request: RunRequest =
+            parse::json(Value::from(merged).to_string().as_bytes()).or_else(invalid)?;
+        request
+            .caller_env
+            .0
+            .extend(["TRACEPARENT".into(), "TRACESTATE".into()].into_iter().zip(trace.into_iter().flatten()));
         let unfit = [
             ("cwd", !request.cwd.as_os_str().is_empty()),
             ("attached", request.attached),

@@ -2,6 +2,8 @@
 
 mod init;
 
+use std::path::PathBuf;
+
 use super::{
     Done, Failure,
     print::{self, Format, table, words},
@@ -10,7 +12,9 @@ use super::{
 };
 use crate::{
     client::Client,
-    model::{Inspection, RunRequest, Setting},
+    model::{Inspection, RunRequest, Setting, policy_schema},
+    policy::{parse, srt},
+    sys::disk,
 };
 
 #[derive(clap::Subcommand)]
@@ -40,6 +44,13 @@ pub enum Command {
     },
     /// Print the smallest policy that would have let a run through, and apply nothing
     Suggest(why::Args),
+    /// Print srt's settings as a policy, and list what cannot be carried over
+    Import {
+        /// Such as ~/.srt-settings.json
+        file: PathBuf,
+    },
+    /// Print the JSON Schema of a policy, for editors
+    Schema,
 }
 
 pub async fn main(client: &Client, command: Command) -> Done {
@@ -62,6 +73,16 @@ pub async fn main(client: &Client, command: Command) -> Done {
             })?;
             Ok(denied.into())
         }
+        Command::Import { file } => {
+            let name = file.to_string_lossy();
+            let bytes = disk::read_limited(&file, parse::MAX_FILE)
+                .map_err(|error| Failure::Usage(format!("cannot read {name}: {error}")))?;
+            let imported = srt::import(parse::json_file(&name, &bytes)?);
+            print::line(imported.policy.trim_end())?;
+            imported.notes.iter().for_each(print::say);
+            Ok(0)
+        }
+        Command::Schema => Ok(print::line(format!("{:#}", policy_schema().as_value())).map(|()| 0)?),
         Command::Suggest(why::Args { run, format }) => {
             let why = client.why(&run).await?;
             format.report(&why, |why| {

@@ -11,7 +11,6 @@ use crate::{
 };
 
 pub async fn adapters(daemon: Shared, caller: Caller, query: Query) -> Answer<AdapterList> {
-    let query = query.only(&["refresh", "wait", "user"])?;
     let (refresh, wait, user) = (query.flag("refresh")?, query.flag("wait")?, query.get("user")?);
     Ok(Json(
         daemon.runs.adapters(caller, ProbeRequest { refresh, wait, user, ..ProbeRequest::default() }).await?,
@@ -19,8 +18,7 @@ pub async fn adapters(daemon: Shared, caller: Caller, query: Query) -> Answer<Ad
 }
 
 /// The same, on the caller's own `PATH`.
-pub async fn adapters_for(daemon: Shared, caller: Caller, query: Query, body: Bytes) -> Answer<AdapterList> {
-    query.only(&[])?;
+pub async fn adapters_for(daemon: Shared, caller: Caller, body: Bytes) -> Answer<AdapterList> {
     Ok(Json(daemon.runs.adapters(caller, parse::json(&body)?).await?))
 }
 
@@ -29,6 +27,5 @@ pub async fn list(daemon: Shared, caller: Caller) -> Json<AgentList> {
 }
 
 pub async fn usage(daemon: Shared, caller: Caller, query: Query) -> Answer<UsageReport> {
-    let query = query.only(&["within", "agent"])?;
     Ok(Json(daemon.runs.usage(caller.scope(), query.get("within")?, query.get("agent")?).await?))
 }

@@ -26,7 +26,7 @@ pub async fn list(
     query: Query,
     headers: HeaderMap,
 ) -> Result<Response, ApiError> {
-    let format = Format::of(&query.only(&["follow"])?, &headers)?;
+    let format = Format::of(&query, &headers)?;
     if format == Format::Page {
         return Ok(Json(daemon.runs.poll_approvals(caller.scope())).into_response());
     }

@@ -44,7 +44,6 @@ struct Reading {
 
 impl Reading {
     fn of(query: Query, headers: &HeaderMap) -> Result<Self, ApiError> {
-        let query = query.only(&["after", "limit", "follow"])?;
         let text = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
         let format = Format::of(&query, headers)?;
         // A browser reconnects to the same URL, so the header is the newer of the two.
@@ -115,8 +114,7 @@ pub async fn of_run(
     Ok(follow(feed, format))
 }
 
-pub async fn attach(daemon: Shared, NamedRun(id): NamedRun, query: Query) -> Result<Response, ApiError> {
-    query.only(&[])?;
+pub async fn attach(daemon: Shared, NamedRun(id): NamedRun) -> Result<Response, ApiError> {
     Ok(follow(daemon.runs.recent_feed(&id).await?, Format::Lines))
 }
 

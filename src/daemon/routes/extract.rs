@@ -71,6 +71,25 @@ impl FromRequestParts<Arc<Daemon>> for NamedTask {
     }
 }
 
+/// The `traceparent` and `tracestate` headers, if there is one of the first.
+pub struct Traced(pub Option<(String, String)>);
+
+impl<S: Sync> FromRequestParts<S> for Traced {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(head: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        let all = |name| {
+            head.headers
+                .get_all(name)
+                .iter()
+                .filter_map(|value| value.to_str().ok())
+                .collect::<Vec<_>>()
+                .join(",")
+        };
+        Ok(Self(Some((all("traceparent"), all("tracestate"))).filter(|(parent, _)| !parent.is_empty())))
+    }
+}
+
 pub struct Query(Vec<(String, String)>);
 
 impl<S: Sync> FromRequestParts<S> for Query {

@@ -58,7 +58,7 @@ pub async fn describe(daemon: Shared, caller: Caller) -> Json<HostInfo> {
 
 /// Takes no new runs, and answers when the accepted ones have ended or the drain has been cancelled.
 pub async fn drain(daemon: Shared, caller: Caller, _: Admin, query: Query) -> Answer<HostInfo> {
-    let wait = query.only(&["wait"])?.get("wait")?.unwrap_or(true);
+    let wait = query.get("wait")?.unwrap_or(true);
     daemon.runs.close_intake(Intake::Draining).await;
     let mut changes = daemon.runs.changes();
     while wait && !daemon.runs.is_idle() && daemon.runs.intake() != Intake::Open {
@@ -83,7 +83,6 @@ pub async fn shutdown(daemon: Shared, _: Admin) -> Answer<RunPage> {
 }
 
 pub async fn collect(daemon: Shared, caller: Caller, query: Query) -> Answer<Collected> {
-    let query = query.only(&["dryRun", "olderThan"])?;
     let (scope, age, dry_run) = (caller.scope(), query.get("olderThan")?, query.flag("dryRun")?);
     let runs = daemon.runs.collect(scope, age, dry_run).await?;
     let tasks = tokio::spawn(daemon.tasks.clone().collect(scope, age, dry_run)).await;

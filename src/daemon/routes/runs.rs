@@ -6,11 +6,11 @@ use hyper::{HeaderMap, StatusCode, header};
 
 use super::{
     Answer, ApiError, Shared,
-    extract::{self, NamedRun, Query},
+    extract::{self, NamedRun, Query, Traced},
 };
 use crate::{
     diagnose,
-    model::{ExtendRequest, Inspection, Outcome, Run, RunFilter, RunPage, SignalRequest, Why},
+    model::{ExtendRequest, Inspection, Outcome, Run, RunFilter, RunPage, SignalRequest, Trace, Why},
     policy::parse,
     runs::{Accepted, Caller, Placement, RunError},
 };
@@ -22,8 +22,10 @@ pub async fn create(
     daemon: Shared,
     caller: Caller,
     headers: HeaderMap,
+    Traced(trace): Traced,
     body: Bytes,
 ) -> Result<impl IntoResponse, ApiError> {
+    let trace = trace.and_then(|(parent, state)| Trace::parse(&parent, Some(&state)));
     let key = headers
         .get("idempotency-key")
         .map(|key| key.to_str().ok().filter(|key| (1..=MAX_KEY).contains(&key.len())));
@@ -32,14 +34,18 @@ pub async fn create(
     });
     let Accepted { run, replayed } = daemon
         .runs
-        .accept(caller, parse::json(&body)?, key.transpose()?.map(String::from), Placement::default())
+        .accept(
+            caller,
+            parse::json(&body)?,
+            key.transpose()?.map(String::from),
+            Placement { trace, ..Placement::default() },
+        )
         .await?;
     let location = [(header::LOCATION, format!("/api/runs/{}", run.id))];
     Ok((StatusCode::CREATED, location, replayed.then_some([("idempotent-replayed", "true")]), Json(run)))
 }
 
 pub async fn list(daemon: Shared, caller: Caller, query: Query) -> Answer<RunPage> {
-    let query = query.only(&["state", "label", "user", "agent", "adapter", "limit", "after"])?;
     let states =
         query.all("state").flat_map(|states| states.split(',')).map(|state| extract::parse("state", state));
     let filter = RunFilter {
@@ -69,8 +75,7 @@ pub async fn why(daemon: Shared, NamedRun(id): NamedRun) -> Answer<Why> {
     Ok(Json(found.map_err(|error| RunError::Io(error.into()))?))
 }
 
-pub async fn wait(daemon: Shared, NamedRun(id): NamedRun, query: Query) -> Answer<Run> {
-    query.only(&[])?;
+pub async fn wait(daemon: Shared, NamedRun(id): NamedRun) -> Answer<Run> {
     Ok(Json(daemon.runs.wait(&id).await?))
 }
 
@@ -79,7 +84,7 @@ pub async fn stop(daemon: Shared, caller: Caller, NamedRun(id): NamedRun) -> Ans
 }
 
 pub async fn stop_all(daemon: Shared, caller: Caller, query: Query, body: Bytes) -> Answer<RunPage> {
-    let agent = daemon.runs.agent_named(caller.scope(), query.only(&["agent"])?.get("agent")?).await?;
+    let agent = daemon.runs.agent_named(caller.scope(), query.get("agent")?).await?;
     if !matches!(body.trim_ascii(), b"" | b"{}") {
         return Err(ApiError::invalid(
             "this route takes no body; ?agent=NAME stops only the runs of one agent",
@@ -93,7 +98,6 @@ pub async fn stop_all(daemon: Shared, caller: Caller, query: Query, body: Bytes)
 }
 
 pub async fn stdin(daemon: Shared, NamedRun(id): NamedRun, query: Query, body: Bytes) -> Answer<Run> {
-    let query = query.only(&["close", "offset"])?;
     Ok(Json(daemon.runs.feed_stdin(&id, &body, query.get("offset")?, query.flag("close")?).await?))
 }
 
@@ -122,6 +126,5 @@ pub async fn resize(daemon: Shared, NamedRun(id): NamedRun, body: Bytes) -> Answ
 }
 
 pub async fn inspect(daemon: Shared, caller: Caller, query: Query, body: Bytes) -> Answer<Inspection> {
-    let query = query.only(&["path", "host"])?;
     Ok(Json(daemon.runs.inspect(caller, parse::json(&body)?, query.get("path")?, query.get("host")?).await?))
 }

@@ -7,7 +7,7 @@ use hyper::StatusCode;
 use super::{
     Answer, ApiError, Shared,
     events::{DEFAULT_PAGE, MAX_PAGE},
-    extract::{NamedTask, Query},
+    extract::{NamedTask, Query, Traced},
 };
 use crate::{
     model::{Cleanup, Diff, Task, TaskEventPage, TaskList},
@@ -33,7 +33,7 @@ pub async fn create(
 }
 
 pub async fn list(daemon: Shared, caller: Caller, query: Query) -> Answer<TaskList> {
-    Ok(Json(daemon.tasks.list(&caller, query.only(&["limit"])?.limit()?.unwrap_or(DEFAULT_LIST)).await))
+    Ok(Json(daemon.tasks.list(&caller, query.limit()?.unwrap_or(DEFAULT_LIST)).await))
 }
 
 pub async fn get(daemon: Shared, NamedTask(task): NamedTask) -> Json<Task> {
@@ -49,7 +49,6 @@ pub async fn delete(daemon: Shared, NamedTask(task): NamedTask) -> Answer<Cleanu
 }
 
 pub async fn events(daemon: Shared, NamedTask(task): NamedTask, query: Query) -> Answer<TaskEventPage> {
-    let query = query.only(&["after", "limit"])?;
     let (after, limit) =
         (query.get("after")?.unwrap_or(0), query.limit()?.unwrap_or(DEFAULT_PAGE).min(MAX_PAGE));
     Ok(Json(daemon.tasks.events(&task, after, limit).await?))
@@ -59,23 +58,37 @@ pub async fn diff(daemon: Shared, NamedTask(task): NamedTask) -> Answer<Diff> {
     Ok(Json(daemon.tasks.diff(&task).await?))
 }
 
-pub async fn run(daemon: Shared, NamedTask(task): NamedTask, body: Bytes) -> Answer<Task> {
-    whole(daemon.tasks.clone().run(task, Fields::parse(&body)?)).await
+pub async fn run(
+    daemon: Shared,
+    NamedTask(task): NamedTask,
+    Traced(trace): Traced,
+    body: Bytes,
+) -> Answer<Task> {
+    whole(daemon.tasks.clone().run(task, Fields::parse(&body)?.traced(trace))).await
 }
 
 pub async fn stop(daemon: Shared, caller: Caller, NamedTask(task): NamedTask) -> Answer<Task> {
     whole(daemon.tasks.clone().stop(task, caller)).await
 }
 
-pub async fn follow_up(daemon: Shared, NamedTask(task): NamedTask, body: Bytes) -> Answer<Task> {
-    whole(daemon.tasks.clone().follow_up(task, Fields::parse(&body)?)).await
+pub async fn follow_up(
+    daemon: Shared,
+    NamedTask(task): NamedTask,
+    Traced(trace): Traced,
+    body: Bytes,
+) -> Answer<Task> {
+    whole(daemon.tasks.clone().follow_up(task, Fields::parse(&body)?.traced(trace))).await
 }
 
-pub async fn request_changes(daemon: Shared, NamedTask(task): NamedTask, body: Bytes) -> Answer<Task> {
-    whole(daemon.tasks.clone().request_changes(task, Fields::parse(&body)?)).await
+pub async fn request_changes(
+    daemon: Shared,
+    NamedTask(task): NamedTask,
+    Traced(trace): Traced,
+    body: Bytes,
+) -> Answer<Task> {
+    whole(daemon.tasks.clone().request_changes(task, Fields::parse(&body)?.traced(trace))).await
 }
 
 pub async fn clean_up(daemon: Shared, NamedTask(task): NamedTask, query: Query) -> Answer<Cleanup> {
-    let query = query.only(&["dryRun", "force"])?;
     whole(daemon.tasks.clone().clean_up(task, query.flag("dryRun")?, query.flag("force")?)).await
 }

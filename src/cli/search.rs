@@ -1,0 +1,39 @@
+//! `pinfold search`.
+
+use std::num::NonZeroUsize;
+
+use super::{
+    Done,
+    print::{Format, table, words},
+};
+use crate::{client::Client, model::Found};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// All must be in the run's prompt, command, result or output; one that ends in * is a prefix
+    #[arg(required = true)]
+    words: Vec<String>,
+    /// List at most this many, newest first
+    #[arg(short = 'n', long, value_name = "N", default_value = "20")]
+    limit: NonZeroUsize,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub async fn main(client: &Client, args: Args) -> Done {
+    let row = |Found { run, snippet }: &Found| {
+        [
+            run.id.to_string(),
+            words::state(run),
+            words::moment(run.created_at),
+            table::cut(&words::job(run), 30),
+            snippet.clone(),
+        ]
+        .map(Some)
+    };
+    let found = client.search(&args.words.join(" "), args.limit.get()).await?;
+    args.format.report(&found, |found| {
+        table::headed(["ID", "STATE", "CREATED", "JOB", "MATCH"], found.results.iter().map(row))
+    })?;
+    Ok(0)
+}

@@ -1,0 +1,86 @@
+//! The API's description, in OpenAPI 3.1, from its routes and the model's own types.
+
+use std::path::PathBuf;
+
+use axum::Json;
+use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
+use serde_json::{Map, Value, json};
+
+use super::{
+    route::{JSON, Route, Shape},
+    table,
+};
+use crate::model::{ErrorBody, RunRequest};
+
+/// The bodies of a task's routes, which are read as loose fields and so have no type of their own.
+macro_rules! with_run_fields {
+    ($($(#[$doc:meta])* $name:ident { $($field:ident: $type:ty),* })*) => {$(
+        $(#[$doc])*
+        #[derive(JsonSchema)]
+        #[serde(rename_all = "camelCase")]
+        #[expect(dead_code, reason = "only its schema is used")]
+        pub struct $name {
+            $($field: $type,)*
+            #[schemars(range(min = 1, max = 240))]
+            timeout_minutes: Option<u32>,
+            #[serde(flatten)]
+            run: RunRequest,
+        }
+    )*};
+}
+
+with_run_fields! {
+    /// A task's runs take no `cwd`, `attached`, `resume` or `login`.
+    NewTask { repo: PathBuf, base: Option<String> }
+    /// Each field replaces the task's own.
+    TaskChange {}
+    FollowUp { message: String }
+    Rework { note: String }
+}
+
+pub async fn serve() -> Json<Value> {
+    let mut settings = SchemaSettings::draft2020_12();
+    settings.definitions_path = "/components/schemas".into();
+    // A field that is always sent can be one that need not be.
+    let (mut taken, mut given) =
+        (settings.clone().for_deserialize().into_generator(), settings.for_serialize().into_generator());
+    let mut paths = json!({});
+    for route in table::all() {
+        paths[route.path][route.method.as_str().to_lowercase()] = operation(&route, &mut taken, &mut given);
+    }
+    let mut schemas = taken.take_definitions(true);
+    schemas.extend(given.take_definitions(true));
+    let about = "HTTP/1.1 on the daemon's Unix socket. The caller is the user at the other end, and sees only their own runs.";
+    Json(json!({
+        "openapi": "3.1.0",
+        "info": {"title": "pinfold", "version": env!("CARGO_PKG_VERSION"), "description": about},
+        "paths": paths,
+        "components": {"schemas": schemas},
+    }))
+}
+
+fn operation(route: &Route, taken: &mut SchemaGenerator, given: &mut SchemaGenerator) -> Value {
+    let content = |media: &[(&str, Shape)], generator: &mut SchemaGenerator| -> Map<_, _> {
+        media.iter().map(|(kind, shape)| (kind.to_string(), json!({"schema": shape(generator)}))).collect()
+    };
+    let in_path = route.path.split(['{', '}']).skip(1).step_by(2).map(|name| {
+        let about = if name == "approval" { "Its id" } else { "An id, a unique prefix of one, or `last`" };
+        json!({"name": name, "in": "path", "required": true, "description": about, "schema": {"type": "string", "minLength": 1}})
+    });
+    let others = route.parameters.iter().map(|it| {
+        json!({"name": it.name, "in": if it.is_header { "header" } else { "query" }, "description": it.about, "schema": (it.shape)(taken)})
+    });
+    let mut operation = json!({
+        "operationId": route.name,
+        "summary": route.summary,
+        "parameters": in_path.chain(others).collect::<Value>(),
+        "responses": {
+            route.status.to_string(): {"description": route.summary, "content": content(&route.gives, given)},
+            "default": {"description": "An error", "content": content(&[(JSON, SchemaGenerator::subschema_for::<ErrorBody>)], given)},
+        },
+    });
+    if let Some(body) = route.takes {
+        operation["requestBody"] = json!({"content": content(&[body], taken)});
+    }
+    operation
+}

@@ -1,0 +1,210 @@
+//! Every route of the API.
+
+use std::num::NonZeroU32;
+
+use super::{
+    agents, approvals, events, history, host,
+    openapi::{self, FollowUp, NewTask, Rework, TaskChange},
+    route::{LINES, Route, route},
+    runs, tasks,
+};
+use crate::model::*;
+
+pub fn health() -> Route {
+    route("GET /healthz getHealth", host::health, "Whether the daemon answers, and its version")
+        .gives::<Health>()
+}
+
+pub fn all() -> Vec<Route> {
+    [of_the_host(), of_runs(), of_agents(), of_tasks()].into_iter().flatten().collect()
+}
+
+fn paged(route: Route) -> Route {
+    route
+        .query::<u64>("after", "The `next` of the page before")
+        .query::<NonZeroU32>("limit", "The most entries to give")
+}
+
+fn of_the_host() -> Vec<Route> {
+    vec![
+        health(),
+        route("GET /metrics getMetrics", history::metrics, "Metrics of the caller's runs, for Prometheus")
+            .gives_as::<String>("text/plain"),
+        route("GET /api/openapi.json getDescription", openapi::serve, "This description")
+            .gives::<serde_json::Value>(),
+        route("GET /api/host getHost", host::describe, "The daemon, its sandbox and its limits")
+            .gives::<HostInfo>(),
+        route("POST /api/drain drain", host::drain, "Refuse new runs")
+            .query::<bool>("wait", "Answer only when the rest have ended. By default true")
+            .gives::<HostInfo>(),
+        route("DELETE /api/drain cancelDrain", host::undrain, "Take new runs again").gives::<HostInfo>(),
+        route("POST /api/shutdown shutdown", host::shutdown, "End every run, and then the daemon")
+            .gives::<RunPage>(),
+        route("PUT /api/log-level setLogLevel", host::set_log_level, "Change how much the daemon logs")
+            .takes::<LogLevelRequest>()
+            .gives::<HostInfo>(),
+        route("POST /api/gc collect", host::collect, "Apply retention to the caller's runs and tasks")
+            .query::<bool>("dryRun", "Only say what would go")
+            .query::<Span>("olderThan", "In place of retention_age")
+            .gives::<Collected>(),
+        route(
+            "POST /api/reindex reindex",
+            history::reindex,
+            "Build the indexes again from the specs and logs",
+        )
+        .gives_as::<Progress>(LINES),
+        route("GET /api/search search", history::search, "The caller's runs that have all of some words")
+            .query::<String>("q", "The words. One that ends in * is a prefix")
+            .query::<NonZeroU32>("limit", "By default 20, and 100 at most")
+            .gives::<SearchResults>(),
+    ]
+}
+
+fn of_runs() -> Vec<Route> {
+    vec![
+        route("POST /api/runs createRun", runs::create, "Start a run")
+            .header("Idempotency-Key", "The same request with the same key gets the same run")
+            .traced()
+            .takes::<RunRequest>()
+            .creates::<Run>(),
+        paged(route("GET /api/runs listRuns", runs::list, "The caller's runs, newest first"))
+            .query::<Vec<State>>("state", "Any of these")
+            .query::<Vec<String>>("label", "All of these, each NAME or NAME=VALUE")
+            .query::<String>("user", "Who the run runs as")
+            .query::<String>("agent", "A named agent")
+            .query::<String>("adapter", "An adapter")
+            .gives::<RunPage>(),
+        route("POST /api/runs/stop stopRuns", runs::stop_all, "Stop all the runs that the caller sees")
+            .query::<String>("agent", "Only those of this named agent")
+            .gives::<RunPage>(),
+        route("GET /api/runs/{run} getRun", runs::get, "One run").gives::<Run>(),
+        paged(route("GET /api/runs/{run}/events listEvents", events::of_run, "A run's events"))
+            .gives::<EventPage>()
+            .streams::<Event>(),
+        route("GET /api/runs/{run}/why getWhy", runs::why, "Why a run failed or is stuck").gives::<Why>(),
+        route("POST /api/runs/{run}/wait waitForRun", runs::wait, "The run, once it has ended")
+            .gives::<Run>(),
+        route("POST /api/runs/{run}/stop stopRun", runs::stop, "Stop a run, and answer once it has ended")
+            .gives::<Run>(),
+        route(
+            "POST /api/runs/{run}/stdin sendStdin",
+            runs::stdin,
+            "Send bytes to a run that was made with openStdin",
+        )
+        .query::<bool>("close", "Then close its stdin")
+        .query::<u64>("offset", "How many were sent before, which makes a repeat harmless")
+        .takes_bytes()
+        .gives::<Run>(),
+        route("POST /api/runs/{run}/signal signalRun", runs::signal, "Send a signal")
+            .takes::<SignalRequest>()
+            .gives::<Run>(),
+        route("POST /api/runs/{run}/extend extendRun", runs::extend, "Add to a run's time limits")
+            .takes::<ExtendRequest>()
+            .gives::<Run>(),
+        route(
+            "GET /api/runs/{run}/attach attachToRun",
+            events::attach,
+            "Follow a terminal, from a little before now",
+        )
+        .gives_as::<Event>(LINES),
+        route("POST /api/runs/{run}/resize resizeRun", runs::resize, "Resize a run's terminal")
+            .takes::<TerminalSize>()
+            .gives::<Run>(),
+        paged(route(
+            "GET /api/events listStages",
+            events::of_all,
+            "The stages that all of the caller's runs have reached",
+        ))
+        .gives::<LifecyclePage>()
+        .streams::<Lifecycle>(),
+        route(
+            "POST /api/policy inspectPolicy",
+            runs::inspect,
+            "What a request would get, without running it",
+        )
+        .query::<String>("path", "Also give a verdict on this path")
+        .query::<String>("host", "Or on this host")
+        .takes::<RunRequest>()
+        .gives::<Inspection>(),
+    ]
+}
+
+fn of_agents() -> Vec<Route> {
+    vec![
+        route("GET /api/adapters listAdapters", agents::adapters, "The agent CLIs on the default PATH")
+            .query::<bool>("refresh", "Look again")
+            .query::<bool>("wait", "Answer only when none is `checking`")
+            .query::<String>("user", "Look as this user")
+            .gives::<AdapterList>(),
+        route(
+            "POST /api/adapters probeAdapters",
+            agents::adapters_for,
+            "The agent CLIs on the caller's PATH",
+        )
+        .takes::<ProbeRequest>()
+        .gives::<AdapterList>(),
+        route("GET /api/agents listAgents", agents::list, "The named agents").gives::<AgentList>(),
+        route("GET /api/usage getUsage", agents::usage, "Tokens and cost, by agent and day")
+            .query::<Span>("within", "Only runs that ended in this last span of time")
+            .query::<String>("agent", "Only those of this named agent")
+            .gives::<UsageReport>(),
+        route(
+            "GET /api/approvals listApprovals",
+            approvals::list,
+            "What waits for an approver, which the caller then is",
+        )
+        .gives::<ApprovalList>()
+        .streams::<ApprovalList>(),
+        route("POST /api/approvals/{approval} decide", approvals::decide, "Allow or deny a held request")
+            .takes::<DecisionRequest>()
+            .gives::<Approval>(),
+    ]
+}
+
+fn of_tasks() -> Vec<Route> {
+    vec![
+        route("POST /api/tasks createTask", tasks::create, "Make a task")
+            .takes::<NewTask>()
+            .creates::<Task>(),
+        route("GET /api/tasks listTasks", tasks::list, "The caller's tasks, newest first")
+            .query::<NonZeroU32>("limit", "By default 100")
+            .gives::<TaskList>(),
+        route("GET /api/tasks/{task} getTask", tasks::get, "One task").gives::<Task>(),
+        route("GET /api/tasks/{task}/status getTaskStatus", tasks::get, "The same").gives::<Task>(),
+        route("PATCH /api/tasks/{task} updateTask", tasks::update, "Change what its later runs are asked")
+            .takes::<TaskChange>()
+            .gives::<Task>(),
+        route("DELETE /api/tasks/{task} deleteTask", tasks::delete, "Forget a task that has no checkout")
+            .gives::<Cleanup>(),
+        paged(route(
+            "GET /api/tasks/{task}/events listTaskEvents",
+            tasks::events,
+            "Its events, across its runs",
+        ))
+        .gives::<TaskEventPage>(),
+        route("GET /api/tasks/{task}/diff getTaskDiff", tasks::diff, "All of its work, against the base")
+            .gives::<Diff>(),
+        route("POST /api/tasks/{task}/run runTask", tasks::run, "Start a run, in a new conversation")
+            .traced()
+            .takes::<TaskChange>()
+            .gives::<Task>(),
+        route("POST /api/tasks/{task}/stop stopTask", tasks::stop, "Stop its run, and keep the checkout")
+            .gives::<Task>(),
+        route("POST /api/tasks/{task}/follow-up followUp", tasks::follow_up, "Resume the conversation")
+            .traced()
+            .takes::<FollowUp>()
+            .gives::<Task>(),
+        route(
+            "POST /api/tasks/{task}/request-changes requestChanges",
+            tasks::request_changes,
+            "Start a round of rework",
+        )
+        .traced()
+        .takes::<Rework>()
+        .gives::<Task>(),
+        route("POST /api/tasks/{task}/cleanup-worktree cleanUp", tasks::clean_up, "Remove its checkout")
+            .query::<bool>("dryRun", "Only say whether it holds unsaved work")
+            .query::<bool>("force", "Also give up commits that cannot be fetched back")
+            .gives::<Cleanup>(),
+    ]
+}

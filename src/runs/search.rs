@@ -1,0 +1,102 @@
+//! Keeps the full-text index up with the runs that end, and searches it.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{RunError, Runs, blocking};
+use crate::{
+    model::{Found, SearchResults, clip},
+    store::StoreError,
+};
+
+/// Runs that end close together are indexed together, and after whoever waits for them has been told.
+const PAUSE: Duration = Duration::from_secs(2);
+const BATCH: usize = 32;
+/// How long a search waits for the index to catch up, before it answers from what is there.
+const CATCH_UP_TIME: Duration = Duration::from_secs(10);
+const MAX_WORDS: usize = 32;
+const MAX_QUERY: usize = 1000;
+const MAX_RESULTS: usize = 100;
+const MAX_LIVE: usize = 100;
+const MAX_SNIPPET: usize = 300;
+
+impl Runs {
+    /// Never returns.
+    pub async fn keep_searchable(self: Arc<Self>) {
+        let mut changes = self.changes();
+        loop {
+            tokio::time::sleep(PAUSE).await;
+            changes.mark_unchanged();
+            if let Err(error) = self.index_ended().await {
+                tracing::error!("cannot bring the search index up to date: {error}");
+            }
+            let _ = changes.changed().await;
+        }
+    }
+
+    async fn index_ended(self: &Arc<Self>) -> Result<(), StoreError> {
+        loop {
+            let runs = self.clone();
+            let batch = move || {
+                let _turn = runs.indexing.blocking_lock();
+                runs.index_batch()
+            };
+            if blocking(batch).await? < BATCH {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Returns how many there were. The caller holds `indexing`. Blocks.
+    pub(super) fn index_batch(&self) -> Result<usize, StoreError> {
+        let ended = self.setup.index.ended_after(self.setup.search.reached()?, BATCH)?;
+        // One that has been removed meanwhile has no log.
+        let documents: Vec<_> =
+            ended.iter().filter_map(|it| self.document(it.serial, it.caller, &it.run).ok()).collect();
+        ended.last().map_or(Ok(()), |last| self.setup.search.add(&documents, Some(last.cursor)))?;
+        Ok(ended.len())
+    }
+
+    pub async fn search(
+        self: &Arc<Self>,
+        scope: Option<u32>,
+        query: String,
+        limit: usize,
+    ) -> Result<SearchResults, RunError> {
+        if query.len() > MAX_QUERY || !(1..=MAX_WORDS).contains(&query.split_whitespace().count()) {
+            return Err(RunError::Invalid(format!(
+                "give 1 to {MAX_WORDS} words to search for, as q, in {MAX_QUERY} bytes at most"
+            )));
+        }
+        let (runs, _turn) = (self.clone(), self.turns.take(scope.unwrap_or(0)).await);
+        // Live runs first: one that ends in between is then indexed twice, and not never.
+        let live = blocking(move || {
+            let _turn = runs.indexing.blocking_lock();
+            let live = runs.all_live(scope).into_iter().take(MAX_LIVE);
+            let documents: Vec<_> = live
+                .filter_map(|it| runs.document(it.spec.serial, it.spec.caller_uid, &it.run()).ok())
+                .collect();
+            runs.setup.search.add(&documents, None)
+        });
+        let caught_up =
+            tokio::time::timeout(CATCH_UP_TIME, async { live.await.and(self.index_ended().await) }).await;
+        // On a full disk, what is already there can still be searched.
+        if let Ok(Err(error)) = caught_up {
+            tracing::error!("cannot bring the search index up to date: {error}");
+        }
+        let runs = self.clone();
+        let find = move || {
+            runs.setup.search.find(
+                scope,
+                &query.split_whitespace().collect::<Vec<_>>(),
+                limit.min(MAX_RESULTS),
+            )
+        };
+        let mut results = Vec::new();
+        for (id, snippet) in blocking(find).await? {
+            results.extend(
+                self.get(&id).await.ok().map(|run| Found { run, snippet: clip(snippet.trim(), MAX_SNIPPET) }),
+            );
+        }
+        Ok(SearchResults { results })
+    }
+}

@@ -1,0 +1,93 @@
+//! The full-text index. It is a database of its own, so that no launch ever waits for it.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+use rusqlite::{Connection, params};
+
+use super::{StoreError, database, index::id_in, migrations::SEARCH};
+use crate::model::RunId;
+
+pub struct Search(Mutex<Connection>, PathBuf);
+
+/// The text of one run.
+pub struct Document {
+    pub serial: u64,
+    pub id: RunId,
+    pub caller: u32,
+    /// Its prompt, its command, its result, its messages and tool calls, and its output.
+    pub texts: [String; 5],
+}
+
+impl Search {
+    pub fn open(path: &Path) -> Result<Self, StoreError> {
+        Ok(Self(database::open(path, &SEARCH)?.into(), path.into()))
+    }
+
+    fn database(&self) -> MutexGuard<'_, Connection> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn clear(&self) -> Result<(), StoreError> {
+        database::replace(&mut self.database(), &self.1, None, &SEARCH)
+    }
+
+    pub fn reached(&self) -> Result<u64, StoreError> {
+        Ok(self.database().query_row("SELECT cursor FROM reached", [], |row| row.get(0))?)
+    }
+
+    pub fn add(&self, documents: &[Document], reached: Option<u64>) -> Result<(), StoreError> {
+        let mut database = self.database();
+        let transaction = database.transaction()?;
+        for Document { serial, id, caller, texts: [prompt, command, result, messages, output] } in documents {
+            transaction
+                .prepare_cached("INSERT OR REPLACE INTO documents (rowid, id, owner, prompt, command, result, messages, output) VALUES (?, ?, ?, ?, ?, ?, ?, ?)")?
+                .execute(params![serial, id.as_str(), format!("u{caller}"), prompt, command, result, messages, output])?;
+        }
+        transaction.execute("UPDATE reached SET cursor = coalesce(?, cursor)", [reached])?;
+        Ok(transaction.commit()?)
+    }
+
+    pub fn remove(&self, serials: &[u64]) -> Result<(), StoreError> {
+        let mut database = self.database();
+        let transaction = database.transaction()?;
+        serials.iter().try_for_each(|serial| {
+            transaction.execute("DELETE FROM documents WHERE rowid = ?", [serial]).map(drop)
+        })?;
+        Ok(transaction.commit()?)
+    }
+
+    /// The newest runs that have all of `words`, each with a snippet. A word that ends in `*` is a prefix, and
+    /// nothing else in one has a meaning.
+    pub fn find(
+        &self,
+        caller: Option<u32>,
+        words: &[&str],
+        limit: usize,
+    ) -> Result<Vec<(RunId, String)>, StoreError> {
+        let phrase = |word: &&str| {
+            format!("\"{}\"{}", word.replace(['"', '\0'], " "), if word.ends_with('*') { "*" } else { "" })
+        };
+        let phrases = words.iter().map(phrase).collect::<Vec<_>>().join(" ");
+        let owner = caller.map(|uid| format!(" AND owner : u{uid}")).unwrap_or_default();
+        // Each column's own snippet, since the owner's would otherwise be chosen as the best. A marker shows which match.
+        let sql = "SELECT id, snippet(documents, 2, char(1), '', '…', 16), snippet(documents, 4, char(1), '', '…', 16),
+                          snippet(documents, 5, char(1), '', '…', 16), snippet(documents, 6, char(1), '', '…', 16),
+                          snippet(documents, 3, char(1), '', '…', 16)
+                   FROM documents WHERE documents MATCH ? ORDER BY rowid DESC LIMIT ?";
+        let read = |row: &rusqlite::Row| {
+            let snippet = (1..=5)
+                .filter_map(|column| row.get::<_, String>(column).ok())
+                .find(|text| text.contains('\x01'));
+            Ok((id_in(row, 0)?, snippet.unwrap_or_default().replace('\x01', "")))
+        };
+        let query = format!("- owner : ({phrases}){owner}");
+        Ok(self
+            .database()
+            .prepare_cached(sql)?
+            .query_map(params![query, limit], read)?
+            .collect::<Result<_, _>>()?)
+    }
+}
