@@ -6,6 +6,8 @@
 #[doc(hidden)]
 pub mod cli;
 
+mod ui;
+
 pub mod client;
 mod daemon;
 

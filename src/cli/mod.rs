@@ -26,6 +26,7 @@ mod shutdown;
 mod status;
 mod stop;
 mod task;
+mod ui;
 mod usage;
 mod wait;
 mod why;
@@ -107,6 +108,8 @@ enum Command {
     Login(Box<login::Args>),
     /// Total tokens and cost, by agent and day
     Usage(usage::Args),
+    /// Serve a console for the browser, on loopback
+    Ui(ui::Args),
     /// Show the daemon and its sandbox; fails if runs are refused for lack of one
     Status(status::Args),
     /// Try each backend on this host, and say how to mend what fails
@@ -208,6 +211,7 @@ fn dispatch(Cli { socket, command }: Cli) -> Done {
             Command::Adapters(args) => adapters::main(&client, args).await,
             Command::Login(args) => login::main(&client, *args).await,
             Command::Usage(args) => usage::main(&client, args).await,
+            Command::Ui(args) => ui::main(&client, args).await,
             Command::Approve(args) => approve::main(&client, args).await,
             Command::Task(command) => task::main(&client, *command).await,
             Command::Search(args) => search::main(&client, args).await,

@@ -175,6 +175,16 @@ impl Client {
         }
     }
 
+    /// Sends a request once, as it is, and leaves the body of a success unread.
+    pub(crate) async fn pass(
+        &self,
+        method: Method,
+        target: &str,
+        body: Bytes,
+    ) -> Result<Response<Incoming>, Error> {
+        self.send(&Call { body, ..Call::new(method, target) }, None).await
+    }
+
     /// The response, if it is a success.
     pub(super) async fn send(
         &self,

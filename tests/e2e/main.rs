@@ -13,6 +13,7 @@ mod clients;
 mod codex;
 mod command_line;
 mod confinement;
+mod console;
 mod credentials;
 mod ending;
 mod environment;

@@ -1,7 +1,7 @@
 //! `cargo xtask agents`: installs the real CLIs, and runs the tests in `tests/e2e/real_cli`.
 
 #[path = "../../tests/e2e/support/npm.rs"]
-mod npm;
+pub mod npm;
 
 use std::{fs, os::unix::fs::chown, path::PathBuf, process::Command, thread};
 

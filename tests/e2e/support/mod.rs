@@ -20,7 +20,7 @@ pub use self::{
     api::{outcome, output_of},
     echo::Echo,
     forge::{Forge, TOKEN, Upstream},
-    model::{Model, installed},
+    model::{Model, installed, installed_package},
     origin::Origin,
     process::{Done, Exec, Running, Sleeper, ancestor, is_alive, kill, peak_memory},
     site::{Site, binary},

@@ -42,9 +42,18 @@ impl Model {
 /// The `node_modules` of an adapter's CLI: installed once for a build directory, or wherever `PINFOLD_TEST_AGENTS`
 /// says. `None` after skipping the test.
 pub fn installed(adapter: &str) -> Option<PathBuf> {
+    modules(adapter, |agents| npm::install(agents, adapter))
+}
+
+/// The same for any package of npm's, as `NAME@VERSION`.
+pub fn installed_package(package: &str) -> Option<PathBuf> {
+    modules(package, |agents| npm::install_package(agents, package))
+}
+
+fn modules(name: &str, install: impl FnOnce(&Path) -> std::io::Result<PathBuf>) -> Option<PathBuf> {
     let agents = env::var_os("PINFOLD_TEST_AGENTS")
         .map_or(Path::new(env!("CARGO_TARGET_TMPDIR")).join("agents"), PathBuf::from);
-    let prefix = npm::install(&agents, adapter).and_then(|prefix| prefix.canonicalize());
-    let prefix = prefix.inspect_err(|error| skip(&format!("npm could not install {adapter}: {error}")));
+    let prefix = install(&agents).and_then(|prefix| prefix.canonicalize());
+    let prefix = prefix.inspect_err(|error| skip(&format!("npm could not install {name}: {error}")));
     Some(prefix.ok()?.join("node_modules"))
 }

@@ -20,10 +20,14 @@ pub fn package(adapter: &str) -> &'static str {
     PACKAGES.iter().find(|(name, _)| *name == adapter).expect("a built-in adapter").1
 }
 
-/// Returns the CLI's own directory under `agents`. No script of any package is run.
+/// Returns the CLI's own directory under `agents`.
 pub fn install(agents: &Path, adapter: &str) -> io::Result<PathBuf> {
-    let package = package(adapter);
-    let prefix = agents.join(package.replace(['@', '/'], "_"));
+    install_package(agents, package(adapter))
+}
+
+/// Returns the package's own directory under `top`. No script of any package is run.
+pub fn install_package(top: &Path, package: &str) -> io::Result<PathBuf> {
+    let prefix = top.join(package.replace(['@', '/'], "_"));
     let marker = prefix.join("installed");
     if marker.exists() {
         return Ok(prefix);

@@ -1,0 +1,26 @@
+//! `pinfold ui`.
+
+use super::{Done, Failure, print, run};
+use crate::{client::Client, model::ProbeRequest, ui::Server};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The port on 127.0.0.1 [default: a free one]
+    #[arg(long)]
+    port: Option<u16>,
+}
+
+pub async fn main(client: &Client, args: Args) -> Done {
+    // A daemon that is out of reach is better reported here than in the browser.
+    client.health().await?;
+    let (user, mut caller_env) = (run::user(client, None).await?, run::own_environment());
+    caller_env.0.retain(|name, _| name == "PATH" || name == "HOME");
+    let probe = ProbeRequest { caller_env, user, ..ProbeRequest::default() };
+    let port = args.port.unwrap_or(0);
+    let server = Server::bind(port, client.clone(), probe).await.map_err(|error| {
+        Failure::Usage(format!("cannot listen on 127.0.0.1:{port}: {error}; try another --port"))
+    })?;
+    print::line(server.url())?;
+    print::say("open that address in a browser, and keep it to yourself; Ctrl-C ends the console");
+    match server.serve().await {}
+}

@@ -1,0 +1,161 @@
+// The parts of the API's JSON that the console reads. src/model is the source.
+
+interface Sandbox {
+  backend: string | null;
+  enforced: string[];
+  gaps: string[];
+}
+interface Counts {
+  running: number;
+  queued: number;
+}
+interface Host {
+  version: string;
+  draining: boolean;
+  sandbox: Sandbox & { state: "on" | "off" | "unavailable"; note: string; hint: string | null };
+  runs: Counts;
+}
+
+interface Usage {
+  inputTokens: number;
+  cachedInputTokens: number;
+  outputTokens: number;
+  costUsd: number | null;
+}
+interface UsageDay extends Usage {
+  day: string;
+  agent: string | null;
+  adapter: string;
+  runs: number;
+}
+
+interface Question {
+  kind: string;
+  target: string;
+  command: string[];
+  rule: string;
+}
+interface Denial extends Question {
+  remedy: string;
+  inferred: boolean;
+  incidental: boolean;
+}
+interface Approval extends Question {
+  id: string;
+  runId: string;
+  state: string;
+  expiresAt: string;
+  decidedBy: string | null;
+}
+
+/** What a run or a task was asked to do. */
+interface Work {
+  id: string;
+  command: string[];
+  prompt: string | null;
+  adapter: string | null;
+  agent: string | null;
+  user: string;
+}
+interface Ending {
+  state: string;
+  reason: string | null;
+  exitCode: number | null;
+  signal: string | null;
+  message: string | null;
+}
+
+interface Run extends Work, Ending {
+  pid: number | null;
+  cwd: string;
+  mode: string;
+  model: string | null;
+  task: string | null;
+  stream: string | null;
+  startedAt: string | null;
+  endedAt: string | null;
+  durationMs: number | null;
+  outputBytes: number;
+  sandbox: Sandbox;
+  denials: (Denial & { count: number })[];
+  hosts: { target: string; bytesSent: number; bytesReceived: number }[];
+  tampered: string[];
+  usage: Usage | null;
+  resources: { peakMemoryBytes: number; cpuTimeMs: number } | null;
+}
+
+type RunEvent = { seq: number; time: string } & (
+  | { type: "started"; pid: number; sandbox: Sandbox }
+  | { type: "stdout" | "stderr"; text?: string; base64?: string }
+  | { type: "warning"; message: string }
+  | ({ type: "denied" } & Denial)
+  | ({ type: "approval" } & Approval)
+  | { type: "snapshot"; processes: { pid: number; state: string; command: string[]; blockedOn: string | null }[] }
+  | { type: "message"; text: string }
+  | { type: "tool_started"; name: string; input: unknown }
+  | { type: "tool_finished"; name: string; ok: boolean; output: string }
+  | { type: "result"; ok: boolean; text: string }
+  | { type: "tampered"; path: string }
+  | ({ type: "ended" } & Ending)
+  | { type: "session" | "usage" | "traffic" | "extended" }
+);
+
+interface Why {
+  class: string;
+  summary: string;
+  evidence: RunEvent[];
+  remedy: string | null;
+  inferred: boolean;
+  policy: string | null;
+}
+
+interface Task extends Work {
+  agentStatus: string;
+  repo: string;
+  base: string;
+  branch: string;
+  runs: string[];
+  updatedAt: string;
+}
+interface FileChange {
+  path: string;
+  oldPath: string | null;
+  status: string;
+  additions: number;
+  deletions: number;
+  binary: boolean;
+}
+interface Diff {
+  diff: string;
+  files: FileChange[];
+  additions: number;
+  deletions: number;
+  truncated: boolean;
+}
+
+interface Adapter {
+  name: string;
+  state: string;
+  version: string | null;
+  path: string | null;
+  message: string | null;
+  capabilities: string[];
+}
+interface Agent {
+  name: string;
+  adapter: string;
+  model: string | null;
+  mode: string | null;
+  policies: string[];
+  runs: Counts;
+}
+
+type Child = Node | string | null | undefined | false | Child[];
+
+/** What a view is given. `signal` aborts when the user leaves it. */
+interface Place {
+  root: HTMLElement;
+  id: string;
+  query: URLSearchParams;
+  signal: AbortSignal;
+}

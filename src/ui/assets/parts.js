@@ -1,0 +1,143 @@
+// The pieces that several views are made of.
+
+import { ApiError, isOutage, repeat } from "./api.js";
+import { draw, h } from "./dom.js";
+import { words } from "./format.js";
+
+const TONES = Object.entries({
+  live: ["running", "executing", "planning", "checking"],
+  good: ["succeeded", "complete", "ready", "added"],
+  bad: ["failed", "lost", "broken", "deleted"],
+  warn: ["timed_out", "needs-human"],
+});
+
+/** @param {string} state */
+export function badge(state) {
+  const tone = TONES.find(([, states]) => states.includes(state))?.[0] ?? "plain";
+  return h(`span.badge.${tone}`, {}, words(state));
+}
+
+/** @param {string[]} names */
+export const chips = (names) =>
+  h(
+    "span.chips",
+    {},
+    names.map((name) => h("span.chip", {}, name)),
+  );
+
+/** One of pinfold's sentences, which have code in backticks. @param {string} text */
+export const sentence = (text) => text.split("`").map((part, at) => (at % 2 ? h("code.term", {}, part) : part));
+
+/** @param {"runs" | "tasks"} sort @param {string} id */
+export const link = (sort, id) => h("a.id", { href: `#/${sort}/${encodeURIComponent(id)}` }, id);
+
+/** @param {Child} title @param {Child} about @param {Child[]} actions */
+export const heading = (title, about, ...actions) =>
+  h("header.heading", {}, h("div", {}, h("h1", {}, title), h("p", {}, about)), h("div.actions", {}, actions));
+
+/** @param {string} title @param {Child[]} body */
+export const panel = (title, ...body) => h("section.card.panel", { "data-key": title }, h("h2", {}, title), body);
+
+/** @param {string} title @param {Child[]} more */
+export const empty = (title, ...more) => h("div.empty", {}, h("h2", {}, title), h("p", {}, more));
+
+export const loading = () => h("div.empty.loading", {}, "Loading…");
+
+/** @param {Error} error */
+export const failure = (error) => empty("This could not be loaded", sentence(error.message));
+
+/** A column's name may end in `.class`. @param {string[]} columns @param {[key: string, ...cells: Child[]][]} rows */
+export function table(columns, rows) {
+  const classes = columns.map((column) => column.replace(/^[^.]*/, ""));
+  const head = columns.map((column, at) => h(`th${classes[at]}`, { scope: "col" }, column.split(".")[0]));
+  const body = rows.map(([key, ...cells]) =>
+    h(
+      "tr",
+      { "data-key": key },
+      cells.map((cell, at) => h(`td${classes[at]}`, {}, cell)),
+    ),
+  );
+  return h("div.card.table", {}, h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, body)));
+}
+
+/** Those without a value are left out. @param {Record<string, Child>} values */
+export const facts = (values) =>
+  h(
+    "dl.facts",
+    {},
+    Object.entries(values).map(([name, value]) => value && [h("dt", {}, name), h("dd", {}, value)]),
+  );
+
+/** @param {string} label @param {Record<string, string>} names @param {string} chosen @param {(value: string) => void} choose */
+export function choices(label, names, chosen, choose) {
+  const button = (/** @type {[string, string]} */ [value, name]) =>
+    h("button", { "aria-pressed": String(value === chosen), onclick: () => choose(value) }, name);
+  return h("div.choices", { role: "group", "aria-label": label }, Object.entries(names).map(button));
+}
+
+/** @type {Set<string>} */
+const busy = new Set();
+
+/**
+ * A button for a request. It takes no second press while one is out, and says so if that fails.
+ * @param {string} label @param {string} tone @param {string} subject @param {() => Promise<unknown>} act
+ */
+export function action(label, tone, subject, act) {
+  const key = `${label} ${subject}`;
+  const onclick = async (/** @type {Event} */ event) => {
+    // The second half of a double click would land on whichever button has moved into this place.
+    if (busy.has(key) || /** @type {MouseEvent} */ (event).detail > 1) return;
+    const button = /** @type {HTMLElement} */ (event.currentTarget);
+    busy.add(key);
+    button.ariaBusy = "true";
+    await act().catch((error) => toast(`${label} failed: ${error.message}`));
+    busy.delete(key);
+    button.ariaBusy = null;
+  };
+  return h(`button.${tone}`, { "data-key": key, "aria-busy": busy.has(key) && "true", onclick }, label);
+}
+
+/** @param {string} text */
+function toast(text) {
+  document.querySelector(".toast")?.remove();
+  const note = document.body.appendChild(h("div.toast", { role: "alert" }, text));
+  setTimeout(() => note.remove(), 8000);
+}
+
+/** Asks before something that cannot be undone. @param {string} question @param {string} detail @param {string} yes */
+export function confirmed(question, detail, yes) {
+  const buttons = [h("button", { autofocus: true }, "Cancel"), h("button.danger", { value: "yes" }, yes)];
+  const form = h("form.actions", { method: "dialog" }, buttons);
+  const box = h("dialog.card", { "aria-label": question }, h("h2", {}, question), h("p", {}, detail), form);
+  const dialog = /** @type {HTMLDialogElement} */ (document.body.appendChild(box));
+  dialog.showModal();
+  return new Promise((resolve) => {
+    dialog.onclose = () => {
+      dialog.remove();
+      resolve(dialog.returnValue === "yes");
+    };
+  });
+}
+
+/**
+ * Keeps `root` showing what `render` gives. Through an outage it keeps what it had.
+ * Returns a function that renders at once, and after which an answer to an older request is dropped.
+ * @param {HTMLElement} root @param {AbortSignal} signal @param {number} ms @param {() => Promise<Child>} render
+ */
+export function keep(root, signal, ms, render) {
+  let [latest, hasShown] = [0, false];
+  const step = async () => {
+    const turn = ++latest;
+    const children = await render();
+    if (turn === latest) draw(root, children);
+    hasShown = true;
+  };
+  const failed = (/** @type {Error} */ error) => {
+    if (signal.aborted || (hasShown && isOutage(error))) return;
+    if (!(error instanceof ApiError)) console.error(error);
+    draw(root, failure(error));
+  };
+  draw(root, loading());
+  repeat(ms, signal, step, failed);
+  return () => step().catch(failed);
+}

@@ -1,0 +1,97 @@
+// One event, as a row of the timeline or a piece of the raw stream.
+
+import { h } from "./dom.js";
+import { clock, commandLine, ending, words } from "./format.js";
+import { clipped, decoded, plain } from "./text.js";
+
+/** The arguments of a tool that say most about a call, best first. */
+const TELLING = ["command", "cmd", "file_path", "filePath", "path", "pattern", "url", "query", "title"];
+const QUIET = ["session", "usage", "traffic"];
+const FOLD_LINES = 8;
+const FOLD_CHARACTERS = 1200;
+
+/** @param {RunEvent} event */
+export const isOutput = (event) => event.type === "stdout" || event.type === "stderr";
+
+/** An adapter's stdout is the JSON that its other events were read from. @param {RunEvent} event @param {Run} run */
+export const isOnTimeline = (event, run) =>
+  !QUIET.includes(event.type) && !(event.type === "stdout" && run.stream && run.stream !== "text");
+
+/** @param {RunEvent} event */
+export const rawPiece = (event) =>
+  (event.type === "stdout" || event.type === "stderr") && h(`span.${event.type}`, {}, plain(decoded(event)));
+
+/** @param {RunEvent} event */
+export function timelineRow(event) {
+  const [tone, label, ...body] = describe(event);
+  const time = h("time", { datetime: event.time }, clock(event.time));
+  return h(`div.event.${tone}`, {}, time, h("span.kind", {}, label), h("div.what", {}, body));
+}
+
+/** @param {string} text */
+function folded(text) {
+  const whole = plain(text).trimEnd();
+  const start = whole.slice(0, FOLD_CHARACTERS).split("\n").slice(0, FOLD_LINES).join("\n");
+  if (start === whole) return whole && h("pre.quote", {}, whole);
+  const rest = h("pre.quote", {}, whole.slice(start.length).replace(/^\n/, ""));
+  return [h("pre.quote", {}, start), h("details", {}, h("summary", {}, "The rest"), rest)];
+}
+
+/** @param {string} name @param {unknown} input */
+function call(name, input) {
+  const fields = /** @type {Record<string, unknown>} */ (Object(input));
+  const telling = TELLING.map((key) => fields[key]).find((value) => typeof value === "string");
+  const brief = clipped(telling ?? JSON.stringify(input), 200);
+  const summary = h("summary", {}, h("strong", {}, name), " ", h("code", {}, brief));
+  return h("details", {}, summary, h("pre.quote", {}, JSON.stringify(input, null, 2)));
+}
+
+/** @param {RunEvent} event @returns {[tone: string, label: string, ...body: Child[]]} */
+function describe(event) {
+  switch (event.type) {
+    case "started":
+      return ["plain", "started", `pid ${event.pid}, sandbox ${event.sandbox.backend}`];
+    case "stdout":
+    case "stderr":
+      return [event.type === "stderr" ? "warn" : "plain", event.type, h("pre", {}, plain(decoded(event)))];
+    case "message":
+      return ["accent", "agent", plain(event.text)];
+    case "tool_started":
+      return ["live", "tool", call(event.name, event.input)];
+    case "tool_finished":
+      return [event.ok ? "plain" : "bad", event.ok ? "output" : "failed", folded(event.output) || "No output"];
+    case "result":
+      return [event.ok ? "good" : "bad", "result", plain(event.text)];
+    case "warning":
+      return ["warn", "warning", plain(event.message)];
+    case "denied":
+      return ["bad", "denied", h("code", {}, event.target), h("p.muted", {}, event.rule)];
+    case "approval":
+      return [
+        "warn",
+        "approval",
+        h("code", {}, event.target),
+        ` ${words(event.state)}`,
+        event.decidedBy && ` by ${event.decidedBy}`,
+      ];
+    case "tampered":
+      return ["bad", "tampered", h("code", {}, event.path)];
+    case "snapshot": {
+      const lines = event.processes.map((it) => `${it.pid}  ${it.blockedOn ?? it.state}  ${commandLine(it.command)}`);
+      return ["plain", "processes", folded(lines.join("\n"))];
+    }
+    case "ended": {
+      const tone = event.state === "succeeded" ? "good" : event.state === "stopped" ? "plain" : "bad";
+      return [
+        tone,
+        "ended",
+        `${words(event.state)}: ${ending(event)}`,
+        event.message && h("p.muted", {}, event.message),
+      ];
+    }
+    default: {
+      const { seq, time, type, ...fields } = event;
+      return ["plain", words(type), h("code", {}, JSON.stringify(fields))];
+    }
+  }
+}
