@@ -235,3 +235,16 @@ fn the_typed_client_drives_a_run() {
         assert!(client.get("../../healthz").await.unwrap_err().has_code("run_not_found"));
     });
 }
+
+#[test]
+fn the_steps_in_the_manual_work() {
+    let site = Site::served(&[]);
+    let steps = include_str!("../../docs/api.md").split("```").nth(1).unwrap().strip_prefix("sh\n").unwrap();
+    // The stop must not overtake the echo.
+    let echoed = "until api /api/runs/last/events | grep -q hello; do sleep 0.05; done\n# 4.";
+    let script = steps.replace("curl -sS", "curl -sS --fail-with-body").replace("# 4.", echoed);
+    let said = site.command("sh").args(["-ec", &script]).env("PINFOLD_SOCKET", &site.socket).done().ok();
+    for part in [r#""text":"hello""#, "stopped_by_user", r#""snippet":"hello""#] {
+        assert_has(&said, part);
+    }
+}

@@ -110,8 +110,17 @@ fn callers_see_and_stop_only_their_own_runs() {
     let stream = |uid: u32| site.curl("/api/events").uid(uid).gid(SOCKET_GROUP).done().ok();
     assert_eq!([UID_1, NOBODY, 0].map(|uid| stream(uid).contains(&id)), [false, true, true]);
     assert_eq!([UID_1, NOBODY, 0].map(|uid| cli(&site, uid, "ps").ok().contains(&id)), [false, true, true]);
+    assert_eq!(
+        [UID_1, NOBODY, 0].map(|uid| cli(&site, uid, "search sleep").ok().contains(&id)),
+        [false, true, true]
+    );
+    let metrics = |uid: u32| site.curl("/metrics").uid(uid).gid(SOCKET_GROUP).done().ok();
+    assert_eq!(
+        [UID_1, NOBODY, 0].map(|uid| metrics(uid).contains("pinfold_runs_live 1")),
+        [false, true, true]
+    );
     assert_eq!(cli(&site, UID_1, "stop --all").ok(), "");
-    for command in ["shutdown", "drain", "log-level debug"] {
+    for command in ["shutdown", "drain", "reindex", "log-level debug"] {
         cli(&site, NOBODY, command).fails(1, "only root");
     }
     assert_eq!(site.cli(&["stop", "--json", &id]).json()["stoppedBy"], "root");

@@ -5,9 +5,10 @@ mod failing;
 mod keys;
 mod recording;
 mod rig;
+mod tasks;
 mod working;
 
-use self::{failing::*, keys::*, rig::Cli, working::*};
+use self::{failing::*, keys::*, rig::Cli, tasks::*, working::*};
 
 macro_rules! tests {
     ($cli:expr => $($test:ident),*) => {$(
@@ -36,6 +37,7 @@ macro_rules! suite {
                 is_ended_when_the_model_stalls,
                 is_not_kept_alive_by_retries,
                 is_ended_when_it_loops,
+                follows_up_on_a_task_that_was_stopped,
                 leaves_no_process_when_stopped_in_a_tool
                 $($(, $own)*)?
             );

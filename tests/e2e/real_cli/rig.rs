@@ -92,14 +92,18 @@ impl<'a> Rig<'a> {
         Self { cli, site, model }
     }
 
-    /// Starts a run with these fields in place of the usual ones, and returns its id.
-    pub fn start(&self, fields: Value) -> String {
+    /// What every request for this CLI has.
+    pub fn fields(&self) -> Value {
         let mut env = self.cli.variables(&self.model.url());
         // For node, wherever it is installed.
         env["PATH"] = std::env::var("PATH").unwrap().into();
-        let mut body = json!({
-            "adapter": self.cli.name, "model": self.cli.model, "prompt": PROMPT, "cwd": self.site.ws, "callerEnv": env,
-        });
+        json!({"adapter": self.cli.name, "model": self.cli.model, "prompt": PROMPT, "callerEnv": env})
+    }
+
+    /// Starts a run with these fields in place of the usual ones, and returns its id.
+    pub fn start(&self, fields: Value) -> String {
+        let mut body = self.fields();
+        body["cwd"] = json!(self.site.ws);
         body.as_object_mut().unwrap().extend(fields.as_object().cloned().unwrap_or_default());
         self.site.post("/api/runs", body).json(201)["id"].as_str().unwrap().into()
     }

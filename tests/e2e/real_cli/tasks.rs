@@ -1,0 +1,30 @@
+//! A real CLI in a task.
+
+use serde_json::json;
+
+use super::rig::{Cli, PROMPT, Rig};
+use crate::support::*;
+
+/// The first time it commits, leaves a file and hangs.
+const WORK: &str =
+    "test -e loose || { echo two >> a.txt; git commit -qam second; echo x > loose; sleep 300; }";
+
+pub fn follows_up_on_a_task_that_was_stopped(cli: &Cli) {
+    let rig = Rig::new(cli, &["--command", WORK]);
+    rig.site.repository();
+    let mut fields = rig.fields();
+    fields["command"] = json!(null);
+    let task = rig.site.task("", fields);
+    let first = task.run();
+    until("the agent has worked", || task.changes().len() == 2);
+    assert_eq!(task.post("/stop", json!({}))["agentStatus"], "failed");
+    assert_eq!(task.changes(), ["modified a.txt", "added loose"]);
+    assert_has(rig.site.git(&format!("log -1 pinfold/{}", task.id)), &first);
+
+    let asked = rig.model.requests().len();
+    let second = task.post("/follow-up", json!({"message": "carry on"}))["runId"].clone();
+    assert_eq!(task.rested()["agentStatus"], "complete");
+    assert_eq!(rig.site.show(second.as_str().unwrap())["resumedFrom"], first);
+    [PROMPT, "carry on"].iter().for_each(|sent| assert_has(rig.request(asked + 1), sent));
+    assert_eq!((task.changes().len(), rig.site.read("loose")), (2, None));
+}
