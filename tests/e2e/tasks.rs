@@ -173,7 +173,7 @@ fn a_burst_is_slowed_but_never_the_stop_of_a_live_run() {
     let task = site.task("sleep 300", Value::Null);
     task.run();
     // On one connection, so that they come faster than the allowance grows.
-    let answers = site.curl(&task.path("/run?[1-40]")).args(["-i", "-X", "POST"]).done().ok();
+    let answers = site.curl(&task.path("/run#[1-40]")).args(["-i", "-X", "POST"]).done().ok();
     assert!(
         answers.contains("task_running")
             && answers.contains("rate_limited")
