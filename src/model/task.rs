@@ -3,7 +3,7 @@
 use std::{fmt, path::PathBuf};
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
 use super::{Event, RunId, RunRequest, State, Timestamp};
 
@@ -107,12 +107,29 @@ impl fmt::Display for ActivityKind {
 }
 
 /// Its `seq` counts across all of the task's runs.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TaskEvent {
     pub run_id: Option<RunId>,
     #[serde(flatten)]
     pub event: Event,
+}
+
+// By hand, because an approval has a `runId` of its own: the one key has to serve both.
+impl Serialize for TaskEvent {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut fields = serde_json::to_value(&self.event).map_err(ser::Error::custom)?;
+        fields["runId"] = self.run_id.as_ref().map(RunId::as_str).into();
+        fields.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for TaskEvent {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let fields = serde_json::Value::deserialize(deserializer)?;
+        let run_id = Option::deserialize(&fields["runId"]).map_err(de::Error::custom)?;
+        Ok(Self { run_id, event: Event::deserialize(fields).map_err(de::Error::custom)? })
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
