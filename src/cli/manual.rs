@@ -1,23 +1,72 @@
 //! `pinfold completions` and `pinfold man`: what shells and `man` need, made from the command line's own definition.
 
 use std::{
+    fs::{self, File},
     io::{self, Write},
     path::Path,
 };
 
-use clap::CommandFactory;
+use clap::{Command, CommandFactory};
 use clap_complete::Shell;
+use clap_mangen::{
+    Man,
+    roff::{Roff, bold, roman},
+};
 
 use super::{Cli, Done};
 
 pub fn completions(shell: Shell) -> Done {
+    // The generators offer hidden options too, and `serve` has one. An option cannot be removed from a command.
+    let mut command = Cli::command().mut_subcommand("serve", |serve| {
+        let shown = serve.get_arguments().filter(|argument| !argument.is_hide_set());
+        Command::new("serve").about(serve.get_about().cloned().unwrap_or_default()).args(shown)
+    });
     // Into memory first, since the generator panics on a closed pipe.
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "pinfold", &mut script);
+    clap_complete::generate(shell, &mut command, "pinfold", &mut script);
     Ok(io::stdout().write_all(&script).map(|()| 0)?)
 }
 
 pub fn pages(directory: &Path) -> Done {
-    std::fs::create_dir_all(directory)?;
-    Ok(clap_mangen::generate_to(Cli::command(), directory).map(|()| 0)?)
+    let mut command = Cli::command().disable_help_subcommand(true);
+    command.build();
+    let written = fs::create_dir_all(directory).and_then(|()| write_pages(&command, directory));
+    let explain = |error| io::Error::other(format!("cannot write to {}: {error}", directory.display()));
+    Ok(written.map(|()| 0).map_err(explain)?)
+}
+
+fn write_pages(command: &Command, directory: &Path) -> io::Result<()> {
+    let page = Man::new(command.clone().after_help(None::<&str>))
+        .source(concat!("pinfold ", env!("CARGO_PKG_VERSION")));
+    let mut file = File::create(directory.join(page.get_filename()))?;
+    page.render(&mut file)?;
+    if let Some(text) = command.get_after_help() {
+        notes(&text.to_string()).to_writer(&mut file)?;
+    }
+    command.get_subcommands().try_for_each(|command| write_pages(command, directory))
+}
+
+/// What `--help` ends with, which is laid out for a terminal: paragraphs, and examples with their meanings.
+fn notes(text: &str) -> Roff {
+    let (examples, paragraphs): (Vec<_>, Vec<_>) =
+        text.split("\n\n").partition(|it| it.starts_with("Examples:"));
+    let mut roff = Roff::new();
+    if !paragraphs.is_empty() {
+        roff.control("SH", ["NOTES"]);
+    }
+    for paragraph in paragraphs {
+        roff.control("PP", []).text([roman(paragraph)]);
+    }
+    for list in examples {
+        roff.control("SH", ["EXAMPLES"]);
+        for line in list.lines().skip(1).map(str::trim) {
+            match line.split_once("  ") {
+                Some((example, meaning)) => {
+                    roff.control("TP", []).text([bold(example)]).text([roman(meaning.trim())])
+                }
+                None => roff.control("PP", []).text([bold(line)]),
+            };
+        }
+    }
+    roff
 }
