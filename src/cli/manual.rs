@@ -58,7 +58,8 @@ fn notes(text: &str) -> Roff {
         roff.control("PP", []).text([roman(paragraph)]);
     }
     for list in examples {
-        roff.control("SH", ["EXAMPLES"]);
+        // With no hyphenation or padding, so that they can be copied.
+        roff.control("SH", ["EXAMPLES"]).control("nh", []).control("na", []);
         for line in list.lines().skip(1).map(str::trim) {
             match line.split_once("  ") {
                 Some((example, meaning)) => {
