@@ -47,7 +47,7 @@ impl fmt::Display for Mode {
 
 /// An entry of a request's `policies`.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
-#[serde(untagged)]
+#[serde(untagged, deny_unknown_fields)]
 pub enum PolicyRef {
     /// A policy that the daemon has.
     Name(String),
@@ -91,6 +91,7 @@ impl<'de> Deserialize<'de> for PolicyRef {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct RunRequest {
+    /// The workspace, as an absolute path. Required, except with `login`.
     pub cwd: PathBuf,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub command: Vec<String>,

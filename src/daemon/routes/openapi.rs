@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use axum::Json;
-use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
+use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Map, Value, json};
 
 use super::{
@@ -17,7 +17,8 @@ macro_rules! with_run_fields {
     ($($(#[$doc:meta])* $name:ident { $($field:ident: $type:ty),* })*) => {$(
         $(#[$doc])*
         #[derive(JsonSchema)]
-        #[serde(rename_all = "camelCase")]
+        #[serde(rename_all = "camelCase", deny_unknown_fields)]
+        #[schemars(transform = for_a_task)]
         #[expect(dead_code, reason = "only its schema is used")]
         pub struct $name {
             $($field: $type,)*
@@ -30,12 +31,19 @@ macro_rules! with_run_fields {
 }
 
 with_run_fields! {
-    /// A task's runs take no `cwd`, `attached`, `resume` or `login`.
     NewTask { repo: PathBuf, base: Option<String> }
     /// Each field replaces the task's own.
     TaskChange {}
     FollowUp { message: String }
     Rework { note: String }
+}
+
+/// Removes the fields that a task's runs refuse, and the defaults: a field that is left out stays as the task has it.
+fn for_a_task(schema: &mut Schema) {
+    if let Some(fields) = schema.get_mut("properties").and_then(Value::as_object_mut) {
+        fields.retain(|name, _| !["cwd", "attached", "resume", "login"].contains(&name.as_str()));
+        fields.values_mut().filter_map(Value::as_object_mut).for_each(|field| drop(field.remove("default")));
+    }
 }
 
 pub async fn serve() -> Json<Value> {
@@ -48,8 +56,9 @@ pub async fn serve() -> Json<Value> {
     for route in table::all() {
         paths[route.path][route.method.as_str().to_lowercase()] = operation(&route, &mut taken, &mut given);
     }
-    let mut schemas = taken.take_definitions(true);
-    schemas.extend(given.take_definitions(true));
+    // A type that goes both ways is described as it is taken, which is the looser.
+    let mut schemas = given.take_definitions(true);
+    schemas.extend(taken.take_definitions(true));
     let about = "HTTP/1.1 on the daemon's Unix socket. The caller is the user at the other end, and sees only their own runs.";
     Json(json!({
         "openapi": "3.1.0",
@@ -68,7 +77,8 @@ fn operation(route: &Route, taken: &mut SchemaGenerator, given: &mut SchemaGener
         json!({"name": name, "in": "path", "required": true, "description": about, "schema": {"type": "string", "minLength": 1}})
     });
     let others = route.parameters.iter().map(|it| {
-        json!({"name": it.name, "in": if it.is_header { "header" } else { "query" }, "description": it.about, "schema": (it.shape)(taken)})
+        let place = if it.is_header { "header" } else { "query" };
+        json!({"name": it.name, "in": place, "required": it.is_required, "description": it.about, "schema": (it.shape)(taken)})
     });
     let mut operation = json!({
         "operationId": route.name,
@@ -80,7 +90,7 @@ fn operation(route: &Route, taken: &mut SchemaGenerator, given: &mut SchemaGener
         },
     });
     if let Some(body) = route.takes {
-        operation["requestBody"] = json!({"content": content(&[body], taken)});
+        operation["requestBody"] = json!({"required": route.needs_body, "content": content(&[body], taken)});
     }
     operation
 }

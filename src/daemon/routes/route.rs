@@ -24,6 +24,7 @@ pub type Shape = fn(&mut SchemaGenerator) -> Schema;
 pub struct Parameter {
     pub name: &'static str,
     pub is_header: bool,
+    pub is_required: bool,
     pub about: &'static str,
     pub shape: Shape,
 }
@@ -37,6 +38,7 @@ pub struct Route {
     pub parameters: Vec<Parameter>,
     /// Each a media type, and what is in it.
     pub takes: Option<(&'static str, Shape)>,
+    pub needs_body: bool,
     pub gives: Vec<(&'static str, Shape)>,
     pub status: u16,
     handler: MethodRouter<Arc<Daemon>>,
@@ -60,6 +62,7 @@ pub fn route<T: 'static>(
         summary,
         parameters: Vec::new(),
         takes: None,
+        needs_body: false,
         gives: Vec::new(),
         status: 200,
         handler,
@@ -71,9 +74,16 @@ impl Route {
         self.parameters.push(Parameter {
             name,
             is_header: false,
+            is_required: false,
             about,
             shape: SchemaGenerator::subschema_for::<T>,
         });
+        self
+    }
+
+    /// Of the parameter before.
+    pub fn required(mut self) -> Self {
+        self.parameters.last_mut().expect("a parameter comes first").is_required = true;
         self
     }
 
@@ -81,6 +91,7 @@ impl Route {
         self.parameters.push(Parameter {
             name,
             is_header: true,
+            is_required: false,
             about,
             shape: SchemaGenerator::subschema_for::<String>,
         });
@@ -88,6 +99,10 @@ impl Route {
     }
 
     pub fn takes<T: JsonSchema>(self) -> Self {
+        Self { needs_body: true, ..self.may_take::<T>() }
+    }
+
+    pub fn may_take<T: JsonSchema>(self) -> Self {
         Self { takes: Some((JSON, SchemaGenerator::subschema_for::<T>)), ..self }
     }
 
@@ -113,6 +128,11 @@ impl Route {
         self.query::<bool>("follow", "Keep the response open, with one entry on each line")
             .gives_as::<T>(LINES)
             .gives_as::<String>("text/event-stream")
+    }
+
+    /// As `streams`, and a stream of server-sent events can be resumed.
+    pub fn streams_on<T: JsonSchema>(self) -> Self {
+        self.streams::<T>().header("Last-Event-ID", "The last `id` that was seen, in place of `after`")
     }
 
     pub fn traced(self) -> Self {

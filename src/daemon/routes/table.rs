@@ -55,6 +55,7 @@ fn of_the_host() -> Vec<Route> {
         .gives_as::<Progress>(LINES),
         route("GET /api/search search", history::search, "The caller's runs that have all of some words")
             .query::<String>("q", "The words. One that ends in * is a prefix")
+            .required()
             .query::<NonZeroU32>("limit", "By default 20, and 100 at most")
             .gives::<SearchResults>(),
     ]
@@ -80,7 +81,7 @@ fn of_runs() -> Vec<Route> {
         route("GET /api/runs/{run} getRun", runs::get, "One run").gives::<Run>(),
         paged(route("GET /api/runs/{run}/events listEvents", events::of_run, "A run's events"))
             .gives::<EventPage>()
-            .streams::<Event>(),
+            .streams_on::<Event>(),
         route("GET /api/runs/{run}/why getWhy", runs::why, "Why a run failed or is stuck").gives::<Why>(),
         route("POST /api/runs/{run}/wait waitForRun", runs::wait, "The run, once it has ended")
             .gives::<Run>(),
@@ -116,7 +117,7 @@ fn of_runs() -> Vec<Route> {
             "The stages that all of the caller's runs have reached",
         ))
         .gives::<LifecyclePage>()
-        .streams::<Lifecycle>(),
+        .streams_on::<Lifecycle>(),
         route(
             "POST /api/policy inspectPolicy",
             runs::inspect,
@@ -172,7 +173,7 @@ fn of_tasks() -> Vec<Route> {
         route("GET /api/tasks/{task} getTask", tasks::get, "One task").gives::<Task>(),
         route("GET /api/tasks/{task}/status getTaskStatus", tasks::get, "The same").gives::<Task>(),
         route("PATCH /api/tasks/{task} updateTask", tasks::update, "Change what its later runs are asked")
-            .takes::<TaskChange>()
+            .may_take::<TaskChange>()
             .gives::<Task>(),
         route("DELETE /api/tasks/{task} deleteTask", tasks::delete, "Forget a task that has no checkout")
             .gives::<Cleanup>(),
@@ -186,7 +187,7 @@ fn of_tasks() -> Vec<Route> {
             .gives::<Diff>(),
         route("POST /api/tasks/{task}/run runTask", tasks::run, "Start a run, in a new conversation")
             .traced()
-            .takes::<TaskChange>()
+            .may_take::<TaskChange>()
             .gives::<Task>(),
         route("POST /api/tasks/{task}/stop stopTask", tasks::stop, "Stop its run, and keep the checkout")
             .gives::<Task>(),
