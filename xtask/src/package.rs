@@ -1,7 +1,7 @@
-//! `cargo xtask package`: the .deb, from a binary and the files in `systemd/`.
+//! `cargo xtask package`: the .deb, from a binary and the files in `systemd/` and `docs/`.
 
 use std::{
-    fs::{self, Permissions},
+    fs::{self, File, Permissions},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::Command,
@@ -18,7 +18,7 @@ const BINARY: &str = "usr/bin/pinfold";
 const CONFIG: &str = "etc/pinfold/config.toml";
 
 /// Each file's place in the checkout, its place in the package, and its mode.
-const FILES: [(&str, &str, u32); 13] = [
+const FILES: [(&str, &str, u32); 12] = [
     ("systemd/pinfold.service", "usr/lib/systemd/system/pinfold.service", 0o644),
     ("systemd/pinfold.socket", "usr/lib/systemd/system/pinfold.socket", 0o644),
     ("systemd/pinfold-runs.service", "usr/lib/systemd/system/pinfold-runs.service", 0o644),
@@ -31,7 +31,14 @@ const FILES: [(&str, &str, u32); 13] = [
     ("systemd/debian/copyright", "usr/share/doc/pinfold/copyright", 0o644),
     ("LICENSE-APACHE", "usr/share/doc/pinfold/LICENSE-APACHE", 0o644),
     ("LICENSE-MIT", "usr/share/doc/pinfold/LICENSE-MIT", 0o644),
-    ("docs/operations.md", "usr/share/doc/pinfold/operations.md", 0o644),
+];
+
+/// The arguments with which the binary prints each file, and its place in the package.
+const PRINTED: [([&str; 2], &str); 4] = [
+    (["completions", "bash"], "usr/share/bash-completion/completions/pinfold"),
+    (["completions", "zsh"], "usr/share/zsh/vendor-completions/_pinfold"),
+    (["completions", "fish"], "usr/share/fish/vendor_completions.d/pinfold.fish"),
+    (["policy", "schema"], "usr/share/pinfold/policy.schema.json"),
 ];
 
 #[derive(clap::Args)]
@@ -60,6 +67,7 @@ pub fn build(binary: &Path, version: &str, deb: &Path) -> Result<()> {
     }
     copy(binary, &root.join(BINARY), 0o755)?;
     host::run(Command::new("strip").arg(root.join(BINARY)))?;
+    add_manuals(&root)?;
     fs::create_dir(root.join("etc/pinfold/policies"))?;
     fs::write(root.join("DEBIAN/conffiles"), format!("/{CONFIG}\n"))?;
     let sums = host::read(
@@ -83,6 +91,24 @@ pub fn build(binary: &Path, version: &str, deb: &Path) -> Result<()> {
     host::run(Command::new("chmod").args(["-R", "u=rwX,go=rX"]).arg(&root))?;
     host::read(Command::new("dpkg-deb").args(["--root-owner-group", "-Zgzip", "--build"]).arg(root).arg(deb))
         .map(drop)
+}
+
+/// The docs, and what the binary in `root` says of itself.
+fn add_manuals(root: &Path) -> Result<()> {
+    for page in fs::read_dir("docs")? {
+        let page = page?;
+        if page.path().extension().is_some_and(|extension| extension == "md") {
+            copy(&page.path(), &root.join("usr/share/doc/pinfold").join(page.file_name()), 0o644)?;
+        }
+    }
+    for (arguments, place) in PRINTED {
+        let place = root.join(place);
+        fs::create_dir_all(place.parent().context("no directory")?)?;
+        host::run(Command::new(root.join(BINARY)).args(arguments).stdout(File::create(place)?))?;
+    }
+    let pages = root.join("usr/share/man/man1");
+    host::run(Command::new(root.join(BINARY)).arg("man").arg(&pages))?;
+    host::run(Command::new("gzip").args(["--best", "--no-name", "--recursive"]).arg(pages))
 }
 
 fn copy(source: &Path, place: &Path, mode: u32) -> Result<()> {

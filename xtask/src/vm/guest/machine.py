@@ -142,7 +142,8 @@ def note_from_last_boot() -> str | None:
 
 def install() -> None:
     """alice and bob may use the daemon, and carol may not. alice may use sudo."""
-    sh(f"dpkg -i {HERE}/pinfold.deb")
+    # The image is set to leave man pages out.
+    sh(f"dpkg --path-include=/usr/share/man/* -i {HERE}/pinfold.deb")
     for name in ("alice", "bob", "carol"):
         sh(f"useradd --create-home {'' if name == 'carol' else '--groups pinfold'} {name}")
         sh(f"install -d -m 700 -o {name} -g {name} {workspace(name)}")

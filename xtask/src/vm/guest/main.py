@@ -12,6 +12,7 @@ import confinement
 import ending
 import limits
 import machine
+import manuals
 import service
 import survival
 import users
@@ -24,7 +25,7 @@ PROGRESS = Path("/var/tmp/check-under-way")
 def checks() -> list[tuple[str, Callable[[], object]]]:
     own = [
         (name.removeprefix("check_").replace("_", " "), check)
-        for module in (service, users, limits, confinement, survival, ending)
+        for module in (service, manuals, users, limits, confinement, survival, ending)
         for name, check in vars(module).items()
         if name.startswith("check_")
     ]
