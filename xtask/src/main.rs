@@ -2,12 +2,14 @@
 
 mod agents;
 mod bench;
+mod conformance;
 mod darwin;
 mod host;
 mod package;
 mod scratch;
 mod soak;
 mod test;
+mod venv;
 mod vm;
 
 use clap::Parser;
@@ -25,6 +27,8 @@ enum Task {
     Bench(bench::Args),
     /// Kill the daemon and keepers at random moments under load, and check that nothing is lost or left
     Soak(soak::Args),
+    /// Fuzz the API against its OpenAPI description, and check the metrics with promtool
+    Conformance(conformance::Args),
     /// Build the .deb
     Package(package::Args),
     /// Install the .deb in Debian guests, and check it under systemd
@@ -39,6 +43,7 @@ fn main() -> anyhow::Result<()> {
         Task::Darwin => darwin::main(),
         Task::Bench(args) => bench::main(args),
         Task::Soak(args) => soak::main(args),
+        Task::Conformance(args) => conformance::main(args),
         Task::Package(args) => package::main(args),
         Task::Vm(args) => vm::main(args),
     }
