@@ -9,6 +9,7 @@ mod package;
 mod scratch;
 mod soak;
 mod test;
+mod types;
 mod venv;
 mod vm;
 
@@ -19,6 +20,8 @@ use clap::Parser;
 enum Task {
     /// Check formatting, lints and types, and run the tests; installs the system packages that it lacks
     Test(test::Args),
+    /// Of those, only check the types of the Python, TypeScript and JavaScript
+    Types,
     /// Install the real agent CLIs from npm, and drive each through pinfold against a scripted model
     Agents(agents::Args),
     /// Type-check and lint for macOS, and for Linux on aarch64; installs the Rust targets that it lacks
@@ -39,6 +42,7 @@ fn main() -> anyhow::Result<()> {
     std::env::set_current_dir(host::root())?;
     match Task::parse() {
         Task::Test(args) => test::main(args),
+        Task::Types => types::check(),
         Task::Agents(args) => agents::main(args),
         Task::Darwin => darwin::main(),
         Task::Bench(args) => bench::main(args),

@@ -14,6 +14,7 @@ use tempfile::TempDir;
 use crate::{
     agents,
     host::{self, cargo, run},
+    types,
 };
 
 const PACKAGES: [(&str, &str); 16] = [
@@ -34,7 +35,6 @@ const PACKAGES: [(&str, &str); 16] = [
     ("/usr/bin/pip", "python3-pip"),
     ("/usr/bin/chromium", "chromium"),
 ];
-const TYPESCRIPT: &str = "typescript@5.9.3";
 pub const NOBODY: u32 = 65534;
 /// The tests mostly wait, so more of them can run at once than there are cores.
 const THREADS: &str = "--test-threads=4";
@@ -58,7 +58,7 @@ pub fn main(Args { filters }: Args) -> Result<()> {
             "--deny",
             "warnings",
         ]))?;
-        check_console_types()?;
+        types::check()?;
     }
     run(cargo().args(["test", "--workspace", "--locked", "--", THREADS]).args(&filters))?;
     if host::is_root() {
@@ -69,15 +69,6 @@ pub fn main(Args { filters }: Args) -> Result<()> {
             .args(filters))?;
     }
     Ok(())
-}
-
-/// The console's scripts are served as they are written, with their types in comments.
-fn check_console_types() -> Result<()> {
-    let prefix = agents::npm::install_package(&host::target_dir().join("tmp"), TYPESCRIPT)?;
-    run(Command::new("node")
-        .arg(prefix.join("node_modules/typescript/bin/tsc"))
-        .args(["--noEmit", "--allowJs", "--checkJs", "--strict", "--noUnusedLocals", "--project"])
-        .arg(host::root().join("src/ui/assets")))
 }
 
 /// A directory that everyone can read.
