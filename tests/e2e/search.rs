@@ -124,7 +124,8 @@ fn history_comes_back_from_indexes_that_were_deleted_or_damaged() {
         [3, 1, 1, 1]
     );
 
-    let damages: [fn(Vec<u8>) -> Option<Vec<u8>>; 4] = [
+    type Damage = fn(Vec<u8>) -> Option<Vec<u8>>;
+    let damages: [Damage; 4] = [
         |_| None,
         |_| Some(b"this is not a database".repeat(500)),
         |whole| Some(whole[..whole.len() / 2].into()),
