@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{HostPattern, Origin, string_serde};
 
 const MAX_PATTERN: usize = 500;
+const MAX_BRACES: usize = 32;
 
 /// `[credentials.NAME]` of a policy.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -62,8 +63,18 @@ pub enum PatternError {
     Ref(String),
     #[error("a pattern can be {MAX_PATTERN} bytes at most")]
     TooLong,
+    #[error("a pattern can have {MAX_BRACES} pairs of braces at most")]
+    TooManyBraces,
     #[error(transparent)]
     Glob(#[from] globset::Error),
+}
+
+/// The one way to a [`GlobMatcher`], since globset panics at braces that nest deeper than its regex engine takes.
+pub(crate) fn compile_glob(text: &str, stops_at_slash: bool) -> Result<GlobMatcher, PatternError> {
+    if text.matches('{').count() > MAX_BRACES {
+        return Err(PatternError::TooManyBraces);
+    }
+    Ok(GlobBuilder::new(text).literal_separator(stops_at_slash).build()?.compile_matcher())
 }
 
 /// A glob that keeps its spelling.
@@ -75,7 +86,7 @@ impl Glob {
         if text.len() > MAX_PATTERN {
             return Err(PatternError::TooLong);
         }
-        Ok(Self(GlobBuilder::new(text).literal_separator(stops_at_slash).build()?.compile_matcher()))
+        compile_glob(text, stops_at_slash).map(Self)
     }
 
     fn text(&self) -> &str {
@@ -182,3 +193,21 @@ impl fmt::Display for RequestPattern {
 }
 
 string_serde!(RequestPattern);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn deeply_nested_braces_are_refused_and_not_a_panic() {
+        let nested = |level: &str, depth| format!("{}{}", level.repeat(depth), "}".repeat(depth));
+        let deepest: RequestPattern = format!("GET /{}", nested("{b,a*", MAX_BRACES)).parse().unwrap();
+        assert!(deepest.matches("GET", "/ab"));
+        let deeper = nested("{b,a", 95);
+        assert!(matches!(
+            format!("GET /{deeper}").parse::<RequestPattern>(),
+            Err(PatternError::TooManyBraces)
+        ));
+        assert!(matches!(format!("refs/{deeper}").parse::<RefPattern>(), Err(PatternError::TooManyBraces)));
+    }
+}

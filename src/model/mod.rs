@@ -33,7 +33,7 @@ pub use adapter::{
 };
 pub(crate) use adapter::{Assignment, Purpose, Resume};
 pub use approval::{Approval, ApprovalList, ApprovalState, Decision, DecisionRequest};
-pub(crate) use credential::{Credential, Scope};
+pub(crate) use credential::{Credential, Scope, compile_glob};
 pub use credential::{CredentialPolicy, PatternError, RefPattern, RequestPattern};
 pub use document::{EnvPolicy, FilePolicy, LimitPolicy, NetworkMode, NetworkPolicy, Policy, SandboxPolicy};
 pub use event::{

@@ -6,9 +6,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use globset::{Glob, GlobMatcher};
+use globset::GlobMatcher;
 
 use super::ResolveError;
+use crate::model::compile_glob;
 
 const MAX_ENTRIES: usize = 1_000_000;
 const MAX_MATCHES: usize = 1000;
@@ -35,15 +36,12 @@ pub fn expand(base: &Path, pattern: &Path) -> Result<Vec<PathBuf>, ResolveError>
     let part = |name| match Path::new(name) {
         name if name == Path::new("**") => Ok(Part::AnyDepth),
         name if is_glob(name) => {
-            Glob::new(&name.to_string_lossy()).map(|glob| Part::Pattern(glob.compile_matcher(), name))
+            compile_glob(&name.to_string_lossy(), false).map(|glob| Part::Pattern(glob, name))
         }
         name => Ok(Part::Literal(name)),
     };
-    let mut parts = pattern
-        .iter()
-        .map(part)
-        .collect::<Result<Vec<_>, _>>()
-        .map_err(|error| failed(error.kind().to_string()))?;
+    let mut parts =
+        pattern.iter().map(part).collect::<Result<Vec<_>, _>>().map_err(|error| failed(error.to_string()))?;
     // A rule on a directory covers all of it, so `keys/**` needs no search.
     while parts.pop_if(|last| matches!(last, Part::AnyDepth)).is_some() {}
 
@@ -120,5 +118,12 @@ mod tests {
             let expected: Vec<_> = expected.split_whitespace().map(|name| top.path().join(name)).collect();
             assert_eq!(expand(top.path(), pattern.as_ref()).unwrap(), expected, "{pattern}");
         }
+    }
+
+    #[test]
+    fn deeply_nested_braces_are_refused_and_not_a_panic() {
+        let pattern = "{b,a".repeat(95) + &"}".repeat(95);
+        let error = expand("/".as_ref(), pattern.as_ref()).unwrap_err().to_string();
+        assert!(error.contains("32 pairs of braces"), "{error}");
     }
 }
