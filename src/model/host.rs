@@ -197,7 +197,7 @@ impl FromStr for HostPattern {
         let hosts = if hosts == "*" {
             Hosts::Any
         } else if let Ok(range) = hosts.trim_matches(['[', ']']).parse::<IpNet>() {
-            Hosts::Range(range.trunc())
+            Hosts::Range(canonical(range.trunc()))
         } else if let Some(parent) = hosts.strip_prefix("*.") {
             match parent.parse() {
                 Ok(Host::Name(parent)) => Hosts::Below(format!(".{parent}")),
@@ -209,6 +209,14 @@ impl FromStr for HostPattern {
             Hosts::One(hosts.parse().map_err(|_| malformed())?)
         };
         Ok(Self { hosts, port: port.transpose()? })
+    }
+}
+
+/// An IPv4 address written as IPv6 is matched as IPv4, so a range of them must be one too.
+fn canonical(range: IpNet) -> IpNet {
+    match (range.addr().to_canonical(), range.prefix_len().checked_sub(96)) {
+        (address @ IpAddr::V4(_), Some(prefix)) => IpNet::new(address, prefix).unwrap_or(range),
+        _ => range,
     }
 }
 
@@ -278,6 +286,12 @@ mod tests {
             assert_eq!(pattern(text).matches(&host.parse().unwrap(), port), expected, "{text} {host}:{port}");
             assert_eq!(pattern(&pattern(text).to_string()), pattern(text));
         }
+    }
+
+    #[test]
+    fn a_range_of_ipv4_addresses_written_as_ipv6_matches_them() {
+        assert_eq!(pattern("[::ffff:10.0.0.0/104]:22"), pattern("10.0.0.0/8:22"));
+        assert!(pattern("::ffff:0:0/96").matches(&"[::ffff:10.1.2.3]".parse().unwrap(), 443));
     }
 
     #[test]
