@@ -3,7 +3,6 @@
 
 use std::{rc::Rc, time::Duration};
 
-use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http_body_util::{BodyExt, BodyStream, StreamBody};
 use hyper::{
@@ -17,7 +16,7 @@ use tokio::time::timeout;
 use super::{
     forward::{Body, Line, Reply, TEXT, reply, sentence, strip_hop_by_hop, wants_websocket},
     proxy::Client,
-    push::{MAX_COMMANDS, Push, Update},
+    push::{Update, commands},
     vault::Entry,
 };
 use crate::{
@@ -239,24 +238,5 @@ impl Gate<'_> {
             Some(report) => reply(StatusCode::OK, "application/x-git-receive-pack-result", report).into(),
             None => refuse(StatusCode::FORBIDDEN, format!("the push is refused: {rule}")),
         })
-    }
-}
-
-/// The commands, and all that was read to get them.
-async fn commands(body: &mut Incoming) -> Result<(Push, Bytes), &'static str> {
-    let (mut push, mut start) = (Push::default(), Vec::new());
-    loop {
-        let frame = body.frame().await.and_then(Result::ok).ok_or("the push ends before its commands do")?;
-        start.extend(frame.into_data().unwrap_or_default());
-        if push.read_on(&start[..start.len().min(MAX_COMMANDS)])? {
-            // git asks with no commands before a large push. That needs no right to push, so nothing may follow.
-            if push.updates.is_empty() && (start.len() > push.length() || body.frame().await.is_some()) {
-                return Err("this push has data but no commands");
-            }
-            return Ok((push, start.into()));
-        }
-        if start.len() > MAX_COMMANDS {
-            return Err("the commands of this push are over 1 MiB; push fewer refs at once");
-        }
     }
 }

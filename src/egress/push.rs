@@ -3,12 +3,17 @@
 
 use std::collections::BTreeSet;
 
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use hyper::body::Body;
+
 /// The commands of one push, of which git sends about a hundred bytes for each ref.
-pub const MAX_COMMANDS: usize = 1 << 20;
+const MAX_COMMANDS: usize = 1 << 20;
 const MAX_REF: usize = 1024;
 const FLUSH: &[u8] = b"0000";
-/// Those that matter here. Each also stands for the longer names that have it in them, such as `side-band-64k`.
-const CAPABILITIES: [&str; 3] = ["push-options", "report-status", "side-band"];
+/// Those that shape the report. `receive-pack` has no plain `side-band`; see gitprotocol-capabilities(5).
+const REPORTING: [&str; 3] = ["report-status", "report-status-v2", "side-band-64k"];
+const OPTIONS: &str = "push-options";
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Push {
@@ -27,7 +32,7 @@ pub struct Update {
 impl Push {
     /// Takes the request so far, and returns whether that has all of the commands. Anything that git itself would
     /// not send is an error, so that no server can read other refs in it.
-    pub fn read_on(&mut self, bytes: &[u8]) -> Result<bool, &'static str> {
+    fn read_on(&mut self, bytes: &[u8]) -> Result<bool, &'static str> {
         loop {
             let Some((length, rest)) = bytes[self.done..].split_first_chunk::<4>() else { return Ok(false) };
             if length == FLUSH {
@@ -49,8 +54,11 @@ impl Push {
 
     fn read(&mut self, line: &str) -> Result<(), &'static str> {
         let (command, capabilities) = line.split_once('\0').unwrap_or((line, ""));
-        // Not by whole words: git also finds one before an `=` or a NUL.
-        self.capabilities.extend(CAPABILITIES.into_iter().filter(|name| capabilities.contains(name)));
+        // Not by whole words, so that no server can find it where the gate does not.
+        self.capabilities.extend(capabilities.contains(OPTIONS).then_some(OPTIONS));
+        let list = capabilities.split('\0').next().unwrap_or_default();
+        let names = list.split([' ', '\t', '\r', '\n']).flat_map(|word| word.split('=').next());
+        self.capabilities.extend(names.flat_map(|name| REPORTING.into_iter().find(|known| *known == name)));
         let is_id = |id: &str| matches!(id.len(), 40 | 64) && is_hex(id);
         match command.split(' ').collect::<Vec<_>>()[..] {
             ["shallow", id] if is_id(id) => {}
@@ -69,13 +77,13 @@ impl Push {
     }
 
     /// The bytes that the commands take, once they are all read.
-    pub fn length(&self) -> usize {
+    fn length(&self) -> usize {
         self.done + FLUSH.len()
     }
 
     /// A forge may take one as an order, such as to open or to merge a request.
     pub fn has_options(&self) -> bool {
-        self.has("push-options")
+        self.has(OPTIONS)
     }
 
     /// The answer that refuses each update, for its reason. `None` if the client takes no report.
@@ -94,7 +102,27 @@ impl Push {
                 .chain(FLUSH.iter().copied())
                 .collect()
         };
-        self.has("report-status").then(|| if self.has("side-band") { in_band() } else { report.clone() })
+        (self.has("report-status") || self.has("report-status-v2"))
+            .then(|| if self.has("side-band-64k") { in_band() } else { report.clone() })
+    }
+}
+
+/// The commands, and all that was read to get them.
+pub async fn commands(body: &mut (impl Body<Data = Bytes> + Unpin)) -> Result<(Push, Bytes), &'static str> {
+    let (mut push, mut start) = (Push::default(), Vec::new());
+    loop {
+        let frame = body.frame().await.and_then(Result::ok).ok_or("the push ends before its commands do")?;
+        start.extend(frame.into_data().unwrap_or_default());
+        if push.read_on(&start[..start.len().min(MAX_COMMANDS)])? {
+            // git asks with no commands before a large push. That needs no right to push, so nothing may follow.
+            if push.updates.is_empty() && (start.len() > push.length() || body.frame().await.is_some()) {
+                return Err("this push has data but no commands");
+            }
+            return Ok((push, start.into()));
+        }
+        if start.len() > MAX_COMMANDS {
+            return Err("the commands of this push are over 1 MiB; push fewer refs at once");
+        }
     }
 }
 
@@ -142,6 +170,22 @@ mod tests {
         assert_eq!(updates, [("refs/heads/a", false), ("refs/heads/b", true)]);
         let report = push.refusal(&["x".into(), "y".into()]).unwrap();
         assert_eq!(report, b"0043\x01000eunpack ok\n0016ng refs/heads/a x\n0016ng refs/heads/b y\n00000000");
+    }
+
+    #[test]
+    fn a_report_has_the_form_that_receive_pack_would_give_it() {
+        let cases = [
+            ("report-status-v2 side-band-64k", Some("002d\x01")),
+            ("report-status side-band", Some("000eu")),
+            ("report-status agent=side-band-64k", Some("000eu")),
+            ("agent=report-status", None),
+        ];
+        for (capabilities, start) in cases {
+            let mut push = Push::default();
+            push.read_on(&request(&[&format!("ID ID refs/heads/a\0{capabilities}")])).unwrap();
+            let report = push.refusal(&["x".into()]).map(|report| report[..5].to_vec());
+            assert_eq!(report, start.map(Vec::from), "{capabilities}");
+        }
     }
 
     #[test]
