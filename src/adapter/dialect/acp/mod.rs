@@ -1,11 +1,14 @@
 //! The client's side of the Agent Client Protocol, version 1: JSON-RPC on the agent's stdin and stdout. pinfold
 //! offers no file or terminal service, so the agent does everything itself, inside its sandbox.
 
+mod calls;
+#[cfg(test)]
+mod tests;
+
 use serde_json::{Value, json};
 
-use super::{
-    Dialect, Sign, copilot::without_shell_id, count, dollars, finished, items, started, text, total, word,
-};
+use self::calls::Calls;
+use super::{Dialect, Sign, count, dollars, items, text, total, word};
 use crate::model::{Assignment, Usage};
 
 const METHOD_NOT_FOUND: i64 = -32601;
@@ -33,6 +36,7 @@ pub struct Acp {
     /// Why there will be no session.
     refusal: Option<String>,
     permits: bool,
+    calls: Calls,
     /// Whether the tokens that end a turn are those of all turns since the agent started.
     counts_on: bool,
     before: Usage,
@@ -51,6 +55,7 @@ impl Acp {
             prompt: None,
             refusal: None,
             permits: assignment.unguarded,
+            calls: Calls::default(),
             counts_on: false,
             before: assignment.resume.as_ref().map(|resume| resume.usage).unwrap_or_default(),
             used: Usage::default(),
@@ -87,6 +92,9 @@ impl Acp {
             Awaited::Greeting => self.open_session(result),
             Awaited::Session => {
                 self.session = result["sessionId"].as_str().map(String::from).or(self.session.take());
+                if self.session.is_none() {
+                    return self.fail("the agent gave its new session no id".into());
+                }
                 let next =
                     self.model.take().map(|model| self.choose(model, result)).or_else(|| self.next_turn());
                 self.session
@@ -113,6 +121,14 @@ impl Acp {
     fn open_session(&mut self, greeting: &Value) -> Vec<Sign> {
         let (able, mut params) = (&greeting["agentCapabilities"], self.opening.take());
         self.counts_on = greeting["agentInfo"]["name"] == "Copilot";
+        let is_beyond = |server: &&Value| {
+            server["type"].as_str().is_some_and(|transport| able["mcpCapabilities"][transport] != true)
+        };
+        if let Some(server) = items(&params["mcpServers"]).find(is_beyond) {
+            let (name, transport) = (word(&server["name"]), word(&server["type"]));
+            return self
+                .fail(format!("the agent cannot reach mcpServers.{name}, since it lacks {transport}"));
+        }
         let method = match &self.session {
             _ if greeting["protocolVersion"].as_u64().is_some_and(|version| version != 1) => {
                 return self.fail("the agent does not speak version 1 of the Agent Client Protocol".into());
@@ -167,14 +183,14 @@ impl Acp {
             // A session that is being loaded tells its whole history again.
             _ if self.awaited != Awaited::Turn => Vec::new(),
             "agent_message_chunk" => vec![Sign::Fragment(text(&update["content"]["text"]))],
-            "tool_call" | "tool_call_update" => tool(update),
+            "tool_call" | "tool_call_update" => self.calls.hear(update),
             "usage_update" => Vec::new(),
             _ => vec![Sign::Progress],
         }
     }
 
     /// Inside the sandbox the agent may do whatever it asks. Without one, nobody is there to allow it.
-    fn asked(&self, line: &Value) -> Vec<Sign> {
+    fn asked(&mut self, line: &Value) -> Vec<Sign> {
         let (params, mut reply) = (&line["params"], json!({"jsonrpc": "2.0", "id": line["id"]}));
         if line["method"] != "session/request_permission" {
             reply["error"] =
@@ -190,28 +206,8 @@ impl Acp {
             Some(id) => json!({"outcome": {"outcome": "selected", "optionId": id}}),
             None => json!({"outcome": {"outcome": "cancelled"}}),
         };
-        tool(&params["toolCall"]).into_iter().chain([Sign::Send(reply)]).collect()
+        self.calls.hear(&params["toolCall"]).into_iter().chain([Sign::Send(reply)]).collect()
     }
-}
-
-/// Any message on a call may be the first, and its input may come only with a later one.
-fn tool(call: &Value) -> Vec<Sign> {
-    let (id, status) = (&call["toolCallId"], word(&call["status"]));
-    let input = match &call["rawInput"] {
-        Value::Null => json!({"title": call["title"]}),
-        // The model has yet to give the arguments. Without them, all calls of one tool would seem the same.
-        Value::Object(fields) if status == "pending" && fields.keys().all(|key| key == "cwd") => {
-            return vec![Sign::Progress];
-        }
-        input => input.clone(),
-    };
-    let output = if call["content"].is_null() { &call["rawOutput"] } else { &call["content"] };
-    // The protocol has no place for an exit code. These are opencode's and copilot's.
-    let raw = &call["rawOutput"];
-    let code = raw.pointer("/metadata/exit").unwrap_or(&raw["contents"][0]["exitCode"]);
-    let end = matches!(status, "completed" | "failed")
-        .then(|| finished(id, status == "completed", code, without_shell_id(text(output))));
-    [started(id, call["kind"].as_str().unwrap_or("tool"), &input)].into_iter().chain(end).collect()
 }
 
 impl Dialect for Acp {

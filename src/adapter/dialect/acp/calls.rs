@@ -1,0 +1,64 @@
+//! An ACP agent's tool calls. A message on a call has only the fields that changed, so the rest is kept here.
+
+use std::collections::HashMap;
+
+use serde_json::{Value, json};
+
+use super::MAX_ID;
+use crate::{
+    adapter::dialect::{Sign, copilot::without_shell_id, finished, started, text, word},
+    model::clip,
+};
+
+const MAX_CALLS: usize = 256;
+const MAX_OUTPUT: usize = 16 << 10;
+
+enum Call {
+    /// With its output so far.
+    Open(String),
+    Ended,
+}
+
+#[derive(Default)]
+pub struct Calls(HashMap<String, Call>);
+
+impl Calls {
+    /// Any message on a call may be the first, and its input may come only with a later one.
+    pub fn hear(&mut self, call: &Value) -> Vec<Sign> {
+        let (id, status) = (&call["toolCallId"], word(&call["status"]));
+        let input = match &call["rawInput"] {
+            Value::Null => json!({"title": call["title"]}),
+            // The model has yet to give the arguments. Without them, all calls of one tool would seem the same.
+            Value::Object(fields) if status == "pending" && fields.keys().all(|key| key == "cwd") => {
+                return vec![Sign::Progress];
+            }
+            input => input.clone(),
+        };
+        let key = clip(&text(id), MAX_ID);
+        let earlier = match self.0.get(&key) {
+            // Such as a better title. No end would follow if this opened the call again.
+            Some(Call::Ended) if status.is_empty() && call["sessionUpdate"] == "tool_call_update" => {
+                return vec![Sign::Progress];
+            }
+            Some(Call::Open(output)) => output.clone(),
+            _ => String::new(),
+        };
+        let raw = &call["rawOutput"];
+        let output = [&call["content"], raw].into_iter().find(|it| !it.is_null()).map_or(earlier, text);
+        let is_over = matches!(status, "completed" | "failed");
+        self.keep(key, if is_over { Call::Ended } else { Call::Open(clip(&output, MAX_OUTPUT)) });
+        // The protocol has no place for an exit code. These are opencode's and copilot's.
+        let code = raw.pointer("/metadata/exit").unwrap_or(&raw["contents"][0]["exitCode"]);
+        let end = is_over.then(|| finished(id, status == "completed", code, without_shell_id(output)));
+        [started(id, call["kind"].as_str().unwrap_or("tool"), &input)].into_iter().chain(end).collect()
+    }
+
+    fn keep(&mut self, key: String, call: Call) {
+        if self.0.len() == MAX_CALLS {
+            self.0.retain(|_, call| matches!(call, Call::Open(_)));
+        }
+        if self.0.len() < MAX_CALLS || self.0.contains_key(&key) {
+            self.0.insert(key, call);
+        }
+    }
+}
