@@ -280,6 +280,20 @@ pub(super) mod tests {
     }
 
     #[test]
+    fn a_protected_setting_is_protected_under_its_other_name_too() {
+        let found = catalogue("").unwrap();
+        let names = [
+            ("gemini", [".gemini/.env", ".env"]),
+            ("gemini", [".gemini/skills/", ".agents/skills/"]),
+            ("copilot", [".copilot/skills/", ".agents/skills/"]),
+        ];
+        for (adapter, paths) in names {
+            let settings = &found.adapter(adapter).unwrap().settings;
+            assert!(paths.iter().all(|path| settings.contains_key(*path)), "{adapter} {paths:?}");
+        }
+    }
+
+    #[test]
     fn an_agent_is_found_by_its_name_or_a_unique_prefix() {
         let names = ["code", "code-reviewer", "code-writer", "docs"];
         let found =

@@ -74,6 +74,13 @@ mod tests {
                 None,
             ),
             ("opencode", "OPENAI_API_KEY", "", ("OPENCODE_CONFIG_CONTENT", json), Some("b.test:8")),
+            (
+                "copilot",
+                "COPILOT_PROVIDER_BEARER_TOKEN",
+                "",
+                ("COPILOT_PROVIDER_BASE_URL", "https://b.test"),
+                Some("b.test:443"),
+            ),
         ];
         for (adapter, key, argument, (name, value), last_host) in cases {
             let env = Env([(name.into(), value.into())].into());
