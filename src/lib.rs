@@ -3,6 +3,13 @@
 //! The library offers the typed [`client`] of the daemon's API, and the [`model`] that it speaks.
 //! docs/architecture.md explains the rest. A module imports only from the groups below its own.
 
+// Without the command line, little is left to compile for the fuzzers but the parsers.
+#![cfg_attr(fuzzing, allow(dead_code, unused_imports))]
+
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
+
+#[cfg(not(fuzzing))]
 #[doc(hidden)]
 pub mod cli;
 

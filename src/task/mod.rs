@@ -3,7 +3,7 @@
 
 mod cleanup;
 mod create;
-mod diff;
+pub(crate) mod diff;
 mod events;
 mod fields;
 mod git;

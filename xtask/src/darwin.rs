@@ -1,6 +1,6 @@
 //! `cargo xtask darwin`: clippy for the systems that the tests do not run on. Nothing is linked or run.
 
-use std::{env, fs, path::Path, process::Command};
+use std::{env, path::Path, process::Command};
 
 use anyhow::{Context, Result};
 
@@ -34,18 +34,9 @@ fn from_rustup() -> Result<Command> {
 
 fn from_conda(cache: &Path) -> Result<Command> {
     let prefix = cache.join(format!("rust-{CONDA_RUST}"));
-    let complete = prefix.join("complete");
-    if !complete.exists() {
-        eprintln!("xtask: installing Rust {CONDA_RUST} from conda-forge in {}", prefix.display());
-        let parts = TARGETS.iter().chain(&[HOST]).map(|target| format!("rust-std-{target}"));
-        // Its dependencies are a C toolchain, and the machine's own will do.
-        run(Command::new("micromamba")
-            .args(["create", "--yes", "--no-deps", "--override-channels", "--channel", "conda-forge"])
-            .args(parts.chain(["rust".into()]).map(|package| format!("{package}={CONDA_RUST}")))
-            .arg("--prefix")
-            .arg(&prefix))?;
-        fs::write(complete, "")?;
-    }
+    let parts = TARGETS.iter().chain(&[HOST]).map(|target| format!("rust-std-{target}"));
+    let packages = parts.chain(["rust".into()]).map(|package| format!("{package}={CONDA_RUST}"));
+    host::conda_install(&prefix, packages)?;
     let bin = prefix.join("bin");
     let search = env::var_os("PATH").unwrap_or_default();
     // Not `cargo clippy`, which would prefer rustup's.

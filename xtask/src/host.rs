@@ -2,6 +2,8 @@
 
 use std::{
     env,
+    ffi::OsStr,
+    fs,
     path::{Path, PathBuf},
     process::{Command, Stdio},
 };
@@ -21,7 +23,12 @@ pub fn is_root() -> bool {
 }
 
 pub fn cargo() -> Command {
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    without_package(env::var_os("CARGO").unwrap_or("cargo".into()))
+}
+
+/// For cargo, or a program that runs it.
+pub fn without_package(program: impl AsRef<OsStr>) -> Command {
+    let mut cargo = Command::new(program);
     // `cargo run` describes xtask in these, and build scripts that watch them would rebuild for it.
     let own = |name: &String| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
     for name in env::vars_os().filter_map(|(name, _)| name.into_string().ok()).filter(own) {
@@ -82,4 +89,35 @@ pub fn install(programs_and_packages: &[(&str, &str)]) -> Result<()> {
     // One unreachable source fails the update, and the install says whether that matters.
     let _ = run(apt_get().arg("update"));
     run(apt_get().args(["install", "--yes", "--no-install-recommends"]).args(packages))
+}
+
+/// Builds a program from its crate, once, in the target directory. Returns the binary.
+pub fn cargo_tool(name: &str, version: &str) -> Result<PathBuf> {
+    let prefix = target_dir().join(format!("tools/{name}-{version}"));
+    let binary = prefix.join("bin").join(name);
+    if !binary.exists() {
+        eprintln!("xtask: installing {name} {version} in {}", prefix.display());
+        // Optimising it would take longer than all of its runs.
+        run(cargo()
+            .args(["install", "--locked", "--debug", name, "--version", version, "--root"])
+            .arg(prefix))?;
+    }
+    Ok(binary)
+}
+
+/// Installs packages from conda-forge in `prefix`, once.
+pub fn conda_install(prefix: &Path, packages: impl IntoIterator<Item = String>) -> Result<()> {
+    let complete = prefix.join("complete");
+    if !complete.exists() {
+        let packages: Vec<_> = packages.into_iter().collect();
+        eprintln!("xtask: installing {} from conda-forge in {}", packages.join(" "), prefix.display());
+        // Their dependencies are a C toolchain and its libraries, and the machine's own will do.
+        run(Command::new("micromamba")
+            .args(["create", "--yes", "--no-deps", "--override-channels", "--channel", "conda-forge"])
+            .args(packages)
+            .arg("--prefix")
+            .arg(prefix))?;
+        fs::write(complete, "")?;
+    }
+    Ok(())
 }

@@ -4,6 +4,8 @@ mod agents;
 mod bench;
 mod conformance;
 mod darwin;
+mod deny;
+mod fuzz;
 mod host;
 mod package;
 mod scratch;
@@ -26,6 +28,10 @@ enum Task {
     Agents(agents::Args),
     /// Type-check and lint for macOS, and for Linux on aarch64; installs the Rust targets that it lacks
     Darwin,
+    /// Check the licences and sources of all dependencies; installs cargo-deny if that is missing
+    Deny,
+    /// Fuzz the parsers, one after another; installs cargo-fuzz if that is missing
+    Fuzz(fuzz::Args),
     /// Measure launch time against raw bwrap, and memory under heavy output
     Bench(bench::Args),
     /// Kill the daemon and keepers at random moments under load, and check that nothing is lost or left
@@ -45,6 +51,8 @@ fn main() -> anyhow::Result<()> {
         Task::Types => types::check(),
         Task::Agents(args) => agents::main(args),
         Task::Darwin => darwin::main(),
+        Task::Deny => deny::main(),
+        Task::Fuzz(args) => fuzz::main(args),
         Task::Bench(args) => bench::main(args),
         Task::Soak(args) => soak::main(args),
         Task::Conformance(args) => conformance::main(args),

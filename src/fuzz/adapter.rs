@@ -1,0 +1,136 @@
+//! A CLI's stdout, read in every dialect.
+
+use std::collections::HashSet;
+
+use serde_json::Value;
+
+use super::{dice::Dice, log::assert_same};
+use crate::{
+    adapter::{Conversation, Phase, Step},
+    model::{Assignment, Env, EventKind, Exit, Outcome, Resume, State, Stream, Usage},
+};
+
+const STREAMS: [Stream; 7] = {
+    use Stream::*;
+    [Text, Claude, Codex, Gemini, Opencode, Copilot, Acp]
+};
+/// Stands in the input for a text that is longer than any event may repeat. It is never part of UTF-8.
+const LONG: u8 = 0xff;
+/// Well within a record of the run log.
+const MAX_EVENT: usize = 512 << 10;
+
+#[derive(Debug, PartialEq)]
+struct Reading {
+    events: Vec<EventKind>,
+    sent: Vec<u8>,
+    progress: bool,
+    end: Option<Outcome>,
+    phase: Phase,
+    /// Given that the CLI then exits with 0.
+    outcome: Outcome,
+}
+
+pub fn check(input: &[u8]) {
+    let mut dice = Dice::of(input);
+    let stdout = match memchr::memchr(LONG, input) {
+        Some(at) => [&input[..at], r"\u0001é".repeat(100_000).as_bytes(), &input[at + 1..]].concat(),
+        None => input.into(),
+    };
+    // Lines are put together before any dialect sees them, so one is enough for this.
+    let cut = STREAMS[dice.below(STREAMS.len())];
+    for stream in STREAMS {
+        let assignment = assignment(stream, &mut dice);
+        let whole = read(&assignment, &[&stdout]);
+        if stream == cut {
+            assert_eq!(read(&assignment, &dice.cut(&stdout)), whole);
+        }
+        whole.events.iter().for_each(check_event);
+        check_story(stream, &whole);
+        check_sent(&assignment, &whole.sent);
+    }
+}
+
+fn assignment(stream: Stream, dice: &mut Dice) -> Assignment {
+    let usage = Usage { input_tokens: 9, cached_input_tokens: 3, output_tokens: 5, cost_usd: Some(0.5) };
+    let run = "0123456789abcdef".parse().expect("it is an id");
+    Assignment {
+        stream,
+        takes_turns: stream == Stream::Acp,
+        model: (dice.below(4) > 0).then(|| "model".into()),
+        resume: (dice.below(4) == 0).then(|| Resume { run, session_id: "earlier".into(), usage }),
+        unguarded: dice.below(2) == 0,
+        ..Assignment::default()
+    }
+}
+
+fn read(assignment: &Assignment, pieces: &[&[u8]]) -> Reading {
+    let mut conversation = Conversation::new(assignment, "/ws", &Env::default(), Some(2));
+    let mut steps = Vec::new();
+    if assignment.takes_turns {
+        steps.extend([conversation.greet(), conversation.ask("the prompt")]);
+    }
+    steps.extend(pieces.iter().map(|piece| conversation.feed(piece)));
+    // The last line serves as the report that the CLI leaves, too.
+    let stdout = pieces.concat();
+    let report = stdout.trim_ascii_end().rsplit(|byte| *byte == b'\n').next().unwrap_or_default();
+    steps.push(conversation.finish(str::from_utf8(report).ok()));
+    let outcome = conversation.judge(Outcome::natural(Exit::Code(0)));
+    let (mut events, mut sent, mut progress, mut end) = (Vec::new(), Vec::new(), false, None);
+    for step in steps {
+        let Step { events: more, send, .. } = step;
+        events.extend(more);
+        sent.extend(send);
+        progress |= step.progress;
+        end = end.or(step.end);
+    }
+    Reading { events, sent, progress, end, phase: conversation.phase(), outcome }
+}
+
+/// It fits in the log, a client can read it inside a page, and a session's id is safe as an argument.
+fn check_event(event: &EventKind) {
+    let json = serde_json::to_string(&[[event]]).unwrap();
+    assert!(json.len() <= MAX_EVENT, "an event of {} bytes", json.len());
+    let [[read]] = serde_json::from_str::<[[EventKind; 1]; 1]>(&json).unwrap();
+    assert_same(&read, event);
+    match event {
+        EventKind::Session { session_id: id } => {
+            assert!(id.starts_with(char::is_alphanumeric) && !id.contains(['/', ' ', '\0']), "{id:?}");
+        }
+        EventKind::Usage(usage) => assert!(usage.cost_usd.is_none_or(|cost| (0.0..f64::MAX).contains(&cost))),
+        _ => {}
+    }
+}
+
+/// A success needs a result that says so, with no work begun after it.
+fn check_story(stream: Stream, reading: &Reading) {
+    let (mut open, mut last_word) = (HashSet::new(), None);
+    for event in &reading.events {
+        match event {
+            EventKind::ToolStarted { tool_id, .. } => {
+                open.insert(tool_id);
+                last_word = None;
+            }
+            EventKind::ToolFinished { tool_id, .. } => drop(open.remove(tool_id)),
+            EventKind::Message { .. } => last_word = None,
+            EventKind::Result { ok, .. } => {
+                open.clear();
+                last_word = Some(*ok);
+            }
+            _ => {}
+        }
+    }
+    if stream != Stream::Text && reading.outcome.state() == State::Succeeded {
+        assert_eq!((last_word, reading.phase), (Some(true), Phase::Idle));
+    }
+    assert!(reading.phase != Phase::InTool || !open.is_empty());
+}
+
+/// Only JSON-RPC is sent, and the prompt at most once and to a session.
+fn check_sent(assignment: &Assignment, sent: &[u8]) {
+    assert!(assignment.takes_turns || sent.is_empty());
+    let lines = sent.split_inclusive(|byte| *byte == b'\n');
+    let messages: Vec<Value> = lines.map(|line| serde_json::from_slice(line).unwrap()).collect();
+    assert!(messages.iter().all(|message| message["jsonrpc"] == "2.0" && !message["id"].is_null()));
+    let prompts: Vec<_> = messages.iter().filter(|message| message["method"] == "session/prompt").collect();
+    assert!(prompts.len() <= 1 && prompts.iter().all(|prompt| prompt["params"]["sessionId"].is_string()));
+}

@@ -1,0 +1,34 @@
+//! A credential's patterns, and the paths of requests, one on each line.
+
+use super::{assert_reads_back, words};
+use crate::{
+    model::{Credential, Origin, RefPattern, RequestPattern, Scope},
+    policy::request::{RequestPath, Ruling, judge},
+};
+
+pub fn check(input: &[u8]) {
+    let words = words(input);
+    words.iter().flat_map(|word| word.parse::<RefPattern>()).for_each(|it| assert_reads_back(&it));
+    // Those with a path: any word alone is a method.
+    let with_path = words.iter().filter(|word| word.contains(" /") || word.contains(" refs/"));
+    let patterns: Vec<RequestPattern> = with_path.flat_map(|word| word.parse()).take(2).collect();
+    patterns.iter().for_each(assert_reads_back);
+
+    for path in words.iter().flat_map(|word| RequestPath::parse(word)) {
+        assert_eq!(RequestPath::parse(&path.normal).as_ref(), Some(&path), "it changes when read again");
+        for spelling in [&path.normal, &path.decoded] {
+            assert!(spelling.starts_with('/') && !spelling.contains(['\\', '\0', '\n', '?', '#']));
+            assert!(!spelling.split('/').any(|segment| matches!(segment, "." | "..")), "{path:?}");
+        }
+        let rule = |allow: &[RequestPattern], ask: &[RequestPattern]| {
+            let scope = Scope { allow: allow.into(), ask: ask.into(), ..Scope::default() };
+            let (name, env) = Default::default();
+            judge(&Credential { name, env, origin: Origin::Request, scope, bound: None }, "POST", &path)
+        };
+        if rule(&patterns, &[]) == Ruling::Allow {
+            assert!(patterns.iter().any(|pattern| pattern.matches("POST", &path.normal)));
+            assert!(matches!(rule(&patterns, &patterns), Ruling::Ask(_)), "`ask` wins a tie");
+        }
+        assert_ne!(rule(&[], &patterns), Ruling::Allow);
+    }
+}
