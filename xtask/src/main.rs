@@ -1,13 +1,16 @@
 //! pinfold's development tasks: `cargo xtask --help`.
 
 mod agents;
+mod api;
 mod bench;
 mod conformance;
 mod darwin;
 mod deny;
 mod fuzz;
 mod host;
+mod load;
 mod package;
+mod processes;
 mod scratch;
 mod soak;
 mod test;
@@ -33,7 +36,10 @@ enum Task {
     /// Fuzz the parsers, one after another; installs cargo-fuzz if that is missing
     Fuzz(fuzz::Args),
     /// Measure launch time against raw bwrap, and memory under heavy output
+    /// Measure launches, throughput and memory beside raw bwrap, srt and codex
     Bench(bench::Args),
+    /// Hold 1,000 runs and make 20,000 more, and check that none fails and that the daemon lets go of all
+    Load(load::Args),
     /// Kill the daemon and keepers at random moments under load, and check that nothing is lost or left
     Soak(soak::Args),
     /// Fuzz the API against its OpenAPI description, and check the metrics with promtool
@@ -54,6 +60,7 @@ fn main() -> anyhow::Result<()> {
         Task::Deny => deny::main(),
         Task::Fuzz(args) => fuzz::main(args),
         Task::Bench(args) => bench::main(args),
+        Task::Load(args) => load::main(args),
         Task::Soak(args) => soak::main(args),
         Task::Conformance(args) => conformance::main(args),
         Task::Package(args) => package::main(args),

@@ -47,7 +47,11 @@ impl Scratch {
 
     /// The binary, in the workspace, with an environment that leads to this daemon alone.
     pub fn pinfold(&self) -> Command {
-        let mut command = Command::new(&self.binary);
+        self.command(&self.binary)
+    }
+
+    pub fn command(&self, program: &Path) -> Command {
+        let mut command = Command::new(program);
         command.env_clear().env("PATH", "/usr/local/bin:/usr/bin:/bin").env("PINFOLD_HOME", self.home());
         command.current_dir(self.workspace()).stdin(Stdio::null());
         command

@@ -2,14 +2,12 @@
 //!
 //! The seed fixes every job and every delay. It cannot fix the scheduler, so a failure may need several tries.
 
-mod api;
 mod callers;
 mod checks;
 mod daemon;
 mod evidence;
 mod job;
 mod keepers;
-mod processes;
 
 use std::{
     cell::{Cell, RefCell},
@@ -23,13 +21,15 @@ use fastrand::Rng;
 use futures_util::future::join_all;
 use tokio::time::sleep;
 
-use self::{api::Api, callers::Witness, daemon::Daemon, evidence::Evidence, job::Job};
-use crate::{host, scratch::Scratch};
+use self::{callers::Witness, daemon::Daemon, evidence::Evidence, job::Job};
+use crate::{
+    api::{self, Api, PATIENCE},
+    host, processes,
+    scratch::Scratch,
+};
 
 /// Far more than the daemon's slots, so that runs are queued even while some callers are reconnecting.
 const CALLERS: usize = 4 * daemon::MAX_RUNS;
-/// The longest wait for any one thing. Past it, that thing is stuck.
-const PATIENCE: Duration = Duration::from_secs(50);
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,4 +1,4 @@
-//! The processes below this one. It adopts orphans, so those are all that the soak has caused, and no others.
+//! The processes below this one. It adopts orphans, so those are all that the task has caused, and no others.
 
 use std::{collections::HashMap, fs, io, os::fd::OwnedFd};
 
@@ -36,7 +36,7 @@ pub fn parent(pid: i32) -> Option<i32> {
     Some(Process::new(pid).ok()?.stat().ok()?.ppid)
 }
 
-fn descendants() -> Vec<Stat> {
+pub fn descendants() -> Vec<Stat> {
     let mut children: HashMap<i32, Vec<Stat>> = HashMap::new();
     for stat in all_processes().into_iter().flatten().flatten().filter_map(|process| process.stat().ok()) {
         children.entry(stat.ppid).or_default().push(stat);
@@ -69,7 +69,7 @@ pub fn reap_orphans() {
     }
 }
 
-/// So that a soak that fails leaves nothing running either.
+/// So that a task that fails leaves nothing running either.
 pub fn kill_all() {
     for stat in descendants() {
         let is_same = |_: &Handle| {

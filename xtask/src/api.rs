@@ -20,8 +20,8 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::PATIENCE;
-
+/// The longest wait for any one thing. Past it, that thing is stuck.
+pub const PATIENCE: Duration = Duration::from_secs(50);
 const RETRY: Duration = Duration::from_millis(10);
 
 pub struct Api {

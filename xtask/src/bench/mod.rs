@@ -1,0 +1,89 @@
+//! `cargo xtask bench`: pinfold beside raw bwrap and its peers. docs/performance.md has the method and the figures.
+
+mod contender;
+mod history;
+mod launch;
+mod memory;
+mod throughput;
+
+use std::{
+    path::PathBuf,
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use clap::ValueEnum;
+
+use self::contender::Field;
+use crate::{host, processes};
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    Launch,
+    Burst,
+    Proxy,
+    Memory,
+    Output,
+    History,
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// What to measure [default: all]
+    parts: Vec<Part>,
+    /// Measure this binary, and not a fresh release build
+    #[arg(long)]
+    binary: Option<PathBuf>,
+    /// Leave out srt and codex
+    #[arg(long)]
+    no_peers: bool,
+    /// Launch as root, and not as an ordinary user
+    #[arg(long)]
+    as_root: bool,
+}
+
+pub fn main(args: Args) -> Result<()> {
+    let binary = args.binary.map_or_else(host::release_binary, Ok)?;
+    processes::adopt_orphans()?;
+    let field = Field::prepare(&binary, !args.no_peers, args.as_root)?;
+    let wanted = |part: &&Part| args.parts.is_empty() || args.parts.contains(part);
+    let measured = Part::value_variants().iter().filter(wanted).try_for_each(|part| match part {
+        Part::Launch => launch::one_by_one(&field),
+        Part::Burst => launch::all_at_once(&field),
+        Part::Proxy => throughput::proxy(&field),
+        Part::Memory => memory::per_idle_run(&field),
+        Part::Output => throughput::output(&field),
+        Part::History => history::reading(&field),
+    });
+    processes::kill_all();
+    measured
+}
+
+/// The median time of `act` on each subject. They take turns, so that all meet the same load, and a first round
+/// warms the caches. After each there is a `pause`, so that what one leaves to do is not charged to the next.
+fn race<T>(
+    subjects: &[T],
+    rounds: usize,
+    pause: Duration,
+    mut act: impl FnMut(&T) -> Result<()>,
+) -> Result<Vec<Duration>> {
+    let mut times = vec![Vec::new(); subjects.len()];
+    for _ in 0..=rounds {
+        for (subject, times) in subjects.iter().zip(&mut times) {
+            let began = Instant::now();
+            act(subject)?;
+            times.push(began.elapsed());
+            sleep(pause);
+        }
+    }
+    Ok(times.into_iter().map(|mut times| *times[1..].select_nth_unstable(rounds / 2).1).collect())
+}
+
+/// Each time, and how many times the first it is.
+fn report<'a>(title: &str, names: impl IntoIterator<Item = &'a str>, times: &[Duration]) {
+    println!("\n{title}");
+    for (name, time) in names.into_iter().zip(times) {
+        println!("  {name:<18} {time:>9.1?} {:>6.2} x", time.div_duration_f64(times[0]));
+    }
+}
