@@ -73,7 +73,9 @@ struct Cli {
     command: Command,
 }
 
+// Only the command that is given has its arguments built.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Run an agent or a command in the sandbox
     Run(Box<run::Args>),

@@ -5,7 +5,10 @@ use super::{
     lines::Lines,
     link::{Call, Outage},
 };
-use crate::model::{Event, EventKind, Run, RunId};
+use crate::{
+    model::{Event, EventKind, Run, RunId},
+    wire,
+};
 
 pub struct Follower {
     client: Client,
@@ -44,14 +47,15 @@ impl Follower {
             None => {
                 let route =
                     self.after.map_or("attach".into(), |after| format!("events?follow=true&after={after}"));
-                let call = Call::get(format!("/api/runs/{}/{route}", self.id));
+                let call = Call::get(format!("/api/runs/{}/{route}", self.id))
+                    .with("accept", wire::stream::MEDIA_TYPE);
                 let response = self.client.send(&call, outage.as_ref()).await?;
                 *outage = None;
                 self.stream.insert(Lines::new(response.into_body()))
             }
         };
         // A daemon ends the stream cleanly only after the run's last event.
-        let Some(events) = stream.next::<Event>().await? else {
+        let Some(events) = stream.next_by(wire::stream::decode).await? else {
             self.ended = true;
             return Ok(Vec::new());
         };

@@ -19,15 +19,30 @@ impl Lines {
 
     /// Those that the next piece completes, or `None` at a clean end. Safe to cancel.
     pub async fn next<T: DeserializeOwned>(&mut self) -> Result<Option<Vec<T>>, Error> {
+        let line = |bytes: &[u8]| {
+            memchr::memchr(b'\n', bytes)
+                .map(|end| Ok((serde_json::from_slice(&bytes[..end])?, end + 1)))
+                .transpose()
+        };
+        self.next_by(line).await
+    }
+
+    /// The same with another `decode`, which gives the first whole value and its length.
+    pub async fn next_by<T>(
+        &mut self,
+        decode: impl Fn(&[u8]) -> serde_json::Result<Option<(T, usize)>>,
+    ) -> Result<Option<Vec<T>>, Error> {
         let Some(frame) = self.body.frame().await else { return Ok(None) };
         let bytes = frame.map_err(|error| Error::Lost(error.to_string()))?.into_data().unwrap_or_default();
-        let whole =
-            bytes.iter().rposition(|byte| *byte == b'\n').map_or(0, |last| self.partial.len() + last + 1);
         self.partial.extend_from_slice(&bytes);
-        let values = serde_json::Deserializer::from_slice(&self.partial[..whole])
-            .into_iter()
-            .collect::<Result<_, _>>();
-        self.partial.drain(..whole);
-        values.map(Some).map_err(|error| Error::Protocol(error.to_string()))
+        let (mut values, mut used) = (Vec::new(), 0);
+        while let Some((value, length)) =
+            decode(&self.partial[used..]).map_err(|error| Error::Protocol(error.to_string()))?
+        {
+            values.push(value);
+            used += length;
+        }
+        self.partial.drain(..used);
+        Ok(Some(values))
     }
 }

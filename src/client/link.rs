@@ -49,13 +49,13 @@ struct Heard {
 pub struct Call {
     pub method: Method,
     pub path: String,
-    pub key: Option<String>,
+    pub header: Option<(&'static str, String)>,
     pub body: Bytes,
 }
 
 impl Call {
     pub fn new(method: Method, path: impl Into<String>) -> Self {
-        Self { method, path: path.into(), key: None, body: Bytes::new() }
+        Self { method, path: path.into(), header: None, body: Bytes::new() }
     }
 
     pub fn get(path: impl Into<String>) -> Self {
@@ -64,6 +64,10 @@ impl Call {
 
     pub fn post(path: impl Into<String>) -> Self {
         Self::new(Method::POST, path)
+    }
+
+    pub fn with(self, name: &'static str, value: impl Into<String>) -> Self {
+        Self { header: Some((name, value.into())), ..self }
     }
 
     pub fn json(self, body: &impl Serialize) -> Result<Self, Error> {
@@ -199,8 +203,8 @@ impl Client {
         tokio::spawn(connection);
         let mut request =
             Request::builder().method(&call.method).uri(&call.path).header(header::HOST, "pinfold");
-        if let Some(key) = &call.key {
-            request = request.header("idempotency-key", key);
+        if let Some((name, value)) = &call.header {
+            request = request.header(*name, value);
         }
         let request =
             request.body(Full::new(call.body.clone())).map_err(|error| Error::Protocol(error.to_string()))?;

@@ -115,6 +115,7 @@ async fn run(
     socket_file.filter(|_| !system).inspect(|file| file.remove());
     serving.abort();
     daemon.connections.close(ending.farewell()).await;
+    daemon.runs.setup().launcher.spares.dismiss().await;
     Ok(ending.tell_systemd()?)
 }
 

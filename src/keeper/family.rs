@@ -22,7 +22,10 @@ use crate::{
         socket::{self, Attached},
         tree::{self, Reaped},
     },
-    wire::{channel::Channel, init::FromInit},
+    wire::{
+        channel::Channel,
+        init::{FromInit, Setup},
+    },
 };
 
 /// How long init and bwrap get to leave by themselves, and then how often the rest are killed again.
@@ -36,7 +39,8 @@ pub struct Family {
 }
 
 impl Family {
-    pub fn spawn(command: &mut Command) -> io::Result<Self> {
+    /// `command` leads to init.
+    pub fn spawn(command: &mut Command, setup: &Setup) -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         socket::report_senders(&ours)?;
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::piped());
@@ -44,7 +48,9 @@ impl Family {
         // The command holds init's end, which would keep the stream from ever ending.
         command.stdin(Stdio::null());
         let mut child = spawned?;
-        Ok(Self { pid: child.id() as i32, init: Channel(ours), complaints: child.stderr.take() })
+        let family = Self { pid: child.id() as i32, init: Channel(ours), complaints: child.stderr.take() };
+        family.tell(setup, &[]);
+        Ok(family)
     }
 
     /// A failure shows up as the end of what init says.

@@ -84,8 +84,10 @@ impl Guard {
                 .iter()
                 .filter(|(_, access, _)| *access == Access::Deny)
                 .filter_map(|(path, ..)| path.parent());
+            let above =
+                self.roots.iter().filter_map(|root| root.ancestors().skip(1).find(|above| above.is_dir()));
             let directories: BTreeSet<_> =
-                self.survey().1.into_iter().chain(denied.map(PathBuf::from)).collect();
+                self.survey().1.into_iter().chain(above.chain(denied).map(PathBuf::from)).collect();
             // Watched first and compared second, so that nothing falls between the two.
             let watched = watch
                 .as_ref()
@@ -126,24 +128,23 @@ impl Guard {
         self.roots.extend(self.patterns.iter().flat_map(expand));
     }
 
-    /// A digest of each protected file that exists, and the directories in which a change to one would show.
+    /// A digest of each protected file that exists, and the protected directories.
     fn survey(&self) -> (BTreeMap<PathBuf, u64>, BTreeSet<PathBuf>) {
         let (mut files, mut directories) = (BTreeMap::new(), BTreeSet::new());
         for root in &self.roots {
-            directories.extend(root.ancestors().skip(1).find(|above| above.is_dir()).map(PathBuf::from));
             let (mut ahead, mut seen) = (vec![root.clone()], 0);
             while let Some(path) = ahead.pop().filter(|_| seen < MAX_ENTRIES) {
                 seen += 1;
                 let Ok(own) = fs::symlink_metadata(&path) else { continue };
                 // A protected link is followed, and one inside a protected directory is not descended into.
-                if path.is_dir() && (own.is_dir() || path == *root) {
+                if own.is_dir() || (own.is_symlink() && path == *root && path.is_dir()) {
                     ahead.extend(
                         fs::read_dir(&path).into_iter().flatten().flatten().map(|entry| entry.path()),
                     );
                     directories.insert(path.clone());
                 }
                 if !own.is_dir() {
-                    files.insert(path.clone(), digest(&path, own.is_symlink()));
+                    files.insert(path.clone(), digest(&path, own));
                 }
             }
         }
@@ -152,9 +153,9 @@ impl Guard {
 }
 
 /// A writer can set a file's other times back, but not the time of its last change.
-fn digest(path: &Path, is_link: bool) -> u64 {
-    let mut digest = DefaultHasher::new();
-    let file = fs::metadata(path).ok().filter(|file| !file.is_dir());
+fn digest(path: &Path, own: fs::Metadata) -> u64 {
+    let (mut digest, is_link) = (DefaultHasher::new(), own.is_symlink());
+    let file = if is_link { fs::metadata(path).ok().filter(|file| !file.is_dir()) } else { Some(own) };
     file.map(|file| (file.ino(), file.size(), file.ctime(), file.ctime_nsec())).hash(&mut digest);
     is_link.then(|| walk(path).real).hash(&mut digest);
     digest.finish()

@@ -22,17 +22,17 @@ mod supervise;
 mod talk;
 mod watch;
 
-use std::{io, os::fd::OwnedFd};
+use std::{fs::File, io};
 
 use tokio::task::LocalSet;
 
-use self::journal::Journal;
+use self::{family::Family, journal::Journal, start::Ahead};
 use crate::{
-    model::Account,
-    sys::{privilege, tree},
+    sys::{privilege, spawn, tree},
     wire::{
         channel::Channel,
-        launch::{Inspect, Launch, PROCESS_NAME},
+        init,
+        launch::{Inspect, Launch, PROCESS_NAME, Prelude},
         log::Writer,
     },
 };
@@ -45,25 +45,33 @@ pub fn main() -> io::Result<()> {
     tree::set_name(PROCESS_NAME)?;
     tree::adopt_orphans()?;
     let daemon = Channel::from_stdin()?;
-    let (account, _) = daemon.receive::<Account>()?;
-    privilege::become_user(&account)?;
+    let (prelude, _) = daemon.receive::<Prelude>()?;
+    privilege::become_user(&prelude.user)?;
     // After the change of user, which resets it, and before any secret is in memory.
     privilege::become_opaque()?;
-    // The daemon is still putting the run on disk.
+    let family =
+        prelude.init.map(|setup| Family::spawn(&mut spawn::own_role(init::ROLE), &setup)).transpose()?;
+    let title = tree::LastArgument::find();
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(16).build()?;
-    let (launch, attached) = daemon.receive::<Launch>()?;
+    // Starts the thread that will sync.
+    runtime.spawn_blocking(|| {});
+    let (launch, attached) = daemon.receive::<Launch>().inspect_err(|_| tree::end_own())?;
+    title.set(launch.spec.id.as_str());
     if let Some(Inspect { path }) = &launch.inspect {
         return daemon
             .send(&inspect::inspect(&launch, path.as_deref()).map_err(|error| error.to_string()), &[]);
     }
-    let [log, control]: [OwnedFd; 2] =
-        attached.fds.try_into().map_err(|_| io::Error::other("the daemon sent no log"))?;
+    let mut fds = attached.fds.into_iter();
+    let (log, control) =
+        fds.next().zip(fds.next()).ok_or_else(|| io::Error::other("the daemon sent no log"))?;
+    let synced = runtime.spawn_blocking(|| fds.map(File::from).try_for_each(|file| file.sync_all()));
 
     let journal = Journal::new(Writer::resume(log.into())?, launch.spec.rules.limits.output);
     journal.add_watcher(daemon.0)?;
     let tasks = LocalSet::new();
-    let kept = tasks.block_on(&runtime, supervise::keep(launch, journal, control.into()));
+    let kept =
+        tasks.block_on(&runtime, supervise::keep(launch, journal, control.into(), Ahead { family, synced }));
     // A name look-up may still be waiting for an answer that nobody needs.
     drop(tasks);
     runtime.shutdown_background();

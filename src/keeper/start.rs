@@ -6,6 +6,8 @@ use std::{
     path::PathBuf,
 };
 
+use tokio::task::JoinHandle;
+
 use super::{
     clients::CA_FILE,
     environment::{self, Surroundings},
@@ -22,7 +24,7 @@ use crate::{
     sandbox::{self, Prepared, ResolveError, Resolved},
     sys::{process, socket::Attached},
     wire::{
-        init::{Cage, FromInit, Setup, Start},
+        init::{Cage, Fittings, FromInit, Setup, Start},
         launch::Launch,
         log::Note,
     },
@@ -30,6 +32,14 @@ use crate::{
 
 /// The user's own git replaces `.git/config` whenever it likes, and may do so while a sandbox is being set up.
 const MAX_ATTEMPTS: usize = 30;
+
+/// What is under way before a run's paths are resolved.
+pub struct Ahead {
+    /// An init that has had its [`Setup`]. It is taken when it is used.
+    pub family: Option<Family>,
+    /// Done when the run's spec would outlast a power cut.
+    pub synced: JoinHandle<io::Result<()>>,
+}
 
 pub struct Started {
     pub family: Family,
@@ -70,11 +80,12 @@ pub async fn start(
     launch: &mut Launch,
     around: &Surroundings,
     gateway: &Gateway,
+    ahead: &mut Ahead,
     ended: impl Future<Output = Outcome>,
 ) -> Result<Started, Outcome> {
     let mut ended = std::pin::pin!(ended);
     for _ in 0..MAX_ATTEMPTS {
-        let (family, resolved, report, guard, prepared) = begin(launch, around).map_err(unprepared)?;
+        let (family, resolved, report, guard, prepared) = begin(launch, around, ahead).map_err(unprepared)?;
         let heard = tokio::select! {
             biased;
             outcome = &mut ended => Err(outcome),
@@ -87,6 +98,7 @@ pub async fn start(
                     launch,
                     around,
                     gateway,
+                    &mut ahead.synced,
                 )
                 .await;
             }
@@ -117,17 +129,15 @@ fn note(journal: &Journal, pid: i32) -> io::Result<()> {
 fn begin(
     launch: &Launch,
     around: &Surroundings,
+    ahead: &mut Ahead,
 ) -> Result<(Family, Resolved, SandboxReport, Guard, Prepared), ResolveError> {
     let (mut resolved, report) = sandbox::plan(launch, &around.workspace, &around.provided)?;
     home::check_credential(launch, &around.provided.home)?;
     let mut prepared = sandbox::prepare(launch, &resolved)?;
-    let family = Family::spawn(&mut prepared.command)?;
+    let setup = Setup { cage: prepared.cage.clone(), nested: launch.spec.rules.nested };
+    let family = ahead.family.take().map_or_else(|| Family::spawn(&mut prepared.command, &setup), Ok)?;
     prepared.inherited.clear();
-    let (spec, scratch) = (&launch.spec, around.provided.temp_dir.clone());
-    family.tell(
-        &Setup { cage: prepared.cage.clone(), nested: spec.rules.nested, terminal: spec.terminal, scratch },
-        &[],
-    );
+    family.tell(&Fittings { terminal: launch.spec.terminal, scratch: around.provided.temp_dir.clone() }, &[]);
     // While the sandbox is being set up.
     let guard = Guard::new(&mut resolved, matches!(launch.backend, Backend::Bwrap(_)));
     resolved.handles.clear();
@@ -140,8 +150,9 @@ async fn release(
     launch: &mut Launch,
     around: &Surroundings,
     gateway: &Gateway,
+    synced: &mut JoinHandle<io::Result<()>>,
 ) -> Result<Started, Outcome> {
-    let told = tell_to_start(&mut ready, launch, around, gateway).map_err(cannot);
+    let told = tell_to_start(&mut ready, launch, around, gateway, synced).await.map_err(cannot);
     let Ready { family, resolved, report, guard, .. } = ready;
     let started = match told {
         Ok(told) => agent_pid(&family).await.map(|pid| pid.map(|pid| (pid, told))),
@@ -159,11 +170,12 @@ async fn release(
 }
 
 /// Returns init's pid, and the keeper's ends of the agent's streams.
-fn tell_to_start(
+async fn tell_to_start(
     ready: &mut Ready,
     launch: &mut Launch,
     around: &Surroundings,
     gateway: &Gateway,
+    synced: &mut JoinHandle<io::Result<()>>,
 ) -> io::Result<(i32, Streams)> {
     let Ready { family, resolved, prepared, attached, .. } = ready;
     // Where the kernel does not name senders there is no bwrap either, and init is the keeper's own child.
@@ -196,6 +208,7 @@ fn tell_to_start(
     resolved.warnings.extend(warnings);
     launch.values.files.0.extend(way.and_then(|way| way.ca_bundle).map(|bundle| (CA_FILE.into(), bundle)));
     let start = orders_for_init(launch, resolved, env);
+    synced.await??;
     family.tell(&start, &passed.iter().map(AsFd::as_fd).collect::<Vec<_>>());
     Ok((init_pid, streams))
 }

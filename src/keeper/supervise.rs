@@ -18,7 +18,7 @@ use super::{
     journal::Journal,
     meter::Meter,
     secrets::Secrets,
-    start::{Started, start},
+    start::{Ahead, Started, start},
     streams::Input,
     talk::Talk,
     watch::{KILL_TIME, Orders, Watch},
@@ -33,7 +33,12 @@ use crate::{
     },
 };
 
-pub async fn keep(launch: Launch, journal: Rc<Journal>, control: UnixListener) -> io::Result<()> {
+pub async fn keep(
+    launch: Launch,
+    journal: Rc<Journal>,
+    control: UnixListener,
+    mut ahead: Ahead,
+) -> io::Result<()> {
     let (order, orders) = mpsc::unbounded_channel();
     // The host is shutting down, or the unit that holds the runs is stopping.
     let mut terminate = signal(SignalKind::terminate())?;
@@ -61,11 +66,12 @@ pub async fn keep(launch: Launch, journal: Rc<Journal>, control: UnixListener) -
         order.send(Order::End(outcome)).ok()
     });
 
-    let (ended, leaving) =
-        run(launch, input, &gateway, orders).await.unwrap_or_else(|never| (EventKind::ended(never), None));
+    let (ended, leaving) = run(launch, input, &gateway, orders, &mut ahead)
+        .await
+        .unwrap_or_else(|never| (EventKind::ended(never), None));
     let finished = journal.finish(&ended);
     // The daemon tells nobody of the end until this process has gone.
-    if let Some(family) = leaving {
+    if let Some(family) = leaving.or(ahead.family) {
         family.end().await;
     }
     finished
@@ -78,10 +84,11 @@ async fn run(
     input: Rc<Input>,
     gateway: &Gateway,
     mut orders: Orders,
+    ahead: &mut Ahead,
 ) -> Result<(EventKind, Option<Family>), Outcome> {
     let around = Surroundings::make(&launch).map_err(|error| Outcome::imposed(Reason::SpawnError, error))?;
     let Started { family, agent_pid, init_pid, report, resolved, mut guard, streams } =
-        start(&mut launch, &around, gateway, order_to_end(&mut orders)).await?;
+        start(&mut launch, &around, gateway, ahead, order_to_end(&mut orders)).await?;
     let journal = &gateway.journal;
     let (began, limits) = (Instant::now(), launch.spec.rules.limits.clone());
     let meter = Meter::new(&limits, launch.cgroup.clone(), init_pid);

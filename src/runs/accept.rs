@@ -48,6 +48,11 @@ impl Runs {
             Some(live) => live.launched().await,
             None => self.get(&id).await?,
         };
+        // A keeper does this before it starts its agent, while it sets the sandbox up.
+        if run.started_at.is_none() {
+            let runs = self.clone();
+            blocking(move || runs.files.sync(&id)).await?;
+        }
         Ok(Accepted { run, replayed })
     }
 
@@ -84,23 +89,13 @@ impl Runs {
         admission.last_serial += 1;
         let spec = Spec { serial: admission.last_serial, idempotency_key: key, ..spec };
         let id = spec.id.clone();
-        if self.has_free_slot(&spec, &settings) {
-            self.setup.launcher.start_early(&spec);
-        }
         if let Err(error) = self.store(&spec, &values) {
-            self.setup.launcher.take_early(&id);
             self.setup.pending.remove(&id);
             return Err(self.files.remove(&id).map_or_else(RunError::from, |()| error));
         }
         tracing::debug!(run_id = %id, user = spec.user.name, caller = spec.caller_name, "run accepted");
         self.take_on(Live::new(spec), false);
         Ok((id, false))
-    }
-
-    fn has_free_slot(&self, spec: &Spec, settings: &Settings) -> bool {
-        let (all, own) = (self.counts(None), self.counts(Some(spec.caller_uid)));
-        let own_limit = settings.of(&spec.caller_name).max_runs;
-        all.running < settings.max_runs && own_limit.is_none_or(|limit| own.running < limit.get())
     }
 
     fn store(&self, spec: &Spec, values: &Values) -> Result<(), RunError> {

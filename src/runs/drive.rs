@@ -167,6 +167,8 @@ impl Driver {
             Ok(Keeper { mut process, watch }) => {
                 // An earlier keeper's failure must not pass for this one's, which may start the agent.
                 self.failure = None;
+                let (runs, live) = (self.runs.clone(), self.live.clone());
+                tokio::task::spawn_blocking(move || runs.restock(&live.spec));
                 self.follow(&mut tail, Some(watch), SWEEP).await?;
                 let _ = timeout(Duration::from_secs(1), process.wait()).await;
             }
@@ -268,10 +270,11 @@ impl Driver {
             if tail.is_claimed() && !std::mem::replace(&mut self.values_removed, true) {
                 self.runs.setup.pending.remove(&self.live.spec.id);
             }
+            if let Some(launched) = self.launched_at.take_if(|_| tail.run.started_at.is_some()) {
+                self.runs.meters.launched(self.live.spec.caller_uid, launched.elapsed());
+            }
             if !tail.has_ended() {
                 if self.live.state() == State::Queued && tail.run.state == State::Running {
-                    self.launched_at
-                        .inspect(|at| self.runs.meters.launched(self.live.spec.caller_uid, at.elapsed()));
                     self.runs.note_start(&self.live, &tail.run).await;
                 }
                 let asks_anew = self.live.approvals() != tail.run.approvals;

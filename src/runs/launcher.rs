@@ -1,29 +1,21 @@
 //! Starts a keeper and hands it a run. The canary goes through here like any other.
 
-use std::{
-    collections::HashMap,
-    fs::File,
-    io,
-    os::{
-        fd::{AsFd, OwnedFd},
-        unix::net::UnixStream,
-    },
-    process::Stdio,
-    sync::{Mutex, PoisonError},
-    time::Duration,
+use std::{fs::File, io, os::fd::AsFd, time::Duration};
+
+use tokio::process::Child;
+
+use super::{
+    Cgroups, Settings,
+    spares::{Fresh, Spares},
+    tail::Tail,
 };
-
-use tokio::process::{Child, Command};
-
-use super::{Cgroups, Settings, tail::Tail};
 use crate::{
-    model::{Backend, Enforcement, Inspection, RunId, Spec, Values},
-    sandbox::HostSecrets,
+    model::{Backend, Enforcement, Inspection, Spec, Values},
+    sandbox::{self, HostSecrets},
     store::{RunFiles, StateDir},
-    sys::{cgroup::Cgroup, process, socket, spawn},
+    sys::{cgroup::Cgroup, socket},
     wire::{
-        channel::Channel,
-        launch::{self, Inspect, Launch, OwnPaths},
+        launch::{Inspect, Launch, OwnPaths, Prelude},
         log::Note,
     },
 };
@@ -36,8 +28,7 @@ pub struct Launcher {
     pub own: OwnPaths,
     pub cgroups: Option<Cgroups>,
     secrets: HostSecrets,
-    /// Keepers that are getting ready while their runs are being put on disk.
-    early: Mutex<HashMap<RunId, (Child, Channel)>>,
+    pub spares: Spares,
 }
 
 /// A keeper that this daemon started. Dropping this leaves it running.
@@ -57,41 +48,38 @@ pub struct Order<'a> {
 
 impl Launcher {
     pub fn new(state: StateDir, own: OwnPaths, cgroups: Option<Cgroups>) -> Self {
-        Self { state, own, cgroups, secrets: HostSecrets::default(), early: Mutex::default() }
+        Self { state, own, cgroups, secrets: HostSecrets::default(), spares: Spares::default() }
     }
 
-    /// Starts the keeper of a run that is about to be launched. It does nothing for the run until it is.
-    pub fn start_early(&self, spec: &Spec) {
-        // If this fails, the launch tries again and reports it.
-        let started = start(spec).map(|keeper| (spec.id.clone(), keeper));
-        self.early.lock().unwrap_or_else(PoisonError::into_inner).extend(started);
-    }
-
-    /// Dropping what this returns sends the keeper away.
-    pub fn take_early(&self, id: &RunId) -> Option<(Child, Channel)> {
-        self.early.lock().unwrap_or_else(PoisonError::into_inner).remove(id)
+    pub fn prelude(&self, spec: &Spec, backend: &Backend) -> Prelude {
+        // An init that was started before its keeper was moved would be left in the daemon's cgroup.
+        let init = sandbox::setup_ahead(backend, &spec.rules).filter(|_| self.cgroups.is_none());
+        Prelude { user: spec.user.clone(), init }
     }
 
     /// `log` is locked and unclaimed, and `tail` has read all of it. The lock passes to the keeper. Blocks.
     pub fn launch(&self, order: Order, files: &RunFiles, log: File, tail: &Tail) -> io::Result<Keeper> {
         let spec = order.spec;
-        let (process, channel) = self.take_early(&spec.id).map_or_else(|| start(spec), Ok)?;
+        let Fresh { process, id: keeper, channel } =
+            self.spares.take(spec.caller_uid, &self.prelude(spec, order.backend))?;
         // From here on, an error closes the channel, and the keeper leaves without having claimed the run.
-        let keeper = process.id().and_then(|pid| process::identify(pid as i32));
-        let keeper = keeper.ok_or_else(|| io::Error::other("the keeper was gone at once"))?;
         tail.writer(files, &log)?.note(&Note::Keeper(keeper))?;
         let cgroup =
             self.cgroups.as_ref().map(|cgroups| cgroups.place(spec, keeper.pid)).transpose()?.flatten();
         let control = socket::listen(&files.control_socket(&spec.id))?;
         let launch = self.message(order, cgroup, None)?;
-        channel.send(&launch, &[log.as_fd(), control.as_fd()])?;
+        let unsynced = files.to_sync(&spec.id)?;
+        let fds: Vec<_> =
+            [log.as_fd(), control.as_fd()].into_iter().chain(unsynced.iter().map(AsFd::as_fd)).collect();
+        channel.send(&launch, &fds)?;
         channel.0.set_nonblocking(true)?;
         Ok(Keeper { process, watch: tokio::net::UnixStream::from_std(channel.0)? })
     }
 
     /// Has a keeper resolve the run's paths, and start nothing. The inner error is the keeper's own. Blocks.
     pub fn inspect(&self, order: Order, inspect: Inspect) -> io::Result<Result<Inspection, String>> {
-        let (mut process, channel) = start(order.spec)?;
+        let Fresh { mut process, channel, .. } =
+            Fresh::start(&Prelude { user: order.spec.user.clone(), init: None })?;
         let limiting = self.cgroups.as_ref().filter(|cgroups| cgroups.enforcement() == Enforcement::Cgroup);
         channel
             .send(&self.message(order, limiting.map(|_| Cgroup::at("/".as_ref())), Some(inspect))?, &[])?;
@@ -118,15 +106,4 @@ impl Launcher {
             inspect,
         })
     }
-}
-
-fn start(spec: &Spec) -> io::Result<(Child, Channel)> {
-    let (ours, theirs) = UnixStream::pair()?;
-    ours.set_write_timeout(Some(LEASE))?;
-    let mut command = Command::from(spawn::own_role(launch::ROLE));
-    // The id is there for people who read the process table.
-    command.arg(spec.id.as_str()).stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
-    let (process, channel) = (command.spawn()?, Channel(ours));
-    drop(command);
-    channel.send(&spec.user, &[]).map(|()| (process, channel))
 }

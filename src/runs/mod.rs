@@ -33,6 +33,7 @@ mod search;
 mod secrets;
 mod settings;
 mod spans;
+mod spares;
 mod tail;
 mod telemetry;
 mod text;

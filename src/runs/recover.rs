@@ -125,11 +125,18 @@ impl Runs {
         blocking(move || runs.record(&live.spec, &run)).await;
     }
 
+    /// Starts a keeper for the next run of this one's caller. Blocks.
+    pub(super) fn restock(&self, spec: &Spec) {
+        if let (Ok(backend), Intake::Open) = (&self.setup.backend, self.intake()) {
+            let launcher = &self.setup.launcher;
+            launcher.spares.restock(spec.caller_uid, launcher.prelude(spec, backend));
+        }
+    }
+
     /// Tells everyone that a run has ended. Its keeper and its tree are gone.
     pub(super) fn conclude(&self, live: &Arc<Live>, tail: &Tail) {
         let (spec, run) = (&live.spec, &tail.run);
         self.setup.pending.remove(&spec.id);
-        self.setup.launcher.take_early(&spec.id);
         self.setup.launcher.cgroups.as_ref().inspect(|cgroups| cgroups.remove(&spec.id));
         let recorded = self.record(spec, run);
         self.meters.ended(spec.caller_uid, run);

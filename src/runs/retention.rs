@@ -10,6 +10,7 @@ use super::{RunError, Runs, Settings, blocking, drive::SWEEP};
 use crate::{
     model::{Collected, Span, Timestamp},
     store::Kept,
+    sys::process,
 };
 
 /// How often runs are checked for age on a daemon where nothing happens.
@@ -65,9 +66,11 @@ impl Runs {
         loop {
             self.setup.launcher.state.hold_spare_room();
             tokio::time::sleep(SWEEP).await;
+            self.setup.launcher.spares.expire();
             let runs = self.clone();
             blocking(move || {
                 runs.record_again();
+                process::release_free_memory();
                 runs.setup.launcher.cgroups.as_ref().inspect(|cgroups| {
                     cgroups.remove_strays(|id| runs.live(id).is_some() || runs.is_errand(id))
                 });

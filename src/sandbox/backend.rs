@@ -23,7 +23,7 @@ use crate::{
     model::{Access, Backend, Bwrap, NetworkMode, NetworkRules, Plan, Protection, Rules, SandboxReport},
     sys::{fd, host, spawn},
     wire::{
-        init::{self, Cage},
+        init::{self, Cage, Setup},
         launch::Launch,
     },
 };
@@ -115,6 +115,12 @@ pub fn plan(
         Some(gap) => Err(ResolveError::Required(*gap)),
         None => Ok((resolved, report)),
     }
+}
+
+/// What to tell an init that is started before its run is known, where that can be done.
+pub fn setup_ahead(backend: &Backend, rules: &Rules) -> Option<Setup> {
+    let Backend::Landlock { abi } = *backend else { return None };
+    Some(Setup { cage: Cage::Landlock { abi }, nested: rules.nested })
 }
 
 pub fn prepare(launch: &Launch, resolved: &Resolved) -> io::Result<Prepared> {

@@ -22,14 +22,14 @@ use nix::{
 
 use super::cage;
 use crate::{
-    model::Exit,
+    model::{Exit, TerminalSize},
     sys::{
         fd, privilege, process, spawn, terminal,
         tree::{self, Reaped},
     },
     wire::{
         channel::{self, Channel},
-        init::{Cage, FromInit, PROCESS_NAME, Setup, Start, ToInit},
+        init::{Cage, Fittings, FromInit, PROCESS_NAME, Setup, Start, ToInit},
     },
 };
 
@@ -48,32 +48,45 @@ pub fn main() -> io::Result<()> {
 
     let keeper = Channel::from_stdin()?;
     let (setup, _) = keeper.receive::<Setup>()?;
-    let served = serve(&setup, &keeper, child_ended);
+    let closed = cage::close(&setup);
+    let (Fittings { terminal, scratch }, _) = keeper.receive()?;
+    let served = closed.and_then(|closed| serve(&setup.cage, closed, terminal, &keeper, child_ended));
     tree::end_own();
     if served.is_err() {
         // This never follows a link.
-        let _ = setup.scratch.map(std::fs::remove_dir_all);
+        let _ = scratch.map(std::fs::remove_dir_all);
     }
     served?;
     keeper.send(&FromInit::Finished(tree::reaped_resources()), &[])
 }
 
-fn serve(setup: &Setup, keeper: &Channel, child_ended: UnixStream) -> io::Result<()> {
-    let (way_out, proxy_port) = cage::close(setup)?;
+fn serve(
+    cage: &Cage,
+    (way_out, proxy_port): (Vec<OwnedFd>, Option<u16>),
+    size: Option<TerminalSize>,
+    keeper: &Channel,
+    child_ended: UnixStream,
+) -> io::Result<()> {
     // Opened here, so that it has a name among the sandbox's own devices.
-    let terminal = setup.terminal.map(terminal::open).transpose()?;
+    let terminal = size.map(terminal::open).transpose()?;
     let passed: Vec<OwnedFd> = way_out.into_iter().chain(terminal.into_iter().flatten()).collect();
     keeper.send(&FromInit::Ready { proxy_port }, &passed.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
     drop(passed);
 
     let (start, attached) = keeper.receive::<Start>()?;
-    match start_agent(setup, &start, attached.fds, keeper) {
+    match start_agent(cage, size.is_some(), &start, attached.fds, keeper) {
         Ok(agent) => watch(agent, keeper, child_ended, start.report.as_deref()),
         Err(failed) => keeper.send(&failed, &[]),
     }
 }
 
-fn start_agent(setup: &Setup, start: &Start, fds: Vec<OwnedFd>, keeper: &Channel) -> Result<i32, FromInit> {
+fn start_agent(
+    cage: &Cage,
+    on_terminal: bool,
+    start: &Start,
+    fds: Vec<OwnedFd>,
+    keeper: &Channel,
+) -> Result<i32, FromInit> {
     let failed = |message, code| FromInit::Failed { message, code };
     let Some((program, arguments)) = start.command.split_first() else {
         return Err(failed("the command is empty".into(), None));
@@ -93,17 +106,17 @@ fn start_agent(setup: &Setup, start: &Start, fds: Vec<OwnedFd>, keeper: &Channel
     let mut command = Command::new(program);
     command.args(arguments).env_clear().envs(&start.env.0).stdin(stdin).stdout(stdout).stderr(stderr);
     spawn::in_new_session(&mut command);
-    if setup.terminal.is_some() {
+    if on_terminal {
         terminal::control_stdin(&mut command);
     }
-    cage::enter(&setup.cage, &mut command, fds.next()).map_err(|error| failed(error.to_string(), None))?;
+    cage::enter(cage, &mut command, fds.next()).map_err(|error| failed(error.to_string(), None))?;
     let spawned = channel::encode(&FromInit::Forked).and_then(|forked| {
         spawn::announce(&mut command, keeper.0.as_fd(), forked);
         command.spawn()
     });
     spawned.map(|agent| agent.id() as i32).map_err(|error| {
         let (message, code) =
-            explain(program, start.env.get("PATH").unwrap_or_default(), &error, setup.cage != Cage::None);
+            explain(program, start.env.get("PATH").unwrap_or_default(), &error, *cage != Cage::None);
         failed(message, Some(code))
     })
 }

@@ -15,5 +15,5 @@ pub mod trial;
 pub mod verdict;
 pub mod walk;
 
-pub use backend::{Prepared, baseline, plan, prepare, unenforced_deny};
+pub use backend::{Prepared, baseline, plan, prepare, setup_ahead, unenforced_deny};
 pub use resolve::{HostSecrets, Provided, ResolveError, Resolved, Workspace, glob, identity_config};

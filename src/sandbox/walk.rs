@@ -12,7 +12,7 @@ use nix::errno::Errno;
 
 use crate::{
     model::Link,
-    sys::path::{Step, open_root, step},
+    sys::path::{Step, leap, open_root, step},
 };
 
 /// The kernel's own limit.
@@ -32,6 +32,15 @@ pub struct Found {
 
 /// `path` is absolute.
 pub fn walk(path: &Path) -> Walked {
+    let real: PathBuf = path.components().collect();
+    let is_plain = real.has_root() && !real.iter().any(|name| name == "..");
+    if let Some(found) = is_plain.then(|| leap(&real)).flatten() {
+        return Walked {
+            real,
+            links: Vec::new(),
+            found: found.map(|(handle, is_dir)| Found { handle, is_dir }),
+        };
+    }
     let (mut real, mut links, mut ahead) = (PathBuf::from("/"), Vec::new(), steps(path));
     let found = follow(&mut real, &mut links, &mut ahead);
     real.extend(ahead.iter().rev());

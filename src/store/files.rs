@@ -33,18 +33,26 @@ impl RunFiles {
         self.path(id, "sock")
     }
 
-    /// Puts a run on disk for good. The spec comes last, since a run exists once its spec does.
+    /// The spec comes last, since a run exists once its spec does. It outlasts a power cut after [`Self::sync`].
     pub fn create(&self, spec: &Spec) -> Result<(), StoreError> {
         let new = |path: &Path| File::options().append(true).create_new(true).mode(0o600).open(path);
         let (log, path) = (self.path(&spec.id, "log"), self.path(&spec.id, "json"));
         new(&log).and_then(Writer::resume).map_err(StoreError::during("write", &log))?;
-        let write = || -> io::Result<()> {
-            let mut file = new(&path)?;
-            file.write_all(&serde_json::to_vec(spec)?)?;
-            file.sync_all()?;
-            File::open(&self.directory)?.sync_all()
-        };
+        let write = || new(&path)?.write_all(&serde_json::to_vec(spec)?);
         write().map_err(StoreError::during("write", &path))
+    }
+
+    /// The run's spec and the directory that names it. An errand has no spec, and needs neither.
+    pub fn to_sync(&self, id: &RunId) -> io::Result<Vec<File>> {
+        match File::open(self.path(id, "json")) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+            spec => Ok(vec![spec?, File::open(&self.directory)?]),
+        }
+    }
+
+    pub fn sync(&self, id: &RunId) -> Result<(), StoreError> {
+        let synced = self.to_sync(id).and_then(|files| files.iter().try_for_each(File::sync_all));
+        synced.map_err(StoreError::during("sync", self.path(id, "json")))
     }
 
     /// `None` for a run whose acceptance was cut short, of which no caller was ever told.

@@ -2,7 +2,7 @@
 
 use std::{ffi::OsString, os::fd::OwnedFd, path::PathBuf};
 
-pub use super::os::files::{open_root, step};
+pub use super::os::files::{leap, open_root, step};
 
 pub enum Step {
     /// A symbolic link, with its target.

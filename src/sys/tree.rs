@@ -10,10 +10,10 @@ use nix::{
     },
 };
 
-use super::os::tree::{RSS_UNIT, member};
 pub use super::os::tree::{
-    adopt_orphans, census, client_port_of, command_behind, kill_below, kill_own, reap, set_name,
+    LastArgument, adopt_orphans, census, client_port_of, command_behind, kill_below, kill_own, reap, set_name,
 };
+use super::os::tree::{RSS_UNIT, member};
 use crate::model::{Exit, ProcessId, Resources, Signal};
 
 /// One process's place in its family.

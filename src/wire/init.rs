@@ -11,10 +11,15 @@ pub const ROLE: &str = "__init";
 pub const PROCESS_NAME: &std::ffi::CStr = c"pinfold-init";
 
 /// The first message to init.
-#[derive(Serialize, Deserialize)]
+#[derive(PartialEq, Serialize, Deserialize)]
 pub struct Setup {
     pub cage: Cage,
     pub nested: bool,
+}
+
+/// The second, once there is a run.
+#[derive(Serialize, Deserialize)]
+pub struct Fittings {
     pub terminal: Option<TerminalSize>,
     /// A directory for init to remove if the keeper dies.
     pub scratch: Option<PathBuf>,
@@ -38,7 +43,7 @@ pub enum Cage {
     Seatbelt,
 }
 
-/// The second, sent with the agent's stdin, stdout and stderr, and then any Landlock ruleset.
+/// The third, sent with the agent's stdin, stdout and stderr, and then any Landlock ruleset.
 #[derive(Serialize, Deserialize)]
 pub struct Start {
     pub command: Vec<String>,

@@ -1,21 +1,31 @@
-//! How a daemon hands a run to a keeper that it has just started. First comes the run's
-//! [`Account`](crate::model::Account), and then, once the keeper is that user, a [`Launch`].
+//! How a daemon hands a run to a keeper: first a [`Prelude`], and then, perhaps much later, a [`Launch`].
 
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::init::Setup;
 use crate::{
-    model::{Backend, Spec, Upstream, Values},
+    model::{Account, Backend, Spec, Upstream, Values},
     sys::cgroup::Cgroup,
 };
 
 /// The subcommand of a keeper, and the name that it has in the process table.
 pub const ROLE: &str = "__keeper";
 pub const PROCESS_NAME: &std::ffi::CStr = c"pinfold-keeper";
+/// A keeper's last argument, until it writes its run's id there for people who read the process table.
+pub const NO_RUN: &str = "----------------";
 
-/// Sent with two descriptors: the locked log, and the listening control socket. Afterwards the same
-/// connection serves as a [`Watch`](super::control::Request::Watch).
+/// All that a keeper can do before it knows its run.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct Prelude {
+    pub user: Account,
+    /// Under a backend whose init does not depend on the run's paths, that is started too.
+    pub init: Option<Setup>,
+}
+
+/// Sent with descriptors: the locked log, the listening control socket, and any files that must be synced before the
+/// agent starts. Afterwards the same connection serves as a [`Watch`](super::control::Request::Watch).
 #[derive(Serialize, Deserialize)]
 pub struct Launch {
     pub spec: Spec,

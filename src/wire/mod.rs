@@ -8,3 +8,4 @@ pub mod control;
 pub mod init;
 pub mod launch;
 pub mod log;
+pub mod stream;

@@ -19,6 +19,7 @@ use super::{
 use crate::{
     model::{Event, EventPage},
     runs::{Caller, Feed, RunError},
+    wire::stream,
 };
 
 pub const DEFAULT_PAGE: usize = 1000;
@@ -111,29 +112,42 @@ pub async fn of_run(
         feed.bookmark();
         return Ok(response);
     }
-    Ok(follow(feed, format))
+    Ok(follow(feed, format, &headers))
 }
 
-pub async fn attach(daemon: Shared, NamedRun(id): NamedRun) -> Result<Response, ApiError> {
-    Ok(follow(daemon.runs.recent_feed(&id).await?, Format::Lines))
+pub async fn attach(
+    daemon: Shared,
+    NamedRun(id): NamedRun,
+    headers: HeaderMap,
+) -> Result<Response, ApiError> {
+    Ok(follow(daemon.runs.recent_feed(&id).await?, Format::Lines, &headers))
 }
 
-fn follow(feed: Feed, format: Format) -> Response {
-    format.respond(try_unfold(feed, move |mut feed| async move {
+fn follow(feed: Feed, format: Format, headers: &HeaderMap) -> Response {
+    let is_own_client = headers.get(header::ACCEPT).is_some_and(|accept| accept == stream::MEDIA_TYPE);
+    let encode = move |events: Vec<Event>| match is_own_client {
+        true => Ok(stream::encode(&events)?),
+        false => format.encode(&events, |event| event.seq),
+    };
+    let mut response = format.respond(try_unfold(feed, move |mut feed| async move {
         while !feed.is_finished() {
             if let Some(comment) = format.idle(feed.changed()).await {
                 return Ok(Some((comment, feed)));
             }
             let piece;
-            (piece, feed) = feed
-                .read(DEFAULT_PAGE, PIECE_BYTES, move |events| format.encode(&events, |event| event.seq))
-                .await?;
+            (piece, feed) = feed.read(DEFAULT_PAGE, PIECE_BYTES, encode).await?;
             if let Some(piece) = Some(piece?).filter(|piece| !piece.is_empty()) {
                 return Ok(Some((piece, feed)));
             }
         }
         Ok(None)
-    }))
+    }));
+    if is_own_client {
+        response
+            .headers_mut()
+            .insert(header::CONTENT_TYPE, header::HeaderValue::from_static(stream::MEDIA_TYPE));
+    }
+    response
 }
 
 pub async fn of_all(

@@ -22,6 +22,8 @@ enum Part<'a> {
     Literal(&'a Path),
     /// A name is also matched as it is written, since `[id]` is a common one for a directory.
     Pattern(GlobMatcher, &'a Path),
+    /// Apart, since compiling a pattern takes longer than most searches.
+    AnyName,
     AnyDepth,
 }
 
@@ -35,6 +37,7 @@ pub fn expand(base: &Path, pattern: &Path) -> Result<Vec<PathBuf>, ResolveError>
     let failed = |problem: String| ResolveError::Glob { pattern: base.join(pattern), problem };
     let part = |name| match Path::new(name) {
         name if name == Path::new("**") => Ok(Part::AnyDepth),
+        name if name == Path::new("*") => Ok(Part::AnyName),
         name if is_glob(name) => {
             compile_glob(&name.to_string_lossy(), false).map(|glob| Part::Pattern(glob, name))
         }
@@ -61,6 +64,7 @@ pub fn expand(base: &Path, pattern: &Path) -> Result<Vec<PathBuf>, ResolveError>
                         {
                             ahead.push((entry.path(), at + 1));
                         }
+                        (Part::AnyName, _) => ahead.push((entry.path(), at + 1)),
                         (Part::AnyDepth, _) if entry.file_type().is_ok_and(|kind| kind.is_dir()) => {
                             ahead.push((entry.path(), at))
                         }

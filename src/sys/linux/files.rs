@@ -4,7 +4,9 @@ use std::{ffi::OsStr, fs::File, io, os::fd::OwnedFd, path::Path};
 
 use nix::{
     errno::Errno,
-    fcntl::{FallocateFlags, OFlag, fallocate, open, openat, readlinkat},
+    fcntl::{
+        AT_FDCWD, FallocateFlags, OFlag, OpenHow, ResolveFlag, fallocate, open, openat, openat2, readlinkat,
+    },
     sys::stat::{Mode, fstat},
 };
 
@@ -44,4 +46,18 @@ pub fn step(directory: &OwnedFd, _path: &Path, name: &OsStr) -> io::Result<Step>
         libc::S_IFLNK => Step::Link(readlinkat(&handle, "")?.into()),
         kind => Step::Entry { handle, is_dir: kind == libc::S_IFDIR, name: name.into() },
     })
+}
+
+/// Opens all of `path` at once, and says whether it is a directory. `None` if there is a link in it, or the kernel
+/// cannot tell. So after `NotFound`, there was no link before the missing part.
+pub fn leap(path: &Path) -> Option<io::Result<(OwnedFd, bool)>> {
+    let how =
+        OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+    match openat2(AT_FDCWD, path, how) {
+        Ok(handle) => {
+            fstat(&handle).ok().map(|found| Ok((handle, found.st_mode & libc::S_IFMT == libc::S_IFDIR)))
+        }
+        Err(Errno::ENOENT) => Some(Err(Errno::ENOENT.into())),
+        Err(_) => None,
+    }
 }

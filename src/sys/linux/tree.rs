@@ -30,6 +30,27 @@ pub fn set_name(name: &std::ffi::CStr) -> io::Result<()> {
     Ok(prctl::set_name(name)?)
 }
 
+/// The memory in which this process has its last argument, and from which `ps` reads it.
+pub struct LastArgument(Option<(usize, usize)>);
+
+impl LastArgument {
+    pub fn find() -> Self {
+        let end = stat(std::process::id() as i32).and_then(|stat| stat.arg_end).filter(|end| *end > 0);
+        Self(
+            end.zip(std::env::args_os().next_back())
+                .map(|(end, word)| (end as usize - 1 - word.len(), word.len())),
+        )
+    }
+
+    /// Does nothing unless `text` is just as long. No other thread may be reading the arguments.
+    pub fn set(self, text: &str) {
+        if let Some((start, length)) = self.0.filter(|(_, length)| *length == text.len()) {
+            // SAFETY: the kernel put the argument in these bytes of the stack, and Rust keeps no reference to them.
+            unsafe { text.as_ptr().copy_to(std::ptr::with_exposed_provenance_mut(start), length) };
+        }
+    }
+}
+
 fn stat(pid: i32) -> Option<Stat> {
     Entry::new(pid).and_then(|entry| entry.stat()).ok()
 }

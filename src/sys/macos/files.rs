@@ -72,3 +72,8 @@ pub fn step(directory: &OwnedFd, path: &Path, name: &OsStr) -> io::Result<Step> 
     let name = stored.as_deref().and_then(Path::file_name).unwrap_or(name).into();
     Ok(Step::Entry { handle, is_dir: kind.is_dir(), name })
 }
+
+/// Only [`step`] learns how the file system spells each name.
+pub fn leap(_: &Path) -> Option<io::Result<(OwnedFd, bool)>> {
+    None
+}

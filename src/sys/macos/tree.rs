@@ -48,6 +48,17 @@ pub fn set_name(_: &CStr) -> io::Result<()> {
 }
 
 /// A process in one of pinfold's roles, such as `__init`, is named as it would name itself: `pinfold-init`.
+/// Here it is left as it is.
+pub struct LastArgument;
+
+impl LastArgument {
+    pub fn find() -> Self {
+        Self
+    }
+
+    pub fn set(self, _: &str) {}
+}
+
 pub fn member(pid: i32) -> Option<Member> {
     let found = table::basics(pid).ok()?;
     let line = table::command_line(pid).unwrap_or_default();
