@@ -5,7 +5,7 @@ use std::{io, net::IpAddr, time::Duration};
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::{net::TcpStream, time};
 
-use super::{Proxy, traffic::Counted, upstream};
+use super::{Proxy, splice::Socket, traffic::Counted, upstream};
 use crate::{
     model::{Host, NetworkRules, Target, Upstream},
     policy::network::{self, Refusal, Route},
@@ -47,7 +47,9 @@ pub async fn dial<'a>(proxy: &'a Proxy, target: &Target, plain_http: bool) -> Re
         let (upstream, host) = match way(proxy, target).await? {
             Way::Direct(addresses) => {
                 return Ok(Dialled {
-                    stream: proxy.traffic.count(target, connect(addresses, target.port).await?),
+                    stream: proxy
+                        .traffic
+                        .count_direct(target, Socket::new(connect(addresses, target.port).await?)),
                     through: None,
                 });
             }

@@ -14,6 +14,7 @@ mod proxy;
 pub(crate) mod push;
 mod scrub;
 pub(crate) mod socks;
+mod splice;
 mod token;
 mod traffic;
 mod tunnel;

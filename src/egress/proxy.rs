@@ -23,6 +23,7 @@ use super::{
     dial::{DialError, dial},
     forward::{Line, Reply, sentence},
     gate, intercept, socks,
+    splice::Socket,
     traffic::Counted,
     tunnel,
 };
@@ -58,6 +59,8 @@ pub struct Proxy {
 /// One client connection, or the tunnel that it became. Their number is the count of references to the proxy.
 pub struct Client {
     pub proxy: Rc<Proxy>,
+    /// Unless a relay is in between.
+    socket: Option<Socket>,
     asker: Asker,
     vouched: bool,
     admitted: bool,
@@ -71,11 +74,17 @@ impl Proxy {
             let accepted = match &listener {
                 Listener::Tcp(listener) => listener.accept().await.map(|(stream, from)| {
                     let _ = stream.set_nodelay(true);
-                    proxy.take(stream, Asker::Port(from.port()), (proxy.is_vouched)(from));
+                    let socket = Socket::new(stream);
+                    proxy.take(
+                        socket.clone(),
+                        Some(socket),
+                        Asker::Port(from.port()),
+                        (proxy.is_vouched)(from),
+                    );
                 }),
                 Listener::Relayed(listener) => listener.accept().await.map(|(stream, _)| {
                     let relay = stream.peer_cred().ok().and_then(|peer| peer.pid());
-                    proxy.take(stream, Asker::Relay(relay.unwrap_or(0)), false);
+                    proxy.take(stream, None, Asker::Relay(relay.unwrap_or(0)), false);
                 }),
             };
             if accepted.is_err() {
@@ -85,11 +94,13 @@ impl Proxy {
         }
     }
 
-    fn take(self: &Rc<Self>, stream: impl Io, asker: Asker, vouched: bool) {
+    fn take(self: &Rc<Self>, stream: impl Io, socket: Option<Socket>, asker: Asker, vouched: bool) {
         // Beyond this, even telling them costs too much.
         if Rc::strong_count(self) <= 2 * MAX_CONNECTIONS {
             let admitted = Rc::strong_count(self) <= MAX_CONNECTIONS;
-            spawn_local(Rc::new(Client { proxy: self.clone(), asker, vouched, admitted }).serve(stream));
+            spawn_local(
+                Rc::new(Client { proxy: self.clone(), socket, asker, vouched, admitted }).serve(stream),
+            );
         }
     }
 }
@@ -216,7 +227,7 @@ impl Client {
     ) -> io::Result<()> {
         let Some(server) = server else { return intercept::serve(self, stream, target).await };
         // By reference, so that the client is still connected when it is to be named.
-        if let Err(name) = tunnel::opaque(&mut stream, server, &target.host).await {
+        if let Err(name) = tunnel::opaque(&mut stream, self.socket.as_ref(), server, &target.host).await {
             self.misnamed(&target, &name).await;
         }
         Ok(())

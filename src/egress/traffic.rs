@@ -13,7 +13,7 @@ use tokio::{
     sync::Notify,
 };
 
-use super::Io;
+use super::{Io, splice::Socket};
 use crate::model::{HostTraffic, Target};
 
 #[derive(Clone, Default)]
@@ -56,19 +56,31 @@ impl Traffic {
             self.0.1.notify_one();
         }
         hosts[at].connections += 1;
-        Counted { stream: Box::new(stream), traffic: self.clone(), at }
+        Counted { stream: Box::new(stream), socket: None, tally: Counter { traffic: self.clone(), at } }
+    }
+
+    /// For a connection that leads straight to the server.
+    pub fn count_direct(&self, target: &Target, socket: Socket) -> Counted {
+        Counted { socket: Some(socket.clone()), ..self.count(target, socket) }
     }
 }
 
 /// A connection to a server. Requests that the proxy refuses never get one, so retrying them is not progress.
 pub struct Counted {
     stream: Box<dyn Io>,
+    /// What is spliced from this must be told to `tally`.
+    pub socket: Option<Socket>,
+    pub tally: Counter,
+}
+
+#[derive(Clone)]
+pub struct Counter {
     traffic: Traffic,
     at: usize,
 }
 
-impl Counted {
-    fn moved(&self, sent: usize, received: usize) {
+impl Counter {
+    pub fn moved(&self, sent: usize, received: usize) {
         if sent + received > 0 {
             let mut tally = self.traffic.tally();
             tally.last = Some(Instant::now());
@@ -86,7 +98,7 @@ impl AsyncRead for Counted {
     ) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
-        self.moved(0, buffer.filled().len() - before);
+        self.tally.moved(0, buffer.filled().len() - before);
         Poll::Ready(Ok(()))
     }
 }
@@ -94,7 +106,7 @@ impl AsyncRead for Counted {
 impl AsyncWrite for Counted {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
         let written = ready!(Pin::new(&mut self.stream).poll_write(context, bytes))?;
-        self.moved(written, 0);
+        self.tally.moved(written, 0);
         Poll::Ready(Ok(written))
     }
 

@@ -4,11 +4,9 @@
 use std::io;
 
 use rustls::server::Acceptor;
-use tokio::io::{
-    AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, copy_buf, split,
-};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader, copy_buf, split};
 
-use super::Io;
+use super::{Io, splice::Socket, traffic::Counted};
 use crate::model::Host;
 
 /// The first byte of a TLS connection.
@@ -23,8 +21,15 @@ pub fn is_named_for(host: &Host, server_name: Option<&str>) -> bool {
 }
 
 /// Copies both ways, and passes on each side's half-close. An error is the other name that the client asked for.
-pub async fn opaque(client: &mut impl Io, server: impl Io, host: &Host) -> Result<(), String> {
-    let ((from_client, to_client), (from_server, mut to_server)) = (split(client), split(server));
+/// `socket` is the one under `client`.
+pub async fn opaque(
+    client: &mut impl Io,
+    socket: Option<&Socket>,
+    server: Counted,
+    host: &Host,
+) -> Result<(), String> {
+    let (sockets, tally) = (server.socket.clone().zip(socket), server.tally.clone());
+    let ((from_client, mut to_client), (mut from_server, mut to_server)) = (split(client), split(server));
     let outward = async {
         let mut from_client = BufReader::with_capacity(BUFFER, from_client);
         if from_client.fill_buf().await?.first() == Some(&HANDSHAKE) && matches!(host, Host::Name(_)) {
@@ -34,10 +39,22 @@ pub async fn opaque(client: &mut impl Io, server: impl Io, host: &Host) -> Resul
             }
             to_server.write_all(&greeting).await?;
         }
-        Ok(pour(from_client, to_server).await?)
+        copy_buf(&mut from_client, &mut to_server).await?;
+        Ok(to_server.shutdown().await?)
     };
     // The server may speak first.
-    let inward = async { Ok(pour(BufReader::with_capacity(BUFFER, from_server), to_client).await?) };
+    let inward = async {
+        let mut piece = Vec::with_capacity(BUFFER);
+        while from_server.read_buf(&mut piece).await? > 0 {
+            to_client.write_all(&piece).await?;
+            to_client.flush().await?;
+            if let Some((server, client)) = sockets.as_ref().filter(|_| piece.len() >= BUFFER) {
+                server.pour_into(client, |bytes| tally.moved(0, bytes)).await?;
+            }
+            piece.clear();
+        }
+        Ok(to_client.shutdown().await?)
+    };
     match tokio::try_join!(outward, inward) {
         Err(Ended::Misnamed(name)) => Err(name),
         // Either side may hang up at any time, and the other then sees its connection close.
@@ -59,14 +76,6 @@ impl From<io::Error> for Ended {
     fn from(_: io::Error) -> Self {
         Self::Broken
     }
-}
-
-async fn pour(
-    mut from: BufReader<impl AsyncRead + Unpin>,
-    mut to: impl AsyncWrite + Unpin,
-) -> io::Result<()> {
-    copy_buf(&mut from, &mut to).await?;
-    to.shutdown().await
 }
 
 /// The bytes up to the end of the ClientHello, and the name in it.

@@ -36,6 +36,7 @@ mod queue;
 mod real_cli;
 mod retention;
 mod search;
+mod spares;
 mod startup;
 mod streams;
 mod support;

@@ -103,3 +103,24 @@ fn a_run_records_the_hosts_that_it_reached_with_their_bytes() {
     let expected = json!([{"target": format!("ok.test:{}", origin.port), "connections": 2, "bytesSent": sent, "bytesReceived": 2 * answer.len()}]);
     assert_eq!(site.last()["hosts"], expected);
 }
+
+#[test]
+fn a_large_download_comes_through_a_tunnel_whole_and_is_counted() {
+    let mut bytes = vec![0; 24 << 20];
+    fastrand::Rng::with_seed(1).fill(&mut bytes);
+    for site in Site::each_sandbox() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let (port, sent) = (listener.local_addr().unwrap().port(), bytes.clone());
+        let server = std::thread::spawn(move || {
+            let mut client = listener.accept()?.0;
+            std::io::copy(&mut &sent[..], &mut client)?;
+            client.shutdown(std::net::Shutdown::Write)?;
+            std::io::copy(&mut client, &mut std::io::sink())
+        });
+        let script = format!("curl -sSp --http0.9 -o got http://ok.test:{port}");
+        site.sh(&[&site.allowing_ok("")], &script).ok();
+        server.join().unwrap().unwrap();
+        assert!(std::fs::read(site.ws.join("got")).unwrap() == bytes);
+        assert_eq!(site.last()["hosts"][0]["bytesReceived"], bytes.len());
+    }
+}

@@ -32,6 +32,11 @@ pub fn arguments(pid: i32) -> Vec<String> {
     Process::new(pid).and_then(|process| process.cmdline()).unwrap_or_default()
 }
 
+/// Whether these are the arguments of a keeper that has no run yet.
+pub fn is_spare(arguments: &[String]) -> bool {
+    matches!(arguments, [_, role, run] if role == "__keeper" && run.starts_with('-'))
+}
+
 pub fn parent(pid: i32) -> Option<i32> {
     Some(Process::new(pid).ok()?.stat().ok()?.ppid)
 }

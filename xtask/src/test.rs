@@ -17,13 +17,14 @@ use crate::{
     types,
 };
 
-const PACKAGES: [(&str, &str); 16] = [
+const PACKAGES: [(&str, &str); 17] = [
     ("bwrap", "bubblewrap"),
     ("curl", "curl"),
     ("/usr/bin/python3", "python3"),
     ("setpriv", "util-linux"),
     ("node", "nodejs"),
     ("npm", "npm"),
+    ("pgrep", "procps"),
     ("socat", "socat"),
     ("git", "git"),
     ("/usr/share/doc/python3-venv", "python3-venv"),

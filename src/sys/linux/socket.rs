@@ -86,3 +86,21 @@ fn peer_groups(stream: BorrowedFd) -> io::Result<Vec<u32>> {
         }
     }
 }
+
+/// As much as one [`splice`] moves.
+const PIPE_SIZE: usize = 512 << 10;
+
+/// It fails for a user whose pipes are already large enough in all.
+pub fn wide_pipe() -> io::Result<(io::PipeReader, io::PipeWriter)> {
+    let (outlet, inlet) = io::pipe()?;
+    nix::fcntl::fcntl(&inlet, nix::fcntl::FcntlArg::F_SETPIPE_SZ(PIPE_SIZE as i32))?;
+    Ok((outlet, inlet))
+}
+
+/// Moves bytes without copying them, and without blocking. One of the two is a pipe.
+pub fn splice(from: BorrowedFd, to: BorrowedFd) -> io::Result<usize> {
+    let (from, to, no_offset) = (from.as_raw_fd(), to.as_raw_fd(), std::ptr::null_mut());
+    // SAFETY: both descriptors are open, and with no offsets the call touches none of this process's memory.
+    let moved = unsafe { libc::splice(from, no_offset, to, no_offset, PIPE_SIZE, libc::SPLICE_F_NONBLOCK) };
+    usize::try_from(moved).map_err(|_| io::Error::last_os_error())
+}

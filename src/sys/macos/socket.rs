@@ -86,3 +86,12 @@ pub fn peer(stream: impl AsFd) -> io::Result<Peer> {
         process: None,
     })
 }
+
+/// macOS cannot splice.
+pub fn wide_pipe() -> io::Result<(io::PipeReader, io::PipeWriter)> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+pub fn splice(_: std::os::fd::BorrowedFd, _: std::os::fd::BorrowedFd) -> io::Result<usize> {
+    Err(io::ErrorKind::Unsupported.into())
+}

@@ -66,7 +66,11 @@ impl Evidence {
             let events = soak.api.all(&format!("/api/runs/{}/events", run.id)).await?;
             records.push(Record { keeper_killed: soak.bereaved.borrow().contains(&run.id), run, events });
         }
-        let processes_left = || processes::describe(|words| words.get(1).is_none_or(|role| role != "serve"));
+        let processes_left = || {
+            processes::describe(|words| {
+                words.get(1).is_none_or(|role| role != "serve") && !processes::is_spare(words)
+            })
+        };
         let ends = || lifecycle.borrow().iter().filter(|event| event.kind == "ended").count();
         let began = Instant::now();
         while began.elapsed() < SETTLING && (ends() < records.len() || !processes_left().is_empty()) {

@@ -34,9 +34,10 @@ pub async fn torment(soak: &Soak<'_>, mut rng: Rng) -> Result<()> {
     Ok(())
 }
 
-/// The next keeper to appear, and its run's id.
+/// The next keeper to be given a run, and its run's id.
 async fn newborn(soak: &Soak<'_>) -> Result<Option<(String, Handle)>> {
-    let (began, old): (_, HashSet<i32>) = (Instant::now(), processes::pids()?.collect());
+    let known = |pid: &i32| !processes::is_spare(&processes::arguments(*pid));
+    let (began, old): (_, HashSet<i32>) = (Instant::now(), processes::pids()?.filter(known).collect());
     while began.elapsed() < SEARCH {
         for pid in processes::pids()?.filter(|pid| !old.contains(pid)) {
             // The handle first: if it still works later, then what was read in between was of that process.

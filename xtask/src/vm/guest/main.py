@@ -29,8 +29,8 @@ def checks() -> list[tuple[str, Callable[[], object]]]:
         for name, check in vars(module).items()
         if name.startswith("check_")
     ]
-    only = (machine.HERE / "only").read_text()
-    return [(name, check) for name, check in own if only in name]
+    only, skip = ((machine.HERE / option).read_text() for option in ("only", "skip"))
+    return [(name, check) for name, check in own if only in name and not (skip and skip in name)]
 
 
 def out_of_time(*_: object) -> None:
