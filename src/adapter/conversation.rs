@@ -298,7 +298,7 @@ impl Conversation {
             step.events
                 .push(EventKind::concern(Concern::Loop, format!("{repeated}; at {limit} the run is ended")));
         }
-        if count >= limit.max(2) {
+        if count >= limit.max(2) && step.end.is_none() {
             step.end =
                 Some(Outcome::imposed(Reason::Loop, format!("{repeated}; limits.loop sets another limit")));
         }

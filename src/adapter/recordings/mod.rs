@@ -190,6 +190,14 @@ fn where_the_output_is_split_changes_nothing() {
 }
 
 #[test]
+fn a_loop_ends_the_run_at_its_limit_however_much_more_came_with_that() {
+    let call = json!({"type": "tool_use", "part": {"tool": "bash"}});
+    let end = begin("opencode-turn", None).feed(format!("{call}\n").repeat(12).as_bytes()).end;
+    let message = end.unwrap().message.unwrap();
+    assert!(message.contains("10 times"), "{message}");
+}
+
+#[test]
 fn broken_unknown_and_over_long_lines_are_passed_over() {
     let nested = "[".repeat(10_000);
     let garbage: [&[u8]; 9] = [
