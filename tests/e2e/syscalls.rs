@@ -61,6 +61,16 @@ fn a_call_from_another_architecture_is_fatal() {
 }
 
 #[test]
+fn under_landlock_a_run_may_add_filters_but_not_answer_for_its_keeper() {
+    // SECCOMP_SET_MODE_FILTER with no program, without and with SECCOMP_FILTER_FLAG_NEW_LISTENER.
+    let calls = [(libc::SYS_seccomp, "1, 0"), (libc::SYS_seccomp, "1, 8")];
+    for site in Site::each_sandbox() {
+        let listener = if site.is_landlock() { libc::EPERM } else { libc::EFAULT };
+        assert_eq!(errnos(&site, &[], &calls), [libc::EFAULT, listener]);
+    }
+}
+
+#[test]
 fn user_namespaces_need_nested() {
     let site = Site::new();
     assert_has(site.sh(&[], "unshare --user true").err, "Operation not permitted");

@@ -33,14 +33,16 @@ const HOST_IPC: [i64; 13] = [
 ];
 
 /// Filters this process and all that it starts. Returns the descriptor on which the keeper hears of each
-/// `connect`, `bind` and `listen`, and which must never reach the agent.
+/// `connect`, `bind` and `listen`, and which must never reach the agent. The process has `no_new_privs` already.
 pub fn apply(abi: u32) -> io::Result<OwnedFd> {
     let [refused, missing, brokered] = programs(abi).map_err(io::Error::other)?;
+    // First, since `refused` forbids a listener.
+    let calls = notify::install(&brokered)?;
     [refused, missing]
         .iter()
         .try_for_each(|program| seccompiler::apply_filter(program))
         .map_err(io::Error::other)?;
-    notify::install(&brokered)
+    Ok(calls)
 }
 
 fn programs(abi: u32) -> Result<[BpfProgram; 3], BackendError> {
@@ -67,6 +69,10 @@ fn programs(abi: u32) -> Result<[BpfProgram; 3], BackendError> {
     }
     // Setting the limits of another of the user's processes is as good as killing it.
     refused.insert(libc::SYS_prlimit64, vec![when(&[(0, Ne, 0)])?]);
+    // The kernel refuses a second listener only while the keeper's is open, and the newest filter's would be asked.
+    let (set_filter, listener) =
+        (libc::SECCOMP_SET_MODE_FILTER.into(), libc::SECCOMP_FILTER_FLAG_NEW_LISTENER);
+    refused.insert(libc::SYS_seccomp, vec![when(&[(0, Eq, set_filter), (1, MaskedEq(listener), listener)])?]);
 
     let mut missing = BTreeMap::new();
     if abi < COVERS_TRUNCATION {
