@@ -20,7 +20,7 @@ use nix::{
 
 use super::{landlock, seccomp};
 use crate::{
-    sys::{notify, privilege},
+    sys::{self, privilege},
     wire::{
         channel::Channel,
         init::{Cage, Setup},
@@ -103,7 +103,10 @@ fn make_sockets() -> io::Result<OwnedFd> {
 /// Makes the agent's process enter what init itself stays out of. `extra` came after its standard streams.
 pub fn enter(cage: &Cage, command: &mut Command, extra: Option<OwnedFd>) -> io::Result<()> {
     if let Cage::Landlock { .. } = cage {
-        notify::restrict(command, extra.ok_or_else(|| io::Error::other("the keeper sent no ruleset"))?);
+        sys::landlock::restrict(
+            command,
+            extra.ok_or_else(|| io::Error::other("the keeper sent no ruleset"))?,
+        );
     }
     Ok(())
 }

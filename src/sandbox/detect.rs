@@ -12,7 +12,7 @@ use nix::unistd::{AccessFlags, access};
 use super::{landlock::MIN_ABI, seatbelt};
 use crate::{
     model::{Backend, Bwrap},
-    sys::{host, notify},
+    sys::{self, host},
 };
 
 const ANSWER_TIME: Duration = Duration::from_secs(10);
@@ -60,7 +60,7 @@ pub fn landlock(newest: Option<u32>) -> Result<Backend, Unavailable> {
     let unusable =
         |cause| Unavailable { cause, hint: "Use Linux 5.19 or later, with landlock in its lsm= list".into() };
     let abi =
-        notify::landlock_abi().map_err(|error| unusable(format!("the kernel has no Landlock: {error}")))?;
+        sys::landlock::abi().map_err(|error| unusable(format!("the kernel has no Landlock: {error}")))?;
     match newest.map_or(abi, |newest| abi.min(newest)) {
         abi @ MIN_ABI.. => Ok(Backend::Landlock { abi }),
         abi => Err(unusable(format!("Landlock's ABI is {abi}, and pinfold needs {MIN_ABI}"))),

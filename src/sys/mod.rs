@@ -29,4 +29,6 @@ pub mod time;
 pub mod tree;
 pub mod user;
 
-pub use os::{host, notify, privilege, states, watch};
+#[cfg(target_os = "linux")]
+pub use os::notify;
+pub use os::{host, landlock, privilege, states, watch};

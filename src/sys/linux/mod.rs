@@ -2,6 +2,7 @@
 
 pub mod files;
 pub mod host;
+pub mod landlock;
 pub mod notify;
 pub mod privilege;
 pub mod process;

@@ -1,40 +1,18 @@
-//! Linux's means of confining without namespaces: Landlock's two calls, and seccomp's user notification.
+//! Seccomp's user notification, by which one process answers another's system calls.
 
 use std::{
     fs::File,
     io, mem,
     os::{
         fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
-        unix::{fs::FileExt, process::CommandExt},
+        unix::fs::FileExt,
     },
-    process::Command,
-    ptr,
 };
 
 use nix::{
     errno::Errno,
     poll::{PollFd, PollFlags, PollTimeout, poll},
 };
-
-/// The Landlock ABI of the running kernel.
-pub fn landlock_abi() -> io::Result<u32> {
-    const ASK_FOR_VERSION: u32 = 1;
-    // SAFETY: with this flag the call takes no ruleset, and only returns a number.
-    Ok(Errno::result(unsafe {
-        libc::syscall(libc::SYS_landlock_create_ruleset, ptr::null::<u8>(), 0, ASK_FOR_VERSION)
-    })? as u32)
-}
-
-/// Makes `command`'s process, and not this one, enter the ruleset just before it executes.
-pub fn restrict(command: &mut Command, ruleset: OwnedFd) {
-    // SAFETY: the closure makes one system call, on a descriptor that it owns, and allocates nothing.
-    unsafe {
-        command.pre_exec(move || {
-            Ok(Errno::result(libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0))
-                .map(drop)?)
-        })
-    };
-}
 
 /// Applies a filter, and returns the descriptor for its notifications.
 pub fn install(program: &[seccompiler::sock_filter]) -> io::Result<OwnedFd> {

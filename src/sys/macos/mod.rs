@@ -2,7 +2,7 @@
 
 pub mod files;
 pub mod host;
-pub mod notify;
+pub mod landlock;
 pub mod privilege;
 pub mod process;
 pub mod socket;

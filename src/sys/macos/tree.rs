@@ -47,8 +47,7 @@ pub fn set_name(_: &CStr) -> io::Result<()> {
     Ok(())
 }
 
-/// A process in one of pinfold's roles, such as `__init`, is named as it would name itself: `pinfold-init`.
-/// Here it is left as it is.
+/// On macOS a process's arguments are left as they are.
 pub struct LastArgument;
 
 impl LastArgument {
@@ -59,6 +58,7 @@ impl LastArgument {
     pub fn set(self, _: &str) {}
 }
 
+/// A process in one of pinfold's roles, such as `__init`, is named as it would name itself: `pinfold-init`.
 pub fn member(pid: i32) -> Option<Member> {
     let found = table::basics(pid).ok()?;
     let line = table::command_line(pid).unwrap_or_default();
