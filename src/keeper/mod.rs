@@ -49,8 +49,8 @@ pub fn main() -> io::Result<()> {
     privilege::become_user(&prelude.user)?;
     // After the change of user, which resets it, and before any secret is in memory.
     privilege::become_opaque()?;
-    let family =
-        prelude.init.map(|setup| Family::spawn(&mut spawn::own_role(init::ROLE), &setup)).transpose()?;
+    // If this fails, the run tries again, and has a log in which to say why.
+    let family = prelude.init.and_then(|setup| Family::spawn(&mut spawn::own_role(init::ROLE), &setup).ok());
     let title = tree::LastArgument::find();
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(16).build()?;

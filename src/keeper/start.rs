@@ -22,7 +22,11 @@ use crate::{
     adapter::REPORT_FILE,
     model::{Access, Backend, Env, Exit, Outcome, Reason, SandboxReport},
     sandbox::{self, Prepared, ResolveError, Resolved},
-    sys::{process, socket::Attached},
+    sys::{
+        process,
+        socket::Attached,
+        tree::{self, Reaped},
+    },
     wire::{
         init::{Cage, Fittings, FromInit, Setup, Start},
         launch::Launch,
@@ -135,7 +139,9 @@ fn begin(
     home::check_credential(launch, &around.provided.home)?;
     let mut prepared = sandbox::prepare(launch, &resolved)?;
     let setup = Setup { cage: prepared.cage.clone(), nested: launch.spec.rules.nested };
-    let family = ahead.family.take().map_or_else(|| Family::spawn(&mut prepared.command, &setup), Ok)?;
+    // The keeper's only child may have been killed while it waited for a run.
+    let waiting = ahead.family.take().filter(|_| matches!(tree::reap(), Reaped::NoneReady));
+    let family = waiting.map_or_else(|| Family::spawn(&mut prepared.command, &setup), Ok)?;
     prepared.inherited.clear();
     family.tell(&Fittings { terminal: launch.spec.terminal, scratch: around.provided.temp_dir.clone() }, &[]);
     // While the sandbox is being set up.
@@ -208,7 +214,7 @@ async fn tell_to_start(
     resolved.warnings.extend(warnings);
     launch.values.files.0.extend(way.and_then(|way| way.ca_bundle).map(|bundle| (CA_FILE.into(), bundle)));
     let start = orders_for_init(launch, resolved, env);
-    synced.await??;
+    synced.await?.map_err(|error| io::Error::other(format!("cannot sync its spec: {error}")))?;
     family.tell(&start, &passed.iter().map(AsFd::as_fd).collect::<Vec<_>>());
     Ok((init_pid, streams))
 }

@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc, time::Instant};
 
 use super::{Allowance, Caller, Intake, Placement, RunError, Runs, Settings, blocking, live::Live, request};
 use crate::{
-    model::{Run, RunId, RunRequest, Size, Spec, State, Values},
+    model::{Outcome, Reason, Run, RunId, RunRequest, Size, Spec, State, Values},
     sys::disk,
 };
 
@@ -44,14 +44,19 @@ impl Runs {
         // One piece of blocking work, which a caller who hangs up cannot cancel half-way.
         let (id, replayed) = blocking(move || runs.admit(&caller, request, key, placement)).await?;
         let live = self.table().live.get(&id).cloned();
-        let run = match live {
+        let run = match &live {
             Some(live) => live.launched().await,
             None => self.get(&id).await?,
         };
         // A keeper does this before it starts its agent, while it sets the sandbox up.
         if run.started_at.is_none() {
             let runs = self.clone();
-            blocking(move || runs.files.sync(&id)).await?;
+            let synced = blocking(move || runs.files.sync(&id)).await;
+            // A caller who is told of a failure does not expect the run to start later.
+            if let (Err(error), Some(live), false) = (&synced, live, replayed) {
+                live.ask_to_stop(Outcome::imposed(Reason::SpawnError, error.to_string()));
+            }
+            synced?;
         }
         Ok(Accepted { run, replayed })
     }

@@ -43,6 +43,20 @@ fn a_run_that_was_promised_a_sandbox_never_starts_without_one() {
 }
 
 #[test]
+fn a_run_whose_spec_cannot_be_synced_never_starts() {
+    let site = Site::served(&["--max-runs", "1"]);
+    site.up(&site.start(HOLD));
+    let id = site.start("touch ran");
+    let spec = site.run_file(&id, "json");
+    // A device opens, and refuses to sync.
+    std::fs::remove_file(&spec).unwrap();
+    std::os::unix::fs::symlink("/dev/null", &spec).unwrap();
+    site.write("ws/go", "");
+    site.cli(&["wait", &id]).fails(125, "cannot sync its spec");
+    assert_eq!(site.read("ran"), None);
+}
+
+#[test]
 fn a_queued_foreground_run_keeps_its_input_and_goes_with_its_client() {
     let site = Site::served(&["--max-runs", "1"]);
     site.start(HOLD);

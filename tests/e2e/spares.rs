@@ -19,6 +19,12 @@ fn spare(site: &Site) -> i64 {
     children().trim().parse().unwrap()
 }
 
+fn init_of(site: &Site, keeper: i64) -> i64 {
+    let init = || site.command("pgrep").args(["-P", &keeper.to_string()]).done().out.trim().parse::<i64>();
+    until("it has its init", || init().is_ok());
+    init().unwrap()
+}
+
 #[test]
 fn the_next_run_gets_the_spare_which_then_shows_its_id() {
     for site in Site::each_backend() {
@@ -48,11 +54,19 @@ fn a_spare_goes_with_its_daemon() {
         let site = Site::served(&["--backend", "landlock"]);
         site.sh(&[], "true").ok();
         let keeper = spare(&site);
-        let init =
-            || site.command("pgrep").args(["-P", &keeper.to_string()]).done().out.trim().parse::<i64>();
-        until("it has its init", || init().is_ok());
-        let init = init().unwrap();
+        let init = init_of(&site, keeper);
         end(&site);
         until("both are gone", || !is_alive(keeper) && !is_alive(init));
     }
+}
+
+#[test]
+fn a_spare_whose_init_was_killed_starts_another() {
+    let site = Site::served(&["--backend", "landlock"]);
+    site.sh(&[], "true").ok();
+    let keeper = spare(&site);
+    let init = init_of(&site, keeper);
+    kill(init, Signal::SIGKILL);
+    until("it is dead", || !is_alive(init));
+    assert_eq!(ancestor(&site.up(&site.start("echo up; sleep 300")), "pinfold-keeper"), keeper);
 }
