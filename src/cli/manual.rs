@@ -17,8 +17,11 @@ use super::{Cli, Done};
 
 pub fn completions(shell: Shell) -> Done {
     // The generators offer hidden options too, and `serve` has one. An option cannot be removed from a command.
-    let mut command = Cli::command().mut_subcommand("serve", |serve| {
-        let shown = serve.get_arguments().filter(|argument| !argument.is_hide_set());
+    let mut command = Cli::command().mut_subcommand("serve", |mut serve| {
+        // Its options are deferred until now. The new command adds its own `--help`.
+        serve.build();
+        let shown =
+            serve.get_arguments().filter(|argument| !argument.is_hide_set() && argument.get_id() != "help");
         Command::new("serve").about(serve.get_about().cloned().unwrap_or_default()).args(shown)
     });
     // Into memory first, since the generator panics on a closed pipe.

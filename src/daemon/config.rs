@@ -50,7 +50,7 @@ pub enum Bridge {
     Socat,
 }
 
-/// What the file or the flags say, with nothing filled in.
+// What the file or the flags say, with nothing filled in. clap would take a doc comment here for `serve`'s description.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, clap::Args)]
 #[serde(default, deny_unknown_fields)]
 pub struct Options {

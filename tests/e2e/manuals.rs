@@ -56,3 +56,15 @@ fn each_command_has_a_man_page_and_nothing_else_has() {
     assert!(!page("pinfold-serve").contains("on-demand"));
     site.cli(&["man", "pages/man1/pinfold.1"]).fails(1, "cannot write to pages/man1/pinfold.1");
 }
+
+#[test]
+fn each_command_describes_itself_as_the_list_of_commands_does() {
+    let site = Site::new();
+    let help = |words: &[&str]| site.cli(&[words, &["--help"]].concat()).ok();
+    let one_line = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
+    let list = one_line(&help(&[]));
+    for command in offered(&site, "pinfold ").iter().filter(|word| !word.starts_with('-') && *word != "help")
+    {
+        assert_has(&list, &format!("{command} {}", one_line(help(&[command]).lines().next().unwrap())));
+    }
+}

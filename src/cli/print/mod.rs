@@ -11,7 +11,7 @@ use std::{
 
 use crate::model::printable;
 
-/// The flag of every command that reports.
+// The flag of every command that reports. clap would take a doc comment here for each one's description.
 #[derive(clap::Args, Clone, Copy)]
 pub struct Format {
     /// Print what the API returns, as JSON
