@@ -3,6 +3,8 @@
 //! The library offers the typed [`client`] of the daemon's API, and the [`model`] that it speaks.
 //! docs/architecture.md explains the rest. A module imports only from the groups below its own.
 
+// An internal type in a public signature would become part of the library's API.
+#![warn(unnameable_types)]
 // Without the command line, little is left to compile for the fuzzers but the parsers.
 #![cfg_attr(fuzzing, allow(dead_code, unused_imports))]
 
@@ -34,5 +36,7 @@ mod wire;
 mod policy;
 
 mod layout;
-pub mod model;
+
 mod sys;
+
+pub mod model;

@@ -124,7 +124,7 @@ impl EventKind {
     }
 
     /// For `tool_started`: the tool's name, and the one of its arguments that says most.
-    pub fn call_in_brief(&self) -> Option<String> {
+    pub(crate) fn call_in_brief(&self) -> Option<String> {
         let Self::ToolStarted { name, input, .. } = self else { return None };
         let telling = ["command", "cmd", "file_path", "filePath", "path", "pattern", "url", "query", "title"];
         let argument = telling

@@ -1,7 +1,10 @@
 //! Plain data: requests, runs, events, policies and plans. Nothing here touches the host.
+//!
+//! What the API speaks is public. The daemon's own types are exported to the crate alone.
 
 mod adapter;
 mod approval;
+mod assignment;
 mod credential;
 mod document;
 mod event;
@@ -31,8 +34,8 @@ pub use adapter::{
     AdapterInfo, AdapterList, AdapterState, AgentInfo, AgentList, Capability, McpServer, McpTransport,
     ProbeRequest, Stream, Usage, UsageDay, UsageReport,
 };
-pub(crate) use adapter::{Assignment, Purpose, Resume};
 pub use approval::{Approval, ApprovalList, ApprovalState, Decision, DecisionRequest};
+pub(crate) use assignment::{Assignment, Purpose, Resume};
 pub(crate) use credential::{Credential, Scope, compile_glob};
 pub use credential::{CredentialPolicy, PatternError, RefPattern, RequestPattern};
 pub use document::{EnvPolicy, FilePolicy, LimitPolicy, NetworkMode, NetworkPolicy, Policy, SandboxPolicy};
@@ -46,9 +49,9 @@ pub use outcome::{Exit, Outcome, Reason, State};
 pub(crate) use plan::{Grant, Link, Plan};
 pub(crate) use policy::{Access, Limits, NetworkRules, Origin, PathRule, Rule, Rules};
 pub use protection::{Protection, SandboxReport};
-pub use request::TerminalSize;
 pub use request::{
     Env, ExtendRequest, LogLevel, LogLevelRequest, Mode, PolicyRef, RunFilter, RunRequest, SignalRequest,
+    TerminalSize,
 };
 pub use run::{DenialCount, Enforcement, HostTraffic, Resources, Run, RunLimits, RunPage};
 pub(crate) use schema::policy_schema;
@@ -63,10 +66,9 @@ pub use task::{
     ActivityKind, AgentStatus, Cleanup, Diff, FileChange, FileStatus, Task, TaskEvent, TaskEventPage, TaskId,
     TaskList, TaskRequest,
 };
-pub(crate) use text::hex_digest;
-pub(crate) use text::{clip, nearest, printable, shell_words, string_serde};
+pub(crate) use text::{clip, hex_digest, nearest, printable, shell_words, string_serde};
 pub use time::Timestamp;
 pub(crate) use trace::Trace;
-pub use units::{Limit, Size, Span, UnitError};
+pub use units::{Limit, Quantity, Size, Span, UnitError};
 pub(crate) use upstream::Upstream;
 pub use why::{FaultClass, PolicyLine, ProcessState, Why};

@@ -174,7 +174,7 @@ pub struct RunFilter {
 
 impl RunFilter {
     /// Reads `NAME` or `NAME=VALUE`.
-    pub fn label(text: &str) -> (String, Option<String>) {
+    pub(crate) fn label(text: &str) -> (String, Option<String>) {
         text.split_once('=').map_or((text.into(), None), |(name, value)| (name.into(), Some(value.into())))
     }
 }

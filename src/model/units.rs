@@ -78,7 +78,7 @@ const SIZE_UNITS: [(u32, &str); 4] = [(40, "TiB"), (30, "GiB"), (20, "MiB"), (10
 
 impl Size {
     /// Rounded, for a table or a sentence.
-    pub fn rounded(self) -> String {
+    pub(crate) fn rounded(self) -> String {
         match SIZE_UNITS.into_iter().find(|(shift, _)| self.0 >> shift > 0) {
             Some((shift, unit)) => format!("{:.1}{unit}", self.0 as f64 / (1u64 << shift) as f64),
             None => self.to_string(),
