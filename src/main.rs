@@ -1,3 +1,5 @@
+//! The `pinfold` binary. All of it is in the library.
+
 fn main() -> std::process::ExitCode {
     pinfold::cli::main()
 }
