@@ -23,6 +23,7 @@ mod gate;
 mod limits;
 mod manuals;
 mod network;
+mod old_state;
 mod openapi;
 mod policy_commands;
 mod policy_import;
