@@ -17,8 +17,16 @@ pub struct ParseError {
 /// Parses the JSON in the file called `name`.
 pub fn json_file<T: DeserializeOwned>(name: &str, bytes: &[u8]) -> Result<T, ParseError> {
     let failed = |problem| ParseError { place: name.into(), problem };
-    serde_json::from_str(&decode(bytes).map_err(failed)?)
-        .map_err(|error| failed(format!("it is not a JSON object: {error}")))
+    let text = decode(bytes).map_err(failed)?;
+    serde_json::from_str(&text).map_err(|error| {
+        let line = text.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
+        let hint = match line.get(error.column().saturating_sub(1)..) {
+            _ if text.trim().is_empty() => "; the file is empty".into(),
+            Some(rest) if rest.starts_with(['/', '#']) => "; JSON has no comments, so remove this one".into(),
+            _ => pasted(line),
+        };
+        failed(format!("it is not a JSON object: {error}{hint}"))
+    })
 }
 
 /// Parses the TOML in the file called `name`.
@@ -27,13 +35,8 @@ pub fn toml<T: DeserializeOwned>(name: &str, bytes: &[u8]) -> Result<T, ParseErr
     toml::from_str(&text).map_err(|error| {
         let before = error.span().and_then(|span| text.get(..span.start));
         let line = before.map(|before| before.matches('\n').count());
-        let mut problem = explain(error.message());
-        if line
-            .and_then(|line| text.lines().nth(line))
-            .is_some_and(|line| line.contains(['“', '”', '‘', '’']))
-        {
-            problem.push_str("; this line has curly quotes, and TOML needs straight ones (\")");
-        }
+        let hint = line.and_then(|line| text.lines().nth(line)).map(pasted).unwrap_or_default();
+        let problem = explain(error.message()) + &hint;
         ParseError { place: line.map_or(name.into(), |line| format!("{name}, line {}", line + 1)), problem }
     })
 }
@@ -84,12 +87,40 @@ fn decode(bytes: &[u8]) -> Result<String, String> {
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
+/// What a copy from a web page or a chat has left in a line that does not parse, as the end of a sentence.
+fn pasted(line: &str) -> String {
+    let is_unseen = |c: &char| !c.is_ascii() && c.is_whitespace() || matches!(c, '\u{200b}' | '\u{feff}');
+    if line.trim_start().starts_with("```") {
+        "; this line is a Markdown code fence, so remove it".into()
+    } else if line.contains(['“', '”', '‘', '’']) {
+        "; this line has curly quotes, and needs straight ones (\")".into()
+    } else if let Some(unseen) = line.chars().find(is_unseen) {
+        format!("; this line has a no-break or invisible space (U+{:04X}), so type it again", unseen as u32)
+    } else {
+        String::new()
+    }
+}
+
+/// Rewrites serde's "expected a nonzero usize" for someone who writes no Rust.
+fn explain_number(message: &str) -> Option<String> {
+    let (found, expected) = message.rsplit_once(", expected ")?;
+    let (kind, least) = expected.strip_prefix("a nonzero ").map_or((expected, 0), |kind| (kind, 1));
+    let range = match kind {
+        "u16" => format!("from {least} to {}", u16::MAX),
+        "u32" => format!("from {least} to {}", u32::MAX),
+        "u64" | "usize" => format!("of {least} or more"),
+        _ => return None,
+    };
+    let quotes = if found.starts_with("invalid type: string") { ", without quotes" } else { "" };
+    Some(format!("{found}; write a whole number {range}{quotes}"))
+}
+
 /// Rewrites serde's "unknown field `x`, expected one of `a`, `b`" with the nearest known name.
 fn explain(message: &str) -> String {
     let noun = match message.split_once(" `") {
         Some(("unknown field", _)) => "key",
         Some(("unknown variant", _)) => "value",
-        _ => return message.trim_end().into(),
+        _ => return explain_number(message.trim_end()).unwrap_or_else(|| message.trim_end().into()),
     };
     let Some((typed, expected)) =
         message.split_once('`').and_then(|(_, rest)| rest.rsplit_once("`, expected"))
@@ -138,15 +169,42 @@ mod tests {
             ("[limits]\nwall = 90", "p, line 2: \"90\" is not a duration"),
             ("[network]\nallow = [\n\"https://a.test/x\"]", "write \"a.test\""),
             ("[limits]\nwall = “1h”", "curly quotes"),
+            ("```toml\n[limits]\n```", "a Markdown code fence"),
+            ("[limits]\nwall =\u{a0}'1h'", "invisible space (U+00A0)"),
+            ("[limits]\n\u{200b}wall = '1h'", "invisible space (U+200B)"),
+            ("network.forward = ['80']", "write a whole number from 1 to 65535, without quotes"),
+            ("network.forward = [65536]", "`65536`; write a whole number from 1 to 65535"),
+            (&format!("extends = {}", "[".repeat(10_000)), "recurs"),
         ];
         for (text, expected) in cases {
             let error = toml::<Policy>("p", text.as_bytes()).unwrap_err().to_string();
             assert!(error.contains(expected), "{text}: {error}");
         }
         assert!(toml::<Policy>("p", b"# caf\xe9").unwrap_err().to_string().contains("save it as UTF-8"));
+        assert!(toml::<Policy>("p", &vec![b'#'; MAX_FILE]).is_ok());
         assert!(
             toml::<Policy>("p", &vec![b'\n'; MAX_FILE + 1]).unwrap_err().to_string().contains("over 256 KiB")
         );
+    }
+
+    #[test]
+    fn a_mistake_in_a_json_file_has_its_cause() {
+        let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
+        let cases = [
+            ("\n", "the file is empty"),
+            ("```json\n{}\n```", "a Markdown code fence"),
+            ("// mine\n{}", "JSON has no comments"),
+            ("{\n\"é\": 1 // mine\n}", "JSON has no comments"),
+            ("{\"a\":\u{a0}1}", "invisible space (U+00A0)"),
+            ("{“a”: 1}", "curly quotes"),
+            ("{\"a\": 1,\n}", "trailing comma at line 2"),
+            (&nested(128), "recursion limit"),
+        ];
+        for (text, expected) in cases {
+            let error = json_file::<serde_json::Value>("s", text.as_bytes()).unwrap_err().to_string();
+            assert!(error.contains(expected), "{text}: {error}");
+        }
+        assert!(json_file::<serde_json::Value>("s", nested(127).as_bytes()).is_ok());
     }
 
     #[test]

@@ -146,6 +146,7 @@ fn a_bad_config_stops_the_daemon_from_starting_and_says_why() {
     let cases = [
         ("\nmax_rnus = 1", "config.toml, line 2: unknown key `max_rnus`; did you mean `max_runs`?"),
         ("max_runs = 0", "line 1"),
+        ("max_runs = '8'", "write a whole number of 1 or more, without quotes"),
         ("sandbox = 'of'", "did you mean `off`"),
         ("upstream_proxy = 'socks5://x'", "must be http://HOST:PORT"),
         ("ca_files = ['config.toml']", "is not a PEM file"),
