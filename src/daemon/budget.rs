@@ -14,6 +14,8 @@ use crate::model::MAX_REQUEST_BYTES;
 
 /// A body up to this size is free, so that a stop or a signal never waits behind large ones.
 pub const SMALL: usize = 64 << 10;
+const MAX_REQUESTS: usize = 64 << 20;
+const MAX_RESPONSES: usize = 128 << 20;
 
 /// One permit a byte.
 #[derive(Clone)]
@@ -24,7 +26,10 @@ pub struct Budget {
 
 impl Default for Budget {
     fn default() -> Self {
-        Self { requests: Semaphore::new(64 << 20).into(), responses: Semaphore::new(128 << 20).into() }
+        Self {
+            requests: Semaphore::new(MAX_REQUESTS).into(),
+            responses: Semaphore::new(MAX_RESPONSES).into(),
+        }
     }
 }
 
@@ -67,7 +72,7 @@ impl Budget {
         let body = match body.size_hint().exact() {
             Some(_) => {
                 let whole = body.collect().await.map(|whole| whole.to_bytes()).unwrap_or_default();
-                Body::from(budget.charge(whole).ok_or_else(ApiError::unread_responses)?)
+                Body::from(budget.charge(whole).ok_or_else(|| ApiError::unread_responses(MAX_RESPONSES))?)
             }
             None => Body::from_stream(body.into_data_stream().map(move |piece| {
                 budget

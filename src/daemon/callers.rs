@@ -86,6 +86,7 @@ pub struct Seat {
     users: Arc<Mutex<Users>>,
     /// Whether it is beyond the limit, and good only for a stop.
     pub overflow: bool,
+    pub limit: usize,
     pub budget: Budget,
     pub closing: watch::Receiver<bool>,
 }
@@ -112,7 +113,14 @@ impl Connections {
         (share.connections < self.limit + OVERFLOW).then(|| {
             share.connections += 1;
             let (overflow, budget) = (share.connections > self.limit, share.budget.clone());
-            Seat { uid, users: self.users.clone(), overflow, budget, closing: self.closing.subscribe() }
+            Seat {
+                uid,
+                users: self.users.clone(),
+                overflow,
+                limit: self.limit,
+                budget,
+                closing: self.closing.subscribe(),
+            }
         })
     }
 

@@ -47,7 +47,9 @@ pub fn authorities(files: &[PathBuf], directory: &Path) -> Result<Vec<Vec<u8>>, 
             .map(|found| found.map(|der| der.to_vec()))
             .collect::<Result<Vec<_>, _>>()
         {
-            _ if bytes.len() > MAX_CA_FILE => Err(problem("is over 1 MiB".into())),
+            _ if bytes.len() > MAX_CA_FILE => {
+                Err(problem("is over 1 MiB; split it into several files".into()))
+            }
             Ok(found) if !found.is_empty() => Ok(found),
             _ => Err(problem(
                 "is not a PEM file of certificates; `openssl x509 -inform der` converts a binary one".into(),

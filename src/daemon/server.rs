@@ -103,7 +103,7 @@ async fn answer(
     tracing::debug!(caller = caller.account.name, "{} {}", head.method, head.uri.path());
     let is_stop = head.method == Method::POST && head.uri.path().ends_with("/stop");
     if seat.overflow && !is_stop {
-        return Err(ApiError::too_many_connections());
+        return Err(ApiError::too_many_connections(seat.limit));
     }
     let body =
         timeout(PATIENCE, seat.budget.read(body, if is_stop { SMALL } else { MAX_REQUEST_BYTES })).await;

@@ -63,6 +63,9 @@ impl Push {
         match command.split(' ').collect::<Vec<_>>()[..] {
             ["shallow", id] if is_id(id) => {}
             ["push-cert"] => return Err("a signed push cannot be checked; push without --signed"),
+            [_, _, name] if name.len() > MAX_REF => {
+                return Err("a ref of this push has a name of over 1024 bytes; use a shorter one");
+            }
             [old, new, name] if is_id(old) && is_id(new) && old.len() == new.len() && is_ref(name) => {
                 self.updates
                     .push(Update { name: name.into(), deletes: new.bytes().all(|digit| digit == b'0') });
@@ -137,8 +140,7 @@ fn is_hex(text: &str) -> bool {
 /// git-check-ref-format(1), as far as it decides which ref a name means.
 fn is_ref(name: &str) -> bool {
     let has_odd_part = name.split('/').any(|part| part.is_empty() || part.starts_with('.'));
-    name.len() <= MAX_REF
-        && !has_odd_part
+    !has_odd_part
         && !name.contains("..")
         && !name.contains(|c: char| c.is_control() || c.is_whitespace() || "~^:?*[\\".contains(c))
 }
@@ -204,5 +206,13 @@ mod tests {
                 .iter()
                 .all(|bytes| Push::default().read_on(*bytes).is_err())
         );
+    }
+
+    #[test]
+    fn a_refs_name_is_bounded() {
+        let read =
+            |length| Push::default().read_on(&request(&[&format!("ID ID refs/{}", "a".repeat(length - 5))]));
+        assert_eq!(read(MAX_REF), Ok(true));
+        assert!(read(MAX_REF + 1).unwrap_err().contains("over 1024 bytes"));
     }
 }

@@ -64,8 +64,7 @@ impl Approvals {
         if self.granted.borrow().contains(target) {
             return Some(Ok(()));
         }
-        let is_full = self.pending.borrow().len() == MAX_PENDING || self.asked.get() == MAX_ASKED;
-        is_full.then(|| Err(format!("a run can have {MAX_PENDING} questions open, and {MAX_ASKED} in all")))
+        too_many(self.pending.borrow().len(), self.asked.get()).map(Err)
     }
 
     /// `shown` is the question's target, fit for the log.
@@ -139,5 +138,22 @@ impl Approvals {
             self.last_answer.set(Some(Instant::now()));
         }
         self.changed.notify_one();
+    }
+}
+
+/// Why a run cannot ask again, if it cannot.
+fn too_many(pending: usize, asked: usize) -> Option<String> {
+    let is_full = pending == MAX_PENDING || asked == MAX_ASKED;
+    is_full.then(|| format!("a run can have {MAX_PENDING} questions open, and {MAX_ASKED} in all"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn settled_questions_count_towards_a_limit_of_their_own() {
+        assert_eq!(too_many(MAX_PENDING - 1, MAX_ASKED - 1), None);
+        assert!(too_many(0, MAX_ASKED).unwrap().contains("1000 in all"));
     }
 }

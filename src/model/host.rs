@@ -8,6 +8,7 @@ use ipnet::IpNet;
 use super::string_serde;
 
 const MAX_NAME: usize = 253;
+const MAX_LABEL: usize = 63;
 
 /// A name in lower-case ASCII without a trailing dot, or an address in its canonical form.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -30,6 +31,8 @@ pub enum HostError {
         "{0:?} is not a host; write one such as \"example.com\", \"*.example.com:443\" or \"10.0.0.0/8\""
     )]
     Malformed(String),
+    #[error("{0:?} is too long for a host, which has up to {MAX_NAME} bytes, and {MAX_LABEL} between dots")]
+    TooLong(String),
 }
 
 impl Host {
@@ -46,7 +49,11 @@ impl FromStr for Host {
         if let Ok(address) = text.parse::<IpAddr>() {
             return Ok(Self::Address(address.to_canonical()));
         }
-        if text.contains('%') || text.len() > 4 * MAX_NAME {
+        let too_long = || url_advice(text).unwrap_or_else(|| HostError::TooLong(text.into()));
+        if text.len() > 4 * MAX_NAME {
+            return Err(too_long());
+        }
+        if text.contains('%') {
             return Err(malformed());
         }
         // The URL standard's parser folds case and Unicode, and reads 0x7f.1 as the address that it is.
@@ -55,12 +62,14 @@ impl FromStr for Host {
             url::Host::Ipv6(address) => Ok(Self::Address(address.to_canonical())),
             url::Host::Domain(name) => {
                 let name = name.strip_suffix('.').unwrap_or(&name);
+                if name.len() > MAX_NAME || name.split('.').any(|label| label.len() > MAX_LABEL) {
+                    return Err(too_long());
+                }
                 let sound = |label: &str| {
-                    (1..=63).contains(&label.len())
+                    !label.is_empty()
                         && label.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-' || b == b'_')
                 };
-                let valid = name.len() <= MAX_NAME && name.split('.').all(sound);
-                valid.then(|| Self::Name(name.into())).ok_or_else(malformed)
+                name.split('.').all(sound).then(|| Self::Name(name.into())).ok_or_else(malformed)
             }
         }
     }
@@ -191,6 +200,7 @@ impl FromStr for HostPattern {
             _ => (text, None),
         };
         let malformed = || url_advice(text).unwrap_or_else(|| HostError::Malformed(text.into()));
+        let unfit = |error| if matches!(error, HostError::TooLong(_)) { error } else { malformed() };
         let port = port.map(|port| port.parse().ok().filter(|port| *port > 0));
         let port =
             port.map(|port| port.ok_or_else(|| url_advice(text).unwrap_or(HostError::Port(text.into()))));
@@ -201,12 +211,13 @@ impl FromStr for HostPattern {
         } else if let Some(parent) = hosts.strip_prefix("*.") {
             match parent.parse() {
                 Ok(Host::Name(parent)) => Hosts::Below(format!(".{parent}")),
-                _ => return Err(malformed()),
+                Ok(Host::Address(_)) => return Err(malformed()),
+                Err(error) => return Err(unfit(error)),
             }
         } else if hosts.len() > 1 && hosts.starts_with('.') {
             return Err(HostError::LeadingDot { typed: text.into() });
         } else {
-            Hosts::One(hosts.parse().map_err(|_| malformed())?)
+            Hosts::One(hosts.parse().map_err(unfit)?)
         };
         Ok(Self { hosts, port: port.transpose()? })
     }

@@ -84,7 +84,7 @@ pub fn problem_of(scope: &Scope) -> Option<&'static str> {
         (
             scope.hosts.len() + allow.len() + scope.ask.len() + scope.push.len() + scope.delete.len()
                 > MAX_PATTERNS,
-            "has over 200 patterns",
+            "has over 200 patterns; use wildcards",
         ),
     ];
     problems.into_iter().find_map(|(found, problem)| found.then_some(problem))

@@ -53,7 +53,7 @@ pub enum LayerError {
     Parse(#[from] ParseError),
     #[error("policies extend each other in a circle: {0}")]
     Cycle(String),
-    #[error("a run takes at most {MAX_LAYERS} policies, counting those that they extend")]
+    #[error("a run takes at most {MAX_LAYERS} policies, counting those that they extend; merge some")]
     TooManyLayers,
     #[error(
         "a run takes at most {MAX_RULES} path, host and variable rules; use a parent directory or a wildcard"
@@ -61,7 +61,9 @@ pub enum LayerError {
     TooManyRules,
     #[error("port {0} is in both network.forward and network.publish, and can lead only one way")]
     PortBothWays(u16),
-    #[error("a run takes at most {MAX_PORTS} ports in network.forward and network.publish")]
+    #[error(
+        "a run takes at most {MAX_PORTS} ports in network.forward and network.publish; reach the rest through network.allow"
+    )]
     TooManyPorts,
     #[error("[credentials.{0}] {1}")]
     Credential(String, String),
@@ -249,7 +251,7 @@ pub fn lift_default_deadlines(layers: &[Layer], limits: &mut Limits) {
 pub(super) fn path_problem(path: &str) -> Option<&'static str> {
     match path {
         "" => Some("is empty; write \".\" for the workspace"),
-        _ if path.len() > MAX_PATH => Some("is over 4095 bytes long"),
+        _ if path.len() > MAX_PATH => Some("is over 4095 bytes long; name a directory above it"),
         _ if path.contains('\0') => Some("has a NUL byte in it"),
         _ if path.starts_with('$') => {
             Some("starts with a variable, which is not expanded; use ~ or a full path")
@@ -362,7 +364,19 @@ pub(super) mod tests {
                 Err(LayerError::Path { .. })
             ));
         }
-        let many = format!("files.read = [{}]", "'x',".repeat(MAX_RULES));
-        assert!(matches!(rules(Mode::Edit, &many), Err(LayerError::TooManyRules)));
+    }
+
+    #[test]
+    fn rules_are_counted_across_layers_and_kinds() {
+        let layer = |key: &str, count| Layer {
+            origin: Origin::Request,
+            policy: parse::toml("own", format!("{key} = [{}]", "'x',".repeat(count)).as_bytes()).unwrap(),
+            installed: false,
+        };
+        let with = |passed| {
+            merge(&[layer("files.read", MAX_RULES - 2), layer("network.deny", 1), layer("env.pass", passed)])
+        };
+        assert!(with(1).is_ok());
+        assert!(matches!(with(2), Err(LayerError::TooManyRules)));
     }
 }

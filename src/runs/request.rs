@@ -191,7 +191,10 @@ fn validate(request: &RunRequest, own_workspace: bool) -> Result<(), RunError> {
         ),
         (request.umask > Some(0o777), "`umask` is a number from 0 to 511, which is 777 in octal"),
         (request.tty_size.is_some() && !request.tty, "`ttySize` needs `tty`"),
-        (!own_workspace && !is_path(&request.cwd), "`cwd` must be the absolute path of the workspace"),
+        (
+            !own_workspace && !is_path(&request.cwd),
+            "`cwd` must be the absolute path of the workspace, in up to 4095 bytes",
+        ),
         (
             request.home.as_ref().is_some_and(|home| !policy::is_policy_name(&home.replace('.', "-"))),
             "`home` is a name, not a path: up to 64 letters, digits, dots, hyphens and underscores",

@@ -15,15 +15,20 @@ use crate::{
 /// For each caller.
 const MAX_TASKS: usize = 1000;
 const MAX_BASE: usize = 500;
+const MAX_REPO: usize = 4095;
 
 impl Tasks {
     pub async fn create(self: Arc<Self>, caller: Caller, mut fields: Fields) -> Result<Task, TaskError> {
         let invalid = |sentence: &str| TaskError::Invalid(sentence.into());
-        let repo = fields.take::<PathBuf>("repo")?.filter(|repo| repo.is_absolute());
-        let repo = repo.ok_or_else(|| invalid("`repo` must be the absolute path of a git repository"))?;
+        let repo = fields
+            .take::<PathBuf>("repo")?
+            .filter(|repo| repo.is_absolute() && repo.as_os_str().len() <= MAX_REPO);
+        let repo = repo.ok_or_else(|| {
+            invalid("`repo` must be the absolute path of a git repository, in up to 4095 bytes")
+        })?;
         let base = fields.take("base")?.unwrap_or("HEAD".to_owned());
         if base.len() > MAX_BASE || base.contains(['\0', '\n']) {
-            return Err(invalid("`base` must be a branch, a tag or a commit"));
+            return Err(invalid("`base` must be a branch, a tag or a commit, in up to 500 bytes"));
         }
         if self.within(Some(caller.account.uid)).len() >= MAX_TASKS {
             return Err(TaskError::Full(format!(

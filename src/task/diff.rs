@@ -61,3 +61,20 @@ fn files(list: &[u8]) -> Vec<FileChange> {
     }
     files
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_list_is_cut_and_its_totals_are_not() {
+        for (count, truncated) in [(MAX_FILES, false), (MAX_FILES + 1, true)] {
+            let list = "1\t0\tfile\0".repeat(count);
+            let diff = parse(format!("{}\n{list}", list.len()).as_bytes()).unwrap();
+            assert_eq!(
+                (diff.files.len(), diff.additions, diff.truncated),
+                (MAX_FILES, count as u64, truncated)
+            );
+        }
+    }
+}

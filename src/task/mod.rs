@@ -38,7 +38,7 @@ pub enum TaskError {
     NotRunning,
     #[error("no worktree to clean up")]
     NoCheckout,
-    #[error("this task is being started and stopped too fast; slow down")]
+    #[error("this task is being started and stopped more than once a second; slow down")]
     TooFast,
     #[error("{0}")]
     Full(String),

@@ -82,7 +82,7 @@ impl Tasks {
         }
         if record.follow_ups.len() == MAX_FOLLOW_UPS {
             return Err(TaskError::Full(format!(
-                "{MAX_FOLLOW_UPS} follow-ups already wait for this task's run"
+                "{MAX_FOLLOW_UPS} follow-ups already wait for this task's run, which is the most; send this one when the run has ended"
             )));
         }
         if !fields.is_empty() {

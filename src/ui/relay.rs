@@ -60,7 +60,11 @@ impl Relay {
             return Err(Refusal::new(StatusCode::FORBIDDEN, "not_for_console", sentence));
         }
         let body = Limited::new(body, MAX_BODY).collect().await;
-        let body = body.map_err(|why| Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", why))?;
+        let body = body.map_err(|_| {
+            let sentence =
+                format!("the console takes a whole body of up to {MAX_BODY} bytes; use the daemon's socket");
+            Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", sentence)
+        })?;
         let target = head.uri.path_and_query().map_or(path, |target| target.as_str());
         let (answer, body) = client.pass(head.method.clone(), target, body.to_bytes()).await?.into_parts();
         let kind =

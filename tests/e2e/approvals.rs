@@ -117,3 +117,18 @@ fn a_credentials_request_can_be_held_too() {
         (&json!("real-token"), &json!("title"))
     );
 }
+
+#[test]
+fn a_question_that_is_one_too_many_is_denied_unasked() {
+    let site = Site::served(&[]);
+    let _approver = approver(&site);
+    let policy = site.policy("network = { ask = ['ask.test'], hosts = { 'ask.test' = '127.0.0.1' } }");
+    let script = r"
+import os, select, socket, urllib.parse
+proxy = '127.0.0.1', urllib.parse.urlsplit(os.environ['HTTP_PROXY']).port
+held = [socket.create_connection(proxy) for _ in range(17)]
+for port, own in enumerate(held, 1): own.sendall(b'GET http://ask.test:%d/ HTTP/1.0\r\n\r\n' % port)
+print([b'16 questions open' in own.makefile('rb').read() for own in select.select(held, [], [])[0]])";
+    assert_eq!(site.python(&[&policy], script).ok(), "[True]\n");
+    assert_eq!(site.events_of("last", "approval").iter().filter(|it| it["state"] == "pending").count(), 16);
+}

@@ -9,6 +9,7 @@ mod api;
 mod approvals;
 mod as_root;
 mod bad_input;
+mod bounds;
 mod clients;
 mod codex;
 mod command_line;

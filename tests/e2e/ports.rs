@@ -81,3 +81,18 @@ fn only_a_named_socket_can_be_reached() {
             .fails(125, "is not a socket");
     }
 }
+
+#[test]
+fn a_port_closes_a_connection_that_is_one_too_many() {
+    let (site, listener) = (Site::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let port = listener.local_addr().unwrap().port();
+    std::thread::spawn(move || {
+        let greet = |mut client: TcpStream| client.write_all(b"x").map(|()| client);
+        listener.incoming().flatten().map(greet).take(257).collect::<Vec<_>>()
+    });
+    let script = format!(
+        "import socket\nheld = []\n\
+         while (own := socket.create_connection(('127.0.0.1', {port}))).recv(1): held.append(own)\nprint(len(held))"
+    );
+    assert_eq!(site.python(&[&site.policy(format!("network.forward = [{port}]"))], &script).ok(), "256\n");
+}

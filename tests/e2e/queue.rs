@@ -103,7 +103,8 @@ fn silent_clients_use_up_only_their_share_and_a_stop_still_gets_through() {
     site.sh(&[], "true").ok();
     until("the share is used up", || {
         held.extend((0..8).map(silent));
-        site.get("/api/runs").status == 429
+        let reply = site.get("/api/runs");
+        reply.status == 429 && reply.body.contains("32 is the most")
     });
     site.post(&format!("/api/runs/{first}/stop"), "").json(200);
     site.cli(&["stop", &second]).ok();
@@ -139,7 +140,8 @@ fn what_a_caller_leaves_unread_or_waiting_is_bounded() {
             .rev()
             .take(8)
             .for_each(|stream| write!(stream, "GET {page} HTTP/1.1\r\n\r\n").unwrap());
-        site.get(&page).status == 429
+        let reply = site.get(&page);
+        reply.status == 429 && reply.body.contains("128MiB of responses")
     });
     site.show(&id);
     drop(unread);

@@ -11,13 +11,13 @@ use hyper::{Method, StatusCode, Uri, header};
 use crate::{
     adapter::CatalogueError,
     daemon::callers::Unwelcome,
-    model::{ErrorBody, Size},
+    model::{ErrorBody, Size, clip},
     policy::{credential::CredentialError, parse::ParseError},
     runs::RunError,
     task::TaskError,
 };
 
-/// An error may quote its request, and must not be as large as one.
+/// An error may quote its request, and must not be as large as one. Its cause often follows the quotation.
 const MAX_SENTENCE: usize = 2000;
 
 pub struct ApiError {
@@ -28,7 +28,7 @@ pub struct ApiError {
 
 impl ApiError {
     fn new(status: StatusCode, code: &'static str, sentence: impl ToString) -> Self {
-        Self { status, code, sentence: sentence.to_string().chars().take(MAX_SENTENCE).collect() }
+        Self { status, code, sentence: clip(&sentence.to_string(), MAX_SENTENCE) }
     }
 
     pub fn invalid(sentence: impl ToString) -> Self {
@@ -50,14 +50,18 @@ impl ApiError {
         Self::new(StatusCode::REQUEST_TIMEOUT, "request_timeout", sentence)
     }
 
-    pub fn unread_responses() -> Self {
-        let sentence = "too many responses are waiting for you to read them; read or close those connections";
+    pub fn unread_responses(limit: usize) -> Self {
+        let sentence = format!(
+            "{} of responses are waiting for you to read them; read or close those connections",
+            Size(limit as u64)
+        );
         Self::new(StatusCode::TOO_MANY_REQUESTS, "too_many_connections", sentence)
     }
 
-    pub fn too_many_connections() -> Self {
-        let sentence =
-            "you have too many connections open; close some, or watch all runs on one with /api/events";
+    pub fn too_many_connections(limit: usize) -> Self {
+        let sentence = format!(
+            "you have too many connections open, and {limit} is the most; close some, or watch all runs on one with /api/events"
+        );
         Self::new(StatusCode::TOO_MANY_REQUESTS, "too_many_connections", sentence)
     }
 }

@@ -130,4 +130,22 @@ mod tests {
         let error = expand("/".as_ref(), pattern.as_ref()).unwrap_err().to_string();
         assert!(error.contains("32 pairs of braces"), "{error}");
     }
+
+    #[test]
+    fn a_glob_may_match_and_search_only_so_much() {
+        let top = tempfile::tempdir().unwrap();
+        let matches = |pattern: &str| expand(top.path(), pattern.as_ref()).map(|found| found.len());
+        (0..MAX_MATCHES).for_each(|name| fs::create_dir(top.path().join(name.to_string())).unwrap());
+        assert_eq!(matches("*").unwrap(), MAX_MATCHES);
+        fs::write(top.path().join("more"), "").unwrap();
+        // The second lists the directory again for each name in it, and matches nothing.
+        for pattern in ["*", "*/../x*"] {
+            assert!(
+                matches(pattern)
+                    .unwrap_err()
+                    .to_string()
+                    .contains("over 1000000 names or matches over 1000;")
+            );
+        }
+    }
 }

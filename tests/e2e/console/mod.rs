@@ -101,6 +101,9 @@ fn it_passes_on_only_the_routes_that_the_page_needs() {
         assert_eq!(console.verdict(request, &[&bearer], &run), "403 not_for_console", "{request}");
     }
     assert_eq!(site.get("/api/runs").json(200)["runs"].as_array().unwrap().len(), 1);
+    let padded = |size| console.send("GET /api/runs", &[&bearer], &" ".repeat(size));
+    assert_has(padded(4096), "200 OK");
+    assert_has(padded(4097), "up to 4096 bytes");
     assert_eq!(console.verdict("GET /api/runs/zzzz", &[&bearer], ""), "404 run_not_found");
     assert_eq!(console.verdict(&format!("POST /api/runs/{id}/stop"), &[&bearer], ""), "200 ok");
     assert_eq!(outcome(&site.show(&id)), "stopped/stopped_by_user");

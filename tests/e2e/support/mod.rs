@@ -17,7 +17,7 @@ use std::{
 };
 
 pub use self::{
-    api::{outcome, output_of},
+    api::{Reply, outcome, output_of},
     echo::Echo,
     forge::{Forge, TOKEN, Upstream},
     model::{Model, installed, installed_package},
