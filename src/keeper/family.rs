@@ -28,8 +28,9 @@ use crate::{
     },
 };
 
-/// How long init and bwrap get to leave by themselves, and then how often the rest are killed again.
+/// How long init and bwrap get to leave by themselves. The rest are then killed, at growing intervals.
 const PATIENCE: Duration = Duration::from_millis(250);
+const MAX_PATIENCE: Duration = Duration::from_secs(4);
 
 pub struct Family {
     pub pid: i32,
@@ -69,14 +70,16 @@ impl Family {
     pub async fn end(self) -> String {
         // To init, the end of the stream is an order to kill everything and leave.
         drop(self.init);
-        let mut child_ended = signal(SignalKind::child()).ok();
+        let (mut child_ended, mut patience) = (signal(SignalKind::child()).ok(), PATIENCE);
         loop {
             match (tree::reap(), &mut child_ended) {
                 (Reaped::NoneLeft, _) => break,
                 (Reaped::Child(..), _) => {}
                 (Reaped::NoneReady, Some(child_ended)) => {
-                    if timeout(PATIENCE, child_ended.recv()).await.is_err() {
+                    if timeout(patience, child_ended.recv()).await.is_err() {
                         tree::kill_own();
+                        // On a busy host they may only be slow, and many keepers that hurried would keep them so.
+                        patience = (patience * 2).min(MAX_PATIENCE);
                     }
                 }
                 (Reaped::NoneReady, None) => tree::end_own(),

@@ -1,6 +1,10 @@
 //! Families of processes on Linux, where orphans can be adopted and /proc shows the rest.
 
-use std::{collections::HashMap, io};
+use std::{
+    collections::{HashMap, HashSet},
+    io,
+    path::Path,
+};
 
 use nix::{
     sys::{
@@ -68,34 +72,58 @@ pub fn reap() -> Reaped {
     reap_child(libc::__WALL)
 }
 
+/// By the kernel's lists of children, so that the cost does not grow with the host's other processes. A list may
+/// miss a process while its siblings are exiting.
 pub(super) fn descendants(root: i32) -> Vec<Stat> {
+    if !Path::new("/proc/thread-self/children").exists() {
+        return descendants_by_scan(root);
+    }
+    below(root, |parent| {
+        let tasks = Entry::new(parent).and_then(|entry| entry.tasks()).into_iter().flatten().flatten();
+        let children = tasks.flat_map(|task| task.children().unwrap_or_default());
+        // By now the pid may be another's.
+        children.filter_map(|pid| stat(pid as i32)).filter(|child| child.ppid == parent).collect()
+    })
+}
+
+fn descendants_by_scan(root: i32) -> Vec<Stat> {
     let mut children: HashMap<i32, Vec<Stat>> = HashMap::new();
     for process in procfs::process::all_processes().into_iter().flatten().flatten() {
         if let Ok(stat) = process.stat() {
             children.entry(stat.ppid).or_default().push(stat);
         }
     }
-    let mut found = children.remove(&root).unwrap_or_default();
-    let mut next = 0;
+    below(root, |parent| children.remove(&parent).unwrap_or_default())
+}
+
+/// Parents before their children.
+fn below(root: i32, mut children_of: impl FnMut(i32) -> Vec<Stat>) -> Vec<Stat> {
+    let (mut found, mut next) = (children_of(root), 0);
+    let mut seen: HashSet<_> = found.iter().map(|stat| stat.pid).collect();
     while let Some(parent) = found.get(next) {
-        found.extend(children.remove(&parent.pid).unwrap_or_default());
+        found.extend(children_of(parent.pid).into_iter().filter(|child| seen.insert(child.pid)));
         next += 1;
     }
     found
 }
 
-/// Sends SIGKILL to all that is below `root` now, and returns whether any of it was still alive.
-pub fn kill_below(root: i32) -> bool {
-    let found = descendants(root).into_iter().filter_map(|stat| Process::open(id(&stat)));
+/// Returns whether any was still alive.
+fn kill_all(processes: Vec<Stat>) -> bool {
+    let found = processes.into_iter().filter_map(|stat| Process::open(id(&stat)));
     found.filter(|process| !process.has_exited()).map(|process| process.signal(Signal::KILL)).count() > 0
 }
 
-/// Sends SIGKILL to all of this process's descendants.
+/// Sends SIGKILL to all that is below `root` now, and returns whether any of it was still alive.
+pub fn kill_below(root: i32) -> bool {
+    kill_all(descendants_by_scan(root))
+}
+
+/// Sends SIGKILL to this process's descendants. It may miss one, so the caller repeats it until none is left to reap.
 pub fn kill_own() {
     match std::process::id() {
         // In a pid namespace, one call reaches everything else in it, and no fork can outrun that.
         1 => drop(kill(Pid::from_raw(-1), SIGKILL)),
-        own => drop(kill_below(own as i32)),
+        own => drop(kill_all(descendants(own as i32))),
     }
 }
 
