@@ -23,7 +23,7 @@ use crate::{
     model::{SandboxState, Span, Timestamp},
     runs::{Cgroups, Launcher, Runs, Setup},
     store::{Index, Pending, Search, StateDir, StoreError},
-    sys::{disk, fd, privilege, process},
+    sys::{disk, fd, heap, privilege, process},
     task::Tasks,
     wire::launch::OwnPaths,
 };
@@ -47,6 +47,7 @@ pub fn serve(flags: Options) -> Result<(), StartError> {
     }
     let state = lock_state(&config)?;
     let place = Place::find(&config.fixed, activated)?;
+    heap::share_among_threads();
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let served = runtime.block_on(run(flags, config, state, place, descriptors));
     // Nothing that is still under way needs finishing: the next daemon finds it on disk.

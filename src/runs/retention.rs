@@ -10,7 +10,7 @@ use super::{RunError, Runs, Settings, blocking, drive::SWEEP};
 use crate::{
     model::{Collected, Span, Timestamp},
     store::Kept,
-    sys::process,
+    sys::heap,
 };
 
 /// How often runs are checked for age on a daemon where nothing happens.
@@ -70,7 +70,9 @@ impl Runs {
             let runs = self.clone();
             blocking(move || {
                 runs.record_again();
-                process::release_free_memory();
+                runs.setup.index.release_memory();
+                runs.setup.search.release_memory();
+                heap::trim();
                 runs.setup.launcher.cgroups.as_ref().inspect(|cgroups| {
                     cgroups.remove_strays(|id| runs.live(id).is_some() || runs.is_errand(id))
                 });

@@ -67,6 +67,10 @@ impl Index {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub fn release_memory(&self) {
+        let _ = self.0.try_lock().map(|database| database.release_memory());
+    }
+
     pub(super) fn rows<T, C: FromIterator<T>>(
         &self,
         sql: &str,

@@ -30,6 +30,10 @@ impl Search {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub fn release_memory(&self) {
+        let _ = self.0.try_lock().map(|database| database.release_memory());
+    }
+
     pub fn clear(&self) -> Result<(), StoreError> {
         database::replace(&mut self.database(), &self.1, None, &SEARCH)
     }

@@ -17,6 +17,7 @@ mod os;
 pub mod cgroup;
 pub mod disk;
 pub mod fd;
+pub mod heap;
 #[cfg(any(target_os = "macos", test))]
 mod kin;
 pub mod net;

@@ -41,12 +41,3 @@ pub fn signal_child(pid: i32, signal: Signal, group: bool) {
     // SAFETY: kill takes plain integers. It is used here, and not nix's, for the real-time signals.
     unsafe { libc::kill(if group { -pid } else { pid }, signal.number()) };
 }
-
-/// glibc keeps what was freed in the middle of its heaps until it is told to give that back.
-pub fn release_free_memory() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: it takes the allocator's own locks, and touches no block that is in use.
-    unsafe {
-        libc::malloc_trim(0)
-    };
-}

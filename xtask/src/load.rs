@@ -23,8 +23,8 @@ use crate::{
 
 const CALLERS: usize = 8;
 const WARM_UP: usize = 200;
-/// SQLite may fill a cache of 2 MiB for each of two databases.
-const SLACK_KIB: u64 = 6 << 10;
+/// For tables that have grown, and pages that still hold a block.
+const SLACK_KIB: u64 = 3 << 10;
 const SETTLE: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
