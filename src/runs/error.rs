@@ -57,6 +57,8 @@ pub enum RunError {
     Unresponsive(RunId),
     #[error("you already have {0} runs waiting, which is the most; try again when some have started")]
     QueueFull(usize),
+    #[error("{0} adapters are already being checked, which is the most; try again when some have answered")]
+    ManyProbes(usize),
     #[error("your waiting runs hold over {0} of stdin and variables; try again when some have started")]
     QueueHeavy(Size),
     #[error("you are starting more than {0} runs a second; slow down")]

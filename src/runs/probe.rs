@@ -93,7 +93,7 @@ impl Runs {
         }
         if kept.len() == MAX_KEPT {
             let oldest = kept.iter().position(|(.., finding)| !is_checking(finding));
-            kept.remove(oldest.ok_or(RunError::QueueFull(MAX_KEPT))?);
+            kept.remove(oldest.ok_or(RunError::ManyProbes(MAX_KEPT))?);
         }
         let (tell, finding) = watch::channel(AdapterInfo {
             name: adapter.name.clone(),

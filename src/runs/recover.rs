@@ -46,6 +46,12 @@ impl Runs {
             }
         }
         specs.sort_by_key(|spec| spec.serial);
+        if specs.len() > unfinished.len() + 1000 {
+            tracing::warn!(
+                "indexing {} runs before serving; a restart goes on from where this got to",
+                specs.len()
+            );
+        }
         let found: std::collections::HashSet<_> = specs.iter().map(|spec| &spec.id).collect();
         let fileless = unfinished
             .iter()

@@ -35,7 +35,6 @@ enum Task {
     Deny,
     /// Fuzz the parsers, one after another; installs cargo-fuzz if that is missing
     Fuzz(fuzz::Args),
-    /// Measure launch time against raw bwrap, and memory under heavy output
     /// Measure launches, throughput and memory beside raw bwrap, srt and codex
     Bench(bench::Args),
     /// Hold 1,000 runs and make 20,000 more, and check that none fails and that the daemon lets go of all

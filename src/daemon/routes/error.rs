@@ -95,7 +95,7 @@ impl From<RunError> for ApiError {
             NoTerminal(_) => (StatusCode::CONFLICT, "no_terminal"),
             StdinGap(_) => (StatusCode::CONFLICT, "stdin_gap"),
             OldKeeper(_) => (StatusCode::CONFLICT, "unsupported_by_keeper"),
-            QueueFull(_) | QueueHeavy(_) => (StatusCode::TOO_MANY_REQUESTS, "queue_full"),
+            QueueFull(_) | QueueHeavy(_) | ManyProbes(_) => (StatusCode::TOO_MANY_REQUESTS, "queue_full"),
             TooFast(_) => (StatusCode::TOO_MANY_REQUESTS, "rate_limited"),
             OverQuota(_) => (StatusCode::TOO_MANY_REQUESTS, "over_quota"),
             Unresponsive(_) => (StatusCode::SERVICE_UNAVAILABLE, "keeper_unresponsive"),

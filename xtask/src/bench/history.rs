@@ -42,7 +42,6 @@ fn stored(field: &Field, count: u64) -> Result<Contender> {
     host::run(&mut it.command(&["seq", "100"]))?;
     let (run, runs) =
         (ask(&["show", "last", "--json"])?.parse::<Value>()?, it.scratch.home().join("state/runs"));
-    ask(&["shutdown"])?;
     let real = runs.join(run["id"].as_str().unwrap_or_default());
     let (mut spec, log) = (
         fs::read_to_string(real.with_extension("json"))?.parse::<Value>()?,
