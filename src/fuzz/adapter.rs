@@ -14,10 +14,13 @@ const STREAMS: [Stream; 7] = {
     use Stream::*;
     [Text, Claude, Codex, Gemini, Opencode, Copilot, Acp]
 };
-/// Stands in the input for a text that is longer than any event may repeat. It is never part of UTF-8.
-const LONG: u8 = 0xff;
+/// Stands in the input for a text that is longer than any event may repeat. It is slow to read, so it is a word
+/// that no mutation makes by chance.
+const LONG: &[u8] = b"<long>";
 /// Well within a record of the run log.
 const MAX_EVENT: usize = 512 << 10;
+/// With the mark that shows where it was cut.
+const MAX_TEXT: usize = (64 << 10) + 16;
 
 #[derive(Debug, PartialEq)]
 struct Reading {
@@ -32,8 +35,8 @@ struct Reading {
 
 pub fn check(input: &[u8]) {
     let mut dice = Dice::of(input);
-    let stdout = match memchr::memchr(LONG, input) {
-        Some(at) => [&input[..at], r"\u0001é".repeat(100_000).as_bytes(), &input[at + 1..]].concat(),
+    let stdout = match memchr::memmem::find(input, LONG) {
+        Some(at) => [&input[..at], r"\u0001é".repeat(25_000).as_bytes(), &input[at + LONG.len()..]].concat(),
         None => input.into(),
     };
     // Lines are put together before any dialect sees them, so one is enough for this.
@@ -90,6 +93,7 @@ fn read(assignment: &Assignment, pieces: &[&[u8]]) -> Reading {
 fn check_event(event: &EventKind) {
     let json = serde_json::to_string(&[[event]]).unwrap();
     assert!(json.len() <= MAX_EVENT, "an event of {} bytes", json.len());
+    assert!(event.text().is_none_or(|text| text.len() <= MAX_TEXT));
     let [[read]] = serde_json::from_str::<[[EventKind; 1]; 1]>(&json).unwrap();
     assert_same(&read, event);
     match event {
