@@ -4,9 +4,10 @@ use std::{
     io,
     os::fd::{AsFd, OwnedFd},
     path::PathBuf,
+    time::Duration,
 };
 
-use tokio::task::JoinHandle;
+use tokio::{task::JoinHandle, time::sleep};
 
 use super::{
     clients::CA_FILE,
@@ -35,7 +36,9 @@ use crate::{
 };
 
 /// The user's own git replaces `.git/config` whenever it likes, and may do so while a sandbox is being set up.
-const MAX_ATTEMPTS: usize = 30;
+const MAX_ATTEMPTS: u32 = 30;
+/// What each failed attempt adds to the longest pause. All pauses together stay well inside the keeper's lease.
+const PAUSE_STEP: Duration = Duration::from_millis(25);
 
 /// What is under way before a run's paths are resolved.
 pub struct Ahead {
@@ -88,7 +91,13 @@ pub async fn start(
     ended: impl Future<Output = Outcome>,
 ) -> Result<Started, Outcome> {
     let mut ended = std::pin::pin!(ended);
-    for _ in 0..MAX_ATTEMPTS {
+    for failed in 0..MAX_ATTEMPTS {
+        if failed > 0 {
+            tokio::select! {
+                outcome = &mut ended => return Err(outcome),
+                () = sleep(pause(failed)) => {}
+            }
+        }
         let (family, resolved, report, guard, prepared) = begin(launch, around, ahead).map_err(unprepared)?;
         let heard = tokio::select! {
             biased;
@@ -114,9 +123,15 @@ pub async fn start(
             }
         }
     }
-    Err(spawn_error(
-        "a protected or denied file was replaced each time that the sandbox was being set up; try again",
-    ))
+    Err(spawn_error(format!(
+        "a protected or denied file was replaced during each of {MAX_ATTEMPTS} tries to set up the sandbox; \
+         stop what keeps replacing it, or name its directory in the policy"
+    )))
+}
+
+/// Random, because launches that all try again at once slow each other down, and so all lose again.
+fn pause(failed: u32) -> Duration {
+    (PAUSE_STEP * failed).mul_f64(f64::from(getrandom::u32().unwrap_or(u32::MAX)) / f64::from(u32::MAX))
 }
 
 fn explain(complaint: &str) -> Outcome {

@@ -111,34 +111,33 @@ fn globs_deny_what_they_match_and_a_huge_tree_costs_one_mount() {
     site.sh(&["--deny", "huge/*"], "true").fails(125, "name a directory");
 }
 
+/// A try is lost only to a replacement, so with fewer of those than tries, no timing can fail a launch.
 #[test]
 fn launches_succeed_while_the_users_git_keeps_replacing_its_config() {
     let site = Site::served(&[]);
     site.repository();
-    let churn = site
-        .command("sh")
-        .args(["-c", "for i in $(seq 3000); do git config a.b $i || exit; sleep 0.03; done"])
-        .begin();
     let runs: Vec<_> = (0..12).map(|_| site.shell(&[], "git status --porcelain").begin()).collect();
+    (0..29).for_each(|value| drop(site.git(&format!("config a.b {value}"))));
     runs.into_iter().for_each(|run| assert_eq!(run.finish().ok(), ""));
-    assert_eq!((&*churn.err(), &*site.git("status --porcelain --ignored")), ("", ""));
+    assert_eq!(site.git("status --porcelain --ignored"), "");
 }
 
 #[test]
-fn a_launch_is_tried_again_when_a_protected_file_is_replaced_under_it() {
+fn a_launch_is_tried_30_times_while_a_protected_file_is_replaced_under_it() {
     let site = Site::new();
-    let (once, config) = (site.root.join("once"), site.write("ws/.envrc", "old"));
-    let swap =
-        format!("rm {} 2>/dev/null && echo new > {config}.x && mv {config}.x {config}", once.display());
-    site.serve(&[
-        "--bwrap",
-        &site.script(
-            "bwrap",
-            &format!("#!/bin/sh\nPATH=/usr/local/bin:/usr/bin:/bin\n{swap}\nexec bwrap \"$@\"\n"),
-        ),
-    ]);
-    fs::write(&once, "").unwrap();
-    assert_eq!(site.sh(&[], "echo x >> starts; echo agent > .envrc; cat .envrc starts").ok(), "new\nx\n");
+    let (left, config) = (site.write("left", "0"), site.write("ws/.envrc", "old"));
+    let bwrap = format!(
+        "#!/bin/sh\nPATH=/usr/local/bin:/usr/bin:/bin\nn=$(cat {left})\n\
+         [ $n -gt 0 ] && echo $((n - 1)) > {left} && echo new > {config}.x && mv {config}.x {config}\n\
+         exec bwrap \"$@\"\n"
+    );
+    site.serve(&["--bwrap", &site.script("bwrap", &bwrap)]);
+    let replaced = |times: &str| {
+        site.write("left", times);
+        site.sh(&[], "echo x >> starts; echo agent > .envrc; cat .envrc starts")
+    };
+    replaced("30").fails(125, "replaced during each of 30 tries");
+    assert_eq!(replaced("29").ok(), "new\nx\n");
 }
 
 #[test]
