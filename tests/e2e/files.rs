@@ -237,22 +237,29 @@ fn a_run_cannot_make_the_config_that_pinfold_would_read() {
     assert_ne!(site.sh(&["--write", "../outside"], "touch ../outside/policies/base.toml").code, 0);
 }
 
+/// A node that a sandbox lacks and that does nothing when it is opened, and the shell's words that reach for it.
+fn device_probe(is_landlock: bool) -> Option<(&'static str, &'static str)> {
+    let nodes = ["/dev/fuse", "/dev/net/tun", "/dev/kmsg"];
+    match nodes.into_iter().find(|node| fs::File::open(node).is_ok()) {
+        Some(node) => Some((node, ": <")),
+        // Some hosts keep all of those for root.
+        None if is_landlock => Some(("/dev/urandom", ": >")),
+        None => nodes.into_iter().find(|node| fs::metadata(node).is_ok()).map(|node| (node, "test -c")),
+    }
+}
+
 #[test]
 fn links_and_devices_are_mirrored_from_the_host() {
     let listing = "for d in /bin /lib /lib64 /sbin /etc/resolv.conf; do readlink $d; done; true";
     let site = Site::new();
     assert_eq!(site.sh(&[], listing).ok(), site.command("sh").args(["-c", listing]).done().ok());
     for site in Site::bwrap_and_landlock() {
-        // A node that every host has, that anyone may open, and that does nothing when it is.
-        let device = ["/dev/fuse", "/dev/net/tun", "/dev/kmsg"]
-            .into_iter()
-            .find(|device| fs::File::open(device).is_ok());
-        let Some(device) = device else {
-            return skip("this user can open no device beyond the standard ones");
+        let Some((device, probe)) = device_probe(site.is_landlock()) else {
+            return skip("this host has no device beyond the standard ones");
         };
-        let open = |flags: &[&str]| site.sh(flags, &format!(": < {device}")).code == 0;
+        let reaches = |flags: &[&str]| site.sh(flags, &format!("{probe} {device}")).code == 0;
         assert_eq!(
-            [open(&[]), open(&[&site.policy(format!("files.devices = ['{device}']"))])],
+            [reaches(&[]), reaches(&[&site.policy(format!("files.devices = ['{device}']"))])],
             [false, true]
         );
         site.sh(&[&site.policy("files.devices = ['/etc']")], "true").fails(125, "not in /dev");
