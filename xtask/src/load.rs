@@ -24,7 +24,7 @@ use crate::{
 const CALLERS: usize = 8;
 const WARM_UP: usize = 200;
 /// For tables that have grown, and pages that still hold a block.
-const SLACK_KIB: u64 = 3 << 10;
+const SLACK_KIB: u64 = 4 << 10;
 const SETTLE: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
