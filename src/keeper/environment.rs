@@ -82,6 +82,10 @@ pub fn complete(
     let mut env = resolved.env.clone();
     provided.git_config.as_ref().inspect(|path| env.set("GIT_CONFIG_SYSTEM", path.to_string_lossy()));
     env.0.extend(values.env.0.clone().into_iter().chain(own.0));
+    // A copy, from which an adapter can put back what its CLI overrides.
+    if let Some(path) = env.get("GIT_CONFIG_SYSTEM").filter(|_| spec.assignment.is_some()).map(String::from) {
+        env.set("PINFOLD_GIT_CONFIG_SYSTEM", path);
+    }
     way.inspect(|way| {
         clients::amend(&mut env, way, &spec.rules.network, temp_dir, resolved.helper.as_deref())
     });

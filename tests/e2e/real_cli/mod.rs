@@ -2,13 +2,13 @@
 //! download and some minutes, so `cargo test` ignores them and `cargo xtask agents` runs them.
 
 mod failing;
+mod git;
 mod keys;
 mod recording;
 mod rig;
-mod tasks;
 mod working;
 
-use self::{failing::*, keys::*, rig::Cli, tasks::*, working::*};
+use self::{failing::*, git::*, keys::*, rig::Cli, working::*};
 
 macro_rules! tests {
     ($cli:expr => $($test:ident),*) => {$(
@@ -37,6 +37,7 @@ macro_rules! suite {
                 is_ended_when_the_model_stalls,
                 is_not_kept_alive_by_retries,
                 is_ended_when_it_loops,
+                gives_git_the_users_name_and_a_placeholder,
                 follows_up_on_a_task_that_was_stopped,
                 leaves_no_process_when_stopped_in_a_tool
                 $($(, $own)*)?

@@ -1,4 +1,4 @@
-//! A real CLI in a task.
+//! git in a real CLI's shell, which may have ideas of its own about git's settings.
 
 use serde_json::json;
 
@@ -8,6 +8,19 @@ use crate::support::*;
 /// The first time it commits, leaves a file and hangs.
 const WORK: &str =
     "test -e loose || { echo two >> a.txt; git commit -qam second; echo x > loose; sleep 300; }";
+
+pub fn gives_git_the_users_name_and_a_placeholder(cli: &Cli) {
+    let ask = "git config user.name > seen; echo url=https://forge.test | git credential fill >> seen";
+    let rig = Rig::new(cli, &["--command", ask]);
+    rig.site.write("home/.gitconfig", "[user]\n\tname = Ann Example\n");
+    let mut fields = rig.fields();
+    fields["policy"] = json!({"credentials": {"forge": {"env": "FORGE_TOKEN", "hosts": ["forge.test"]}}});
+    fields["callerEnv"]["FORGE_TOKEN"] = json!("the-real-token");
+    fields["callerEnv"]["HOME"] = json!(rig.site.home);
+    rig.run(fields, "succeeded/exited");
+    let seen = rig.site.read("seen").unwrap();
+    ["Ann Example\n", "password=pinfold_placeholder_"].iter().for_each(|part| assert_has(&seen, part));
+}
 
 pub fn follows_up_on_a_task_that_was_stopped(cli: &Cli) {
     let rig = Rig::new(cli, &["--command", WORK]);
