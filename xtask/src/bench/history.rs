@@ -1,6 +1,6 @@
 //! Whether reading gets slower as runs pile up.
 
-use std::{fs, time::Duration};
+use std::{fs, process::Stdio, time::Duration};
 
 use anyhow::Result;
 use serde_json::Value;
@@ -19,7 +19,7 @@ pub fn reading(field: &Field) -> Result<()> {
     let old = id(500);
     for words in [&["ps"][..], &["ps", "--all"], &["show", &old], &["events", &old]] {
         let times = race(&stores, ROUNDS, Duration::ZERO, |it| {
-            host::read(it.scratch.pinfold().args(words)).map(drop)
+            host::run(it.scratch.pinfold().args(words).stdout(Stdio::null()).stderr(Stdio::null()))
         })?;
         report(
             &format!("pinfold {}: median of {ROUNDS}", words.join(" ")),

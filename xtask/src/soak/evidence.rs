@@ -80,7 +80,9 @@ impl Evidence {
         let (scratch, known): (_, HashSet<_>) = (soak.scratch, records.iter().map(|r| &*r.run.id).collect());
         let is_history =
             |name: &String| matches!(name.split_once('.'), Some((id, "json" | "log")) if known.contains(id));
-        let mut files_left = names_in(&scratch.socket().with_extension("pending"))?;
+        let pending = scratch.socket().with_extension("pending");
+        let mut files_left = names_in(&pending.join("tasks"))?;
+        files_left.extend(names_in(&pending)?.into_iter().filter(|name| name != "tasks"));
         files_left.extend(
             names_in(&scratch.home().join("state/runs"))?.into_iter().filter(|name| !is_history(name)),
         );
