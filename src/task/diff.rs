@@ -26,36 +26,33 @@ pub fn parse(report: &[u8]) -> Option<Diff> {
 
 /// Every file's raw entry comes first, and then every file's counts. A file that was only touched has just the one.
 fn files(list: &[u8]) -> Vec<FileChange> {
-    let mut fields = list
-        .split_inclusive(|byte| *byte == 0)
-        .map_while(|field| field.strip_suffix(&[0]))
-        .map(String::from_utf8_lossy);
+    // Names stay bytes until the end, since two that are not UTF-8 can read the same as text.
+    let mut fields = list.split_inclusive(|byte| *byte == 0).map_while(|field| field.strip_suffix(&[0]));
+    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
     let (mut statuses, mut files) = (HashMap::new(), Vec::new());
     while let Some(field) = fields.next() {
-        if let Some(raw) = field.strip_prefix(':') {
-            let status = match raw.rsplit(' ').next().and_then(|status| status.chars().next()) {
-                Some('A') => FileStatus::Added,
-                Some('D') => FileStatus::Deleted,
-                Some('R' | 'C') => FileStatus::Renamed,
+        if let Some(raw) = field.strip_prefix(b":") {
+            let status = match raw.rsplit(|byte| *byte == b' ').next().and_then(<[u8]>::first) {
+                Some(b'A') => FileStatus::Added,
+                Some(b'D') => FileStatus::Deleted,
+                Some(b'R' | b'C') => FileStatus::Renamed,
                 _ => FileStatus::Modified,
             };
             statuses
                 .extend(fields.nth(usize::from(status == FileStatus::Renamed)).map(|path| (path, status)));
-        } else if let [added, deleted, path] = field.splitn(3, '\t').collect::<Vec<_>>()[..] {
-            let old_path = path.is_empty().then(|| fields.next()).flatten().map(String::from);
-            let Some(path) = (if path.is_empty() { fields.next() } else { Some(path.to_owned().into()) })
-            else {
-                break;
-            };
-            let status = statuses.get(&path).copied().unwrap_or(FileStatus::Modified);
-            let [additions, deletions] = [added, deleted].map(|count| count.parse().unwrap_or(0));
+        } else if let [added, deleted, path] = field.splitn(3, |byte| *byte == b'\t').collect::<Vec<_>>()[..]
+        {
+            let old_path = path.is_empty().then(|| fields.next()).flatten().map(text);
+            let Some(path) = (if path.is_empty() { fields.next() } else { Some(path) }) else { break };
+            let status = statuses.get(path).copied().unwrap_or(FileStatus::Modified);
+            let [additions, deletions] = [added, deleted].map(|count| text(count).parse().unwrap_or(0));
             files.push(FileChange {
-                path: path.into(),
+                path: text(path),
                 old_path,
                 status,
                 additions,
                 deletions,
-                binary: added == "-",
+                binary: added == b"-",
             });
         }
     }
@@ -65,6 +62,13 @@ fn files(list: &[u8]) -> Vec<FileChange> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn names_that_read_the_same_as_text_keep_their_own_status() {
+        let list = b":0 1 0 1 A\0\xfe\0:1 0 1 0 D\0\xff\x001\t0\t\xfe\x000\t1\t\xff\0";
+        let statuses: Vec<_> = files(list).into_iter().map(|file| file.status).collect();
+        assert_eq!(statuses, [FileStatus::Added, FileStatus::Deleted]);
+    }
 
     #[test]
     fn a_long_list_is_cut_and_its_totals_are_not() {

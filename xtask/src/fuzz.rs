@@ -47,6 +47,8 @@ pub fn main(args: Args) -> Result<()> {
         fuzz.arg(cache.join("build")).arg(name).arg(corpus).arg(Path::new("fuzz/seeds").join(name));
         fuzz.args(more_seeds).arg("--").arg(format!("-max_total_time={}", 60 * args.minutes));
         fuzz.args(["-max_len=8192", "-rss_limit_mb=1024", "-timeout=60", "-print_final_stats=1"]);
+        // The log's checks make several files for each input.
+        fuzz.env("TMPDIR", "/dev/shm");
         run(&mut fuzz).with_context(|| format!("any input that failed is in fuzz/artifacts/{name}"))?;
     }
     Ok(())
