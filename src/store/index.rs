@@ -158,40 +158,9 @@ impl Index {
         limit: usize,
         bytes: usize,
     ) -> Result<Vec<Row>, StoreError> {
-        let mut sql = String::from("SELECT serial, run FROM runs WHERE +ended_at IS NOT NULL");
-        let mut values: Vec<Value> = Vec::new();
-        let mut require = |condition: &str, more: Vec<Value>| {
-            sql = format!("{sql} AND {condition}");
-            values.extend(more);
-        };
-        if let Some(caller) = caller {
-            require("caller = ?", vec![caller.into()]);
-        }
-        if let Some(after) = filter.after {
-            require("serial < ?", vec![signed(after).into()]);
-        }
-        for (condition, value) in
-            [("user = ?", &filter.user), ("agent = ?", &filter.agent), ("adapter = ?", &filter.adapter)]
-        {
-            value.iter().for_each(|value| require(condition, vec![value.clone().into()]));
-        }
-        if !filter.states.is_empty() {
-            let states: Vec<Value> = filter.states.iter().map(|state| state.to_string().into()).collect();
-            require(&format!("state IN ({})", vec!["?"; states.len()].join(", ")), states);
-        }
-        for (name, value) in &filter.labels {
-            let named = "serial IN (SELECT serial FROM labels WHERE name = ?";
-            match value {
-                Some(value) => require(
-                    &format!("{named} AND value = ?)"),
-                    vec![name.clone().into(), value.clone().into()],
-                ),
-                None => require(&format!("{named})"), vec![name.clone().into()]),
-            }
-        }
-        values.push(signed(limit as u64).into());
+        let (sql, values) = listing(caller, filter, limit);
         let database = self.database();
-        let mut query = database.prepare_cached(&format!("{sql} ORDER BY serial DESC LIMIT ?"))?;
+        let mut query = database.prepare_cached(&sql)?;
         let (mut found, mut rows, mut used) = (query.query(params_from_iter(values))?, Vec::new(), 0);
         while let Some(row) = found.next()? {
             let run: Run = json_in(row, 1)?;
@@ -254,6 +223,44 @@ fn record_stages(transaction: &Transaction, spec: &Spec, run: &Run) -> rusqlite:
     Ok(())
 }
 
+/// The query for ended runs, and its values.
+fn listing(caller: Option<u32>, filter: &RunFilter, limit: usize) -> (String, Vec<Value>) {
+    let mut sql = String::from("SELECT serial, run FROM runs WHERE +ended_at IS NOT NULL");
+    let mut values: Vec<Value> = Vec::new();
+    let mut require = |condition: &str, more: Vec<Value>| {
+        sql = format!("{sql} AND {condition}");
+        values.extend(more);
+    };
+    if let Some(caller) = caller {
+        // The `+` keeps SQLite from going through all of the caller's runs for the few in these states.
+        let are_few = !filter.states.is_empty() && !filter.states.contains(&State::Succeeded);
+        require(if are_few { "+caller = ?" } else { "caller = ?" }, vec![caller.into()]);
+    }
+    if let Some(after) = filter.after {
+        require("serial < ?", vec![signed(after).into()]);
+    }
+    for (condition, value) in
+        [("user = ?", &filter.user), ("agent = ?", &filter.agent), ("adapter = ?", &filter.adapter)]
+    {
+        value.iter().for_each(|value| require(condition, vec![value.clone().into()]));
+    }
+    if !filter.states.is_empty() {
+        let states: Vec<Value> = filter.states.iter().map(|state| state.to_string().into()).collect();
+        require(&format!("state IN ({})", vec!["?"; states.len()].join(", ")), states);
+    }
+    for (name, value) in &filter.labels {
+        let named = "serial IN (SELECT serial FROM labels WHERE name = ?";
+        match value {
+            Some(value) => {
+                require(&format!("{named} AND value = ?)"), vec![name.clone().into(), value.clone().into()])
+            }
+            None => require(&format!("{named})"), vec![name.clone().into()]),
+        }
+    }
+    values.push(signed(limit as u64).into());
+    (sql + " ORDER BY serial DESC LIMIT ?", values)
+}
+
 fn signed(number: u64) -> i64 {
     number.try_into().unwrap_or(i64::MAX)
 }
@@ -272,4 +279,34 @@ fn json_in<T: DeserializeOwned>(row: &rusqlite::Row, column: usize) -> rusqlite:
 
 pub(super) fn id_in(row: &rusqlite::Row, column: usize) -> rusqlite::Result<RunId> {
     row.get_ref(column)?.as_str()?.parse().map_err(|error| unreadable(column, error))
+}
+
+#[cfg(test)]
+mod tests {
+    use rusqlite::StatementStatus;
+
+    use super::*;
+
+    #[test]
+    fn a_page_takes_no_more_steps_as_successes_pile_up() {
+        let steps = |stored: u32, caller, states: &[State]| {
+            let mut database = Connection::open_in_memory().unwrap();
+            migrations::apply(&mut database, &migrations::INDEX).unwrap();
+            let fill = "WITH RECURSIVE n(i) AS (VALUES (1) UNION ALL SELECT i + 1 FROM n WHERE i < ?)
+                INSERT INTO runs (id, caller, digest, user, state, ended_at, bytes, run)
+                SELECT i, 7, '', '', 'succeeded', i, 0, '' FROM n";
+            database.execute(fill, [stored]).unwrap();
+            let (sql, values) =
+                listing(caller, &RunFilter { states: states.into(), ..RunFilter::default() }, 50);
+            let mut query = database.prepare(&sql).unwrap();
+            query.query_map(params_from_iter(values), |_| Ok(())).unwrap().for_each(Result::unwrap);
+            query.get_status(StatementStatus::VmStep)
+        };
+        let filters =
+            [&[][..], &[State::Queued, State::Running], &[State::Failed], &[State::Succeeded, State::Lost]];
+        for (caller, states) in [None, Some(7)].into_iter().flat_map(|caller| filters.map(|it| (caller, it)))
+        {
+            assert_eq!(steps(100, caller, states), steps(2000, caller, states), "{caller:?} {states:?}");
+        }
+    }
 }

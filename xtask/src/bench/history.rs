@@ -17,7 +17,9 @@ const ROUNDS: usize = 200;
 pub fn reading(field: &Field) -> Result<()> {
     let stores = [stored(field, SIZES[0].0)?, stored(field, SIZES[1].0)?];
     let old = id(500);
-    for words in [&["ps"][..], &["ps", "--all"], &["show", &old], &["events", &old]] {
+    for words in
+        [&["ps"][..], &["ps", "--all"], &["ps", "--state", "failed"], &["show", &old], &["events", &old]]
+    {
         let times = race(&stores, ROUNDS, Duration::ZERO, |it| {
             host::run(it.scratch.pinfold().args(words).stdout(Stdio::null()).stderr(Stdio::null()))
         })?;
