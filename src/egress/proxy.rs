@@ -30,6 +30,7 @@ use super::{
 use crate::{
     model::{DenialKind, NetworkRules, Target, Upstream, clip},
     policy::network::{self, Refusal},
+    sys::socket::stop_pacing,
 };
 
 const MAX_CONNECTIONS: usize = 512;
@@ -70,6 +71,9 @@ impl Proxy {
     /// Serves for ever, on a `LocalSet`.
     pub async fn serve(self, listener: Listener) {
         let proxy = Rc::new(self);
+        if let Listener::Tcp(listener) = &listener {
+            let _ = stop_pacing(listener);
+        }
         loop {
             let accepted = match &listener {
                 Listener::Tcp(listener) => listener.accept().await.map(|(stream, from)| {

@@ -14,7 +14,7 @@ use nix::{
     sys::socket::{self, ControlMessage, ControlMessageOwned},
 };
 
-pub use super::os::socket::{peer, report_senders, splice, wide_pipe};
+pub use super::os::socket::{peer, report_senders, splice, stop_pacing, wide_pipe};
 use super::{
     os::socket::{self as os, MAX_ADDRESS, Shortcut},
     process::Process,

@@ -87,6 +87,12 @@ fn peer_groups(stream: BorrowedFd) -> io::Result<Vec<u32>> {
     }
 }
 
+/// For a listener on loopback, whose connections inherit this. The host's congestion control may be BBR, which paces
+/// packets by a timer even where there is no link to fill. Reno is always there, and allowed to everyone.
+pub fn stop_pacing(listener: impl AsFd) -> io::Result<()> {
+    Ok(setsockopt(&listener, sockopt::TcpCongestion, &"reno".into())?)
+}
+
 /// As much as one [`splice`] moves.
 const PIPE_SIZE: usize = 512 << 10;
 

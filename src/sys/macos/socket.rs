@@ -87,6 +87,10 @@ pub fn peer(stream: impl AsFd) -> io::Result<Peer> {
     })
 }
 
+pub fn stop_pacing(_: impl AsFd) -> io::Result<()> {
+    Ok(())
+}
+
 /// macOS cannot splice.
 pub fn wide_pipe() -> io::Result<(io::PipeReader, io::PipeWriter)> {
     Err(io::ErrorKind::Unsupported.into())
