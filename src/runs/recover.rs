@@ -144,6 +144,8 @@ impl Runs {
         let (spec, run) = (&live.spec, &tail.run);
         self.setup.pending.remove(&spec.id);
         self.setup.launcher.cgroups.as_ref().inspect(|cgroups| cgroups.remove(&spec.id));
+        // Before the index has the end, since no later daemon looks at the run after that.
+        let _ = disk::remove_file(&self.files.control_socket(&spec.id));
         let recorded = self.record(spec, run);
         self.meters.ended(spec.caller_uid, run);
         let reason = run.reason.map(|reason| reason.to_string()).unwrap_or_default();
@@ -165,8 +167,7 @@ impl Runs {
         table.dispatch();
         drop(table);
         self.changed.send_replace(());
-        // Last, since nobody needs to wait for these.
-        let _ = disk::remove_file(&self.files.control_socket(&spec.id));
+        // Last, since nobody needs to wait for this.
         self.files.release_log(&spec.id);
     }
 
