@@ -68,7 +68,8 @@ pub fn with_argument(argument: &str) -> Vec<String> {
 
 /// Does what pid 1 would have. The daemon and the clients stay in this session, and tokio waits for those.
 pub fn reap_orphans() {
-    let session = sys::getsid(None).map_or(0, Pid::as_raw_pid);
+    // In a container, the session's leader may be out of sight. Its id is then 0, which `sys::getsid` cannot return.
+    let session = Process::myself().and_then(|me| me.stat()).map_or(0, |stat| stat.session);
     for stat in descendants().iter().filter(|stat| stat.state == 'Z' && stat.session != session) {
         Pid::from_raw(stat.pid).map(|pid| sys::waitpid(Some(pid), WaitOptions::NOHANG));
     }
