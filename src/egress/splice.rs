@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    os::fd::{AsFd, AsRawFd},
+    os::fd::{AsFd, AsRawFd, BorrowedFd},
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
@@ -11,7 +11,7 @@ use std::{
 
 use nix::{
     errno::Errno,
-    sys::socket::{Shutdown, shutdown},
+    sys::socket::{MsgFlags, Shutdown, recv, shutdown},
 };
 use tokio::{
     io::{AsyncRead, AsyncWrite, Interest, ReadBuf},
@@ -38,13 +38,26 @@ impl Socket {
     pub async fn pour_into(&self, to: &Self, moved: impl Fn(usize)) -> io::Result<()> {
         let Ok((outlet, inlet)) = wide_pipe() else { return Ok(()) };
         loop {
-            let fill = self.0.async_io(Interest::READABLE, || splice(self.0.as_fd(), inlet.as_fd()));
+            let fill = self.0.async_io(Interest::READABLE, || self.fill(inlet.as_fd()));
             let mut left @ 1.. = timeout(LULL, fill).await.unwrap_or(Ok(0))? else { return Ok(()) };
             moved(left);
             while left > 0 {
                 left -= to.0.async_io(Interest::WRITABLE, || splice(outlet.as_fd(), to.0.as_fd())).await?;
             }
         }
+    }
+
+    /// Gives 0 at TCP's urgent mark too. A splice stops there as if nothing had come, and only a read gets past it.
+    fn fill(&self, pipe: BorrowedFd) -> io::Result<usize> {
+        let take = || match splice(self.0.as_fd(), pipe) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => None,
+            moved => Some(moved),
+        };
+        take().unwrap_or_else(|| {
+            // This would block too, unless bytes lie past a mark or have come just now.
+            recv(self.0.as_raw_fd(), &mut [0], MsgFlags::MSG_PEEK)?;
+            take().unwrap_or(Ok(0))
+        })
     }
 }
 

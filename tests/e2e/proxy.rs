@@ -3,8 +3,10 @@
 use std::{
     io::{Read, Write},
     net::TcpListener,
+    os::fd::AsRawFd,
 };
 
+use nix::sys::socket::{MsgFlags, send};
 use serde_json::json;
 
 use crate::support::*;
@@ -123,4 +125,29 @@ fn a_large_download_comes_through_a_tunnel_whole_and_is_counted() {
         assert!(std::fs::read(site.ws.join("got")).unwrap() == bytes);
         assert_eq!(site.last()["hosts"][0]["bytesReceived"], bytes.len());
     }
+}
+
+#[test]
+fn urgent_data_does_not_stall_a_download() {
+    let site = Site::new();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    let server = std::thread::spawn(move || {
+        let mut client = listener.accept()?.0;
+        for _ in 0..4 {
+            client.write_all(&vec![b'x'; 8 << 20])?;
+            send(client.as_raw_fd(), b"!", MsgFlags::MSG_OOB)?;
+            client.write_all(b"end")?;
+            // Nothing more comes, to wake the proxy, until the client has had it all.
+            client.read_exact(&mut [0])?;
+        }
+        std::io::Result::Ok(())
+    });
+    let script = format!(
+        "{CLIENT}own = link(); own.sendall(b'CONNECT ok.test:{port} HTTP/1.1\\r\\n\\r\\n'); reader = own.makefile('rb')
+while reader.readline().strip(): pass
+for _ in range(4): print(reader.read((8 << 20) + 3)[-4:].decode()); own.sendall(b'.')"
+    );
+    assert_eq!(site.python(&[&site.allowing_ok("")], &script).ok(), "xend\n".repeat(4));
+    server.join().unwrap().unwrap();
 }
