@@ -13,7 +13,6 @@ use super::{
 use crate::{
     model::{Run, Spec},
     store::{RunFiles, StoreError},
-    sys::disk,
 };
 
 impl Runs {
@@ -33,6 +32,7 @@ impl Runs {
             }
             read => read?,
         };
+        files.untidy()?.iter().filter(|id| ended.contains(id)).for_each(|id| files.tidy(id));
         let on_disk = files.ids()?;
         let mut specs = Vec::new();
         for id in on_disk.iter().filter(|id| !ended.contains(id)) {
@@ -144,8 +144,6 @@ impl Runs {
         let (spec, run) = (&live.spec, &tail.run);
         self.setup.pending.remove(&spec.id);
         self.setup.launcher.cgroups.as_ref().inspect(|cgroups| cgroups.remove(&spec.id));
-        // Before the index has the end, since no later daemon looks at the run after that.
-        let _ = disk::remove_file(&self.files.control_socket(&spec.id));
         let recorded = self.record(spec, run);
         self.meters.ended(spec.caller_uid, run);
         let reason = run.reason.map(|reason| reason.to_string()).unwrap_or_default();
@@ -168,7 +166,7 @@ impl Runs {
         drop(table);
         self.changed.send_replace(());
         // Last, since nobody needs to wait for this.
-        self.files.release_log(&spec.id);
+        self.files.tidy(&spec.id);
     }
 
     /// Gives the index the ends that it could not take before, as when the disk was full.

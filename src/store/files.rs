@@ -88,10 +88,20 @@ impl RunFiles {
 
     /// Every run that has any file here.
     pub fn ids(&self) -> Result<BTreeSet<RunId>, StoreError> {
+        self.ids_with(|_| true)
+    }
+
+    /// Every run that is live, or has ended and not had its [`Self::tidy`].
+    pub fn untidy(&self) -> Result<BTreeSet<RunId>, StoreError> {
+        self.ids_with(|name| name.extension().is_some_and(|extension| extension == "sock"))
+    }
+
+    fn ids_with(&self, wanted: impl Fn(&Path) -> bool) -> Result<BTreeSet<RunId>, StoreError> {
         let names = fs::read_dir(&self.directory)
             .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
         let names: Vec<PathBuf> = names.map_err(StoreError::during("list", &self.directory))?;
-        Ok(names.iter().filter_map(|name| name.file_stem()?.to_str()?.parse().ok()).collect())
+        let names = names.iter().filter(|name| wanted(name));
+        Ok(names.filter_map(|name| name.file_stem()?.to_str()?.parse().ok()).collect())
     }
 
     pub fn read_log(&self, id: &RunId, from: Position) -> Result<Reader, StoreError> {
@@ -132,12 +142,14 @@ impl RunFiles {
         trim().map_err(StoreError::during("repair", &path))
     }
 
-    /// Gives back the room that is reserved past the end of a log, once the run has ended.
-    pub fn release_log(&self, id: &RunId) {
+    /// For a run that has ended: gives back the room that is reserved past the end of its log, and removes its
+    /// socket. That goes last, and so marks a run that a crash kept from being tidied.
+    pub fn tidy(&self, id: &RunId) {
         let _ = File::options()
             .append(true)
             .open(self.path(id, "log"))
             .and_then(|log| log.set_len(log.metadata()?.len()));
+        let _ = disk::remove_file(&self.control_socket(id));
     }
 
     /// The space that an ended run takes on disk.

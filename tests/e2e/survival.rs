@@ -210,6 +210,19 @@ fn torn_and_garbled_files_harm_no_other_run() {
 }
 
 #[test]
+fn a_socket_that_a_crash_left_behind_is_removed_and_a_live_one_is_kept() {
+    let site = Site::served(&[]);
+    let (ended, live) = (site.start("true"), site.start(&format!("echo up; {UNTIL_GO}")));
+    site.wait(&ended);
+    site.up(&live);
+    until("the daemon has tidied up", || !site.run_file(&ended, "sock").exists());
+    site.crash();
+    fs::write(site.run_file(&ended, "sock"), "").unwrap();
+    site.serve(&[]);
+    assert_eq!([&ended, &live].map(|id| site.run_file(id, "sock").exists()), [false, true]);
+}
+
+#[test]
 fn a_spec_from_a_newer_version_is_refused_untouched() {
     let site = Site::served(&[]);
     let id = site.start(&format!("echo up; {UNTIL_GO}"));
