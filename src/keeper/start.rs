@@ -265,3 +265,16 @@ async fn agent_pid(family: &Family) -> Result<Option<i32>, Outcome> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn launches_that_fail_together_try_again_at_different_times() {
+        let pauses: HashSet<_> = (0..100).map(|_| pause(10)).collect();
+        assert!(pauses.len() > 90 && pauses.iter().all(|pause| *pause <= PAUSE_STEP * 10), "{pauses:?}");
+    }
+}

@@ -37,6 +37,18 @@ fn the_agent_commits_and_changes_nothing_in_the_repository() {
 }
 
 #[test]
+fn a_repository_with_sha256_names_works_the_same() {
+    let site = Site::served(&[]);
+    site.git("init -q -b main --object-format=sha256");
+    site.repository();
+    let task = site.task("echo two >> a.txt; git commit -qam second; echo x > loose", Value::Null);
+    let branch = task.complete()["branch"].as_str().unwrap().to_owned();
+    assert_eq!(task.changes(), ["modified a.txt", "added loose"]);
+    let tip = site.git(&format!("log -1 --format=%H%s {branch}"));
+    assert_eq!(&tip[64..], "second\n");
+}
+
+#[test]
 fn the_checkout_survives_the_loss_of_its_base_from_the_repository() {
     let site = Site::served(&[]);
     site.repository();

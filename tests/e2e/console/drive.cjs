@@ -62,13 +62,30 @@ async function drive(page) {
 
   await section("Approvals").click();
   await sees("Nothing is waiting");
-  fs.writeFileSync("ask", "");
-  await sees("ask.test");
-  await button("Allow once").click();
-  await sees("Nothing is waiting");
+  for (const [turn, answer] of Object.entries({ once: "Allow once", deny: "Deny", run: "Allow for this run" })) {
+    fs.writeFileSync(turn, "");
+    await sees("ask.test");
+    await button(answer).click();
+    await sees("Nothing is waiting");
+  }
+
+  // Stopping all takes a second click.
+  const posts = [];
+  page.on("request", (request) => request.method() === "POST" && posts.push(new URL(request.url()).pathname));
+  await section("Runs").click();
+  await sees("1 running");
+  await button("Stop all").click();
+  await button("Cancel").click();
+  await button("Stop all").click();
+  assert.deepEqual(posts, []);
+  await button("Stop them").click();
+  await sees("0 running");
 
   await section("Adapters").click();
   await sees("opencode");
+  const refreshed = page.waitForResponse((it) => it.url().endsWith("/adapters") && it.request().method() === "POST");
+  await button("Refresh").click();
+  assert.ok((await refreshed).ok());
   await section("Usage").click();
   await sees("Output tokens");
 

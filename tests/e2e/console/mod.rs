@@ -139,23 +139,31 @@ fn in_a_browser_it_watches_stops_reads_a_diff_and_approves() {
     site.wait(&long);
 
     // The browser's script makes the files that these two wait for.
-    let ask = format!("until [ -e ask ]; do sleep 0.1; done; curl -sS http://ask.test:{}/", origin.port);
+    let ask = format!(
+        "for turn in once deny run run; do until [ -e $turn ]; do sleep 0.1; done; curl -s http://ask.test:{}/; done",
+        origin.port
+    );
     let policy = json!({"network": {"ask": ["ask.test"], "hosts": {"ask.test": "127.0.0.1"}}});
     let asking = site.start_with(&ask, json!({"policy": policy}));
     let script = r"init; words '<img src=x onerror=alert(1)>'
         until [ -e go ]; do sleep 0.1; done
         call t1 'make test'; answer t1 false '\u001b[31mred\u001b[0m \u202eflipped\u0007'; sleep 300";
     let live = site.ask_claude(script, json!({}));
+    let idle = site.start("sleep 300");
 
     let console = Console::of(&site);
-    let given =
-        json!({"chromium": chromium, "url": console.url, "live": live, "long": long, "task": task.id});
+    let given = json!({
+        "chromium": chromium, "url": console.url, "live": live, "long": long, "task": task.id,
+    });
     let mut browser = site.command(node);
     browser.env("NODE_PATH", modules).env("GIVEN", given.to_string());
     browser.arg(site.write("drive.cjs", include_str!("drive.cjs"))).done().ok();
 
     assert_eq!(outcome(&site.wait(&live)), "stopped/stopped_by_user");
     assert_eq!(outcome(&site.wait(&asking)), "succeeded/exited");
-    assert_eq!(site.events_of(&asking, "approval")[1]["state"], "allowed_once");
-    assert_eq!(origin.seen().len(), 1);
+    let answers = site.events_of(&asking, "approval").into_iter().skip(1).step_by(2);
+    let answers: Vec<_> = answers.map(|event| event["state"].clone()).collect();
+    assert_eq!(answers, ["allowed_once", "denied", "allowed_for_run"]);
+    assert_eq!(origin.seen().len(), 3);
+    assert_eq!(outcome(&site.wait(&idle)), "stopped/stopped_by_user");
 }
