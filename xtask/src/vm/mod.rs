@@ -28,9 +28,9 @@ pub struct Args {
     /// Run only the checks whose names contain this
     #[arg(long, value_name = "TEXT", default_value = "")]
     only: String,
-    /// Leave out the checks whose names contain this
+    /// Leave out the checks whose names contain this; may be repeated
     #[arg(long, value_name = "TEXT")]
-    skip: Option<String>,
+    skip: Vec<String>,
 }
 
 #[derive(Default)]
@@ -79,7 +79,7 @@ fn gather(args: &Args, binary: &Path, checks: &Path) -> Result<()> {
     package::build(binary, package::VERSION, &checks.join("pinfold.deb"))?;
     package::build(binary, &format!("{}+upgrade", package::VERSION), &checks.join("upgrade.deb"))?;
     fs::write(checks.join("only"), &args.only)?;
-    fs::write(checks.join("skip"), args.skip.as_deref().unwrap_or_default())?;
+    fs::write(checks.join("skip"), args.skip.join("\n"))?;
     host::run(
         Command::new("install")
             .args(["--strip", "--mode=755"])

@@ -30,7 +30,7 @@ def checks() -> list[tuple[str, Callable[[], object]]]:
         if name.startswith("check_")
     ]
     only, skip = ((machine.HERE / option).read_text() for option in ("only", "skip"))
-    return [(name, check) for name, check in own if only in name and not (skip and skip in name)]
+    return [(name, check) for name, check in own if only in name and not any(it in name for it in skip.splitlines())]
 
 
 def out_of_time(*_: object) -> None:

@@ -4,7 +4,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from machine import CONFIG, HERE, ask, configure, detach, ended, refused, same, sh, start, unit, until, workspace
+from machine import (
+    CONFIG,
+    HERE,
+    ask,
+    configure,
+    detach,
+    ended,
+    outcome,
+    processes_of_runs,
+    refused,
+    same,
+    sh,
+    start,
+    unit,
+    until,
+    workspace,
+)
 
 COUNTER = "n=0; until [ -e enough ]; do echo $((n += 1)); sleep 0.1; done; echo $n >count; exit 7"
 
@@ -42,6 +58,22 @@ def check_a_run_survives_sigterm() -> None:
         sh("systemctl kill --kill-whom=main --signal=TERM pinfold")
 
 
+def check_a_run_survives_a_daemon_that_hangs() -> None:
+    impatient = Path("/run/systemd/system/pinfold.service.d/watchdog.conf")
+    impatient.parent.mkdir(exist_ok=True)
+    impatient.write_text("[Service]\nWatchdogSec=8s\n")
+    try:
+        sh("systemctl daemon-reload")
+        sh("systemctl restart pinfold")
+        with a_run_that_must_survive():
+            sh("systemctl kill --kill-whom=main --signal=STOP pinfold")
+        assert "Watchdog timeout" in sh("journalctl -b -u pinfold -o cat").stdout
+    finally:
+        impatient.unlink()
+        sh("systemctl daemon-reload")
+        sh("systemctl restart pinfold")
+
+
 def check_a_run_survives_a_daemon_that_cannot_start() -> None:
     def failures() -> int:
         return sh("journalctl -b -u pinfold -o cat").stdout.count("Failed to start")
@@ -77,3 +109,15 @@ def check_a_queued_run_keeps_its_environment_through_a_restart() -> None:
 
 def check_the_unit_that_holds_runs_cannot_be_restarted_by_hand() -> None:
     refused("systemctl restart pinfold-runs", "root", "refused")
+
+
+def check_a_crash_of_that_unit_loses_its_runs_and_no_later_one() -> None:
+    run, holder = detach("setsid sleep 600 & sleep 600"), unit("MainPID", "pinfold-runs")
+    until("it has started", lambda: ask(f"show {run}")["state"] == "running")
+    sh("systemctl kill --kill-whom=main --signal=KILL pinfold-runs")
+    same(outcome(ended(run)), ("lost", "keeper_lost"))
+    assert not any(command.startswith("sleep") for command in processes_of_runs())
+    until("it is back", lambda: unit("MainPID", "pinfold-runs") not in (holder, "0"))
+    until("it is ready", lambda: unit("ActiveState", "pinfold-runs") == "active")
+    later = ended(detach("true"))
+    same((later["state"], later["limits"]["enforcedBy"]), ("succeeded", "cgroup"))
