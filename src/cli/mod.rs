@@ -33,7 +33,7 @@ mod why;
 
 use std::{io, path::PathBuf, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
     client::{self, Client},
@@ -165,15 +165,12 @@ pub fn main() -> ExitCode {
     if let Some(code) = roles::play() {
         return code;
     }
-    // These pass on a command's own exit code, so theirs must be one that commands rarely use.
-    let passes_code =
-        std::env::args_os().skip(1).take(3).any(|word| word == "run" || word == "wait" || word == "attach");
     let done = match Cli::try_parse() {
         Ok(cli) => dispatch(cli),
         Err(error) if !error.use_stderr() => error.exit(),
         Err(error) => {
             print::usage_error(&error);
-            Ok(if passes_code { Outcome::REFUSED } else { 2 })
+            Ok(if passes_code() { Outcome::REFUSED } else { 2 })
         }
     };
     ExitCode::from(match done {
@@ -182,9 +179,20 @@ pub fn main() -> ExitCode {
         Err(Failure::Io(error)) if error.kind() == io::ErrorKind::BrokenPipe => Signal::PIPE.exit_code(),
         Err(failure) => {
             print::say(failure);
-            if passes_code { Outcome::REFUSED } else { 1 }
+            if passes_code() { Outcome::REFUSED } else { 1 }
         }
     })
+}
+
+/// Whether the command that was typed can exit as a run did. Its own failure then needs a code that runs rarely use.
+fn passes_code() -> bool {
+    let typed = Cli::command().ignore_errors(true).try_get_matches().unwrap_or_default();
+    match typed.subcommand() {
+        Some(("task", task)) => {
+            matches!(task.subcommand_name(), Some("run" | "follow-up" | "request-changes"))
+        }
+        other => matches!(other, Some(("run" | "wait" | "attach" | "login", _))),
+    }
 }
 
 fn dispatch(Cli { socket, command }: Cli) -> Done {

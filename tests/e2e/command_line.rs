@@ -63,6 +63,24 @@ fn show_logs_events_and_wait_report_a_run() {
 }
 
 #[test]
+fn only_commands_that_exit_as_a_run_did_fail_with_125() {
+    let site = Site::new();
+    let code = |words: &str| {
+        site.cli(&[&["--socket", "absent.sock"], &words.split(' ').collect::<Vec<_>>()[..]].concat()).code
+    };
+    let passing = ["run -- true", "wait x", "attach x", "login claude"];
+    let of_tasks = ["task run x", "task follow-up x more", "task request-changes x more"];
+    for words in passing.into_iter().chain(of_tasks) {
+        let mistyped = words.replace(" x", " x --nonsense").replace(" -- ", " --nonsense -- ");
+        assert_eq!((code(words), code(&mistyped)), (125, 125), "{words}");
+    }
+    for words in ["search run", "show wait", "task status run"] {
+        assert_eq!((code(words), code(&format!("{words} --nonsense"))), (1, 2), "{words}");
+    }
+    site.cli(&["search", "run", "--nonsense"]).fails(2, "--nonsense");
+}
+
+#[test]
 fn an_ambiguous_prefix_lists_its_candidates() {
     let site = Site::served(&["--max-runs", "1"]);
     // Seventeen ids, and sixteen first digits.
