@@ -38,15 +38,17 @@ pub struct Way {
     pub ca_bundle: Option<String>,
 }
 
+impl Way {
+    fn url(&self) -> String {
+        let user_info = self.user_info.as_ref().map(|user| format!("{user}@")).unwrap_or_default();
+        format!("http://{user_info}127.0.0.1:{}", self.port)
+    }
+}
+
 /// The variables that the run cannot work without, whatever was asked for.
 pub fn needed(way: &Way, rules: &NetworkRules, temp_dir: &Path) -> Env {
     let mut env = way.placeholders.clone();
-    let url = format!(
-        "http://{}127.0.0.1:{}",
-        way.user_info.as_ref().map(|user| format!("{user}@")).unwrap_or_default(),
-        way.port
-    );
-    let direct = network::unproxied(rules).join(",");
+    let (url, direct) = (way.url(), network::unproxied(rules).join(","));
     // Programs disagree on the letter case.
     for (name, value) in
         [("HTTP_PROXY", &url), ("HTTPS_PROXY", &url), ("ALL_PROXY", &url), ("NO_PROXY", &direct)]
@@ -66,11 +68,12 @@ pub fn amend(env: &mut Env, way: &Way, rules: &NetworkRules, temp_dir: &Path, he
         env.0.entry(name.into()).or_insert(value);
     };
     default("NODE_USE_ENV_PROXY", "1".into());
+    // From version 2, Yarn reads only its own.
+    ["YARN_HTTP_PROXY", "YARN_HTTPS_PROXY"].into_iter().for_each(|name| default(name, way.url()));
     if way.ca_bundle.is_some() {
         CA_VARIABLES.iter().for_each(|name| default(name, temp_dir.join(CA_FILE).to_string_lossy().into()));
     }
-    let java = [jvm_options(way, rules)].into_iter().chain(env.0.remove("JAVA_TOOL_OPTIONS"));
-    env.set("JAVA_TOOL_OPTIONS", java.collect::<Vec<_>>().join(" "));
+    tell_the_jvm(env, &jvm_proxy(way, rules));
 
     let Some(helper) = helper.and_then(|path| shlex::try_quote(path.to_str()?).ok()) else { return };
     let connect = format!("ProxyCommand={} {CONNECT_ROLE} %h %p", helper.replace('%', "%%"));
@@ -95,12 +98,25 @@ pub fn amend(env: &mut Env, way: &Way, rules: &NetworkRules, temp_dir: &Path, he
     }
 }
 
-fn jvm_options(way: &Way, rules: &NetworkRules) -> String {
-    let direct = network::unproxied(rules).join("|").replace("::1", "[::1]");
-    let mut options = vec![format!("-Dhttp.nonProxyHosts={direct}")];
-    for scheme in ["http", "https"] {
-        let host = way.vouched.unwrap_or(Ipv4Addr::LOCALHOST);
-        options.push(format!("-D{scheme}.proxyHost={host} -D{scheme}.proxyPort={}", way.port));
-    }
-    options.join(" ")
+fn jvm_proxy(way: &Way, rules: &NetworkRules) -> Vec<(&'static str, String)> {
+    let (host, port) = (way.vouched.unwrap_or(Ipv4Addr::LOCALHOST).to_string(), way.port.to_string());
+    vec![
+        ("http.nonProxyHosts", network::unproxied(rules).join("|").replace("::1", "[::1]")),
+        ("http.proxyHost", host.clone()),
+        ("http.proxyPort", port.clone()),
+        ("https.proxyHost", host),
+        ("https.proxyPort", port),
+    ]
+}
+
+/// Sets system properties. Those that `env` already has come later, and so win.
+pub fn tell_the_jvm(env: &mut Env, properties: &[(&str, String)]) {
+    // It knows both kinds of quotes, and no escape.
+    let quoted = |value: &str| match value.contains(|c: char| c.is_whitespace() || "'\"".contains(c)) {
+        true => format!("'{}'", value.replace('\'', r#"'"'"'"#)),
+        false => value.into(),
+    };
+    let options = properties.iter().map(|(name, value)| format!("-D{name}={}", quoted(value)));
+    let options: Vec<_> = options.chain(env.0.remove("JAVA_TOOL_OPTIONS")).collect();
+    env.set("JAVA_TOOL_OPTIONS", options.join(" "));
 }

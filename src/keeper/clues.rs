@@ -29,15 +29,18 @@ const MAX_LINE: usize = 2000;
 const CHECK_TIME: Duration = Duration::from_secs(1);
 
 /// In lower case, each with whether it can also mean that the path is there and may not be written.
-const ERRORS: [(&str, bool); 7] = [
+const ERRORS: [(&str, bool); 8] = [
     ("read-only file system", true),
     ("permission denied", true),
     ("operation not permitted", true),
+    (JAVA_DENIAL, true),
     ("no such file", false),
     ("directory nonexistent", false),
     (": not found", false),
     ("cannot find module", false),
 ];
+/// The only one that comes before its path.
+const JAVA_DENIAL: &str = "accessdeniedexception: ";
 const WRITING: [&str; 8] = ["creat", "mkdir", "touch", "writ", "remov", "unlink", "renam", "read-only"];
 
 pub struct Clues {
@@ -117,7 +120,9 @@ fn complaints(line: &str) -> Vec<Complaint> {
     // An apostrophe, as in "can't", opens nothing.
     let plain = line.replace("n't", "nt");
     let mut paths: Vec<&str> = plain.split(['\'', '"', '‘', '’', '`']).skip(1).step_by(2).take(2).collect();
-    if paths.is_empty() {
+    if lower[at..].starts_with(JAVA_DENIAL) {
+        paths = vec![&line[at + JAVA_DENIAL.len()..]];
+    } else if paths.is_empty() {
         let before = line[..at].split_whitespace().rev().map(|word| word.trim_end_matches([':', '(', ',']));
         let mut before = before.filter(|word| !word.is_empty()).peekable();
         let nearest = before.peek().copied();
@@ -146,6 +151,7 @@ mod tests {
             ("python3: can't open file '/srv/x.py': [Errno 2] No such file or directory", "/srv/x.py"),
             ("Error: ENOENT: no such file or directory, open '/srv/a.json'", "/srv/a.json"),
             ("sh: 1: /srv/tool: not found", "/srv/tool"),
+            (r#"Exception in thread "main" java.nio.file.AccessDeniedException: /srv/a b"#, "/srv/a b"),
             ("all is well in /srv/a", ""),
         ];
         for (line, expected) in cases {

@@ -86,8 +86,19 @@ pub fn complete(
     if let Some(path) = env.get("GIT_CONFIG_SYSTEM").filter(|_| spec.assignment.is_some()).map(String::from) {
         env.set("PINFOLD_GIT_CONFIG_SYSTEM", path);
     }
-    way.inspect(|way| {
-        clients::amend(&mut env, way, &spec.rules.network, temp_dir, resolved.helper.as_deref())
-    });
+    if let Some(way) = way {
+        clients::amend(&mut env, way, &spec.rules.network, temp_dir, resolved.helper.as_deref());
+        name_directories(&mut env, &provided.home, temp_dir);
+    }
     (env, warnings)
+}
+
+/// For the tools that take no notice of `HOME` or `TMPDIR`, and would try what is out of their reach.
+fn name_directories(env: &mut Env, home: &Path, temp_dir: &Path) {
+    let text = |path: &Path| path.to_string_lossy().into_owned();
+    clients::tell_the_jvm(env, &[("user.home", text(home)), ("java.io.tmpdir", text(temp_dir))]);
+    if temp_dir != Path::new("/tmp") {
+        // Where zsh puts here-documents.
+        env.0.entry("TMPPREFIX".into()).or_insert(text(&temp_dir.join("zsh")));
+    }
 }

@@ -20,7 +20,7 @@ use nix::{
     sys::stat::{Mode, umask},
 };
 
-use super::cage;
+use super::{cage, unstarted::explain};
 use crate::{
     model::{Exit, TerminalSize},
     sys::{
@@ -119,24 +119,6 @@ fn start_agent(
             explain(program, start.env.get("PATH").unwrap_or_default(), &error, *cage != Cage::None);
         failed(message, Some(code))
     })
-}
-
-/// Why `program` did not start, and the exit code that a shell would give.
-fn explain(program: &str, search: &str, error: &io::Error, confined: bool) -> (String, u8) {
-    let exists = match program.contains('/') {
-        true => Path::new(program).exists(),
-        false => search.split(':').any(|directory| Path::new(directory).join(program).is_file()),
-    };
-    let remedy =
-        if confined { ". If it is there outside the sandbox, grant its directory with --read" } else { "" };
-    match error.kind() {
-        _ if !exists => (format!("{program:?}: command not found{remedy}"), 127),
-        io::ErrorKind::NotFound => {
-            (format!("cannot run {program:?}: its interpreter was not found{remedy}"), 127)
-        }
-        io::ErrorKind::PermissionDenied => (format!("cannot run {program:?}: {error}{remedy}"), 126),
-        _ => (format!("cannot run {program:?}: {error}"), 126),
-    }
 }
 
 /// Returns when the agent has ended, or the keeper cannot be heard.

@@ -12,6 +12,7 @@ mod seatbelt;
 #[cfg(target_os = "linux")]
 mod seccomp;
 pub mod trial;
+mod unstarted;
 pub mod verdict;
 pub mod walk;
 

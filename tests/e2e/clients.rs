@@ -104,14 +104,32 @@ fn pip_installs_a_wheel() {
     );
 }
 
-#[test]
-fn npm_installs_a_package() {
-    let rig = Rig::new("bwrap");
+fn with_npm_package(backend: &str) -> Rig {
+    let rig = Rig::new(backend);
     let version = json!({"name": "tiny", "version": "1.0.0", "dist": {"tarball": format!("{}/tiny.tgz", rig.forge.url)}});
     let document = json!({"name": "tiny", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}});
     rig.site.write("outside/forge/tiny", document.to_string());
     rig.site.write("outside/forge/package/package.json", version.to_string());
     rig.publish("echo 'console.log(6 * 7)' > package/index.js; tar czf tiny.tgz package");
+    rig
+}
+
+#[test]
+fn yarn_installs_a_package() {
+    let Some(modules) = installed_package("@yarnpkg/cli-dist@4.19.0") else { return };
+    let modules = modules.to_str().unwrap();
+    let script = format!(
+        "export YARN_NPM_REGISTRY_SERVER=$URL YARN_ENABLE_GLOBAL_CACHE=0 YARN_GLOBAL_FOLDER=$PWD/global YARN_ENABLE_TELEMETRY=0 \
+         YARN_NODE_LINKER=node-modules YARN_NPM_MINIMAL_AGE_GATE=0; echo {{}} > package.json; {modules}/.bin/yarn add tiny >&2; node node_modules/tiny"
+    );
+    for backend in ["bwrap", "landlock"] {
+        with_npm_package(backend).both_ways(GATED, &["--read", modules], &script, "42");
+    }
+}
+
+#[test]
+fn npm_installs_a_package() {
+    let rig = with_npm_package("bwrap");
     let install =
         "npm install --silent --no-audit --no-update-notifier --cache cache --prefix . --registry $URL tiny";
     rig.both_ways(

@@ -33,7 +33,7 @@ fn a_command_that_cannot_start_gives_a_shells_exit_code() {
         for (program, code, why) in [
             ("absent", 127, "command not found"),
             ("./orphan", 127, "interpreter"),
-            ("./data", 126, "Permission denied"),
+            ("./data", 126, "it is not an executable file"),
         ] {
             site.cli(&["run", "--", program]).fails(code, why);
             assert_eq!(outcome(&site.last()), "failed/spawn_error");

@@ -19,11 +19,11 @@ fn the_environment_is_built_from_empty() {
             .done()
             .ok();
         let names: BTreeSet<_> = env.lines().map(|line| line.split('=').next().unwrap()).collect();
-        let is_for_the_proxy = |name: &str| {
+        let is_for_the_sandbox = |name: &str| {
             name.to_lowercase().ends_with("_proxy")
-                || ["GIT_SSH_COMMAND", "JAVA_TOOL_OPTIONS"].contains(&name)
+                || ["GIT_SSH_COMMAND", "JAVA_TOOL_OPTIONS", "TMPPREFIX"].contains(&name)
         };
-        let names: Vec<_> = names.into_iter().filter(|name| !is_for_the_proxy(name)).collect();
+        let names: Vec<_> = names.into_iter().filter(|name| !is_for_the_sandbox(name)).collect();
         assert_eq!(names.join(" "), "APP_ONE CI HOME LANG PASSED PATH PINFOLD_RUN_ID SET TMPDIR TZ");
         assert_has(&env, "SET=a=b\n");
         assert_has(&env, &format!("PINFOLD_RUN_ID={}\n", site.last()["id"].as_str().unwrap()));

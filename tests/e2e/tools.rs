@@ -59,6 +59,44 @@ fn npm_runs_a_test_that_serves_and_fetches() {
 }
 
 #[test]
+fn the_jvm_and_zsh_find_the_runs_own_directories() {
+    let source = "import java.nio.file.*; class Own { public static void main(String[] words) throws Exception { \
+                  Files.createTempFile(null, null); System.out.print(System.getProperty(\"user.home\").equals(System.getenv(\"HOME\"))); } }";
+    for backend in ["bwrap", "landlock"] {
+        let site = Site::new();
+        site.configure(&format!(
+            "backend = '{backend}'\nstate_dir = {:?}",
+            site.root.join("it's a \"state\"")
+        ));
+        site.write("ws/Own.java", source);
+        let script = "java -XX:TieredStopAtLevel=1 Own.java && zsh -fc 'cat <<< here' && echo $HOME";
+        let said = site.sh(&[], script).ok();
+        assert!(said.starts_with("truehere\n") && said.contains("it's a \"state\""), "{said}");
+    }
+}
+
+#[test]
+fn a_venv_in_the_workspace_runs_a_python_of_uvs_and_names_any_other_that_is_out_of_reach() {
+    for site in Site::bwrap_and_landlock() {
+        site.script("home/.local/bin/uv", "");
+        let bin = site.ws.join(".venv/bin");
+        std::fs::create_dir_all(&bin).unwrap();
+        for (name, prefix) in [("python", ".local/share/uv/python/3"), ("other", "built")] {
+            let real =
+                site.script(&format!("home/{prefix}/bin/real"), "#!/bin/sh\nls $UV_PYTHON_INSTALL_DIR");
+            symlink(real, bin.join(name)).unwrap();
+        }
+        let path = format!("{}:{}/.local/bin:/usr/bin", bin.display(), site.home.display());
+        let run = |words: &[&str]| site.pinfold(&[&["run"], words].concat()).env("PATH", &path).done();
+        assert_eq!(run(&["--", "python"]).ok(), "3\n");
+        let (refused, built) = (run(&["--", "other"]), format!("{}/built", site.home.display()));
+        assert!([126, 127].contains(&refused.code));
+        assert_has(refused.err, &format!("--read {built}\n"));
+        run(&["--read", &built, "--", "other"]).ok();
+    }
+}
+
+#[test]
 fn headless_chromium_renders_a_page() {
     let Some(chromium) =
         ["/usr/bin/chromium", "/usr/bin/google-chrome"].into_iter().find(|path| Path::new(path).exists())

@@ -17,7 +17,7 @@ use crate::{
     types,
 };
 
-const PACKAGES: [(&str, &str); 17] = [
+const PACKAGES: [(&str, &str); 18] = [
     ("bwrap", "bubblewrap"),
     ("curl", "curl"),
     ("/usr/bin/python3", "python3"),
@@ -27,6 +27,7 @@ const PACKAGES: [(&str, &str); 17] = [
     ("pgrep", "procps"),
     ("socat", "socat"),
     ("git", "git"),
+    ("zsh", "zsh"),
     ("/usr/share/doc/python3-venv", "python3-venv"),
     ("openssl", "openssl"),
     ("ssh", "openssh-client"),

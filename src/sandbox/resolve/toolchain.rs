@@ -33,6 +33,26 @@ const PREFIX: [&str; 14] = [
 const SHARED: [&str; 9] =
     ["/", "/tmp", "/var/tmp", "/run", "/var", "/private", "/private/tmp", "/private/var/tmp", "/private/var"];
 
+/// A program that keeps toolchains, and nothing else, in a directory away from itself.
+struct Manager {
+    program: &'static str,
+    /// Names that directory, which is otherwise `in_home`.
+    variable: &'static str,
+    in_home: &'static str,
+    /// A directory in it, by which it is known.
+    holds: &'static str,
+}
+
+const MANAGERS: [Manager; 2] = [
+    Manager { program: "rustup", variable: "RUSTUP_HOME", in_home: ".rustup", holds: "toolchains" },
+    Manager {
+        program: "uv",
+        variable: "UV_PYTHON_INSTALL_DIR",
+        in_home: ".local/share/uv/python",
+        holds: "",
+    },
+];
+
 #[derive(Default)]
 pub struct Needs {
     pub paths: Vec<PathBuf>,
@@ -78,6 +98,7 @@ impl Search<'_> {
             return;
         }
         self.needs.paths.push(entry.into());
+        MANAGERS.iter().filter(|manager| real.join(manager.program).exists()).for_each(|it| self.manager(it));
         if (self.is_settled)(&real) || self.seen.contains(&real) {
             return;
         }
@@ -98,20 +119,15 @@ impl Search<'_> {
         if name == Some("shims") && prefix.join("installs").is_dir() {
             self.point("ASDF_DATA_DIR", prefix.into());
         }
-        if real.join("rustup").exists() {
-            self.rustup();
-        }
         self.linked_programs(&real);
     }
 
-    fn rustup(&mut self) {
-        let given = self.env.get("RUSTUP_HOME").map(PathBuf::from);
-        if let Some(home) = given
-            .or(self.real_homes.first().map(|home| home.join(".rustup")))
-            .filter(|home| home.join("toolchains").is_dir())
-        {
-            self.needs.paths.push(home.clone());
-            self.point("RUSTUP_HOME", home);
+    fn manager(&mut self, Manager { variable, in_home, holds, .. }: &Manager) {
+        let given = self.env.get(variable).map(PathBuf::from);
+        let place = given.or(self.real_homes.first().map(|home| home.join(in_home)));
+        if let Some(place) = place.filter(|place| place.is_absolute() && place.join(holds).is_dir()) {
+            self.needs.paths.push(place.clone());
+            self.point(variable, place);
         }
     }
 
