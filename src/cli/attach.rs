@@ -26,10 +26,11 @@ pub async fn main(client: &Client, args: Args) -> Done {
             run.id
         )));
     }
-    let console = Console::take(client, &run);
+    let mut console = Console::take(client, &run);
     let show = async {
         let mut follower = client.attach(&run);
         while let Some(events) = follower.next().await? {
+            console.see(&events);
             spawn_blocking(move || output::write(&events, [false; 2]))
                 .await
                 .map_err(std::io::Error::from)??;
@@ -54,7 +55,7 @@ pub async fn main(client: &Client, args: Args) -> Done {
         () = type_in => None,
         () = console::told_to_leave() => None,
     };
-    drop(console);
+    console.give_back(ended.as_ref());
     let Some(run) = ended else {
         print::say(format!("detached; `pinfold attach {}` returns", run.id));
         return Ok(0);

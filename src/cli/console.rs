@@ -18,16 +18,21 @@ use tokio::{
     sync::mpsc,
 };
 
+use super::print::{modes::Modes, output};
 use crate::{
     client::Client,
-    model::{Run, TerminalSize},
+    model::{Event, EventKind, Reason, Run, TerminalSize},
     sys::{spawn, terminal::RawMode},
 };
 
 const CHUNK: usize = 256 << 10;
 
 /// While this lives, keys go to the run as they are, and its terminal keeps the size of this one.
-pub struct Console(#[expect(dead_code, reason = "it is held for its drop")] Option<RawMode>);
+pub struct Console {
+    _raw: Option<RawMode>,
+    /// If stdout is a terminal.
+    modes: Option<Modes>,
+}
 
 impl Console {
     pub fn take(client: &Client, run: &Run) -> Self {
@@ -39,7 +44,24 @@ impl Console {
                 resized.recv().await;
             }
         });
-        Self(RawMode::enter())
+        Self { _raw: RawMode::enter(), modes: io::stdout().is_terminal().then(Modes::default) }
+    }
+
+    /// To be told of all that is written.
+    pub fn see(&mut self, events: &[Event]) {
+        for event in events {
+            if let (EventKind::Stdout(chunk), Some(modes)) = (&event.kind, &mut self.modes) {
+                modes.follow(&chunk.0);
+            }
+        }
+    }
+
+    /// Undoes the modes of a program that had no chance to: one that was ended, or is left running.
+    pub fn give_back(self, ended: Option<&Run>) {
+        if let Some(modes) = self.modes.filter(|_| ended.is_none_or(|run| run.reason != Some(Reason::Exited)))
+        {
+            let _ = output::write_all(io::stdout().as_fd(), modes.undoing().as_bytes());
+        }
     }
 }
 

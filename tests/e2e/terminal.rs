@@ -87,3 +87,21 @@ fn the_clients_own_terminal_gives_its_size_and_is_left_as_it_was() {
     let site = Site::new();
     assert_eq!(site.command(PYTHON).args(["-c", script]).arg(&site.binary).done().ok(), "33 99 True True\n");
 }
+
+#[test]
+fn the_modes_of_a_program_that_is_ended_or_left_running_are_undone() {
+    let script = "import os, subprocess, sys\nmaster, own = os.openpty(); seen = b''\n\
+                  client = subprocess.Popen(sys.argv[2:], stdin=own, stdout=own); os.close(own)\n\
+                  while b'up' not in seen: seen += os.read(master, 99)\n\
+                  os.write(master, sys.argv[1].encode())\n\
+                  try:\n while True: seen += os.read(master, 99)\n\
+                  except OSError: print(seen.decode().split('up')[1], end='')";
+    let (site, program) = (Site::new(), r"stty -echo; printf '\033[?1049hup'; read line");
+    let after = |keys: &str, words: &[&str]| {
+        site.command(PYTHON).args(["-c", script, keys]).arg(&site.binary).args(words).done().ok()
+    };
+    let foreground = ["run", "-t", "--", "sh", "-c", program];
+    assert_eq!([after("\r", &foreground), after("\x03", &foreground)], ["", "\x1b[?1049l"]);
+    site.sh(&["-t", "-d"], program).ok();
+    assert_eq!(after("\x10\x11", &["attach", "last"]), "\x1b[?1049l");
+}

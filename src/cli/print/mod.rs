@@ -1,5 +1,6 @@
 //! How the command line writes. Whatever came from an agent or another user is made printable first.
 
+pub mod modes;
 pub mod output;
 pub mod table;
 pub mod words;

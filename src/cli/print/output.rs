@@ -28,7 +28,7 @@ pub fn write(events: &[Event], escape: [bool; 2]) -> io::Result<()> {
 }
 
 /// Unbuffered, and patient with a descriptor that someone else has made non-blocking.
-fn write_all(to: BorrowedFd, mut bytes: &[u8]) -> io::Result<()> {
+pub fn write_all(to: BorrowedFd, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
         match nix::unistd::write(to, bytes) {
             Ok(written) => bytes = &bytes[written..],

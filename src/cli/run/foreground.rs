@@ -45,7 +45,7 @@ pub async fn run(client: &Client, request: RunRequest) -> Done {
 }
 
 pub async fn pass_output(client: &Client, run: Run) -> Done {
-    let console = run.tty.then(|| Console::take(client, &run));
+    let mut console = run.tty.then(|| Console::take(client, &run));
     let mut follower = client.follow(&run, 0);
     let mut run = Run { denials: Vec::new(), ..run };
     while let Some(events) = follower.next().await? {
@@ -54,12 +54,13 @@ pub async fn pass_output(client: &Client, run: Run) -> Done {
         {
             run.apply(event.time, event.kind.clone());
         }
+        console.iter_mut().for_each(|console| console.see(&events));
         // On another thread, so that signals still pass while nobody reads the output.
         if events.iter().any(|event| matches!(event.kind, EventKind::Stdout(_) | EventKind::Stderr(_))) {
             spawn_blocking(move || output::write(&events, [false; 2])).await.map_err(io::Error::from)??;
         }
     }
-    drop(console);
+    console.into_iter().for_each(|console| console.give_back(Some(&run)));
     conclude(&run).map(|outcome| outcome.process_exit_code())
 }
 
