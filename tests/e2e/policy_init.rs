@@ -46,14 +46,20 @@ fn it_has_the_hosts_of_each_tool_that_the_project_uses_and_no_password() {
                     second.test:80 forge.test:443 ssh.test:22";
     assert_eq!(allowed(&policy).join(" "), expected);
     assert!(!policy.contains("hush") && !policy.contains("could not tell"), "{policy}");
-    assert_has(policy, "# allow = [\"GET /team/app.git/**\"]");
+    assert_has(&policy, "# allow = [\"GET /team/app.git/**\"]");
+    let inside = site.sh(&[&site.policy(policy)], "echo $npm_config_registry $PIP_INDEX_URL $GOPROXY").ok();
+    assert_eq!(
+        inside,
+        "https://npm.test/ https://pip.test/simple https://go.test/|http://second.test/,direct\n"
+    );
 }
 
 #[test]
 fn it_asks_pip_for_its_defaults_and_says_where_it_cannot_tell() {
     let site = Site::new();
     site.write("ws/Cargo.toml", "");
-    site.write("ws/setup.py", "");
+    site.write("ws/pom.xml", "");
+    site.write("ws/pyproject.toml", "[[tool.uv.index]]\nurl=\"https://uv.test/simple\"");
     let policy = site
         .pinfold(&["policy", "init", "-o", "-"])
         .env("PATH", "/usr/bin")
@@ -61,7 +67,9 @@ fn it_asks_pip_for_its_defaults_and_says_where_it_cannot_tell() {
         .done()
         .ok();
     assert_eq!(policy.matches("from pip's default").count(), 2, "{policy}");
-    assert_has(policy, "# cargo: could not tell");
+    for part in ["# cargo: could not tell", "# Maven, ", "\"uv.test:443\""] {
+        assert_has(&policy, part);
+    }
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::{
 };
 
 use serde_json::Value;
-use url::Url;
+use url::{Position, Url};
 
 use super::tools::Tools;
 use crate::{model::Target, sys::disk};
@@ -27,6 +27,8 @@ pub struct Finding {
     pub hosts: Vec<(Target, String)>,
     /// Whether the tool's main registry is among them.
     pub is_complete: bool,
+    /// Variables that carry the user's own choice of registry into a run, which has another home.
+    pub env: Vec<(&'static str, String)>,
 }
 
 #[derive(Default)]
@@ -51,10 +53,14 @@ pub async fn survey(project: &Path, tools: &Tools) -> Survey {
         survey.findings.push(cargo(project));
     }
     if has(&["go.mod"]) {
-        let mut go = Finding::new("go");
-        go.is_complete =
-            go.add(&tools.ask("go", &["env", "GOPROXY"]).await.unwrap_or_default(), "go env GOPROXY");
+        let (mut go, said) =
+            (Finding::new("go"), tools.ask("go", &["env", "GOPROXY"]).await.unwrap_or_default());
+        go.is_complete = go.add(&said, "go env GOPROXY");
+        go.carry("GOPROXY", &said);
         survey.findings.push(go);
+    }
+    if has(&["pom.xml", "build.gradle", "build.gradle.kts", "Gemfile", "composer.json"]) {
+        survey.findings.push(Finding::new("Maven, Gradle, Bundler or Composer"));
     }
     if project.ancestors().any(|directory| directory.join(".git").exists()) {
         // This reads the repository's config, and runs nothing that it names.
@@ -82,7 +88,9 @@ async fn node(tool: &'static str, project: &Path, tools: &Tools) -> Finding {
         _ => tools.ask(tool, &["config", "get", "registry"]).await,
     };
     let mut said = said.unwrap_or_default();
+    let mut variable = if tool == "yarn" { "YARN_REGISTRY" } else { "npm_config_registry" };
     if tool == "yarn" && !said.contains("://") {
+        variable = "YARN_NPM_REGISTRY_SERVER";
         said = tools.ask(tool, &["config", "get", "npmRegistryServer"]).await.unwrap_or_default();
     }
     let settings: Value = said.parse().unwrap_or_default();
@@ -92,16 +100,21 @@ async fn node(tool: &'static str, project: &Path, tools: &Tools) -> Finding {
 
     let is_main = |line: &str| line.starts_with("registry") || line.starts_with("npmRegistryServer");
     let own = [".npmrc", ".yarnrc", ".yarnrc.yml"];
-    found.is_complete = own.iter().any(|name| read(&project.join(name)).lines().any(is_main))
-        || found.add(
-            settings["registry"].as_str().unwrap_or(if settings.is_null() { &said } else { "" }),
-            &source,
-        );
-    if !found.is_complete {
+    found.is_complete = own.iter().any(|name| read(&project.join(name)).lines().any(is_main));
+    let users = read(&env::home_dir().unwrap_or("/".into()).join(".npmrc"));
+    let registries = [
+        (settings["registry"].as_str().or(settings.is_null().then_some(&said)), &*source),
         // npm will not print a URL that has a password in it.
-        let users = read(&env::home_dir().unwrap_or("/".into()).join(".npmrc"));
-        found.is_complete =
-            users.lines().find(|line| is_main(line)).is_some_and(|line| found.add(line, "your .npmrc"));
+        (
+            users.lines().find(|line| is_main(line)).and_then(|line| Some(line.split_once('=')?.1)),
+            "your .npmrc",
+        ),
+    ];
+    for (registry, source) in registries.into_iter().filter_map(|(it, source)| Some((it?, source))) {
+        if !found.is_complete && found.add(registry, source) {
+            found.is_complete = true;
+            found.carry(variable, registry);
+        }
     }
     found.add_files(project, &own, NPM_KEYS);
     found.add_files(project, &["package-lock.json", "yarn.lock"], &["resolved"]);
@@ -114,6 +127,13 @@ async fn python(project: &Path, tools: &Tools) -> Finding {
     found.add(&lines_with(&config.replace("\\n", " "), PYTHON_KEYS), "pip config");
     for name in ["UV_DEFAULT_INDEX", "UV_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL"] {
         found.add(&env::var(name).unwrap_or_default(), name);
+    }
+    // The last is the one that pip heeds.
+    if let Some((_, index)) = config.lines().rev().find_map(|line| line.split_once(".index-url=")) {
+        found.carry("PIP_INDEX_URL", index);
+    }
+    for name in ["UV_DEFAULT_INDEX", "UV_INDEX_URL"] {
+        found.carry(name, &env::var(name).unwrap_or_default());
     }
     let uv = read(&directory("XDG_CONFIG_HOME", ".config").join("uv/uv.toml"));
     found.add(&lines_with(&uv, PYTHON_KEYS), "your uv.toml");
@@ -166,7 +186,20 @@ fn cargo(project: &Path) -> Finding {
 
 impl Finding {
     fn new(tool: &'static str) -> Self {
-        Self { tool, hosts: Vec::new(), is_complete: false }
+        Self { tool, hosts: Vec::new(), is_complete: false, env: Vec::new() }
+    }
+
+    /// `value` is from the user's own settings, and never from the project. Passwords are left behind.
+    fn carry(&mut self, variable: &'static str, value: &str) {
+        let bare = |part: &str| {
+            let word = part.trim_end_matches([',', '|']);
+            let Ok(url) = word.parse::<Url>() else { return (!word.contains('@')).then(|| part.into()) };
+            let place = &url[Position::BeforeHost..Position::AfterPath];
+            Some(format!("{}://{place}{}", url.scheme(), &part[word.len()..]))
+        };
+        let value = value.trim().trim_matches(['"', '\'']);
+        let value: Option<String> = value.split_inclusive([',', '|']).map(bare).collect();
+        self.env.extend(value.filter(|value| value.contains("://")).map(|value| (variable, value)));
     }
 
     /// Takes the host of each URL in `text`, and returns whether there was any.
@@ -199,6 +232,7 @@ impl Finding {
 fn lines_with(text: &str, keys: &[&str]) -> String {
     let has_key = |line: &&str| {
         let start = line.split("://").next().unwrap_or_default().to_lowercase();
+        let start = start.split('=').map(str::trim).collect::<Vec<_>>().join(" = ");
         !start.contains(['#', ';']) && keys.iter().any(|key| start.contains(key))
     };
     text.lines().filter(has_key).collect::<Vec<_>>().join("\n")

@@ -18,16 +18,24 @@ const NETWORK: &str = "\
 allow = [
 ";
 
+const ENV: &str = "\
+[env.set]
+# A run has a home of its own, without your tools' settings. Any registry that is not named here belongs in the
+# project's own files. If a URL has a token in its path, the run and whoever reads this file have it too.
+";
+
 /// `own` is where the policy will be.
 pub fn policy(survey: &Survey, own: &Path) -> String {
     let own = toml::Value::from(globset::escape(&own.to_string_lossy()));
     let files = format!("[files]\n# So that a run cannot widen the next one's policy.\nprotect = [{own}]\n");
     let hosts: String = survey.findings.iter().flat_map(lines).map(|line| format!("    {line}\n")).collect();
     let forge = survey.forge.as_ref().map(|(host, path)| credential(host, path)).unwrap_or_default();
-    format!("{HEAD}\n{files}\n{NETWORK}{hosts}]\n{forge}")
+    let set = |(name, value): &(&str, String)| format!("{name} = {}\n", toml::Value::from(&**value));
+    let env: String = survey.findings.iter().flat_map(|finding| &finding.env).map(set).collect();
+    format!("{HEAD}\n{files}\n{NETWORK}{hosts}]\n\n{ENV}{env}{forge}")
 }
 
-fn lines(Finding { tool, hosts, is_complete }: &Finding) -> Vec<String> {
+fn lines(Finding { tool, hosts, is_complete, .. }: &Finding) -> Vec<String> {
     let line = |(target, source): &(Target, String)| {
         // To spell out an address is to open it, even one of this host's own.
         match matches!(target.host, Host::Address(_)) || target.host.is_localhost() {
