@@ -144,7 +144,7 @@ pub struct Diff {
     pub files: Vec<FileChange>,
     pub additions: u64,
     pub deletions: u64,
-    /// Whether `diff` or `files` is cut short.
+    /// Whether `diff` or `files` is cut short, or leaves out what cannot be read.
     pub truncated: bool,
 }
 

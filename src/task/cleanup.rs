@@ -24,8 +24,9 @@ impl Tasks {
                 unsaved: Some(Git { runs: &self.runs, task: &record }.has_unsaved().await?),
             });
         }
-        // The user may have committed there since the last run.
-        if let (Err(unfetched @ TaskError::Unfetched(_)), false) = (self.fetch_back(&mut record).await, force)
+        // The user may have committed there since the last run. A branch that they have deleted stays so.
+        if let (Err(unfetched @ TaskError::Unfetched(_)), false) =
+            (self.fetch_back(&mut record, false).await, force)
         {
             return Err(unfetched);
         }
@@ -69,7 +70,7 @@ impl Tasks {
                 let _turn = self.take_turn(&slot).await?;
                 let Some(record) = slot.at_rest().ok().filter(|_| is_old(&slot)) else { return Ok(None) };
                 let git = Git { runs: &self.runs, task: &record };
-                if record.has_checkout && (git.has_unsaved().await? || !git.is_in_repository().await?) {
+                if record.has_checkout && git.has_unsaved().await? {
                     return Ok(None);
                 }
                 if !dry_run {

@@ -8,15 +8,16 @@ const MAX_LIST: usize = 16 << 20;
 const MAX_PATCH: usize = 4 << 20;
 const MAX_FILES: usize = 10_000;
 
-/// A line with the size of the list, the list as `git diff -z --raw --numstat` writes it, and the patch.
+/// A line with the size of the list and perhaps `partial`, the list as `git diff -z --raw --numstat` writes it, and the patch.
 pub fn parse(report: &[u8]) -> Option<Diff> {
     let (size, rest) = report.split_at(report.iter().position(|byte| *byte == b'\n')? + 1);
-    let size: usize = str::from_utf8(size).ok()?.trim().parse().ok()?;
+    let mut words = str::from_utf8(size).ok()?.split_whitespace();
+    let (size, is_partial) = (words.next()?.parse::<usize>().ok()?, words.next().is_some());
     let (list, patch) = rest.split_at_checked(size.min(MAX_LIST))?;
     let mut files = files(list);
     let total = |of: fn(&FileChange) -> u64| files.iter().map(of).fold(0, u64::saturating_add);
     let (additions, deletions) = (total(|file| file.additions), total(|file| file.deletions));
-    let truncated = size > MAX_LIST || patch.len() > MAX_PATCH || files.len() > MAX_FILES;
+    let truncated = is_partial || size > MAX_LIST || patch.len() > MAX_PATCH || files.len() > MAX_FILES;
     files.truncate(MAX_FILES);
     let whole_lines =
         || patch[..MAX_PATCH].iter().rposition(|byte| *byte == b'\n').map_or(0, |last| last + 1);

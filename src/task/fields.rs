@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 
 use super::TaskError;
 use crate::{
-    model::{Policy, PolicyRef, RunRequest},
+    model::{Policy, PolicyRef, RunRequest, Span},
     policy::parse,
 };
 
@@ -88,9 +88,12 @@ impl Fields {
             ("login", request.login),
             ("resume", request.resume.is_some()),
         ];
+        // `--timeout` comes as the request's own layer of policy.
+        let wall = request.policy.as_ref().and_then(|policy| policy.limits.wall);
+        let timeout_ms = request.timeout_ms.max(wall.map(|wall| wall.0.map_or(u64::MAX, Span::as_millis)));
         match unfit.into_iter().find(|(_, given)| *given) {
             Some((name, _)) => invalid(format!("a task's runs take no `{name}`; remove it")),
-            None if request.timeout_ms > Some(MAX_MINUTES * 60_000) => {
+            None if timeout_ms > Some(MAX_MINUTES * 60_000) => {
                 invalid(format!("a task's timeout can be {MAX_MINUTES} minutes at most"))
             }
             None => Ok(request),

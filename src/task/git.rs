@@ -16,6 +16,7 @@ const SCRIPT: &str = include_str!("git.sh");
 const NO_REPOSITORY: u8 = 10;
 const NO_COMMITS: u8 = 11;
 const NO_BASE: u8 = 12;
+const BORROWED: u8 = 13;
 /// A first checkout copies the whole history.
 const STEP_TIME: Span = Span::from_secs(1800);
 /// For one that a caller may be polling, and that an agent's files could make hang.
@@ -46,6 +47,10 @@ impl Git<'_> {
             (_, Some(NO_REPOSITORY)) => format!("{repo} is not a git repository; name its top directory"),
             (_, Some(NO_COMMITS)) => format!("the repository {repo} has no commits; make one first"),
             (_, Some(NO_BASE)) => format!("unknown base {base:?}: it is no branch, tag or commit of {repo}"),
+            (_, Some(BORROWED)) => format!(
+                "{repo} keeps its history in another directory, which an agent could have named, as after `git clone` with \
+                 --shared, --reference or --separate-git-dir; use a plain clone or a linked worktree"
+            ),
             (Some(Reason::SpawnError), _) => {
                 format!("{repo} cannot be a task's repository: {}", complaint(&report))
             }
@@ -64,7 +69,8 @@ impl Git<'_> {
 
     /// Bundles the branch, and returns its tip.
     pub async fn pack(&self) -> Result<String, TaskError> {
-        commit(&self.step("pack", Reach::Own(Access::Write), LOOK_TIME, &[&self.task.base_commit]).await?)
+        let commits = [&self.task.base_commit, self.task.saved()];
+        commit(&self.step("pack", Reach::Own(Access::Write), LOOK_TIME, &commits).await?)
     }
 
     pub async fn fetch(&self, tip: &str) -> Result<(), TaskError> {
@@ -91,22 +97,17 @@ impl Git<'_> {
 
     /// Whether the checkout holds work that the repository lacks. One that cannot be read may.
     pub async fn has_unsaved(&self) -> Result<bool, TaskError> {
-        let report = self
-            .step(
-                "unsaved",
-                Reach::Own(Access::Read),
-                LOOK_TIME,
-                &[&self.task.base_commit, self.task.saved()],
-            )
-            .await?;
-        Ok(report.run.state != State::Succeeded)
+        let commits = [&self.task.base_commit, self.task.saved()];
+        Ok(!self.passes("unsaved", Reach::Own(Access::Read), &commits).await?
+            || !self.passes("holds", Reach::Repository(Access::Read), &commits).await?)
     }
 
-    /// Whether the repository is still there, with what was fetched into it.
-    pub async fn is_in_repository(&self) -> Result<bool, TaskError> {
-        let report =
-            self.step("resolve", Reach::Repository(Access::Read), LOOK_TIME, &[self.task.saved()]).await?;
-        Ok(report.run.state == State::Succeeded)
+    pub async fn has_branch(&self) -> Result<bool, TaskError> {
+        self.passes("resolve", Reach::Repository(Access::Read), &[&self.task.branch()]).await
+    }
+
+    async fn passes(&self, name: &str, reach: Reach, arguments: &[&str]) -> Result<bool, TaskError> {
+        Ok(self.step(name, reach, LOOK_TIME, arguments).await?.run.state == State::Succeeded)
     }
 
     pub async fn remove(&self) -> Result<(), TaskError> {

@@ -5,9 +5,10 @@
 # Arguments: STEP DIRECTORY BRANCH BASE [COMMIT [TIP]]. A step that has the repository starts in it.
 set -eu
 step=$1 checkout=$2/checkout bundle=$2/branch.bundle branch=refs/heads/$3 base=$4 known=${5-}
+errors=$TMPDIR/errors tab=$(printf '\t')
 
 # Exit codes that git.rs tells apart.
-NO_REPOSITORY=10 NO_COMMITS=11 NO_BASE=12
+NO_REPOSITORY=10 NO_COMMITS=11 NO_BASE=12 BORROWED=13
 
 export HOME="$TMPDIR" LC_ALL=C GIT_CONFIG_GLOBAL="$TMPDIR/gitconfig" GIT_CEILING_DIRECTORIES="${PWD%/*}"
 export GIT_OPTIONAL_LOCKS=0 GIT_NO_REPLACE_OBJECTS=1 GIT_NO_LAZY_FETCH=1
@@ -42,11 +43,29 @@ borrow() {
     git cat-file -e "$base^{tree}" 2> /dev/null || exit $NO_BASE
 }
 
+# Reads the checkout's own index, and never writes it.
+staged() {
+    (export GIT_INDEX_FILE="$checkout/.git/index" && git "$@" 2> /dev/null)
+}
+
 # Lists the checkout's files afresh, since its own index can be told to overlook some. No content is copied.
 survey() {
     git read-tree "$(theirs rev-parse --verify HEAD)" 2> /dev/null || git read-tree "$base"
-    git update-index -q --ignore-submodules --refresh > /dev/null || true
-    git add --intent-to-add --ignore-errors . 2> /dev/null || true
+    # What is ignored, and was added all the same.
+    staged ls-files -z --stage --cached --ignored --exclude-standard | git update-index -z --index-info || true
+    git update-index -q --ignore-submodules --refresh > /dev/null 2>&1 || true
+    # git looks into a nested repository only once the index has an entry below it. `add` drops those again.
+    for _ in 1 2 3; do
+        git ls-files --others --exclude-standard 2> /dev/null |
+            sed -n "s|^\(.*/\)\(\"*\)\$|100644 $base$tab\1.pinfold-none\2|p" > "$TMPDIR/nested"
+        [ -s "$TMPDIR/nested" ] || break
+        git update-index --index-info < "$TMPDIR/nested"
+    done
+    git add --intent-to-add --ignore-errors . 2> "$errors" || true
+}
+
+met_the_unreadable() {
+    grep -qs 'Permission denied' "$errors"
 }
 
 changes() {
@@ -54,18 +73,25 @@ changes() {
         --src-prefix=a/ --dst-prefix=b/ "$@" --
 }
 
-# The size of the list of files, the list, and the patch. diff.rs has the same two limits.
+# The size of the list of files and whether any were left out, the list, and the patch. diff.rs has the same two limits.
 report() {
-    changes -z --raw --numstat "$@" > "$TMPDIR/list"
-    wc -c < "$TMPDIR/list"
+    if ! changes -z --raw --numstat "$@" > "$TMPDIR/list" 2>> "$errors"; then
+        ! met_the_unreadable || find . -name .git -prune -o -type f ! -perm -400 \
+            -exec git update-index --assume-unchanged -- {} \; 2> /dev/null || true
+        changes -z --raw --numstat "$@" > "$TMPDIR/list"
+    fi
+    echo "$(wc -c < "$TMPDIR/list")" "$(! met_the_unreadable || echo partial)"
     head -c 16777216 "$TMPDIR/list"
     changes "$@" | head -c 4194305
 }
 
 case $step in
 resolve)
-    git rev-parse --git-dir > /dev/null || exit $NO_REPOSITORY
-    [ -n "$(git rev-list --all --max-count=1)" ] || exit $NO_COMMITS
+    git rev-parse --git-dir > /dev/null || { [ -f .git ] && exit $BORROWED || exit $NO_REPOSITORY; }
+    if [ -z "$(git rev-list --all --max-count=1)" ]; then
+        [ ! -s "$(git rev-parse --git-path objects/info/alternates)" ] || exit $BORROWED
+        exit $NO_COMMITS
+    fi
     commit_of "$base" || exit $NO_BASE
     ;;
 prepare)
@@ -75,8 +101,11 @@ prepare)
     new=$2/new-$PINFOLD_RUN_ID repository=$PWD
     name=$(git config user.name) || name='pinfold agent'
     email=$(git config user.email) || email=agent@pinfold.invalid
+    is_partial=$(git config --get-regexp '^(remote\..*\.promisor|extensions\.partialclone)$') || true
     git init --quiet --template= --object-format="$(git rev-parse --show-object-format)" "$new"
     cd "$new"
+    # A partial clone lacks the files of older commits.
+    [ -z "$is_partial" ] || git fetch --quiet --depth=1 --no-tags --no-write-fetch-head "$repository" "$base:refs/pinfold/base"
     # Copied, and only what these two commits reach: a link or an alternate would tie it to the repository.
     git fetch --quiet --update-shallow --no-write-fetch-head "$repository" "$base:refs/pinfold/base" "$start:refs/pinfold/start"
     git checkout --quiet -b "$3" "$start"
@@ -96,8 +125,14 @@ HOOK
     ;;
 pack)
     rm -f "$bundle" "$bundle.lock"
-    tip=$(theirs rev-parse --verify "$branch") || { echo "the checkout's .git has no branch $3" >&2 && exit 1; }
+    # No run is live, so these are of a git that was killed, and would stop the next.
+    find "$checkout/.git" -name objects -prune -o -type f -name '*.lock' -exec rm -f {} + 2> /dev/null || true
+    current=$(theirs rev-parse --verify HEAD) || current=
+    tip=$(theirs rev-parse --verify "$branch") || tip=
     borrow
+    # An agent often goes on from the task's branch on one of its own.
+    ! git merge-base --is-ancestor "${tip:-$known}" "$current" 2> /dev/null || tip=$current
+    [ -n "$tip" ] || { echo "the checkout's .git has no branch $3" >&2 && exit 1; }
     git update-ref "$branch" "$tip"
     # With nothing new since the base, the repository already has the commit.
     git merge-base --is-ancestor "$tip" "$base" || git bundle create --quiet "$bundle" "$base..$branch"
@@ -124,7 +159,7 @@ diff-damaged)
 diff-repository)
     if commit_of "$branch" > /dev/null; then
         report "$base" "$branch"
-    elif [ "$(git rev-parse --is-bare-repository)" = true ]; then
+    elif [ "$(git rev-parse --is-inside-work-tree)" = false ]; then
         report "$base" HEAD
     else
         objects=$(git rev-parse --path-format=absolute --git-path objects)
@@ -139,13 +174,25 @@ diff-repository)
 unsaved)
     # Succeeds only if all that the checkout holds is in COMMIT.
     [ -e "$checkout" ] || exit 0
-    tips=$(theirs for-each-ref --format='%(objectname)' refs/heads refs/stash && theirs rev-parse --verify HEAD) || exit 1
+    tips=$(theirs for-each-ref --format='%(objectname)' refs/heads refs/tags refs/stash && theirs rev-parse --verify HEAD) || exit 1
     borrow
     for tip in $tips; do
         git merge-base --is-ancestor "$tip" "$known" || exit 1
     done
+    current=$(theirs rev-parse HEAD)
+    staged diff-index --cached --quiet "$current"
     survey
-    [ -z "$(changes --numstat "$(theirs rev-parse HEAD)")$(git ls-files --others --exclude-standard)" ] || exit 1
+    # Of a nested repository that was committed, the branch has only the name of a commit.
+    git ls-files --stage | sed -n "s/^160000 [^$tab]*$tab//p" | while read -r path; do
+        [ ! -e "$path/.git" ] || exit 1
+    done
+    changed=$(changes --numstat "$current")
+    [ -z "$changed$(git ls-files --others --exclude-standard)" ] && ! met_the_unreadable || exit 1
+    ;;
+holds)
+    # Succeeds only if the repository will keep COMMIT.
+    commit_of "$known" > /dev/null
+    [ "$known" = "$base" ] || [ -n "$(git for-each-ref --count=1 --contains "$known")" ] || exit 1
     ;;
 remove)
     # Neither follows a link.

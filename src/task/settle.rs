@@ -116,7 +116,7 @@ impl Tasks {
             ),
             _ => {}
         }
-        if let Err(error) = self.fetch_back(record).await {
+        if let Err(error) = self.fetch_back(record, true).await {
             record.note(
                 ActivityKind::FetchFailed,
                 format!("{} was not updated, and the work is only in the checkout: {error}", record.branch()),
@@ -125,11 +125,12 @@ impl Tasks {
         Ok(())
     }
 
-    /// [`TaskError::Unfetched`] means that the commits are sound, and the repository would not take them.
-    pub(super) async fn fetch_back(&self, record: &mut Record) -> Result<(), TaskError> {
+    /// [`TaskError::Unfetched`] means that the commits are sound, and the repository would not take them. With
+    /// `restore`, a branch that is gone from the repository is made again even if it has nothing new.
+    pub(super) async fn fetch_back(&self, record: &mut Record, restore: bool) -> Result<(), TaskError> {
         let git = Git { runs: &self.runs, task: record };
         let tip = git.pack().await?;
-        if record.head.as_ref() != Some(&tip) {
+        if record.head.as_ref() != Some(&tip) || restore && !git.has_branch().await? {
             match git.fetch(&tip).await {
                 Err(error) if tip != record.saved() => return Err(TaskError::Unfetched(error.to_string())),
                 fetched => fetched?,

@@ -75,7 +75,8 @@ fn the_diff_has_every_kind_of_work_and_leaves_the_index_alone() {
         ["add .", "commit -qm more"].iter().for_each(|line| drop(site.git(line)));
         let script = r#"git mv old new; git commit -qm moved; rm gone; echo two >> a.txt; git update-index --assume-unchanged a.txt
                         printf '\0\1' > blob; echo odd > "$(printf -- '-é "\t\nx')"; printf '*.log\n' > .gitignore; echo x > x.log
-                        echo '* -diff' > .gitattributes; git init -q nested"#;
+                        echo '* -diff' > .gitattributes; git init -q nested; git init -q nested/deeper; echo x > nested/deeper/own
+                        echo x > y.log; git add -f y.log"#;
         let task = site.task(script, Value::Null);
         site.write("ws/untracked", "mine\n");
         assert_eq!(
@@ -92,7 +93,9 @@ fn the_diff_has_every_kind_of_work_and_leaves_the_index_alone() {
             "modified a.txt",
             "added blob",
             "deleted gone",
+            "added nested/deeper/own",
             "renamed new",
+            "added y.log",
         ];
         assert_eq!(task.changes(), expected);
         assert_eq!(
@@ -101,9 +104,9 @@ fn the_diff_has_every_kind_of_work_and_leaves_the_index_alone() {
                 diff["deletions"],
                 diff["truncated"],
                 diff["files"][4]["binary"],
-                diff["files"][6]["oldPath"]
+                diff["files"][7]["oldPath"]
             ]),
-            json!([4, 1, false, true, "old"])
+            json!([6, 1, false, true, "old"])
         );
         assert_has(diff["diff"].as_str().unwrap(), " one\n+two\n");
         assert_eq!(std::fs::read(index).unwrap(), before);
@@ -210,7 +213,7 @@ fn neither_retention_nor_the_command_line_discards_work_unasked() {
         "echo x >> a.txt; git commit -qam x",
         "echo x > new",
         "echo x >> a.txt; git stash -q",
-        "git checkout -qb own; git commit -q --allow-empty -m x",
+        "git checkout -qb own; git commit -q --allow-empty -m x; git checkout -q -",
     ];
     let tasks = scripts.map(|script| site.task(script, Value::Null));
     let paths = tasks.each_ref().map(|task| checkout(&task.complete()));
@@ -218,7 +221,8 @@ fn neither_retention_nor_the_command_line_discards_work_unasked() {
     assert_eq!(paths.each_ref().map(|path| path.exists()), [false, true, true, true]);
     assert_eq!(site.git(&format!("show pinfold/{}:a.txt", tasks[0].id)), "one\nx\n");
 
-    site.cli(&["task", "cleanup", &tasks[1].id]).fails(1, "has uncommitted work, and is kept");
+    site.cli(&["task", "cleanup", &tasks[1].id])
+        .fails(1, "has uncommitted work, or commits that the repository lacks, and is kept");
     assert!(paths[1].exists());
     site.pinfold(&["task", "cleanup", &tasks[1].id]).fed(b"y\n").ok();
     site.cli(&["task", "rm", "--force", &tasks[2].id]).ok();
@@ -226,4 +230,111 @@ fn neither_retention_nor_the_command_line_discards_work_unasked() {
         (paths.map(|path| path.exists()), site.cli(&["task", "list"]).ok().lines().count()),
         ([false, false, false, true], 3)
     );
+}
+
+#[test]
+fn work_counts_as_unsaved_wherever_it_is_hidden() {
+    let site = Site::served(&[]);
+    site.repository();
+    site.git("tag -am old v1");
+    let is_unsaved = |task: &Task| task.post("/cleanup-worktree?dryRun=true", json!({}))["unsaved"] == true;
+    for script in [
+        "echo '*.log' > .gitignore; git add .; git commit -qm x; echo x > f.log; git add -f f.log",
+        "echo x >> a.txt; git add a.txt; echo one > a.txt",
+        "git checkout -q --detach; git commit -q --allow-empty -m x; git tag keep; git checkout -q -",
+        "git clone -q . inner; git add inner; git commit -qm x",
+        "echo x > shut; chmod 0 shut",
+        "mkdir shut; echo x > shut/in; chmod 0 shut",
+    ] {
+        let task = site.task(script, Value::Null);
+        task.complete();
+        assert!(is_unsaved(&task), "{script}");
+        task.post("/cleanup-worktree", json!({}));
+    }
+
+    let task = site.task("test -e k || { touch k; git add k; git commit -qm k; }", Value::Null);
+    let branch = task.complete()["branch"].as_str().unwrap().to_owned();
+    assert!(!is_unsaved(&task));
+    site.git(&format!("branch -qD {branch}"));
+    assert!(is_unsaved(&task));
+    task.complete();
+    [format!("merge -q {branch}"), format!("branch -qd {branch}")]
+        .iter()
+        .for_each(|line| drop(site.git(line)));
+    assert!(!is_unsaved(&task));
+    task.post("/cleanup-worktree", json!({}));
+    assert_eq!(site.git(&format!("branch --list {branch}")), "");
+}
+
+#[test]
+fn a_dry_run_that_is_asked_for_in_the_body_removes_nothing() {
+    let site = Site::served(&[]);
+    site.repository();
+    let task = site.task("true", Value::Null);
+    let path = checkout(&task.complete());
+    for route in [&*task.path("/cleanup-worktree"), "/api/gc?olderThan=0s"] {
+        assert_has(site.post(route, json!({"dryRun": true})).error(400, "invalid_request"), "in the query");
+    }
+    assert!(path.exists());
+}
+
+#[test]
+fn commits_are_fetched_from_a_branch_that_the_agent_made_or_renamed() {
+    let site = Site::served(&[]);
+    site.repository();
+    for leave in ["checkout -qb own", "checkout -q --detach", "branch -m renamed"] {
+        let task = site.task(&format!("git {leave}; git commit -q --allow-empty -m mine"), Value::Null);
+        task.complete();
+        assert_eq!(site.git(&format!("log --format=%s pinfold/{}", task.id)), "mine\nfirst\n", "{leave}");
+    }
+}
+
+#[test]
+fn the_lock_of_a_git_that_was_killed_does_not_stop_the_next_run() {
+    let site = Site::served(&[]);
+    site.repository();
+    let script = "echo x >> a.txt; git commit -qam x || exit 1; echo y >> a.txt; \
+                  GIT_EDITOR='kill -9 $PPID; :' git commit -a; test -e .git/index.lock";
+    let task = site.task(script, Value::Null);
+    assert_ne!(task.complete()["head"], task.complete()["head"]);
+}
+
+#[test]
+fn a_diff_goes_on_past_what_cannot_be_read_and_says_so() {
+    for site in each_repository() {
+        for shut in ["echo x > file; chmod 0 file", "echo x >> a.txt; chmod 0 a.txt", "mkdir in; chmod 0 in"]
+        {
+            let task = site.task(&format!("{shut}; echo seen > z"), Value::Null);
+            task.complete();
+            let diff = task.get("/diff");
+            assert!(
+                diff["truncated"] == true && diff["diff"].as_str().unwrap().ends_with("+seen\n"),
+                "{shut}: {diff}"
+            );
+            task.post("/cleanup-worktree", json!({}));
+        }
+    }
+}
+
+#[test]
+fn a_partial_clone_and_a_bare_git_directory_can_have_tasks() {
+    let site = Site::served(&[]);
+    site.repository();
+    site.write("ws/a.txt", "two\n");
+    let clone = format!("clone -q --filter=blob:none file://{} ../home/partial", site.ws.display());
+    ["commit -qam second", "config uploadpack.allowFilter true", &clone]
+        .iter()
+        .for_each(|line| drop(site.git(line)));
+    for repo in [site.home.join("partial"), site.ws.join(".git")] {
+        let task = site.task("echo more >> a.txt; git commit -qam more", json!({"repo": repo}));
+        assert_eq!(task.changes(), [""; 0]);
+        for _ in 0..2 {
+            task.complete();
+            task.post("/cleanup-worktree", json!({}));
+        }
+        assert_eq!(
+            site.git(&format!("-C {} show pinfold/{}:a.txt", repo.display(), task.id)),
+            "two\nmore\nmore\n"
+        );
+    }
 }

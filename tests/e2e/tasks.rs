@@ -185,8 +185,16 @@ fn a_burst_is_slowed_but_never_the_stop_of_a_live_run() {
 #[test]
 fn a_bad_task_is_a_400_that_names_the_cause() {
     let site = served();
-    site.git("init -q ../home/empty");
+    [
+        "init -q ../home/empty",
+        "clone -q --shared . ../home/shared",
+        "clone -q --separate-git-dir=../home/dir . ../home/apart",
+    ]
+    .iter()
+    .for_each(|line| drop(site.git(line)));
     let cases = [
+        (json!({"repo": site.home.join("shared")}), "keeps its history in another directory"),
+        (json!({"repo": site.home.join("apart")}), "keeps its history in another directory"),
         (json!({"repo": site.outside}), "is not a git repository"),
         (json!({"repo": site.home.join("empty")}), "has no commits"),
         (json!({"repo": "/absent"}), "cannot be a task's repository"),
@@ -205,6 +213,9 @@ fn a_bad_task_is_a_400_that_names_the_cause() {
         let mut body = json!({"repo": site.ws, "command": ["true"]});
         body.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
         assert_has(site.post("/api/tasks", body).error(400, "invalid_request"), cause);
+    }
+    for timeout in ["241m", "none"] {
+        site.cli(&["task", "new", "--timeout", timeout, "--", "true"]).fails(1, "240 minutes at most");
     }
     assert_eq!(site.get("/api/tasks").json(200)["tasks"], json!([]));
     let task = site.task("true", Value::Null);

@@ -8,6 +8,8 @@ use crate::{
     client::Client,
 };
 
+const UNSAVED: &str = "uncommitted work, or commits that the repository lacks";
+
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -23,8 +25,10 @@ pub async fn main(client: &Client, Args { named, force }: Args, and_the_task: bo
     if task.checkout.is_some() || !and_the_task {
         let unsaved = !force && client.clean_up(id, true, false).await?.unsaved == Some(true);
         if unsaved && !confirmed(id)? {
-            let advice = format!("`pinfold task diff {id}` shows it, and --force discards it");
-            return Err(Failure::Usage(format!("the checkout has uncommitted work, and is kept; {advice}")));
+            let place = task.checkout.unwrap_or_default();
+            let advice =
+                format!("look with `pinfold task diff {id}` or in {}; --force discards it", place.display());
+            return Err(Failure::Usage(format!("the checkout has {UNSAVED}, and is kept; {advice}")));
         }
         done = Some(client.clean_up(id, false, force || unsaved).await?);
     }
@@ -36,7 +40,7 @@ pub async fn main(client: &Client, Args { named, force }: Args, and_the_task: bo
 }
 
 fn confirmed(id: &str) -> io::Result<bool> {
-    write!(io::stderr(), "The checkout of task {id} has uncommitted work. Discard it? [y/N] ")?;
+    write!(io::stderr(), "The checkout of task {id} has {UNSAVED}. Discard it? [y/N] ")?;
     let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
     if !io::stdin().is_terminal() {
         writeln!(io::stderr())?;

@@ -72,7 +72,7 @@ pub enum Command {
         start: Start,
         note: String,
     },
-    /// Remove its checkout; its commits stay on its branch
+    /// Remove its checkout; what was fetched stays on its branch
     Cleanup(cleanup::Args),
     /// Remove its checkout, and then the task
     Rm(cleanup::Args),

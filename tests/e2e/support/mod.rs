@@ -24,6 +24,7 @@ pub use self::{
     origin::Origin,
     process::{Done, Exec, Running, Sleeper, ancestor, is_alive, kill, peak_memory},
     site::{Site, binary},
+    task::Task,
 };
 
 pub const PYTHON: &str = "/usr/bin/python3";
