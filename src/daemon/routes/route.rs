@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use axum::{
+    body::{Body, to_bytes},
     extract::Request,
     handler::Handler,
     middleware::{Next, from_fn},
@@ -140,12 +141,29 @@ impl Route {
             .header("tracestate", "Passed on with it")
     }
 
-    /// The handler, behind a check that the request has no other parameter.
+    /// The handler, behind a check that the request has no other parameter, and none in a body that would go
+    /// unread: a `dryRun` there must not lead to the real thing.
     pub fn handler(&self) -> MethodRouter<Arc<Daemon>> {
         let known: Arc<[_]> = self.parameters.iter().filter(|it| !it.is_header).map(|it| it.name).collect();
+        let refuses_body = self.method == Method::POST && self.takes.is_none() && !known.is_empty();
         self.handler.clone().route_layer(from_fn(move |query: Query, request: Request, next: Next| {
-            let checked = query.only(&known);
-            async move { Ok::<_, ApiError>(next.run(checked.map(|_| request)?).await) }
+            let known = known.clone();
+            async move {
+                query.only(&known)?;
+                let request = if refuses_body { without_body(request, &known).await? } else { request };
+                Ok::<_, ApiError>(next.run(request).await)
+            }
         }))
+    }
+}
+
+async fn without_body(request: Request, parameters: &[&str]) -> Result<Request, ApiError> {
+    let (head, body) = request.into_parts();
+    match to_bytes(body, 16).await.as_deref().map(<[u8]>::trim_ascii) {
+        Ok(b"" | b"{}" | b"null") => Ok(Request::from_parts(head, Body::empty())),
+        _ => Err(ApiError::invalid(format!(
+            "this route takes no body; give {} in the query, after a ?",
+            parameters.join(" or ")
+        ))),
     }
 }

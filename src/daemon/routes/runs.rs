@@ -83,13 +83,8 @@ pub async fn stop(daemon: Shared, caller: Caller, NamedRun(id): NamedRun) -> Ans
     Ok(Json(daemon.runs.stop(&id, &caller.account.name).await?))
 }
 
-pub async fn stop_all(daemon: Shared, caller: Caller, query: Query, body: Bytes) -> Answer<RunPage> {
+pub async fn stop_all(daemon: Shared, caller: Caller, query: Query) -> Answer<RunPage> {
     let agent = daemon.runs.agent_named(caller.scope(), query.get("agent")?).await?;
-    if !matches!(body.trim_ascii(), b"" | b"{}") {
-        return Err(ApiError::invalid(
-            "this route takes no body; ?agent=NAME stops only the runs of one agent",
-        ));
-    }
     let runs = daemon
         .runs
         .stop_all(caller.scope(), agent.as_deref(), Outcome::stopped_by(&caller.account.name))
