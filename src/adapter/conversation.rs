@@ -179,8 +179,8 @@ impl Conversation {
 
     fn end_line(&mut self, step: &mut Step) {
         let Some(line) = self.line.replace(Vec::new()) else { return step.progress = true };
-        let line = serde_json::from_slice(&line).ok().filter(Value::is_object);
-        let signs = line.zip(self.dialect.as_mut()).map(|(line, dialect)| dialect.hear(&line));
+        let signs =
+            super::line::object(&line).zip(self.dialect.as_mut()).map(|(line, dialect)| dialect.hear(&line));
         signs.into_iter().flatten().for_each(|sign| self.take(sign, step));
     }
 

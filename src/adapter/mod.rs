@@ -5,6 +5,7 @@ mod conversation;
 mod dialect;
 mod invocation;
 mod keys;
+mod line;
 mod mcp;
 #[cfg(test)]
 mod recordings;

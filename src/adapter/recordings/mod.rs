@@ -221,6 +221,16 @@ fn broken_unknown_and_over_long_lines_are_passed_over() {
     }
 }
 
+#[test]
+fn a_result_that_was_cut_inside_a_character_is_still_a_result() {
+    for cli in CLIS {
+        let name = format!("{cli}-turn");
+        let cut = recording(&name).replace("DONE", r"\ud83d");
+        let story = Reading::of(begin(&name, None), [cut.as_bytes()]).story();
+        assert_eq!(story.last().unwrap(), "result true MOCK \u{fffd}", "{cli}");
+    }
+}
+
 /// The JSON pointer of each value inside this one.
 fn pointers(value: &Value) -> Vec<String> {
     let parts: Vec<(String, &Value)> = match value {

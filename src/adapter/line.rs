@@ -1,0 +1,43 @@
+//! Parses one line of a CLI's output. Pure.
+
+use serde_json::Value;
+
+/// Text that is not Unicode is mended: JavaScript writes half a surrogate pair for a string that was cut in an emoji.
+pub fn object(line: &[u8]) -> Option<Value> {
+    let mended = || serde_json::from_str(&without_lone_surrogates(&String::from_utf8_lossy(line))).ok();
+    line.trim_ascii_start().starts_with(b"{").then(|| serde_json::from_slice(line).ok().or_else(mended))?
+}
+
+fn without_lone_surrogates(mut rest: &str) -> String {
+    let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
+    let mut mended = String::new();
+    while let Some(at) = rest.find('\\') {
+        mended.push_str(&rest[..at]);
+        rest = &rest[at..];
+        let (length, instead) = match (unit(rest), rest.get(6..).and_then(unit)) {
+            (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => (12, None),
+            (Some(0xd800..0xe000), _) => (6, Some("\u{fffd}")),
+            _ => (if rest.starts_with("\\\\") { 2 } else { 1 }, None),
+        };
+        mended.push_str(instead.unwrap_or(&rest[..length]));
+        rest = &rest[length..];
+    }
+    mended + rest
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_what_is_not_unicode_is_replaced() {
+        let cases: [(&[u8], &str); 4] = [
+            (br#"{"a": "cut \ud83d"}"#, "cut \u{fffd}"),
+            (br#"{"a": "\ude00\ud83d\ud83d\ude00\n"}"#, "\u{fffd}\u{fffd}\u{1f600}\n"),
+            (br#"{"a": "\\ud83d \ud83d\u0041"}"#, "\\ud83d \u{fffd}A"),
+            (b"{\"a\": \"\xff\"}", "\u{fffd}"),
+        ];
+        for (line, text) in cases {
+            assert_eq!(super::object(line).unwrap()["a"], text);
+        }
+        assert_eq!([&br#"{"a": "\u"#[..], b"{\\", b"[{}]"].map(super::object), [None, None, None]);
+    }
+}
