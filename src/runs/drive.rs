@@ -73,7 +73,11 @@ pub async fn drive(runs: Arc<Runs>, live: Arc<Live>) {
         sleep(SWEEP).await;
     };
     let Driver { runs, live, .. } = driver;
-    blocking(move || runs.conclude(&live, &tail)).await;
+    blocking(move || {
+        runs.announce_end(&live.spec, &tail.run);
+        runs.conclude(&live, &tail);
+    })
+    .await;
 }
 
 impl Driver {

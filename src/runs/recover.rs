@@ -82,18 +82,22 @@ impl Runs {
             turns: Default::default(),
             changed: watch::Sender::new(()),
         });
-        specs.into_iter().try_for_each(|spec| runs.take_up(spec))?;
+        specs.into_iter().try_for_each(|spec| runs.take_up(unfinished.contains(&spec.id), spec))?;
         runs.reconfigure(settings);
         Ok(runs)
     }
 
-    fn take_up(self: &Arc<Self>, spec: Spec) -> Result<(), StoreError> {
+    /// The end of a run that the index did not have `as_live` is no news: the index is being built again.
+    fn take_up(self: &Arc<Self>, as_live: bool, spec: Spec) -> Result<(), StoreError> {
         let has_keeper = self.files.lock_log(&spec.id)?.is_none();
         let mut tail = Tail::open(&self.files, &spec)?;
         // The driver meets the same error again, and reports it.
         let _ = tail.read_all();
         let live = Live::new(spec);
         if tail.has_ended() && !has_keeper {
+            if as_live {
+                self.announce_end(&live.spec, &tail.run);
+            }
             self.conclude(&Arc::new(live), &tail);
             return Ok(());
         }
@@ -139,16 +143,20 @@ impl Runs {
         }
     }
 
-    /// Tells everyone that a run has ended. Its keeper and its tree are gone.
+    /// In the metrics and the daemon's log.
+    pub(super) fn announce_end(&self, spec: &Spec, run: &Run) {
+        self.meters.ended(spec.caller_uid, run);
+        let reason = run.reason.map(|reason| reason.to_string()).unwrap_or_default();
+        let (state, exit_code) = (run.state.to_string(), run.exit_code);
+        tracing::info!(run_id = %run.id, user = run.user, adapter = adapter(run), state, reason, exit_code, "run {} {state}", run.id);
+    }
+
+    /// Tells every caller that a run has ended. Its keeper and its tree are gone.
     pub(super) fn conclude(&self, live: &Arc<Live>, tail: &Tail) {
         let (spec, run) = (&live.spec, &tail.run);
         self.setup.pending.remove(&spec.id);
         self.setup.launcher.cgroups.as_ref().inspect(|cgroups| cgroups.remove(&spec.id));
         let recorded = self.record(spec, run);
-        self.meters.ended(spec.caller_uid, run);
-        let reason = run.reason.map(|reason| reason.to_string()).unwrap_or_default();
-        let (state, exit_code) = (run.state.to_string(), run.exit_code);
-        tracing::info!(run_id = %run.id, user = run.user, adapter = adapter(run), state, reason, exit_code, "run {} {state}", run.id);
 
         let mut table = self.table();
         if recorded {

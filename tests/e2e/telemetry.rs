@@ -140,3 +140,16 @@ fn metrics_count_ends_denials_launches_and_what_is_live() {
         assert_has(&metrics.body, &format!("\n{sample}\n"));
     }
 }
+
+#[test]
+fn old_runs_are_not_counted_or_logged_again_when_the_index_is_built_anew() {
+    let site = Site::served(&[]);
+    site.sh(&[], "true").ok();
+    let counted = r#"pinfold_runs_total{state="succeeded",reason="exited"} 1"#;
+    let told = || [site.get("/metrics").body.contains(counted), site.daemon_log().contains(" succeeded")];
+    assert_eq!(told(), [true; 2]);
+    site.crash();
+    site.command("sh").args(["-c", "rm ../pf/state/index.db*"]).done().ok();
+    site.serve(&[]);
+    assert_eq!((told(), &site.last()["state"]), ([false; 2], &json!("succeeded")));
+}
