@@ -49,7 +49,8 @@ fn no_finding(case: &Case) -> Finding {
         }),
         (State::Stopped, _) => fine(run.message.clone().unwrap_or_default()).shown_by(case.ended()),
         (_, code) => {
-            let how = code.map_or("ended".into(), |code| format!("exited with {code}"));
+            let how = code.map(|code| format!("exited with {code}"));
+            let how = how.or(run.signal.map(|signal| format!("died of {signal}"))).unwrap_or("ended".into());
             Finding::new(
                 FaultClass::Unknown,
                 format!("the run {how}, and nothing that pinfold saw explains it"),

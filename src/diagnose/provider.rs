@@ -91,6 +91,13 @@ const SYMPTOMS: [(&[&str], &str, &str); 10] = [
     (&["400", "404", "422"], "had its request refused by its provider", "check --model and the base URL"),
 ];
 
+/// Signs that a CLI also prints when all is well, as in "Loaded cached credentials". On stderr they need a word
+/// of `COMPLAINTS` beside them.
+const TOPICS: [&str; 7] =
+    ["credential", "authentication", "auth method", "api key", "api_key", "certificate", "quota"];
+const COMPLAINTS: &str = "error failed failure invalid incorrect bad no not missing must please required unable cannot \
+                          expired exceeded exhausted rejected denied insufficient";
+
 pub fn error(case: &Case) -> Option<Finding> {
     let adapter = case.run.adapter.as_ref()?;
     let result = case.last(|kind| matches!(kind, EventKind::Result { .. }));
@@ -113,8 +120,12 @@ pub fn error(case: &Case) -> Option<Finding> {
     let mut said = result.into_iter().chain(retry).map(|event| (text_of(event), event)).chain(stderr);
     said.find_map(|(text, event)| {
         let lower = text.to_lowercase();
-        let (_, meaning, remedy) =
-            SYMPTOMS.iter().find(|(signs, ..)| signs.iter().any(|sign| has(&lower, sign)))?;
+        let complains = !matches!(event.kind, EventKind::Stderr(_))
+            || lower
+                .split(|c: char| !c.is_alphabetic())
+                .any(|word| COMPLAINTS.split(' ').any(|it| it == word));
+        let shows = |sign: &&str| has(&lower, sign) && (complains || !TOPICS.contains(sign));
+        let (_, meaning, remedy) = SYMPTOMS.iter().find(|(signs, ..)| signs.iter().any(shows))?;
         let summary = format!("{adapter} {meaning}: {}", excerpt(&text));
         Some(
             Finding::environment(summary)

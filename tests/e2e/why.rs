@@ -73,6 +73,7 @@ fn each_failure_of_a_command_has_its_class_and_remedy() {
             (env, "processes", "limits.processes = 10"),
         ),
         ("kill -9 $$".into(), none.clone(), ("unknown", "SIGKILL", "out-of-memory")),
+        ("kill -SEGV $$".into(), none.clone(), ("unknown", "died of SIGSEGV", "pinfold logs")),
         ("echo oops >&2; exit 3".into(), none.clone(), ("unknown", "exited with 3", "pinfold logs")),
         // Neither would work outside the sandbox either.
         (format!("cat {outside}/absent absent"), none.clone(), ("unknown", "exited with 1", "")),
@@ -98,6 +99,8 @@ fn each_failure_of_an_agent_has_its_class_and_remedy() {
             "error 'API Error: 401 invalid x-api-key'; exit 1".into(),
             (env, "no credential that", "pinfold login claude"),
         ),
+        ("echo Could not load credentials >&2".into(), (env, "no credential that", "pinfold login claude")),
+        ("echo Loaded cached credentials >&2".into(), ("reasoning", "without giving a result", "--resume")),
         ("error 'API Error: 429 slow down'".into(), (env, "rate limit", "--resume")),
         ("error 'API Error: 400 no such model'".into(), (env, "request refused", "--model")),
         ("error 'Prompt is too long'".into(), (env, "context", "smaller task")),

@@ -63,7 +63,10 @@ fn installation(program: &Path, real_homes: &[PathBuf]) -> PathBuf {
 }
 
 fn not_found(Assignment { adapter, install, .. }: &Assignment, name: &str, search: &str) -> ResolveError {
-    let place = if name.contains('/') { String::new() } else { format!(" on the PATH {search}") };
+    let place = match name.contains('/') {
+        true => ", or is not executable".into(),
+        false => format!(" on the PATH {search}"),
+    };
     let install =
         install.as_ref().map(|command| format!("install it with `{command}`, or ")).unwrap_or_default();
     ResolveError::NoProgram(format!(
