@@ -42,6 +42,10 @@ pub fn behind(backend: &Backend, plan: &Plan, complaint: &Complaint) -> Option<D
     let cover = plan.rule_for(&real).filter(|cover| cover.access == Access::Deny);
     let (remedy, allowed_by) = match cover.map(|cover| &cover.origin) {
         Some(Origin::OwnFiles) => ("nothing opens pinfold's own files".into(), None),
+        // All of the host's /tmp is far more than a program needs for a file of its own.
+        None if needed == "/tmp" => {
+            ("have the program use $TMPDIR; or --write /tmp, with all that is there".into(), None)
+        }
         Some(origin) if !origin.is_built_in() => (format!("remove the deny from {origin}"), None),
         _ => (
             format!("--{wanted} {}", shell_words(std::slice::from_ref(&needed))),

@@ -170,3 +170,14 @@ fn the_suggested_policy_lets_the_run_through_and_is_not_applied() {
         assert_eq!((out.exists(), &*site.cli(&["policy", "suggest", "last"]).ok()), (true, ""));
     }
 }
+
+#[test]
+fn the_hosts_whole_tmp_is_not_suggested_for_one_temporary_file() {
+    let site = Site::served(&["--backend=landlock"]);
+    let why = check(
+        &site,
+        &site.start("mkdir /tmp/own-$PINFOLD_RUN_ID"),
+        ("environment", "/tmp/own-", "use $TMPDIR"),
+    );
+    assert!(!why["policy"].to_string().contains("/tmp"), "{why}");
+}
