@@ -148,6 +148,10 @@ pub enum CatalogueError {
     Invalid { table: &'static str, name: String, problem: String },
 }
 
+pub fn built_in_names() -> impl Iterator<Item = &'static str> {
+    BUILT_IN.keys().map(String::as_str)
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Catalogue {
     pub adapters: BTreeMap<String, Adapter>,

@@ -18,7 +18,7 @@ pub const MAX_PROMPT: usize = 4 << 20;
 pub const REPORT_FILE: &str = "pinfold-usage.json";
 
 pub use self::{
-    catalogue::{Adapter, AdapterConfig, AgentConfig, Catalogue, CatalogueError},
+    catalogue::{Adapter, AdapterConfig, AgentConfig, Catalogue, CatalogueError, built_in_names},
     conversation::{Conversation, Phase, Step},
     invocation::{Invocation, InvocationError, Wish, invoke},
     keys::credentials,

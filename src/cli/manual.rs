@@ -6,7 +6,7 @@ use std::{
     path::Path,
 };
 
-use clap::{Command, CommandFactory};
+use clap::{Arg, Command, CommandFactory, builder::PossibleValuesParser};
 use clap_complete::Shell;
 use clap_mangen::{
     Man,
@@ -14,6 +14,7 @@ use clap_mangen::{
 };
 
 use super::{Cli, Done};
+use crate::adapter;
 
 pub fn completions(shell: Shell) -> Done {
     // The generators offer hidden options too, and `serve` has one. An option cannot be removed from a command.
@@ -24,10 +25,26 @@ pub fn completions(shell: Shell) -> Done {
             serve.get_arguments().filter(|argument| !argument.is_hide_set() && argument.get_id() != "help");
         Command::new("serve").about(serve.get_about().cloned().unwrap_or_default()).args(shown)
     });
+    command.build();
+    let mut command = suggesting(command, shell);
     // Into memory first, since the generator panics on a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut command, "pinfold", &mut script);
     Ok(io::stdout().write_all(&script).map(|()| 0)?)
+}
+
+/// Words to offer for arguments that also take others. This command is never used to parse.
+fn suggesting(command: Command, shell: Shell) -> Command {
+    let suggest = |argument: Arg| match argument.get_id().as_str() {
+        "run" | "task" | "resume" => argument.value_parser(["last"]),
+        // The other shells would then offer no file for the words of a command.
+        "before_dashes" if shell != Shell::Bash => argument,
+        "adapter" | "before_dashes" => {
+            argument.value_parser(PossibleValuesParser::new(adapter::built_in_names()))
+        }
+        _ => argument,
+    };
+    command.mut_args(suggest).mut_subcommands(|command| suggesting(command, shell))
 }
 
 pub fn pages(directory: &Path) -> Done {

@@ -20,6 +20,8 @@ fn bash_completes_commands_options_and_values() {
     assert_eq!(offered(&site, "pinfold run --allow-h"), ["--allow-host"]);
     assert_eq!(offered(&site, "pinfold serve --keep"), ["--keep-awake"]);
     assert_eq!(offered(&site, "pinfold log-level de"), ["debug"]);
+    assert_eq!(offered(&site, "pinfold run cl"), ["claude"]);
+    assert_eq!(offered(&site, "pinfold logs l"), ["last"]);
     assert!(!site.socket.exists(), "it started a daemon");
 }
 
