@@ -102,7 +102,7 @@ impl Tls {
             .with_no_client_auth()
             .with_single_cert(chain, PrivateKeyDer::Pkcs8(key.serialize_der().into()));
         let mut server = server.map_err(io::Error::other)?;
-        server.alpn_protocols = vec![HTTP_1.into()];
+        server.alpn_protocols = vec![HTTP_1.into(), "http/1.0".into()];
         if issued.len() == MAX_CERTIFICATES {
             issued.clear();
         }

@@ -15,8 +15,9 @@ use tokio::{task::spawn_local, time::timeout};
 
 use super::{
     Io,
+    abrupt::MayEndAbruptly,
     dial::{DIAL_TIME, DialError, Dialled, dial},
-    proxy::Client,
+    proxy::{Client, MAX_HEADERS},
     scrub, tunnel, upstream,
 };
 use crate::model::Target;
@@ -95,6 +96,12 @@ impl Line {
         request.headers_mut().extend(HeaderValue::try_from(host).map(|host| (header::HOST, host)));
         let mut response = match self.send(client, request).await {
             Ok(response) => response,
+            Err(DialError::Failed(error)) if is_the_clients(&error) => {
+                return sentence(
+                    StatusCode::BAD_REQUEST,
+                    "the request's body is malformed, or ended too soon",
+                );
+            }
             Err(error) => return client.not_reached(&self.target, error).await,
         };
         // An upstream proxy quotes the request in its answer to TRACE, and may do so on its error pages.
@@ -164,10 +171,15 @@ impl Line {
                 Box::new(secured.map_err(io::Error::from)?.map_err(unverified)?)
             }
             (true, None) => return Err(io::Error::other("the run has no credential for it").into()),
-            (false, _) => Box::new(stream),
+            (false, _) => Box::new(MayEndAbruptly(stream)),
         };
-        let handshake = http1::Builder::new().preserve_header_case(true).handshake(TokioIo::new(stream));
-        let (sender, connection) = handshake.await.map_err(io::Error::other)?;
+        let mut client = http1::Builder::new();
+        client.preserve_header_case(true).max_headers(MAX_HEADERS);
+        // Clients take these, and they are passed on in the regular form.
+        client
+            .allow_obsolete_multiline_headers_in_responses(true)
+            .allow_spaces_after_header_name_in_responses(true);
+        let (sender, connection) = client.handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
         spawn_local(connection.with_upgrades());
         let through = through.map(|(upstream, far)| {
             let mut headers = HeaderMap::new();
@@ -176,6 +188,11 @@ impl Line {
         });
         Ok(Open { sender, through })
     }
+}
+
+/// To hyper, the body that it is given to send is its user's.
+fn is_the_clients(error: &io::Error) -> bool {
+    error.get_ref().and_then(|cause| cause.downcast_ref()).is_some_and(hyper::Error::is_user)
 }
 
 fn unverified(error: io::Error) -> io::Error {

@@ -55,6 +55,13 @@ pub async fn pass(client: &Rc<Client>, line: &mut Line, request: Request<Incomin
         return line.exchange(client, request.map(BodyExt::boxed_unsync), Vec::new()).await;
     }
     let (mut head, body) = request.into_parts();
+    // TRACE answers with the request itself.
+    if matches!(head.method, Method::TRACE | Method::CONNECT) {
+        return sentence(
+            StatusCode::BAD_REQUEST,
+            format!("{} is never sent to a credential's host", head.method),
+        );
+    }
     let Some(path) = normalise(&mut head) else {
         return sentence(
             StatusCode::BAD_REQUEST,
@@ -95,8 +102,7 @@ fn normalise(head: &mut Parts) -> Option<RequestPath> {
     for name in head.headers.keys().filter(is_override).cloned().collect::<Vec<_>>() {
         head.headers.remove(name);
     }
-    // TRACE answers with the request itself.
-    Some(path).filter(|_| head.method != Method::TRACE && head.method != Method::CONNECT)
+    Some(path)
 }
 
 fn refuse(status: StatusCode, text: impl std::fmt::Display) -> Box<Reply> {
@@ -198,9 +204,14 @@ impl Gate<'_> {
             .collect();
         // Nobody is asked about a push that is refused anyway.
         rulings.sort_by(|a, b| a.0.cmp(&b.0));
-        let mut refused = push
-            .has_options()
-            .then(|| (None, "push options are not passed on; push without them".to_owned()));
+        let mut refused = None;
+        if push.has_options() {
+            let (rule, remedy) = ("push options are not passed on", "push without them");
+            let shown = clip(&format!("push with options to {repository}"), MAX_SHOWN);
+            let refusal = Refusal { rule: rule.into(), remedy: remedy.into(), allowed_by: None };
+            self.client.block(self.client.subject(DenialKind::Push, self.target, shown), refusal).await;
+            refused = Some((None, format!("{rule}; {remedy}")));
+        }
         for (ruling, update @ Update { name, deletes }) in rulings {
             if refused.is_none() {
                 let shown = clip(

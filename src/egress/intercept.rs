@@ -1,9 +1,8 @@
 //! A tunnel to a credential's host. The proxy is its far end, so that each request in it goes through the gate.
 
-use std::{convert::Infallible, io, rc::Rc};
+use std::{io, rc::Rc};
 
-use hyper::{Request, StatusCode, body::Incoming, header, service::service_fn};
-use hyper_util::rt::TokioIo;
+use hyper::{Request, StatusCode, body::Incoming, header};
 use rustls::server::Acceptor;
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
@@ -17,7 +16,7 @@ use super::{
     dial::dial,
     forward::{Line, sentence},
     gate,
-    proxy::{Client, HEAD_TIME, http_server},
+    proxy::{Client, HEAD_TIME, serve_http},
     tunnel::{self, HANDSHAKE},
 };
 use crate::{
@@ -65,14 +64,14 @@ async fn requests(client: Rc<Client>, stream: impl Io, line: Line) {
     let line = Mutex::new(line);
     let answer = async |request: Request<Incoming>| {
         let mut line = line.lock().await;
-        Ok::<_, Infallible>(match other_name(&request, &line.target) {
+        match other_name(&request, &line.target) {
             Some(name) => {
                 sentence(StatusCode::MISDIRECTED_REQUEST, client.misnamed(&line.target, &name).await.rule)
             }
             None => gate::pass(&client, &mut line, request).await,
-        })
+        }
     };
-    let _ = http_server().serve_connection(TokioIo::new(stream), service_fn(&answer)).with_upgrades().await;
+    serve_http(stream, true, answer).await;
 }
 
 /// A host that the request names, and that is not the tunnel's.

@@ -11,7 +11,7 @@ use hyper::{
 };
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
-    io::{AsyncBufReadExt, BufReader},
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy, sink},
     net::{TcpListener, UnixListener},
     sync::{Mutex, mpsc, oneshot},
     task::spawn_local,
@@ -35,8 +35,10 @@ use crate::{
 
 const MAX_CONNECTIONS: usize = 512;
 const MAX_HEAD: usize = 64 << 10;
+pub const MAX_HEADERS: usize = 256;
 pub const HEAD_TIME: Duration = Duration::from_secs(120);
-/// For a connection that is only going to be told that it is one too many, and for a SOCKS greeting.
+/// For a connection that is only going to be told that it is one too many, a SOCKS greeting, and the rest of
+/// an upload that has been answered.
 const BRIEF_TIME: Duration = Duration::from_secs(10);
 
 pub enum Listener {
@@ -109,11 +111,24 @@ impl Proxy {
     }
 }
 
-pub fn http_server() -> http1::Builder {
+/// Answers the requests on `stream`, until it ends or becomes a tunnel.
+pub async fn serve_http(stream: impl Io, keep_alive: bool, answer: impl AsyncFn(Request<Incoming>) -> Reply) {
     let mut server = http1::Builder::new();
-    server.timer(TokioTimer::new()).header_read_timeout(HEAD_TIME).max_buf_size(MAX_HEAD);
-    server.half_close(true).preserve_header_case(true).auto_date_header(false);
     server
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEAD_TIME)
+        .max_buf_size(MAX_HEAD)
+        .max_headers(MAX_HEADERS);
+    server.half_close(true).preserve_header_case(true).auto_date_header(false).keep_alive(keep_alive);
+    let service = service_fn(|request| async { Ok::<_, Infallible>(answer(request).await) });
+    let mut connection = server.serve_connection(TokioIo::new(stream), service).with_upgrades();
+    // hyper has already answered a malformed request, and nobody else needs to know.
+    let _ = (&mut connection).await;
+    // Closing on an upload that was refused unread would reset the connection, and the client would miss the refusal.
+    if let Some(mut stream) = connection.into_parts().map(|parts| parts.io.into_inner()) {
+        let drain = async { stream.shutdown().await.and(copy(&mut stream, &mut sink()).await) };
+        let _ = timeout(BRIEF_TIME, drain).await;
+    }
 }
 
 impl Client {
@@ -125,15 +140,8 @@ impl Client {
             return self.serve_socks(stream).await;
         }
         let line = Mutex::new(None);
-        let service = service_fn(|request| async {
-            Ok::<_, Infallible>(self.answer(request, &mut *line.lock().await).await)
-        });
-        // hyper has already answered a malformed request, and nobody else needs to know.
-        let _ = http_server()
-            .keep_alive(self.admitted)
-            .serve_connection(TokioIo::new(stream), service)
-            .with_upgrades()
-            .await;
+        let answer = async |request| self.answer(request, &mut *line.lock().await).await;
+        serve_http(stream, self.admitted, answer).await;
         Ok(())
     }
 

@@ -10,7 +10,9 @@ use crate::{
 };
 
 /// In the run's `TMPDIR`: the system's authorities, those of `ca_files`, and the run's own.
-pub const CA_FILE: &str = "pinfold-ca.pem";
+const CA_FILE: &str = "pinfold-ca.pem";
+/// Built with GnuTLS, wget takes no variable that names them.
+const WGET_FILE: &str = "pinfold-wgetrc";
 const CA_VARIABLES: [&str; 10] = [
     "SSL_CERT_FILE",
     "NODE_EXTRA_CA_CERTS",
@@ -71,6 +73,7 @@ pub fn amend(env: &mut Env, way: &Way, rules: &NetworkRules, temp_dir: &Path, he
     // From version 2, Yarn reads only its own.
     ["YARN_HTTP_PROXY", "YARN_HTTPS_PROXY"].into_iter().for_each(|name| default(name, way.url()));
     if way.ca_bundle.is_some() {
+        default("SYSTEM_WGETRC", temp_dir.join(WGET_FILE).to_string_lossy().into());
         CA_VARIABLES.iter().for_each(|name| default(name, temp_dir.join(CA_FILE).to_string_lossy().into()));
     }
     tell_the_jvm(env, &jvm_proxy(way, rules));
@@ -96,6 +99,12 @@ pub fn amend(env: &mut Env, way: &Way, rules: &NetworkRules, temp_dir: &Path, he
         env.set(&format!("GIT_CONFIG_VALUE_{count}"), format!("!{helper} {PASSWORD_ROLE} '{known}'"));
         env.set("GIT_CONFIG_COUNT", (count + 1).to_string());
     }
+}
+
+/// What those variables name in `temp_dir`, each with its text.
+pub fn files(way: Way, temp_dir: &Path) -> Vec<(String, String)> {
+    let for_wget = format!("ca_certificate = {}\n", temp_dir.join(CA_FILE).display());
+    way.ca_bundle.map_or(Vec::new(), |bundle| vec![(CA_FILE.into(), bundle), (WGET_FILE.into(), for_wget)])
 }
 
 fn jvm_proxy(way: &Way, rules: &NetworkRules) -> Vec<(&'static str, String)> {

@@ -3,14 +3,14 @@
 use std::{
     io,
     os::fd::{AsFd, OwnedFd},
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
 use tokio::{task::JoinHandle, time::sleep};
 
 use super::{
-    clients::CA_FILE,
+    clients,
     environment::{self, Surroundings},
     family::Family,
     gateway::{Gateway, Offer},
@@ -227,7 +227,8 @@ async fn tell_to_start(
     let (env, warnings) =
         environment::complete(launch, around, resolved, prepared.temp_dir.as_deref(), way.as_ref());
     resolved.warnings.extend(warnings);
-    launch.values.files.0.extend(way.and_then(|way| way.ca_bundle).map(|bundle| (CA_FILE.into(), bundle)));
+    let temp_dir = Path::new(env.get("TMPDIR").unwrap_or_default());
+    launch.values.files.0.extend(way.into_iter().flat_map(|way| clients::files(way, temp_dir)));
     let start = orders_for_init(launch, resolved, env);
     synced.await?.map_err(|error| io::Error::other(format!("cannot sync its spec: {error}")))?;
     family.tell(&start, &passed.iter().map(AsFd::as_fd).collect::<Vec<_>>());

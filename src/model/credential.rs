@@ -3,6 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use globset::{GlobBuilder, GlobMatcher};
+use percent_encoding::{AsciiSet, percent_decode_str, utf8_percent_encode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -56,11 +57,16 @@ impl Credential {
 }
 
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum PatternError {
     #[error("{0:?} is not a request; write a method and a path, such as \"POST /repos/*/*/pulls\"")]
     Request(String),
     #[error("{0:?} is not a whole ref; write one such as \"refs/heads/agent/*\"")]
     Ref(String),
+    #[error("a pattern has no placeholders such as {0:?}; write * for any one segment")]
+    Placeholder(String),
+    #[error("a request's query is not judged; write its path alone")]
+    Query,
     #[error("a pattern can be {MAX_PATTERN} bytes at most")]
     TooLong,
     #[error("a pattern can have {MAX_BRACES} pairs of braces at most")]
@@ -150,9 +156,11 @@ impl RequestPattern {
         by_method && self.path.0.is_match(path)
     }
 
-    /// The same pattern, for paths in lower case.
-    pub(crate) fn folded(&self) -> Option<Self> {
-        format!("{} {}", self.method, self.path.text().to_lowercase()).parse().ok()
+    /// The same pattern, for paths in lower case: as they are sent, and decoded.
+    pub(crate) fn folded(&self) -> impl Iterator<Item = Self> {
+        let spellings = [self.path().into(), percent_decode_str(self.path()).decode_utf8_lossy()];
+        let globs = spellings.into_iter().filter_map(|path| Glob::new(&path.to_lowercase(), true).ok());
+        globs.map(|path| Self { method: self.method.clone(), path })
     }
 
     pub(crate) fn path(&self) -> &str {
@@ -179,11 +187,53 @@ impl FromStr for RequestPattern {
             || (1..=20).contains(&method.len()) && method.bytes().all(|b| b.is_ascii_uppercase());
         let path = match method == Self::PUSH {
             true => path.parse::<RefPattern>()?.0,
-            false if is_method && path.starts_with('/') => Glob::new(path, true)?,
+            false if is_method && path.starts_with('/') => {
+                let path = normal_spelling(path);
+                check_meant(&path).and_then(|()| Glob::new(&path, true))?
+            }
             false => return Err(PatternError::Request(text.into())),
         };
         Ok(Self { method, path })
     }
+}
+
+/// Refuses what is copied from an API's manual, and would as a glob match nothing: an `ask` would then never ask.
+fn check_meant(path: &str) -> Result<(), PatternError> {
+    let is_name =
+        |word: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
+    let braced = path.split('{').skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
+    let mut names =
+        braced.chain(path.split('/').filter_map(|segment| segment.strip_prefix('<')?.strip_suffix('>')));
+    match names.find(|word| is_name(word)) {
+        Some(name) => Err(PatternError::Placeholder(name.into())),
+        None if path
+            .rsplit_once('?')
+            .and_then(|(_, rest)| rest.split_once('='))
+            .is_some_and(|it| is_name(it.0)) =>
+        {
+            Err(PatternError::Query)
+        }
+        None => Ok(()),
+    }
+}
+
+/// RFC 3986, section 6.2.2: what is unreserved is decoded, and the hexadecimal of the rest is in capitals. Spaces
+/// and all that is not ASCII are encoded.
+pub(crate) fn normal_spelling(path: &str) -> String {
+    const SPACE: &AsciiSet = &AsciiSet::EMPTY.add(b' ');
+    let mut pieces = path.split('%');
+    let first = pieces.next().unwrap_or_default().to_owned();
+    let spelled = pieces.fold(first, |done, piece| {
+        let hex = piece.get(..2).filter(|hex| hex.bytes().all(|digit| digit.is_ascii_hexdigit()));
+        match hex.and_then(|hex| u8::from_str_radix(hex, 16).ok()) {
+            Some(byte) if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) => {
+                format!("{done}{}{}", char::from(byte), &piece[2..])
+            }
+            Some(byte) => format!("{done}%{byte:02X}{}", &piece[2..]),
+            None => format!("{done}%25{piece}"),
+        }
+    });
+    utf8_percent_encode(&spelled, SPACE).to_string()
 }
 
 impl fmt::Display for RequestPattern {

@@ -36,7 +36,7 @@ pub use adapter::{
 };
 pub use approval::{Approval, ApprovalList, ApprovalState, Decision, DecisionRequest};
 pub(crate) use assignment::{Assignment, Purpose, Resume};
-pub(crate) use credential::{Credential, Scope, compile_glob};
+pub(crate) use credential::{Credential, Scope, compile_glob, normal_spelling};
 pub use credential::{CredentialPolicy, PatternError, RefPattern, RequestPattern};
 pub use document::{EnvPolicy, FilePolicy, LimitPolicy, NetworkMode, NetworkPolicy, Policy, SandboxPolicy};
 pub use event::{

@@ -120,6 +120,13 @@ fn explain(message: &str) -> String {
     let noun = match message.split_once(" `") {
         Some(("unknown field", _)) => "key",
         Some(("unknown variant", _)) => "value",
+        // Without the value, which may be a secret that was put where its settings belong.
+        _ if message.starts_with("invalid type: string") && message.contains(", expected struct ") => {
+            return "this must be a table of keys, and not one value".into();
+        }
+        _ if message.starts_with("invalid type: map, expected IP") => {
+            return "expected an address; a name with dots in it needs quotes, as in \"a.test\" = \"10.0.0.1\"".into();
+        }
         _ => return explain_number(message.trim_end()).unwrap_or_else(|| message.trim_end().into()),
     };
     let Some((typed, expected)) =
@@ -166,6 +173,11 @@ mod tests {
             ("[network]\nmode = \"opne\"", "p, line 2: unknown value `opne`; did you mean `open`?"),
             ("[credentials.f]\npush = ['main']", "p, line 2: \"main\" is not a whole ref"),
             ("[credentials.f]\nallow = ['/repos']", "write a method and a path"),
+            ("[credentials.f]\nask = ['POST /repos/{owner}/x']", "placeholders such as \"owner\"; write *"),
+            ("[credentials.f]\nask = ['POST /pulls?draft=1']", "write its path alone"),
+            ("[credentials.f]\ndeny = []", "the known ones are env, hosts"),
+            ("[credentials]\nf = 'hush'", "line 2: this must be a table of keys, and not one value"),
+            ("network.hosts = { a.test = '127.0.0.1' }", "needs quotes"),
             ("[limits]\nwall = 90", "p, line 2: \"90\" is not a duration"),
             ("[network]\nallow = [\n\"https://a.test/x\"]", "write \"a.test\""),
             ("[limits]\nwall = “1h”", "curly quotes"),

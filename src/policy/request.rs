@@ -2,7 +2,7 @@
 
 use percent_encoding::percent_decode_str;
 
-use crate::model::{Credential, RequestPattern, Scope};
+use crate::model::{Credential, RequestPattern, Scope, normal_spelling};
 
 /// From the tightest to the loosest. The first two name their rule.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,7 +34,7 @@ impl RequestPath {
     pub fn parse(raw: &str) -> Option<Self> {
         let mut segments: Vec<String> = Vec::new();
         let last =
-            raw.strip_prefix('/')?.split('/').map(decode_unreserved).fold(String::new(), |_, segment| {
+            raw.strip_prefix('/')?.split('/').map(normal_spelling).fold(String::new(), |_, segment| {
                 match &*segment {
                     "" | "." => {}
                     ".." => drop(segments.pop()),
@@ -52,22 +52,6 @@ impl RequestPath {
         (!climbs && !is_odd && twice.matches('/').count() == decoded.matches('/').count())
             .then_some(Self { normal, decoded })
     }
-}
-
-/// RFC 3986, section 6.2.2: these mean the same either way, and the hexadecimal of the rest is in capitals.
-fn decode_unreserved(segment: &str) -> String {
-    let mut pieces = segment.split('%');
-    let first = pieces.next().unwrap_or_default().to_owned();
-    pieces.fold(first, |done, piece| {
-        let hex = piece.get(..2).filter(|hex| hex.bytes().all(|digit| digit.is_ascii_hexdigit()));
-        match hex.and_then(|hex| u8::from_str_radix(hex, 16).ok()) {
-            Some(byte) if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) => {
-                format!("{done}{}{}", char::from(byte), &piece[2..])
-            }
-            Some(byte) => format!("{done}%{byte:02X}{}", &piece[2..]),
-            None => format!("{done}%25{piece}"),
-        }
-    })
 }
 
 /// The tighter of what the policy and the admin's binding say.
@@ -93,15 +77,16 @@ fn both(
 /// Of an `allow` and an `ask` that both match, the more specific wins, and `ask` wins a tie.
 pub fn judge(credential: &Credential, method: &str, path: &RequestPath) -> Ruling {
     // An encoded slash is a separator to some servers, unless the pattern itself expects one.
+    let separated = path.normal.replace("%2F", "/");
     let fits = |pattern: &&RequestPattern| {
         pattern.matches(method, &path.normal)
-            && (pattern.path().contains("%2F") || pattern.matches(method, &path.decoded))
+            && (pattern.path().contains("%2F") || pattern.matches(method, &separated))
     };
     // Many servers also ignore case, a last slash, parameters and a format's suffix.
     let folded = path.decoded.to_lowercase();
     let bare = folded.split(';').next().unwrap_or_default().trim_end_matches('/').trim_end_matches(".json");
     let resembles = |pattern: &&RequestPattern| {
-        pattern.folded().is_some_and(|it| {
+        pattern.folded().any(|it| {
             [&path.normal.to_lowercase(), &folded, bare].iter().any(|path| it.matches(method, path))
         })
     };
@@ -188,6 +173,12 @@ mod tests {
             ("allow = ['POST /a/*']", "POST /a/b%2Fc", "deny"),
             ("allow = ['POST /a/b%2Fc']", "POST /a/b%2fc", "allow"),
             ("allow = ['POST /a/**']", "POST /a/../b", "deny"),
+            ("allow = ['GET /@a%2fb']", "GET /@a%2Fb", "allow"),
+            ("allow = ['GET /My%20Team/**']", "GET /My%20Team/a", "allow"),
+            ("allow = ['GET /My Team/é']", "GET /My%20Team/%c3%a9", "allow"),
+            ("allow = ['POST /*:get']", "POST /a%3Aget", "deny"),
+            ("ask = ['GET /a%3Ab c']", "GET /a:b%20c", "ask"),
+            ("ask = ['GET /é:x']", "GET /%C3%89%3Ax", "ask"),
             ("ask = ['* /**']", "GET /a", "allow"),
             ("ask = ['* /**']", "PUT /a", "ask"),
             ("ask = ['GET /**']", "GET /a", "ask"),

@@ -80,3 +80,23 @@ fn an_answer_may_end_with_its_connection_unless_it_promised_more() {
     let script = "curl -s -o /dev/null $URL/release; curl -s $URL/stream; echo $?; curl -s -o /dev/null $URL/cut || echo cut";
     assert_eq!(run(&site, &server, script), "first\n0\ncut\n");
 }
+
+#[test]
+fn what_curl_takes_from_a_server_it_also_gets_through_the_proxy() {
+    let site = Site::new();
+    for (server, scheme) in [(site.echo(true), "https"), (site.echo(false), "http")] {
+        site.configure(&site.authority());
+        let policy = site.policy(
+            "network.hosts = { 'forge.test' = '127.0.0.1' }\n\
+             [credentials.forge]\nenv = 'T'\nhosts = ['forge.test']\nallow = ['* /**']",
+        );
+        let script = format!(
+            "call() {{ curl -s -o /dev/null -w '%{{http_code}} ' \"$@\"; }}; URL={scheme}://forge.test:{}
+             call -0 $URL/old; call $URL/odd?251; call $URL/odd?252; wget -qO /dev/null $URL/a; echo $?
+             truncate -s 20M big; for _ in $(seq 10); do call -T big $URL/early; done",
+            server.port
+        );
+        let said = site.shell(&[&policy], &script).env("T", TOKEN).done().ok();
+        assert_eq!(said, format!("200 200 502 0\n{}", "413 ".repeat(10)), "{scheme}");
+    }
+}

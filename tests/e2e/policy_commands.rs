@@ -63,6 +63,7 @@ fn check_gives_the_verdict_and_its_rule() {
         let done = site.cli(&["policy", "check", subject, &policy]);
         assert!(done.code == code && done.out.starts_with(verdict) && done.out.contains(rule), "{done:?}");
     }
+    assert!(site.cli(&["policy", "check", "absent/new.rs"]).ok().starts_with("write /"));
     site.cli(&["policy", "check", "https://b.a.test/x"]).fails(1, "write \"b.a.test\"");
 }
 

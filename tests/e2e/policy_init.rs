@@ -59,6 +59,10 @@ fn it_asks_pip_for_its_defaults_and_says_where_it_cannot_tell() {
     let site = Site::new();
     site.write("ws/Cargo.toml", "");
     site.write("ws/pom.xml", "");
+    site.write(
+        "ws/requirements.txt",
+        "git+https://git.test/a.git\nb @ https://files.test/b.whl\n-r more.txt",
+    );
     site.write("ws/pyproject.toml", "[[tool.uv.index]]\nurl=\"https://uv.test/simple\"");
     let policy = site
         .pinfold(&["policy", "init", "-o", "-"])
@@ -67,7 +71,14 @@ fn it_asks_pip_for_its_defaults_and_says_where_it_cannot_tell() {
         .done()
         .ok();
     assert_eq!(policy.matches("from pip's default").count(), 2, "{policy}");
-    for part in ["# cargo: could not tell", "# Maven, ", "\"uv.test:443\""] {
+    for part in [
+        "# cargo: could not tell",
+        "# Maven, ",
+        "# pip and uv: could not",
+        "git.test:443",
+        "files.test:443",
+        "\"uv.test:443\"",
+    ] {
         assert_has(&policy, part);
     }
 }

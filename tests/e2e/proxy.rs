@@ -82,13 +82,15 @@ for data in b'\5\0', b'\5\1\1', greeting + b'\5\2\0\1\0\0\0\0\0\1', greeting + b
     print(send(data)[:4].hex())
 print(send(b'\4\1\0\1\0\0\0\1\0')[:12], send(b'GET http://ok.test/ HTTP/1.1\r\nX: ' + b'x' * 999999)[:12] in (b'', b'HTTP/1.1 431'))
 print(send(b'CONNECT ok.test:{0} HTTP/1.1\r\n\r\n\x16\3\1\0\5junk!')[:12])
+print([send(b'GET http://ok.test:{0}/ HTTP/1.0\r\n' + b'a: b\r\n' * n + b'\r\n')[9:12] for n in (256, 257)])
+print(send(b'PUT http://ok.test:{0}/count HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n')[9:12])
 held = [link() for _ in range(512)]
 print(send(b'GET http://ok.test:{0}/ HTTP/1.0\r\n\r\n')[9:12], send(greeting + b'\5\1\0\3\7ok.test\0\1')[:4].hex())
 for own in held: own.sendall(b'\5\0'); own.recv(2); own.recv(1)
 print(send(b'GET http://ok.test:{0}/ HTTP/1.0\r\n\r\n')[-5:])"#,
         origin.port
     );
-    let expected = "05ff\n05ff\n05000507\n05000508\n05000508\n05000501\nb'HTTP/1.1 400' True\nb'HTTP/1.1 200'\nb'503' 05000501\nb'hello'\n";
+    let expected = "05ff\n05ff\n05000507\n05000508\n05000508\n05000501\nb'HTTP/1.1 400' True\nb'HTTP/1.1 200'\n[b'200', b'431']\nb'400'\nb'503' 05000501\nb'hello'\n";
     assert_eq!(site.python(&[&site.allowing_ok("")], &script).ok(), expected);
 }
 

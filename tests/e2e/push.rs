@@ -98,6 +98,7 @@ fn a_refusal_is_in_gits_output_and_the_forge_hears_nothing() {
     ];
     for (arguments, expected) in cases {
         assert_has(rig.run(AGENT, &format!("! git push origin {arguments}")), expected);
+        assert_eq!(rig.site.last()["denials"][0]["kind"], "push", "{arguments}");
     }
     assert_eq!((rig.refs(), posts()), before);
 

@@ -17,7 +17,7 @@ use crate::{
     types,
 };
 
-const PACKAGES: [(&str, &str); 18] = [
+const PACKAGES: [(&str, &str); 19] = [
     ("bwrap", "bubblewrap"),
     ("curl", "curl"),
     ("/usr/bin/python3", "python3"),
@@ -26,6 +26,7 @@ const PACKAGES: [(&str, &str); 18] = [
     ("npm", "npm"),
     ("pgrep", "procps"),
     ("socat", "socat"),
+    ("wget", "wget"),
     ("git", "git"),
     ("zsh", "zsh"),
     ("/usr/share/doc/python3-venv", "python3-venv"),

@@ -63,8 +63,10 @@ pub async fn main(client: &Client, command: Command) -> Done {
         Command::Check { subject, adapter, flags, format } => {
             let request = request(client, flags, adapter).await?;
             let first = subject.split('/').next().unwrap_or_default();
-            let is_path =
-                subject.starts_with(['/', '.', '~']) || request.cwd.join(first).symlink_metadata().is_ok();
+            let is_below = first != subject && !first.contains(['.', ':']);
+            let is_path = subject.starts_with(['/', '.', '~'])
+                || is_below
+                || request.cwd.join(first).symlink_metadata().is_ok();
             let found =
                 client.inspect(&request, Some((if is_path { "path" } else { "host" }, &subject))).await?;
             let denied = found.verdict.as_ref().is_none_or(|verdict| verdict.access == "deny");

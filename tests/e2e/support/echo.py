@@ -2,7 +2,7 @@
 stdin closes. With PEM, a key and certificate, it speaks TLS.
 
 /stream sends one line and waits for /release. /cut ends too soon. /redirect?URL redirects.
-An Upgrade gets a 101, and then an echo.
+/early refuses a body unread. /odd?N has N more headers, and two in old forms. An Upgrade gets a 101, and then an echo.
 """
 import json, ssl, sys, threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -23,6 +23,11 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
 
     def do_GET(self):
+        if self.path == "/early":
+            return self.answer(413, connection="close", content_length=0)
+        if self.path.startswith("/odd?"):
+            more = {f"h{n}": "" for n in range(int(self.path[5:]))}
+            return self.answer(200, content_length=0, folded="a\r\n b", **{"spaced ": "a"}, **more)
         body = self.rfile.read(int(self.headers.get("content-length", 0))).decode()
         seen = json.dumps({"line": f"{self.command} {self.path}", "body": body} | {k.lower(): v for k, v in self.headers.items()})
         with open(sys.argv[1], "a") as log:

@@ -15,7 +15,7 @@ use crate::{model::Target, sys::disk};
 const MAX_FILE: usize = 16 << 20;
 /// Words on the lines that name a registry, in each family's settings and lock files.
 const NPM_KEYS: &[&str] = &["registry", "resolved"];
-const PYTHON_KEYS: &[&str] = &["index", "find-links", "-i ", "-f ", "url = "];
+const PYTHON_KEYS: &[&str] = &["index", "find-links", "-i ", "-f ", "url = ", "git+", "@ "];
 const CARGO_KEYS: &[&str] = &["index", "registry", "git = "];
 /// pip's default index, and the other host that has its files.
 const PIP_DEFAULTS: &str = "from pip._internal.models.index import PyPI as it; print(it.simple_url, 'https://' + it.file_storage_domain)";
@@ -144,6 +144,8 @@ async fn python(project: &Path, tools: &Tools) -> Finding {
             &tools.ask("python3", &["-I", "-c", PIP_DEFAULTS]).await.unwrap_or_default(),
             "pip's default",
         );
+    let includes = |line: &str| line.starts_with("-r") || line.starts_with("--requirement");
+    found.is_complete &= !read(&project.join("requirements.txt")).lines().any(includes);
     found.add_files(
         project,
         &["requirements.txt", "pyproject.toml", "uv.toml", "uv.lock", "Pipfile"],
