@@ -1,5 +1,9 @@
 //! `pinfold doctor`.
 
+use std::time::Duration;
+
+use tokio::time::timeout;
+
 use super::{
     Done,
     print::{Format, table},
@@ -7,11 +11,14 @@ use super::{
 use crate::{
     client::Client,
     daemon::{
-        config::{Config, Options},
+        config::{Config, Options, Switch},
         doctor,
     },
     layout::Layout,
+    model::SandboxState,
 };
+
+const ANSWER_TIME: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,7 +30,23 @@ pub async fn main(client: &Client, args: Args) -> Done {
     let mut flags = Options::default();
     flags.system =
         !client.starts_daemon() && Layout::private().is_none() && Layout::system().config_file().exists();
-    let diagnosis = doctor::examine(&Config::load(&flags)?, client.socket()).await?;
+    let config = Config::load(&flags)?;
+    let mut diagnosis = doctor::examine(&config, client.socket()).await?;
+    // One that is running has flags of its own, and made its choice when it started.
+    let running = timeout(ANSWER_TIME, client.clone().starting_daemon(false).host()).await;
+    let running = running.ok().and_then(Result::ok).map(|host| host.sandbox);
+    diagnosis.checks.extend(running.as_ref().map(|sandbox| doctor::daemon(sandbox, diagnosis.backend)));
+    let (state, backend) = match (&running, diagnosis.backend) {
+        (Some(sandbox), _) => (sandbox.state, sandbox.backend.as_deref()),
+        (None, _) if config.fixed.sandbox == Switch::Off => (SandboxState::Off, None),
+        (None, None) => (SandboxState::Unavailable, None),
+        (None, backend) => (SandboxState::On, backend),
+    };
+    let verdict = match state {
+        SandboxState::On => format!("runs are confined by {}", backend.unwrap_or_default()),
+        SandboxState::Off => "the sandbox is off, so runs are not confined".into(),
+        SandboxState::Unavailable => "there is no sandbox, so runs are refused".into(),
+    };
     args.format.report(&diagnosis, |diagnosis| {
         let mut fields = Vec::new();
         for check in &diagnosis.checks {
@@ -33,10 +56,7 @@ pub async fn main(client: &Client, args: Args) -> Done {
             ));
             fields.push(("", check.remedy.as_ref().map(|remedy| format!("    {remedy}."))));
         }
-        let verdict = diagnosis.backend.map_or("no backend works, so runs are refused".into(), |name| {
-            format!("runs are confined by {name}")
-        });
         [table::fields(fields), vec![String::new(), verdict]].concat()
     })?;
-    Ok(diagnosis.backend.is_none().into())
+    Ok((diagnosis.backend.is_none() || state != SandboxState::On).into())
 }

@@ -5,7 +5,7 @@ use super::{
     print::{self, Format},
     stop,
 };
-use crate::{client::Client, model::RunPage};
+use crate::{client::Client, daemon, model::RunPage};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,7 +18,12 @@ pub async fn main(client: Client, args: Args) -> Done {
     let ended = match client.starting_daemon(false).shutdown().await {
         // A socket that was named, or the system's, is expected to answer.
         Err(error) if error.is_no_daemon() && was_own => {
-            print::say("no daemon is running");
+            print::say(match daemon::left_running() {
+                0 => "no daemon is running".into(),
+                live => format!(
+                    "no daemon is running, but {live} of its runs outlived it; `pinfold stop --all` ends them"
+                ),
+            });
             RunPage { runs: Vec::new(), next: None }
         }
         ended => ended?,

@@ -149,6 +149,9 @@ pub enum ConfigError {
     Parse(#[from] parse::ParseError),
     #[error("{}: {problem}", path.display())]
     Invalid { path: PathBuf, problem: String },
+    /// Of settings that may each be a flag or in the file.
+    #[error("{0}")]
+    Conflict(String),
     #[error(transparent)]
     Policy(#[from] LayerError),
 }
@@ -266,16 +269,17 @@ impl Config {
     fn validate(&self) -> Result<(), ConfigError> {
         let Settings { default_user, callers, .. } = &self.settings;
         let invalid = |problem| Err(ConfigError::Invalid { path: self.file.clone(), problem });
+        let conflict = |problem| Err(ConfigError::Conflict(problem));
         if self.fixed.socket_group.is_some() && !self.fixed.system {
-            return invalid("socket_group needs --system, since any other daemon would run its callers' commands as its owner".into());
+            return conflict("socket_group needs --system, since any other daemon would run its callers' commands as its owner".into());
         }
         if self.fixed.bridge == Bridge::Socat && host::HAS_SEATBELT {
-            return invalid("the socat bridge needs bwrap, which macOS does not have".into());
+            return conflict("the socat bridge needs bwrap, which macOS does not have".into());
         }
         if self.fixed.bridge == Bridge::Socat
             && ![BackendChoice::Auto, BackendChoice::Bwrap].contains(&self.fixed.backend)
         {
-            return invalid(format!(
+            return conflict(format!(
                 "the socat bridge needs bwrap, and the backend is {}",
                 self.fixed.backend
             ));

@@ -13,7 +13,7 @@ use serde::Serialize;
 
 use super::{config::Config, sandbox};
 use crate::{
-    model::RunId,
+    model::{RunId, SandboxState, SandboxStatus},
     runs::Launcher,
     sandbox::baseline,
     store::StateDir,
@@ -73,6 +73,18 @@ async fn try_backends(config: &Config, scratch: &Path) -> io::Result<Diagnosis> 
         });
     }
     Ok(diagnosis)
+}
+
+/// What the running daemon says of itself. `would_work` is the backend that has just passed here.
+pub fn daemon(sandbox: &SandboxStatus, would_work: Option<&str>) -> Finding {
+    let remedy = match sandbox.state {
+        SandboxState::On => None,
+        SandboxState::Off => Some("Restart it with the sandbox on"),
+        SandboxState::Unavailable => {
+            would_work.map(|_| "Restart it, and check its flags if it says the same")
+        }
+    };
+    finding("daemon", sandbox.state == SandboxState::On, &sandbox.note, remedy)
 }
 
 fn cgroups(config: &Config) -> Finding {

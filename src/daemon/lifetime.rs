@@ -17,7 +17,7 @@ use super::{
 };
 use crate::sys::time::until;
 
-const IDLE_CHECK: Duration = Duration::from_secs(5);
+pub const IDLE_CHECK: Duration = Duration::from_secs(5);
 
 pub enum Ending {
     /// The runs go on, and their clients will reconnect.

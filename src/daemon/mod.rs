@@ -20,7 +20,18 @@ use tokio::sync::Notify;
 
 pub use self::startup::serve;
 use self::{callers::Connections, config::ConfigError};
-use crate::{model::SandboxStatus, runs::Runs, store::StoreError, task::Tasks};
+use crate::{
+    model::SandboxStatus,
+    runs::Runs,
+    store::{RunFiles, StoreError},
+    task::Tasks,
+};
+
+/// How many runs of the daemon that the command line starts still have their keepers.
+pub fn left_running() -> usize {
+    let config = config::Config::load(&config::Options::default());
+    config.map_or(0, |config| RunFiles::count_live(&config.fixed.state_dir.join(RunFiles::DIRECTORY)))
+}
 
 /// What every request can see.
 struct Daemon {

@@ -15,7 +15,7 @@ use super::{
     callers::Connections,
     config::{Config, Options},
     health,
-    lifetime::Lifetime,
+    lifetime::{IDLE_CHECK, Lifetime},
     listen::Place,
     logging, sandbox, server,
 };
@@ -45,7 +45,7 @@ pub fn serve(flags: Options) -> Result<(), StartError> {
         }
         privilege::keep_daemon_capabilities()?;
     }
-    let state = lock_state(&config)?;
+    let state = lock_state(&config, flags.on_demand)?;
     let place = Place::find(&config.fixed, activated)?;
     heap::share_among_threads();
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
@@ -128,11 +128,12 @@ fn task_timeout() -> Result<Option<Span>, StartError> {
     std::env::var_os("AGENT_TIMEOUT_MS").filter(|set| !set.is_empty()).map(parse).transpose()
 }
 
-fn lock_state(config: &Config) -> Result<StateDir, StoreError> {
-    let began = Instant::now();
+fn lock_state(config: &Config, on_demand: bool) -> Result<StateDir, StoreError> {
+    // One whose socket was removed by a logout leaves at its next check.
+    let (began, wait) = (Instant::now(), LOCK_WAIT + if on_demand { IDLE_CHECK } else { Duration::ZERO });
     loop {
         match StateDir::open(&config.fixed.state_dir, config.fixed.system) {
-            Err(StoreError::InUse { .. }) if began.elapsed() < LOCK_WAIT => {
+            Err(StoreError::InUse { .. }) if began.elapsed() < wait => {
                 thread::sleep(Duration::from_millis(10))
             }
             opened => return opened,

@@ -13,7 +13,8 @@ use super::{
 };
 use crate::{
     model::{Backend, Env, hex_digest},
-    sandbox::{self, Provided, ResolveError, Resolved, Workspace},
+    sandbox::{Provided, ResolveError, Resolved, Workspace},
+    sys::disk,
     wire::launch::Launch,
 };
 
@@ -26,7 +27,7 @@ pub struct Surroundings {
 impl Surroundings {
     pub fn make(launch: &Launch) -> Result<Self, ResolveError> {
         let workspace = Workspace::open(&launch.spec, &launch.own)?;
-        let (home, git_config) = (home::make(launch, &workspace.path)?, git_identity(launch)?);
+        let (home, git_config) = (home::make(launch, &workspace.path)?, git_identity(launch, &workspace)?);
         // In /tmp, because sockets get made in it and their paths must be short.
         let temp_dir = Some(PathBuf::from(format!("/tmp/pinfold-{}", launch.spec.id)))
             .filter(|_| !matches!(launch.backend, Backend::Bwrap(_)));
@@ -37,15 +38,15 @@ impl Surroundings {
 
 impl Drop for Surroundings {
     fn drop(&mut self) {
-        // This never follows a link. What it cannot remove is left to the host's own cleaning of /tmp.
-        let _ = self.provided.temp_dir.as_ref().map(fs::remove_dir_all);
+        // What this cannot remove is left to the host's own cleaning of /tmp.
+        let _ = self.provided.temp_dir.as_deref().map(disk::remove_tree);
         let _ = self.workspace.lent.as_ref().map(fs::remove_dir);
     }
 }
 
 /// Beside the homes and not in one, where an agent could have left a link for the keeper to write through.
-fn git_identity(launch: &Launch) -> io::Result<Option<PathBuf>> {
-    let Some(config) = launch.spec.real_home.as_deref().and_then(sandbox::identity_config) else {
+fn git_identity(launch: &Launch, workspace: &Workspace) -> io::Result<Option<PathBuf>> {
+    let Some(config) = launch.spec.real_home.as_deref().and_then(|home| workspace.git_identity(home)) else {
         return Ok(None);
     };
     let path = launch.homes.join(format!("gitconfig-{}", &hex_digest(&[config.as_bytes()])[..16]));

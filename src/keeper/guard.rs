@@ -47,6 +47,11 @@ impl Guard {
             Some((cover.path.clone(), cover.access, handles.remove(&cover.path)?))
         };
         let covers = plan.covers().filter(|_| by_mounts).filter_map(held).collect();
+        // No mount covers these, so that one has appeared is all that can be said.
+        let uncovered = plan.absent.iter().filter(|it| by_mounts && it.access == Access::Deny);
+        protected.extend(
+            uncovered.filter(|it| !it.origin.is_built_in()).map(|it| (it.path.clone(), PathBuf::new())),
+        );
         let mut guard = Self {
             covers,
             patterns: std::mem::take(protected),
@@ -118,7 +123,7 @@ impl Guard {
         }
         let (path, ..) = self.replaced().find(|(_, access, _)| *access == Access::Deny)?;
         let message = format!(
-            "{path:?} is denied, and was replaced from outside, which uncovered it; denying its directory avoids this"
+            "{path:?} is denied, and was replaced from outside, which uncovered it; denying the directory above it avoids this"
         );
         Some(Outcome::imposed(Reason::SandboxBreach, message))
     }

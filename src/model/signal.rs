@@ -25,6 +25,7 @@ impl Signal {
     pub const TERM: Self = Self(libc::SIGTERM);
     pub const CONT: Self = Self(libc::SIGCONT);
     pub const STOP: Self = Self(libc::SIGSTOP);
+    pub const TSTP: Self = Self(libc::SIGTSTP);
 
     pub fn from_number(number: i32) -> Option<Self> {
         (1..=64).contains(&number).then_some(Self(number))
@@ -42,8 +43,8 @@ impl Signal {
     /// Whether the signal ends or pauses a job, and so goes to the whole process group as a terminal's would.
     /// The others carry a meaning that the main process defines, and would only kill its children.
     pub(crate) fn is_for_the_job(self) -> bool {
-        let job = [Self::HUP, Self::INT, Self::QUIT, Self::KILL, Self::TERM, Self::CONT, Self::STOP];
-        job.contains(&self) || self.0 == libc::SIGTSTP
+        [Self::HUP, Self::INT, Self::QUIT, Self::KILL, Self::TERM, Self::CONT, Self::STOP, Self::TSTP]
+            .contains(&self)
     }
 }
 

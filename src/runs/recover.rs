@@ -19,7 +19,7 @@ impl Runs {
     /// Takes up every run that the index does not know to have ended. That adopts live keepers, picks up runs
     /// that ended with no daemon to see it, and builds a missing index again.
     pub fn recover(setup: Setup, settings: Settings) -> Result<Arc<Self>, StoreError> {
-        let files = RunFiles::open(&setup.launcher.state.path().join("runs"))?;
+        let files = RunFiles::open(&setup.launcher.state.path().join(RunFiles::DIRECTORY))?;
         // Nobody waits any more for those that a killed daemon has left.
         let _ = std::fs::remove_dir_all(setup.launcher.state.path().join(super::errand::DIRECTORY));
         let indexed = || {

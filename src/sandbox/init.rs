@@ -24,7 +24,7 @@ use super::{cage, unstarted::explain};
 use crate::{
     model::{Exit, TerminalSize},
     sys::{
-        fd, privilege, process, spawn, terminal,
+        disk, fd, privilege, process, spawn, terminal,
         tree::{self, Reaped},
     },
     wire::{
@@ -53,8 +53,7 @@ pub fn main() -> io::Result<()> {
     let served = closed.and_then(|closed| serve(&setup.cage, closed, terminal, &keeper, child_ended));
     tree::end_own();
     if served.is_err() {
-        // This never follows a link.
-        let _ = scratch.map(std::fs::remove_dir_all);
+        let _ = scratch.as_deref().map(disk::remove_tree);
     }
     served?;
     keeper.send(&FromInit::Finished(tree::reaped_resources()), &[])

@@ -20,6 +20,9 @@ pub struct RunFiles {
 }
 
 impl RunFiles {
+    /// In the state directory.
+    pub const DIRECTORY: &str = "runs";
+
     pub fn open(directory: &Path) -> Result<Self, StoreError> {
         disk::make_dirs(directory, 0o700).map_err(StoreError::during("create", directory))?;
         Ok(Self { directory: directory.into() })
@@ -125,6 +128,12 @@ impl RunFiles {
     pub fn is_locked(&self, id: &RunId) -> bool {
         File::open(self.path(id, "log"))
             .is_ok_and(|log| matches!(log.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+
+    /// How many of the runs in `directory` have a keeper. It changes nothing there.
+    pub fn count_live(directory: &Path) -> usize {
+        let files = Self { directory: directory.into() };
+        files.untidy().unwrap_or_default().iter().filter(|id| files.is_locked(id)).count()
     }
 
     /// Cuts off whatever follows the last whole record, so that more can be appended. If that is more than a

@@ -25,7 +25,7 @@ pub use state::StateDir;
 pub enum StoreError {
     #[error("cannot {action} {}: {cause}", path.display())]
     Io { action: &'static str, path: PathBuf, cause: io::Error },
-    #[error("another pinfold daemon{holder} is already using {}; stop it first, or give this one another --state-dir", path.display())]
+    #[error("another pinfold daemon{holder} is already using {}; use its socket (the usual one depends on XDG_RUNTIME_DIR), stop it, or give this one another --state-dir", path.display())]
     InUse { path: PathBuf, holder: String },
     #[error("{} belongs to uid {owner}, or others can write to it; the state directory must be the daemon's alone", path.display())]
     NotOurs { path: PathBuf, owner: u32 },

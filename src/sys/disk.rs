@@ -1,9 +1,9 @@
 //! Files and the space that they take.
 
 use std::{
-    fs::{self, DirBuilder, File},
+    fs::{self, DirBuilder, File, Permissions},
     io::{self, Read},
-    os::unix::fs::DirBuilderExt,
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
     path::Path,
 };
 
@@ -44,6 +44,23 @@ pub fn remove_file(path: &Path) -> io::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         done => done,
     }
+}
+
+/// Removes a directory that nothing writes to any more, also where its owner has closed parts of it, as Go does with
+/// its modules. It follows no link.
+pub fn remove_tree(top: &Path) -> io::Result<()> {
+    match fs::remove_dir_all(top) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
+        done => return done,
+    }
+    let mut ahead = vec![top.to_owned()];
+    while let Some(path) = ahead.pop() {
+        if fs::symlink_metadata(&path)?.is_dir() {
+            fs::set_permissions(&path, Permissions::from_mode(0o700))?;
+            ahead.extend(fs::read_dir(&path)?.flatten().map(|entry| entry.path()));
+        }
+    }
+    fs::remove_dir_all(top)
 }
 
 /// Reads up to one byte more than `limit`, so that the caller can tell a file that is too long.

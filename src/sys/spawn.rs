@@ -11,7 +11,7 @@ use std::{
 
 use nix::{
     errno::Errno,
-    sys::signal::{SigSet, Signal},
+    sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, raise, sigaction},
     unistd::setsid,
 };
 
@@ -57,6 +57,18 @@ pub fn is_ignored(signal: i32) -> bool {
         let mut action: libc::sigaction = std::mem::zeroed();
         libc::sigaction(signal, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
     }
+}
+
+/// Does what Ctrl-Z would have done without a handler: stops this process until it is continued, unless no shell is
+/// there to continue it.
+pub fn suspend() -> io::Result<()> {
+    let default = SigAction::new(SigHandler::SigDfl, SaFlags::empty(), SigSet::empty());
+    // SAFETY: the default action runs no code of ours.
+    let handled = unsafe { sigaction(Signal::SIGTSTP, &default) }?;
+    let raised = raise(Signal::SIGTSTP);
+    // SAFETY: this is the action that was in place a moment ago.
+    unsafe { sigaction(Signal::SIGTSTP, &handled) }?;
+    Ok(raised?)
 }
 
 /// Makes this thread's reads of the terminal fail while the process is in the background, and not stop it.

@@ -215,6 +215,35 @@ fn a_foreground_run_ends_with_its_client() {
 }
 
 #[test]
+fn ctrl_z_pauses_the_command_with_its_client() {
+    let site = Site::served(&[]);
+    let mut command = site.shell(&[], "echo up; exec sleep 300");
+    // As a shell's job, since the kernel does not stop a group that has no parent outside it.
+    let client = std::os::unix::process::CommandExt::process_group(&mut command, 0).begin();
+    client.until_out("up");
+    let pids = [client.pid(), site.last()["pid"].as_i64().unwrap()];
+    let is_paused =
+        |pid| std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap().contains("T (stopped)");
+    for _ in 0..2 {
+        kill(client.pid(), Signal::SIGTSTP);
+        until("both are paused", || pids.map(is_paused) == [true; 2]);
+        kill(client.pid(), Signal::SIGCONT);
+        until("both go on", || pids.map(is_paused) == [false; 2]);
+    }
+}
+
+#[test]
+fn the_temporary_directory_goes_even_if_the_run_has_closed_parts_of_it() {
+    let site = Site::served(&["--backend", "landlock"]);
+    site.write("ws/kept/file", "");
+    let script =
+        "chmod 500 kept; cd $TMPDIR; mkdir -p a/b/c; ln -s $OLDPWD/kept a; chmod 0 a/b; chmod 500 a .; pwd";
+    let directory = site.sh(&[], script).ok();
+    until("it is gone", || !std::fs::exists(directory.trim()).unwrap());
+    assert_eq!(site.sh(&[], "stat -c %a kept; chmod 700 kept; ls kept").ok(), "500\nfile\n");
+}
+
+#[test]
 fn ctrl_c_reaches_the_command() {
     let site = Site::new();
     for (script, code) in

@@ -168,6 +168,67 @@ fn a_linked_worktree_and_a_submodule_can_commit_but_not_plant_hooks() {
 }
 
 #[test]
+fn hooks_and_config_are_protected_wherever_the_repository_keeps_them() {
+    let shapes = [
+        ("git config core.hooksPath .husky/_; mkdir -p .husky/_", ".husky/pre-commit"),
+        ("git config core.hooksPath \"$PWD/my hooks\"; mkdir 'my hooks'", "my hooks/pre-commit"),
+        ("mv .git .bare; echo gitdir: ./.bare > .git", ".bare/config"),
+        ("mv .git .bare; echo gitdir: ./.bare > .git", ".git"),
+        ("mv .git/* .; rmdir .git; git config core.bare true", "hooks/update"),
+        ("git init -q --bare .git/modules/a/b/modules/c", ".git/modules/a/b/modules/c/hooks/x"),
+    ];
+    for (shape, file) in shapes {
+        for (site, expected) in Site::with_and_without().into_iter().zip(["n", "y"]) {
+            site.repository();
+            site.command("sh").args(["-ec", shape]).done().ok();
+            let attack =
+                format!("touch free && {{ (echo >> '{file}') 2>/dev/null && printf y || printf n; }}");
+            assert_eq!(site.sh(&[], &attack).ok(), expected, "{file}");
+        }
+    }
+}
+
+#[test]
+fn a_submodule_that_is_pointed_elsewhere_and_a_denied_file_that_appears_are_recorded() {
+    let site = Site::new();
+    site.repository();
+    site.git("clone -q . ../outside/library");
+    site.git("submodule -q add ../outside/library sub");
+    site.sh(&["--deny", ".env"], "git -C sub status").ok();
+    assert_eq!(site.last()["tampered"], json!([]));
+    site.sh(&["--deny", ".env"], "echo gitdir: mine > sub/.git; touch .env").ok();
+    assert_eq!(tampered(&site, &site.last()), [".env", "sub/.git"]);
+}
+
+#[test]
+fn git_prunes_no_worktree_for_being_out_of_the_runs_sight() {
+    for site in Site::bwrap_and_landlock() {
+        site.repository();
+        ["one", "home/two", "gone"]
+            .iter()
+            .for_each(|name| drop(site.git(&format!("worktree add -q ../{name}"))));
+        fs::remove_dir_all(site.ws.join("../gone")).unwrap();
+        let secret = site.write("outside/.git", "hush");
+        site.write("ws/.git/worktrees/forged/gitdir", &secret);
+        for workspace in [".", "../one"] {
+            let script = format!("cat {secret} ../home/two/a.txt; git worktree prune; git gc -q");
+            assert_eq!(site.sh(&["-C", workspace], &script).ok(), "");
+            assert_eq!(site.git("-C ../one status -s") + &site.git("-C ../home/two status -s"), "");
+        }
+        assert!(!site.ws.join(".git/worktrees/gone/HEAD").exists());
+    }
+}
+
+#[test]
+fn a_workspace_that_lies_where_a_worktrees_directory_would_grants_nothing_above_it() {
+    let site = Site::new();
+    site.write("outside/objects/secret", "hush");
+    site.write("outside/worktrees/w/gitdir", ".git");
+    site.write("outside/worktrees/w/.git", "gitdir: .");
+    assert_eq!(site.sh(&["-C", "../outside/worktrees/w"], "cat ../../objects/secret; true").ok(), "");
+}
+
+#[test]
 fn a_git_file_that_an_agent_wrote_grants_nothing() {
     let site = Site::new();
     site.repository();

@@ -102,6 +102,17 @@ fn doctor_needs_no_daemon_and_fails_when_nothing_can_confine() {
 }
 
 #[test]
+fn doctor_says_that_runs_are_confined_only_if_they_are() {
+    let (configured, running) = (Site::new(), Site::unconfined());
+    configured.configure("sandbox = 'off'");
+    for site in [configured, running] {
+        let done = site.cli(&["doctor"]);
+        assert!(done.code == 1 && done.out.ends_with("so runs are not confined\n"), "{done:?}");
+    }
+    assert_has(Site::served(&["--backend", "landlock"]).cli(&["doctor"]).ok(), "confined by landlock");
+}
+
+#[test]
 fn the_socat_bridge_is_named_and_needs_socat() {
     let site = Site::new();
     assert_has(site.serve(&["--bridge", "socat"]), "seccomp, socat bridge)");
@@ -139,6 +150,20 @@ fn racing_clients_start_one_clean_daemon_which_shutdown_ends() {
     client.finish().fails(143, "pinfold was shut down");
     site.cli(&["shutdown"]).fails(0, "no daemon is running");
     assert!(!site.socket.exists());
+}
+
+#[test]
+fn runs_stay_in_reach_when_a_logout_takes_the_socket_and_shutdown_tells_of_those_without_a_daemon() {
+    let site = Site::new();
+    let id = site.sh(&["-d"], "echo up; sleep 300").ok();
+    site.up(id.trim());
+    fs::remove_file(&site.socket).unwrap();
+    assert_eq!(site.last()["state"], "running");
+    let daemon = daemon_of(&site);
+    kill(daemon, Signal::SIGKILL);
+    until("it is gone", || !is_alive(daemon));
+    site.cli(&["shutdown"]).fails(0, "1 of its runs outlived it");
+    assert_has(site.cli(&["stop", "--all"]).ok(), "stopped");
 }
 
 #[test]

@@ -24,8 +24,8 @@ use crate::{
     sys::spawn,
 };
 
-const FORWARDED: [Signal; 6] =
-    [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT, Signal::USR1, Signal::USR2];
+const FORWARDED: [Signal; 7] =
+    [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT, Signal::USR1, Signal::USR2, Signal::TSTP];
 const MAX_BLOCKED_LINES: usize = 10;
 
 pub async fn run(client: &Client, request: RunRequest) -> Done {
@@ -90,7 +90,16 @@ async fn pass_signals(client: &Client, run: &Run, mut signals: Vec<(Signal, unix
             arrived.map_or(Poll::Pending, Poll::Ready)
         };
         let signal = poll_fn(arrived).await;
-        if client.signal(run.id.as_str(), signal).await.is_err() && signal.is_for_the_job() {
+        let pass = |signal| client.signal(run.id.as_str(), signal);
+        if signal == Signal::TSTP {
+            // The kernel discards SIGTSTP for a command that leads its session. With no daemon, neither of us stops.
+            if pass(Signal::STOP).await.is_ok() {
+                let _ = spawn::suspend();
+                if pass(Signal::CONT).await.is_err() {
+                    return signal;
+                }
+            }
+        } else if pass(signal).await.is_err() && signal.is_for_the_job() {
             return signal;
         }
     }

@@ -1,83 +1,99 @@
-//! What git needs outside a workspace: the repository of a linked worktree or a submodule, and the user's name.
-//! git itself is never run, since an agent may have written its config.
+//! Finds the parts of a workspace's repository, whatever its shape. An agent may have written any file that is read
+//! here, so nothing is granted on the word of one alone.
 
 use std::{
-    fs::File,
-    io::Read,
-    os::unix::fs::OpenOptionsExt,
+    fs,
     path::{Path, PathBuf},
 };
 
-use crate::sandbox::walk::walk;
+use super::git_config::{read, setting};
+use crate::sandbox::walk::{Walked, walk};
 
-const MAX_FILE: u64 = 256 << 10;
+/// Of the directories that are searched for submodules.
+const MAX_SEARCHED: usize = 5000;
+/// In a git directory, these hold no submodule, and may be large.
+const CONTENTS: [&str; 7] = ["objects", "refs", "logs", "hooks", "info", "lfs", "rr-cache"];
 
-/// The git directories behind `workspace/.git`, where that is a file: first the one to grant, and then any
-/// inside it that has settings of its own. An agent can write that file, so the directory must point back.
-pub fn outside_directories(workspace: &Path) -> Vec<PathBuf> {
-    let dot_git = workspace.join(".git");
-    let named = read(&dot_git).and_then(|text| Some(workspace.join(text.strip_prefix("gitdir:")?.trim())));
-    let Some(own) = named.map(|named| walk(&named).real).filter(|own| !own.starts_with(workspace)) else {
-        return Vec::new();
-    };
-    let leads_to = |written: Option<String>, wanted: &Path| {
-        written.is_some_and(|path| walk(&own.join(path.trim())).real == wanted)
-    };
-    // A worktree's directory is COMMON/worktrees/NAME. Its place says where COMMON is; no file is believed on that.
-    let common = own.parent().filter(|parent| parent.ends_with("worktrees")).and_then(Path::parent);
-    match common {
-        Some(common) if leads_to(read(&own.join("gitdir")), &dot_git) && common.join("objects").is_dir() => {
-            vec![common.into(), own]
+#[derive(Clone)]
+pub struct Repository {
+    /// Where the objects and the config are.
+    pub common: PathBuf,
+    /// Where `HEAD` and the index are. Only a linked worktree's is another.
+    pub own: PathBuf,
+    /// Whether a `.git` file in the workspace leads here.
+    pub is_linked: bool,
+}
+
+impl Repository {
+    pub fn of(workspace: &Path) -> Option<Self> {
+        let dot_git = workspace.join(".git");
+        let Some(own) = named_by(&dot_git) else {
+            let is_bare = || workspace.join("HEAD").is_file() && workspace.join("objects").is_dir();
+            let own = if dot_git.is_dir() { dot_git } else { is_bare().then(|| workspace.to_owned())? };
+            return Some(Self { common: own.clone(), own, is_linked: false });
+        };
+        let leads_to = |written: Option<String>, wanted: &Path| {
+            written.is_some_and(|path| walk(&own.join(path.trim())).real == wanted)
+        };
+        // A worktree's directory is COMMON/worktrees/NAME. Its place says where COMMON is; no file is believed on that.
+        let common = own.parent().filter(|parent| parent.ends_with("worktrees")).and_then(Path::parent);
+        // What is in the workspace proves nothing about what is above it.
+        let common = common.filter(|common| common.starts_with(workspace) || !own.starts_with(workspace));
+        let common = match common {
+            Some(common)
+                if leads_to(read(&own.join("gitdir")), &dot_git) && common.join("objects").is_dir() =>
+            {
+                common
+            }
+            _ if own.starts_with(workspace) || leads_to(setting(&own, "core", "worktree"), workspace) => &own,
+            _ => return None,
+        };
+        Some(Self { common: common.into(), own, is_linked: true })
+    }
+
+    /// The git directories of its submodules, at any depth.
+    pub fn submodules(&self) -> Vec<PathBuf> {
+        let (mut ahead, mut found) = (vec![self.own.join("modules")], Vec::new());
+        for _ in 0..MAX_SEARCHED {
+            let Some(directory) = ahead.pop() else { break };
+            let is_git = directory.join("config").is_file();
+            let inside = fs::read_dir(&directory).into_iter().flatten().flatten().filter(|entry| {
+                entry.file_type().is_ok_and(|kind| kind.is_dir())
+                    && !(is_git && CONTENTS.iter().any(|name| entry.file_name() == *name))
+            });
+            ahead.extend(inside.map(|entry| entry.path()));
+            found.extend(is_git.then_some(directory));
         }
-        _ if leads_to(
-            read(&own.join("config")).and_then(|config| setting(&config, "core", "worktree")),
-            workspace,
-        ) =>
-        {
-            vec![own]
+        found
+    }
+
+    /// Where `core.hooksPath` puts the hooks, if that is below `workspace`.
+    pub fn moved_hooks(&self, workspace: &Path) -> Option<PathBuf> {
+        let mut hooks = workspace.join(setting(&self.common, "core", "hookspath")?);
+        // husky's are stubs, which run the scripts above them.
+        if hooks.ends_with(".husky/_") {
+            hooks.pop();
         }
-        _ => Vec::new(),
+        walk(&hooks).real.parent()?.starts_with(workspace).then_some(hooks)
+    }
+
+    /// The `.git` file of each linked worktree, which holds only the name of a directory in this repository.
+    pub fn worktree_files(&self) -> impl Iterator<Item = Walked> {
+        fs::read_dir(self.common.join("worktrees")).into_iter().flatten().flatten().filter_map(|entry| {
+            let own = entry.path();
+            let file = walk(&own.join(read(&own.join("gitdir"))?.trim()));
+            let points_back = file.real.ends_with(".git") && named_by(&file.real)? == own;
+            (points_back && file.links.is_empty()).then_some(file)
+        })
     }
 }
 
-/// A system-level config that gives git the user's name and address, if they have set either. At that level a
-/// repository's own setting still wins.
-pub fn identity_config(real_home: &Path) -> Option<String> {
-    let global = [".config/git/config", ".gitconfig"]
-        .map(|name| read(&real_home.join(name)).unwrap_or_default())
-        .join("\n");
-    let line = |key| setting(&global, "user", key).map(|value| format!("\t{key} = {value}\n"));
-    let identity: String = ["name", "email"].into_iter().filter_map(line).collect();
-    (!identity.is_empty()).then(|| format!("[include]\n\tpath = /etc/gitconfig\n[user]\n{identity}"))
+/// The `.git` file in the checkout of the submodule whose git directory this is.
+pub fn submodule_file(directory: &Path) -> Option<PathBuf> {
+    Some(walk(&directory.join(setting(directory, "core", "worktree")?)).real.join(".git"))
 }
 
-/// The last value of a key, as it is written.
-fn setting(config: &str, section: &str, key: &str) -> Option<String> {
-    let (mut inside, mut found) = (false, None);
-    for line in config.lines().map(str::trim) {
-        if let Some(header) = line.strip_prefix('[') {
-            inside = header.split(']').next().is_some_and(|name| name.trim().eq_ignore_ascii_case(section));
-        } else if let Some((name, value)) = line.split_once('=').filter(|_| inside) {
-            found = name.trim().eq_ignore_ascii_case(key).then(|| value.trim().to_owned()).or(found);
-        }
-    }
-    found.filter(|value| !value.ends_with('\\'))
-}
-
-/// Never waits, even if an agent has left a pipe there.
-fn read(path: &Path) -> Option<String> {
-    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
-    let mut text = String::new();
-    file.metadata().ok().filter(|found| found.is_file())?;
-    file.take(MAX_FILE).read_to_string(&mut text).ok().map(|_| text)
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn reads_a_key_from_its_own_section_alone() {
-        let config = "[alias]\nname = x\n[User]\n\tName = Old\n\tname = \"A B\"\n[user \"work\"]\nname = y\n";
-        assert_eq!(super::setting(config, "user", "name").as_deref(), Some("\"A B\""));
-        assert_eq!(super::setting(config, "user", "email"), None);
-    }
+/// The directory that a `.git` file names.
+fn named_by(file: &Path) -> Option<PathBuf> {
+    Some(walk(&file.with_file_name("").join(read(file)?.strip_prefix("gitdir:")?.trim())).real)
 }

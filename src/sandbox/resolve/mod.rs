@@ -2,9 +2,11 @@
 
 mod error;
 mod git;
+mod git_config;
 pub mod glob;
 mod network;
 mod program;
+mod protect;
 mod prune;
 mod rules;
 mod secrets;
@@ -18,17 +20,16 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use self::rules::Rules;
 pub use self::{
     error::ResolveError,
-    git::identity_config,
     program::Program,
     secrets::HostSecrets,
     workspace::{Workspace, is_private},
 };
+use self::{git::Repository, rules::Rules};
 use super::walk::{Walked, walk};
 use crate::{
-    model::{Access, Assignment, Env, Origin, Plan, Rule},
+    model::{Access, Env, Origin, Plan, Rule},
     wire::launch::Launch,
 };
 
@@ -75,8 +76,9 @@ pub fn resolve(
 
     let through_links = work.written_paths()?;
     work.provide(provided);
-    let git_directories = work.git();
+    let repository = work.git();
     work.hide_from_grants();
+    repository.inspect(|repository| work.other_worktrees(repository));
     if launch.spec.rules.toolchains {
         work.toolchains();
     }
@@ -84,7 +86,7 @@ pub fn resolve(
     through_links.into_iter().try_for_each(|grant| work.linked_grant(grant))?;
     work.sockets()?;
     work.for_ssh();
-    work.protect(&git_directories, &provided.home)?;
+    work.protect(repository, &provided.home)?;
     work.devices()?;
     let Work { rules, mut resolved, .. } = work;
     resolved.handles = rules.settle(&mut resolved.plan)?;
@@ -106,7 +108,7 @@ struct Work<'a> {
 
 type Wanted = (Walked, Access, Origin);
 
-impl Work<'_> {
+impl<'a> Work<'a> {
     /// The first link on a walk that an agent could have made.
     fn planted(&self, walked: &Walked) -> Option<PathBuf> {
         let mut links = walked.links.iter().map(|link| &link.path);
@@ -194,18 +196,29 @@ impl Work<'_> {
         }
     }
 
-    /// Grants a worktree's or submodule's repository as the workspace is granted. Returns its git directories.
-    fn git(&mut self) -> Vec<PathBuf> {
-        let directories = git::outside_directories(&self.workspace.path);
-        let access = self.rules.access(&self.workspace.path);
-        match directories.first() {
-            Some(repository)
-                if self.rules.rule_for(repository).is_none_or(|rule| rule.access != Access::Deny) =>
-            {
-                self.rules.add(walk(repository), access, built_in("the workspace's repository"));
-                directories
+    /// Grants a worktree's or submodule's repository as the workspace is granted.
+    fn git(&mut self) -> Option<&'a Repository> {
+        let workspace = self.workspace;
+        let repository = workspace.repository.as_ref()?;
+        if !repository.common.starts_with(&workspace.path) {
+            if self.rules.rule_for(&repository.common).is_some_and(|rule| rule.access == Access::Deny) {
+                return None;
             }
-            _ => Vec::new(),
+            let access = self.rules.access(&workspace.path);
+            self.rules.add(walk(&repository.common), access, built_in("the workspace's repository"));
+        }
+        Some(repository)
+    }
+
+    /// `git gc` and `git worktree prune` remove the index and `HEAD` of a worktree that they cannot see.
+    fn other_worktrees(&mut self, repository: &Repository) {
+        if self.rules.access(&repository.common) != Access::Write {
+            return;
+        }
+        for file in repository.worktree_files().filter(|file| !is_private(&file.real)) {
+            if self.rules.rule_for(&file.real).is_none_or(|rule| rule.origin == Origin::RealHome) {
+                self.rules.add(file, Access::Read, built_in("another worktree"));
+            }
         }
     }
 
@@ -245,52 +258,6 @@ impl Work<'_> {
                 false => self.rules.add(walked, Access::Read, built_in("PATH")),
             }
         }
-    }
-
-    /// Makes protected paths read-only where they would be writable.
-    fn protect(&mut self, git_directories: &[PathBuf], home: &Path) -> Result<(), ResolveError> {
-        // A build directory may be in the workspace, and what is there will be the next daemon.
-        let binary = std::env::current_exe().ok().filter(|binary| binary.exists());
-        let mut patterns =
-            Vec::from_iter(binary.as_deref().map(|path| (path, Path::new(""), built_in("pinfold's binary"))));
-        for Rule { value, origin } in &self.launch.spec.rules.protect {
-            let (base, pattern) = self.workspace.anchor(value)?;
-            self.resolved.plan.has_globs |= glob::is_glob(pattern) && !origin.is_built_in();
-            match pattern.strip_prefix(".git") {
-                Ok(inside) if base == self.workspace.path && !git_directories.is_empty() => {
-                    patterns.extend(
-                        git_directories.iter().map(|directory| (directory.as_path(), inside, origin.clone())),
-                    );
-                    patterns.push((base, Path::new(".git"), origin.clone()));
-                }
-                _ => patterns.push((base, pattern, origin.clone())),
-            }
-        }
-        if let Some(Assignment { adapter, settings, .. }) = &self.launch.spec.assignment {
-            patterns.extend(
-                settings.keys().map(|path| (home, Path::new(path), Origin::Adapter(adapter.clone()))),
-            );
-        }
-        patterns.sort_by(|a, b| (a.0, a.1).cmp(&(b.0, b.1)));
-        patterns.dedup();
-        for (base, pattern, origin) in patterns {
-            let mut matters = glob::is_glob(pattern) && self.rules.access(base) == Access::Write;
-            for walked in glob::expand(base, pattern)?.iter().map(|path| walk(path)) {
-                let rule = self.rules.rule_for(&walked.real);
-                // Granting the very path is how a user lifts a protection that they did not ask for.
-                let lifted = origin.is_built_in()
-                    && rule.is_some_and(|rule| rule.path == walked.real && !rule.origin.is_built_in());
-                let writable = rule.is_some_and(|rule| rule.access == Access::Write) && !lifted;
-                matters |= writable
-                    || walked.links.iter().any(|link| self.rules.access(&link.path) == Access::Write);
-                if writable {
-                    self.rules.list.retain(|rule| rule.path != walked.real);
-                    self.rules.add(walked, Access::Read, origin.clone());
-                }
-            }
-            self.resolved.protected.extend(matters.then(|| (base.to_owned(), pattern.to_owned())));
-        }
-        Ok(())
     }
 
     fn devices(&mut self) -> Result<(), ResolveError> {

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::ResolveError;
+use super::{ResolveError, git::Repository, git_config};
 use crate::{
     model::{Link, Spec},
     sandbox::walk::{Walked, walk},
@@ -21,6 +21,7 @@ pub struct Workspace {
     /// What `~` means, and then the home in the user database.
     pub(super) real_homes: Vec<PathBuf>,
     pub lent: Option<PathBuf>,
+    pub(super) repository: Option<Repository>,
 }
 
 impl Workspace {
@@ -34,7 +35,7 @@ impl Workspace {
         let real_homes: Vec<_> =
             spec.real_home.iter().chain(&spec.user.home).map(|home| walk(home).real).collect();
         let why = if lent.as_ref().is_some_and(|lent| path.starts_with(lent)) {
-            return Ok(Self { path, links, real_homes, lent });
+            return Ok(Self { repository: Repository::of(&path), path, links, real_homes, lent });
         } else if path == Path::new("/") {
             "it is the whole file system"
         } else if real_homes.contains(&path) {
@@ -44,9 +45,15 @@ impl Workspace {
         } else if is_private(&path) || path.starts_with("/sys") {
             "it belongs to the kernel"
         } else {
-            return Ok(Self { path, links, real_homes, lent });
+            return Ok(Self { repository: Repository::of(&path), path, links, real_homes, lent });
         };
         Err(ResolveError::UnfitWorkspace { path, why })
+    }
+
+    /// A config for git with the name and address that the user has here.
+    pub fn git_identity(&self, real_home: &Path) -> Option<String> {
+        let usual = self.path.join(".git");
+        git_config::identity(real_home, self.repository.as_ref().map_or(&usual, |it| &it.own))
     }
 
     /// The directory that a written path starts from, and the rest of it.
