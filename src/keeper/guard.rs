@@ -15,7 +15,7 @@ use tokio::time::sleep;
 use super::journal::Journal;
 use crate::{
     model::{Access, EventKind, Outcome, Reason},
-    sandbox::{Resolved, glob, walk::walk},
+    sandbox::{Resolved, glob, read_git_file, walk::walk},
     sys::watch::Watch,
 };
 
@@ -148,13 +148,22 @@ impl Guard {
                     );
                     directories.insert(path.clone());
                 }
-                if !own.is_dir() {
+                if !own.is_dir() && !is_usual_commondir(&path, &own) {
                     files.insert(path.clone(), digest(&path, own));
                 }
             }
         }
         (files, directories)
     }
+}
+
+/// Each `git worktree add` makes one, and this one leads to the repository that it is in. It is empty for a moment.
+fn is_usual_commondir(path: &Path, own: &fs::Metadata) -> bool {
+    let in_worktree = path.ancestors().nth(2).is_some_and(|above| above.ends_with("worktrees"));
+    in_worktree
+        && path.ends_with("commondir")
+        && own.is_file()
+        && (own.size() == 0 || read_git_file(path).is_some_and(|text| text == "../..\n"))
 }
 
 /// A writer can set a file's other times back, but not the time of its last change.

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     adapter::REPORT_FILE,
-    model::{Access, Backend, Env, Exit, Outcome, Reason, SandboxReport},
+    model::{Access, Backend, Env, Exit, Grant, Outcome, Reason, SandboxReport},
     sandbox::{self, Prepared, ResolveError, Resolved},
     sys::{
         process,
@@ -98,7 +98,10 @@ pub async fn start(
                 () = sleep(pause(failed)) => {}
             }
         }
-        let (family, resolved, report, guard, prepared) = begin(launch, around, ahead).map_err(unprepared)?;
+        let (family, resolved, report, guard, prepared) = match begin(launch, around, ahead) {
+            Err(ResolveError::Changed(_)) => continue,
+            begun => begun.map_err(unprepared)?,
+        };
         let heard = tokio::select! {
             biased;
             outcome = &mut ended => Err(outcome),
@@ -117,14 +120,18 @@ pub async fn start(
             }
             heard => {
                 let complaint = family.end().await;
-                if !heard.map(|_| guard.is_stale())? {
+                // As when a worktree is removed just then.
+                let is_gone = |grant: &Grant| {
+                    grant.path.symlink_metadata().is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+                };
+                if !heard.map(|_| guard.is_stale() || resolved.plan.grants.iter().any(is_gone))? {
                     return Err(explain(&complaint));
                 }
             }
         }
     }
     Err(spawn_error(format!(
-        "a protected or denied file was replaced during each of {MAX_ATTEMPTS} tries to set up the sandbox; \
+        "a protected or denied file was removed or replaced during each of {MAX_ATTEMPTS} tries to set up the sandbox; \
          stop what keeps replacing it, or name its directory in the policy"
     )))
 }

@@ -141,6 +141,28 @@ fn a_launch_is_tried_30_times_while_a_protected_file_is_replaced_under_it() {
 }
 
 #[test]
+fn a_worktree_that_is_removed_during_a_launch_or_added_in_a_run_troubles_neither() {
+    let site = Site::new();
+    site.repository();
+    let cue = site.base.join("cue").display().to_string();
+    let bwrap = format!(
+        "#!/bin/sh\nPATH=/usr/local/bin:/usr/bin:/bin\n\
+         [ -e {cue} ] && rm {cue} && git -C {} worktree remove ../other\nexec bwrap \"$@\"\n",
+        site.ws.display()
+    );
+    site.serve(&["--bwrap", &site.script("bwrap", &bwrap)]);
+    site.git("worktree add -q ../other");
+    fs::write(&cue, "").unwrap();
+    site.sh(
+        &[],
+        "git worktree add -q a; git worktree add -q b; echo ../../../b > .git/worktrees/b/commondir",
+    )
+    .ok();
+    assert!(!site.ws.join(".git/worktrees/other").exists());
+    assert_eq!(tampered(&site, &site.last()), [".git/worktrees/b/commondir"]);
+}
+
+#[test]
 fn a_linked_worktree_and_a_submodule_can_commit_but_not_plant_hooks() {
     for site in Site::bwrap_and_landlock() {
         site.repository();
@@ -204,18 +226,16 @@ fn a_submodule_that_is_pointed_elsewhere_and_a_denied_file_that_appears_are_reco
 fn git_prunes_no_worktree_for_being_out_of_the_runs_sight() {
     for site in Site::bwrap_and_landlock() {
         site.repository();
-        ["one", "home/two", "gone"]
-            .iter()
-            .for_each(|name| drop(site.git(&format!("worktree add -q ../{name}"))));
-        fs::remove_dir_all(site.ws.join("../gone")).unwrap();
+        ["one", "home/two"].iter().for_each(|name| drop(site.git(&format!("worktree add -q ../{name}"))));
+        site.write("ws/.git/worktrees/gone/gitdir", "/absent/.git");
         let secret = site.write("outside/.git", "hush");
         site.write("ws/.git/worktrees/forged/gitdir", &secret);
         for workspace in [".", "../one"] {
-            let script = format!("cat {secret} ../home/two/a.txt; git worktree prune; git gc -q");
+            let script = format!("cat {secret} ../home/two/a.txt; git worktree prune 2>&1; git gc -q");
             assert_eq!(site.sh(&["-C", workspace], &script).ok(), "");
             assert_eq!(site.git("-C ../one status -s") + &site.git("-C ../home/two status -s"), "");
         }
-        assert!(!site.ws.join(".git/worktrees/gone/HEAD").exists());
+        assert!(!site.ws.join(".git/worktrees/gone").exists());
     }
 }
 

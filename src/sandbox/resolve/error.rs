@@ -16,6 +16,8 @@ pub enum ResolveError {
     NoHome(String),
     #[error("cannot grant {path:?}: {cause}")]
     Grant { path: PathBuf, cause: io::Error },
+    #[error("{0:?} changed while the sandbox was being prepared; try again")]
+    Changed(PathBuf),
     #[error("cannot deny {path:?}: {cause}")]
     Deny { path: PathBuf, cause: io::Error },
     #[error("cannot expand {pattern:?}: {problem}")]

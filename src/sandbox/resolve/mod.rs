@@ -22,6 +22,7 @@ use std::{
 
 pub use self::{
     error::ResolveError,
+    git_config::read as read_git_file,
     program::Program,
     secrets::HostSecrets,
     workspace::{Workspace, is_private},

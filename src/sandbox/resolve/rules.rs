@@ -88,20 +88,20 @@ impl Rules {
         let missing_inside =
             |link: &Link| plan.access(&link.path) == Access::Deny && !super::is_private(&link.path);
         plan.links = self.links.into_iter().filter(missing_inside).collect();
-        let mut handle = |path: &PathBuf| self.handles.remove(path).map_or_else(|| reopen(path), Ok);
         let opened = |Grant { path, .. }: &Grant| {
-            handle(path)
-                .map(|handle| (path.clone(), handle))
-                .map_err(|cause| ResolveError::Grant { path: path.clone(), cause })
+            Ok((path.clone(), self.handles.remove(path).map_or_else(|| reopen(path), Ok)?))
         };
         plan.grants.iter().map(opened).collect()
     }
 }
 
-/// Opens a path that had no link in it a moment ago.
-fn reopen(path: &Path) -> io::Result<OwnedFd> {
+/// Opens a path that was there, and had no link in it, a moment ago.
+fn reopen(path: &Path) -> Result<OwnedFd, ResolveError> {
     match walk(path) {
-        Walked { found, links, .. } if links.is_empty() => Ok(found?.handle),
-        _ => Err(io::Error::other("it changed while the sandbox was being prepared")),
+        Walked { found: Ok(found), links, .. } if links.is_empty() => Ok(found.handle),
+        Walked { found: Err(cause), .. } if cause.kind() != io::ErrorKind::NotFound => {
+            Err(ResolveError::Grant { path: path.into(), cause })
+        }
+        _ => Err(ResolveError::Changed(path.into())),
     }
 }
