@@ -69,6 +69,17 @@ fn missing_in(text: &str) -> Option<String> {
     text.lines().rev().find_map(in_line)
 }
 
+/// A run sees nothing above its workspace, so neither does git.
+pub fn no_repository(case: &Case) -> Option<Finding> {
+    let of_calls = case.failed_calls().into_iter().map(|event| (text_of(event), event));
+    let of_command = case.stderr().filter(|_| case.run.exit_code == Some(128));
+    let (_, event) =
+        of_calls.chain(of_command).find(|(text, _)| text.contains("not a git repository (or any"))?;
+    let remedy = "if the workspace is inside one, run from its top, or name that with --cwd";
+    let finding = Finding::environment("git found no repository in the workspace");
+    Some(finding.shown_by([event]).mended_by(remedy).inferred())
+}
+
 pub fn time_limit(case: &Case) -> Option<Finding> {
     let (run, warning) = (case.run, case.warning(Concern::Quiet));
     let is_still_quiet = |warning: &&Event| case.events.last().is_some_and(|last| last.seq == warning.seq);

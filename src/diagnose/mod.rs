@@ -12,13 +12,14 @@ mod provider;
 use self::case::{Case, Finding};
 use crate::model::{Event, FaultClass, Run, State, Why};
 
-const RULES: [fn(&Case) -> Option<Finding>; 12] = [
+const RULES: [fn(&Case) -> Option<Finding>; 13] = [
     host::never_started,
     host::hard_limit,
     blocked::host,
     provider::error,
     blocked::path,
     host::missing_program,
+    host::no_repository,
     agent::repetition,
     host::time_limit,
     agent::failed_calls,

@@ -172,6 +172,16 @@ fn the_suggested_policy_lets_the_run_through_and_is_not_applied() {
 }
 
 #[test]
+fn a_repository_above_the_workspace_is_named_as_the_cause() {
+    for site in Site::bwrap_and_landlock() {
+        site.repository();
+        site.write("ws/part/file", "");
+        assert_eq!(site.sh(&["-C", "part"], "git status").code, 128);
+        check(&site, "last", ("environment", "no repository", "run from its top"));
+    }
+}
+
+#[test]
 fn the_hosts_whole_tmp_is_not_suggested_for_one_temporary_file() {
     let site = Site::served(&["--backend=landlock"]);
     let why = check(
