@@ -198,7 +198,14 @@ impl Catalogue {
     }
 
     pub fn adapter(&self, name: &str) -> Result<&Adapter, CatalogueError> {
-        self.adapters.get(name).ok_or_else(|| unknown("adapter", name, &self.adapters))
+        self.adapters.get(name).ok_or_else(|| match self.agents.contains_key(name) {
+            true => CatalogueError::Unknown {
+                kind: "adapter",
+                name: name.into(),
+                advice: format!("did you mean @{name}?"),
+            },
+            false => unknown("adapter", name, &self.adapters),
+        })
     }
 
     /// By its exact name or a unique prefix, with or without the `@`.

@@ -165,7 +165,7 @@ pub fn main() -> ExitCode {
     if let Some(code) = roles::play() {
         return code;
     }
-    let done = match Cli::try_parse() {
+    let done = match Cli::try_parse_from(run::prompt::arguments()) {
         Ok(cli) => dispatch(cli),
         Err(error) if !error.use_stderr() => error.exit(),
         Err(error) => {

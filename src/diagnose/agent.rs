@@ -72,7 +72,13 @@ pub fn no_result(case: &Case) -> Option<Finding> {
         let last_words = case.last(|kind| matches!(kind, EventKind::Message { .. }));
         Finding::new(FaultClass::Reasoning, format!("{} exited without giving a result", case.name()))
             .shown_by(last_words.into_iter().chain(case.ended()))
-            .mended_by(format!("resume it with --resume {}, and ask it to finish", case.run.id))
+            .mended_by(match case.run.session_id {
+                Some(_) => format!("{}, and ask it to finish", case.way_on()),
+                None => format!(
+                    "it named no session either; check its arguments, and `pinfold logs {}`",
+                    case.run.id
+                ),
+            })
     })
 }
 

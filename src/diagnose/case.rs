@@ -90,6 +90,15 @@ impl<'a> Case<'a> {
         Some((pieces.map(text_of).collect(), self.last_stderr()?))
     }
 
+    /// How to take the conversation further.
+    pub fn way_on(&self) -> String {
+        match (&self.run.task, &self.run.session_id) {
+            (Some(task), _) => format!("go on with `pinfold task follow-up {task}`"),
+            (None, Some(_)) => format!("go on with --resume {}", self.run.id),
+            (None, None) => "run it again".into(),
+        }
+    }
+
     pub fn name(&self) -> &str {
         self.run.adapter.as_deref().unwrap_or("the command")
     }

@@ -3,8 +3,9 @@
 use super::case::{Case, Finding, excerpt, text_of};
 use crate::model::{Concern, EventKind};
 
-/// Words and HTTP statuses in an error, what they mean, and the remedy. `{}` is the adapter.
-const SYMPTOMS: [(&[&str], &str, &str); 10] = [
+/// Words and HTTP statuses in an error, what they mean, and the remedy. `{}` is the adapter, and `{on}`
+/// the way to go on.
+const SYMPTOMS: [(&[&str], &str, &str); 11] = [
     (&["model not found"], "does not know the model", "check --model, and that its provider's key is set"),
     (
         &[
@@ -17,7 +18,7 @@ const SYMPTOMS: [(&[&str], &str, &str); 10] = [
             "max_tokens",
         ],
         "reached a limit of its own",
-        "raise the limit in the CLI's arguments, or go on with --resume",
+        "raise the limit in the CLI's arguments, or {on}",
     ),
     (
         &[
@@ -53,7 +54,7 @@ const SYMPTOMS: [(&[&str], &str, &str); 10] = [
     (
         &["429", "402", "rate limit", "rate_limit", "quota", "credit balance", "usage limit"],
         "has met its provider's rate limit or quota",
-        "wait, or raise the quota, and go on with --resume",
+        "wait, or raise the quota, and {on}",
     ),
     (
         &["context window", "context length", "prompt is too long", "too many tokens"],
@@ -86,7 +87,12 @@ const SYMPTOMS: [(&[&str], &str, &str); 10] = [
             "reconnecting",
         ],
         "cannot reach its provider",
-        "check the base URL and the host's own network",
+        "check the base URL and the host's own network; one on this host needs --allow-host 127.0.0.1:PORT",
+    ),
+    (
+        &["unknown option", "unknown argument", "unexpected argument"],
+        "does not take its arguments",
+        "check those after --, and `args` in config.toml, against `{} --help`",
     ),
     (&["400", "404", "422"], "had its request refused by its provider", "check --model and the base URL"),
 ];
@@ -130,7 +136,7 @@ pub fn error(case: &Case) -> Option<Finding> {
         Some(
             Finding::environment(summary)
                 .shown_by([event])
-                .mended_by(remedy.replace("{}", adapter))
+                .mended_by(remedy.replace("{}", adapter).replace("{on}", &case.way_on()))
                 .inferred(),
         )
     })

@@ -9,7 +9,7 @@ use hyper::{
 };
 
 use crate::{
-    model::{Credential, Env, Target},
+    model::{Credential, Env, Target, hex_digest},
     policy::credential::applies,
 };
 
@@ -47,8 +47,10 @@ impl Vault {
                 .iter()
                 .find(|prefix| real.is_some_and(|real| real.starts_with(**prefix)))
                 .unwrap_or(&"");
-            let placeholder =
-                format!("{prefix}pinfold_placeholder_{:016x}", getrandom::u64().map_err(io::Error::other)?);
+            // claude asks whether to use a key, and remembers the answer by its last 20 characters.
+            let (own, end) =
+                (getrandom::u64().map_err(io::Error::other)?, hex_digest(&[credential.name.as_bytes()]));
+            let placeholder = format!("{prefix}pinfold_placeholder_{own:016x}{}", &end[..20]);
             Ok(Entry { credential: credential.clone(), placeholder, real: real.map(String::from) })
         };
         credentials.iter().map(entry).collect::<io::Result<_>>().map(Self)

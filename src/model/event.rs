@@ -126,7 +126,18 @@ impl EventKind {
     /// For `tool_started`: the tool's name, and the one of its arguments that says most.
     pub(crate) fn call_in_brief(&self) -> Option<String> {
         let Self::ToolStarted { name, input, .. } = self else { return None };
-        let telling = ["command", "cmd", "file_path", "filePath", "path", "pattern", "url", "query", "title"];
+        let telling = [
+            "command",
+            "cmd",
+            "file_path",
+            "filePath",
+            "path",
+            "pattern",
+            "url",
+            "query",
+            "title",
+            "description",
+        ];
         let argument = telling
             .iter()
             .find_map(|key| input[key].as_str())

@@ -91,7 +91,7 @@ impl<'de> Deserialize<'de> for PolicyRef {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct RunRequest {
-    /// The workspace, as an absolute path. Required, except with `login`.
+    /// The workspace, as an absolute path. Required, except with `login` or `resume`.
     pub cwd: PathBuf,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub command: Vec<String>,

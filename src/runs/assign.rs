@@ -1,9 +1,9 @@
 //! The part of a request that names an adapter or an agent: what to start, and which session to go on with.
 
-use super::{Caller, RunError, Runs, Settings};
+use super::{Caller, Placement, RunError, Runs, Settings};
 use crate::{
     adapter::{self, AgentConfig, Invocation, MAX_PROMPT, Wish},
-    model::{Backend, Policy, PolicyRef, Purpose, Resume, Run, RunRequest, Spec},
+    model::{Access, Backend, Policy, PolicyRef, Purpose, Resume, Run, RunRequest, Spec},
 };
 
 fn invalid<T>(sentence: impl Into<String>) -> Result<T, RunError> {
@@ -17,25 +17,26 @@ impl Runs {
         settings: &Settings,
         caller: &Caller,
         request: &mut RunRequest,
-        probe: bool,
+        &Placement { probe, ref task, .. }: &Placement,
     ) -> Result<Option<Invocation>, RunError> {
         if !names_an_adapter(request)? {
             return Ok(None);
         }
         let resumed = request.resume.as_ref().map(|name| self.resumable(caller, name)).transpose()?;
         if let Some((run, spec, _)) = &resumed {
-            if request.adapter.is_none() && request.agent.is_none() {
-                request.agent =
-                    run.agent.clone().filter(|agent| settings.catalogue.agents.contains_key(agent));
-                request.adapter = run.adapter.clone();
+            if let Some(own) = spec.task.as_ref().filter(|_| task.is_none()) {
+                return invalid(format!(
+                    "run {} is a task's; go on with `pinfold task follow-up {own}`",
+                    run.id
+                ));
             }
-            request.home = request.home.take().or(spec.home.clone());
-            request.model = request.model.take().or(run.model.clone());
+            inherit(settings, run, spec, request);
         }
         let agent = request.agent.as_ref().map(|name| settings.catalogue.agent(name)).transpose()?;
         agent.inspect(|(_, agent)| apply(agent, request));
         let adapter = settings.catalogue.adapter(request.adapter.as_deref().unwrap_or_default())?;
         if let Some((run, spec, _)) = &resumed {
+            request.mode = request.mode.or(Some(spec.mode));
             let user = self.user_for(settings, caller, request.user.as_deref())?;
             if run.adapter.as_ref() != Some(&adapter.name)
                 || spec.user.uid != user.uid
@@ -135,6 +136,28 @@ fn names_an_adapter(request: &mut RunRequest) -> Result<bool, RunError> {
     match request.prompt.as_ref().is_some_and(|prompt| prompt.len() > MAX_PROMPT) {
         true => invalid("the prompt is over 4 MiB; put the rest in a file that the agent can read"),
         false => Ok(true),
+    }
+}
+
+/// A session goes on where it was, and sees no more than it did. What was granted must be granted again.
+fn inherit(settings: &Settings, run: &Run, spec: &Spec, request: &mut RunRequest) {
+    if request.agent.is_none() && (request.adapter.is_none() || request.adapter == run.adapter) {
+        request.agent = run.agent.clone().filter(|agent| settings.catalogue.agents.contains_key(agent));
+        request.adapter = run.adapter.clone();
+        request.mode = request.mode.or(Some(spec.mode));
+    }
+    request.home = request.home.take().or(spec.home.clone());
+    request.model = request.model.take().or(run.model.clone());
+    if request.cwd.as_os_str().is_empty() {
+        request.cwd = spec.cwd.clone();
+    }
+    let denied = &mut request.policy.get_or_insert_default().files.deny;
+    for rule in
+        spec.rules.paths.iter().filter(|rule| rule.access == Access::Deny && !rule.origin.is_built_in())
+    {
+        if !denied.contains(&rule.path) {
+            denied.push(rule.path.clone());
+        }
     }
 }
 

@@ -64,16 +64,16 @@ impl Runs {
         mut request: RunRequest,
         placement: Placement,
     ) -> Result<(Spec, Values, Vec<Layer>), RunError> {
-        let Placement { id, probe, lent, task, default_wall, trace } = placement;
-        let (setup, id) = (&self.setup, id.map_or_else(RunId::random, Ok)?);
+        let (setup, id) = (&self.setup, placement.id.clone().map_or_else(RunId::random, Ok)?);
         let digest = digest(&id, &request)?;
         let (mut assignment, mut needs, mut files, mut warnings) = (None, None, Env::default(), Vec::new());
-        if let Some(invocation) = self.assign(settings, caller, &mut request, probe)? {
+        if let Some(invocation) = self.assign(settings, caller, &mut request, &placement)? {
             let origin = Origin::Adapter(invocation.assignment.adapter.clone());
             needs = Some(Layer { origin, policy: invocation.layer, installed: true });
             (request.command, files, warnings) = (invocation.command, invocation.files, invocation.warnings);
             assignment = Some(invocation.assignment);
         }
+        let Placement { probe, lent, task, default_wall, trace, .. } = placement;
         let own_workspace = probe || request.login;
         validate(&request, own_workspace)?;
         let backend: &Backend = setup.backend.as_ref().map_err(|line| RunError::NoSandbox(line.clone()))?;

@@ -178,6 +178,35 @@ fn a_named_agent_has_its_own_settings_history_and_stop() {
 }
 
 #[test]
+fn a_resumed_run_keeps_the_workspace_the_mode_the_agent_and_what_was_denied() {
+    let site = Site::with_claude(AGENTS);
+    site.write("ws/.env", "secret");
+    site.claude_does("init; result \"$(cat .env; touch made && echo wrote)in ${PWD##*/}\"");
+    let run = |arguments: &[&str]| {
+        site.pinfold(&[&["run"], arguments].concat()).current_dir(&site.outside).done().ok()
+    };
+    assert_eq!(run(&["-C", "../ws", "claude", "go"]), "secretwrotein ws\n");
+    assert_eq!(run(&["-C", "../ws", "--mode", "review", "--deny", ".env", "@code-w", "go"]), "in ws\n");
+    assert_eq!(run(&["--resume", "last", "claude", "go"]), "in ws\n");
+    assert_eq!(site.last()["agent"], "code-writer");
+    assert_eq!(run(&["--resume", "last", "--mode", "edit", "claude", "go"]), "wrotein ws\n");
+    assert_eq!(run(&["--resume", "last", "-C", ".", "claude", "go"]), "wrotein outside\n");
+    site.cli(&["run", "code-writer", "go"]).fails(125, "did you mean @code-writer?");
+}
+
+#[test]
+fn what_is_piped_in_follows_the_prompt_and_an_idle_pipe_holds_nothing_up() {
+    let site = Site::with_claude("");
+    site.claude_does("init; cat > heard; result ok");
+    site.pinfold(&["run", "claude", "- review this"]).fed(b"+diff").ok();
+    assert_eq!(site.read("heard").unwrap().trim(), "- review this\n\n+diff");
+    let mut client = site.pinfold(&["run", "claude", "alone"]).stdin(std::process::Stdio::piped()).begin();
+    let _open = client.stdin();
+    assert_has(client.finish().err, "nothing came on stdin");
+    assert_eq!(site.read("heard").unwrap().trim(), "alone");
+}
+
+#[test]
 fn a_resumed_run_counts_only_its_own_share() {
     let site = Site::with_claude(AGENTS);
     let turn = |cost: &str, flags: &[&str]| {

@@ -78,7 +78,8 @@ fn a_follow_up_resumes_the_conversation_after_the_live_run() {
     site.cli(&["task", "run", id.trim(), "--prompt", "sharp"]).ok();
     assert_has(site.cli(&["task", "follow-up", "last", "more"]).ok(), "follow-ups waiting: 1");
     site.write("cli/go", "");
-    assert_has(site.cli(&["task", "follow-up", "-f", "last", "last"]).ok(), "ok\n");
+    assert_has(site.pinfold(&["task", "follow-up", "-f", "last", "-"]).fed(b"last").ok(), "ok\n");
+    site.cli(&["run", "--resume", "last", "claude", "go"]).fails(125, "go on with `pinfold task follow-up");
     let diff = site.cli(&["task", "diff", "last"]).ok();
     let heard: Vec<_> = diff
         .lines()

@@ -134,6 +134,12 @@ fn each_failure_of_an_agent_has_its_class_and_remedy() {
             "call t1 ''; answer t1 true 'InputValidationError: command is required'".into(),
             ("tool_misuse", "did not fit", "--model"),
         ),
+        ("echo error: unknown option -x >&2; exit 1".into(), (env, "its arguments", "claude --help")),
+        (
+            r#"say '{"type":"system","subtype":"api_retry","error":"unknown","error_status":null}'; exit 1"#
+                .into(),
+            (env, "cannot reach its provider", "--allow-host 127.0.0.1"),
+        ),
         ("error 'something odd'".into(), ("unknown", "something odd", "pinfold logs")),
     ];
     for (script, expected) in cases {

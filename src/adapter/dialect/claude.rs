@@ -1,30 +1,47 @@
 //! `claude --output-format stream-json`.
 
+use std::collections::VecDeque;
+
 use serde_json::{Value, json};
 
 use super::{Dialect, Sign, count, dollars, finished, items, started, text, total, with_status, word};
-use crate::model::Usage;
+use crate::model::{Usage, clip};
+
+/// A message comes a block at a time, each with the message's tokens, and subagents' messages come in between.
+const RECENT_MESSAGES: usize = 64;
 
 pub struct Claude {
     /// Its tokens are for each turn, and its cost is for the whole session.
     before: Usage,
     used: Usage,
+    /// The turn so far, for a run that is ended before its result.
+    turn: Usage,
+    counted: VecDeque<String>,
 }
 
 impl Claude {
     pub fn new(before: Usage) -> Self {
-        Self { before, used: Usage::default() }
+        Self { before, used: Usage::default(), turn: Usage::default(), counted: VecDeque::new() }
+    }
+
+    fn count_message(&mut self, message: &Value) -> Option<Sign> {
+        let (id, used) = (clip(message["id"].as_str()?, 200), tokens(&message["usage"], OF_THE_API));
+        if used.input_tokens == 0 || self.counted.contains(&id) {
+            return None;
+        }
+        self.counted.truncate(RECENT_MESSAGES);
+        self.counted.push_front(id);
+        self.turn = self.turn + used;
+        Some(Sign::Usage(self.used + self.turn))
     }
 
     fn result(&mut self, line: &Value) -> Vec<Sign> {
-        let tokens = &line["usage"];
-        let cached = &tokens["cache_read_input_tokens"];
-        let turn = Usage {
-            input_tokens: total(&[&tokens["input_tokens"], &tokens["cache_creation_input_tokens"], cached]),
-            cached_input_tokens: count(cached),
-            output_tokens: count(&tokens["output_tokens"]),
-            cost_usd: None,
-        };
+        // Only the count by model has subagents in it, and only later versions give that for a turn.
+        let models = line["model_usage_since_last_result"].as_object().into_iter().flat_map(|it| it.values());
+        let by_model = models.fold(Usage::default(), |sum, model| sum + tokens(model, OF_A_MODEL));
+        let counts = [std::mem::take(&mut self.turn), tokens(&line["usage"], OF_THE_API), by_model];
+        let turn =
+            counts.into_iter().max_by_key(|it| (it.input_tokens, it.output_tokens)).unwrap_or_default();
         let cost =
             Usage { cost_usd: dollars(&line["total_cost_usd"]), ..Usage::default() }.since(self.before);
         self.used = Usage { cost_usd: cost.cost_usd.or(self.used.cost_usd), ..self.used + turn };
@@ -45,12 +62,15 @@ impl Dialect for Claude {
         let blocks = items(&line["message"]["content"]);
         match (word(&line["type"]), word(&line["subtype"])) {
             ("system", "init") => session.into_iter().chain([Sign::Progress]).collect(),
+            ("system", "api_retry") if line["error"] == "unknown" && line["error_status"].is_null() => {
+                vec![Sign::Trouble("connection error; it tries again".into())]
+            }
             ("system", "api_retry") => {
                 vec![Sign::Trouble(with_status(text(&line["error"]), &line["error_status"]))]
             }
             ("system", "model_fallback") => vec![Sign::Trouble(text(&line["content"]))],
             ("system" | "tool_progress" | "rate_limit_event" | "keep_alive" | "auth_status", _) => Vec::new(),
-            ("assistant", _) => blocks.map(said).collect(),
+            ("assistant", _) => blocks.map(said).chain(self.count_message(&line["message"])).collect(),
             ("user", _) => blocks.filter(|block| block["type"] == "tool_result").map(tool_result).collect(),
             ("result", _) => session.into_iter().chain(self.result(line)).collect(),
             _ => vec![Sign::Progress],
@@ -63,6 +83,22 @@ impl Dialect for Claude {
         vec![Sign::Send(
             own.unwrap_or_else(|| json!({"type": "user", "message": {"role": "user", "content": prompt}})),
         )]
+    }
+}
+
+/// The names for fresh input, input put into the cache, input read from it, and output.
+type Names = [&'static str; 4];
+const OF_THE_API: Names =
+    ["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens"];
+const OF_A_MODEL: Names = ["inputTokens", "cacheCreationInputTokens", "cacheReadInputTokens", "outputTokens"];
+
+fn tokens(usage: &Value, names: Names) -> Usage {
+    let [fresh, stored, cached, output] = names.map(|name| &usage[name]);
+    Usage {
+        input_tokens: total(&[fresh, stored, cached]),
+        cached_input_tokens: count(cached),
+        output_tokens: count(output),
+        cost_usd: None,
     }
 }
 

@@ -133,6 +133,15 @@ fn claudes_tokens_are_for_a_turn_and_its_cost_is_for_them_all() {
 }
 
 #[test]
+fn claudes_tokens_count_once_without_a_result_and_with_those_of_its_subagents() {
+    let whole = recording("claude-turn");
+    let input = |text: String| Reading::of(begin("claude", None), [text.as_bytes()]).usage().input_tokens;
+    let unfinished = whole.lines().filter(|line| !line.contains("total_cost_usd"));
+    assert_eq!(input(unfinished.map(|line| format!("{line}\n{line}\n")).collect()), 200);
+    assert_eq!(input(whole.replace("\"inputTokens\":200", "\"inputTokens\":600")), 600);
+}
+
+#[test]
 fn an_acp_agents_cached_tokens_count_once_whether_or_not_its_input_has_them() {
     for (total, input) in [(107, 100), (147, 140)] {
         let with_cache = format!("\"cachedReadTokens\":40,\"totalTokens\":{total}");

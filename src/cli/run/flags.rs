@@ -19,9 +19,9 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Flags {
-    /// The workspace, where the command starts
-    #[arg(short = 'C', long, value_name = "DIR", default_value = ".")]
-    cwd: PathBuf,
+    /// The workspace, where the command starts [default: .]
+    #[arg(short = 'C', long, value_name = "DIR")]
+    pub(super) cwd: Option<PathBuf>,
     /// Whether the workspace is writable (edit, the default) or not
     #[arg(long, hide_possible_values = true, value_name = "edit|plan|review")]
     mode: Option<Mode>,
@@ -84,10 +84,11 @@ pub fn own_environment() -> Env {
 
 fn build(args: Flags) -> Result<RunRequest, Failure> {
     let usage = |text: String| Err(Failure::Usage(text));
-    let cwd = fs::canonicalize(&args.cwd)
+    let named = args.cwd.unwrap_or(".".into());
+    let cwd = fs::canonicalize(&named)
         .and_then(|cwd| if cwd.is_dir() { Ok(cwd) } else { Err(io::ErrorKind::NotADirectory.into()) });
     let cwd =
-        cwd.map_err(|error| Failure::Usage(format!("cannot use {:?} as the workspace: {error}", args.cwd)))?;
+        cwd.map_err(|error| Failure::Usage(format!("cannot use {named:?} as the workspace: {error}")))?;
 
     let mut policy = Policy {
         files: FilePolicy { read: args.read, write: args.write, deny: args.deny, ..FilePolicy::default() },

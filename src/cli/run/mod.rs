@@ -3,16 +3,13 @@
 mod flags;
 pub mod foreground;
 pub mod progress;
+pub mod prompt;
 
-use std::{
-    ffi::OsString,
-    io::{self, IsTerminal, Read},
-};
+use std::ffi::OsString;
 
 pub use self::flags::{Flags, own_environment, user};
-use super::{Done, Failure, console, print};
+use super::{Done, Failure, print};
 use crate::{
-    adapter::MAX_PROMPT,
     client::Client,
     model::{Reason, RunFilter, RunRequest, shell_words},
 };
@@ -22,7 +19,7 @@ The command gets a writable workspace, read-only system files, a private HOME an
 no network. Its stdin, stdout and stderr pass byte for byte, and it ends if pinfold does.
 
 An adapter (claude, codex, gemini, opencode, copilot) also gets its provider's hosts and your key for them. Its progress
-goes to stderr and its result to stdout. With no PROMPT it reads one from stdin, or on a terminal is interactive.
+goes to stderr and its result to stdout. What is piped in follows the PROMPT. With neither, it is interactive.
 
 Exit codes: the command's own, or 128 + the signal that ended it; 124 after a timeout; 125 if pinfold refused or
 failed; 126 or 127 if the command could not be run or found.
@@ -48,7 +45,7 @@ pub struct Args {
     /// The adapter's model
     #[arg(long)]
     model: Option<String>,
-    /// Go on with the conversation of this run
+    /// Go on with the conversation of this run, in its workspace and mode
     #[arg(long, value_name = "RUN")]
     resume: Option<String>,
     /// With --detach, print the whole run as JSON; else an adapter's events, one a line
@@ -66,29 +63,20 @@ pub fn name(request: &mut RunRequest, name: String) {
     *field = Some(name);
 }
 
-/// With no prompt, a person at a terminal is given the CLI itself, and anything else is asked for one.
-fn find_prompt(request: &mut RunRequest, prompt: Option<&String>) -> Result<(), Failure> {
-    request.prompt = prompt.filter(|prompt| *prompt != "-").cloned();
-    if prompt.is_none() && io::stdin().is_terminal() {
-        (request.tty, request.tty_size) = (true, console::size());
-    } else if request.prompt.is_none() && !request.tty {
-        let mut bytes = Vec::new();
-        io::stdin().take(MAX_PROMPT as u64 + 1).read_to_end(&mut bytes)?;
-        request.prompt = Some(String::from_utf8_lossy(&bytes).into());
-    }
-    Ok(())
-}
-
 pub async fn main(client: &Client, args: Args) -> Done {
     let usage = |text: String| Err(Failure::Usage(text));
     let words: Vec<_> = args.command.into_iter().map(flags::text).collect::<Result<_, _>>()?;
     let labels = args.label.iter().map(|label| RunFilter::label(label));
+    let stays = args.resume.is_some() && args.flags.cwd.is_none();
     let mut request = RunRequest {
         labels: labels.map(|(name, value)| (name, value.unwrap_or_default())).collect(),
         model: args.model,
         resume: args.resume,
         ..args.flags.request(client).await?
     };
+    if stays {
+        request.cwd.clear();
+    }
     let as_command =
         format!("To run a command, put -- before it: pinfold run -- {}", shell_words(&args.before_dashes));
     match &args.before_dashes[..] {
@@ -100,7 +88,7 @@ pub async fn main(client: &Client, args: Args) -> Done {
         [adapter, prompt @ ..] if prompt.len() < 2 => {
             name(&mut request, adapter.clone());
             request.args = words;
-            find_prompt(&mut request, prompt.first())?;
+            prompt::find(&mut request, prompt.first().map(String::as_str), args.detach)?;
         }
         _ => return usage(format!("a prompt is one argument, so put quotes around it. {as_command}")),
     }

@@ -76,7 +76,11 @@ impl Screen {
             EventKind::Result { text, .. } => drop(self.held.take_if(|held| held == text)),
             EventKind::Stderr(chunk) => {
                 self.stderr.extend(&chunk.0);
-                self.stderr.drain(..self.stderr.len().saturating_sub(STDERR_KEPT));
+                if let Some(over) = self.stderr.len().checked_sub(STDERR_KEPT) {
+                    let rest_of_line =
+                        self.stderr[over..].trim_ascii_end().iter().position(|byte| *byte == b'\n');
+                    self.stderr.drain(..over + rest_of_line.unwrap_or(0));
+                }
             }
             EventKind::Approval(approval) => print::say(words::approval(approval)),
             EventKind::Warning { message, .. } => print::say(message),
@@ -119,6 +123,7 @@ impl Screen {
 }
 
 fn one_line(text: &str) -> String {
+    let text = text.trim().replace('\n', " ↵ ");
     table::cut(&printable(&text.split_whitespace().collect::<Vec<_>>().join(" ")), CALL_WIDTH)
 }
 

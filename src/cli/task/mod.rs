@@ -7,7 +7,7 @@ mod show;
 use super::{
     Done,
     print::{self, Format},
-    run::{own_environment, progress},
+    run::{own_environment, progress, prompt},
 };
 use crate::{
     client::Client,
@@ -86,14 +86,14 @@ pub async fn main(client: &Client, command: Command) -> Done {
         Command::Rm(args) => return cleanup::main(client, args, true).await,
         Command::Run { start, prompt } => {
             if let Some(prompt) = prompt {
-                client.set_task_prompt(&start.named.task, &prompt).await?;
+                client.set_task_prompt(&start.named.task, &prompt::given(prompt)?).await?;
             }
             return started(client, client.run_task(&start.named.task, offered.as_ref()).await?, start).await;
         }
         Command::FollowUp { start, message } => {
             return started(
                 client,
-                client.follow_up(&start.named.task, &message, offered.as_ref()).await?,
+                client.follow_up(&start.named.task, &prompt::given(message)?, offered.as_ref()).await?,
                 start,
             )
             .await;
@@ -101,7 +101,7 @@ pub async fn main(client: &Client, command: Command) -> Done {
         Command::RequestChanges { start, note } => {
             return started(
                 client,
-                client.request_changes(&start.named.task, &note, offered.as_ref()).await?,
+                client.request_changes(&start.named.task, &prompt::given(note)?, offered.as_ref()).await?,
                 start,
             )
             .await;

@@ -35,7 +35,8 @@ pub struct Args {
 }
 
 pub async fn main(client: &Client, args: Args) -> Done {
-    let mut run = RunRequest { model: args.model, prompt: args.prompt, ..args.flags.request(client).await? };
+    let prompt = args.prompt.map(run::prompt::given).transpose()?;
+    let mut run = RunRequest { model: args.model, prompt, ..args.flags.request(client).await? };
     match args.adapter {
         Some(adapter) => {
             run::name(&mut run, adapter);

@@ -2,7 +2,8 @@
 
 import { ApiError, isOutage, repeat } from "./api.js";
 import { draw, h } from "./dom.js";
-import { words } from "./format.js";
+import { commandLine, words } from "./format.js";
+import { clipped } from "./text.js";
 
 const TONES = Object.entries({
   live: ["running", "executing", "planning", "checking"],
@@ -37,6 +38,13 @@ export const heading = (title, about, ...actions) =>
 
 /** @param {string} title @param {Child[]} body */
 export const panel = (title, ...body) => h("section.card.panel", { "data-key": title }, h("h2", {}, title), body);
+
+/** All of what a heading has no room for. @param {Work} work */
+export function asked({ prompt, command }) {
+  const text = prompt ?? commandLine(command);
+  const whole = h("pre.quote", {}, clipped(text, 100_000));
+  return /\n|.{80}/.test(text) && h("details", {}, h("summary", {}, prompt ? "Prompt" : "Command"), whole);
+}
 
 /** @param {string} title @param {Child[]} more */
 export const empty = (title, ...more) => h("div.empty", {}, h("h2", {}, title), h("p", {}, more));

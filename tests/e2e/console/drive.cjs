@@ -34,6 +34,8 @@ async function drive(page) {
   fs.writeFileSync("go", "");
   await log.getByText("make test").first().waitFor();
   await log.getByText("red <U+202E>flipped\u2407").waitFor();
+  await page.getByText("Prompt", { exact: true }).click();
+  await page.getByText("to the end").waitFor();
   await button("Raw stream").click();
   await log.getByText('"tool_use_id":"t1"').waitFor();
   assert.equal(await page.locator("main img").count(), 0);

@@ -147,8 +147,8 @@ fn in_a_browser_it_watches_stops_reads_a_diff_and_approves() {
     let asking = site.start_with(&ask, json!({"policy": policy}));
     let script = r"init; words '<img src=x onerror=alert(1)>'
         until [ -e go ]; do sleep 0.1; done
-        call t1 'make test'; answer t1 false '\u001b[31mred\u001b[0m \u202eflipped\u0007'; sleep 300";
-    let live = site.ask_claude(script, json!({}));
+        call t1 'make test'; answer t1 false '\u001b[31mred\u001b[0m\u001b7\u001b[1C\u202eflipped\u0007'; sleep 300";
+    let live = site.ask_claude(script, json!({"prompt": "go on ".repeat(100) + "to the end"}));
     let idle = site.start("sleep 300");
 
     let console = Console::of(&site);

@@ -17,7 +17,7 @@ import {
   worker,
 } from "../format.js";
 import { Log } from "../log.js";
-import { action, badge, chips, facts, failure, heading, link, loading, panel, sentence } from "../parts.js";
+import { action, asked, badge, chips, facts, failure, heading, link, loading, panel, sentence } from "../parts.js";
 import { clipped } from "../text.js";
 import { timelineRow } from "../timeline.js";
 import { stopButton } from "./runs.js";
@@ -68,7 +68,7 @@ const diagnosis = (why, again) =>
     why.class !== "none" && h("span.badge.warn", {}, words(why.class)),
     h("p", {}, sentence(why.summary)),
     why.remedy && h("p", {}, h("strong", {}, "Remedy: "), sentence(why.remedy)),
-    why.policy && h("pre.quote", {}, why.policy),
+    why.policy && [h("p.muted", {}, "This policy would allow what it was denied:"), h("pre.quote", {}, why.policy)],
     why.inferred && h("p.muted", {}, "This rests on what the agent printed, and an agent can print anything."),
     why.evidence.length > 0 && h("details.evidence", {}, h("summary", {}, "Evidence"), why.evidence.map(timelineRow)),
     again,
@@ -123,6 +123,7 @@ const details = (run) =>
       Sandbox: run.sandbox.backend,
       Gaps: run.sandbox.gaps.length > 0 && chips(run.sandbox.gaps),
     }),
+    asked(run),
   );
 
 /** @param {Run} run */

@@ -4,7 +4,7 @@ import { get } from "../api.js";
 import { diffView, tally } from "../diff.js";
 import { draw, h } from "../dom.js";
 import { clock, count, moment, title, worker } from "../format.js";
-import { action, badge, empty, facts, failure, heading, keep, link, loading, table } from "../parts.js";
+import { asked, action, badge, empty, facts, failure, heading, keep, link, loading, table } from "../parts.js";
 
 const PAGE = 100;
 const RECENT_RUNS = 10;
@@ -75,7 +75,7 @@ export function task({ root, id, signal }) {
     });
     return [
       heading(title(task), [badge(task.agentStatus), link("tasks", task.id), h("span", {}, worker(task))]),
-      h("div.card.panel", {}, known),
+      h("div.card.panel", {}, known, asked(task)),
     ];
   });
 }

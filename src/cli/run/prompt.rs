@@ -1,0 +1,68 @@
+//! Where a prompt comes from: its argument, stdin, or both.
+
+use std::{
+    ffi::OsString,
+    io::{self, IsTerminal, Read},
+    os::fd::AsFd,
+};
+
+use nix::poll::{PollFd, PollFlags, poll};
+
+use crate::{
+    adapter::MAX_PROMPT,
+    cli::{console, print},
+    model::RunRequest,
+};
+
+/// For stdin to say anything, when there is a prompt already. A caller may have left a pipe open and idle.
+const STDIN_WAIT_MS: u16 = 3000;
+
+/// With no prompt, a person at a terminal is given the CLI itself, and anything else is asked for one. With one, what
+/// is piped in comes after it, as it does for the bare CLIs.
+pub fn find(request: &mut RunRequest, prompt: Option<&str>, detached: bool) -> io::Result<()> {
+    let at_terminal = io::stdin().is_terminal();
+    match prompt {
+        None if at_terminal => (request.tty, request.tty_size) = (true, console::size()),
+        None | Some("-") if request.tty => {}
+        None | Some("-") => request.prompt = Some(read_stdin()?),
+        Some(prompt) => {
+            request.prompt = Some(prompt.into());
+            if !at_terminal && !detached && !request.tty && stdin_speaks()? {
+                request.stdin = Some(read_stdin()?).filter(|text| !text.trim().is_empty());
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The argument, or for `-` all of stdin.
+pub fn given(argument: String) -> io::Result<String> {
+    if argument == "-" { read_stdin() } else { Ok(argument) }
+}
+
+/// The command line, in which a prompt that starts as a list does, with `- `, no longer reads as a flag.
+pub fn arguments() -> impl Iterator<Item = OsString> {
+    let mut is_own = true;
+    std::env::args_os().map(move |word| {
+        is_own &= word != "--";
+        match is_own && word.as_encoded_bytes().starts_with(b"- ") {
+            true => [" ".into(), word].into_iter().collect(),
+            false => word,
+        }
+    })
+}
+
+fn stdin_speaks() -> io::Result<bool> {
+    let speaks = poll(&mut [PollFd::new(io::stdin().as_fd(), PollFlags::POLLIN)], STDIN_WAIT_MS)? > 0;
+    if !speaks {
+        print::say("nothing came on stdin, so the prompt goes alone; `</dev/null` skips this wait");
+    }
+    Ok(speaks)
+}
+
+/// A byte more than a prompt may have, so that the daemon refuses it and nothing is cut.
+fn read_stdin() -> io::Result<String> {
+    let mut bytes = Vec::new();
+    io::stdin().take(MAX_PROMPT as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into())
+}
