@@ -15,7 +15,7 @@ use tokio::time::sleep;
 use super::journal::Journal;
 use crate::{
     model::{Access, EventKind, Outcome, Reason},
-    sandbox::{Resolved, glob, read_git_file, walk::walk},
+    sandbox::{Resolved, glob, is_usual_commondir, walk::walk},
     sys::watch::Watch,
 };
 
@@ -117,7 +117,10 @@ impl Guard {
         let now = self.survey().0;
         for path in now.keys().chain(self.files.keys()).filter(|path| now.get(*path) != self.files.get(*path))
         {
-            if self.reported.len() < MAX_EVENTS && self.reported.insert(path.clone()) {
+            if self.reported.len() < MAX_EVENTS
+                && !is_usual_commondir(path)
+                && self.reported.insert(path.clone())
+            {
                 journal.event(&EventKind::Tampered { path: path.to_string_lossy().into() });
             }
         }
@@ -148,22 +151,13 @@ impl Guard {
                     );
                     directories.insert(path.clone());
                 }
-                if !own.is_dir() && !is_usual_commondir(&path, &own) {
+                if !own.is_dir() {
                     files.insert(path.clone(), digest(&path, own));
                 }
             }
         }
         (files, directories)
     }
-}
-
-/// Each `git worktree add` makes one, and this one leads to the repository that it is in. It is empty for a moment.
-fn is_usual_commondir(path: &Path, own: &fs::Metadata) -> bool {
-    let in_worktree = path.ancestors().nth(2).is_some_and(|above| above.ends_with("worktrees"));
-    in_worktree
-        && path.ends_with("commondir")
-        && own.is_file()
-        && (own.size() == 0 || read_git_file(path).is_some_and(|text| text == "../..\n"))
 }
 
 /// A writer can set a file's other times back, but not the time of its last change.

@@ -79,8 +79,9 @@ pub fn judge(credential: &Credential, method: &str, path: &RequestPath) -> Rulin
     // An encoded slash is a separator to some servers, unless the pattern itself expects one.
     let separated = path.normal.replace("%2F", "/");
     let fits = |pattern: &&RequestPattern| {
+        let as_routed = if pattern.path().contains('%') { &separated } else { &path.decoded };
         pattern.matches(method, &path.normal)
-            && (pattern.path().contains("%2F") || pattern.matches(method, &separated))
+            && (pattern.path().contains("%2F") || pattern.matches(method, as_routed))
     };
     // Many servers also ignore case, a last slash, parameters and a format's suffix.
     let folded = path.decoded.to_lowercase();
@@ -176,6 +177,7 @@ mod tests {
             ("allow = ['GET /@a%2fb']", "GET /@a%2Fb", "allow"),
             ("allow = ['GET /My%20Team/**']", "GET /My%20Team/a", "allow"),
             ("allow = ['GET /My Team/é']", "GET /My%20Team/%c3%a9", "allow"),
+            ("allow = ['GET /[!@]*']", "GET /%40a", "deny"),
             ("allow = ['POST /*:get']", "POST /a%3Aget", "deny"),
             ("ask = ['GET /a%3Ab c']", "GET /a:b%20c", "ask"),
             ("ask = ['GET /é:x']", "GET /%C3%89%3Ax", "ask"),

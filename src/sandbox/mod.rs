@@ -17,4 +17,4 @@ pub mod verdict;
 pub mod walk;
 
 pub use backend::{Prepared, baseline, plan, prepare, setup_ahead, unenforced_deny};
-pub use resolve::{HostSecrets, Provided, ResolveError, Resolved, Workspace, glob, read_git_file};
+pub use resolve::{HostSecrets, Provided, ResolveError, Resolved, Workspace, glob, is_usual_commondir};

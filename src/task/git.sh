@@ -133,6 +133,10 @@ pack)
     # An agent often goes on from the task's branch on one of its own.
     ! git merge-base --is-ancestor "${tip:-$known}" "$current" 2> /dev/null || tip=$current
     [ -n "$tip" ] || { echo "the checkout's .git has no branch $3" >&2 && exit 1; }
+    # If it has only gone back from there, that work stays. A reset that leaves the work on no branch drops it.
+    if git merge-base --is-ancestor "$tip" "$known" 2> /dev/null; then
+        [ -z "$(theirs for-each-ref --count=1 --contains "$known" refs/heads)" ] || tip=$known
+    fi
     git update-ref "$branch" "$tip"
     # With nothing new since the base, the repository already has the commit.
     git merge-base --is-ancestor "$tip" "$base" || git bundle create --quiet "$bundle" "$base..$branch"

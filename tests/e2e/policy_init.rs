@@ -55,6 +55,18 @@ fn it_has_the_hosts_of_each_tool_that_the_project_uses_and_no_password() {
 }
 
 #[test]
+fn of_two_indexes_it_carries_the_one_that_pip_heeds() {
+    let site = Site::new();
+    site.write("ws/requirements.txt", "");
+    site.write("home/.config/pip/pip.conf", "[global]\nindex-url = https://file.test/");
+    let mut init = site.pinfold(&["policy", "init", "-o", "-"]);
+    assert_has(
+        init.env("PIP_INDEX_URL", "https://env.test/").done().ok(),
+        "PIP_INDEX_URL = \"https://env.test/\"",
+    );
+}
+
+#[test]
 fn it_asks_pip_for_its_defaults_and_says_where_it_cannot_tell() {
     let site = Site::new();
     site.write("ws/Cargo.toml", "");

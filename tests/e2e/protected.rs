@@ -195,6 +195,13 @@ fn hooks_and_config_are_protected_wherever_the_repository_keeps_them() {
         ("git config core.hooksPath .husky/_; mkdir -p .husky/_", ".husky/pre-commit"),
         ("git config core.hooksPath \"$PWD/my hooks\"; mkdir 'my hooks'", "my hooks/pre-commit"),
         ("mv .git .bare; echo gitdir: ./.bare > .git", ".bare/config"),
+        ("git config --global core.hooksPath '~/../ws/h'; mkdir h", "h/pre-commit"),
+        ("git config include.path ../more; touch more", "more"),
+        ("git config include.path ../more; git config -f more core.hooksPath h; mkdir h", "h/pre-commit"),
+        (
+            "git init -q --bare .git/modules/a/b/info; touch .git/modules/a/b/config",
+            ".git/modules/a/b/info/config",
+        ),
         ("mv .git .bare; echo gitdir: ./.bare > .git", ".git"),
         ("mv .git/* .; rmdir .git; git config core.bare true", "hooks/update"),
         ("git init -q --bare .git/modules/a/b/modules/c", ".git/modules/a/b/modules/c/hooks/x"),
@@ -207,6 +214,30 @@ fn hooks_and_config_are_protected_wherever_the_repository_keeps_them() {
                 format!("touch free && {{ (echo >> '{file}') 2>/dev/null && printf y || printf n; }}");
             assert_eq!(site.sh(&[], &attack).ok(), expected, "{file}");
         }
+    }
+}
+
+#[test]
+fn a_run_is_refused_if_not_every_submodule_can_be_found() {
+    let site = Site::new();
+    site.repository();
+    site.sh(&[], "mkdir -p .git/modules/a/b/c; cd .git/modules/a/b/c; seq 4997 | xargs mkdir").ok();
+    site.sh(&[], "mkdir .git/modules/more").ok();
+    site.sh(&[], "true").fails(125, "too many directories to find every submodule's hooks");
+}
+
+#[test]
+fn a_worktree_that_is_given_another_config_is_recorded() {
+    let ways = [
+        "rm .git/worktrees/w/commondir",
+        "cp -a .git x; rm -r .git/worktrees/w; ln -s ../../x/worktrees/w .git/worktrees/w",
+    ];
+    for way in ways {
+        let site = Site::served(&["--backend", "landlock"]);
+        site.repository();
+        site.git("worktree add -q ../w");
+        site.sh(&[], way).ok();
+        assert!(tampered(&site, &site.last()).contains(&".git/worktrees/w/commondir".into()), "{way}");
     }
 }
 
@@ -231,7 +262,9 @@ fn git_prunes_no_worktree_for_being_out_of_the_runs_sight() {
         let secret = site.write("outside/.git", "hush");
         site.write("ws/.git/worktrees/forged/gitdir", &secret);
         for workspace in [".", "../one"] {
-            let script = format!("cat {secret} ../home/two/a.txt; git worktree prune 2>&1; git gc -q");
+            let script = format!(
+                "cat {secret} ../home/two/a.txt; git -C ../home/two status -s; git worktree prune 2>&1; git gc -q"
+            );
             assert_eq!(site.sh(&["-C", workspace], &script).ok(), "");
             assert_eq!(site.git("-C ../one status -s") + &site.git("-C ../home/two status -s"), "");
         }

@@ -290,6 +290,20 @@ fn commits_are_fetched_from_a_branch_that_the_agent_made_or_renamed() {
 }
 
 #[test]
+fn going_back_to_the_tasks_branch_drops_no_work_that_was_fetched() {
+    let site = Site::served(&[]);
+    site.repository();
+    for (then, log) in [("true", "mine\nfirst\n"), ("git branch -qD own", "first\n")] {
+        let script = format!(
+            "if git checkout -qb own; then git commit -q --allow-empty -m mine; else git checkout -q -; {then}; fi"
+        );
+        let task = site.task(&script, Value::Null);
+        (0..2).for_each(|_| drop(task.complete()));
+        assert_eq!(site.git(&format!("log --format=%s pinfold/{}", task.id)), log);
+    }
+}
+
+#[test]
 fn the_lock_of_a_git_that_was_killed_does_not_stop_the_next_run() {
     let site = Site::served(&[]);
     site.repository();

@@ -76,6 +76,17 @@ fn the_jvm_and_zsh_find_the_runs_own_directories() {
 }
 
 #[test]
+fn a_version_manager_that_an_agent_could_have_made_grants_nothing() {
+    let site = Site::new();
+    let held = site.write("home/.rustup/toolchains/stable", "held");
+    for (place, seen) in [("ws", ""), ("outside", "held")] {
+        site.script(&format!("{place}/bin/rustup"), "");
+        let path = format!("{}/{place}/bin:/usr/bin:/bin", site.root.display());
+        assert_eq!(site.shell(&[], &format!("cat {held}; true")).env("PATH", path).done().ok(), seen);
+    }
+}
+
+#[test]
 fn a_venv_in_the_workspace_runs_a_python_of_uvs_and_names_any_other_that_is_out_of_reach() {
     for site in Site::bwrap_and_landlock() {
         site.script("home/.local/bin/uv", "");

@@ -20,6 +20,10 @@ pub enum ResolveError {
     Changed(PathBuf),
     #[error("cannot deny {path:?}: {cause}")]
     Deny { path: PathBuf, cause: io::Error },
+    #[error(
+        "{0:?} has too many directories to find every submodule's hooks; remove those that are no longer used"
+    )]
+    TooManySubmodules(PathBuf),
     #[error("cannot expand {pattern:?}: {problem}")]
     Glob { pattern: PathBuf, problem: String },
     #[error("cannot grant {0:?}: a sandbox has a /proc and a /dev of its own; files.devices grants a device")]

@@ -1,6 +1,7 @@
 //! Reads a few of git's settings. git itself is never run, since an agent may have written them.
 
 use std::{
+    collections::HashMap,
     fs::File,
     io::Read,
     os::unix::fs::OpenOptionsExt,
@@ -12,49 +13,72 @@ use crate::model::compile_glob;
 const MAX_FILE: u64 = 256 << 10;
 /// Of files that the user's config includes, at any depth.
 const MAX_INCLUDES: usize = 32;
+const MAX_LINE: usize = 4096;
 
 /// A system-level config that gives git the user's name and address, if they have set either. At that level a
 /// repository's own setting still wins.
 pub fn identity(real_home: &Path, git_directory: &Path) -> Option<String> {
-    let mut global = Global { real_home, git_directory, includes: 0, name: None, email: None };
-    [".config/git/config", ".gitconfig"].into_iter().for_each(|name| global.read(&real_home.join(name)));
-    let line = |(key, value): (&str, Option<String>)| value.map(|value| format!("\t{key} = {value}\n"));
-    let lines: String =
-        [("name", global.name), ("email", global.email)].into_iter().filter_map(line).collect();
+    let settings = Settings::of_user(Some(real_home), git_directory);
+    let line = |key| settings.written("user", key).map(|value| format!("\t{key} = {value}\n"));
+    let lines: String = ["name", "email"].into_iter().filter_map(line).collect();
     (!lines.is_empty()).then(|| format!("[include]\n\tpath = /etc/gitconfig\n[user]\n{lines}"))
 }
 
-struct Global<'a> {
-    real_home: &'a Path,
+/// What some files and their includes say, for one repository.
+pub struct Settings<'a> {
+    real_home: Option<&'a Path>,
     git_directory: &'a Path,
-    includes: usize,
-    name: Option<String>,
-    email: Option<String>,
+    /// The last value as it is written, by its section and key in lower case.
+    values: HashMap<(String, String), String>,
+    pub included: Vec<PathBuf>,
 }
 
-impl Global<'_> {
-    fn read(&mut self, file: &Path) {
+impl<'a> Settings<'a> {
+    /// Begins with the user's global files. Without a home there are none, and no include is followed.
+    pub fn of_user(real_home: Option<&'a Path>, git_directory: &'a Path) -> Self {
+        let mut settings = Self { real_home, git_directory, values: HashMap::new(), included: Vec::new() };
+        for name in [".config/git/config", ".gitconfig"] {
+            real_home.inspect(|home| settings.read(&home.join(name)));
+        }
+        settings
+    }
+
+    pub fn read(&mut self, file: &Path) {
         for (section, key, value) in entries(&read(file).unwrap_or_default()) {
             let (kind, condition) = section.split_once(' ').unwrap_or((section, ""));
             match (&*kind.to_ascii_lowercase(), condition, &*key.to_ascii_lowercase()) {
-                ("user", "", "name") => self.name = Some(value.into()),
-                ("user", "", "email") => self.email = Some(value.into()),
                 ("include", "", "path") => self.include(file, value),
-                ("includeif", _, "path") if self.holds(plain(condition)) => self.include(file, value),
+                ("includeif", _, "path") if self.may_include() && self.holds(plain(condition)) => {
+                    self.include(file, value)
+                }
+                (kind, "", key) => drop(self.values.insert((kind.into(), key.into()), value.into())),
                 _ => {}
             }
         }
     }
 
+    fn written(&self, section: &str, key: &str) -> Option<&String> {
+        self.values.get(&(section.into(), key.into()))
+    }
+
+    pub fn path(&self, section: &str, key: &str) -> Option<PathBuf> {
+        self.written(section, key).map(|value| self.expand(plain(value)))
+    }
+
+    fn may_include(&self) -> bool {
+        self.real_home.is_some() && self.included.len() < MAX_INCLUDES
+    }
+
     fn include(&mut self, from: &Path, written: &str) {
-        self.includes += 1;
-        if self.includes <= MAX_INCLUDES {
-            self.read(&from.with_file_name("").join(self.expand(plain(written))));
+        if self.may_include() {
+            let file = from.with_file_name("").join(self.expand(plain(written)));
+            self.included.push(file.clone());
+            self.read(&file);
         }
     }
 
     fn expand(&self, path: &str) -> PathBuf {
-        path.strip_prefix("~/").map_or(path.into(), |rest| self.real_home.join(rest))
+        path.strip_prefix("~/").zip(self.real_home).map_or(path.into(), |(rest, home)| home.join(rest))
     }
 
     /// Of git's conditions, only those on where the repository is.
@@ -69,19 +93,17 @@ impl Global<'_> {
     }
 }
 
-/// The last value of a key in the `config` of a git directory.
-pub fn setting(git_directory: &Path, section: &str, key: &str) -> Option<String> {
-    let config = read(&git_directory.join("config"))?;
-    let wanted =
-        |it: &(&str, &str, &str)| it.0.eq_ignore_ascii_case(section) && it.1.eq_ignore_ascii_case(key);
-    entries(&config).filter(wanted).last().map(|(.., value)| plain(value).into())
-}
-
 /// Each section, key and value as it is written. A value that goes on over several lines is left out.
 fn entries(config: &str) -> impl Iterator<Item = (&str, &str, &str)> {
     let mut section = "";
-    config.lines().map(str::trim).filter_map(move |mut line| {
-        if let Some((header, rest)) = line.strip_prefix('[').and_then(|line| line.rsplit_once(']')) {
+    let lines = config.trim_start_matches('\u{feff}').lines().filter(|line| line.len() < MAX_LINE);
+    lines.map(str::trim).filter_map(move |mut line| {
+        let mut quoted = false;
+        let ends_header = |c| {
+            quoted ^= c == '"';
+            c == ']' && !quoted
+        };
+        if let Some((header, rest)) = line.strip_prefix('[').and_then(|line| line.split_once(ends_header)) {
             (section, line) = (header.trim(), rest);
         }
         let (key, value) = line.split_once('=').filter(|_| !line.ends_with('\\'))?;
@@ -101,9 +123,9 @@ fn plain(value: &str) -> &str {
 /// Never waits, even if an agent has left a pipe there.
 pub fn read(path: &Path) -> Option<String> {
     let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
-    let mut text = String::new();
+    let mut bytes = Vec::new();
     file.metadata().ok().filter(|found| found.is_file())?;
-    file.take(MAX_FILE).read_to_string(&mut text).ok().map(|_| text)
+    file.take(MAX_FILE).read_to_end(&mut bytes).ok().map(|_| String::from_utf8_lossy(&bytes).into())
 }
 
 #[cfg(test)]
@@ -113,9 +135,11 @@ mod tests {
     #[test]
     fn the_name_is_the_last_one_in_its_own_section_or_in_an_include_that_applies() {
         let home = tempfile::tempdir().unwrap();
-        fs::write(home.path().join("more"), "[user] name = More").unwrap();
+        fs::write(home.path().join("more"), b"\xef\xbb\xbf[user] name = More\n# caf\xe9").unwrap();
         let cases = [
             ("[alias]\nname = x\n[User]\n\tName = \"A B\"\n[user \"work\"]\nname = y", "\"A B\""),
+            ("[user] # me [work]\nname = Noted", "Noted"),
+            ("[includeIf \"gitdir:~/[vw]ork/\"]\npath = more", "More"),
             ("[include]\npath = ~/more # mine", "More"),
             ("[include]\npath = \"more\"\n[user]\nname = Last", "Last"),
             ("[include]\npath = .gitconfig\npath = .gitconfig", "First"),

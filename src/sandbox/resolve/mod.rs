@@ -22,7 +22,7 @@ use std::{
 
 pub use self::{
     error::ResolveError,
-    git_config::read as read_git_file,
+    git::is_usual_commondir,
     program::Program,
     secrets::HostSecrets,
     workspace::{Workspace, is_private},
@@ -30,7 +30,7 @@ pub use self::{
 use self::{git::Repository, rules::Rules};
 use super::walk::{Walked, walk};
 use crate::{
-    model::{Access, Env, Origin, Plan, Rule},
+    model::{Access, Env, Link, Origin, Plan, Rule},
     wire::launch::Launch,
 };
 
@@ -211,14 +211,15 @@ impl<'a> Work<'a> {
         Some(repository)
     }
 
-    /// `git gc` and `git worktree prune` remove the index and `HEAD` of a worktree that they cannot see.
+    /// `git gc` and `git worktree prune` remove the index and `HEAD` of a worktree that they cannot see. A link that
+    /// leads nowhere is enough for them, and makes no checkout of that place.
     fn other_worktrees(&mut self, repository: &Repository) {
         if self.rules.access(&repository.common) != Access::Write {
             return;
         }
-        for file in repository.worktree_files().filter(|file| !is_private(&file.real)) {
-            if self.rules.rule_for(&file.real).is_none_or(|rule| rule.origin == Origin::RealHome) {
-                self.rules.add(file, Access::Read, built_in("another worktree"));
+        for path in repository.worktree_files() {
+            if self.rules.rule_for(&path).is_none_or(|rule| rule.origin == Origin::RealHome) {
+                self.rules.links.insert(Link { path, target: "outside-the-sandbox".into() });
             }
         }
     }
@@ -241,9 +242,10 @@ impl<'a> Work<'a> {
         let is_settled = |rules: &Rules, path: &Path| {
             rules.rule_for(path).is_some_and(|rule| rule.origin != Origin::RealHome)
         };
-        let needs = toolchain::needs(&self.launch.values.env, &self.workspace.real_homes, &|path| {
-            is_settled(&self.rules, path)
-        });
+        let needs =
+            toolchain::needs(&self.launch.values.env, &self.workspace.real_homes, &self.writable, &|path| {
+                is_settled(&self.rules, path)
+            });
         self.resolved.env = needs.env;
         for walked in needs.paths.iter().map(|path| walk(path)) {
             let holds_home = self.workspace.real_homes.iter().any(|home| home.starts_with(&walked.real));

@@ -39,7 +39,10 @@ impl<'a> Work<'a> {
         &mut self,
         repository: Option<&Repository>,
     ) -> Result<Vec<Pattern<'a>>, ResolveError> {
-        let submodules = repository.map(Repository::submodules).unwrap_or_default();
+        let submodules = repository.map(Repository::submodules).transpose()?.unwrap_or_default();
+        let real_home = self.workspace.real_homes.first().map(PathBuf::as_path);
+        let [hooks, included] =
+            repository.map(|it| it.extensions(&self.workspace.path, real_home)).unwrap_or_default();
         // Only watched: a mount on each would keep git from moving or removing its submodule.
         let files = submodules.iter().filter_map(|directory| git::submodule_file(directory));
         let files = files.filter(|file| file.is_file() && self.rules.access(file) == Access::Write);
@@ -62,8 +65,10 @@ impl<'a> Work<'a> {
                         // It is bare, and git would prefer a `.git` that appeared in it.
                         add(base, pattern);
                     }
-                    if inside == "hooks" {
-                        repository.moved_hooks(base).inspect(|hooks| add(hooks, Path::new("")));
+                    for (_, more) in
+                        [("hooks", &hooks), ("config", &included)].iter().filter(|it| inside == it.0)
+                    {
+                        more.iter().for_each(|path| add(path, Path::new("")));
                     }
                 }
                 _ => add(base, pattern),

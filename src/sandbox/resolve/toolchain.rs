@@ -63,14 +63,22 @@ pub struct Needs {
 struct Search<'a> {
     env: &'a Env,
     real_homes: &'a [PathBuf],
+    writable: &'a [PathBuf],
     is_settled: &'a dyn Fn(&Path) -> bool,
     seen: Vec<PathBuf>,
     needs: Needs,
 }
 
-/// `is_settled` says that a rule already decides a directory, which is then not looked into.
-pub fn needs(env: &Env, real_homes: &[PathBuf], is_settled: &dyn Fn(&Path) -> bool) -> Needs {
-    let mut search = Search { env, real_homes, is_settled, seen: Vec::new(), needs: Needs::default() };
+/// `is_settled` says that a rule already decides a directory, which is then not looked into. An agent may have
+/// made whatever is under one of `writable`.
+pub fn needs(
+    env: &Env,
+    real_homes: &[PathBuf],
+    writable: &[PathBuf],
+    is_settled: &dyn Fn(&Path) -> bool,
+) -> Needs {
+    let mut search =
+        Search { env, real_homes, writable, is_settled, seen: Vec::new(), needs: Needs::default() };
     let entries =
         env.get("PATH").unwrap_or_default().split(':').map(Path::new).filter(|entry| entry.is_absolute());
     entries.take(MAX_ENTRIES).for_each(|entry| search.directory(entry));
@@ -98,7 +106,12 @@ impl Search<'_> {
             return;
         }
         self.needs.paths.push(entry.into());
-        MANAGERS.iter().filter(|manager| real.join(manager.program).exists()).for_each(|it| self.manager(it));
+        if !self.writable.iter().any(|top| real.starts_with(top)) {
+            MANAGERS
+                .iter()
+                .filter(|manager| real.join(manager.program).exists())
+                .for_each(|it| self.manager(it));
+        }
         if (self.is_settled)(&real) || self.seen.contains(&real) {
             return;
         }

@@ -128,8 +128,9 @@ async fn python(project: &Path, tools: &Tools) -> Finding {
     for name in ["UV_DEFAULT_INDEX", "UV_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL"] {
         found.add(&env::var(name).unwrap_or_default(), name);
     }
-    // The last is the one that pip heeds.
-    if let Some((_, index)) = config.lines().rev().find_map(|line| line.split_once(".index-url=")) {
+    // pip heeds the environment's, and else the last.
+    let indexes = config.lines().filter_map(|line| line.split_once(".index-url="));
+    if let Some((_, index)) = indexes.max_by_key(|(section, _)| *section == ":env:") {
         found.carry("PIP_INDEX_URL", index);
     }
     for name in ["UV_DEFAULT_INDEX", "UV_INDEX_URL"] {
