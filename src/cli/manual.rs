@@ -56,7 +56,9 @@ pub fn pages(directory: &Path) -> Done {
 }
 
 fn write_pages(command: &Command, directory: &Path) -> io::Result<()> {
-    let page = Man::new(command.clone().after_help(None::<&str>))
+    // The generator's own synopsis leaves out the values of options.
+    let usage = command.clone().render_usage().to_string().replacen("Usage: ", "", 1);
+    let page = Man::new(command.clone().override_usage(usage).after_help(None::<&str>))
         .source(concat!("pinfold ", env!("CARGO_PKG_VERSION")));
     let mut file = File::create(directory.join(page.get_filename()))?;
     page.render(&mut file)?;

@@ -24,19 +24,25 @@ impl Runs {
         }
         let resumed = request.resume.as_ref().map(|name| self.resumable(caller, name)).transpose()?;
         if let Some((run, spec, _)) = &resumed {
-            if let Some(own) = spec.task.as_ref().filter(|_| task.is_none()) {
-                return invalid(format!(
-                    "run {} is a task's; go on with `pinfold task follow-up {own}`",
-                    run.id
-                ));
+            request.home = request.home.take().or(spec.home.clone());
+            request.model = request.model.take().or(run.model.clone());
+            match (&spec.task, task) {
+                // A task has a request of its own, and what was added for one run holds for that run alone.
+                (_, Some(_)) => {}
+                (Some(own), None) => {
+                    return invalid(format!(
+                        "run {} is a task's; go on with `pinfold task follow-up {own}`",
+                        run.id
+                    ));
+                }
+                (None, None) => inherit(settings, run, spec, request),
             }
-            inherit(settings, run, spec, request);
         }
         let agent = request.agent.as_ref().map(|name| settings.catalogue.agent(name)).transpose()?;
         agent.inspect(|(_, agent)| apply(agent, request));
         let adapter = settings.catalogue.adapter(request.adapter.as_deref().unwrap_or_default())?;
         if let Some((run, spec, _)) = &resumed {
-            request.mode = request.mode.or(Some(spec.mode));
+            request.mode = request.mode.or(task.is_none().then_some(spec.mode));
             let user = self.user_for(settings, caller, request.user.as_deref())?;
             if run.adapter.as_ref() != Some(&adapter.name)
                 || spec.user.uid != user.uid
@@ -146,8 +152,6 @@ fn inherit(settings: &Settings, run: &Run, spec: &Spec, request: &mut RunRequest
         request.adapter = run.adapter.clone();
         request.mode = request.mode.or(Some(spec.mode));
     }
-    request.home = request.home.take().or(spec.home.clone());
-    request.model = request.model.take().or(run.model.clone());
     if request.cwd.as_os_str().is_empty() {
         request.cwd = spec.cwd.clone();
     }

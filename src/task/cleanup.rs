@@ -48,6 +48,7 @@ impl Tasks {
     }
 
     fn forget(&self, record: &Record) -> Result<(), TaskError> {
+        record.follow_ups.iter().try_for_each(|waiting| self.values.remove(waiting.run.as_str()))?;
         [&self.values, &self.records].into_iter().try_for_each(|folder| folder.remove(record.id.as_str()))?;
         lock(&self.all).remove(&record.id);
         Ok(())

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     model::{ActivityKind, Run, State},
-    runs::RunError,
+    runs::{Intake, RunError},
 };
 
 impl Tasks {
@@ -24,10 +24,22 @@ impl Tasks {
                 if let Some(id) = record.open_run() {
                     let _ = tasks.runs.wait(&id).await;
                 }
-                if let Err(error) = tasks.take_turn(&slot).await {
+                if let Err(error) = tasks.settle_past_a_drain(&slot).await {
                     tracing::error!("cannot settle the task {}: {error}", record.id);
                 }
             });
+        }
+    }
+
+    async fn settle_past_a_drain(self: &Arc<Self>, slot: &Arc<Slot>) -> Result<(), TaskError> {
+        let mut changes = self.runs.changes();
+        loop {
+            drop(self.take_turn(slot).await?);
+            let record = slot.record();
+            if record.open_run().is_some() || record.follow_ups.is_empty() {
+                return Ok(());
+            }
+            while self.runs.intake() != Intake::Open && changes.changed().await.is_ok() {}
         }
     }
 
@@ -58,7 +70,7 @@ impl Tasks {
         self.settle(slot, true).await.map(|()| turn)
     }
 
-    /// Unless `go_on`, the follow-ups that wait are dropped.
+    /// Unless `go_on`, the follow-ups that wait are dropped. During a drain they go on waiting.
     pub(super) async fn settle(self: &Arc<Self>, slot: &Arc<Slot>, mut go_on: bool) -> Result<(), TaskError> {
         let mut record = slot.record();
         if let Some(id) = record.open_run() {
@@ -73,9 +85,8 @@ impl Tasks {
         }
         let last = slot.record().runs().next_back().and_then(|(_, settled)| settled);
         go_on &= last.is_none_or(|last| !matches!(last.state, State::Stopped | State::Lost));
-        while let Some(next) =
-            slot.record().follow_ups.first().cloned().filter(|_| slot.record().open_run().is_none())
-        {
+        let is_due = || slot.record().open_run().is_none() && (!go_on || self.runs.intake() == Intake::Open);
+        while let Some(next) = slot.record().follow_ups.first().cloned().filter(|_| is_due()) {
             let (mut record, fields) =
                 (slot.record(), self.values.get(next.run.as_str())?.unwrap_or_default());
             record.follow_ups.remove(0);

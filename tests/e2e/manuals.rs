@@ -47,7 +47,10 @@ fn each_command_has_a_man_page_and_nothing_else_has() {
     let page = |name: &str| site.read(&format!("pages/man1/{name}.1")).expect(name).replace("\\-", "-");
     for command in &commands {
         assert_has(page("pinfold"), &format!("pinfold-{command}(1)"));
-        assert_has(page(&format!("pinfold-{command}")), ".SH SYNOPSIS");
+        assert_has(
+            page(&format!("pinfold-{command}")),
+            &format!(".SH SYNOPSIS\n\\fBpinfold {command}\\fR [OPTIONS]"),
+        );
     }
     for file in fs::read_dir(site.ws.join("pages/man1")).unwrap() {
         let name = file.unwrap().file_name().into_string().unwrap();

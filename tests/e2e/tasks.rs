@@ -91,6 +91,32 @@ fn a_follow_up_resumes_the_conversation_after_the_live_run() {
 }
 
 #[test]
+fn a_follow_up_waits_out_a_drain_and_has_the_tasks_own_mode() {
+    for restart in [false, true] {
+        let site = Site::with_claude("");
+        site.repository();
+        site.claude_does(r#"init; until [ -e "${0%/*}/go" ]; do sleep 0.05; done; cat >> heard; result ok"#);
+        site.serve(&[]);
+        site.cli(&["task", "new", "claude", "plan"]).ok();
+        site.post("/api/tasks/last/run", json!({"mode": "plan"}));
+        site.cli(&["task", "follow-up", "last", "act"]).ok();
+        site.cli(&["drain", "--no-wait"]).ok();
+        site.write("cli/go", "");
+        let status = || site.cli(&["task", "status", "--json", "last"]).json();
+        until("the plan is made", || status()["agentStatus"] == "complete");
+        assert_eq!(status()["followUps"], 1);
+        if restart {
+            site.crash();
+            site.serve(&[]);
+        } else {
+            site.cli(&["drain", "--cancel"]).ok();
+        }
+        until("it has run", || site.last()["mode"] == "edit" && site.last()["state"] == "succeeded");
+        assert_has(site.cli(&["task", "diff", "last"]).ok(), "\n+act\n");
+    }
+}
+
+#[test]
 fn a_timeout_keeps_the_checkout_and_has_its_default_from_the_daemon() {
     let site = Site::new();
     site.repository();
