@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::case::{Case, Finding, text_of};
+use super::case::{Case, Finding, excerpt, text_of};
 use crate::model::{Denial, DenialKind, Event, EventKind, PolicyLine, printable};
 
 /// The first denial of each target that could be to blame.
@@ -48,10 +48,15 @@ fn of_kind(case: &Case, wanted: impl Fn(DenialKind) -> bool) -> Option<Finding> 
         }
         None => last.remedy.clone(),
     };
-    let summary = format!("the policy blocked {} ({}){more}", last.target, last.rule);
-    Some(
-        Finding::environment(summary).shown_by(found.iter().rev().map(|(event, _)| *event)).mended_by(remedy),
-    )
+    let mut summary = format!("the policy blocked {} ({}){more}", last.target, last.rule);
+    // The block may have nothing to do with it, and its reader can tell.
+    let error = case.last(|kind| matches!(kind, EventKind::Result { .. }));
+    let error = error.filter(|event| matches!(event.kind, EventKind::Result { ok: false, .. }));
+    summary.extend(
+        error.map(|event| format!(", and {} then reported {:?}", case.name(), excerpt(&text_of(event)))),
+    );
+    let evidence = error.into_iter().chain(found.iter().rev().map(|(event, _)| *event));
+    Some(Finding::environment(summary).shown_by(evidence).mended_by(remedy))
 }
 
 /// `None` if adding to a policy would change nothing.

@@ -78,7 +78,8 @@ pub fn check_credential(launch: &Launch, home: &Path) -> Result<(), ResolveError
         || assignment.logins.iter().any(|file| home.join(file).symlink_metadata().is_ok());
     match assignment.keys.first().filter(|_| !has_one) {
         Some(key) => {
-            Err(ResolveError::NoCredential { adapter: assignment.adapter.clone(), key: key.clone() })
+            let home = launch.spec.home.as_ref().map(|name| format!(" --home {name}")).unwrap_or_default();
+            Err(ResolveError::NoCredential { adapter: assignment.adapter.clone(), key: key.clone(), home })
         }
         None => Ok(()),
     }

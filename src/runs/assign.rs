@@ -3,7 +3,7 @@
 use super::{Caller, Placement, RunError, Runs, Settings};
 use crate::{
     adapter::{self, AgentConfig, Invocation, MAX_PROMPT, Wish},
-    model::{Access, Backend, Policy, PolicyRef, Purpose, Resume, Run, RunRequest, Spec},
+    model::{Access, Backend, Origin, Policy, PolicyRef, Purpose, Resume, Run, RunRequest, Spec},
 };
 
 fn invalid<T>(sentence: impl Into<String>) -> Result<T, RunError> {
@@ -90,10 +90,11 @@ impl Runs {
             return Err(RunError::SessionBusy(run.id));
         }
         let Some(session_id) = run.session_id.clone() else {
-            return invalid(format!(
-                "run {} has no session to resume: no adapter's CLI reported one",
-                run.id
-            ));
+            let why = match run.tty && run.adapter.is_some() {
+                true => "it was interactive; give the CLI's own flag after --",
+                false => "no adapter's CLI reported one",
+            };
+            return invalid(format!("run {} has no session to resume: {why}", run.id));
         };
         // The CLI goes on from the session's end, whichever of its runs was named.
         let (last, last_spec) = stored(self.setup.index.last_in_session(&run)?.unwrap_or(run.id.clone()))?;
@@ -155,12 +156,18 @@ fn inherit(settings: &Settings, run: &Run, spec: &Spec, request: &mut RunRequest
     if request.cwd.as_os_str().is_empty() {
         request.cwd = spec.cwd.clone();
     }
-    let denied = &mut request.policy.get_or_insert_default().files.deny;
-    for rule in
-        spec.rules.paths.iter().filter(|rule| rule.access == Access::Deny && !rule.origin.is_built_in())
-    {
-        if !denied.contains(&rule.path) {
-            denied.push(rule.path.clone());
+    let (rules, policy) = (&spec.rules, request.policy.get_or_insert_default());
+    let denied = rules.paths.iter().filter(|rule| rule.access == Access::Deny);
+    keep(&mut policy.files.deny, denied.map(|rule| (&rule.path, &rule.origin)));
+    keep(&mut policy.files.protect, rules.protect.iter().map(|rule| (&rule.value, &rule.origin)));
+    keep(&mut policy.network.deny, rules.network.deny.iter().map(|rule| (&rule.value, &rule.origin)));
+}
+
+/// Adds the rules that the run would not get anyway.
+fn keep<'a, T: Clone + PartialEq + 'a>(list: &mut Vec<T>, rules: impl Iterator<Item = (&'a T, &'a Origin)>) {
+    for (value, origin) in rules {
+        if !origin.is_built_in() && !list.contains(value) {
+            list.push(value.clone());
         }
     }
 }

@@ -38,15 +38,22 @@ pub fn behind(backend: &Backend, plan: &Plan, complaint: &Complaint) -> Option<D
     let how = if wanted == Access::Write { AccessFlags::W_OK } else { AccessFlags::R_OK };
     access(needed, how).ok().filter(|()| !is_own && needed != Path::new("/"))?;
 
-    let needed = needed.to_string_lossy().into_owned();
-    let cover = plan.rule_for(&real).filter(|cover| cover.access == Access::Deny);
+    let cover = plan
+        .rule_for(&real)
+        .filter(|rule| rule.access == Access::Deny || plan.covers().any(|it| it == *rule));
+    // A protection is lifted whole: a file that is granted inside it could still not be replaced.
+    let protected = cover.filter(|cover| cover.access == Access::Read);
+    let needed = protected.map_or(needed, |cover| &cover.path).to_string_lossy().into_owned();
     let (remedy, allowed_by) = match cover.map(|cover| &cover.origin) {
         Some(Origin::OwnFiles) => ("nothing opens pinfold's own files".into(), None),
         // All of the host's /tmp is far more than a program needs for a file of its own.
         None if needed == "/tmp" => {
             ("have the program use $TMPDIR; or --write /tmp, with all that is there".into(), None)
         }
-        Some(origin) if !origin.is_built_in() => (format!("remove the deny from {origin}"), None),
+        Some(origin) if !origin.is_built_in() => (
+            format!("remove the {} from {origin}", if protected.is_some() { "protection" } else { "deny" }),
+            None,
+        ),
         _ => (
             format!("--{wanted} {}", shell_words(std::slice::from_ref(&needed))),
             Some(PolicyLine::new(&format!("files.{wanted}"), needed)),

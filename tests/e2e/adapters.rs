@@ -187,10 +187,16 @@ fn a_resumed_run_keeps_the_workspace_the_mode_the_agent_and_what_was_denied() {
     };
     assert_eq!(run(&["-C", "../ws", "claude", "go"]), "secretwrotein ws\n");
     assert_eq!(run(&["-C", "../ws", "--mode", "review", "--deny", ".env", "@code-w", "go"]), "in ws\n");
-    assert_eq!(run(&["--resume", "last", "claude", "go"]), "in ws\n");
+    assert_eq!(run(&["--resume", "last", "go on"]), "in ws\n");
     assert_eq!(site.last()["agent"], "code-writer");
     assert_eq!(run(&["--resume", "last", "--mode", "edit", "claude", "go"]), "wrotein ws\n");
     assert_eq!(run(&["--resume", "last", "-C", ".", "claude", "go"]), "wrotein outside\n");
+    site.write("ws/made", "");
+    assert_eq!(
+        run(&["-C", "../ws", &site.policy("files.protect = ['made']"), "claude", "go"]),
+        "secretin ws\n"
+    );
+    assert_eq!(run(&["--resume", "last", "claude", "go"]), "secretin ws\n");
     site.cli(&["run", "code-writer", "go"]).fails(125, "did you mean @code-writer?");
 }
 
@@ -204,6 +210,22 @@ fn what_is_piped_in_follows_the_prompt_and_an_idle_pipe_holds_nothing_up() {
     let _open = client.stdin();
     assert_has(client.finish().err, "nothing came on stdin");
     assert_eq!(site.read("heard").unwrap().trim(), "alone");
+}
+
+#[test]
+fn a_command_line_that_will_not_do_what_it_seems_to_is_remarked_on() {
+    let site = Site::with_claude("");
+    site.claude_does("init; result ok");
+    site.write("ws/part/secret", "");
+    site.repository();
+    let said = |line: &str| site.cli(&line.split(' ').collect::<Vec<_>>()).err;
+    assert_eq!(said("run --deny part/secret claude go"), "");
+    assert_has(said("run -C part --deny part/secret -- true"), "part/part/secret\", which does not exist");
+    assert_has(said("run -C part claude go"), "only this part of the repository");
+    assert_has(said("run --resume last --deny part/secret claude go"), "which does not exist");
+    for command in [["run", "-d"], ["task", "new"]] {
+        assert_has(site.pinfold(&command).args(["claude", "go"]).fed(b"more").err, "stdin is not read");
+    }
 }
 
 #[test]

@@ -140,6 +140,10 @@ fn each_failure_of_an_agent_has_its_class_and_remedy() {
                 .into(),
             (env, "cannot reach its provider", "--allow-host 127.0.0.1"),
         ),
+        (
+            "curl -s http://pkg.test/; error 'unrelated'".into(),
+            (env, "then reported \"unrelated", "pkg.test"),
+        ),
         ("error 'something odd'".into(), ("unknown", "something odd", "pinfold logs")),
     ];
     for (script, expected) in cases {
@@ -175,6 +179,14 @@ fn the_suggested_policy_lets_the_run_through_and_is_not_applied() {
         assert_eq!(site.sh(&[&pins, &site.policy(suggested)], &script).ok(), "datahello");
         assert_eq!((out.exists(), &*site.cli(&["policy", "suggest", "last"]).ok()), (true, ""));
     }
+}
+
+#[test]
+fn the_remedy_for_a_file_in_a_protected_directory_lifts_the_directory() {
+    let site = Site::served(&[]);
+    site.write("ws/.vscode/a", "");
+    check(&site, &site.start("rm .vscode/a"), ("environment", ".vscode/a", "/.vscode, or in a policy"));
+    site.sh(&[&site.policy(site.cli(&["policy", "suggest", "last"]).ok())], "rm .vscode/a").ok();
 }
 
 #[test]

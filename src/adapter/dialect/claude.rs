@@ -37,11 +37,11 @@ impl Claude {
 
     fn result(&mut self, line: &Value) -> Vec<Sign> {
         // Only the count by model has subagents in it, and only later versions give that for a turn.
-        let models = line["model_usage_since_last_result"].as_object().into_iter().flat_map(|it| it.values());
-        let by_model = models.fold(Usage::default(), |sum, model| sum + tokens(model, OF_A_MODEL));
-        let counts = [std::mem::take(&mut self.turn), tokens(&line["usage"], OF_THE_API), by_model];
-        let turn =
-            counts.into_iter().max_by_key(|it| (it.input_tokens, it.output_tokens)).unwrap_or_default();
+        let by_model = line["model_usage_since_last_result"].as_object().map(|models| {
+            models.values().fold(Usage::default(), |sum, model| sum + tokens(model, OF_A_MODEL))
+        });
+        let (seen, told) = (std::mem::take(&mut self.turn), tokens(&line["usage"], OF_THE_API));
+        let turn = by_model.unwrap_or(if seen.input_tokens > told.input_tokens { seen } else { told });
         let cost =
             Usage { cost_usd: dollars(&line["total_cost_usd"]), ..Usage::default() }.since(self.before);
         self.used = Usage { cost_usd: cost.cost_usd.or(self.used.cost_usd), ..self.used + turn };

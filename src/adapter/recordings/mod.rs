@@ -139,6 +139,10 @@ fn claudes_tokens_count_once_without_a_result_and_with_those_of_its_subagents() 
     let unfinished = whole.lines().filter(|line| !line.contains("total_cost_usd"));
     assert_eq!(input(unfinished.map(|line| format!("{line}\n{line}\n")).collect()), 200);
     assert_eq!(input(whole.replace("\"inputTokens\":200", "\"inputTokens\":600")), 600);
+    // A subagent in the background brings a second result, whose tokens the first has counted.
+    let again =
+        json!({"type": "result", "usage": {"input_tokens": 100}, "model_usage_since_last_result": {}});
+    assert_eq!(input(format!("{whole}{again}\n")), 200);
 }
 
 #[test]

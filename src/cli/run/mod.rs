@@ -1,5 +1,6 @@
 //! `pinfold run`.
 
+mod caution;
 mod flags;
 pub mod foreground;
 pub mod progress;
@@ -85,12 +86,21 @@ pub async fn main(client: &Client, args: Args) -> Done {
         }
         [] if args.json && !args.detach => return usage("--json needs --detach, or an adapter".into()),
         [] => request.command = words,
+        // No adapter's name has a space, and the resumed run has its own.
+        [prompt] if request.resume.is_some() && prompt.contains(' ') => {
+            request.args = words;
+            prompt::find(&mut request, Some(prompt), args.detach)?;
+        }
         [adapter, prompt @ ..] if prompt.len() < 2 => {
             name(&mut request, adapter.clone());
             request.args = words;
             prompt::find(&mut request, prompt.first().map(String::as_str), args.detach)?;
         }
         _ => return usage(format!("a prompt is one argument, so put quotes around it. {as_command}")),
+    }
+    caution::misplaced_denies(client, &request).await;
+    if request.command.is_empty() {
+        caution::part_of_a_repository(&request);
     }
     let (format, is_adapter) = (print::Format { json: args.json }, request.adapter.is_some());
     let done = match args.detach {

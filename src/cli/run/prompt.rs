@@ -6,7 +6,10 @@ use std::{
     os::fd::AsFd,
 };
 
-use nix::poll::{PollFd, PollFlags, poll};
+use nix::{
+    poll::{PollFd, PollFlags, poll},
+    sys::stat::fstat,
+};
 
 use crate::{
     adapter::MAX_PROMPT,
@@ -16,6 +19,7 @@ use crate::{
 
 /// For stdin to say anything, when there is a prompt already. A caller may have left a pipe open and idle.
 const STDIN_WAIT_MS: u16 = 3000;
+const BOTH: &str = "to send it, pipe the prompt in too and give `-`, or use </dev/null";
 
 /// With no prompt, a person at a terminal is given the CLI itself, and anything else is asked for one. With one, what
 /// is piped in comes after it, as it does for the bare CLIs.
@@ -27,12 +31,25 @@ pub fn find(request: &mut RunRequest, prompt: Option<&str>, detached: bool) -> i
         None | Some("-") => request.prompt = Some(read_stdin()?),
         Some(prompt) => {
             request.prompt = Some(prompt.into());
-            if !at_terminal && !detached && !request.tty && stdin_speaks()? {
+            if detached {
+                say_if_input_is_unread();
+            } else if !at_terminal && !request.tty && stdin_speaks()? {
                 request.stdin = Some(read_stdin()?).filter(|text| !text.trim().is_empty());
             }
         }
     }
     Ok(())
+}
+
+/// For a command that leaves stdin alone, so that it can be used in a loop.
+pub fn say_if_input_is_unread() {
+    let stdin = io::stdin();
+    let mut polled = [PollFd::new(stdin.as_fd(), PollFlags::POLLIN)];
+    let is_spent = poll(&mut polled, 0_u8).is_ok() && polled[0].revents() == Some(PollFlags::POLLHUP);
+    let kind = fstat(stdin.as_fd()).map(|stdin| stdin.st_mode & libc::S_IFMT);
+    if matches!(kind, Ok(libc::S_IFIFO | libc::S_IFREG)) && !is_spent {
+        print::say(format!("stdin is not read beside this prompt; {BOTH}"));
+    }
 }
 
 /// The argument, or for `-` all of stdin.
@@ -55,7 +72,7 @@ pub fn arguments() -> impl Iterator<Item = OsString> {
 fn stdin_speaks() -> io::Result<bool> {
     let speaks = poll(&mut [PollFd::new(io::stdin().as_fd(), PollFlags::POLLIN)], STDIN_WAIT_MS)? > 0;
     if !speaks {
-        print::say("nothing came on stdin, so the prompt goes alone; `</dev/null` skips this wait");
+        print::say(format!("nothing came on stdin in time, so the prompt goes alone; {BOTH}"));
     }
     Ok(speaks)
 }

@@ -35,6 +35,9 @@ pub struct Args {
 }
 
 pub async fn main(client: &Client, args: Args) -> Done {
+    if args.prompt.as_ref().is_some_and(|prompt| prompt != "-") {
+        run::prompt::say_if_input_is_unread();
+    }
     let prompt = args.prompt.map(run::prompt::given).transpose()?;
     let mut run = RunRequest { model: args.model, prompt, ..args.flags.request(client).await? };
     match args.adapter {

@@ -55,9 +55,9 @@ pub enum ResolveError {
     #[error("{0}")]
     NoProgram(String),
     #[error(
-        "{adapter} has no credential; set {key}, or sign in with `pinfold login {adapter}`. If it needs none, set keys = [] under [adapters.{adapter}]"
+        "{adapter} has no credential; set {key}, or sign in with `pinfold login {adapter}{home}`. If it needs none, set keys = [] under [adapters.{adapter}]"
     )]
-    NoCredential { adapter: String, key: String },
+    NoCredential { adapter: String, key: String, home: String },
     #[error("cannot prepare the sandbox: {0}")]
     Io(#[from] io::Error),
 }
