@@ -19,12 +19,20 @@ pub struct Tail {
     pub keeper: Option<ProcessId>,
     claimed: bool,
     pub helpers: Vec<ProcessId>,
+    pub marked: Option<ProcessId>,
 }
 
 impl Tail {
     pub fn open(files: &RunFiles, spec: &Spec) -> Result<Self, StoreError> {
         let reader = files.read_log(&spec.id, Position::default())?;
-        Ok(Self { reader, run: Run::queued(spec), keeper: None, claimed: false, helpers: Vec::new() })
+        Ok(Self {
+            reader,
+            run: Run::queued(spec),
+            keeper: None,
+            claimed: false,
+            helpers: Vec::new(),
+            marked: None,
+        })
     }
 
     pub fn seq(&self) -> u64 {
@@ -53,6 +61,7 @@ impl Tail {
                     self.helpers.drain(..self.helpers.len().saturating_sub(MAX_HELPERS - 1));
                     self.helpers.push(helper);
                 }
+                Entry::Note(Some(Note::Marked(init))) => self.marked = Some(init),
                 Entry::Note(_) => self.claimed = true,
             }
         }

@@ -36,6 +36,11 @@ impl RunFiles {
         self.path(id, "sock")
     }
 
+    /// Where the run's keeper has its stderr, until the run has ended.
+    pub fn keeper_stderr(&self, id: &RunId) -> PathBuf {
+        self.path(id, "err")
+    }
+
     /// The spec comes last, since a run exists once its spec does. It outlasts a power cut after [`Self::sync`].
     pub fn create(&self, spec: &Spec) -> Result<(), StoreError> {
         let new = |path: &Path| File::options().append(true).create_new(true).mode(0o600).open(path);
@@ -158,6 +163,7 @@ impl RunFiles {
             .append(true)
             .open(self.path(id, "log"))
             .and_then(|log| log.set_len(log.metadata()?.len()));
+        let _ = disk::remove_file(&self.keeper_stderr(id));
         let _ = disk::remove_file(&self.control_socket(id));
     }
 
@@ -172,7 +178,7 @@ impl RunFiles {
 
     pub fn remove(&self, id: &RunId) -> Result<(), StoreError> {
         let remove = |path: PathBuf| disk::remove_file(&path).map_err(StoreError::during("remove", path));
-        ["json", "log", "damaged", "sock"]
+        ["json", "log", "damaged", "err", "sock"]
             .into_iter()
             .try_for_each(|extension| remove(self.path(id, extension)))
     }

@@ -46,6 +46,8 @@ pub enum Note {
     Claimed,
     /// A process that must be gone before the run can be called ended. The agent is below the last one.
     Helper(ProcessId),
+    /// This init, and so all that it starts, bears the mark that is made from its id.
+    Marked(ProcessId),
 }
 
 struct Header {
