@@ -162,6 +162,12 @@ pub enum Concern {
     Loop,
     /// The CLI met an error, and is trying again.
     Retry,
+    /// The CLI waits for work in the background, or has stopped some that had not finished.
+    Background,
+    /// An MCP server did not start, and the agent works without its tools.
+    Mcp,
+    /// Part of the run's log is lost, so its events are not all there.
+    Damaged,
     #[serde(other)]
     Other,
 }
