@@ -25,13 +25,20 @@ pub fn hard_limit(case: &Case) -> Option<Finding> {
     };
     let size = |bytes| format!("\"{}\"", Size(bytes));
     let remedy = match case.run.reason? {
+        Reason::MemoryLimit | Reason::ProcessLimit
+            if case.run.message.as_ref().is_some_and(|message| message.starts_with("cannot measure")) =>
+        {
+            return Some(from_message(case, "run it again"));
+        }
         Reason::MemoryLimit => raise("memory", limits.memory_bytes, size),
         Reason::OutputLimit => raise("output", limits.output_bytes, size),
         Reason::ProcessLimit => {
             raise("processes", limits.processes.map(u64::from), |count| count.to_string())
         }
         Reason::KeeperLost => {
-            "look in the kernel's log for what killed it, and run it again; the workspace is kept".into()
+            let remedy =
+                "look in the kernel's log for what killed it, and run it again; the workspace is kept";
+            return Some(from_message(case, remedy));
         }
         Reason::HostRestart => "run it again; the workspace is kept".into(),
         Reason::DiskFull | Reason::SandboxBreach => return Some(from_message(case, "run it again")),
