@@ -9,7 +9,7 @@ use super::{Proxy, splice::Socket, traffic::Counted, upstream};
 use crate::{
     model::{Host, NetworkRules, Target, Upstream},
     policy::network::{self, Refusal, Route},
-    sys::net::own_addresses,
+    sys::{net::own_addresses, quota::Share},
 };
 
 pub const DIAL_TIME: Duration = Duration::from_secs(30);
@@ -115,7 +115,16 @@ pub async fn connect(addresses: Vec<IpAddr>, port: u16) -> io::Result<TcpStream>
     let mut attempts = FuturesUnordered::new();
     let mut failure = io::Error::other("the name has no address");
     loop {
-        attempts.extend(waiting.next().map(|address| TcpStream::connect((address, port))));
+        // The caller has a share for one socket. Without another, the addresses are tried in turn.
+        let share = if attempts.is_empty() { None } else { Share::if_spare(1) };
+        if (attempts.is_empty() || share.is_some())
+            && let Some(address) = waiting.next()
+        {
+            attempts.push(async move {
+                let _share = share;
+                TcpStream::connect((address, port)).await
+            });
+        }
         tokio::select! {
             attempt = attempts.next() => match attempt {
                 Some(Ok(stream)) => return stream.set_nodelay(true).map(|()| stream),

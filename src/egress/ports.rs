@@ -13,7 +13,10 @@ use tokio::{
 };
 
 use super::{Io, Traffic, dial, tunnel};
-use crate::model::{Host, Target};
+use crate::{
+    model::{Host, Target},
+    sys::quota::Share,
+};
 
 /// For each port.
 const MAX_CONNECTIONS: usize = 256;
@@ -59,8 +62,11 @@ async fn relay<S: Io>(listener: TcpListener, connect: impl AsyncFn() -> io::Resu
         match listener.accept().await {
             Ok(_) if Rc::strong_count(&connect) > MAX_CONNECTIONS => {}
             Ok((client, _)) => {
+                // One descriptor for the client, and one for each family in which its server may listen.
+                let Some(share) = Share::for_connection(1 + LOOPBACK.len()) else { continue };
                 let connect = connect.clone();
                 spawn_local(async move {
+                    let _share = share;
                     if let (Ok(server), Ok(())) = (connect().await, client.set_nodelay(true)) {
                         tunnel::join(client, server).await;
                     }

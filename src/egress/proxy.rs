@@ -30,7 +30,7 @@ use super::{
 use crate::{
     model::{DenialKind, NetworkRules, Target, Upstream, clip},
     policy::network::{self, Refusal},
-    sys::socket::stop_pacing,
+    sys::{quota::Share, socket::stop_pacing},
 };
 
 const MAX_CONNECTIONS: usize = 512;
@@ -67,6 +67,7 @@ pub struct Client {
     asker: Asker,
     vouched: bool,
     admitted: bool,
+    _share: Share,
 }
 
 impl Proxy {
@@ -101,12 +102,16 @@ impl Proxy {
     }
 
     fn take(self: &Rc<Self>, stream: impl Io, socket: Option<Socket>, asker: Asker, vouched: bool) {
+        let number = Rc::strong_count(self);
+        // One descriptor for the client, and one for its server.
+        let share = if number <= MAX_CONNECTIONS { Share::for_connection(2) } else { None };
+        let admitted = share.is_some();
         // Beyond this, even telling them costs too much.
-        if Rc::strong_count(self) <= 2 * MAX_CONNECTIONS {
-            let admitted = Rc::strong_count(self) <= MAX_CONNECTIONS;
-            spawn_local(
-                Rc::new(Client { proxy: self.clone(), socket, asker, vouched, admitted }).serve(stream),
-            );
+        if number <= 2 * MAX_CONNECTIONS
+            && let Some(_share) = share.or_else(Share::for_refusal)
+        {
+            let client = Client { proxy: self.clone(), socket, asker, vouched, admitted, _share };
+            spawn_local(Rc::new(client).serve(stream));
         }
     }
 }
@@ -171,10 +176,10 @@ impl Client {
     /// `line` is the way to the server that this connection's last request was for.
     async fn answer(self: &Rc<Self>, request: Request<Incoming>, line: &mut Option<Line>) -> Reply {
         if !self.admitted {
-            return sentence(
-                StatusCode::SERVICE_UNAVAILABLE,
-                format!("this run has {MAX_CONNECTIONS} connections open; close some"),
+            let text = format!(
+                "this run has {MAX_CONNECTIONS} connections open, or all that the limit on open files allows; close some"
             );
+            return sentence(StatusCode::SERVICE_UNAVAILABLE, text);
         }
         if self.token().is_some_and(|token| !token.is_in(request.headers())) {
             let text = "this proxy takes the name and password that are in $HTTP_PROXY";

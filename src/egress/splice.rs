@@ -19,7 +19,10 @@ use tokio::{
     time::timeout,
 };
 
-use crate::sys::socket::{splice, wide_pipe};
+use crate::sys::{
+    quota::Share,
+    socket::{splice, wide_pipe},
+};
 
 /// A pipe counts against its user's allowance, so a tunnel that has gone quiet gives its own up.
 const LULL: Duration = Duration::from_secs(1);
@@ -36,6 +39,7 @@ impl Socket {
     /// Passes on what comes until that ends or pauses, or at once if it cannot be done. Nothing may be buffered
     /// between the two.
     pub async fn pour_into(&self, to: &Self, moved: impl Fn(usize)) -> io::Result<()> {
+        let Some(_share) = Share::if_spare(2) else { return Ok(()) };
         let Ok((outlet, inlet)) = wide_pipe() else { return Ok(()) };
         loop {
             let fill = self.0.async_io(Interest::READABLE, || self.fill(inlet.as_fd()));

@@ -47,6 +47,7 @@ impl Control {
         let order = |order| self.orders.send(order).map_or(Reply::Ending, |()| Reply::Done);
         let reply = match channel::read::<Envelope>(&mut daemon).await.map(|envelope| envelope.request) {
             Ok(Request::Watch) => return self.journal.add_watcher(daemon.into_std()?),
+            Ok(Request::Ping) => Reply::Done,
             Ok(Request::Stop(outcome)) => order(Order::End(outcome)),
             Ok(Request::Signal(signal)) => order(Order::Signal(signal)),
             Ok(Request::Resize(size)) => order(Order::Resize(size)),

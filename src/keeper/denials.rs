@@ -29,6 +29,7 @@ pub struct Recorder {
 impl Recorder {
     pub async fn record(self, mut notices: mpsc::UnboundedReceiver<Notice>) {
         let (mut repeats, mut recorded) = (HashMap::new(), 0);
+        let mut has_skipped = false;
         while let Some(notice) = notices.recv().await {
             match notice {
                 Notice::Asked(question) => {
@@ -46,6 +47,12 @@ impl Recorder {
                     if *count < MAX_REPEATS {
                         (*count, recorded) = (*count + 1, recorded + 1);
                         self.journal.event(&EventKind::Denied(self.denial(subject, refusal).await));
+                    } else if !has_skipped {
+                        has_skipped = true;
+                        let message = format!(
+                            "{MAX_REPEATS} denials of each target are recorded; later ones are blocked, but not counted"
+                        );
+                        self.journal.event(&EventKind::warning(message));
                     }
                     if recorded == MAX_EVENTS {
                         let message = format!(

@@ -3,7 +3,7 @@
 
 use std::{
     fs, io,
-    os::unix::fs::DirBuilderExt,
+    os::unix::fs::{DirBuilderExt, MetadataExt},
     path::{Path, PathBuf},
 };
 
@@ -12,10 +12,10 @@ use super::{
     home,
 };
 use crate::{
-    model::{Backend, Env, hex_digest},
+    model::{Backend, Env, RunId, hex_digest},
     sandbox::{Provided, ResolveError, Resolved, Workspace},
     sys::disk,
-    wire::launch::Launch,
+    wire::launch::{Launch, temp_dir},
 };
 
 /// Dropping this removes the temporary directory, if one was made on the host.
@@ -28,9 +28,8 @@ impl Surroundings {
     pub fn make(launch: &Launch) -> Result<Self, ResolveError> {
         let workspace = Workspace::open(&launch.spec, &launch.own)?;
         let (home, git_config) = (home::make(launch, &workspace.path)?, git_identity(launch, &workspace)?);
-        // In /tmp, because sockets get made in it and their paths must be short.
-        let temp_dir = Some(PathBuf::from(format!("/tmp/pinfold-{}", launch.spec.id)))
-            .filter(|_| !matches!(launch.backend, Backend::Bwrap(_)));
+        let temp_dir =
+            Some(temp_dir(&launch.spec.id)).filter(|_| !matches!(launch.backend, Backend::Bwrap(_)));
         temp_dir.iter().try_for_each(|path| fs::DirBuilder::new().mode(0o700).create(path))?;
         Ok(Self { workspace, provided: Provided { home, temp_dir, git_config } })
     }
@@ -42,6 +41,16 @@ impl Drop for Surroundings {
         let _ = self.provided.temp_dir.as_deref().map(disk::remove_tree);
         let _ = self.workspace.lent.as_ref().map(fs::remove_dir);
     }
+}
+
+/// Removes the temporary directory of a run whose keeper was killed. Anyone may have put something else in its place.
+pub fn clear_temp_dir(id: &RunId) -> io::Result<()> {
+    let path = temp_dir(id);
+    let found = fs::symlink_metadata(&path)?;
+    if !found.is_dir() || found.uid() != nix::unistd::geteuid().as_raw() {
+        return Err(io::Error::other("it is not a directory of the run's user"));
+    }
+    disk::remove_tree(&path)
 }
 
 /// Beside the homes and not in one, where an agent could have left a link for the keeper to write through.

@@ -1,7 +1,7 @@
 //! The processes below the keeper: bwrap if there is one, init, and through init the agent's tree.
 
 use std::{
-    io::{self, Read},
+    io::{self, Read, Write},
     os::{
         fd::{AsFd, BorrowedFd, OwnedFd},
         unix::net::UnixStream,
@@ -71,13 +71,21 @@ impl Family {
         // To init, the end of the stream is an order to kill everything and leave.
         drop(self.init);
         let (mut child_ended, mut patience) = (signal(SignalKind::child()).ok(), PATIENCE);
+        let mut has_complained = false;
         loop {
             match (tree::reap(), &mut child_ended) {
                 (Reaped::NoneLeft, _) => break,
                 (Reaped::Child(..), _) => {}
                 (Reaped::NoneReady, Some(child_ended)) => {
                     if timeout(patience, child_ended.recv()).await.is_err() {
-                        tree::kill_own();
+                        // There is still a child to reap, so this is tried again.
+                        if let Err(error) = tree::kill_own()
+                            && !has_complained
+                        {
+                            has_complained = true;
+                            let _ =
+                                writeln!(io::stderr(), "cannot kill all of the run's processes yet: {error}");
+                        }
                         // On a busy host they may only be slow, and many keepers that hurried would keep them so.
                         patience = (patience * 2).min(MAX_PATIENCE);
                     }

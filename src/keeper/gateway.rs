@@ -21,6 +21,7 @@ use crate::{
     egress::{Listener, Proxy, Tls, Token, Traffic, Vault, bundle, ports},
     model::{Env, EventKind, NetworkRules, Plan},
     sandbox::landlock::{Broker, VOUCHED},
+    sys::quota,
     wire::{channel::Channel, init::Cage, launch::Launch},
 };
 
@@ -62,7 +63,10 @@ impl Gateway {
         mut offer: Offer,
     ) -> io::Result<Option<Way>> {
         let rules = &launch.spec.rules.network;
-        offer.socket_maker.take().map(|maker| self.open_ports(rules, maker)).transpose()?;
+        if let Some(maker) = offer.socket_maker.take() {
+            self.open_ports(rules, maker)?;
+        }
+        spawn_local(record_exhaustion(self.journal.clone()));
         let init_pid = offer.init_pid;
         let Some((listener, port, broker)) = listen(cage, plan, rules, offer)? else { return Ok(None) };
         // Elsewhere it is on the host's loopback, where any process could connect.
@@ -113,10 +117,9 @@ impl Gateway {
             self.traffic.grown().await;
             let hosts = self.traffic.hosts().split_off(known);
             known += hosts.len();
-            Some(hosts)
-                .filter(|hosts| !hosts.is_empty())
-                .into_iter()
-                .for_each(|hosts| self.journal.event(&EventKind::Traffic { hosts }));
+            if !hosts.is_empty() {
+                self.journal.event(&EventKind::Traffic { hosts });
+            }
         }
     }
 
@@ -150,6 +153,14 @@ impl Gateway {
         }
         Ok(())
     }
+}
+
+async fn record_exhaustion(journal: Rc<Journal>) {
+    quota::exhausted().await;
+    journal.event(&EventKind::warning(
+        "the run has as many connections as its keeper's limit on open files allows, and more are refused; \
+         start the daemon with a higher `ulimit -n`",
+    ));
 }
 
 fn new_sockets(maker: &Mutex<Channel>) -> io::Result<Vec<TcpSocket>> {

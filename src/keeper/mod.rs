@@ -17,6 +17,7 @@ mod journal;
 mod meter;
 mod secrets;
 mod start;
+mod stderr;
 mod streams;
 mod supervise;
 mod talk;
@@ -26,7 +27,7 @@ use std::{fs::File, io};
 
 use tokio::task::LocalSet;
 
-use self::{family::Family, journal::Journal, start::Ahead};
+use self::{family::Family, journal::Journal, start::Ahead, stderr::Stderr};
 use crate::{
     sys::{privilege, spawn, tree},
     wire::{
@@ -49,6 +50,9 @@ pub fn main() -> io::Result<()> {
     privilege::become_user(&prelude.user)?;
     // After the change of user, which resets it, and before any secret is in memory.
     privilege::become_opaque()?;
+    if let Some(lost) = &prelude.clear {
+        return environment::clear_temp_dir(lost);
+    }
     // If this fails, the run tries again, and has a log in which to say why.
     let family = prelude.init.and_then(|setup| Family::spawn(&mut spawn::own_role(init::ROLE), &setup).ok());
     let title = tree::LastArgument::find();
@@ -63,15 +67,19 @@ pub fn main() -> io::Result<()> {
             .send(&inspect::inspect(&launch, path.as_deref()).map_err(|error| error.to_string()), &[]);
     }
     let mut fds = attached.fds.into_iter();
-    let (log, control) =
-        fds.next().zip(fds.next()).ok_or_else(|| io::Error::other("the daemon sent no log"))?;
+    let (Some(log), Some(control), Some(stderr)) = (fds.next(), fds.next(), fds.next()) else {
+        return Err(io::Error::other("the daemon sent no log"));
+    };
+    let stderr = Stderr::redirect_to(stderr)?;
     let synced = runtime.spawn_blocking(|| fds.map(File::from).try_for_each(|file| file.sync_all()));
 
     let journal = Journal::new(Writer::resume(log.into())?, launch.spec.rules.limits.output);
     journal.add_watcher(daemon.0)?;
     let tasks = LocalSet::new();
-    let kept =
-        tasks.block_on(&runtime, supervise::keep(launch, journal, control.into(), Ahead { family, synced }));
+    let kept = tasks.block_on(
+        &runtime,
+        supervise::keep(launch, journal, control.into(), stderr, Ahead { family, synced }),
+    );
     // A name look-up may still be waiting for an answer that nobody needs.
     drop(tasks);
     runtime.shutdown_background();

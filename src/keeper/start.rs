@@ -24,7 +24,7 @@ use crate::{
     model::{Access, Backend, Env, Exit, Grant, Outcome, Reason, SandboxReport},
     sandbox::{self, Prepared, ResolveError, Resolved},
     sys::{
-        process,
+        mark, process,
         socket::Attached,
         tree::{self, Reaped},
     },
@@ -209,6 +209,17 @@ async fn tell_to_start(
     // Where the kernel does not name senders there is no bwrap either, and init is the keeper's own child.
     let init_pid = attached.sender.unwrap_or(family.pid);
     note(&gateway.journal, init_pid)?;
+    if let Some(init) = process::identify(init_pid)
+        && mark::is_on(init_pid, init)?
+    {
+        gateway.journal.note(&Note::Marked(init))?;
+    } else if matches!(prepared.cage, Cage::Landlock { .. }) {
+        resolved.warnings.push(
+            "the run's processes cannot be marked, so they would live on if its keeper and its init were both killed; \
+             start the daemon with `ulimit -x unlimited` and a /proc without hidepid"
+                .into(),
+        );
+    }
     launch.cgroup.as_ref().map_or(Ok(()), |cgroup| cgroup.add(init_pid))?;
 
     let mut fds = std::mem::take(&mut attached.fds).into_iter();

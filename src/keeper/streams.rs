@@ -61,9 +61,9 @@ impl Output {
 }
 
 impl Recording {
-    /// Waits for what is still in the pipes.
-    pub async fn drain(self) {
-        let _ = timeout(DRAIN_TIME, join_all(self.0)).await;
+    /// Waits for what is still in the pipes, and returns whether they came to their end.
+    pub async fn drain(self) -> bool {
+        timeout(DRAIN_TIME, join_all(self.0)).await.is_ok()
     }
 }
 

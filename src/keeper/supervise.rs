@@ -19,13 +19,17 @@ use super::{
     meter::Meter,
     secrets::Secrets,
     start::{Ahead, Started, start},
+    stderr::Stderr,
     streams::Input,
     talk::Talk,
     watch::{KILL_TIME, Orders, Watch},
 };
 use crate::{
     model::{EventKind, Outcome, Reason, Resources, Span},
-    sys::{process::Process, tree},
+    sys::{
+        process::{self, Process},
+        tree,
+    },
     wire::{
         init::FromInit,
         launch::Launch,
@@ -37,6 +41,7 @@ pub async fn keep(
     launch: Launch,
     journal: Rc<Journal>,
     control: UnixListener,
+    stderr: Stderr,
     mut ahead: Ahead,
 ) -> io::Result<()> {
     let (order, orders) = mpsc::unbounded_channel();
@@ -69,6 +74,7 @@ pub async fn keep(
     let (ended, leaving) = run(launch, input, &gateway, orders, &mut ahead)
         .await
         .unwrap_or_else(|never| (EventKind::ended(never), None));
+    stderr.record(&journal);
     let finished = journal.finish(&ended);
     // The daemon tells nobody of the end until this process has gone.
     if let Some(family) = leaving.or(ahead.family) {
@@ -119,6 +125,7 @@ async fn run(
     let mut watch = Watch {
         family: &family,
         init_pid,
+        init: process::identify(init_pid).and_then(Process::open),
         talk: talk.as_deref(),
         secrets,
         gateway,
@@ -131,17 +138,27 @@ async fn run(
     let (exit, report) = watch.until_exit(&mut orders, guard.watch(journal)).await;
     let duration_ms = Some(Span::from(began.elapsed()).as_millis());
     drop(orders);
-    let Watch { meter, ending, .. } = watch;
+    let Watch { mut meter, ending, .. } = watch;
     let reaped = reaped_resources(&family).await;
     // Taking a sandbox down and syncing the log each take the kernel a while, and can overlap.
     let leaving = match reaped {
         Some(_) => Some(family),
         None => {
-            family.end().await;
+            let mut message =
+                String::from("the run's init died or did not answer, so the keeper killed the run");
+            let complaint = family.end().await;
+            if !complaint.is_empty() {
+                message += &format!("; init wrote: {complaint}");
+            }
+            journal.event(&EventKind::warning(message));
             None
         }
     };
-    recording.drain().await;
+    if !recording.drain().await {
+        let message =
+            "the run's output was still open after its processes had ended; the rest is not recorded";
+        journal.event(&EventKind::warning(message));
+    }
     talk.iter().for_each(|talk| talk.finish(report.as_deref()));
     clues.finish().await;
     recording_hosts.abort();
@@ -155,7 +172,7 @@ async fn run(
             true => (Some(outcome), None),
             false => (None, Some(outcome)),
         });
-    let imposed = ended.or(breach).or_else(|| meter.breach_in_cgroup()).or_else(|| journal.failure());
+    let imposed = ended.or(breach).or_else(|| meter.last_check(journal)).or_else(|| journal.failure());
     let outcome = match (imposed.or(lingered).or_else(|| talk.as_ref()?.ending()), &talk) {
         (Some(imposed), _) => imposed.with_exit(exit),
         (None, Some(talk)) => talk.judge(Outcome::natural(exit)),

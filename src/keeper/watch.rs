@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     model::{Concern, EventKind, Exit, Outcome, ProcessState, Signal, Span, clip},
-    sys::{states, terminal, time::until},
+    sys::{process::Process, states, terminal, time::until},
     wire::{
         control::Reply,
         init::{FromInit, ToInit},
@@ -33,12 +33,15 @@ pub const KILL_TIME: Duration = Duration::from_secs(2);
 /// Reading about a process can block for as long as that process does.
 const SNAPSHOT_TIME: Duration = Duration::from_secs(1);
 const MAX_SNAPSHOT: usize = 100;
+/// A look at the limits that comes this much too late is recorded.
+const LAPSE: Duration = Duration::from_secs(2);
 
 pub type Orders = mpsc::UnboundedReceiver<Order>;
 
 pub struct Watch<'a> {
     pub family: &'a Family,
     pub init_pid: i32,
+    pub init: Option<Process>,
     pub talk: Option<&'a Talk>,
     pub secrets: Secrets,
     pub gateway: &'a Gateway,
@@ -70,7 +73,9 @@ impl Watch<'_> {
             let now = Instant::now();
             if next_look.is_some_and(|due| now >= due) {
                 // A run over these limits is harming the host, and gets no grace.
-                self.meter.check().into_iter().for_each(|outcome| self.end(outcome, false));
+                if let Some(outcome) = self.meter.check(&self.gateway.journal) {
+                    self.end(outcome, false);
+                }
                 next_look = self.meter.interval().map(|interval| Instant::now() + interval);
             }
             self.talk.and_then(Talk::ending).into_iter().for_each(|outcome| self.end(outcome, true));
@@ -89,11 +94,15 @@ impl Watch<'_> {
                     Some(now)
                 }
             };
+            let wake_at = due.into_iter().chain(next_look).min();
             tokio::select! {
                 // An agent that has ended by itself is not then said to have been stopped.
                 biased;
                 heard = self.family.hear() => match heard {
-                    Some((FromInit::Exited(exit, report), _)) => return (exit, report),
+                    Some((FromInit::Exited(exit, report), _)) => {
+                        self.note_lapse(wake_at);
+                        return (exit, report);
+                    }
                     Some(_) => {}
                     // Init was killed, and the agent goes with it.
                     None => return (Exit::Signal(Signal::KILL), None),
@@ -102,8 +111,30 @@ impl Watch<'_> {
                 Some(order) = orders.recv() => self.obey(order),
                 () = talk_changed => {}
                 () = self.gateway.approvals.changed.notified() => {}
-                () = until(due.into_iter().chain(next_look).min()) => {}
+                () = until(wake_at) => {}
             }
+            self.note_lapse(wake_at);
+        }
+    }
+
+    /// Records that the keeper woke long after a look was due, as when it had been stopped.
+    fn note_lapse(&self, due: Option<Instant>) {
+        if let Some(late) = due.map(|due| due.elapsed()).filter(|late| *late >= LAPSE) {
+            let late = Span::from(Duration::from_secs(late.as_secs()));
+            self.warn(format!(
+                "the run's keeper was stopped or stalled, and checked the run's limits {late} late"
+            ));
+        }
+    }
+
+    fn warn(&self, message: String) {
+        self.gateway.journal.event(&EventKind::warning(message));
+    }
+
+    /// A stopped init passes on no signal, and does not report the agent's end.
+    fn continue_init(&self) {
+        if let Some(init) = &self.init {
+            init.signal(Signal::CONT);
         }
     }
 
@@ -123,6 +154,7 @@ impl Watch<'_> {
         match self.clock.check(now, activity) {
             Verdict::WaitUntil(due) => return due,
             Verdict::Warn(message) => {
+                self.continue_init();
                 self.gateway.journal.event(&EventKind::concern(Concern::Quiet, message))
             }
             Verdict::Lingers => {
@@ -138,13 +170,23 @@ impl Watch<'_> {
 
     async fn snapshot(&self) {
         let init = self.init_pid;
-        let found = timeout(SNAPSHOT_TIME, spawn_blocking(move || states::below(init, MAX_SNAPSHOT))).await;
+        let found =
+            timeout(SNAPSHOT_TIME, spawn_blocking(move || states::below(init, MAX_SNAPSHOT + 1))).await;
+        let mut found = match found {
+            Ok(Ok(Ok(found))) => found,
+            Ok(Ok(Err(error))) => return self.warn(format!("cannot list the run's processes: {error}")),
+            _ => return self.warn("the run's processes could not be listed in time".into()),
+        };
+        if found.len() > MAX_SNAPSHOT {
+            found.truncate(MAX_SNAPSHOT);
+            self.warn(format!("the snapshot has only the first {MAX_SNAPSHOT} of the run's processes"));
+        }
         let fit = |process: ProcessState| ProcessState {
             command: self.secrets.cut_from(process.command),
             blocked_on: process.blocked_on.map(|what| clip(&self.secrets.cut(what), 300)),
             ..process
         };
-        let processes = found.ok().and_then(Result::ok).unwrap_or_default().into_iter().map(fit).collect();
+        let processes = found.into_iter().map(fit).collect();
         self.gateway.journal.event(&EventKind::Snapshot { processes });
     }
 
@@ -167,6 +209,7 @@ impl Watch<'_> {
         if self.ending.as_ref().is_some_and(|ending| gracefully || ending.killed) {
             return;
         }
+        self.continue_init();
         if gracefully {
             // A stopped process cannot act on SIGTERM until it is continued.
             [Signal::TERM, Signal::CONT]

@@ -168,6 +168,8 @@ pub enum Concern {
     Mcp,
     /// Part of the run's log is lost, so its events are not all there.
     Damaged,
+    /// Some of the run's processes may have outlived it.
+    Survivors,
     #[serde(other)]
     Other,
 }

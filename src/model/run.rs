@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Approval, ApprovalState, Denial, EventKind, Mode, Outcome, Reason, RunId, SandboxReport, Signal, Size,
-    Span, Spec, State, Stream, TaskId, Timestamp, Usage, clip,
+    Approval, ApprovalState, Concern, Denial, EventKind, Mode, Outcome, Protection, Reason, RunId,
+    SandboxReport, Signal, Size, Span, Spec, State, Stream, TaskId, Timestamp, Usage, clip,
 };
 
 /// The most targets that a run lists as denied, and files as tampered. Its events have the rest.
@@ -263,6 +263,10 @@ impl Run {
             EventKind::Usage(usage) => self.usage = Some(usage),
             EventKind::Message { text } | EventKind::Result { text, .. } => {
                 self.result = Some(text).filter(|text| !text.is_empty()).or(self.result.take());
+            }
+            EventKind::Warning { about: Some(Concern::Survivors), .. } => {
+                self.sandbox.enforced.remove(&Protection::TreeKill);
+                self.sandbox.gaps.insert(Protection::TreeKill);
             }
             EventKind::Warning { .. }
             | EventKind::Activity { .. }

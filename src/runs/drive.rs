@@ -11,22 +11,22 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tokio::{
-    io::AsyncReadExt,
-    net::UnixStream,
-    time::{sleep, timeout},
-};
+use tokio::{io::AsyncReadExt, net::UnixStream, time::sleep};
 
 use super::{
-    Runs, blocking,
+    Runs,
+    backstop::Backstop,
+    blocking,
     launcher::{Keeper, LEASE, Order},
     live::Live,
     orders,
+    postmortem::{Handle, Postmortem, with_fate},
+    remains,
     tail::Tail,
 };
 use crate::{
-    model::{Backend, Outcome, Reason, Signal, State},
-    sys::{disk, process::Process, time::until, tree},
+    model::{Backend, Concern, EventKind, Exit, Outcome, Reason, Signal, State},
+    sys::{disk, process::Process, time::until},
     wire::control::Request,
 };
 
@@ -34,8 +34,6 @@ use crate::{
 pub const SWEEP: Duration = Duration::from_secs(15);
 /// How long past its grace a keeper has to obey a stop.
 const STOP_TIME: Duration = Duration::from_secs(10);
-/// How long a dead keeper's bwrap and init each have to leave by themselves.
-const LEAVE_TIME: Duration = Duration::from_secs(2);
 /// A keeper that died before it claimed the run has started nothing, so another can be tried.
 const MAX_KEEPERS: u32 = 3;
 
@@ -50,6 +48,12 @@ struct Driver {
     /// Why the last keeper failed before its run began.
     failure: Option<Outcome>,
     values_removed: bool,
+    keeper: Option<Handle>,
+    backstop: Backstop,
+    /// Why this daemon killed the keeper of a run that had started.
+    killed_for: Option<Outcome>,
+    /// For the run's log, before its end.
+    warnings: Vec<EventKind>,
 }
 
 pub async fn drive(runs: Arc<Runs>, live: Arc<Live>) {
@@ -63,6 +67,10 @@ pub async fn drive(runs: Arc<Runs>, live: Arc<Live>) {
         stop_by: None,
         failure: None,
         values_removed: false,
+        keeper: None,
+        backstop: Backstop::new(),
+        killed_for: None,
+        warnings: Vec::new(),
     };
     let tail = loop {
         match driver.run().await {
@@ -91,12 +99,16 @@ impl Driver {
         loop {
             self.catch_up(&mut tail).await?;
             match held.take() {
-                Some(_) if tail.has_ended() => return Ok(tail),
+                Some(_) if tail.has_ended() => {
+                    self.see_off(&tail).await;
+                    return Ok(tail);
+                }
                 Some(log) => match self.obstacle(&tail).await {
                     Some(outcome) => return Ok(self.settle(tail, log, outcome).await),
                     None => tail = self.launch(tail, log).await?,
                 },
                 None => {
+                    self.adopt(&tail);
                     let watch = orders::connect(&runs.files, &live.spec.id, Request::Watch).await.ok();
                     // A keeper on its way out holds the lock a moment longer than its socket.
                     self.follow(&mut tail, watch, pause).await?;
@@ -107,23 +119,48 @@ impl Driver {
         }
     }
 
+    /// Takes a handle on a keeper that an earlier daemon started, to learn how it ends.
+    fn adopt(&mut self, tail: &Tail) {
+        if let (None, Some(id)) = (&self.keeper, tail.keeper)
+            && let Ok(Some(process)) = Process::try_open_owned(id, self.live.spec.user.uid)
+        {
+            self.keeper = Some(Handle::Adopted(process, id));
+        }
+    }
+
+    /// For a keeper that has recorded the run's end. Nothing can follow that in the log.
+    async fn see_off(&mut self, tail: &Tail) {
+        let Some(keeper @ Handle::Child(_)) = self.keeper.take() else { return };
+        let spec = &self.live.spec;
+        let found = Postmortem::of(Some(keeper), &self.runs.files, &spec.id).await;
+        if found.exit.is_some_and(|exit| exit != Exit::Code(0)) {
+            tracing::warn!(run_id = %spec.id, "the run's keeper failed after the run had ended{}", found.in_brackets());
+            if let Err(why) = remains::kill(&self.runs.setup.launcher, spec, tail).await {
+                tracing::warn!(run_id = %spec.id, "some of the run's processes may live on: {why}");
+            }
+        }
+    }
+
     /// With no keeper alive: why the run must end now. Otherwise waits for the run's turn to start.
     async fn obstacle(&mut self, tail: &Tail) -> Option<Outcome> {
-        let spec = &self.live.spec;
+        let live = self.live.clone();
+        let spec = &live.spec;
         // Only the spec is synced before a launch, so after a reboot the log cannot show that there was none.
         if spec.boot_id != self.runs.setup.boot_id {
+            self.warnings.extend(remains::remove_temp_dir(spec).await.err().map(EventKind::warning));
             return Some(Outcome::imposed(
                 Reason::HostRestart,
                 "the host restarted before the run had ended",
             ));
         }
         if tail.is_claimed() {
-            self.clear_away(tail).await;
-            let lost = Outcome::imposed(
-                Reason::KeeperLost,
-                "the run's keeper died, so the run was killed; its workspace is as it left it",
-            );
-            return Some(self.failure.take().filter(|_| tail.run.state == State::Queued).unwrap_or(lost));
+            return Some(self.clear_away(tail).await);
+        }
+        if let Some(keeper) = self.keeper.take() {
+            let found = Postmortem::of(Some(keeper), &self.runs.files, &spec.id).await;
+            let message = format!("the run's keeper ended before it took the run{}", found.in_brackets());
+            tracing::warn!(run_id = %spec.id, "{message}");
+            self.failure.get_or_insert(Outcome::imposed(Reason::SpawnError, message));
         }
         if self.keepers_started == MAX_KEEPERS {
             return Some(self.failure.take().unwrap_or(Outcome::imposed(
@@ -168,13 +205,13 @@ impl Driver {
         })
         .await;
         match launched {
-            Ok(Keeper { mut process, watch }) => {
+            Ok(Keeper { process, watch }) => {
                 // An earlier keeper's failure must not pass for this one's, which may start the agent.
                 self.failure = None;
+                self.keeper = Some(Handle::Child(process));
                 let (runs, live) = (self.runs.clone(), self.live.clone());
                 tokio::task::spawn_blocking(move || runs.restock(&live.spec));
                 self.follow(&mut tail, Some(watch), SWEEP).await?;
-                let _ = timeout(Duration::from_secs(1), process.wait()).await;
             }
             Err(error) => {
                 let reason = if disk::is_full(&error) { Reason::DiskFull } else { Reason::SpawnError };
@@ -214,53 +251,90 @@ impl Driver {
                     tokio::spawn(async move { orders::ask(&runs.files, &id, Request::Stop(outcome), None).await });
                 }
                 () = until(kill_at) => {
-                    self.kill_keeper(tail);
+                    self.give_up_on_keeper(tail);
                     return Ok(());
+                }
+                sign = self.backstop.ask_when_due(&self.runs, &self.live.spec, tail) => {
+                    self.catch_up(tail).await?;
+                    if let Some(cause) = self.backstop.judge(sign, tail) {
+                        self.killed_for.get_or_insert(cause);
+                        self.kill_keeper(tail);
+                        return Ok(());
+                    }
                 }
             }
         }
     }
 
-    /// For a keeper that is stuck, as on a dead network file system, or that its user has frozen.
-    fn kill_keeper(&mut self, tail: &Tail) {
+    /// For a keeper that has not started or stopped its run in time, as on a dead network file system.
+    fn give_up_on_keeper(&mut self, tail: &Tail) {
+        self.kill_keeper(tail);
+        if self.stop_by.is_some() {
+            self.failure = None;
+            let message = "the run's keeper did not respond to a stop";
+            self.killed_for.get_or_insert(Outcome::imposed(Reason::KeeperLost, message));
+        } else {
+            let message = format!(
+                "the run did not start within {} seconds; is its workspace on a file system that hangs?",
+                LEASE.as_secs()
+            );
+            self.failure = Some(Outcome::imposed(Reason::SpawnError, message));
+        }
+        self.lease_ends = Instant::now() + SWEEP;
+        self.stop_by = self.stop_by.and(Some(self.lease_ends));
+    }
+
+    /// If this fails, the keeper still holds the log, and the caller's deadline comes again.
+    fn kill_keeper(&self, tail: &Tail) {
         let spec = &self.live.spec;
         tracing::warn!(run_id = %spec.id, "the run's keeper does not respond, and is killed");
+        let Some(id) = tail.keeper else { return };
         // Before its claim, only the daemon has written to the log. Afterwards the keeper could name any process.
-        let open = |keeper| {
-            if tail.is_claimed() { Process::open_owned(keeper, spec.user.uid) } else { Process::open(keeper) }
+        let opened = if tail.is_claimed() {
+            Process::try_open_owned(id, spec.user.uid)
+        } else {
+            Process::try_open(id)
         };
-        tail.keeper.and_then(open).inspect(|keeper| keeper.signal(Signal::KILL));
-        let message = format!(
-            "the run did not start within {} seconds; is its workspace on a file system that hangs?",
-            LEASE.as_secs()
-        );
-        self.failure = self.stop_by.is_none().then(|| Outcome::imposed(Reason::SpawnError, message));
-        let again = Instant::now() + SWEEP;
-        (self.lease_ends, self.stop_by) = (again, self.stop_by.map(|_| again));
+        match opened {
+            Ok(Some(keeper)) => keeper.signal(Signal::KILL),
+            Ok(None) => {}
+            Err(error) => tracing::error!(run_id = %spec.id, "cannot kill the run's keeper: {error}"),
+        }
     }
 
-    /// Returns once all that a dead keeper left is gone. Its init has begun on that by itself.
-    async fn clear_away(&self, tail: &Tail) {
+    /// Ends all that a dead keeper left, and returns the run's outcome. Its init has begun on that by itself.
+    async fn clear_away(&mut self, tail: &Tail) -> Outcome {
         let spec = &self.live.spec;
-        for id in tail.helpers.iter().rev().copied() {
-            let Some(helper) = Process::open_owned(id, spec.user.uid) else { continue };
-            // A bwrap that is killed just after its fork strands its child for ever, so it is first let go.
-            let _ = timeout(LEAVE_TIME, helper.exited()).await;
-            // Outside a pid namespace, what is below init would get away if init went first.
-            while !helper.has_exited() && blocking(move || tree::kill_below(id.pid)).await {
-                sleep(Duration::from_millis(10)).await;
-            }
-            helper.signal(Signal::KILL);
-            let _ = helper.exited().await;
+        let killed = remains::kill(&self.runs.setup.launcher, spec, tail).await;
+        let found = Postmortem::of(self.keeper.take(), &self.runs.files, &spec.id).await;
+        let died = format!("the run's keeper died{}", found.in_brackets());
+        if found.exit.is_some() || !found.said.is_empty() {
+            tracing::warn!(run_id = %spec.id, "{died}");
+            self.warnings.push(EventKind::warning(&died));
         }
-        if let Some(cgroups) = &self.runs.setup.launcher.cgroups {
-            cgroups.empty(&spec.id).await;
+        if let Err(why) = &killed {
+            let message = format!("some of the run's processes may live on: {why}");
+            self.warnings.push(EventKind::concern(Concern::Survivors, message));
+        }
+        self.warnings.extend(remains::remove_temp_dir(spec).await.err().map(EventKind::warning));
+        match self.failure.take().filter(|_| tail.run.state == State::Queued) {
+            Some(never_started) => never_started,
+            None => {
+                let cause = self.killed_for.take().unwrap_or(Outcome::imposed(Reason::KeeperLost, died));
+                with_fate(cause, &killed)
+            }
         }
     }
 
-    async fn settle(&self, mut tail: Tail, log: File, outcome: Outcome) -> Tail {
-        let runs = self.runs.clone();
+    async fn settle(&mut self, mut tail: Tail, log: File, outcome: Outcome) -> Tail {
+        let (runs, warnings) = (self.runs.clone(), std::mem::take(&mut self.warnings));
         blocking(move || {
+            for warning in warnings {
+                let written = tail.writer(&runs.files, &log).and_then(|mut log| log.event(&warning));
+                if let Err(error) = written.and_then(|()| tail.read_all()) {
+                    tracing::error!(run_id = %tail.run.id, "cannot add to the run's log: {error}; {warning:?}");
+                }
+            }
             tail.settle(&runs.files, &log, outcome);
             tail
         })
@@ -271,6 +345,11 @@ impl Driver {
     async fn catch_up(&mut self, tail: &mut Tail) -> io::Result<()> {
         loop {
             let done = tail.step()?;
+            self.backstop.observe(tail);
+            // The keeper's stderr is a file by now, and the pipe would cost the daemon a descriptor for each run.
+            if let Some(Handle::Child(keeper)) = self.keeper.as_mut().filter(|_| tail.is_claimed()) {
+                keeper.stderr = None;
+            }
             if tail.is_claimed() && !std::mem::replace(&mut self.values_removed, true) {
                 self.runs.setup.pending.remove(&self.live.spec.id);
             }

@@ -1,12 +1,17 @@
 //! Starts a keeper and hands it a run. The canary goes through here like any other.
 
-use std::{fs::File, io, os::fd::AsFd, time::Duration};
+use std::{
+    fs::File,
+    io,
+    os::{fd::AsFd, unix::fs::OpenOptionsExt},
+    time::Duration,
+};
 
 use tokio::process::Child;
 
 use super::{
     Cgroups, Settings,
-    spares::{Fresh, Spares},
+    spares::{Fresh, Spares, with_last_words},
     tail::Tail,
 };
 use crate::{
@@ -54,13 +59,13 @@ impl Launcher {
     pub fn prelude(&self, spec: &Spec, backend: &Backend) -> Prelude {
         // An init that was started before its keeper was moved would be left in the daemon's cgroup.
         let init = sandbox::setup_ahead(backend, &spec.rules).filter(|_| self.cgroups.is_none());
-        Prelude { user: spec.user.clone(), init }
+        Prelude { user: spec.user.clone(), init, clear: None }
     }
 
     /// `log` is locked and unclaimed, and `tail` has read all of it. The lock passes to the keeper. Blocks.
     pub fn launch(&self, order: Order, files: &RunFiles, log: File, tail: &Tail) -> io::Result<Keeper> {
         let spec = order.spec;
-        let Fresh { process, id: keeper, channel } =
+        let Fresh { mut process, id: keeper, channel } =
             self.spares.take(spec.caller_uid, &self.prelude(spec, order.backend))?;
         // From here on, an error closes the channel, and the keeper leaves without having claimed the run.
         tail.writer(files, &log)?.note(&Note::Keeper(keeper))?;
@@ -69,9 +74,21 @@ impl Launcher {
         let control = socket::listen(&files.control_socket(&spec.id))?;
         let launch = self.message(order, cgroup, None)?;
         let unsynced = files.to_sync(&spec.id)?;
-        let fds: Vec<_> =
-            [log.as_fd(), control.as_fd()].into_iter().chain(unsynced.iter().map(AsFd::as_fd)).collect();
-        channel.send(&launch, &fds)?;
+        let stderr = File::options()
+            .read(true)
+            .append(true)
+            .create(true)
+            .mode(0o600)
+            .open(files.keeper_stderr(&spec.id))?;
+        // An earlier keeper's words must not pass for this one's.
+        if stderr.metadata()?.len() > 0 {
+            stderr.set_len(0)?;
+        }
+        let fds: Vec<_> = [log.as_fd(), control.as_fd(), stderr.as_fd()]
+            .into_iter()
+            .chain(unsynced.iter().map(AsFd::as_fd))
+            .collect();
+        channel.send(&launch, &fds).map_err(|error| with_last_words(error, &mut process))?;
         channel.0.set_nonblocking(true)?;
         Ok(Keeper { process, watch: tokio::net::UnixStream::from_std(channel.0)? })
     }
@@ -79,12 +96,18 @@ impl Launcher {
     /// Has a keeper resolve the run's paths, and start nothing. The inner error is the keeper's own. Blocks.
     pub fn inspect(&self, order: Order, inspect: Inspect) -> io::Result<Result<Inspection, String>> {
         let Fresh { mut process, channel, .. } =
-            Fresh::start(&Prelude { user: order.spec.user.clone(), init: None })?;
+            Fresh::start(&Prelude { user: order.spec.user.clone(), init: None, clear: None })?;
         let limiting = self.cgroups.as_ref().filter(|cgroups| cgroups.enforcement() == Enforcement::Cgroup);
         channel
             .send(&self.message(order, limiting.map(|_| Cgroup::at("/".as_ref())), Some(inspect))?, &[])?;
         channel.0.set_read_timeout(Some(LEASE))?;
-        channel.receive().map(|(answer, _)| answer).inspect_err(|_| drop(process.start_kill()))
+        match channel.receive() {
+            Ok((answer, _)) => Ok(answer),
+            Err(error) => {
+                let _ = process.start_kill();
+                Err(with_last_words(error, &mut process))
+            }
+        }
     }
 
     fn message(&self, order: Order, cgroup: Option<Cgroup>, inspect: Option<Inspect>) -> io::Result<Launch> {

@@ -17,7 +17,7 @@ use crate::{
     sys::{process, spawn},
     wire::{
         channel::Channel,
-        launch::{self, Prelude},
+        launch::{self, MAX_STDERR, Prelude, one_line},
     },
 };
 
@@ -35,13 +35,27 @@ impl Fresh {
     pub fn start(prelude: &Prelude) -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_write_timeout(Some(LEASE))?;
+        // Its stderr is a pipe only until it has a run. Before that it writes at most one error, as it leaves.
         let mut command = Command::from(spawn::own_role(launch::ROLE));
-        command.arg(launch::NO_RUN).stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
+        command.arg(launch::NO_RUN).stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::piped());
         let (process, channel) = (command.spawn()?, Channel(ours));
         drop(command);
         channel.send(prelude, &[])?;
         let id = process.id().and_then(|pid| process::identify(pid as i32));
         Ok(Self { id: id.ok_or_else(|| io::Error::other("the keeper was gone at once"))?, process, channel })
+    }
+}
+
+/// Adds to `error` what a keeper wrote before it had a run, if it has written anything. It does not wait.
+pub fn with_last_words(error: io::Error, keeper: &mut Child) -> io::Error {
+    let mut bytes = [0; MAX_STDERR];
+    // tokio has made the pipe non-blocking.
+    match keeper.stderr.as_ref().map(|pipe| nix::unistd::read(pipe, &mut bytes)) {
+        Some(Ok(length @ 1..)) => io::Error::new(
+            error.kind(),
+            format!("{error} (the keeper's stderr: {})", one_line(&bytes[..length])),
+        ),
+        _ => error,
     }
 }
 

@@ -39,6 +39,10 @@ pub fn close(setup: &Setup) -> io::Result<(Vec<OwnedFd>, Option<u16>)> {
                 .map_err(|error| io::Error::other(format!("cannot cover {path:?}: {error}")))?;
         }
     }
+    if matches!(setup.cage, Cage::Landlock { .. } | Cage::None) {
+        // This fails under a lower hard limit. The keeper looks whether the mark is there.
+        let _ = sys::mark::put_on_self();
+    }
     if nix::unistd::geteuid().is_root() {
         privilege::drop_capabilities()?;
     }

@@ -22,7 +22,7 @@ use nix::{
 
 use super::{cage, unstarted::explain};
 use crate::{
-    model::{Exit, TerminalSize},
+    model::{Exit, Signal, TerminalSize},
     sys::{
         disk, fd, privilege, process, spawn, terminal,
         tree::{self, Reaped},
@@ -141,7 +141,12 @@ fn watch(agent: i32, keeper: &Channel, mut child_ended: UnixStream, report: Opti
             match keeper.receive()?.0 {
                 // The agent has not been reaped, so its pid, which is also its group's, is still its own.
                 ToInit::Signal(signal) => process::signal_child(agent, signal, signal.is_for_the_job()),
-                ToInit::Kill => tree::kill_own(),
+                // What this misses is killed when the agent has ended, or by the keeper.
+                ToInit::Kill => {
+                    if tree::kill_own().is_err() {
+                        process::signal_child(agent, Signal::KILL, true);
+                    }
+                }
             }
         }
     }

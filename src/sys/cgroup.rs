@@ -64,8 +64,10 @@ impl Cgroup {
     }
 
     /// The number after `key` in a file of `key value` lines.
-    pub fn counter(&self, file: &str, key: &str) -> Option<u64> {
-        self.read(file).ok()?.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok())
+    pub fn counter(&self, file: &str, key: &str) -> io::Result<u64> {
+        let text = self.read(file)?;
+        let found = text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok());
+        found.ok_or_else(|| io::Error::other(format!("{file} has no count of {key}")))
     }
 
     pub fn add(&self, pid: i32) -> io::Result<()> {
@@ -76,8 +78,12 @@ impl Cgroup {
         self.read("cgroup.procs").unwrap_or_default().lines().filter_map(|pid| pid.parse().ok()).collect()
     }
 
-    /// Whether it, or any below it, has a live process.
+    /// Whether it, or any below it, has a live process. One that cannot be read may have.
     pub fn is_populated(&self) -> bool {
-        self.counter("cgroup.events", "populated") == Some(1)
+        match self.counter("cgroup.events", "populated") {
+            Ok(populated) => populated == 1,
+            // A cgroup that is being removed gives ENODEV.
+            Err(error) => !matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENODEV)),
+        }
     }
 }

@@ -23,6 +23,7 @@ mod kin;
 pub mod net;
 pub mod path;
 pub mod process;
+pub mod quota;
 pub mod socket;
 pub mod spawn;
 pub mod terminal;
@@ -32,4 +33,4 @@ pub mod user;
 
 #[cfg(target_os = "linux")]
 pub use os::notify;
-pub use os::{host, landlock, privilege, states, watch};
+pub use os::{host, landlock, mark, privilege, states, watch};

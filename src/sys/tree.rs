@@ -11,7 +11,8 @@ use nix::{
 };
 
 pub use super::os::tree::{
-    LastArgument, adopt_orphans, census, client_port_of, command_behind, kill_below, kill_own, reap, set_name,
+    LastArgument, adopt_orphans, census, client_port_of, command_behind, has_live_below, kill_below,
+    kill_own, reap, set_name,
 };
 use super::os::tree::{RSS_UNIT, member};
 use crate::model::{Exit, ProcessId, Resources, Signal};
@@ -59,10 +60,15 @@ pub(super) fn reap_child(flags: i32) -> Reaped {
         Ok(0) | Err(_) => Reaped::NoneReady,
         // A process that asked its parent to trace it is reported when it stops, and has not ended.
         Ok(_) if libc::WIFSTOPPED(status) => Reaped::NoneReady,
-        Ok(pid) => match Signal::from_number(libc::WTERMSIG(status)) {
-            Some(signal) => Reaped::Child(pid, Exit::Signal(signal)),
-            None => Reaped::Child(pid, Exit::Code(libc::WEXITSTATUS(status) as u8)),
-        },
+        Ok(pid) => Reaped::Child(pid, exit_of(status)),
+    }
+}
+
+/// Reads the wait status of a process that has ended.
+pub fn exit_of(status: i32) -> Exit {
+    match Signal::from_number(libc::WTERMSIG(status)) {
+        Some(signal) => Exit::Signal(signal),
+        None => Exit::Code(libc::WEXITSTATUS(status) as u8),
     }
 }
 
@@ -74,7 +80,8 @@ pub fn end_own() {
             Reaped::NoneLeft => return,
             Reaped::Child(..) => {}
             Reaped::NoneReady => {
-                kill_own();
+                // After an error there is still a child to reap, so this is tried again.
+                let _ = kill_own();
                 thread::sleep(pause);
                 pause = (pause * 2).min(Duration::from_millis(500));
             }

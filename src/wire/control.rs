@@ -23,6 +23,8 @@ pub struct Envelope {
 pub enum Request {
     /// No reply. The keeper writes a byte whenever the log grows, and the connection closes when it exits.
     Watch,
+    /// Any reply shows that the keeper is running, even an older keeper's `Unsupported`.
+    Ping,
     Stop(Outcome),
     Signal(Signal),
     Extend(ExtendRequest),

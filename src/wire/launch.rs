@@ -1,12 +1,12 @@
 //! How a daemon hands a run to a keeper: first a [`Prelude`], and then, perhaps much later, a [`Launch`].
 
-use std::path::PathBuf;
+use std::{fs::File, io, os::unix::fs::FileExt, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::init::Setup;
 use crate::{
-    model::{Account, Backend, Spec, Upstream, Values},
+    model::{Account, Backend, RunId, Spec, Upstream, Values, printable},
     sys::cgroup::Cgroup,
 };
 
@@ -22,9 +22,33 @@ pub struct Prelude {
     pub user: Account,
     /// Under a backend whose init does not depend on the run's paths, that is started too.
     pub init: Option<Setup>,
+    /// Has the keeper remove the [`temp_dir`] of this lost run, and leave.
+    pub clear: Option<RunId>,
 }
 
-/// Sent with descriptors: the locked log, the listening control socket, and any files that must be synced before the
+/// The run's `TMPDIR` under a backend that has no /tmp of its own. It is in /tmp, because sockets get made in it and
+/// their paths must be short.
+pub fn temp_dir(id: &RunId) -> PathBuf {
+    format!("/tmp/pinfold-{id}").into()
+}
+
+/// How much of a keeper's stderr is kept.
+pub const MAX_STDERR: usize = 2000;
+
+/// The end of a keeper's stderr, as one line.
+pub fn last_words(stderr: &File) -> io::Result<String> {
+    let length = stderr.metadata()?.len();
+    let start = length.saturating_sub(MAX_STDERR as u64);
+    let mut bytes = vec![0; (length - start) as usize];
+    stderr.read_exact_at(&mut bytes, start)?;
+    Ok(format!("{}{}", if start > 0 { "… " } else { "" }, one_line(&bytes)))
+}
+
+pub fn one_line(bytes: &[u8]) -> String {
+    printable(&String::from_utf8_lossy(bytes).split_whitespace().collect::<Vec<_>>().join(" "))
+}
+
+/// Sent with descriptors: the locked log, the listening control socket, a file for stderr, and any files that must be synced before the
 /// agent starts. Afterwards the same connection serves as a [`Watch`](super::control::Request::Watch).
 #[derive(Serialize, Deserialize)]
 pub struct Launch {

@@ -169,7 +169,7 @@ fn a_run_is_reported_lost_only_once_its_tree_is_gone() {
         );
         assert!(site.read("work").is_some() && site.events(&id).last().unwrap()["type"] == "ended");
         site.cli(&["wait", &id]).fails(125, "keeper died");
-        let _ = std::fs::remove_dir(format!("/tmp/pinfold-{id}"));
+        assert!(!std::fs::exists(format!("/tmp/pinfold-{id}")).unwrap());
     }
 }
 

@@ -21,6 +21,7 @@ mod environment;
 mod examples;
 mod files;
 mod gate;
+mod guards;
 mod limits;
 mod manuals;
 mod network;

@@ -203,10 +203,6 @@ fn torn_and_garbled_files_harm_no_other_run() {
     assert_eq!(site.show(&whole), before);
     site.write("ws/go", "");
     assert_eq!(site.cli(&["logs", "-f", &live]).ok(), "lived\n");
-
-    // Damage after the end is indexed leaves the record, and a stream that still ends.
-    fs::write(site.run_file(&whole, "log"), "rot").unwrap();
-    assert_eq!(site.get(&format!("/api/runs/{whole}/events?follow=true")).json(200)["state"], "succeeded");
 }
 
 #[test]

@@ -25,7 +25,10 @@ use nix::{
 use super::VOUCHED;
 use crate::{
     model::{Access, Plan},
-    sys::notify::{self, Answer, Call, Listener},
+    sys::{
+        notify::{self, Answer, Call, Listener},
+        quota::Share,
+    },
 };
 
 /// Servers that a run has had. The oldest are forgotten, and can then no longer be reached.
@@ -89,7 +92,7 @@ pub struct Broker {
     /// The host's own loopback ports that the run may reach.
     forwarded: BTreeSet<u16>,
     /// Sockets on their way to the proxy by [`VOUCHED`]. While one is held here, its address is nobody else's.
-    vouched: Mutex<VecDeque<OwnedFd>>,
+    vouched: Mutex<VecDeque<(OwnedFd, Share)>>,
     /// Where the run has listened, and the inode of each socket.
     servers: Mutex<Vec<(Address, u64)>>,
 }
@@ -108,7 +111,7 @@ impl Broker {
 
     /// Whether the proxy's connection from this address is one that was made here, by [`VOUCHED`].
     pub fn vouches_for(&self, from: SocketAddr) -> bool {
-        let is_it = |socket: &OwnedFd| matches!(Address::of(socket), Ok(Address::Ip(own)) if (own.ip().to_canonical(), own.port()) == (from.ip(), from.port()));
+        let is_it = |(socket, _): &(OwnedFd, Share)| matches!(Address::of(socket), Ok(Address::Ip(own)) if (own.ip().to_canonical(), own.port()) == (from.ip(), from.port()));
         let mut vouched = self.vouched.lock().unwrap_or_else(PoisonError::into_inner);
         vouched.iter().position(is_it).and_then(|at| vouched.remove(at)).is_some()
     }
@@ -155,7 +158,8 @@ impl Broker {
             {
                 let mut vouched = self.vouched.lock().unwrap_or_else(PoisonError::into_inner);
                 vouched.truncate(MAX_VOUCHED - 1);
-                vouched.push_front(socket.try_clone().map_err(|_| Errno::EMFILE)?);
+                let share = Share::for_connection(1).ok_or(Errno::EMFILE)?;
+                vouched.push_front((socket.try_clone().map_err(|_| Errno::EMFILE)?, share));
                 drop(vouched);
                 let own = if asked.is_ipv4() {
                     self.proxy.ip()

@@ -3,8 +3,9 @@
 use std::{collections::BTreeMap, io, os::fd::OwnedFd};
 
 use seccompiler::{
-    BackendError, BpfProgram, SeccompAction,
+    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen,
     SeccompCmpOp::{Eq, MaskedEq, Ne},
+    SeccompCondition, SeccompRule,
 };
 
 use crate::{
@@ -67,8 +68,15 @@ fn programs(abi: u32) -> Result<[BpfProgram; 3], BackendError> {
     for (call, flags) in [(libc::SYS_sendto, 3), (libc::SYS_sendmsg, 2), (libc::SYS_sendmmsg, 3)] {
         refused.insert(call, vec![when(&[(flags, MaskedEq(fast_open), fast_open)])?]);
     }
-    // Setting the limits of another of the user's processes is as good as killing it.
-    refused.insert(libc::SYS_prlimit64, vec![when(&[(0, Ne, 0)])?]);
+    // Setting the limits of another of the user's processes is as good as killing it. The limit on locks is the
+    // run's mark. All 64 bits of the pointer to a new value count.
+    let locks = libc::RLIMIT_LOCKS as u64;
+    let changes_mark = SeccompRule::new(vec![
+        SeccompCondition::new(1, SeccompCmpArgLen::Dword, Eq, locks)?,
+        SeccompCondition::new(2, SeccompCmpArgLen::Qword, Ne, 0)?,
+    ])?;
+    refused.insert(libc::SYS_prlimit64, vec![when(&[(0, Ne, 0)])?, changes_mark]);
+    refused.insert(libc::SYS_setrlimit, vec![when(&[(0, Eq, locks)])?]);
     // The kernel refuses a second listener only while the keeper's is open, and the newest filter's would be asked.
     let (set_filter, listener) =
         (libc::SECCOMP_SET_MODE_FILTER.into(), libc::SECCOMP_FILTER_FLAG_NEW_LISTENER);

@@ -3,6 +3,7 @@
 pub mod files;
 pub mod host;
 pub mod landlock;
+pub mod mark;
 pub mod notify;
 pub mod privilege;
 pub mod process;

@@ -1,6 +1,6 @@
 //! What each process of a run is doing, as /proc shows it.
 
-use std::fs;
+use std::{fs, io};
 
 use procfs::{Current, Uptime, process::Stat};
 
@@ -8,7 +8,7 @@ use super::tree::{command_line, descendants};
 use crate::model::ProcessState;
 
 /// Up to `limit` of the processes below `root`, parents first.
-pub fn below(root: i32, limit: usize) -> Vec<ProcessState> {
+pub fn below(root: i32, limit: usize) -> io::Result<Vec<ProcessState>> {
     let uptime = Uptime::current().map_or(0, |uptime| (uptime.uptime * 1000.0) as u64);
     let millis = |ticks: u64| ticks * 1000 / procfs::ticks_per_second();
     let describe = |stat: Stat| ProcessState {
@@ -29,7 +29,7 @@ pub fn below(root: i32, limit: usize) -> Vec<ProcessState> {
             .then(|| system_call(stat.pid).or_else(|| channel(stat.pid)))
             .flatten(),
     };
-    descendants(root).into_iter().take(limit).map(describe).collect()
+    Ok(descendants(root)?.into_iter().take(limit).map(describe).collect())
 }
 
 /// The call that the main thread is in, where this process may trace it.

@@ -2,18 +2,22 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    io,
+    fs, io,
     path::Path,
 };
 
 use nix::{
+    errno::Errno,
     sys::{
         prctl,
         signal::{SIGKILL, kill},
     },
     unistd::Pid,
 };
-use procfs::process::{FDTarget, Process as Entry, Stat};
+use procfs::{
+    FromRead,
+    process::{FDTarget, Process as Entry, Stat},
+};
 
 use super::process::Process;
 use crate::{
@@ -55,8 +59,56 @@ impl LastArgument {
     }
 }
 
+/// `None` if the process has gone. One that /proc hides is an error, like any other that cannot be read.
+fn unless_gone<T>(pid: i32, read: io::Result<T>) -> io::Result<Option<T>> {
+    let error = match read {
+        Ok(found) => return Ok(Some(found)),
+        Err(error) => error,
+    };
+    let is_missing = matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH));
+    if is_missing && !is_hidden(pid) {
+        return Ok(None);
+    }
+    Err(io::Error::new(error.kind(), format!("cannot read /proc/{pid}: {error}")))
+}
+
+fn is_hidden(pid: i32) -> bool {
+    let exists = || kill(Pid::from_raw(pid), None) != Err(Errno::ESRCH);
+    // Asked before and after, since the process may be starting or ending just now.
+    exists() && !Path::new(&format!("/proc/{pid}")).exists() && exists()
+}
+
+/// A file under /proc/PID. A process can put any bytes in its name, and so in several of these files.
+pub(super) fn read_proc(pid: i32, file: &str) -> io::Result<Option<String>> {
+    let bytes = unless_gone(pid, fs::read(format!("/proc/{pid}/{file}")))?;
+    Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).into()))
+}
+
+fn numbers_in(directory: &str) -> io::Result<Vec<i32>> {
+    let mut numbers = Vec::new();
+    for entry in fs::read_dir(directory)? {
+        numbers.extend(entry?.file_name().to_str().and_then(|name| name.parse::<i32>().ok()));
+    }
+    Ok(numbers)
+}
+
+pub(super) fn all_pids() -> io::Result<Vec<i32>> {
+    numbers_in("/proc")
+}
+
+fn threads(pid: i32) -> io::Result<Vec<i32>> {
+    Ok(unless_gone(pid, numbers_in(&format!("/proc/{pid}/task")))?.unwrap_or_default())
+}
+
+pub(super) fn try_stat(pid: i32) -> io::Result<Option<Stat>> {
+    match read_proc(pid, "stat")? {
+        Some(text) => Stat::from_read(text.as_bytes()).map(Some).map_err(io::Error::other),
+        None => Ok(None),
+    }
+}
+
 fn stat(pid: i32) -> Option<Stat> {
-    Entry::new(pid).and_then(|entry| entry.stat()).ok()
+    try_stat(pid).ok().flatten()
 }
 
 fn id(stat: &Stat) -> ProcessId {
@@ -72,73 +124,146 @@ pub fn reap() -> Reaped {
     reap_child(libc::__WALL)
 }
 
-/// By the kernel's lists of children, so that the cost does not grow with the host's other processes. A list may
-/// miss a process while its siblings are exiting.
-pub(super) fn descendants(root: i32) -> Vec<Stat> {
-    if !Path::new("/proc/thread-self/children").exists() {
-        return descendants_by_scan(root);
-    }
-    below(root, |parent| {
-        let tasks = Entry::new(parent).and_then(|entry| entry.tasks()).into_iter().flatten().flatten();
-        let children = tasks.flat_map(|task| task.children().unwrap_or_default());
-        // By now the pid may be another's.
-        children.filter_map(|pid| stat(pid as i32)).filter(|child| child.ppid == parent).collect()
-    })
+/// What a walk of a tree found. It goes on past an error, so that all that can be found is killed.
+#[derive(Default)]
+struct Walk {
+    /// Parents before their children.
+    found: Vec<Stat>,
+    failure: Option<io::Error>,
 }
 
-fn descendants_by_scan(root: i32) -> Vec<Stat> {
-    let mut children: HashMap<i32, Vec<Stat>> = HashMap::new();
-    for process in procfs::process::all_processes().into_iter().flatten().flatten() {
-        if let Ok(stat) = process.stat() {
-            children.entry(stat.ppid).or_default().push(stat);
+impl Walk {
+    fn or_note<T: Default>(&mut self, read: io::Result<T>) -> T {
+        read.unwrap_or_else(|error| {
+            self.failure = Some(error);
+            T::default()
+        })
+    }
+
+    fn descend(mut self, root: i32, mut children_of: impl FnMut(&mut Self, i32) -> Vec<Stat>) -> Self {
+        let mut seen = HashSet::new();
+        let mut parent = root;
+        for next in 0.. {
+            let children = children_of(&mut self, parent);
+            self.found.extend(children.into_iter().filter(|child| seen.insert(child.pid)));
+            match self.found.get(next) {
+                Some(stat) => parent = stat.pid,
+                None => break,
+            }
+        }
+        self
+    }
+
+    /// By the kernel's lists of children, so that the cost does not grow with the host's other processes. A list may
+    /// miss a process while its siblings are exiting.
+    fn by_children(root: i32) -> Self {
+        if !Path::new("/proc/thread-self/children").exists() {
+            return Self::by_scan(root);
+        }
+        Self::default().descend(root, |walk, parent| {
+            let mut children = Vec::new();
+            for thread in walk.or_note(threads(parent)) {
+                let list = walk.or_note(read_proc(parent, &format!("task/{thread}/children")));
+                for pid in list.unwrap_or_default().split_whitespace().filter_map(|pid| pid.parse().ok()) {
+                    // By now the pid may be another's.
+                    children.extend(walk.or_note(try_stat(pid)).filter(|child| child.ppid == parent));
+                }
+            }
+            children
+        })
+    }
+
+    fn by_scan(root: i32) -> Self {
+        let mut walk = Self::default();
+        let mut children: HashMap<i32, Vec<Stat>> = HashMap::new();
+        for pid in walk.or_note(all_pids()) {
+            if let Some(stat) = walk.or_note(try_stat(pid)) {
+                children.entry(stat.ppid).or_default().push(stat);
+            }
+        }
+        walk.descend(root, |_, parent| children.remove(&parent).unwrap_or_default())
+    }
+
+    fn whole(self) -> io::Result<Vec<Stat>> {
+        self.failure.map_or(Ok(self.found), Err)
+    }
+
+    /// Returns whether any was still alive. That none was is only said of a walk without errors.
+    fn kill(mut self) -> io::Result<bool> {
+        let mut any_alive = false;
+        for stat in std::mem::take(&mut self.found) {
+            if let Some(process) = self.or_note(Process::try_open(id(&stat)))
+                && !process.has_exited()
+            {
+                process.signal(Signal::KILL);
+                any_alive = true;
+            }
+        }
+        match self.failure {
+            Some(error) if !any_alive => Err(error),
+            _ => Ok(any_alive),
         }
     }
-    below(root, |parent| children.remove(&parent).unwrap_or_default())
 }
 
 /// Parents before their children.
-fn below(root: i32, mut children_of: impl FnMut(i32) -> Vec<Stat>) -> Vec<Stat> {
-    let (mut found, mut next) = (children_of(root), 0);
-    let mut seen: HashSet<_> = found.iter().map(|stat| stat.pid).collect();
-    while let Some(parent) = found.get(next) {
-        found.extend(children_of(parent.pid).into_iter().filter(|child| seen.insert(child.pid)));
-        next += 1;
-    }
-    found
-}
-
-/// Returns whether any was still alive.
-fn kill_all(processes: Vec<Stat>) -> bool {
-    let found = processes.into_iter().filter_map(|stat| Process::open(id(&stat)));
-    found.filter(|process| !process.has_exited()).map(|process| process.signal(Signal::KILL)).count() > 0
+pub(super) fn descendants(root: i32) -> io::Result<Vec<Stat>> {
+    Walk::by_children(root).whole()
 }
 
 /// Sends SIGKILL to all that is below `root` now, and returns whether any of it was still alive.
-pub fn kill_below(root: i32) -> bool {
-    kill_all(descendants_by_scan(root))
+pub fn kill_below(root: i32) -> io::Result<bool> {
+    Walk::by_scan(root).kill()
 }
 
 /// Sends SIGKILL to this process's descendants. It may miss one, so the caller repeats it until none is left to reap.
-pub fn kill_own() {
+pub fn kill_own() -> io::Result<()> {
     match std::process::id() {
         // In a pid namespace, one call reaches everything else in it, and no fork can outrun that.
-        1 => drop(kill(Pid::from_raw(-1), SIGKILL)),
-        own => drop(kill_all(descendants(own as i32))),
+        1 => match kill(Pid::from_raw(-1), SIGKILL) {
+            Ok(()) | Err(Errno::ESRCH) => Ok(()),
+            Err(errno) => Err(errno.into()),
+        },
+        own => Walk::by_children(own as i32).kill().map(drop),
     }
 }
 
-pub fn census(root: i32) -> Census {
-    let processes = descendants(root);
-    let share = |stat: &Stat| {
-        let rollup = Entry::new(stat.pid).and_then(|entry| entry.smaps_rollup()).ok()?;
-        let sizes = &rollup.memory_map_rollup.0.first()?.extension.map;
-        Some(sizes.get("Pss")? + sizes.get("SwapPss").unwrap_or(&0))
-    };
-    Census {
-        tasks: processes.iter().map(|stat| stat.num_threads.max(1) as u64).sum(),
-        // A process can hide its maps, but not its resident size.
-        memory: processes.iter().map(|stat| share(stat).unwrap_or(stat.rss * procfs::page_size())).sum(),
+pub fn census(root: i32) -> io::Result<Census> {
+    let mut census = Census { tasks: 0, memory: 0 };
+    for process in descendants(root)? {
+        census.tasks += process.num_threads.max(1) as u64;
+        census.memory += memory_of(&process)?;
     }
+    Ok(census)
+}
+
+fn memory_of(process: &Stat) -> io::Result<u64> {
+    // A process can hide its maps, but not its resident size.
+    let of = |thread: &Stat| proportional_size(thread.pid).unwrap_or(thread.rss * procfs::page_size());
+    if process.rss > 0 || process.num_threads <= 1 {
+        return Ok(of(process));
+    }
+    // Its first thread has exited, and only the others still show its memory.
+    for thread in threads(process.pid)? {
+        if let Some(thread) = try_stat(thread)?.filter(|thread| thread.rss > 0) {
+            return Ok(of(&thread));
+        }
+    }
+    Ok(0)
+}
+
+fn proportional_size(pid: i32) -> Option<u64> {
+    let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).ok()?;
+    let kibibytes = |key| {
+        let line = rollup.lines().find_map(|line| line.strip_prefix(key))?;
+        line.split_whitespace().next()?.parse::<u64>().ok()
+    };
+    Some((kibibytes("Pss:")? + kibibytes("SwapPss:").unwrap_or(0)) << 10)
+}
+
+/// Whether any process below `root` has not exited.
+pub fn has_live_below(root: i32) -> io::Result<bool> {
+    Ok(descendants(root)?.iter().any(|stat| !matches!(stat.state, 'Z' | 'X') || stat.num_threads > 1))
 }
 
 fn connections(process: &Entry) -> impl Iterator<Item = procfs::net::TcpNetEntry> {
@@ -165,7 +290,8 @@ pub fn command_behind(root: i32, from_port: u16, to_port: u16) -> Option<Vec<Str
         .find(|s| s.local_address.port() == from_port && s.remote_address.port() == to_port)?
         .inode;
     // From the youngest generation up, since a shell shares its sockets with the command that uses them.
-    let owner = descendants(root)
+    let owner = Walk::by_children(root)
+        .found
         .iter()
         .rev()
         .filter_map(|stat| Entry::new(stat.pid).ok())

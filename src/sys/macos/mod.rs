@@ -3,6 +3,7 @@
 pub mod files;
 pub mod host;
 pub mod landlock;
+pub mod mark;
 pub mod privilege;
 pub mod process;
 pub mod socket;

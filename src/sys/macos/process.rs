@@ -13,7 +13,7 @@ use nix::{
 };
 
 use super::table;
-use crate::model::{ProcessId, Signal};
+use crate::model::{Exit, ProcessId, Signal};
 
 pub struct Process {
     id: ProcessId,
@@ -29,7 +29,7 @@ impl AsFd for Process {
 
 impl Process {
     /// An error, such as a lack of descriptors, says nothing of the process.
-    pub(in crate::sys) fn try_open(id: ProcessId) -> io::Result<Option<Self>> {
+    pub fn try_open(id: ProcessId) -> io::Result<Option<Self>> {
         let exit = Kqueue::new()?;
         let on_exit = KEvent::new(
             id.pid as usize,
@@ -49,10 +49,15 @@ impl Process {
         }
     }
 
-    /// Like [`Self::open`], for an id that came from someone who may only name processes of `uid`.
-    pub fn open_owned(id: ProcessId, uid: u32) -> Option<Self> {
-        let process = Self::open(id)?;
-        table::basics(id.pid).is_ok_and(|found| found.pbi_ruid == uid).then_some(process)
+    /// Like [`Self::try_open`], for an id that came from someone who may only name processes of `uid`.
+    pub fn try_open_owned(id: ProcessId, uid: u32) -> io::Result<Option<Self>> {
+        let process = Self::try_open(id)?;
+        Ok(process.filter(|_| table::basics(id.pid).is_ok_and(|found| found.pbi_ruid == uid)))
+    }
+
+    /// Only a process's parent learns how it ended.
+    pub fn exit(&self, _: ProcessId) -> Option<Exit> {
+        None
     }
 
     /// Does nothing to a process that has gone.

@@ -1,10 +1,12 @@
 //! What each process of a run is doing. macOS does not tell what one is blocked on.
 
+use std::io;
+
 use super::{table, tree::descendants};
 use crate::model::{ProcessId, ProcessState, Timestamp};
 
 /// Up to `limit` of the processes below `root`.
-pub fn below(root: i32, limit: usize) -> Vec<ProcessState> {
+pub fn below(root: i32, limit: usize) -> io::Result<Vec<ProcessState>> {
     let now = Timestamp::now().as_millis() as u64;
     let describe = |id: ProcessId| {
         let (basics, task) = (table::basics(id.pid).ok()?, table::task(id.pid));
@@ -24,7 +26,7 @@ pub fn below(root: i32, limit: usize) -> Vec<ProcessState> {
             blocked_on: None,
         })
     };
-    descendants(root).into_iter().filter_map(describe).take(limit).collect()
+    Ok(descendants(root).into_iter().filter_map(describe).take(limit).collect())
 }
 
 /// Task times are in the ticks of the Mach clock, which are nanoseconds only on Intel.

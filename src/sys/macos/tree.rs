@@ -75,15 +75,22 @@ pub(super) fn descendants(root: i32) -> Vec<ProcessId> {
 }
 
 /// Sends SIGKILL to all that is below `root` now, and returns whether any of it was still alive.
-pub fn kill_below(root: i32) -> bool {
+pub fn kill_below(root: i32) -> io::Result<bool> {
     let found = descendants(root);
-    found.iter().for_each(|id| send(*id, Signal::KILL));
-    !found.is_empty()
+    for id in &found {
+        send(*id, Signal::KILL);
+    }
+    Ok(!found.is_empty())
 }
 
 /// Sends SIGKILL to all of this process's descendants.
-pub fn kill_own() {
-    kill_below(std::process::id() as i32);
+pub fn kill_own() -> io::Result<()> {
+    kill_below(std::process::id() as i32).map(drop)
+}
+
+/// Whether any process below `root` has not exited.
+pub fn has_live_below(root: i32) -> io::Result<bool> {
+    Ok(!descendants(root).is_empty())
 }
 
 /// Collects one child that has ended, without waiting. An orphan that is still alive counts as one that has not.
@@ -96,13 +103,19 @@ pub fn reap() -> Reaped {
     }
 }
 
-pub fn census(root: i32) -> Census {
-    let processes = descendants(root);
-    let threads = |id: &ProcessId| table::task(id.pid).map_or(1, |task| task.pti_threadnum.max(1) as u64);
-    Census {
-        tasks: processes.iter().map(threads).sum(),
-        memory: processes.iter().filter_map(|id| table::footprint(id.pid)).sum(),
+pub fn census(root: i32) -> io::Result<Census> {
+    let mut census = Census { tasks: 0, memory: 0 };
+    for id in descendants(root) {
+        census.tasks += table::task(id.pid).map_or(1, |task| task.pti_threadnum.max(1) as u64);
+        match table::footprint(id.pid) {
+            Some(bytes) => census.memory += bytes,
+            None if table::task(id.pid).is_some() => {
+                return Err(io::Error::other(format!("cannot read the memory of process {}", id.pid)));
+            }
+            None => {}
+        }
     }
+    Ok(census)
 }
 
 /// The far port of the connection that `pid` has accepted on `port`.

@@ -3,6 +3,7 @@
 mod callers;
 mod full_disk;
 mod root_user;
+mod stuck_keeper;
 
 use crate::support::{Site, is_root, skip};
 

@@ -1,0 +1,25 @@
+//! The keeper's own stderr. It is a file, so a write never waits for a daemon, and a panic's message outlasts both.
+
+use std::{fs::File, io, os::fd::OwnedFd};
+
+use super::journal::Journal;
+use crate::{model::EventKind, wire::launch::last_words};
+
+pub struct Stderr(File);
+
+impl Stderr {
+    pub fn redirect_to(file: OwnedFd) -> io::Result<Self> {
+        nix::unistd::dup2_stderr(&file)?;
+        Ok(Self(file.into()))
+    }
+
+    /// For a keeper that reaches the end of its run. The daemon does the same for one that does not.
+    pub fn record(&self, journal: &Journal) {
+        let message = match last_words(&self.0) {
+            Ok(said) if said.is_empty() => return,
+            Ok(said) => format!("the run's keeper wrote to its stderr: {said}"),
+            Err(error) => format!("cannot read what the run's keeper wrote to its stderr: {error}"),
+        };
+        journal.event(&EventKind::warning(message));
+    }
+}

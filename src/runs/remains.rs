@@ -1,0 +1,105 @@
+//! Ends what a dead keeper left of its run, and says whether that was surely all.
+
+use std::{
+    fs, io,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tokio::time::{sleep, timeout};
+
+use super::{Launcher, blocking, spares::Fresh, tail::Tail};
+use crate::{
+    model::{Backend, ProcessId, Signal, Spec},
+    sys::{host, mark, process::Process, tree},
+    wire::launch::{Prelude, one_line, temp_dir},
+};
+
+/// How long a dead keeper's bwrap and init each have to leave by themselves.
+const LEAVE_TIME: Duration = Duration::from_secs(2);
+/// How long processes have to die of SIGKILL. One that waits on a dead file system may never.
+const KILL_TIME: Duration = Duration::from_secs(60);
+/// How many times in a row a search for processes may fail.
+const MAX_FAILURES: u32 = 20;
+const PAUSE: Duration = Duration::from_millis(10);
+/// How long the run's end waits for its temporary directory to go. The removal goes on after that.
+const REMOVAL_TIME: Duration = Duration::from_secs(5);
+
+/// Returns once all that can be found of the run is gone. The error says why some of it may live on.
+pub async fn kill(launcher: &Launcher, spec: &Spec, tail: &Tail) -> Result<(), String> {
+    let uid = spec.user.uid;
+    let mut below_helpers = Ok(());
+    for id in tail.helpers.iter().rev() {
+        below_helpers = below_helpers.and(kill_helper(*id, uid).await);
+    }
+    if let Some(cgroups) = &launcher.cgroups {
+        cgroups.empty(&spec.id).await;
+    }
+    // A run that was accepted under one backend may have started under another.
+    let backend = tail.run.sandbox.backend.as_str();
+    let Some(init) = tail.marked else {
+        return match backend {
+            // The kernel empties a pid namespace before its init is seen to exit.
+            "bwrap" if !tail.helpers.is_empty() => below_helpers.map_err(|error| error.to_string()),
+            _ if !host::KEEPS_ORPHANS => Err("this system does not keep track of orphans".into()),
+            _ => Err("they have no mark by which to find them without the run's init".into()),
+        };
+    };
+    let swept = until_none_is_left(move || mark::kill_marked(init, uid)).await;
+    mark::check_all_are_listed().and(swept).map_err(|error| error.to_string())?;
+    if backend == Backend::None.name() {
+        return Err("with the sandbox off, a process can shed the mark by which it is found".into());
+    }
+    Ok(())
+}
+
+async fn kill_helper(id: ProcessId, uid: u32) -> io::Result<()> {
+    let Some(helper) = Process::try_open_owned(id, uid)? else { return Ok(()) };
+    let helper = Arc::new(helper);
+    // A bwrap that is killed just after its fork strands its child for ever, so it is first let go.
+    let _ = timeout(LEAVE_TIME, helper.exited()).await;
+    // Outside a pid namespace, what is below init would get away if init went first.
+    let parent = helper.clone();
+    let emptied =
+        until_none_is_left(move || if parent.has_exited() { Ok(false) } else { tree::kill_below(id.pid) })
+            .await;
+    helper.signal(Signal::KILL);
+    timeout(KILL_TIME, helper.exited()).await.map_err(|_| undying())??;
+    emptied
+}
+
+/// `kill` blocks, and returns whether it found any process alive.
+async fn until_none_is_left(kill: impl Fn() -> io::Result<bool> + Clone + Send + 'static) -> io::Result<()> {
+    let began = Instant::now();
+    let mut failures = 0;
+    loop {
+        match blocking(kill.clone()).await {
+            Ok(false) => return Ok(()),
+            Ok(true) if began.elapsed() > KILL_TIME => return Err(undying()),
+            Ok(true) => failures = 0,
+            Err(error) if failures == MAX_FAILURES => return Err(error),
+            Err(_) => failures += 1,
+        }
+        sleep(PAUSE.max(began.elapsed() / 10)).await;
+    }
+}
+
+fn undying() -> io::Error {
+    io::Error::other(format!("some did not die within {} seconds of SIGKILL", KILL_TIME.as_secs()))
+}
+
+/// Has a keeper remove the run's temporary directory, as the run's user. The error is a sentence for the record.
+pub async fn remove_temp_dir(spec: &Spec) -> Result<(), String> {
+    let path = temp_dir(&spec.id);
+    if fs::symlink_metadata(&path).is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
+        return Ok(());
+    }
+    let left = |why: String| format!("the run's temporary directory {} is left: {why}", path.display());
+    let prelude = Prelude { user: spec.user.clone(), init: None, clear: Some(spec.id.clone()) };
+    let remover = blocking(move || Fresh::start(&prelude)).await.map_err(|error| left(error.to_string()))?;
+    match timeout(REMOVAL_TIME, remover.process.wait_with_output()).await {
+        Ok(Ok(output)) if !output.status.success() => Err(left(one_line(&output.stderr))),
+        Ok(Err(error)) => Err(left(error.to_string())),
+        Ok(Ok(_)) | Err(_) => Ok(()),
+    }
+}
