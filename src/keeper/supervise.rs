@@ -144,8 +144,9 @@ async fn run(
     let leaving = match reaped {
         Some(_) => Some(family),
         None => {
-            let mut message =
-                String::from("the run's init died or did not answer, so the keeper killed the run");
+            let mut message = String::from(
+                "the run's init died or did not answer, so the keeper killed what was left of the run",
+            );
             let complaint = family.end().await;
             if !complaint.is_empty() {
                 message += &format!("; init wrote: {complaint}");
@@ -167,11 +168,11 @@ async fn run(
 
     // A limit can be met in the run's last moment, or by the output that it left in a pipe. That also outweighs
     // a success, of which a lingering agent's is the one that pinfold imposes.
-    let (lingered, ended) =
-        ending.map(|ending| ending.outcome).map_or((None, None), |outcome| match outcome.lingered {
-            true => (Some(outcome), None),
-            false => (None, Some(outcome)),
-        });
+    let (lingered, ended) = match ending.map(|ending| ending.outcome) {
+        // The agent may have gone back to work since it was found to linger.
+        Some(outcome) if outcome.lingered => (talk.as_deref().map(Talk::lingering), None),
+        other => (None, other),
+    };
     let imposed = ended.or(breach).or_else(|| meter.last_check(journal)).or_else(|| journal.failure());
     let outcome = match (imposed.or(lingered).or_else(|| talk.as_ref()?.ending()), &talk) {
         (Some(imposed), _) => imposed.with_exit(exit),
