@@ -282,7 +282,7 @@ pub(super) mod tests {
         let (claude, mine) = (found.adapter("claude").unwrap(), found.adapter("mine").unwrap());
         assert_eq!(
             (&*claude.program, claude.env.0.len(), &claude.configured[..]),
-            ("/opt/c", 2, &["A".to_owned()][..])
+            ("/opt/c", 3, &["A".to_owned()][..])
         );
         assert_eq!((&*mine.program, mine.stream, &*mine.name), ("codex", Stream::Codex, "mine"));
         assert!(

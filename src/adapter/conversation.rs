@@ -6,19 +6,24 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use super::{
-    dialect::{self, Dialect, Sign},
-    repeats::{Repeats, call_digest},
+    dialect::{self, Dialect, McpFailure, Sign},
+    line::{self, Partial},
+    repeats::{Call, Repeats},
 };
 use crate::model::{Assignment, Concern, Env, EventKind, Outcome, Reason, clip};
 
 const MAX_LINE: usize = 4 << 20;
+const MAX_STDERR_LINE: usize = 16 << 10;
 /// In bytes, of what an event repeats. The raw output has it all.
 const MAX_MESSAGE: usize = 64 << 10;
 const MAX_TOOL_TEXT: usize = 16 << 10;
 const MAX_NAME: usize = 200;
 const MAX_TROUBLE: usize = 1000;
 const MAX_OPEN_TOOLS: usize = 256;
-const MAX_TROUBLES: usize = 20;
+/// Of each concern.
+const MAX_WARNINGS: usize = 20;
+/// A call that fails in a new way each time may be made this many times as often as `limits.loop` says.
+const FAILURES_PER_REPEAT: u32 = 3;
 
 /// What one piece of output or one prompt comes to.
 #[derive(Default)]
@@ -35,6 +40,10 @@ pub struct Step {
 pub enum Phase {
     Working,
     InTool,
+    /// It waits for work in the background, and has no turn of its own to finish.
+    Waiting,
+    /// It has given a result, and expects to do more.
+    Busy,
     /// Every prompt so far has had its result.
     Idle,
 }
@@ -42,20 +51,27 @@ pub enum Phase {
 pub struct Conversation {
     name: String,
     dialect: Option<Box<dyn Dialect>>,
-    /// The start of a line; `None` while one that is too long goes by.
-    line: Option<Vec<u8>>,
+    stdout: Partial,
+    stderr: Partial,
+    /// The end of stdout, for a CLI that only prints text.
+    text: Vec<u8>,
     session: Option<String>,
     /// The id that the CLI was given. There is such a session once it is at work.
     new_session: Option<String>,
     fragments: String,
     last_message: String,
-    /// Each open call's name and digest, by its id.
-    open: HashMap<String, (String, u64)>,
+    /// Each open call and its tool's name, by its id.
+    open: HashMap<String, (String, Call)>,
     repeats: Repeats,
     loop_limit: Option<u32>,
     /// Whether the CLI has given up on a loop by itself.
     looped: bool,
-    troubles: Vec<String>,
+    warnings: Vec<(Concern, String)>,
+    /// The background work that the CLI waits for.
+    awaited: Vec<String>,
+    /// The background work that the CLI has stopped since its last result.
+    cut_short: Vec<String>,
+    busy: bool,
     /// From a prompt, or from work that the agent takes up by itself, to a result.
     in_turn: bool,
     /// Whether it was a success, and its text. Further work takes it back.
@@ -67,7 +83,9 @@ impl Conversation {
         Self {
             name: assignment.adapter.clone(),
             dialect: dialect::of(assignment, cwd, files),
-            line: Some(Vec::new()),
+            stdout: Partial::new(MAX_LINE),
+            stderr: Partial::new(MAX_STDERR_LINE),
+            text: Vec::new(),
             session: None,
             new_session: assignment.new_session.clone(),
             fragments: String::new(),
@@ -76,7 +94,10 @@ impl Conversation {
             repeats: Repeats::default(),
             loop_limit,
             looped: false,
-            troubles: Vec::new(),
+            warnings: Vec::new(),
+            awaited: Vec::new(),
+            cut_short: Vec::new(),
+            busy: false,
             in_turn: !assignment.takes_turns,
             result: None,
         }
@@ -90,7 +111,11 @@ impl Conversation {
     pub fn phase(&self) -> Phase {
         match self.in_turn {
             _ if !self.open.is_empty() => Phase::InTool,
+            // Its subagents and commands may be silent for long, as an open call may.
+            true if !self.awaited.is_empty() => Phase::InTool,
             true => Phase::Working,
+            false if !self.awaited.is_empty() => Phase::Waiting,
+            false if self.busy => Phase::Busy,
             false => Phase::Idle,
         }
     }
@@ -105,21 +130,19 @@ impl Conversation {
 
     /// Starts a turn, for a CLI that takes turns.
     pub fn ask(&mut self, prompt: &str) -> Step {
-        (self.in_turn, self.result) = (true, None);
+        self.begin_work();
         Step { progress: true, ..self.with_dialect(|dialect| dialect.ask(prompt)) }
     }
 
     pub fn feed(&mut self, stdout: &[u8]) -> Step {
         let mut step = Step::default();
         if self.dialect.is_none() {
-            let kept = self.line.get_or_insert_default();
-            kept.extend(stdout);
-            kept.drain(..kept.len().saturating_sub(MAX_MESSAGE));
+            self.text.extend(stdout);
+            self.text.drain(..self.text.len().saturating_sub(MAX_MESSAGE));
             return step;
         }
         for piece in stdout.split_inclusive(|byte| *byte == b'\n') {
-            self.line.take_if(|line| line.len() + piece.len() > MAX_LINE);
-            self.line.iter_mut().for_each(|line| line.extend(piece));
+            self.stdout.add(piece);
             if piece.ends_with(b"\n") {
                 self.end_line(&mut step);
             }
@@ -127,17 +150,31 @@ impl Conversation {
         step
     }
 
-    /// After the last of the output. `report` is the file that the CLI has left.
-    pub fn finish(&mut self, report: Option<&str>) -> Step {
-        let report = report.and_then(|json| json.parse::<Value>().ok());
-        let mut step =
-            report.map(|report| self.with_dialect(|dialect| dialect.review(&report))).unwrap_or_default();
-        match self.dialect {
-            Some(_) => self.end_line(&mut step),
-            None => {
-                self.fragments = String::from_utf8_lossy(&self.line.take().unwrap_or_default()).trim().into()
+    pub fn feed_stderr(&mut self, stderr: &[u8]) -> Step {
+        let mut step = Step::default();
+        for piece in stderr.split_inclusive(|byte| *byte == b'\n') {
+            self.stderr.add(piece);
+            if piece.ends_with(b"\n")
+                && let Some(line) = self.stderr.take()
+            {
+                let line = String::from_utf8_lossy(line.trim_ascii());
+                self.follow(|dialect| dialect.hear_stderr(&line), &mut step);
             }
         }
+        step
+    }
+
+    /// After the last of the output. `report` is the file that the CLI has left.
+    pub fn finish(&mut self, report: Option<&str>) -> Step {
+        let mut step = Step::default();
+        if let Some(report) = report.and_then(|json| json.parse::<Value>().ok()) {
+            self.follow(|dialect| dialect.review(&report), &mut step);
+        }
+        match self.dialect {
+            Some(_) => self.end_line(&mut step),
+            None => self.fragments = String::from_utf8_lossy(&self.text).trim().into(),
+        }
+        self.follow(|dialect| dialect.finish(), &mut step);
         self.flush(&mut step);
         step
     }
@@ -148,7 +185,7 @@ impl Conversation {
         let (reason, message) = match &self.result {
             _ if self.dialect.is_none() || natural.reason != Reason::Exited => return natural,
             _ if self.looped => (Reason::Loop, format!("{name} found itself in a loop, and gave up")),
-            Some((true, _)) => return natural,
+            Some((true, _)) => return Outcome { message: self.unfinished_work(), ..natural },
             Some((false, text)) => {
                 (Reason::AgentError, format!("{name} reported an error: {}", clip(text, MAX_TROUBLE)))
             }
@@ -160,38 +197,70 @@ impl Conversation {
         Outcome { reason, message: Some(message), ..natural }
     }
 
-    /// The outcome of a CLI that has given its last result and does not exit.
+    /// The outcome of a CLI that has given its last result and does not exit. Ask again once it has gone: it may have
+    /// gone back to work in the meantime.
     pub fn lingering(&self) -> Outcome {
         match self.result {
-            Some((true, _)) => {
-                Outcome::lingered(format!("{} did not exit after its result, and was ended", self.name))
+            Some((true, _)) if self.phase() == Phase::Idle => {
+                let ended = format!("{} did not exit after its result, and was ended", self.name);
+                Outcome::lingered(match self.unfinished_work() {
+                    Some(unfinished) => format!("{ended}; {unfinished}"),
+                    None => ended,
+                })
             }
-            _ => self.judge(Outcome { message: None, ..Outcome::imposed(Reason::Exited, "") }),
+            Some((true, _)) | None => {
+                let message =
+                    format!("{} took up more work as it was being ended after its result", self.name);
+                Outcome::imposed(Reason::NoResult, message)
+            }
+            Some((false, _)) => self.judge(Outcome { message: None, ..Outcome::imposed(Reason::Exited, "") }),
         }
+    }
+
+    fn unfinished_work(&self) -> Option<String> {
+        let work = [&self.cut_short[..], &self.awaited].concat();
+        if work.is_empty() {
+            return None;
+        }
+        let work = clip(&work.join(", "), MAX_TROUBLE);
+        Some(format!("{} left background work unfinished: {work}", self.name))
     }
 
     fn with_dialect(&mut self, act: impl FnOnce(&mut dyn Dialect) -> Vec<Sign>) -> Step {
         let mut step = Step::default();
-        let signs = self.dialect.as_mut().map(|dialect| act(&mut **dialect)).unwrap_or_default();
-        signs.into_iter().for_each(|sign| self.take(sign, &mut step));
+        self.follow(act, &mut step);
         step
     }
 
+    fn follow(&mut self, act: impl FnOnce(&mut dyn Dialect) -> Vec<Sign>, step: &mut Step) {
+        let Some(dialect) = &mut self.dialect else { return };
+        for sign in act(&mut **dialect) {
+            self.take(sign, step);
+        }
+    }
+
     fn end_line(&mut self, step: &mut Step) {
-        let Some(line) = self.line.replace(Vec::new()) else { return step.progress = true };
-        let signs =
-            super::line::object(&line).zip(self.dialect.as_mut()).map(|(line, dialect)| dialect.hear(&line));
-        signs.into_iter().flatten().for_each(|sign| self.take(sign, step));
+        let Some(bytes) = self.stdout.take() else {
+            step.progress = true;
+            return;
+        };
+        if let Some(line) = line::object(&bytes) {
+            self.follow(|dialect| dialect.hear(&line), step);
+        }
+    }
+
+    fn begin_work(&mut self) {
+        self.in_turn = true;
+        self.result = None;
     }
 
     fn take(&mut self, sign: Sign, step: &mut Step) {
-        step.progress |=
-            !matches!(sign, Sign::Session(_) | Sign::Usage(_) | Sign::Trouble(_) | Sign::Send(_));
+        step.progress |= sign.is_progress();
         if let Some(id) = self.new_session.take_if(|_| step.progress) {
             self.note_session(id, step);
         }
         if matches!(sign, Sign::Message(_) | Sign::Fragment(_) | Sign::ToolStarted { .. }) {
-            (self.in_turn, self.result) = (true, None);
+            self.begin_work();
         }
         if matches!(sign, Sign::Message(_) | Sign::ToolStarted { .. } | Sign::Usage(_) | Sign::Result { .. })
         {
@@ -210,21 +279,36 @@ impl Conversation {
                 }
                 self.fragments += &text;
             }
-            Sign::ToolStarted { id, name, input } => {
-                self.open_tool(clip(&id, MAX_NAME), clip(&name, MAX_NAME), input, step)
+            Sign::ToolStarted { id, name, input, scope } => {
+                self.open_tool(clip(&id, MAX_NAME), clip(&name, MAX_NAME), input, &scope, step)
             }
             Sign::ToolFinished { id, ok, exit_code, output } => {
                 self.close_tool(clip(&id, MAX_NAME), ok, exit_code, output, step)
             }
             Sign::Usage(usage) => step.events.push(EventKind::Usage(usage)),
-            Sign::Trouble(text) => self.note_trouble(clip(&text, MAX_TROUBLE), step),
+            Sign::Trouble(text) => self.warn(Concern::Retry, format!("{}: {text}", self.name), step),
+            // A CLI may announce itself before it has a prompt.
+            Sign::Resumed if self.result.is_none() => {}
+            Sign::Resumed => self.begin_work(),
+            Sign::Busy(busy) => self.busy = busy,
+            Sign::WaitsFor(work) => self.wait_for(work, step),
+            Sign::CutShort(work) => {
+                let message = format!("{} stopped background work that had not finished: {work}", self.name);
+                self.warn(Concern::Background, message, step);
+                if self.cut_short.len() < MAX_WARNINGS {
+                    self.cut_short.push(work);
+                }
+            }
+            Sign::McpFailed(failure) => self.note_mcp_failure(failure, step),
             Sign::Looped => self.looped = true,
             Sign::Result { ok, text } => {
                 let ok = ok && !self.looped;
                 let text = text
                     .map_or_else(|| std::mem::take(&mut self.last_message), |text| clip(&text, MAX_MESSAGE));
                 step.events.push(EventKind::Result { ok, text: text.clone() });
-                (self.in_turn, self.result) = (false, Some((ok, text)));
+                self.in_turn = false;
+                self.result = Some((ok, text));
+                self.cut_short.clear();
                 // A command that was left running never gets its end.
                 self.open.clear();
                 self.repeats = Repeats::default();
@@ -252,19 +336,43 @@ impl Conversation {
         }
     }
 
-    fn note_trouble(&mut self, text: String, step: &mut Step) {
-        if self.troubles.len() < MAX_TROUBLES && !self.troubles.contains(&text) {
-            step.events.push(EventKind::concern(Concern::Retry, format!("{}: {text}", self.name)));
-            self.troubles.push(text);
+    /// Says each thing once.
+    fn warn(&mut self, concern: Concern, message: String, step: &mut Step) {
+        let warning = (concern, clip(&message, MAX_TROUBLE));
+        let given = self.warnings.iter().filter(|(about, _)| *about == concern).count();
+        if given < MAX_WARNINGS && !self.warnings.contains(&warning) {
+            step.events.push(EventKind::concern(concern, warning.1.clone()));
+            self.warnings.push(warning);
         }
     }
 
-    fn open_tool(&mut self, tool_id: String, name: String, input: Value, step: &mut Step) {
-        if self.open.contains_key(&tool_id) {
+    fn wait_for(&mut self, work: Vec<String>, step: &mut Step) {
+        if work.iter().any(|one| !self.awaited.contains(one)) {
+            let message = format!("{} waits for background work: {}", self.name, work.join(", "));
+            self.warn(Concern::Background, message, step);
+        }
+        self.awaited = work;
+    }
+
+    fn note_mcp_failure(&mut self, McpFailure { server, error }: McpFailure, step: &mut Step) {
+        let server =
+            if server.is_empty() { "an MCP server".into() } else { format!("the MCP server {server}") };
+        let error = if error.is_empty() { error } else { format!(": {error}") };
+        self.warn(
+            Concern::Mcp,
+            format!("{} works without {server}, which failed to start{error}", self.name),
+            step,
+        );
+    }
+
+    fn open_tool(&mut self, tool_id: String, name: String, input: Value, scope: &str, step: &mut Step) {
+        // Some CLIs announce a call before they know its input.
+        if let Some((name, call)) = self.open.get_mut(&tool_id) {
+            *call = Call::new(scope, name, &input);
             return;
         }
         if self.open.len() < MAX_OPEN_TOOLS {
-            self.open.insert(tool_id.clone(), (name.clone(), call_digest(&name, &input)));
+            self.open.insert(tool_id.clone(), (name.clone(), Call::new(scope, &name, &input)));
         }
         // JSON that is nested too deeply could not be read back from inside an event.
         let json = input.to_string();
@@ -283,24 +391,33 @@ impl Conversation {
         step: &mut Step,
     ) {
         let (name, call) = self.open.remove(&tool_id).unzip();
-        let count = call.map_or(1, |call| self.repeats.count(call, (ok, &output)));
         let name = name.unwrap_or_default();
-        let repeated = format!("{} made the same {name} call with the same result {count} times", self.name);
         step.events.push(EventKind::ToolFinished {
             tool_id,
-            name,
+            name: name.clone(),
             ok,
             exit_code,
             output: clip(&output, MAX_TOOL_TEXT),
         });
-        let Some(limit) = self.loop_limit else { return };
-        if count == limit.div_ceil(2).max(2) {
-            step.events
-                .push(EventKind::concern(Concern::Loop, format!("{repeated}; at {limit} the run is ended")));
+        let (Some(call), Some(limit)) = (call, self.loop_limit) else { return };
+        let count = self.repeats.count(call, ok, &output);
+        let made = format!("{} made the same {name} call", self.name);
+        check_repeats(&format!("{made} with the same result"), count.same, limit, step);
+        if count.failed > count.same {
+            let limit = limit.saturating_mul(FAILURES_PER_REPEAT);
+            check_repeats(&format!("{made} and saw it fail"), count.failed, limit, step);
         }
-        if count >= limit.max(2) && step.end.is_none() {
-            step.end =
-                Some(Outcome::imposed(Reason::Loop, format!("{repeated}; limits.loop sets another limit")));
-        }
+    }
+}
+
+/// Warns at half the limit, and ends the run at the limit.
+fn check_repeats(what: &str, count: u32, limit: u32, step: &mut Step) {
+    if count == limit.div_ceil(2).max(2) {
+        let message = format!("{what} {count} times; at {limit} the run is ended");
+        step.events.push(EventKind::concern(Concern::Loop, message));
+    }
+    if count >= limit.max(2) && step.end.is_none() {
+        let message = format!("{what} {count} times; limits.loop sets another limit");
+        step.end = Some(Outcome::imposed(Reason::Loop, message));
     }
 }

@@ -16,6 +16,8 @@ pub struct Wish {
     pub args: Vec<String>,
     pub mcp_servers: BTreeMap<String, McpServer>,
     pub open_stdin: bool,
+    /// The variables that the request sets or passes by name.
+    pub variables: Vec<String>,
     pub workspace: String,
     /// Random, for the id of a new session.
     pub entropy: [u8; 16],
@@ -51,12 +53,27 @@ pub enum InvocationError {
 
 pub fn invoke(adapter: &Adapter, wish: Wish) -> Result<Invocation, InvocationError> {
     check(adapter, &wish)?;
-    let Wish { purpose, prompt, model, resume, args, mcp_servers, open_stdin, workspace, entropy, confined } =
-        wish;
-    // Gemini takes MCP servers from nowhere else but files that root owns, or that outlast the run.
-    let by_acp = adapter.stream == Stream::Gemini && !mcp_servers.is_empty();
-    let stream = if by_acp { Stream::Acp } else { adapter.stream };
-    let mcp = mcp::render(stream, &mcp_servers)?;
+    let stream = stream_of(adapter, &wish);
+    let Wish {
+        purpose,
+        prompt,
+        model,
+        resume,
+        args,
+        mcp_servers,
+        open_stdin,
+        variables,
+        workspace,
+        entropy,
+        confined,
+    } = wish;
+    let by_acp = stream != adapter.stream;
+    let mut mcp = mcp::render(stream, &mcp_servers)?;
+    let has_own_log = [&adapter.env, &mcp.env].iter().any(|env| env.get(mcp::LOG_VARIABLE).is_some())
+        || variables.iter().any(|name| name == mcp::LOG_VARIABLE);
+    if stream == Stream::Codex && purpose == Purpose::Work && !mcp_servers.is_empty() && !has_own_log {
+        mcp::ask_codex_for_failures(&mut mcp);
+    }
     let fill = |template: &Option<Vec<String>>, value: Option<&String>| -> Vec<String> {
         let filled = |(words, value): (&Vec<String>, &String)| {
             words.iter().map(|word| word.replace("{}", value)).collect()
@@ -126,6 +143,14 @@ pub fn invoke(adapter: &Adapter, wish: Wish) -> Result<Invocation, InvocationErr
     Ok(Invocation { command, layer, files: mcp.files, assignment, warnings: Vec::new() })
 }
 
+/// Gemini takes MCP servers over ACP. Otherwise it takes them only from files that root owns, or that outlast the run.
+fn stream_of(adapter: &Adapter, wish: &Wish) -> Stream {
+    match adapter.stream {
+        Stream::Gemini if !wish.mcp_servers.is_empty() => Stream::Acp,
+        own => own,
+    }
+}
+
 /// Of version 4.
 fn uuid(mut bytes: [u8; 16]) -> String {
     (bytes[6], bytes[8]) = (bytes[6] & 0x0f | 0x40, bytes[8] & 0x3f | 0x80);
@@ -140,6 +165,9 @@ fn check(adapter: &Adapter, wish: &Wish) -> Result<(), InvocationError> {
     let (able, interactive) = (adapter.capabilities(), wish.purpose == Purpose::Interactive);
     let lacks = |capability| !able.contains(&capability);
     let has_servers = !wish.mcp_servers.is_empty();
+    // Nothing is known of how a CLI that only prints text reads its stdin.
+    let reads_to_the_end =
+        lacks(Capability::Turns) && !matches!(stream_of(adapter, wish), Stream::Text | Stream::Acp);
     let beyond = [
         (wish.purpose == Purpose::Login && lacks(Capability::Login), "sign in; pass its key with -e NAME"),
         (
@@ -151,6 +179,10 @@ fn check(adapter: &Adapter, wish: &Wish) -> Result<(), InvocationError> {
         (wish.model.is_some() && lacks(Capability::Model), "choose a model; pass its own flag after --"),
         (wish.resume.is_some() && lacks(Capability::Resume), "resume a run"),
         (has_servers && lacks(Capability::McpServers), "take mcpServers"),
+        (
+            wish.purpose == Purpose::Work && wish.open_stdin && reads_to_the_end,
+            "take openStdin, since it starts work only when its stdin is closed; give it a prompt, and resume the run for each further one",
+        ),
     ];
     if let Some((_, what)) = beyond.into_iter().find(|(asked, _)| *asked) {
         return Err(InvocationError::Unable(adapter.name.clone(), what));
@@ -229,6 +261,8 @@ mod tests {
             ("plain", Wish { resume: resume(), ..work() }, "cannot resume a run"),
             ("claude", model("--evil"), "does not start with a hyphen"),
             ("claude", Wish { prompt: Some(" \n".into()), ..work() }, "to work interactively"),
+            ("codex", Wish { open_stdin: true, ..work() }, "resume the run for each further one"),
+            ("plain", Wish { open_stdin: true, ..work() }, "tool -q"),
             ("acp", work(), "under [adapters.acp] in config.toml"),
         ];
         for (name, wish, end) in cases {

@@ -1,6 +1,31 @@
-//! Parses one line of a CLI's output. Pure.
+//! Puts the lines of a CLI's output together, and parses one. Pure.
 
 use serde_json::Value;
+
+/// The line that is still coming in.
+pub struct Partial {
+    /// `None` while a line that is too long goes by.
+    bytes: Option<Vec<u8>>,
+    limit: usize,
+}
+
+impl Partial {
+    pub fn new(limit: usize) -> Self {
+        Self { bytes: Some(Vec::new()), limit }
+    }
+
+    pub fn add(&mut self, piece: &[u8]) {
+        match &mut self.bytes {
+            Some(bytes) if bytes.len() + piece.len() <= self.limit => bytes.extend(piece),
+            _ => self.bytes = None,
+        }
+    }
+
+    /// Ends the line. `None` if it was too long.
+    pub fn take(&mut self) -> Option<Vec<u8>> {
+        self.bytes.replace(Vec::new())
+    }
+}
 
 /// Text that is not Unicode is mended: JavaScript writes half a surrogate pair for a string that was cut in an emoji.
 pub fn object(line: &[u8]) -> Option<Value> {

@@ -13,6 +13,7 @@ use crate::{
 
 pub const FILE: &str = "pinfold-mcp.json";
 const PATH: &str = "$TMPDIR/pinfold-mcp.json";
+pub const LOG_VARIABLE: &str = "RUST_LOG";
 const MAX_SERVERS: usize = 64;
 
 #[derive(Default)]
@@ -57,6 +58,14 @@ pub fn render(stream: Stream, servers: &BTreeMap<String, McpServer>) -> Result<R
     };
     rendered.files.set(FILE, file.to_string());
     Ok(rendered)
+}
+
+/// Codex tells of a server that failed only in its log, and only if asked. Its tools must not inherit the variable.
+pub fn ask_codex_for_failures(rendered: &mut Rendered) {
+    rendered.env.set(LOG_VARIABLE, "error,codex_mcp=warn");
+    rendered
+        .args
+        .extend(["-c".into(), format!("shell_environment_policy.filters.{LOG_VARIABLE}=\"exclude\"")]);
 }
 
 fn transport(server: &McpServer) -> McpTransport {

@@ -3,10 +3,13 @@
 mod catalogue;
 mod conversation;
 mod dialect;
+#[cfg(test)]
+mod endings;
 mod invocation;
 mod keys;
 mod line;
 mod mcp;
+mod noise;
 #[cfg(test)]
 mod recordings;
 mod repeats;
@@ -20,6 +23,7 @@ pub const REPORT_FILE: &str = "pinfold-usage.json";
 pub use self::{
     catalogue::{Adapter, AdapterConfig, AgentConfig, Catalogue, CatalogueError, built_in_names},
     conversation::{Conversation, Phase, Step},
+    dialect::is_routine_log,
     invocation::{Invocation, InvocationError, Wish, invoke},
     keys::credentials,
 };

@@ -30,7 +30,7 @@ pub fn repetition(case: &Case) -> Option<Finding> {
         return None;
     }
     let summary = format!(
-        "{} made the same call again and again, with the same result: {}",
+        "{} made the same call again and again, and got nowhere: {}",
         case.name(),
         call.map(describe_call).unwrap_or_default()
     );
@@ -80,6 +80,23 @@ pub fn no_result(case: &Case) -> Option<Finding> {
                 ),
             })
     })
+}
+
+/// opencode exits with 1 after any error, even one that it got over.
+pub fn exit_after_result(case: &Case) -> Option<Finding> {
+    let code = case.run.exit_code.filter(|_| case.run.reason == Some(Reason::Exited))?;
+    let result = case.last_result().filter(|result| result.seq > case.last_work())?;
+    if !matches!(result.kind, EventKind::Result { ok: true, .. }) {
+        return None;
+    }
+    let trouble = case.warning(Concern::Retry)?;
+    let summary = format!(
+        "{} gave its result, and then exited with {code}, probably for an error that it had got over: {}",
+        case.name(),
+        excerpt(&text_of(trouble))
+    );
+    let remedy = format!("its work may be complete; read the result with `pinfold show {}`", case.run.id);
+    Some(Finding::environment(summary).shown_by([trouble, result]).mended_by(remedy).inferred())
 }
 
 /// An error that no other rule knows.

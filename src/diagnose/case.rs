@@ -68,6 +68,17 @@ impl<'a> Case<'a> {
         self.last(|kind| matches!(kind, EventKind::ToolStarted { tool_id, .. } if tool_id == id))
     }
 
+    /// The warning about the background work that the agent waits for, if it has nothing else to do.
+    pub fn background_wait(&self) -> Option<&'a Event> {
+        let has_result = self.last_result().is_some_and(|result| result.seq > self.last_work());
+        self.warning(Concern::Background).filter(|warning| has_result || warning.seq > self.last_work())
+    }
+
+    pub fn last_result(&self) -> Option<&'a Event> {
+        self.last(|kind| matches!(kind, EventKind::Result { .. }))
+    }
+
+    /// A call that was left open when its turn ended does not count.
     pub fn open_call(&self) -> Option<&'a Event> {
         let has_ended = |id: &String| {
             self.last(|kind| matches!(kind, EventKind::ToolFinished { tool_id, .. } if tool_id == id))
@@ -75,6 +86,7 @@ impl<'a> Case<'a> {
         self.last(
             |kind| matches!(kind, EventKind::ToolStarted { tool_id, .. } if has_ended(tool_id).is_none()),
         )
+        .filter(|call| self.last_result().is_none_or(|result| result.seq < call.seq))
     }
 
     /// The calls that failed since the last one that worked, the latest first.

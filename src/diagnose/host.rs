@@ -1,9 +1,15 @@
 //! Causes in the host and the run's limits.
 
+use std::time::Duration;
+
 use super::case::{Case, Finding, describe_call, text_of};
 use crate::model::{
-    Concern, Event, EventKind, FaultClass, ProcessState, Reason, Signal, Size, Span, State, clip, shell_words,
+    Concern, Event, EventKind, FaultClass, ProcessState, Reason, Signal, Size, Span, State, Stream, clip,
+    shell_words,
 };
+
+/// How long after a call has started its process the CLI may tell of it.
+const REPORTING_DELAY: Duration = Duration::from_millis(500);
 
 /// pinfold's own sentences give the cause, a semicolon, and the remedy.
 fn from_message(case: &Case, otherwise: &str) -> Finding {
@@ -87,6 +93,20 @@ pub fn no_repository(case: &Case) -> Option<Finding> {
     Some(finding.shown_by([event]).mended_by(remedy).inferred())
 }
 
+/// A server that did not start explains the calls that then failed for want of its tools.
+pub fn mcp_server(case: &Case) -> Option<Finding> {
+    let warning = case.warning(Concern::Mcp)?;
+    let misses_tool = |call: &&Event| {
+        let output = text_of(call).to_lowercase();
+        ["mcp", "no such tool", "unknown tool", "unavailable tool", "unsupported call"]
+            .iter()
+            .any(|sign| output.contains(sign))
+    };
+    let call = case.failed_calls().into_iter().find(misses_tool)?;
+    let remedy = "check the server's command or URL; a local one needs --read for its files, and a remote one --allow-host";
+    Some(Finding::environment(text_of(warning)).shown_by([warning, call]).mended_by(remedy).inferred())
+}
+
 pub fn time_limit(case: &Case) -> Option<Finding> {
     let (run, warning) = (case.run, case.warning(Concern::Quiet));
     let is_still_quiet = |warning: &&Event| case.events.last().is_some_and(|last| last.seq == warning.seq);
@@ -108,25 +128,64 @@ pub fn time_limit(case: &Case) -> Option<Finding> {
         _ => return None,
     };
     let snapshot = case.last(|kind| matches!(kind, EventKind::Snapshot { .. }));
-    let stuck = snapshot.and_then(|event| match &event.kind {
-        EventKind::Snapshot { processes } => stuck_one(processes),
-        _ => None,
-    });
+    let stuck = snapshot.and_then(|snapshot| stuck_one(case, snapshot));
+    let background = case.background_wait().filter(|_| case.open_call().is_none());
     let mut summary = from_message(case, "").summary;
     summary.extend(case.open_call().map(|call| format!("; it was in the call {}", describe_call(call))));
     summary.extend(stuck.map(|process| format!("; {}", describe(process))));
+    let waits_for_model = is_structured(case)
+        && run.reason == Some(Reason::QuietTimeout)
+        && case.open_call().or(background).is_none()
+        && stuck.is_none();
+    if let Some(warning) = background {
+        summary += &format!("; {}", text_of(warning));
+    } else if waits_for_model {
+        summary += &format!("; no tool call was open, so {} was probably waiting for its model", case.name());
+    }
     let longer = Span::from_millis(now.unwrap_or(0).saturating_mul(2)).unwrap_or(Span::MAX);
     let flag = if flag.is_empty() { String::new() } else { format!("{flag} '{longer}', or ") };
-    let waits_for_input =
-        stuck.and_then(|it| it.blocked_on.as_ref()).is_some_and(|on| on.starts_with("reading stdin"));
-    let first = if waits_for_input { "give it its input, or close its stdin. " } else { "" };
+    let waits_for_input = stuck.is_some_and(reads_stdin);
+    let first = if background.is_some() {
+        "tell the agent to stop its servers and other background work before it finishes. "
+    } else if waits_for_model {
+        "check the provider's status and the base URL. "
+    } else if waits_for_input {
+        "give it its input, or close its stdin. "
+    } else {
+        ""
+    };
     let remedy = format!("{first}If it only needs longer: {flag}in a policy: limits.{key} = \"{longer}\"");
-    let evidence = case.open_call().into_iter().chain(warning).chain(snapshot).chain(case.ended());
+    let evidence =
+        case.open_call().into_iter().chain(background).chain(warning).chain(snapshot).chain(case.ended());
     Some(Finding::environment(summary).shown_by(evidence).mended_by(remedy))
 }
 
-/// The youngest process that waits for no child: the rest wait for it.
-fn stuck_one(processes: &[ProcessState]) -> Option<&ProcessState> {
+fn is_structured(case: &Case) -> bool {
+    case.run.stream.is_some_and(|stream| stream != Stream::Text)
+}
+
+fn reads_stdin(process: &ProcessState) -> bool {
+    process.blocked_on.as_ref().is_some_and(|on| on.starts_with("reading stdin"))
+}
+
+/// The youngest process that waits for no child: the rest wait for it. An agent also keeps idle helpers, such as MCP
+/// servers, so only what its current call has started is suspected.
+fn stuck_one<'a>(case: &Case, snapshot: &'a Event) -> Option<&'a ProcessState> {
+    let EventKind::Snapshot { processes } = &snapshot.kind else { return None };
+    let began_since = |event: &Event, process: &ProcessState| {
+        Duration::from_millis(process.age_ms) <= snapshot.time.since(event.time) + REPORTING_DELAY
+    };
+    let is_suspect = |process: &&ProcessState| match case.open_call() {
+        _ if !is_structured(case) => true,
+        Some(call) => began_since(call, process),
+        // It tells of a call only afterwards.
+        None if case.run.stream == Some(Stream::Opencode) => {
+            let said = case.last(|kind| matches!(kind, EventKind::Stdout(_)));
+            let is_cli = !processes.iter().any(|other| other.pid == process.parent);
+            said.is_some_and(|said| began_since(said, process)) && !reads_stdin(process) && !is_cli
+        }
+        None => false,
+    };
     let is_leaf = |process: &&ProcessState| {
         !processes.iter().any(|other| other.parent == process.pid && other.state != "zombie")
     };
@@ -134,6 +193,7 @@ fn stuck_one(processes: &[ProcessState]) -> Option<&ProcessState> {
         .iter()
         .filter(|process| process.state != "zombie")
         .filter(is_leaf)
+        .filter(is_suspect)
         .min_by_key(|process| process.age_ms)
 }
 

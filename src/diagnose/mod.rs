@@ -10,9 +10,9 @@ mod host;
 mod provider;
 
 use self::case::{Case, Finding};
-use crate::model::{Event, FaultClass, Run, State, Why};
+use crate::model::{Concern, Event, FaultClass, Run, State, Why};
 
-const RULES: [fn(&Case) -> Option<Finding>; 13] = [
+const RULES: [fn(&Case) -> Option<Finding>; 15] = [
     host::never_started,
     host::hard_limit,
     blocked::host,
@@ -20,8 +20,10 @@ const RULES: [fn(&Case) -> Option<Finding>; 13] = [
     blocked::path,
     host::missing_program,
     host::no_repository,
+    host::mcp_server,
     agent::repetition,
     host::time_limit,
+    agent::exit_after_result,
     agent::failed_calls,
     agent::no_result,
     agent::own_error,
@@ -32,7 +34,14 @@ const RULES: [fn(&Case) -> Option<Finding>; 13] = [
 pub fn why(run: &Run, events: &[Event]) -> Why {
     let case = Case { run, events };
     let found = RULES.iter().filter(|_| run.state != State::Succeeded).find_map(|rule| rule(&case));
-    let Finding { class, summary, evidence, remedy, inferred } = found.unwrap_or_else(|| no_finding(&case));
+    let Finding { class, mut summary, evidence, remedy, inferred } =
+        found.unwrap_or_else(|| no_finding(&case));
+    // It may be why the work is poor, whatever else is found.
+    if let Some(failure) = case.warning(Concern::Mcp).map(case::text_of)
+        && failure != summary
+    {
+        summary += &format!("; {failure}");
+    }
     Why { class, summary, evidence, remedy, inferred, policy: blocked::policy(&case) }
 }
 
@@ -40,13 +49,17 @@ fn no_finding(case: &Case) -> Finding {
     let run = case.run;
     let fine = |summary: String| Finding::new(FaultClass::None, summary);
     match (run.state, run.exit_code) {
-        (State::Succeeded, _) => fine("the run succeeded".into()),
+        (State::Succeeded, _) => fine(match &run.message {
+            Some(message) => format!("the run succeeded; {message}"),
+            None => "the run succeeded".into(),
+        }),
         (State::Queued, _) => {
             fine("the run waits for a free slot; `pinfold status` shows how many there are".into())
         }
-        (State::Running, _) => fine(match case.open_call() {
-            Some(call) => format!("the run is at work, in the call {}", case::describe_call(call)),
-            None => "the run is live, and nothing shows that it is in trouble".into(),
+        (State::Running, _) => fine(match (case.open_call(), case.background_wait()) {
+            (Some(call), _) => format!("the run is at work, in the call {}", case::describe_call(call)),
+            (None, Some(wait)) => case::text_of(wait),
+            (None, None) => "the run is live, and nothing shows that it is in trouble".into(),
         }),
         (State::Stopped, _) => fine(run.message.clone().unwrap_or_default()).shown_by(case.ended()),
         (_, code) => {

@@ -1,12 +1,20 @@
 //! Causes at the model's provider, as the CLI reports them. No two CLIs use the same words or exit codes.
 
 use super::case::{Case, Finding, excerpt, text_of};
-use crate::model::{Concern, EventKind};
+use crate::{
+    adapter::is_routine_log,
+    model::{Concern, EventKind},
+};
 
 /// Words and HTTP statuses in an error, what they mean, and the remedy. `{}` is the adapter, and `{on}`
 /// the way to go on.
-const SYMPTOMS: [(&[&str], &str, &str); 11] = [
+const SYMPTOMS: [(&[&str], &str, &str); 12] = [
     (&["model not found"], "does not know the model", "check --model, and that its provider's key is set"),
+    (
+        &["max_budget", "maximum budget"],
+        "reached a limit of its own, on what it may spend",
+        "raise the limit with --max-budget-usd, or {on}",
+    ),
     (
         &[
             "max_turns",
@@ -14,7 +22,7 @@ const SYMPTOMS: [(&[&str], &str, &str); 11] = [
             "turnlimit",
             "max session turns",
             "max_turn_requests",
-            "max_budget",
+            "maximum session turns",
             "max_tokens",
         ],
         "reached a limit of its own",
@@ -120,6 +128,8 @@ pub fn error(case: &Case) -> Option<Finding> {
             .lines()
             .rev()
             .filter(|line| !line.trim_start().starts_with("at ") && !line.contains("WebSocket"))
+            // An MCP server's refusal is not the provider's.
+            .filter(|line| !is_routine_log(line) && !line.contains("codex_mcp"))
             .filter(|line| !side_hosts.iter().any(|host| line.contains(host)));
         lines.take(50).map(move |line| (line.to_owned(), *event))
     });

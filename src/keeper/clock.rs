@@ -22,6 +22,7 @@ pub enum Stance {
     #[default]
     Opaque,
     Working,
+    /// A tool call is open, or it waits for work in the background.
     InTool,
     /// It waits for its next prompt, or for an approver.
     Resting,

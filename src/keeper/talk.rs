@@ -83,6 +83,7 @@ impl Talk {
         match stream {
             Stream::Stdout => self.step(|conversation| conversation.feed(bytes)),
             Stream::Stderr => {
+                self.step(|conversation| conversation.feed_stderr(bytes));
                 let mut kept = self.first_stderr.borrow_mut();
                 let room = STDERR_KEPT - kept.len();
                 kept.extend(bytes.iter().take(room));
@@ -128,9 +129,10 @@ impl Talk {
         let conversation = self.conversation.borrow();
         match conversation.phase() {
             Phase::InTool => Stance::InTool,
-            Phase::Idle if self.more_prompts.get() => Stance::Resting,
+            Phase::Idle | Phase::Waiting | Phase::Busy if self.more_prompts.get() => Stance::Resting,
+            Phase::Waiting => Stance::InTool,
             Phase::Idle if conversation.has_result() => Stance::Done,
-            Phase::Working | Phase::Idle => Stance::Working,
+            Phase::Working | Phase::Busy | Phase::Idle => Stance::Working,
         }
     }
 

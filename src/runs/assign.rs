@@ -70,6 +70,7 @@ impl Runs {
             args: std::mem::take(&mut request.args),
             mcp_servers: std::mem::take(&mut request.mcp_servers),
             open_stdin: request.open_stdin,
+            variables: named_variables(request),
             workspace: request.cwd.to_string_lossy().into(),
             entropy,
             confined: self.setup.backend.as_ref().is_ok_and(|backend| *backend != Backend::None),
@@ -144,6 +145,14 @@ fn names_an_adapter(request: &mut RunRequest) -> Result<bool, RunError> {
         true => invalid("the prompt is over 4 MiB; put the rest in a file that the agent can read"),
         false => Ok(true),
     }
+}
+
+fn named_variables(request: &RunRequest) -> Vec<String> {
+    let mut names: Vec<_> = request.env.0.keys().cloned().collect();
+    if let Some(policy) = &request.policy {
+        names.extend(policy.env.set.0.keys().chain(&policy.env.pass).cloned());
+    }
+    names
 }
 
 /// A session goes on where it was, and sees no more than it did. What was granted must be granted again.

@@ -80,6 +80,74 @@ fn the_same_call_with_the_same_result_is_warned_of_and_then_ended() {
 }
 
 #[test]
+fn noise_hides_no_loop_and_polling_that_shows_progress_is_none() {
+    let site = Site::with_claude("");
+    let cases = [
+        (
+            "true",
+            "see /home/a/.npm/_logs/$(date +%FT%H_%M_%S_%3NZ)-debug-0.log",
+            Some("same result 10 times"),
+        ),
+        ("false", "$(date -Ins) pid $i: nothing in $(mktemp -u) after 0.${i}s", Some("same result 10 times")),
+        ("true", "seed $((i * 7919)) is bad", Some("saw it fail 30 times")),
+        ("true", "$(date +%T) building: $i%", None),
+        ("false", "$(date +%T) $i files built", None),
+    ];
+    for (failed, output, looped) in cases {
+        let script = format!(
+            "for i in $(seq 50); do call t$i check; answer t$i {failed} \"{output}\"; done; result ok"
+        );
+        let id = site.ask_claude(&script, Value::Null);
+        let run = site.wait(&id);
+        assert_eq!(
+            outcome(&run),
+            if looped.is_some() { "failed/loop" } else { "succeeded/exited" },
+            "{output}"
+        );
+        assert_eq!(site.events_of(&id, "warning").is_empty(), looped.is_none(), "{output}");
+        assert_has(run["message"].to_string(), looped.unwrap_or("null"));
+    }
+}
+
+#[test]
+fn an_agent_that_waits_for_background_work_is_not_ended_as_a_success() {
+    let site = Site::with_claude("");
+    let script =
+        "init; tasks server; result early; until [ -e go ]; do sleep 0.1; done; tasks; init; result late";
+    let limits = |busy| json!({"policy": {"limits": {"quiet": "3s", "busy": busy}}});
+    let [patient, limited] = ["1h", "7s"].map(|busy| site.ask_claude(script, limits(busy)));
+    assert_eq!(outcome(&site.wait(&limited)), "timed_out/quiet_timeout");
+    assert_has(site.cli(&["why", &limited]).ok(), "waits for background work: server");
+
+    // The other has now waited for longer than its quiet limit, and than a CLI has to exit after its last result.
+    site.write("ws/go", "");
+    let run = site.wait(&patient);
+    assert_eq!(
+        (&*outcome(&run), &run["result"], &run["message"]),
+        ("succeeded/exited", &json!("late"), &Value::Null)
+    );
+
+    site.claude_does("init; tasks server; result early");
+    assert_has(site.cli(&["run", "claude", "go"]).err, "left background work unfinished: server");
+}
+
+#[test]
+fn an_agent_that_goes_back_to_work_as_it_is_ended_has_not_succeeded() {
+    let site = Site::with_claude("");
+    let script = "trap 'call t1 make; exit' TERM; init; result ok; while :; do sleep 0.1; done";
+    assert_eq!(outcome(&site.wait(&site.ask_claude(script, Value::Null))), "failed/no_result");
+}
+
+#[test]
+fn an_open_stdin_is_refused_for_a_cli_that_would_wait_for_its_end() {
+    let site = Site::served(&[]);
+    for adapter in ["codex", "copilot", "gemini", "opencode"] {
+        let request = json!({"adapter": adapter, "prompt": "go", "cwd": site.ws, "openStdin": true});
+        assert_has(site.post("/api/runs", request).json(400).to_string(), "cannot take openStdin");
+    }
+}
+
+#[test]
 fn a_snapshot_shows_what_each_process_was_blocked_on() {
     for site in Site::each_backend() {
         let script = "sleep 301 & sh -c 'while :; do :; done' & cat - hunter2";

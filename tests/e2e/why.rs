@@ -144,6 +144,14 @@ fn each_failure_of_an_agent_has_its_class_and_remedy() {
             "curl -s http://pkg.test/; error 'unrelated'".into(),
             (env, "then reported \"unrelated", "pkg.test"),
         ),
+        ("error 'Reached maximum budget ($1)'".into(), (env, "what it may spend", "--max-budget-usd")),
+        ("sleep 300 | cat".into(), (env, "waiting for its model", "provider's status")),
+        (
+            r#"say '{"type":"system","subtype":"init","mcp_servers":[{"name":"db","status":"failed"}]}'
+               call t1 query; answer t1 true 'No such tool available: mcp__db__query'"#
+                .into(),
+            (env, "the MCP server db, which failed", "server's command"),
+        ),
         ("error 'something odd'".into(), ("unknown", "something odd", "pinfold logs")),
     ];
     for (script, expected) in cases {

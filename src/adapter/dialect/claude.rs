@@ -4,7 +4,10 @@ use std::collections::VecDeque;
 
 use serde_json::{Value, json};
 
-use super::{Dialect, Sign, count, dollars, finished, items, started, text, total, with_status, word};
+use super::{
+    Dialect, Sign, claude_tasks::Tasks, count, dollars, finished, items, mcp_failure, started_in, text,
+    total, with_status, word,
+};
 use crate::model::{Usage, clip};
 
 /// A message comes a block at a time, each with the message's tokens, and subagents' messages come in between.
@@ -17,11 +20,18 @@ pub struct Claude {
     /// The turn so far, for a run that is ended before its result.
     turn: Usage,
     counted: VecDeque<String>,
+    tasks: Tasks,
 }
 
 impl Claude {
     pub fn new(before: Usage) -> Self {
-        Self { before, used: Usage::default(), turn: Usage::default(), counted: VecDeque::new() }
+        Self {
+            before,
+            used: Usage::default(),
+            turn: Usage::default(),
+            counted: VecDeque::new(),
+            tasks: Tasks::default(),
+        }
     }
 
     fn count_message(&mut self, message: &Value) -> Option<Sign> {
@@ -46,7 +56,9 @@ impl Claude {
             Usage { cost_usd: dollars(&line["total_cost_usd"]), ..Usage::default() }.since(self.before);
         self.used = Usage { cost_usd: cost.cost_usd.or(self.used.cost_usd), ..self.used + turn };
         // A failed call of the API has the subtype `success`.
-        let ok = line["is_error"] != true && !word(&line["subtype"]).starts_with("error");
+        let ok = line["is_error"] != true
+            && !word(&line["subtype"]).starts_with("error")
+            && !word(&line["terminal_reason"]).starts_with("aborted");
         let said = ["result", "errors", "terminal_reason", "subtype"].iter().take(if ok { 1 } else { 4 });
         let said = said.map(|key| text(&line[key])).find(|said| !said.is_empty());
         vec![
@@ -54,14 +66,16 @@ impl Claude {
             Sign::Result { ok, text: said.map(|said| with_status(said, &line["api_error_status"])) },
         ]
     }
-}
 
-impl Dialect for Claude {
-    fn hear(&mut self, line: &Value) -> Vec<Sign> {
+    fn translate(&mut self, line: &Value) -> Vec<Sign> {
         let session = line["session_id"].as_str().map(|id| Sign::Session(id.into()));
         let blocks = items(&line["message"]["content"]);
         match (word(&line["type"]), word(&line["subtype"])) {
-            ("system", "init") => session.into_iter().chain([Sign::Progress]).collect(),
+            ("system", "init") => {
+                let failed = items(&line["mcp_servers"]).filter_map(|it| mcp_failure(&it["name"], it));
+                session.into_iter().chain([Sign::Resumed]).chain(failed).collect()
+            }
+            ("system", "task_progress" | "compact_boundary") => vec![Sign::Progress],
             ("system", "api_retry") if line["error"] == "unknown" && line["error_status"].is_null() => {
                 vec![Sign::Trouble("connection error; it tries again".into())]
             }
@@ -70,11 +84,22 @@ impl Dialect for Claude {
             }
             ("system", "model_fallback") => vec![Sign::Trouble(text(&line["content"]))],
             ("system" | "tool_progress" | "rate_limit_event" | "keep_alive" | "auth_status", _) => Vec::new(),
-            ("assistant", _) => blocks.map(said).chain(self.count_message(&line["message"])).collect(),
+            ("assistant", _) => {
+                let said = blocks.map(|block| said(block, &line["parent_tool_use_id"]));
+                said.chain(self.count_message(&line["message"])).collect()
+            }
             ("user", _) => blocks.filter(|block| block["type"] == "tool_result").map(tool_result).collect(),
             ("result", _) => session.into_iter().chain(self.result(line)).collect(),
             _ => vec![Sign::Progress],
         }
+    }
+}
+
+impl Dialect for Claude {
+    fn hear(&mut self, line: &Value) -> Vec<Sign> {
+        let mut signs = self.translate(line);
+        signs.extend(self.tasks.hear(line));
+        signs
     }
 
     fn ask(&mut self, prompt: &str) -> Vec<Sign> {
@@ -102,10 +127,11 @@ fn tokens(usage: &Value, names: Names) -> Usage {
     }
 }
 
-fn said(block: &Value) -> Sign {
+/// Many subagents may each make the same call once.
+fn said(block: &Value, subagent: &Value) -> Sign {
     match word(&block["type"]) {
         "text" => Sign::Message(text(&block["text"])),
-        "tool_use" => started(&block["id"], word(&block["name"]), &block["input"]),
+        "tool_use" => started_in(subagent, &block["id"], word(&block["name"]), &block["input"]),
         _ => Sign::Progress,
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Dialect, Sign, count, finished, started, text, word};
+use super::{Dialect, McpFailure, Sign, count, finished, log_field, started, started_in, text, word};
 use crate::model::Usage;
 
 pub struct Codex {
@@ -20,6 +20,7 @@ impl Dialect for Codex {
     fn hear(&mut self, line: &Value) -> Vec<Sign> {
         match word(&line["type"]) {
             "thread.started" => vec![Sign::Session(text(&line["thread_id"])), Sign::Progress],
+            "turn.started" => vec![Sign::Resumed],
             "item.started" => item(&line["item"], false),
             "item.completed" => item(&line["item"], true),
             "turn.completed" => {
@@ -37,12 +38,29 @@ impl Dialect for Codex {
             _ => vec![Sign::Progress],
         }
     }
+
+    fn hear_stderr(&mut self, line: &str) -> Vec<Sign> {
+        let Some((_, fields)) = line.split_once("MCP server startup failed ") else { return Vec::new() };
+        let server = log_field(fields, "server_name").unwrap_or_default().into();
+        // The start of its error is a list of Rust types.
+        let error =
+            fields.rsplit_once("error: ").or(fields.split_once("error=")).map_or("", |(_, said)| said);
+        vec![Sign::McpFailed(McpFailure { server, error: error.into() })]
+    }
 }
 
 fn item(item: &Value, completed: bool) -> Vec<Sign> {
     let (id, kind) = (&item["id"], word(&item["type"]));
     let (name, input, output) = match kind {
         "agent_message" if completed => return vec![Sign::Message(text(&item["text"]))],
+        "error"
+            if word(&item["message"]).starts_with("MCP ") && word(&item["message"]).contains("failed") =>
+        {
+            return vec![Sign::McpFailed(McpFailure {
+                error: text(&item["message"]),
+                ..McpFailure::default()
+            })];
+        }
         // Only a warning, such as that it knows nothing of the model.
         "error" => return Vec::new(),
         "command_execution" => {
@@ -54,10 +72,21 @@ fn item(item: &Value, completed: bool) -> Vec<Sign> {
         }
         // It names the files and not the changes, so the id keeps two edits of one file from seeming the same.
         "file_change" => (kind.into(), json!({"changes": item["changes"], "id": id}), String::new()),
-        "web_search" => (kind.into(), json!({"query": item["query"]}), String::new()),
+        // What it searches for comes only with its end.
+        "web_search" if !completed && word(&item["query"]).is_empty() => return vec![Sign::Progress],
+        "web_search" => {
+            (kind.into(), json!({"query": item["query"], "action": item["action"]}), String::new())
+        }
+        "collab_tool_call" => {
+            let input = json!({"agents": item["receiver_thread_ids"], "prompt": item["prompt"]});
+            (text(&item["tool"]), input, text(&item["agents_states"]))
+        }
         _ => return vec![Sign::Progress],
     };
     let ok = !matches!(word(&item["status"]), "failed" | "declined");
     let end = completed.then(|| finished(id, ok, &item["exit_code"], output));
-    [started(id, &name, &input)].into_iter().chain(end).collect()
+    // A subagent's work is not in the stream, so one wait for it looks like the next.
+    let is_wait = kind == "collab_tool_call" && name == "wait" && ok;
+    let start = if is_wait { started_in(id, id, &name, &input) } else { started(id, &name, &input) };
+    [start].into_iter().chain(end).collect()
 }

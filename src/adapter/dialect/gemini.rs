@@ -2,14 +2,29 @@
 
 use serde_json::Value;
 
-use super::{Dialect, Sign, count, finished, started, text, word};
+use super::{Dialect, McpFailure, Sign, count, finished, started, text, word};
 use crate::model::Usage;
 
-pub struct Gemini;
+#[derive(Default)]
+pub struct Gemini {
+    /// An error that no work has followed. Its result may still claim a success, or give no reason.
+    error: Option<String>,
+}
+
+/// It names the server only in its interactive mode.
+pub fn mcp_failure_in(stderr: &str) -> Vec<Sign> {
+    match stderr.contains("MCP issues detected") {
+        true => vec![Sign::McpFailed(McpFailure::default())],
+        false => Vec::new(),
+    }
+}
 
 impl Dialect for Gemini {
     fn hear(&mut self, line: &Value) -> Vec<Sign> {
         let ok = line["status"] == "success";
+        if line["type"] == "tool_use" || line["role"] == "assistant" {
+            self.error = None;
+        }
         match word(&line["type"]) {
             "init" => vec![Sign::Session(text(&line["session_id"])), Sign::Progress],
             "message" if line["role"] != "assistant" => vec![Sign::Progress],
@@ -21,7 +36,12 @@ impl Dialect for Gemini {
                 vec![finished(&line["tool_id"], ok, &Value::Null, text(output))]
             }
             "error" if word(&line["message"]).starts_with("Loop detected") => vec![Sign::Looped],
-            "error" => vec![Sign::Trouble(text(&line["message"]))],
+            "error" => {
+                if line["severity"] == "error" {
+                    self.error = Some(text(&line["message"]));
+                }
+                vec![Sign::Trouble(text(&line["message"]))]
+            }
             "result" => {
                 let stats = &line["stats"];
                 let usage = Usage {
@@ -30,9 +50,18 @@ impl Dialect for Gemini {
                     output_tokens: count(&stats["output_tokens"]),
                     cost_usd: None,
                 };
-                vec![Sign::Usage(usage), Sign::Result { ok, text: (!ok).then(|| text(&line["error"])) }]
+                let error = match self.error.take() {
+                    Some(earlier) if line["error"].is_null() => Some(earlier),
+                    _ if ok => None,
+                    _ => Some(text(&line["error"])),
+                };
+                vec![Sign::Usage(usage), Sign::Result { ok: error.is_none(), text: error }]
             }
             _ => vec![Sign::Progress],
         }
+    }
+
+    fn hear_stderr(&mut self, line: &str) -> Vec<Sign> {
+        mcp_failure_in(line)
     }
 }

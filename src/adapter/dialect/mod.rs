@@ -3,6 +3,7 @@
 
 mod acp;
 mod claude;
+mod claude_tasks;
 mod codex;
 mod copilot;
 mod gemini;
@@ -10,6 +11,7 @@ mod opencode;
 
 use serde_json::Value;
 
+pub use self::opencode::is_routine_log;
 use crate::model::{Assignment, Env, Stream, Usage};
 
 #[derive(Debug, PartialEq)]
@@ -23,7 +25,10 @@ pub enum Sign {
     ToolStarted {
         id: String,
         name: String,
+        /// A later sign for the same call may give more of it.
         input: Value,
+        /// Calls in different scopes never count as repeats of each other.
+        scope: String,
     },
     ToolFinished {
         id: String,
@@ -42,8 +47,48 @@ pub enum Sign {
         ok: bool,
         text: Option<String>,
     },
+    /// The agent goes on, so any result so far was not its last.
+    Resumed,
+    /// Whether the CLI expects to do more, whatever result it has given.
+    Busy(bool),
+    /// All the background work that the CLI now waits for.
+    WaitsFor(Vec<String>),
+    /// The CLI has stopped this background work before it was done.
+    CutShort(String),
+    /// The agent has to do without an MCP server.
+    McpFailed(McpFailure),
     /// For the CLI's stdin.
     Send(Value),
+}
+
+impl Sign {
+    pub fn is_progress(&self) -> bool {
+        match self {
+            Self::Progress
+            | Self::Message(_)
+            | Self::Fragment(_)
+            | Self::ToolStarted { .. }
+            | Self::ToolFinished { .. }
+            | Self::Looped
+            | Self::Result { .. }
+            | Self::Resumed
+            | Self::CutShort(_) => true,
+            Self::Session(_)
+            | Self::Usage(_)
+            | Self::Trouble(_)
+            | Self::Busy(_)
+            | Self::WaitsFor(_)
+            | Self::McpFailed(_)
+            | Self::Send(_) => false,
+        }
+    }
+}
+
+/// Either field is empty if the CLI does not tell it.
+#[derive(Debug, Default, PartialEq)]
+pub struct McpFailure {
+    pub server: String,
+    pub error: String,
 }
 
 pub trait Dialect {
@@ -53,6 +98,16 @@ pub trait Dialect {
     }
 
     fn hear(&mut self, line: &Value) -> Vec<Sign>;
+
+    /// Reads a line of the CLI's stderr.
+    fn hear_stderr(&mut self, _line: &str) -> Vec<Sign> {
+        Vec::new()
+    }
+
+    /// What the end of the output settles.
+    fn finish(&mut self) -> Vec<Sign> {
+        Vec::new()
+    }
 
     /// Starts a turn, for a CLI that takes turns. The one before has had its result.
     fn ask(&mut self, _prompt: &str) -> Vec<Sign> {
@@ -72,7 +127,7 @@ pub fn of(assignment: &Assignment, cwd: &str, files: &Env) -> Option<Box<dyn Dia
         Stream::Text => return None,
         Stream::Claude => Box::new(claude::Claude::new(before)),
         Stream::Codex => Box::new(codex::Codex::new(before)),
-        Stream::Gemini => Box::new(gemini::Gemini),
+        Stream::Gemini => Box::new(gemini::Gemini::default()),
         Stream::Opencode => Box::new(opencode::Opencode::default()),
         Stream::Copilot => Box::new(copilot::Copilot::new(before)),
         Stream::Acp => Box::new(acp::Acp::new(assignment, cwd, files.get(super::mcp::FILE))),
@@ -122,7 +177,27 @@ fn with_status(message: String, status: &Value) -> String {
 }
 
 fn started(id: &Value, name: &str, input: &Value) -> Sign {
-    Sign::ToolStarted { id: text(id), name: name.into(), input: input.clone() }
+    started_in(&Value::Null, id, name, input)
+}
+
+fn started_in(scope: &Value, id: &Value, name: &str, input: &Value) -> Sign {
+    Sign::ToolStarted { id: text(id), name: name.into(), input: input.clone(), scope: text(scope) }
+}
+
+/// From a server's entry in claude's or copilot's list of them.
+fn mcp_failure(name: &Value, server: &Value) -> Option<Sign> {
+    let error = match word(&server["status"]) {
+        "failed" => text(&server["error"]),
+        "needs-auth" => "it needs a login".into(),
+        _ => return None,
+    };
+    Some(Sign::McpFailed(McpFailure { server: text(name), error }))
+}
+
+/// A value in a log line of `KEY=VALUE` pairs, up to its first space.
+fn log_field<'a>(line: &'a str, key: &str) -> Option<&'a str> {
+    let value = line.split(' ').find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='))?;
+    Some(value.trim_matches('"'))
 }
 
 /// Some CLIs call a command a success if it could be started.

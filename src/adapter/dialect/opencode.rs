@@ -1,13 +1,29 @@
 //! `opencode run --format json`. It has no first or last event, and tells of a tool call only once that is over.
+//!
+//! A step that ends with `stop` is usually the last. But opencode goes on if the step had tool calls, or if it must
+//! compact the session. Only its log shows for certain that it has left its loop.
 
 use serde_json::Value;
 
-use super::{Dialect, Sign, count, dollars, finished, started, text, total, with_status, word};
+use super::{
+    Dialect, McpFailure, Sign, count, dollars, finished, log_field, started, text, total, with_status, word,
+};
 use crate::model::Usage;
 
 #[derive(Default)]
 pub struct Opencode {
     used: Usage,
+    /// Whether the model has yet to see the results of this step's calls.
+    has_calls: bool,
+    /// The error that it is compacting the session for.
+    overflow: Option<String>,
+    /// The first session in its log. The others are subagents'.
+    main_session: Option<String>,
+}
+
+/// Whether a line of stderr is one of those that opencode logs when all is well.
+pub fn is_routine_log(line: &str) -> bool {
+    line.starts_with("timestamp=") && log_field(line, "level") == Some("INFO")
 }
 
 impl Opencode {
@@ -20,9 +36,23 @@ impl Opencode {
                 output_tokens: total(&[&tokens["output"], &tokens["reasoning"]]),
                 cost_usd: dollars(&part["cost"]),
             };
-        let last =
-            if part["reason"] == "stop" { Sign::Result { ok: true, text: None } } else { Sign::Progress };
+        let has_calls = std::mem::take(&mut self.has_calls);
+        let was_summary = self.overflow.take().is_some();
+        let is_last = part["reason"] == "stop" && !has_calls && !was_summary;
+        let last = if is_last { Sign::Result { ok: true, text: None } } else { Sign::Progress };
         vec![Sign::Usage(self.used), last]
+    }
+
+    fn error(&mut self, error: &Value) -> Vec<Sign> {
+        let said = error["data"]["message"].as_str().map_or_else(|| text(&error["name"]), String::from);
+        let said = with_status(said, &error["data"]["statusCode"]);
+        if error["name"] != "ContextOverflowError" {
+            self.overflow = None;
+            return vec![Sign::Result { ok: false, text: Some(said) }];
+        }
+        let said = format!("the context window overflowed: {said}");
+        self.overflow = Some(said.clone());
+        vec![Sign::Resumed, Sign::Trouble(said)]
     }
 }
 
@@ -30,8 +60,13 @@ impl Dialect for Opencode {
     fn hear(&mut self, line: &Value) -> Vec<Sign> {
         let (part, state, error) = (&line["part"], &line["part"]["state"], &line["error"]);
         let signs = match word(&line["type"]) {
+            "step_start" => vec![Sign::Resumed],
+            // Its own prompt to go on after a compaction.
+            "text" if part["synthetic"] == true => vec![Sign::Resumed],
             "text" => vec![Sign::Message(text(&part["text"]))],
             "tool_use" => {
+                self.has_calls |=
+                    part["metadata"]["providerExecuted"] != true && state["metadata"]["interrupted"] != true;
                 let (id, output) = (&part["callID"], text(&state["output"]) + &text(&state["error"]));
                 vec![
                     started(id, word(&part["tool"]), &state["input"]),
@@ -39,13 +74,40 @@ impl Dialect for Opencode {
                 ]
             }
             "step_finish" => self.step(part),
-            "error" => {
-                let said =
-                    error["data"]["message"].as_str().map_or_else(|| text(&error["name"]), String::from);
-                vec![Sign::Result { ok: false, text: Some(with_status(said, &error["data"]["statusCode"])) }]
-            }
+            "error" => self.error(error),
             _ => vec![Sign::Progress],
         };
         line["sessionID"].as_str().map(|id| Sign::Session(id.into())).into_iter().chain(signs).collect()
+    }
+
+    fn hear_stderr(&mut self, line: &str) -> Vec<Sign> {
+        let Some((_, message)) =
+            line.strip_prefix("timestamp=").and_then(|rest| rest.split_once(" message="))
+        else {
+            return Vec::new();
+        };
+        if message.starts_with("\"server unavailable\"") {
+            let server = log_field(message, "key").unwrap_or_default().into();
+            return vec![Sign::McpFailed(McpFailure { server, ..McpFailure::default() })];
+        }
+        let (loops, exits) = (message.starts_with("loop "), message.starts_with("\"exiting loop\""));
+        match log_field(message, "session.id") {
+            Some(session) if loops || exits => {
+                match self.main_session.get_or_insert_with(|| session.into()) == session {
+                    true => vec![Sign::Busy(loops)],
+                    // Nothing else shows that a subagent is at work.
+                    false => vec![Sign::Progress],
+                }
+            }
+            _ if message.starts_with("\"disposing instance\"") => vec![Sign::Busy(false)],
+            _ => Vec::new(),
+        }
+    }
+
+    fn finish(&mut self) -> Vec<Sign> {
+        match self.overflow.take() {
+            Some(error) => vec![Sign::Result { ok: false, text: Some(error) }],
+            None => Vec::new(),
+        }
     }
 }

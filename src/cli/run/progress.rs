@@ -6,6 +6,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::foreground;
 use crate::{
+    adapter::is_routine_log,
     cli::{
         Done,
         print::{self, Format, output::as_text, table, words},
@@ -110,8 +111,10 @@ impl Screen {
                 result.clone()
             })?;
         }
-        if run.state == State::Failed && !self.stderr.trim_ascii().is_empty() {
-            note(&String::from_utf8_lossy(self.stderr.trim_ascii()))?;
+        let stderr = String::from_utf8_lossy(self.stderr.trim_ascii());
+        let complaints: Vec<_> = stderr.lines().filter(|line| !is_routine_log(line)).collect();
+        if run.state == State::Failed && !complaints.is_empty() {
+            note(&complaints.join("\n"))?;
         }
         if let Some((usage, took)) =
             run.usage.as_ref().zip(run.duration_ms).filter(|_| io::stderr().is_terminal())

@@ -40,10 +40,33 @@ pub fn reports_an_api_error(cli: &Cli) {
 
 pub fn is_ended_when_the_model_stalls(cli: &Cli) {
     let rig = Rig::new(cli, &["--stall"]);
-    let (id, _) = rig.run(quiet_limit(cli), "timed_out/quiet_timeout");
+    let mut fields = quiet_limit(cli);
+    let script = rig.site.write("ws/server.py", include_str!("mcp_server.py"));
+    let server = json!({"command": PYTHON, "args": [script, rig.site.ws.join("noted")], "env": {"MCP_SECRET": "hunter2"}});
+    fields["mcpServers"] = json!({"idle": server});
+    let (id, _) = rig.run(fields, "timed_out/quiet_timeout");
     assert!(!rig.model.requests().is_empty());
     assert_has(rig.event(&id, "snapshot")["processes"].to_string(), cli.name);
-    assert_has(rig.why(&id, "environment"), "--quiet-timeout");
+    let why = rig.why(&id, "environment");
+    assert!(why.contains("waiting for its model") && !why.contains("server.py"), "{why}");
+    assert_has(why, "--quiet-timeout");
+}
+
+pub fn reports_an_mcp_server_that_failed(cli: &Cli) {
+    let rig = Rig::new(cli, &["--command", "echo \"[$RUST_LOG]\" > made"]);
+    let (id, _) = rig.run(json!({"mcpServers": {"broken": {"command": "false"}}}), "succeeded/exited");
+    let warning = rig.event(&id, "warning");
+    assert_eq!(warning["about"], "mcp");
+    assert_has(rig.why(&id, "none"), if cli.name == "gemini" { "an MCP server" } else { "server broken" });
+    assert_eq!(rig.site.read("made").unwrap(), "[]\n");
+}
+
+pub fn is_ended_when_it_loops_behind_noise(cli: &Cli) {
+    let rig = Rig::new(cli, &["--command", "npm run nope", "--repeat"]);
+    rig.site.write("ws/package.json", "{}");
+    let (id, run) = rig.run(json!({"env": {"npm_config_update_notifier": "false"}}), "failed/loop");
+    assert_has(run["message"].to_string(), "same result 10 times");
+    assert_has(rig.site.events_of(&id, "tool_finished")[0]["output"].to_string(), "-debug-0.log");
 }
 
 pub fn is_not_kept_alive_by_retries(cli: &Cli) {

@@ -3,12 +3,13 @@
 
 mod failing;
 mod git;
+mod going_on;
 mod keys;
 mod recording;
 mod rig;
 mod working;
 
-use self::{failing::*, git::*, keys::*, rig::Cli, working::*};
+use self::{failing::*, git::*, going_on::*, keys::*, rig::Cli, working::*};
 
 macro_rules! tests {
     ($cli:expr => $($test:ident),*) => {$(
@@ -31,6 +32,7 @@ macro_rules! suite {
                 finishes_a_turn_over_tls_and_never_has_its_key,
                 resumes_without_counting_tokens_twice,
                 starts_an_mcp_server_with_its_secret,
+                reports_an_mcp_server_that_failed,
                 cannot_change_its_own_settings,
                 says_that_it_has_no_credential,
                 reports_an_api_error,
@@ -46,8 +48,22 @@ macro_rules! suite {
     };
 }
 
-suite!(claude: takes_turns_on_an_open_stdin, refuses_root);
-suite!(codex: works_interactively_in_a_new_workspace);
-suite!(copilot: speaks_acp);
+suite!(claude:
+    takes_turns_on_an_open_stdin,
+    refuses_root,
+    waits_for_a_background_command,
+    waits_for_a_monitor,
+    waits_for_a_background_subagent,
+    waits_for_endless_work_or_a_wake_up_until_its_busy_limit,
+    stops_at_its_own_budget,
+    is_ended_when_it_loops_behind_noise
+);
+suite!(codex: works_interactively_in_a_new_workspace, goes_on_through_many_searches);
+suite!(copilot: speaks_acp, waits_for_a_background_command);
 suite!(gemini: speaks_acp);
-suite!(opencode: speaks_acp);
+suite!(opencode:
+    speaks_acp,
+    goes_on_after_a_stop_with_a_call,
+    goes_on_after_compacting_a_full_context,
+    goes_on_after_an_overflow
+);

@@ -42,7 +42,7 @@ impl Cli {
                 let mock = json!({
                     "npm": "@ai-sdk/openai-compatible",
                     "options": {"baseURL": v1, "apiKey": "{env:OPENAI_API_KEY}"},
-                    "models": {"scripted": {}},
+                    "models": {"scripted": {"limit": {"context": 100_000, "output": 1000}}},
                 });
                 json!({"OPENAI_API_KEY": KEY, "OPENCODE_CONFIG_CONTENT": json!({"provider": {"mock": mock}}).to_string()})
             }

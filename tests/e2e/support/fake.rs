@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::Site;
 
 /// `say JSON`, `call ID COMMAND`, `answer ID FAILED TEXT`, `words TEXT` and `result TEXT [COST]` print claude's lines.
+/// `tasks [ID]` lists its background task, or none.
 const PRELUDE: &str = r#"#!/bin/sh
 say() { printf '%s\n' "$1"; }
 init() { say '{"type":"system","subtype":"init","session_id":"'"${1:-s1}"'"}'; }
@@ -13,6 +14,7 @@ answer() { say '{"type":"user","message":{"content":[{"type":"tool_result","tool
 words() { say '{"type":"assistant","message":{"content":[{"type":"text","text":"'"$1"'"}]}}'; }
 result() { say '{"type":"result","is_error":false,"result":"'"$1"'","total_cost_usd":'"${2:-0.5}"',"usage":{"input_tokens":100,"output_tokens":7}}'; }
 error() { say '{"type":"result","subtype":"success","is_error":true,"result":"'"$1"'"}'; }
+tasks() { say '{"type":"system","subtype":"background_tasks_changed","tasks":['"${1:+"{\"task_id\":\"$1\"}"}"']}'; }
 retry() { say '{"type":"system","subtype":"api_retry","error":"server_error","error_status":500}'; }
 "#;
 

@@ -14,8 +14,7 @@ const MAX_CALLS: usize = 256;
 const MAX_OUTPUT: usize = 16 << 10;
 
 enum Call {
-    /// With its output so far.
-    Open(String),
+    Open { output: String, has_input: bool },
     Ended,
 }
 
@@ -35,27 +34,37 @@ impl Calls {
             input => input.clone(),
         };
         let key = clip(&text(id), MAX_ID);
-        let earlier = match self.0.get(&key) {
+        let (earlier, had_input) = match self.0.get(&key) {
             // Such as a better title. No end would follow if this opened the call again.
             Some(Call::Ended) if status.is_empty() && call["sessionUpdate"] == "tool_call_update" => {
                 return vec![Sign::Progress];
             }
-            Some(Call::Open(output)) => output.clone(),
-            _ => String::new(),
+            Some(Call::Open { output, has_input }) => (output.clone(), Some(*has_input)),
+            _ => (String::new(), None),
         };
+        let gives_input = !call["rawInput"].is_null() && call["rawInput"] != json!({});
+        // A title stands in for the input only until that comes.
+        let start = match had_input {
+            Some(had_input) if !gives_input && (had_input || call["title"].is_null()) => Sign::Progress,
+            _ => started(id, call["kind"].as_str().unwrap_or("tool"), &input),
+        };
+        let has_input = gives_input || had_input == Some(true);
         let raw = &call["rawOutput"];
         let output = [&call["content"], raw].into_iter().find(|it| !it.is_null()).map_or(earlier, text);
         let is_over = matches!(status, "completed" | "failed");
-        self.keep(key, if is_over { Call::Ended } else { Call::Open(clip(&output, MAX_OUTPUT)) });
+        self.keep(
+            key,
+            if is_over { Call::Ended } else { Call::Open { output: clip(&output, MAX_OUTPUT), has_input } },
+        );
         // The protocol has no place for an exit code. These are opencode's and copilot's.
         let code = raw.pointer("/metadata/exit").unwrap_or(&raw["contents"][0]["exitCode"]);
         let end = is_over.then(|| finished(id, status == "completed", code, without_shell_id(output)));
-        [started(id, call["kind"].as_str().unwrap_or("tool"), &input)].into_iter().chain(end).collect()
+        [start].into_iter().chain(end).collect()
     }
 
     fn keep(&mut self, key: String, call: Call) {
         if self.0.len() == MAX_CALLS {
-            self.0.retain(|_, call| matches!(call, Call::Open(_)));
+            self.0.retain(|_, call| matches!(call, Call::Open { .. }));
         }
         if self.0.len() < MAX_CALLS || self.0.contains_key(&key) {
             self.0.insert(key, call);

@@ -231,6 +231,11 @@ impl Dialect for Acp {
         }
     }
 
+    /// The protocol has no message for a server that failed, and gemini gets its servers this way.
+    fn hear_stderr(&mut self, line: &str) -> Vec<Sign> {
+        super::gemini::mcp_failure_in(line)
+    }
+
     fn ask(&mut self, prompt: &str) -> Vec<Sign> {
         self.prompt = Some(prompt.into());
         (self.awaited == Awaited::Nothing).then(|| self.next_turn()).flatten().into_iter().collect()
