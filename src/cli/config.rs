@@ -35,6 +35,9 @@ pub fn main(Command::Check { file, config, system, format }: Command) -> Done {
     flags.system = system || (Layout::private().is_none() && Layout::system().config_file().exists());
     let config = Config::load(&flags)?;
     let (policies, exists) = (config.check_policies()?, config.file.exists());
+    for warning in &config.warnings {
+        print::say(warning);
+    }
     for (name, secret) in &config.settings.secrets {
         secret.read().err().into_iter().for_each(|problem| {
             print::say(format!("runs that use the secret {name} will be refused: {problem}"))

@@ -1,9 +1,5 @@
 //! `pinfold doctor`.
 
-use std::time::Duration;
-
-use tokio::time::timeout;
-
 use super::{
     Done,
     print::{Format, table},
@@ -18,8 +14,6 @@ use crate::{
     model::SandboxState,
 };
 
-const ANSWER_TIME: Duration = Duration::from_secs(5);
-
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -33,8 +27,12 @@ pub async fn main(client: &Client, args: Args) -> Done {
     let config = Config::load(&flags)?;
     let mut diagnosis = doctor::examine(&config, client.socket()).await?;
     // One that is running has flags of its own, and made its choice when it started.
-    let running = timeout(ANSWER_TIME, client.clone().starting_daemon(false).host()).await;
-    let running = running.ok().and_then(Result::ok).map(|host| host.sandbox);
+    let answer = client.clone().starting_daemon(false).host().await;
+    let is_frozen = answer.as_ref().is_err_and(|error| error.is_frozen());
+    if is_frozen && let Err(error) = &answer {
+        diagnosis.checks.push(doctor::silent_daemon(error));
+    }
+    let running = answer.ok().map(|host| host.sandbox);
     diagnosis.checks.extend(running.as_ref().map(|sandbox| doctor::daemon(sandbox, diagnosis.backend)));
     let (state, backend) = match (&running, diagnosis.backend) {
         (Some(sandbox), _) => (sandbox.state, sandbox.backend.as_deref()),
@@ -43,6 +41,8 @@ pub async fn main(client: &Client, args: Args) -> Done {
         (None, backend) => (SandboxState::On, backend),
     };
     let verdict = match state {
+        _ if is_frozen => "the daemon does not answer, so no run can start".into(),
+        _ if !diagnosis.can_start => "a daemon cannot start on its state".into(),
         SandboxState::On => format!("runs are confined by {}", backend.unwrap_or_default()),
         SandboxState::Off => "the sandbox is off, so runs are not confined".into(),
         SandboxState::Unavailable => "there is no sandbox, so runs are refused".into(),
@@ -58,5 +58,5 @@ pub async fn main(client: &Client, args: Args) -> Done {
         }
         [table::fields(fields), vec![String::new(), verdict]].concat()
     })?;
-    Ok((diagnosis.backend.is_none() || state != SandboxState::On).into())
+    Ok((is_frozen || !diagnosis.can_start || diagnosis.backend.is_none() || state != SandboxState::On).into())
 }

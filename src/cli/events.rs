@@ -3,12 +3,12 @@
 use std::io;
 
 use super::{
-    Done,
+    Done, Failure,
     print::{Format, table, words},
 };
 use crate::{
     client::Client,
-    model::{DenialCount, Event, EventKind, ProcessState, Timestamp, printable, shell_words},
+    model::{Concern, DenialCount, Event, EventKind, ProcessState, Timestamp, printable, shell_words},
 };
 
 #[derive(clap::Args)]
@@ -29,12 +29,31 @@ pub async fn main(client: &Client, args: Args) -> Done {
     .await
 }
 
-/// Passes on a run's events so far, or with `--follow` all of them.
+/// Passes on a run's events so far, or with `--follow` all of them. It then fails if the log has lost any.
 pub async fn each_batch(
     client: &Client,
     args: &Args,
     mut take: impl FnMut(&[Event]) -> io::Result<()>,
 ) -> Done {
+    let mut is_damaged = false;
+    let noting = |events: &[Event]| {
+        is_damaged |= events.iter().any(tells_of_damage);
+        take(events)
+    };
+    let code = read(client, args, noting).await?;
+    if is_damaged {
+        return Err(Failure::Usage(INCOMPLETE.into()));
+    }
+    Ok(code)
+}
+
+pub const INCOMPLETE: &str = "the run's log is damaged, so this is not all that the run wrote";
+
+pub fn tells_of_damage(event: &Event) -> bool {
+    matches!(event.kind, EventKind::Warning { about: Some(Concern::Damaged), .. })
+}
+
+async fn read(client: &Client, args: &Args, mut take: impl FnMut(&[Event]) -> io::Result<()>) -> Done {
     let run =
         if args.follow { client.get_patiently(&args.run).await? } else { client.get(&args.run).await? };
     if args.follow || run.state.is_final() {

@@ -4,6 +4,7 @@ use super::{
     Client, Error,
     lines::Lines,
     link::{Call, Outage},
+    pulse::while_alive,
 };
 use crate::{
     model::{Event, EventKind, Run, RunId},
@@ -18,11 +19,21 @@ pub struct Follower {
     after: Option<u64>,
     stream: Option<Lines>,
     ended: bool,
+    /// Whether the run had ended before it was followed, so that its events have no reason to be slow.
+    is_history: bool,
 }
 
 impl Follower {
     pub(super) fn new(client: Client, run: &Run, after: Option<u64>) -> Self {
-        Self { client, id: run.id.clone(), agent_pid: run.pid, after, stream: None, ended: false }
+        Self {
+            client,
+            id: run.id.clone(),
+            agent_pid: run.pid,
+            after,
+            stream: None,
+            ended: false,
+            is_history: run.state.is_final(),
+        }
     }
 
     /// The next few events, or `None` after `ended`.
@@ -32,6 +43,7 @@ impl Follower {
             match self.read(&mut outage).await {
                 Ok(events) if events.is_empty() => {}
                 Ok(events) => return Ok(Some(events)),
+                Err(error) if self.is_history && error.is_frozen() => return Err(error),
                 Err(error) => {
                     self.stream = None;
                     outage.get_or_insert_with(|| Outage::begin(self.agent_pid)).endure(error).await?;
@@ -54,8 +66,10 @@ impl Follower {
                 self.stream.insert(Lines::new(response.into_body()))
             }
         };
+        let next = stream.next_by(wire::stream::decode);
+        let next = if self.is_history { while_alive(self.client.socket(), next).await? } else { next.await? };
         // A daemon ends the stream cleanly only after the run's last event.
-        let Some(events) = stream.next_by(wire::stream::decode).await? else {
+        let Some(events) = next else {
             self.ended = true;
             return Ok(Vec::new());
         };

@@ -17,7 +17,7 @@ use hyper_util::rt::TokioIo;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::net::UnixStream;
 
-use super::{Error, start};
+use super::{Error, pulse::while_alive, start};
 use crate::{
     layout::Layout,
     model::{ErrorBody, ON_DEMAND_HEADER, ProcessId},
@@ -41,7 +41,9 @@ pub struct Client {
 
 #[derive(Default)]
 struct Heard {
+    /// Whether one has taken a connection, and whether one has answered.
     ever: AtomicBool,
+    answered: AtomicBool,
     started_by_hand: AtomicBool,
 }
 
@@ -140,14 +142,17 @@ impl Client {
     pub(super) async fn once<T: DeserializeOwned>(&self, call: Call) -> Result<T, Error> {
         match self.send(&call, None).await {
             // An idle daemon can leave just as a request comes in. Reading again does no harm.
-            Err(Error::Lost(_)) if call.method == Method::GET => parse(self.send(&call, None).await?).await,
-            sent => parse(sent?).await,
+            Err(Error::Lost(_)) if call.method == Method::GET => {
+                self.parse(self.send(&call, None).await?).await
+            }
+            sent => self.parse(sent?).await,
         }
     }
 
     /// Like [`Self::once`] for any answer, even "too many connections", but waits for a daemon that went away.
     pub(super) async fn until_answered<T: DeserializeOwned>(&self, call: Call) -> Result<T, Error> {
         match self.once(call.clone()).await {
+            Err(error) if self.was_frozen_all_along(&error) => Err(error),
             Err(Error::Lost(_) | Error::Unreachable { .. }) if self.heard.ever.load(Relaxed) => {
                 self.persist(call, None).await
             }
@@ -164,19 +169,27 @@ impl Client {
         let mut outage: Option<Outage> = None;
         loop {
             let (began, sent) = (Instant::now(), self.send(&call, outage.as_ref()).await);
-            let error = match async { parse(sent?).await }.await {
+            let error = match async { self.parse(sent?).await }.await {
                 Err(error @ Error::Unreachable { .. })
                     if outage.is_none() && !self.heard.ever.load(Relaxed) =>
                 {
                     return Err(error);
                 }
+                Err(error) if outage.is_none() && self.was_frozen_all_along(&error) => return Err(error),
                 Err(error) => error,
                 done => return done,
             };
-            // A call that was held for a while had a daemon, so this is a new outage.
-            outage = outage.filter(|_| began.elapsed() < Duration::from_secs(1));
+            // A call that was held for a while by a daemon that was well has met a new outage.
+            if began.elapsed() >= Duration::from_secs(1) && !error.is_frozen() {
+                outage = None;
+            }
             outage.get_or_insert_with(|| Outage::begin(agent_pid)).endure(error).await?;
         }
+    }
+
+    /// Nothing of this client's is under way in such a daemon, so there is nothing to wait for.
+    fn was_frozen_all_along(&self, error: &Error) -> bool {
+        error.is_frozen() && !self.heard.answered.load(Relaxed)
     }
 
     /// Sends a request once, as it is, and leaves the body of a success unread.
@@ -208,14 +221,23 @@ impl Client {
         }
         let request =
             request.body(Full::new(call.body.clone())).map_err(|error| Error::Protocol(error.to_string()))?;
-        let response = sender.send_request(request).await.map_err(lost)?;
+        let response =
+            while_alive(&self.socket, async { sender.send_request(request).await.map_err(lost) }).await?;
+        self.heard.answered.store(true, Relaxed);
         self.heard.started_by_hand.store(!response.headers().contains_key(ON_DEMAND_HEADER), Relaxed);
         if response.status().is_success() {
             return Ok(response);
         }
         let status = response.status().as_u16();
-        let ErrorBody { error, code } = parse(response).await?;
+        let ErrorBody { error, code } = self.parse(response).await?;
         Err(Error::Refused { status, code, message: error })
+    }
+
+    async fn parse<T: DeserializeOwned>(&self, response: Response<Incoming>) -> Result<T, Error> {
+        let read =
+            async { response.into_body().collect().await.map_err(|error| Error::Lost(error.to_string())) };
+        let body = while_alive(&self.socket, read).await?;
+        serde_json::from_slice(&body.to_bytes()).map_err(|error| Error::Protocol(error.to_string()))
     }
 
     async fn connect(&self, outage: Option<&Outage>) -> Result<UnixStream, Error> {
@@ -240,9 +262,4 @@ impl Client {
 
 pub fn is_absent(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused)
-}
-
-async fn parse<T: DeserializeOwned>(response: Response<Incoming>) -> Result<T, Error> {
-    let body = response.into_body().collect().await.map_err(|error| Error::Lost(error.to_string()))?;
-    serde_json::from_slice(&body.to_bytes()).map_err(|error| Error::Protocol(error.to_string()))
 }

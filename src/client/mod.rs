@@ -13,12 +13,13 @@
 //! ```
 //!
 //! `create`, `wait`, `stop`, `send_stdin` and `follow` ride out a restart of the daemon, and neither repeat
-//! nor miss anything. Wherever a method takes `run`, that is an id, a unique prefix of one, or `last`.
+//! nor miss anything. A call to a daemon that is frozen fails after about ten seconds. Wherever a method takes `run`, that is an id, a unique prefix of one, or `last`.
 
 mod approver;
 mod follow;
 mod lines;
 mod link;
+mod pulse;
 mod start;
 mod tasks;
 
@@ -58,6 +59,9 @@ fn advice(cause: &io::Error) -> &'static str {
         io::ErrorKind::PermissionDenied => {
             "join the group that owns it, or set PINFOLD_HOME for a daemon of your own"
         }
+        io::ErrorKind::TimedOut | io::ErrorKind::WouldBlock => {
+            "it is frozen, or still starting; resume it with SIGCONT or restart it, which keeps its runs"
+        }
         _ => "start it with `systemctl start pinfold` or `pinfold serve`",
     }
 }
@@ -66,6 +70,12 @@ impl Error {
     /// Whether nothing listens on the socket.
     pub fn is_no_daemon(&self) -> bool {
         matches!(self, Self::Unreachable { cause, .. } if link::is_absent(cause))
+    }
+
+    /// Whether a daemon has the socket, and answers nothing.
+    pub fn is_frozen(&self) -> bool {
+        let Self::Unreachable { cause, .. } = self else { return false };
+        matches!(cause.kind(), io::ErrorKind::TimedOut | io::ErrorKind::WouldBlock)
     }
 
     pub fn has_code(&self, wanted: &str) -> bool {
@@ -152,7 +162,10 @@ impl Client {
 
     pub async fn stop(&self, run: &str) -> Result<Run, Error> {
         // By its id where that can be had. A caller with too many connections is heard only if it stops a run.
-        let known = self.get_patiently(run).await.ok();
+        let known = match self.get_patiently(run).await {
+            Err(error) if error.is_frozen() => return Err(error),
+            known => known.ok(),
+        };
         let path = of_run(known.as_ref().map_or(run, |known| known.id.as_str()), "/stop");
         match (self.persist(Call::post(path), None).await, known) {
             // It was live just now, so this stop or its own end got there first.
@@ -179,7 +192,7 @@ impl Client {
     /// Builds the indexes again, tells `report` how far that is, and returns its last report.
     pub async fn reindex(&self, mut report: impl FnMut(&Progress)) -> Result<Progress, Error> {
         let mut lines = lines::Lines::new(self.send(&Call::post("/api/reindex"), None).await?.into_body());
-        while let Some(some) = lines.next::<Progress>().await? {
+        while let Some(some) = pulse::while_alive(self.socket(), lines.next::<Progress>()).await? {
             some.iter().for_each(&mut report);
             if let Some(last) = some.into_iter().find(|it| it.finished || it.error.is_some()) {
                 return Ok(last);

@@ -181,6 +181,8 @@ pub struct Config {
     pub log_level: LogLevel,
     pub idle_exit: Span,
     pub settings: Settings,
+    /// About users and groups that the config names and the host does not have.
+    pub warnings: Vec<String>,
 }
 
 impl Config {
@@ -239,6 +241,7 @@ impl Config {
             max_rate: written.max_rate.map_or(200, NonZeroU32::get),
             default_user: written.default_user,
             callers: written.callers,
+            departed: Vec::new(),
             retention_age: written
                 .retention_age
                 .map_or(Some(Span::from_secs(30 * 24 * 3600)), |limit| limit.0),
@@ -250,25 +253,31 @@ impl Config {
         // Nothing rotates the log file of a daemon that the command line starts.
         let usual_level = if flags.on_demand { LogLevel::Warn } else { LogLevel::Info };
         let log_level = flags.log_level.or(written.log_level).unwrap_or(usual_level);
-        let config = Self {
+        let mut config = Self {
             file,
             layout,
             fixed,
             log_level,
             idle_exit: written.idle_exit.unwrap_or(Span::from_secs(600)),
             settings,
+            warnings: Vec::new(),
         };
-        config.validate().map(|()| config)
+        config.validate()?;
+        config.look_up_users()?;
+        Ok(config)
+    }
+
+    pub fn log_warnings(&self) {
+        for warning in &self.warnings {
+            tracing::warn!(target: super::logging::ALWAYS, "{}: {warning}", self.file.display());
+        }
     }
 
     pub fn policies(&self) -> PolicyDir {
         PolicyDir(self.file.with_file_name("policies"))
     }
 
-    /// A misspelt user would silently go without the limits that were meant for them.
     fn validate(&self) -> Result<(), ConfigError> {
-        let Settings { default_user, callers, .. } = &self.settings;
-        let invalid = |problem| Err(ConfigError::Invalid { path: self.file.clone(), problem });
         let conflict = |problem| Err(ConfigError::Conflict(problem));
         if self.fixed.socket_group.is_some() && !self.fixed.system {
             return conflict("socket_group needs --system, since any other daemon would run its callers' commands as its owner".into());
@@ -284,45 +293,68 @@ impl Config {
                 self.fixed.backend
             ));
         }
+        self.settings
+            .callers
+            .values()
+            .flat_map(|caller| caller.policies.iter().flatten())
+            .chain(self.settings.catalogue.agents.values().flat_map(|agent| &agent.policies))
+            .try_for_each(|name| self.check_policy(name))
+    }
+
+    /// A user who has been deleted must not stop the daemon for everyone else. A name that nobody has grants nothing.
+    fn look_up_users(&mut self) -> Result<(), ConfigError> {
+        let Self { file, fixed, settings, warnings, .. } = self;
+        let invalid = |problem| Err(ConfigError::Invalid { path: file.clone(), problem });
         let find = |name: &str| user::find(name).ok().flatten();
-        for name in callers.keys().filter(|name| *name != "default") {
+        let mut by_uid = Vec::new();
+        for (name, table) in &settings.callers {
+            if name == "default" {
+                continue;
+            }
             match find(name) {
                 Some(user) if user.name != *name => {
                     return invalid(format!("[callers.{name}] must use the name, {}", user.name));
                 }
-                None if name.parse::<u32>().is_err() => {
-                    return invalid(format!("[callers.{name}] names no user of this host"));
+                Some(user) => by_uid.push((user.uid.to_string(), table.clone())),
+                None if name.parse::<u32>().is_ok() => {}
+                None => {
+                    warnings.push(format!(
+                        "[callers.{name}] names no user of this host; it grants nothing, and its limits hold for callers who have no name"
+                    ));
+                    settings.departed.push(name.clone());
                 }
-                _ => {}
             }
         }
-        for (name, secret) in &self.settings.secrets {
-            if let Some(caller) = secret
-                .callers
-                .iter()
-                .find(|it| *it != "*" && it.parse::<u32>().is_err() && find(it).is_none())
-            {
-                return invalid(format!(
-                    "[secrets.{name}] has the caller {caller:?}, who is no user of this host"
-                ));
+        for (name, secret) in &settings.secrets {
+            for caller in &secret.callers {
+                if caller != "*" && caller.parse::<u32>().is_err() && find(caller).is_none() {
+                    warnings.push(format!(
+                        "[secrets.{name}] has the caller {caller:?}, who is no user of this host"
+                    ));
+                }
             }
         }
-        let targets =
-            callers.values().flat_map(|caller| caller.run_as.iter().flatten()).map(|name| ("run_as", name));
-        for (key, name) in targets.chain(default_user.iter().map(|name| ("default_user", name))) {
+        let targets = settings.callers.values().flat_map(|caller| caller.run_as.iter().flatten());
+        let targets = targets.map(|name| ("run_as", name));
+        for (key, name) in targets.chain(settings.default_user.iter().map(|name| ("default_user", name))) {
             match find(name) {
-                None => return invalid(format!("{key} names {name:?}, who is no user of this host")),
+                None => warnings.push(format!(
+                    "{key} names {name:?}, who is no user of this host; runs as that user are refused"
+                )),
                 Some(user) if user.uid == 0 => {
                     return invalid(format!("{key} names {name:?}, and runs are never root's"));
                 }
                 Some(_) => {}
             }
         }
-        callers
-            .values()
-            .flat_map(|caller| caller.policies.iter().flatten())
-            .chain(self.settings.catalogue.agents.values().flat_map(|agent| &agent.policies))
-            .try_for_each(|name| self.check_policy(name))
+        if let Some(group) = &fixed.socket_group
+            && !matches!(user::find_group(group), Ok(Some(_)))
+        {
+            warnings.push(format!("socket_group names {group:?}, which is no group of this host"));
+        }
+        // The processes of a user who is deleted later call by number, and keep their table.
+        settings.callers.extend(by_uid);
+        Ok(())
     }
 
     /// Loads every installed policy, as a run that named it would. Returns their names.

@@ -2,22 +2,23 @@
 
 use std::{
     fs, io,
-    os::unix::{
-        fs::{DirBuilderExt, MetadataExt},
-        net::UnixStream,
-    },
+    os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt},
     path::{Path, PathBuf},
 };
 
 use serde::Serialize;
 
-use super::{config::Config, sandbox};
+use super::{
+    StartError,
+    config::{Config, Fixed},
+    sandbox,
+};
 use crate::{
     model::{RunId, SandboxState, SandboxStatus},
     runs::Launcher,
     sandbox::baseline,
-    store::StateDir,
-    sys::{cgroup::Cgroup, host, socket::Address},
+    store::{Pending, StateDir, TASK_VERSION, check},
+    sys::{cgroup::Cgroup, host, socket},
     wire::launch::OwnPaths,
 };
 
@@ -34,6 +35,9 @@ pub struct Diagnosis {
     /// The backend that a daemon would choose now.
     pub backend: Option<&'static str>,
     pub checks: Vec<Finding>,
+    /// Whether nothing in its state would stop a daemon from starting.
+    #[serde(skip)]
+    pub can_start: bool,
 }
 
 fn finding(name: impl ToString, ok: bool, detail: impl ToString, remedy: Option<&str>) -> Finding {
@@ -46,16 +50,63 @@ pub async fn examine(config: &Config, socket: &Path) -> io::Result<Diagnosis> {
     let tried = try_backends(config, &scratch).await;
     fs::remove_dir_all(scratch)?;
     let mut diagnosis = tried?;
-    diagnosis
-        .checks
-        .extend(host::HAS_CGROUPS.then(|| cgroups(config)).into_iter().chain([socket_access(socket)]));
+    if host::HAS_CGROUPS {
+        diagnosis.checks.push(cgroups(config));
+    }
+    for warning in &config.warnings {
+        diagnosis.checks.push(finding("config", false, warning, Some("Correct config.toml")));
+    }
+    diagnosis.checks.push(socket_access(socket).await);
+    match obstacle(config) {
+        Ok(findings) => diagnosis.checks.extend(findings),
+        Err(error) => {
+            diagnosis.can_start = false;
+            diagnosis.checks.push(finding(
+                "state",
+                false,
+                error,
+                Some("No daemon can start until this is put right"),
+            ));
+        }
+    }
     Ok(diagnosis)
+}
+
+/// The error is what a daemon would refuse to start with.
+fn obstacle(config: &Config) -> Result<Vec<Finding>, StartError> {
+    let Fixed { state_dir, socket, system, .. } = &config.fixed;
+    let own = nix::unistd::geteuid();
+    if *system && !own.is_root() {
+        let detail = format!("{} was not examined, since only root can read it", state_dir.display());
+        return Ok(vec![finding("state", true, detail, None)]);
+    }
+    let unreadable = check::state(state_dir, own.as_raw())?;
+    check::folder(&state_dir.join("tasks"), TASK_VERSION)?;
+    Pending::check_beside(socket)?;
+    if fs::symlink_metadata(socket).is_ok_and(|found| !found.file_type().is_socket()) {
+        return Err(StartError::NotASocket(socket.clone()));
+    }
+    let mut findings =
+        vec![finding("state", true, format!("a daemon can start on {}", state_dir.display()), None)];
+    if let Some(first) = unreadable.first() {
+        let detail = format!(
+            "the specs of {} runs cannot be read, and their logs are kept: {first}",
+            unreadable.len()
+        );
+        findings.push(finding(
+            "runs",
+            false,
+            detail,
+            Some("Restore those specs, or remove the files of those runs"),
+        ));
+    }
+    Ok(findings)
 }
 
 async fn try_backends(config: &Config, scratch: &Path) -> io::Result<Diagnosis> {
     let state = StateDir::open(&scratch.canonicalize()?, config.fixed.system).map_err(io::Error::other)?;
     let launcher = Launcher::new(state, OwnPaths::default(), None);
-    let mut diagnosis = Diagnosis { backend: None, checks: Vec::new() };
+    let mut diagnosis = Diagnosis { backend: None, checks: Vec::new(), can_start: true };
     for &candidate in sandbox::CANDIDATES {
         diagnosis.checks.push(match sandbox::proven(candidate, config, &launcher).await {
             Err(failed) => finding(candidate, false, failed.cause, Some(&failed.hint)),
@@ -85,6 +136,11 @@ pub fn daemon(sandbox: &SandboxStatus, would_work: Option<&str>) -> Finding {
         }
     };
     finding("daemon", sandbox.state == SandboxState::On, &sandbox.note, remedy)
+}
+
+/// For a daemon that is there, and has failed to say how it is.
+pub fn silent_daemon(problem: impl ToString) -> Finding {
+    finding("daemon", false, problem, None)
 }
 
 fn cgroups(config: &Config) -> Finding {
@@ -125,7 +181,7 @@ fn cgroups(config: &Config) -> Finding {
     }
 }
 
-fn socket_access(socket: &Path) -> Finding {
+async fn socket_access(socket: &Path) -> Finding {
     let found = match fs::metadata(socket) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
             return finding(
@@ -143,14 +199,14 @@ fn socket_access(socket: &Path) -> Finding {
     let detail = |verdict: &str| {
         format!("{} ({}) {verdict}", socket.display(), mode.as_deref().unwrap_or("out of reach"))
     };
-    match Address::of(socket).and_then(|address| UnixStream::connect(address.path())) {
+    match socket::connect(socket).await {
         Ok(_) if found.as_ref().is_ok_and(|found| found.mode() & 0o002 != 0) => finding(
             "socket",
             false,
             detail("is open to every user"),
             Some("Take away the write permission of others"),
         ),
-        Ok(_) => finding("socket", true, detail("answers"), None),
+        Ok(_) => finding("socket", true, detail("takes connections"), None),
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => finding(
             "socket",
             false,

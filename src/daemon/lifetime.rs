@@ -101,6 +101,7 @@ fn reload(daemon: &Daemon, flags: &Options, config: &mut Config) {
     match Config::load(flags) {
         Err(error) => tracing::error!("the config was not reloaded, and the old one stays in force: {error}"),
         Ok(new) => {
+            new.log_warnings();
             if new.fixed != config.fixed {
                 tracing::warn!(
                     "some of the new config, such as the sandbox, socket or state, takes effect only at a restart"

@@ -41,10 +41,17 @@ impl Place {
             return Ok(Self { path: path.into(), group: None, activated: Some(listener) });
         }
         let path = fixed.socket.clone();
-        let group = fixed.system.then(|| fixed.socket_group.as_deref().unwrap_or("pinfold"));
-        let group = group
-            .map(|name| user::find_group(name)?.ok_or_else(|| StartError::NoGroup(name.into())))
-            .transpose()?;
+        let mut group = None;
+        if fixed.system {
+            let name = fixed.socket_group.as_deref().unwrap_or("pinfold");
+            group = user::find_group(name).ok().flatten();
+            if group.is_none() {
+                tracing::warn!(
+                    target: super::logging::ALWAYS,
+                    "there is no group {name:?} for the socket, so only root can use it; create the group, or name another with --socket-group, and restart"
+                );
+            }
+        }
         let directory = path.parent().unwrap_or(Path::new("/"));
         disk::make_dirs(directory, if fixed.system { 0o755 } else { 0o700 }).map_err(failed(&path))?;
         match fs::symlink_metadata(&path) {

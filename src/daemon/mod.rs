@@ -61,8 +61,6 @@ pub enum StartError {
     SocketInUse(PathBuf),
     #[error("{} is in the way of the socket, and is not one; remove it, or give another --socket", .0.display())]
     NotASocket(PathBuf),
-    #[error("there is no group {0:?} for the socket; create it, or name another with --socket-group")]
-    NoGroup(String),
     #[error("cannot listen on {place}: {cause}")]
     Listen { place: String, cause: io::Error },
     #[error("cannot start the daemon: {0}")]

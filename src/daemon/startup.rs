@@ -35,6 +35,7 @@ const LOCK_WAIT: Duration = Duration::from_secs(1);
 pub fn serve(flags: Options) -> Result<(), StartError> {
     let config = Config::load(&flags)?;
     logging::start(config.log_level);
+    config.log_warnings();
     umask(Mode::from_bits_truncate(0o022));
     let activated = fd::take_activated()?.pop().map(Into::into);
     fd::seal_inherited()?;

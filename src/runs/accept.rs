@@ -75,7 +75,7 @@ impl Runs {
         let mut admission = self.admission.blocking_lock();
         // A repeat gets its run whatever has changed since, and whatever the load is.
         if let (Some(key), Some(request)) = (&key, &repeated)
-            && let Some((id, digest)) = self.setup.index.with_key(uid, key)?
+            && let Some((id, digest)) = self.made_with(uid, key)?
         {
             return if digest == request::digest(&id, request)? {
                 Ok((id, true))
@@ -101,6 +101,17 @@ impl Runs {
         tracing::debug!(run_id = %id, user = spec.user.name, caller = spec.caller_name, "run accepted");
         self.take_on(Live::new(spec), false);
         Ok((id, false))
+    }
+
+    /// The run that `caller` made with this key, and its request's digest. On a full disk the index may lack a run,
+    /// which then stays among the live ones. It leaves them only once it is indexed, so they are looked at first.
+    fn made_with(&self, caller: u32, key: &str) -> Result<Option<(RunId, String)>, RunError> {
+        for live in self.all_live(Some(caller)) {
+            if live.spec.idempotency_key.as_deref() == Some(key) {
+                return Ok(Some((live.spec.id.clone(), live.spec.digest.clone())));
+            }
+        }
+        Ok(self.setup.index.with_key(caller, key)?)
     }
 
     fn store(&self, spec: &Spec, values: &Values) -> Result<(), RunError> {

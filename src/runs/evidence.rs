@@ -2,9 +2,9 @@
 
 use std::{collections::VecDeque, io, sync::Arc};
 
-use super::{RunError, Runs, blocking};
+use super::{RunError, Runs, blocking, tail::DAMAGED};
 use crate::{
-    model::{Event, EventKind, RunId},
+    model::{Concern, Event, EventKind, RunId, Timestamp},
     wire::log::{Entry, Position},
 };
 
@@ -21,9 +21,10 @@ fn keep<T>(last: &mut VecDeque<T>, most: usize, item: T) {
 impl Runs {
     /// In their order.
     pub async fn notable_events(self: &Arc<Self>, id: &RunId) -> Result<Vec<Event>, RunError> {
+        let has_ended = self.get(id).await?.state.is_final();
         let (runs, id) = (self.clone(), id.clone());
         blocking(move || {
-            let mut log = runs.files.read_log(&id, Position::default())?;
+            let mut log = runs.files.read_log_or_empty(&id, Position::default())?;
             let (mut output, mut tools, mut others) = (VecDeque::new(), VecDeque::new(), VecDeque::new());
             let mut before = log.position();
             while let Some((time, entry)) = log.next_entry()? {
@@ -42,6 +43,10 @@ impl Runs {
                     Entry::Event(kind) => keep(&mut others, OTHERS, event(kind)),
                 }
                 before = log.position();
+            }
+            if has_ended && !(log.is_at_end()? && log.has_both_ends()?) {
+                let kind = EventKind::concern(Concern::Damaged, DAMAGED.into());
+                others.push_back(Event { seq: log.position().seq + 1, time: Timestamp::now(), kind });
             }
             let read = |at: Position| {
                 log.seek(at);

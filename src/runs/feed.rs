@@ -8,9 +8,13 @@ use std::{
 
 use tokio::sync::watch;
 
-use super::{RunError, Runs, blocking, live::View};
+use super::{
+    RunError, Runs, blocking,
+    live::View,
+    tail::{DAMAGED, and_damaged},
+};
 use crate::{
-    model::{Event, EventKind, Run, RunId},
+    model::{Concern, Event, EventKind, Run, RunId, Timestamp},
     wire::log::{Entry, Position, Reader},
 };
 
@@ -42,6 +46,9 @@ pub struct Feed {
     after: u64,
     source: Source,
     finished: bool,
+    is_followed: bool,
+    /// The `seq` of the warning that stands for the lost part of the log, once reading has come to that.
+    loss_at: Option<u64>,
 }
 
 enum Source {
@@ -55,7 +62,7 @@ impl Runs {
         let run = Some(self.get(id).await?)
             .filter(|run| run.tty)
             .ok_or_else(|| RunError::NoTerminal(id.clone()))?;
-        let mut reader = self.files.read_log(id, Position::default())?;
+        let mut reader = self.files.read_log_or_empty(id, Position::default())?;
         let skipped = blocking(move || {
             let (mut to_skip, mut position) = (run.output_bytes.saturating_sub(REPLAY), Position::default());
             while let Some((_, entry)) = reader.next_entry()? {
@@ -72,14 +79,14 @@ impl Runs {
 
     /// The `seq` of the last event of a run that has ended.
     pub async fn last_seq(self: &Arc<Self>, id: &RunId) -> Result<u64, RunError> {
-        let mut reader = self.files.read_log(id, Position::default())?;
+        let mut reader = self.files.read_log_or_empty(id, Position::default())?;
         blocking(move || {
             let mut has_end = false;
             while let Some((_, entry)) = reader.next_entry()? {
                 has_end |= matches!(entry, Entry::Event(EventKind::Ended { .. }));
             }
-            // A feed makes up an end that the log lacks.
-            Ok(reader.position().seq + u64::from(!has_end))
+            // For a log that lacks its end, a feed makes up a warning and an end.
+            Ok(reader.position().seq + if has_end { 0 } else { 2 })
         })
         .await
     }
@@ -89,8 +96,33 @@ impl Runs {
             Some(live) => Source::Live(live.watch()),
             None => Source::Ended(self.get(id).await?.into()),
         };
-        let reader = self.files.read_log(id, self.bookmarks.nearest(id, after))?;
-        Ok(Feed { runs: self.clone(), id: id.clone(), reader, after, source, finished: false })
+        let reader = self.files.read_log_or_empty(id, self.bookmarks.nearest(id, after))?;
+        Ok(Feed {
+            runs: self.clone(),
+            id: id.clone(),
+            reader,
+            after,
+            source,
+            finished: false,
+            is_followed: false,
+            loss_at: None,
+        })
+    }
+
+    /// The run, with a word in its `message` if it has ended and its log has since lost its start or its end.
+    pub async fn get_checked(self: &Arc<Self>, id: &RunId) -> Result<Run, RunError> {
+        let mut run = self.get(id).await?;
+        if !run.state.is_final() {
+            return Ok(run);
+        }
+        let runs = self.clone();
+        blocking(move || {
+            if !runs.files.read_log_or_empty(&run.id, Position::default())?.has_both_ends()? {
+                run.message = Some(and_damaged(run.message));
+            }
+            Ok(run)
+        })
+        .await
     }
 }
 
@@ -102,8 +134,10 @@ impl Feed {
 
     /// Returns when there may be more to read.
     pub async fn changed(&mut self) {
+        self.is_followed = true;
         if let Source::Live(view) = &mut self.source {
-            let seq = self.reader.position().seq;
+            // Nothing beyond a loss can be read, so only the end is left to wait for.
+            let seq = if self.loss_at.is_some() { u64::MAX } else { self.reader.position().seq };
             let _ = view.wait_for(|view| view.seq > seq || view.run.state.is_final()).await;
         }
     }
@@ -141,11 +175,15 @@ impl Feed {
                 break;
             }
             // The event at `after` is read too, since it may be the last.
-            let Some(event) = self.reader.next_event(self.after.saturating_sub(1), until)? else {
+            let next = match self.loss_at {
+                Some(_) => None,
+                None => self.reader.next_event(self.after.saturating_sub(1), until)?,
+            };
+            let Some(event) = next else {
                 self.finished = ended.is_some();
-                // The log of an ended run lacks its end if the disk was full, or if it was damaged since.
-                let seq = self.reader.position().seq + 1;
-                events.extend(ended.filter(|_| seq > self.after).and_then(|run| ending_of(&run, seq)));
+                if self.has_lost_the_rest(until, ended.is_some())? {
+                    events.extend(self.stand_ins(ended.as_ref(), limit - events.len())?);
+                }
                 break;
             };
             self.finished = matches!(event.kind, EventKind::Ended { .. });
@@ -154,6 +192,43 @@ impl Feed {
                 events.push(event);
             }
         }
+        Ok(events)
+    }
+
+    /// With nothing more to read: whether there should have been more.
+    fn has_lost_the_rest(&mut self, until: u64, has_ended: bool) -> io::Result<bool> {
+        if self.loss_at.is_some() {
+            return Ok(true);
+        }
+        if !has_ended {
+            return Ok(self.reader.position().seq < until);
+        }
+        // A sound log is read to its end in vain by a caller who asks for what comes after that.
+        let is_past_the_end = self.after > self.reader.position().seq;
+        Ok(!(is_past_the_end && self.reader.is_at_end()? && self.reader.has_both_ends()?))
+    }
+
+    /// Up to `room` of what stands for the lost part of the log: a warning, and then the run's end as it is known.
+    fn stand_ins(&mut self, ended: Option<&Run>, room: usize) -> io::Result<Vec<Event>> {
+        let mut loss_at = self.loss_at.unwrap_or(self.reader.position().seq + 1);
+        if self.after > loss_at + 1 {
+            // The caller has had events that are now lost. An empty page would say that there were no more.
+            if !self.is_followed {
+                return Err(io::Error::new(io::ErrorKind::InvalidData, DAMAGED));
+            }
+            loss_at = self.after.saturating_add(1);
+        }
+        self.loss_at = Some(loss_at);
+        let time = ended.and_then(|run| run.ended_at).unwrap_or_else(Timestamp::now);
+        let mut events =
+            vec![Event { seq: loss_at, time, kind: EventKind::concern(Concern::Damaged, DAMAGED.into()) }];
+        events.extend(ended.and_then(|run| ending_of(run, loss_at.saturating_add(1))));
+        events.retain(|event| event.seq > self.after);
+        if events.len() > room {
+            events.truncate(room);
+            self.finished = false;
+        }
+        self.after = events.last().map_or(self.after, |event| event.seq);
         Ok(events)
     }
 }

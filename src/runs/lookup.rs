@@ -23,12 +23,24 @@ impl Runs {
         blocking(move || runs.find(&caller, &name)).await
     }
 
-    /// The same, from the index alone. Blocks.
+    /// The same, for work that may block. On a full disk a run may be among the live ones, and not in the index.
     pub(super) fn find(&self, caller: &Caller, name: &str) -> Result<RunId, RunError> {
         let mut found = match name.to_ascii_lowercase().as_str() {
-            "last" => self.setup.index.newest_of(caller.account.uid).map(Vec::from_iter)?,
+            "last" => {
+                let live = self.all_live(Some(caller.account.uid));
+                let live = live.iter().map(|live| (live.spec.serial, live.spec.id.clone()));
+                let newest = live.chain(self.setup.index.newest_of(caller.account.uid)?).max();
+                Vec::from_iter(newest.map(|(_, id)| id))
+            }
             prefix if RunId::could_start_with(prefix) => {
-                self.setup.index.ids_starting(prefix, caller.scope())?
+                let mut ids: Vec<_> =
+                    self.all_live(caller.scope()).iter().map(|live| live.spec.id.clone()).collect();
+                ids.retain(|id| id.as_str().starts_with(prefix));
+                ids.extend(self.setup.index.ids_starting(prefix, caller.scope())?);
+                ids.sort();
+                ids.dedup();
+                ids.truncate(5);
+                ids
             }
             _ => Vec::new(),
         };

@@ -1,17 +1,20 @@
 //! Keeps the table of live runs and the index in step with the files: at start-up, and at each stage of a run.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::{Arc, Mutex},
 };
 
 use tokio::sync::watch;
 
 use super::{
-    Admission, Intake, Runs, Settings, Setup, Table, blocking, drive::drive, live::Live, tail::Tail,
+    Admission, Intake, Runs, Settings, Setup, Table, blocking,
+    drive::drive,
+    live::Live,
+    tail::{DAMAGED, Tail},
 };
 use crate::{
-    model::{Run, Spec},
+    model::{Outcome, Reason, Run, RunId, Spec},
     store::{RunFiles, StoreError},
 };
 
@@ -28,19 +31,36 @@ impl Runs {
         let (ended, unfinished, last_serial) = match indexed() {
             Err(error) if error.is_corrupt() => {
                 tracing::error!("the index is damaged, and is built again from the runs");
-                setup.index.adopt(setup.index.successor()?, |_| Ok(())).and_then(|()| indexed())?
+                setup.index.start_afresh()?;
+                indexed()?
             }
             read => read?,
         };
+        for id in files.half_removed()? {
+            remove_leftovers(&files, &id);
+        }
         files.untidy()?.iter().filter(|id| ended.contains(id)).for_each(|id| files.tidy(id));
         let on_disk = files.ids()?;
         let mut specs = Vec::new();
+        let mut stand_ins = HashSet::new();
         for id in on_disk.iter().filter(|id| !ended.contains(id)) {
-            match files.spec(id) {
-                Ok(Some(spec)) => specs.push(spec),
-                Ok(None) => files.remove(id)?,
+            let problem = match files.spec(id) {
+                Ok(Some(spec)) => {
+                    specs.push(spec);
+                    continue;
+                }
                 Err(newer @ StoreError::Newer { .. }) => return Err(newer),
-                Err(error) => {
+                Ok(None) => None,
+                Err(error) => Some(error),
+            };
+            match (setup.index.stand_in(id, &setup.boot_id), problem) {
+                (Ok(Some((spec, _))), _) => {
+                    tracing::error!(run_id = %id, "the run's spec is damaged, so the index stands in for it");
+                    stand_ins.insert(id.clone());
+                    specs.push(spec);
+                }
+                (_, None) => remove_leftovers(&files, id),
+                (_, Some(error)) => {
                     tracing::error!(run_id = %id, "the run is left as it is, and is not listed: {error}")
                 }
             }
@@ -52,14 +72,22 @@ impl Runs {
                 specs.len()
             );
         }
-        let found: std::collections::HashSet<_> = specs.iter().map(|spec| &spec.id).collect();
+        let found: HashSet<_> = specs.iter().map(|spec| &spec.id).collect();
         let fileless = unfinished
             .iter()
             .filter(|id| !found.contains(id))
             .chain(ended.iter().filter(|id| !on_disk.contains(id)));
-        let forgotten: Vec<_> = fileless.filter_map(|id| setup.index.remove(id).ok()?).collect();
-        let _ = setup.search.remove(&forgotten);
-        setup.pending.ids().iter().filter(|id| !found.contains(id)).for_each(|id| setup.pending.remove(id));
+        for id in fileless {
+            if let Err(error) = setup.index.remove(id) {
+                tracing::error!(run_id = %id, "the run's files are gone, and it is still listed: {error}");
+            }
+        }
+        for id in setup.pending.ids() {
+            // Without its values a run cannot start, which one with a stand-in for its spec must not.
+            if !found.contains(&id) || stand_ins.contains(&id) {
+                setup.pending.remove(&id);
+            }
+        }
 
         let last_serial = last_serial.max(specs.last().map_or(0, |spec| spec.serial));
         // No slot is given until every live keeper has been counted.
@@ -82,34 +110,84 @@ impl Runs {
             turns: Default::default(),
             changed: watch::Sender::new(()),
         });
-        specs.into_iter().try_for_each(|spec| runs.take_up(unfinished.contains(&spec.id), spec))?;
+        for spec in specs {
+            let as_live = unfinished.contains(&spec.id);
+            let is_stand_in = stand_ins.contains(&spec.id);
+            runs.take_up(spec, as_live, is_stand_in);
+        }
+        if let Err(error) = runs.mend_search() {
+            tracing::error!("cannot bring the search index up to date: {error}");
+        }
         runs.reconfigure(settings);
         Ok(runs)
     }
 
+    /// Takes out the text that a killed gc has left, or starts a damaged search index afresh.
+    fn mend_search(&self) -> Result<(), StoreError> {
+        let Setup { index, search, .. } = &self.setup;
+        let serials = index.serials()?;
+        match search.reached().and_then(|_| search.keep_only(&serials)) {
+            Err(error) if error.is_corrupt() => search.start_afresh(),
+            mended => mended,
+        }
+    }
+
     /// The end of a run that the index did not have `as_live` is no news: the index is being built again.
-    fn take_up(self: &Arc<Self>, as_live: bool, spec: Spec) -> Result<(), StoreError> {
-        let has_keeper = self.files.lock_log(&spec.id)?.is_none();
-        let mut tail = Tail::open(&self.files, &spec)?;
-        // The driver meets the same error again, and reports it.
+    fn take_up(self: &Arc<Self>, spec: Spec, as_live: bool, is_stand_in: bool) {
+        let opened = self.files.lock_log(&spec.id).and_then(|log| Ok((log, Tail::open(&self.files, &spec)?)));
+        let Ok((log, mut tail)) = opened else {
+            // The driver meets the same error again, reports it, and keeps trying. The other runs go on.
+            self.record(&spec, &self.last_recorded(&spec).unwrap_or_else(|| Run::queued(&spec)));
+            return self.take_on(Live::new(spec), false);
+        };
+        let has_keeper = log.is_none();
+        if as_live && let Some(run) = self.last_recorded(&spec) {
+            tail.recall(run);
+        }
+        // As above.
         let _ = tail.read_all();
+        if let Some(log) = log
+            && !tail.has_ended()
+        {
+            // Neither the index nor its values show that it still waits, so it may have run and lost its log.
+            if !as_live
+                && !tail.is_claimed()
+                && spec.boot_id == self.setup.boot_id
+                && self.setup.pending.size(&spec.id) == 0
+            {
+                tail.mark_damaged();
+            }
+            if is_stand_in {
+                let message = "the run's spec is damaged, and the run has no keeper";
+                tail.settle(&self.files, &log, Outcome::imposed(Reason::KeeperLost, message));
+            } else if tail.is_claimed()
+                && tail.seq() == 0
+                && !self.files.has_socket(&spec.id)
+                && spec.boot_id == self.setup.boot_id
+            {
+                // Nothing of it is left for a driver to clear away.
+                tail.settle(&self.files, &log, Outcome::imposed(Reason::KeeperLost, DAMAGED));
+            }
+        }
         let live = Live::new(spec);
         if tail.has_ended() && !has_keeper {
             if as_live {
                 self.announce_end(&live.spec, &tail.run);
             }
-            self.conclude(&Arc::new(live), &tail);
-            return Ok(());
+            return self.conclude(&Arc::new(live), &tail);
         }
         if !tail.has_ended() {
             live.publish(&tail.run, tail.seq());
             self.record(&live.spec, &tail.run);
-        } else if let Ok(Some(last_told)) = self.setup.index.get(&live.spec.id) {
+        } else if let Some(last_told) = self.last_recorded(&live.spec) {
             // Its end is told once its keeper is gone. Until then it must not seem to be queued again.
             live.publish(&last_told, 0);
         }
         self.take_on(live, has_keeper || tail.is_claimed());
-        Ok(())
+    }
+
+    fn last_recorded(&self, spec: &Spec) -> Option<Run> {
+        self.setup.index.get(&spec.id).ok().flatten()
     }
 
     /// Lists a run and starts the task that sees it through.
@@ -190,6 +268,13 @@ impl Runs {
         let recorded = self.setup.index.record(spec, run, self.files.size(&spec.id));
         self.changed.send_replace(());
         recorded.inspect_err(|error| tracing::error!(run_id = %spec.id, "{error}")).is_ok()
+    }
+}
+
+/// Of a run whose acceptance or removal was cut short.
+fn remove_leftovers(files: &RunFiles, id: &RunId) {
+    if let Err(error) = files.remove(id) {
+        tracing::error!(run_id = %id, "{error}");
     }
 }
 

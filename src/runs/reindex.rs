@@ -6,70 +6,128 @@ use tokio::sync::watch;
 
 use super::{Runs, blocking, tail::Tail};
 use crate::{
-    model::{Progress, RunId, Spec},
+    model::{Progress, Run, RunId, Spec},
     store::{Index, StoreError},
 };
 
 impl Runs {
     /// It goes on to its end, whether or not anybody watches.
     pub fn reindex(self: &Arc<Self>) -> watch::Receiver<Progress> {
-        let (runs, (tell, progress)) =
-            (self.clone(), watch::channel(Progress { stage: "runs".into(), ..Progress::default() }));
+        let runs = self.clone();
+        let (tell, progress) = watch::channel(Progress { stage: "runs".into(), ..Progress::default() });
         tokio::spawn(blocking(move || {
             let report = |stage: &str, done, total| {
-                drop(tell.send_replace(Progress { stage: stage.into(), done, total, ..Progress::default() }))
+                tell.send_replace(Progress { stage: stage.into(), done, total, ..Progress::default() });
             };
-            let error = runs.rebuild(report).err().map(|error| error.to_string());
-            tell.send_modify(|last| (last.finished, last.error) = (error.is_none(), error));
+            let _turn = runs.indexing.blocking_lock();
+            match runs.rebuild(report) {
+                Ok(()) => tell.send_modify(|last| last.finished = true),
+                Err(error) => {
+                    runs.setup.index.discard_successor();
+                    runs.setup.search.discard_successor();
+                    tracing::error!("the reindex failed: {error}");
+                    tell.send_modify(|last| last.error = Some(explain(&error)));
+                }
+            }
         }));
         progress
     }
 
+    /// Neither index is replaced until both new ones are whole on disk.
     fn rebuild(&self, report: impl Fn(&str, usize, usize)) -> Result<(), StoreError> {
-        let (_turn, old) = (self.indexing.blocking_lock(), &self.setup.index);
-        let (new, ids) = (old.successor()?, self.files.ids()?);
-        for (done, id) in ids.iter().enumerate().filter(|(_, id)| self.live(id).is_none()) {
+        let old = &self.setup.index;
+        let new = old.successor()?;
+        let ids = self.files.ids()?;
+        for (done, id) in ids.iter().enumerate() {
             report("runs", done, ids.len());
-            let Some((spec, mut tail)) = self.read_run(id) else { continue };
-            // Only the index knows of an end that the log could not take.
-            if !tail.has_ended() {
-                tail.run = old.get(id).ok().flatten().unwrap_or(tail.run);
+            if self.live(id).is_none()
+                && let Some((spec, tail)) = self.read_run(id, old)?
+                && tail.has_ended()
+            {
+                new.record(&spec, &tail.run, self.files.size(id))?;
             }
-            new.record(&spec, &tail.run, self.files.size(id))?;
         }
-        let admission = self.admission.blocking_lock();
-        old.adopt(new, |new| self.complete(new))?;
-        drop(admission);
-        self.changed.send_replace(());
 
-        self.setup.search.clear()?;
-        let (total, mut done) = (old.ids(true)?.len(), 0);
+        let search = self.setup.search.successor()?;
+        let total = new.serials()?.len();
+        let mut done = 0;
         loop {
-            report("search", done, total.max(done));
-            match self.index_batch()? {
-                0 => return Ok(()),
+            report("search", done, total);
+            match self.index_batch(&new, &search)? {
+                0 => break,
                 count => done += count,
             }
         }
+        search.flush()?;
+
+        let admission = self.admission.blocking_lock();
+        old.adopt(new, |new, old| self.complete(new, old))?;
+        drop(admission);
+        self.setup.search.adopt(search)?;
+        self.changed.send_replace(());
+        // gc may have removed runs meanwhile.
+        self.setup.search.keep_only(&old.serials()?)
     }
 
     /// Adds the runs that are live or have come meanwhile, and takes out those that have gone.
-    fn complete(&self, new: &Index) -> Result<(), StoreError> {
-        let (on_disk, ended) = (self.files.ids()?, new.ids(true)?);
-        ended.iter().filter(|id| !on_disk.contains(id)).try_for_each(|id| new.remove(id).map(drop))?;
-        let mut rest = on_disk.iter().filter(|id| !ended.contains(id)).filter_map(|id| self.read_run(id));
-        rest.try_for_each(|(spec, tail)| new.record(&spec, &tail.run, self.files.size(&spec.id)))
+    fn complete(&self, new: &Index, old: &Index) -> Result<(), StoreError> {
+        let on_disk = self.files.ids()?;
+        let ended = new.ids(true)?;
+        for id in &ended {
+            if !on_disk.contains(id) {
+                new.remove(id)?;
+            }
+        }
+        for id in on_disk.iter().filter(|id| !ended.contains(id)) {
+            if let Some((spec, run)) = self.as_it_is_now(id, old)? {
+                new.record(&spec, &run, self.files.size(id))?;
+            }
+        }
+        Ok(())
     }
 
-    fn read_run(&self, id: &RunId) -> Option<(Spec, Tail)> {
-        let spec = self
-            .files
-            .spec(id)
-            .inspect_err(|error| tracing::error!(run_id = %id, "the run is not listed: {error}"))
-            .ok()??;
-        let mut tail = Tail::open(&self.files, &spec).ok()?;
+    /// No run is being accepted, so one that is not live has ended.
+    fn as_it_is_now(&self, id: &RunId, old: &Index) -> Result<Option<(Spec, Run)>, StoreError> {
+        if let Some(live) = self.live(id) {
+            return Ok(Some((live.spec.clone(), live.run())));
+        }
+        let Some((spec, mut tail)) = self.read_run(id, old)? else { return Ok(None) };
+        if !tail.has_ended() {
+            tail.give_up();
+        }
+        Ok(Some((spec, tail.run)))
+    }
+
+    /// From its files, and from the `old` index where they have lost what it still knows.
+    fn read_run(&self, id: &RunId, old: &Index) -> Result<Option<(Spec, Tail)>, StoreError> {
+        let spec = match self.files.spec(id) {
+            Ok(Some(spec)) => spec,
+            lost => match (old.stand_in(id, &self.setup.boot_id), lost) {
+                (Ok(Some((spec, _))), _) => spec,
+                // Such as a lack of descriptors, which says nothing about the run.
+                (Err(_), Err(error)) if error.is_from_the_system() => return Err(error),
+                (_, Err(error)) => {
+                    tracing::error!(run_id = %id, "the run is left as it is, and is not listed: {error}");
+                    return Ok(None);
+                }
+                _ => return Ok(None),
+            },
+        };
+        let mut tail = Tail::open(&self.files, &spec)?;
         // As far as it can be read.
         let _ = tail.read_all();
-        Some((spec, tail))
+        if !tail.has_ended()
+            && let Ok(Some(run)) = old.get(id)
+        {
+            tail.run = run;
+        }
+        Ok(Some((spec, tail)))
     }
+}
+
+fn explain(error: &StoreError) -> String {
+    if error.is_disk_full() {
+        return "the disk is full, so the indexes are left as they were; free some space, as with `pinfold gc`, and try again".into();
+    }
+    format!("the indexes were not built again: {error}")
 }

@@ -1,7 +1,8 @@
 //! Keeps the history within its age and size. Only ended runs are removed, and never a workspace or a home.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    cmp::Reverse,
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -9,7 +10,7 @@ use std::{
 use super::{RunError, Runs, Settings, blocking, drive::SWEEP};
 use crate::{
     model::{Collected, Span, Timestamp},
-    store::Kept,
+    store::{Kept, StoreError},
     sys::heap,
 };
 
@@ -37,19 +38,12 @@ impl Runs {
         blocking(move || {
             let mut settings = (*runs.settings()).clone();
             settings.retention_age = older_than.or(settings.retention_age);
-            let expired = expired(runs.setup.index.kept()?, runs.live_bytes(), &settings, Timestamp::now());
+            let expired = expired(runs.kept()?, runs.live_bytes(), &settings, Timestamp::now());
             let mut collected = Collected { dry_run, ..Collected::default() };
             let expired: Vec<_> =
                 expired.into_iter().filter(|run| scope.is_none_or(|uid| uid == run.caller)).collect();
             if !dry_run && !expired.is_empty() {
-                // All the files first, so that on a full disk the index has room to forget them.
-                expired.iter().try_for_each(|run| runs.files.remove(&run.id))?;
-                runs.setup.launcher.state.free_spare_room();
-                let serials = expired.iter().filter_map(|run| runs.setup.index.remove(&run.id).transpose());
-                // What is left there is never found, since each result is looked up in the index.
-                if let Err(error) = runs.setup.search.remove(&serials.collect::<Result<Vec<_>, _>>()?) {
-                    tracing::error!("{error}");
-                }
+                runs.remove_all(&expired)?;
             }
             for run in expired {
                 collected.bytes += run.bytes;
@@ -58,6 +52,50 @@ impl Runs {
             Ok(collected)
         })
         .await
+    }
+
+    /// Every ended run, the last to end first, with those that the index has had no room for.
+    fn kept(&self) -> Result<Vec<Kept>, StoreError> {
+        let mut kept = Vec::new();
+        for live in self.all_live(None) {
+            let run = live.run();
+            if let Some(ended_at) = run.ended_at {
+                kept.push(Kept {
+                    bytes: self.files.size(&run.id),
+                    id: run.id,
+                    caller: live.spec.caller_uid,
+                    ended_at,
+                });
+            }
+        }
+        let unindexed: HashSet<_> = kept.iter().map(|run| run.id.clone()).collect();
+        kept.extend(self.setup.index.kept()?.into_iter().filter(|run| !unindexed.contains(&run.id)));
+        kept.sort_by_key(|run| Reverse(run.ended_at));
+        Ok(kept)
+    }
+
+    /// A start-up finishes what a kill leaves undone at any step. A run that cannot be removed holds up no other.
+    fn remove_all(&self, expired: &[Kept]) -> Result<(), StoreError> {
+        // All the files first, so that on a full disk the index has room to forget them.
+        let mut removed = Vec::new();
+        let mut outcome = Ok(());
+        for run in expired {
+            match self.files.remove(&run.id) {
+                Ok(()) => removed.push(&run.id),
+                Err(error) => outcome = Err(error),
+            }
+        }
+        self.setup.launcher.state.free_spare_room();
+        let mut serials = Vec::new();
+        for id in removed {
+            self.table().live.remove(id);
+            serials.extend(self.setup.index.remove(id)?);
+        }
+        // What is left there is never found, since each result is looked up in the index.
+        if let Err(error) = self.setup.search.remove(&serials) {
+            tracing::error!("{error}");
+        }
+        outcome
     }
 
     /// The housekeeping that belongs to no one run. Never returns.

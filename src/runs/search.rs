@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use super::{RunError, Runs, blocking};
 use crate::{
     model::{Found, SearchResults, clip},
-    store::StoreError,
+    store::{Index, Search, StoreError},
 };
 
 /// Runs that end close together are indexed together, and after whoever waits for them has been told.
@@ -38,7 +38,7 @@ impl Runs {
             let runs = self.clone();
             let batch = move || {
                 let _turn = runs.indexing.blocking_lock();
-                runs.index_batch()
+                runs.index_batch(&runs.setup.index, &runs.setup.search)
             };
             if blocking(batch).await? < BATCH {
                 return Ok(());
@@ -47,12 +47,14 @@ impl Runs {
     }
 
     /// Returns how many there were. The caller holds `indexing`. Blocks.
-    pub(super) fn index_batch(&self) -> Result<usize, StoreError> {
-        let ended = self.setup.index.ended_after(self.setup.search.reached()?, BATCH)?;
+    pub(super) fn index_batch(&self, index: &Index, search: &Search) -> Result<usize, StoreError> {
+        let ended = index.ended_after(search.reached()?, BATCH)?;
         // One that has been removed meanwhile has no log.
         let documents: Vec<_> =
             ended.iter().filter_map(|it| self.document(it.serial, it.caller, &it.run).ok()).collect();
-        ended.last().map_or(Ok(()), |last| self.setup.search.add(&documents, Some(last.cursor)))?;
+        if let Some(last) = ended.last() {
+            search.add(&documents, Some(last.cursor))?;
+        }
         Ok(ended.len())
     }
 

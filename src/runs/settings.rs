@@ -19,6 +19,8 @@ pub struct Settings {
     pub max_rate: u32,
     pub default_user: Option<String>,
     pub callers: BTreeMap<String, CallerSettings>,
+    /// The names among `callers` that no user of the host has.
+    pub departed: Vec<String>,
     pub catalogue: Catalogue,
     pub secrets: BTreeMap<String, Secret>,
     pub upstream: Option<Upstream>,
@@ -64,10 +66,62 @@ impl Settings {
     pub fn of(&self, caller: &str) -> CallerSettings {
         let [own, default] =
             [caller, "default"].map(|name| self.callers.get(name).cloned().unwrap_or_default());
-        CallerSettings {
+        let mut settings = CallerSettings {
             run_as: own.run_as.or(default.run_as),
             max_runs: own.max_runs.or(default.max_runs),
             policies: own.policies.or(default.policies),
+        };
+        for table in self.may_have_been(caller) {
+            if let (Some(allowed), Some(theirs)) = (&mut settings.run_as, &table.run_as) {
+                allowed.retain(|name| theirs.contains(name));
+            }
+            settings.max_runs = settings.max_runs.into_iter().chain(table.max_runs).min();
+            settings.policies = settings.policies.or(table.policies.clone());
         }
+        settings
+    }
+
+    /// Whether `caller` may be any of several users who were held to different policies. None is then safe to apply.
+    pub fn is_in_doubt(&self, caller: &str) -> bool {
+        let held_to = self.of(caller).policies;
+        self.may_have_been(caller).iter().any(|table| table.policies.is_some() && table.policies != held_to)
+    }
+
+    /// A deleted user's processes live on, and call by number. They must not escape the limits of their table.
+    fn may_have_been(&self, caller: &str) -> Vec<&CallerSettings> {
+        let is_nameless = caller.parse::<u32>().is_ok_and(|uid| uid != 0);
+        if !is_nameless || self.callers.contains_key(caller) {
+            return Vec::new();
+        }
+        self.departed.iter().filter_map(|name| self.callers.get(name)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_departed(config: &str, departed: &[&str]) -> Settings {
+        let departed = departed.iter().map(|name| name.to_string()).collect();
+        Settings { callers: toml::from_str(config).unwrap(), departed, ..Settings::default() }
+    }
+
+    #[test]
+    fn a_nameless_caller_has_the_limits_of_deleted_users_and_none_of_their_rights() {
+        let config =
+            "default.run_as = 'x'\nann = { run_as = 'y', max_runs = 2, policies = 'a' }\nbob.policies = 'b'";
+        let settings = with_departed(config, &["ann"]);
+        let held = CallerSettings {
+            run_as: Some(Vec::new()),
+            max_runs: NonZeroUsize::new(2),
+            policies: Some(vec!["a".into()]),
+        };
+        assert_eq!(settings.of("1234"), held);
+        assert_eq!(settings.of("carl"), settings.callers["default"]);
+        assert!(!settings.is_in_doubt("1234"));
+
+        let settings = with_departed(config, &["ann", "bob"]);
+        assert!(settings.is_in_doubt("1234"));
+        assert!(!settings.is_in_doubt("carl"));
     }
 }

@@ -3,6 +3,8 @@
 use super::{Caller, CallerSettings, RunError, Runs, Settings};
 use crate::{model::Account, sys::user};
 
+const MAX_NAME: usize = 256;
+
 impl Runs {
     /// Who a run of `caller` is, if it asks to be `named`.
     pub fn user_for(
@@ -11,6 +13,15 @@ impl Runs {
         caller: &Caller,
         named: Option<&str>,
     ) -> Result<Account, RunError> {
+        if named.is_some_and(|name| name.len() > MAX_NAME) {
+            return Err(RunError::Invalid(format!("`user` is over {MAX_NAME} bytes")));
+        }
+        if settings.is_in_doubt(&caller.account.name) {
+            return Err(RunError::Forbidden(format!(
+                "uid {0} has no name, and may be a deleted user of config.toml; an admin can remove that user's table, or add [callers.{0}]",
+                caller.account.uid
+            )));
+        }
         match self.setup.system {
             true => system_user(
                 caller,

@@ -12,7 +12,7 @@ use super::StoreError;
 use crate::{
     model::{RunId, SPEC_VERSION, Spec},
     sys::disk,
-    wire::log::{Position, Reader, Writer},
+    wire::log::{EMPTY_LENGTH, Position, Reader, Writer},
 };
 
 pub struct RunFiles {
@@ -28,6 +28,11 @@ impl RunFiles {
         Ok(Self { directory: directory.into() })
     }
 
+    /// For a look at a directory that may not exist. It makes nothing.
+    pub(super) fn at(directory: &Path) -> Self {
+        Self { directory: directory.into() }
+    }
+
     fn path(&self, id: &RunId, extension: &str) -> PathBuf {
         self.directory.join(format!("{id}.{extension}"))
     }
@@ -39,6 +44,11 @@ impl RunFiles {
     /// Where the run's keeper has its stderr, until the run has ended.
     pub fn keeper_stderr(&self, id: &RunId) -> PathBuf {
         self.path(id, "err")
+    }
+
+    /// A run has one from its launch until its [`Self::tidy`].
+    pub fn has_socket(&self, id: &RunId) -> bool {
+        self.control_socket(id).exists()
     }
 
     /// The spec comes last, since a run exists once its spec does. It outlasts a power cut after [`Self::sync`].
@@ -63,7 +73,8 @@ impl RunFiles {
         synced.map_err(StoreError::during("sync", self.path(id, "json")))
     }
 
-    /// `None` for a run whose acceptance was cut short, of which no caller was ever told.
+    /// `None` for a run that has been removed, or whose acceptance was cut short before any caller was told of it.
+    /// A spec that is lost beside a log with something in it is an error.
     pub fn spec(&self, id: &RunId) -> Result<Option<Spec>, StoreError> {
         #[derive(serde::Deserialize)]
         struct Versioned {
@@ -75,7 +86,10 @@ impl RunFiles {
             read => read.map_err(StoreError::during("read", &path))?,
         };
         if bytes.is_empty() {
-            return Ok(None);
+            if self.path(id, "gone").exists() || self.has_empty_log(id) {
+                return Ok(None);
+            }
+            return Err(StoreError::during("read", path)(io::Error::other("it is empty or missing")));
         }
         match serde_json::from_slice(&bytes) {
             Ok(Versioned { version }) if version > SPEC_VERSION => {
@@ -90,8 +104,15 @@ impl RunFiles {
     }
 
     fn has_empty_log(&self, id: &RunId) -> bool {
-        let is_empty = |mut log: Reader| matches!(log.next_entry(), Ok(None)) && !log.is_damaged();
-        self.read_log(id, Position::default()).is_ok_and(is_empty)
+        match fs::metadata(self.path(id, "log")) {
+            Ok(log) => log.len() <= EMPTY_LENGTH && !self.path(id, "damaged").exists(),
+            Err(error) => error.kind() == io::ErrorKind::NotFound && !self.path(id, "damaged").exists(),
+        }
+    }
+
+    /// Every run whose removal was cut short.
+    pub fn half_removed(&self) -> Result<BTreeSet<RunId>, StoreError> {
+        self.ids_with(|name| name.extension().is_some_and(|extension| extension == "gone"))
     }
 
     /// Every run that has any file here.
@@ -117,6 +138,16 @@ impl RunFiles {
         Ok(Reader::new(File::open(&path).map_err(StoreError::during("open", path))?, from))
     }
 
+    /// For a run that is known to exist. A log that someone has removed reads as one that was emptied.
+    pub fn read_log_or_empty(&self, id: &RunId, from: Position) -> Result<Reader, StoreError> {
+        let path = self.path(id, "log");
+        let opened = match File::open(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => File::open("/dev/null"),
+            opened => opened,
+        };
+        Ok(Reader::new(opened.map_err(StoreError::during("open", path))?, from))
+    }
+
     /// The log, open for appending and locked; `None` while a keeper has it. The lock lasts for as long as any
     /// process has the descriptor, so it says whether a keeper lives without any trust in a pid.
     pub fn lock_log(&self, id: &RunId) -> Result<Option<File>, StoreError> {
@@ -137,7 +168,7 @@ impl RunFiles {
 
     /// How many of the runs in `directory` have a keeper. It changes nothing there.
     pub fn count_live(directory: &Path) -> usize {
-        let files = Self { directory: directory.into() };
+        let files = Self::at(directory);
         files.untidy().unwrap_or_default().iter().filter(|id| files.is_locked(id)).count()
     }
 
@@ -147,13 +178,23 @@ impl RunFiles {
         let path = self.path(id, "log");
         let trim = || -> io::Result<()> {
             if read.is_damaged() {
-                fs::copy(&path, self.path(id, "damaged"))?;
+                self.keep_copy(id)?;
             }
             // Setting the length also frees the room that is reserved past it, so it is not done idly.
             let whole = read.position().offset;
             if log.metadata()?.len() > whole { log.set_len(whole) } else { Ok(()) }
         };
         trim().map_err(StoreError::during("repair", &path))
+    }
+
+    /// Returns once the copy is on disk, since the log is cut next.
+    fn keep_copy(&self, id: &RunId) -> io::Result<()> {
+        let copy = self.path(id, "damaged");
+        let copied = fs::copy(self.path(id, "log"), &copy).and_then(|_| File::open(&copy)?.sync_all());
+        if copied.is_err() {
+            let _ = disk::remove_file(&copy);
+        }
+        copied
     }
 
     /// For a run that has ended: gives back the room that is reserved past the end of its log, and removes its
@@ -176,10 +217,19 @@ impl RunFiles {
         ["json", "log", "damaged"].into_iter().map(size).sum()
     }
 
+    /// The spec first becomes `ID.gone`, which goes last. What a kill leaves is thus never taken for a damaged run.
     pub fn remove(&self, id: &RunId) -> Result<(), StoreError> {
-        let remove = |path: PathBuf| disk::remove_file(&path).map_err(StoreError::during("remove", path));
-        ["json", "log", "damaged", "err", "sock"]
-            .into_iter()
-            .try_for_each(|extension| remove(self.path(id, extension)))
+        let spec = self.path(id, "json");
+        match fs::rename(&spec, self.path(id, "gone")) {
+            Ok(()) => {}
+            // A full disk may have no room even for a name, and must not keep a run from being removed.
+            Err(error) if error.kind() == io::ErrorKind::NotFound || disk::is_full(&error) => {}
+            Err(error) => return Err(StoreError::during("remove", spec)(error)),
+        }
+        for extension in ["log", "damaged", "err", "sock", "json", "gone"] {
+            let path = self.path(id, extension);
+            disk::remove_file(&path).map_err(StoreError::during("remove", path))?;
+        }
+        Ok(())
     }
 }

@@ -4,6 +4,7 @@
 
 use std::{
     collections::HashSet,
+    mem,
     path::{Path, PathBuf},
     sync::{Mutex, MutexGuard, PoisonError},
 };
@@ -43,24 +44,38 @@ impl Index {
         Ok(Self(database::open(path, &migrations::INDEX)?.into(), path.into()))
     }
 
+    /// Empties one that is damaged. Only for a daemon that is starting.
+    pub fn start_afresh(&self) -> Result<(), StoreError> {
+        database::start_afresh(&mut self.database(), &self.1, &migrations::INDEX)
+    }
+
     /// An empty one, to be filled and then to [`Self::adopt`].
     pub fn successor(&self) -> Result<Self, StoreError> {
-        let path = self.1.with_extension("new");
-        database::remove(&path).and_then(|()| Self::open(&path))
+        Ok(Self(database::successor(&self.1, &migrations::INDEX)?.into(), self.1.clone()))
+    }
+
+    /// Removes the files of a successor that has been dropped.
+    pub fn discard_successor(&self) {
+        database::discard_successor(&self.1);
     }
 
     /// Becomes `successor`, after `complete` has added to that what changed meanwhile. Nothing is recorded here
-    /// in between.
+    /// in between. `complete` is given the successor, and then this index as it is.
     pub fn adopt(
         &self,
         successor: Self,
-        complete: impl FnOnce(&Self) -> Result<(), StoreError>,
+        complete: impl FnOnce(&Self, &Self) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
         let mut own = self.database();
-        complete(&successor)?;
-        let Self(filled, path) = successor;
-        drop(filled);
-        database::replace(&mut own, &self.1, Some(&path), &migrations::INDEX)
+        let lent = Self(mem::replace(&mut *own, Connection::open_in_memory()?).into(), self.1.clone());
+        let completed = complete(&successor, &lent);
+        *own = lent.into_connection();
+        completed?;
+        database::replace(&mut own, &self.1, successor.into_connection(), &migrations::INDEX)
+    }
+
+    fn into_connection(self) -> Connection {
+        self.0.into_inner().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn database(&self) -> MutexGuard<'_, Connection> {
@@ -126,6 +141,10 @@ impl Index {
         self.rows("SELECT id FROM runs WHERE (ended_at IS NOT NULL) = ?", [ended], |row| id_in(row, 0))
     }
 
+    pub fn serials(&self) -> Result<HashSet<u64>, StoreError> {
+        self.rows("SELECT serial FROM runs", [], |row| row.get(0))
+    }
+
     /// The first few runs whose id starts with `prefix`.
     pub fn ids_starting(&self, prefix: &str, caller: Option<u32>) -> Result<Vec<RunId>, StoreError> {
         let sql =
@@ -133,9 +152,11 @@ impl Index {
         self.rows(sql, params![prefix, caller], |row| id_in(row, 0))
     }
 
-    pub fn newest_of(&self, caller: u32) -> Result<Option<RunId>, StoreError> {
-        let sql = "SELECT id FROM runs WHERE caller = ? ORDER BY serial DESC LIMIT 1";
-        Ok(self.database().prepare_cached(sql)?.query_row([caller], |row| id_in(row, 0)).optional()?)
+    /// With its serial.
+    pub fn newest_of(&self, caller: u32) -> Result<Option<(u64, RunId)>, StoreError> {
+        let sql = "SELECT serial, id FROM runs WHERE caller = ? ORDER BY serial DESC LIMIT 1";
+        let read = |row: &rusqlite::Row| Ok((row.get(0)?, id_in(row, 1)?));
+        Ok(self.database().prepare_cached(sql)?.query_row([caller], read).optional()?)
     }
 
     pub fn get(&self, id: &RunId) -> Result<Option<Run>, StoreError> {
@@ -273,7 +294,7 @@ fn unreadable(column: usize, error: impl std::error::Error + Send + Sync + 'stat
     rusqlite::Error::FromSqlConversionFailure(column, rusqlite::types::Type::Text, error.into())
 }
 
-fn json_in<T: DeserializeOwned>(row: &rusqlite::Row, column: usize) -> rusqlite::Result<T> {
+pub(super) fn json_in<T: DeserializeOwned>(row: &rusqlite::Row, column: usize) -> rusqlite::Result<T> {
     serde_json::from_str(row.get_ref(column)?.as_str()?).map_err(|error| unreadable(column, error))
 }
 

@@ -1,6 +1,7 @@
 //! The daemon's state on disk. Specs and logs are the truth about runs; the SQLite index can be made again
 //! from them.
 
+pub mod check;
 mod database;
 mod files;
 mod folder;
@@ -8,6 +9,7 @@ mod index;
 mod migrations;
 mod pending;
 mod search;
+mod standin;
 mod state;
 mod usage;
 
@@ -20,6 +22,9 @@ pub use migrations::SCHEMA_VERSION;
 pub use pending::Pending;
 pub use search::{Document, Search};
 pub use state::StateDir;
+
+/// The format of the files in `tasks/`.
+pub const TASK_VERSION: u32 = 1;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -36,8 +41,15 @@ pub enum StoreError {
     Newer { path: PathBuf, found: u32, known: u32 },
     #[error("cannot open the index {}: {cause}", path.display())]
     Open { path: PathBuf, cause: rusqlite::Error },
-    #[error("the index failed: {0}; `pinfold reindex` builds it again")]
+    #[error("the index failed: {0}; {remedy}", remedy = remedy(.0))]
     Index(#[from] rusqlite::Error),
+}
+
+fn remedy(cause: &rusqlite::Error) -> &'static str {
+    match cause.sqlite_error_code() {
+        Some(rusqlite::ErrorCode::DiskFull) => "free some space, as with `pinfold gc`",
+        _ => "`pinfold reindex` builds it again",
+    }
 }
 
 impl StoreError {
@@ -49,8 +61,14 @@ impl StoreError {
     pub fn is_corrupt(&self) -> bool {
         use rusqlite::{Error::FromSqlConversionFailure, ErrorCode::*};
         let (Self::Open { cause, .. } | Self::Index(cause)) = self else { return false };
-        matches!(cause.sqlite_error_code(), Some(DatabaseCorrupt | NotADatabase))
+        // `Unknown` is a table that is missing, or one that is there too soon.
+        matches!(cause.sqlite_error_code(), Some(DatabaseCorrupt | NotADatabase | Unknown))
             || matches!(cause, FromSqlConversionFailure(..))
+    }
+
+    /// Whether a system call failed, as against a file's contents being wrong.
+    pub fn is_from_the_system(&self) -> bool {
+        matches!(self, Self::Io { cause, .. } if cause.raw_os_error().is_some())
     }
 
     pub fn is_disk_full(&self) -> bool {

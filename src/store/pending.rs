@@ -21,14 +21,22 @@ pub struct Pending {
 impl Pending {
     pub fn beside(socket: &Path) -> Result<Self, StoreError> {
         let directory = socket.with_extension("pending");
-        let made = disk::make_dirs(&directory, 0o700).and_then(|()| fs::symlink_metadata(&directory));
-        let found = made.map_err(StoreError::during("create", &directory))?;
-        // The socket may be in a directory such as /tmp, where someone else could have been first.
+        disk::make_dirs(&directory, 0o700).map_err(StoreError::during("create", &directory))?;
+        Self::check_beside(socket)?;
+        Ok(Self { directory })
+    }
+
+    /// The socket may be in a directory such as /tmp, where someone else could have been first.
+    pub fn check_beside(socket: &Path) -> Result<(), StoreError> {
+        let directory = socket.with_extension("pending");
+        let Ok(found) = fs::symlink_metadata(&directory) else {
+            return super::check::usable_directory(&directory);
+        };
         if !found.is_dir() || found.uid() != nix::unistd::geteuid().as_raw() || found.mode() & 0o077 != 0 {
             let cause = io::Error::other("it is not a directory of the daemon's alone; remove it");
             return Err(StoreError::during("use", directory)(cause));
         }
-        Ok(Self { directory })
+        Ok(())
     }
 
     pub fn path(&self) -> &Path {

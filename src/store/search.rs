@@ -1,6 +1,7 @@
 //! The full-text index. It is a database of its own, so that no launch ever waits for it.
 
 use std::{
+    collections::HashSet,
     path::{Path, PathBuf},
     sync::{Mutex, MutexGuard, PoisonError},
 };
@@ -34,8 +35,41 @@ impl Search {
         let _ = self.0.try_lock().map(|database| database.release_memory());
     }
 
-    pub fn clear(&self) -> Result<(), StoreError> {
-        database::replace(&mut self.database(), &self.1, None, &SEARCH)
+    /// Empties one that is damaged. It fills again from the first run that is kept.
+    pub fn start_afresh(&self) -> Result<(), StoreError> {
+        database::start_afresh(&mut self.database(), &self.1, &SEARCH)
+    }
+
+    /// An empty one, to be filled and then to [`Self::adopt`].
+    pub fn successor(&self) -> Result<Self, StoreError> {
+        Ok(Self(database::successor(&self.1, &SEARCH)?.into(), self.1.clone()))
+    }
+
+    /// Removes the files of a successor that has been dropped.
+    pub fn discard_successor(&self) {
+        database::discard_successor(&self.1);
+    }
+
+    /// Afterwards, adopting this one takes no more room on the disk.
+    pub fn flush(&self) -> Result<(), StoreError> {
+        database::flush(&self.database())
+    }
+
+    pub fn adopt(&self, successor: Self) -> Result<(), StoreError> {
+        let successor = successor.0.into_inner().unwrap_or_else(PoisonError::into_inner);
+        database::replace(&mut self.database(), &self.1, successor, &SEARCH)
+    }
+
+    /// Removes the text of every run but these.
+    pub fn keep_only(&self, serials: &HashSet<u64>) -> Result<(), StoreError> {
+        // FTS5's own table of sizes has the same rowids, and no text to step over.
+        let mut strays: Vec<u64> = self
+            .database()
+            .prepare("SELECT id FROM documents_docsize")?
+            .query_map([], |row| row.get(0))?
+            .collect::<Result<_, _>>()?;
+        strays.retain(|serial| !serials.contains(serial));
+        self.remove(&strays)
     }
 
     pub fn reached(&self) -> Result<u64, StoreError> {

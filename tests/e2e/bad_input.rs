@@ -154,7 +154,6 @@ fn a_bad_config_stops_the_daemon_from_starting_and_says_why() {
         ("agents.a.adapter = 'x'", "[agents.a] there is no adapter"),
         ("backend = 'landlock'\nbridge = 'socat'", "needs bwrap"),
         ("default_user = 'root'", "never root's"),
-        ("[callers.no-such-user]", "names no user"),
         ("[callers.default]\npolicies = ['absent']", "no policy named"),
     ];
     for (config, cause) in cases {

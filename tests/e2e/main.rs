@@ -16,6 +16,7 @@ mod command_line;
 mod confinement;
 mod console;
 mod credentials;
+mod damage;
 mod ending;
 mod environment;
 mod examples;

@@ -54,6 +54,9 @@ pub async fn pass_output(client: &Client, run: Run) -> Done {
         {
             run.apply(event.time, event.kind.clone());
         }
+        if events.iter().any(crate::cli::events::tells_of_damage) {
+            print::say(crate::cli::events::INCOMPLETE);
+        }
         console.iter_mut().for_each(|console| console.see(&events));
         // On another thread, so that signals still pass while nobody reads the output.
         if events.iter().any(|event| matches!(event.kind, EventKind::Stdout(_) | EventKind::Stderr(_))) {

@@ -66,7 +66,7 @@ pub async fn list(daemon: Shared, caller: Caller, query: Query) -> Answer<RunPag
 }
 
 pub async fn get(daemon: Shared, NamedRun(id): NamedRun) -> Answer<Run> {
-    Ok(Json(daemon.runs.get(&id).await?))
+    Ok(Json(daemon.runs.get_checked(&id).await?))
 }
 
 pub async fn why(daemon: Shared, NamedRun(id): NamedRun) -> Answer<Why> {

@@ -24,6 +24,8 @@ use crate::model::{ProcessId, Timestamp};
 
 /// The last byte is the format's version.
 const MAGIC: &[u8; 8] = b"pinfold\x01";
+/// The length of a log that has no record yet.
+pub const EMPTY_LENGTH: u64 = MAGIC.len() as u64;
 const HEADER: usize = 21;
 const MAX_PAYLOAD: usize = 1 << 20;
 

@@ -2,8 +2,8 @@
 
 use std::{fs::File, io, os::unix::fs::FileExt};
 
-use super::{EVENT, HEADER, Header, MAGIC, NOTE, Note, Stream};
-use crate::model::{Chunk, Event, EventKind, Timestamp};
+use super::{EVENT, HEADER, Header, MAGIC, MAX_PAYLOAD, NOTE, Note, Stream};
+use crate::model::{Chunk, Concern, Event, EventKind, Timestamp};
 
 const STDOUT: u8 = Stream::Stdout as u8;
 const STDERR: u8 = Stream::Stderr as u8;
@@ -52,6 +52,34 @@ impl Reader {
         self.damaged
     }
 
+    /// Whether all of the file has been read, as whole records. One that was emptied or cut shorter has not.
+    pub fn is_at_end(&self) -> io::Result<bool> {
+        Ok(self.position.offset > 0 && self.position.offset == self.file.metadata()?.len())
+    }
+
+    /// Whether the file starts as a log does, and ends with `ended`. What lies between is not read.
+    pub fn has_both_ends(&mut self) -> io::Result<bool> {
+        Ok(self.bytes(0, MAGIC.len())? == Some(MAGIC) && self.ending()?.is_some())
+    }
+
+    /// The last record, if that is `ended`. It is sought from the end of the file, so earlier damage does not hide it.
+    pub fn ending(&mut self) -> io::Result<Option<EventKind>> {
+        let length = self.file.metadata()?.len();
+        for most in [READ_AHEAD, HEADER + MAX_PAYLOAD] {
+            let count = length.min(most as u64);
+            let Some(bytes) = self.bytes(length - count, count as usize)? else { return Ok(None) };
+            for start in memchr::memrchr_iter(EVENT, bytes) {
+                let Some((header, payload)) = bytes[start..].split_first_chunk() else { continue };
+                let Some(header) = Header::decode(header) else { continue };
+                if header.length == payload.len() && header.checksum == crc32fast::hash(payload) {
+                    let event = serde_json::from_slice(payload).ok();
+                    return Ok(event.filter(|event| matches!(event, EventKind::Ended { .. })));
+                }
+            }
+        }
+        Ok(None)
+    }
+
     /// The next record, or `None` if there is no whole one yet.
     pub fn next_entry(&mut self) -> io::Result<Option<(Timestamp, Entry)>> {
         let Some(header) = self.header()? else { return Ok(None) };
@@ -91,7 +119,9 @@ impl Reader {
             EVENT => serde_json::from_slice(bytes).ok(),
             _ => Some(EventKind::Unknown),
         });
-        Ok(event.unwrap_or_else(|| EventKind::warning("this event is damaged in the run's log")))
+        Ok(event.unwrap_or_else(|| {
+            EventKind::concern(Concern::Damaged, "this event is damaged in the run's log".into())
+        }))
     }
 
     /// The header at the position, if all of its record has been written.

@@ -54,3 +54,68 @@ fn a_full_disk_ends_the_run_that_writes_and_leaves_ps_stop_and_gc_working() {
     inside("rm").arg(state.join("filler")).done().ok();
     until("runs work again", || site.sh(&[], "true").code == 0);
 }
+
+#[test]
+fn a_full_disk_fails_a_reindex_whole_and_lets_no_key_run_twice() {
+    let Some(site) = super::site() else { return };
+    let state = site.base.join("state");
+    fs::create_dir(&state).unwrap();
+    let mount = "mount -t tmpfs -o size=8m,mode=700 tmpfs \"$0\" && echo up && exec sleep 300";
+    let holder = site.command("unshare").args(["--mount", "sh", "-c", mount]).arg(&state).begin();
+    holder.until_out("up");
+    let inside = |program: &str| {
+        let mut command = site.command("nsenter");
+        command.args(["--mount", "--target", &holder.pid().to_string(), program]);
+        command
+    };
+    let in_state =
+        |script: &str| inside("sh").args(["-c", &format!("cd \"$0\"; {script}")]).arg(&state).done().ok();
+    let fill_but = |room: u32| in_state(&format!("cat /dev/zero >> filler; truncate -s -{room}K filler"));
+    let serve = || site.serve_with(inside(site.binary.to_str().unwrap()).arg("serve"));
+    let keyed = |key: usize| {
+        let body = site.body("echo otter", json!({})).to_string();
+        let run = site.request("POST", "/api/runs", &[&format!("Idempotency-Key: {key}")], body.as_bytes());
+        run.json(201)["id"].as_str().unwrap().to_owned()
+    };
+    serve();
+    let ids: Vec<_> = (0..6).map(keyed).collect();
+    for id in &ids {
+        site.wait(id);
+    }
+    let assert_whole = || {
+        assert_eq!(site.cli(&["ps", "-a", "--json"]).json()["runs"].as_array().unwrap().len(), ids.len());
+        assert_eq!((0..6).map(keyed).collect::<Vec<_>>(), ids);
+        assert_eq!(site.show("last")["id"], ids[5]);
+        assert_eq!(site.show(&ids[5][..10])["id"], ids[5]);
+    };
+    let found = || site.cli(&["search", "--json", "otter"]).json()["results"].as_array().unwrap().len();
+    assert_eq!(found(), ids.len());
+
+    // More room each time, so that it runs out at each step in turn.
+    let mut room = 0;
+    loop {
+        fill_but(room);
+        let reindex = site.cli(&["reindex"]);
+        assert_whole();
+        assert_eq!(found(), ids.len());
+        assert!(!in_state("ls").contains(".new"));
+        if reindex.code == 0 {
+            break;
+        }
+        reindex.fails(1, "the disk is full");
+        room += 48;
+    }
+    assert!(room > 0);
+
+    // With no room for an index at all, and with room for a part of one.
+    for room in [0, 200] {
+        site.crash();
+        in_state("rm -f *.db* spare-room");
+        fill_but(room);
+        serve();
+        assert_whole();
+        assert_has(site.cli(&["gc", "--dry-run", "--older-than", "0s"]).ok(), "6 runs");
+    }
+    in_state("rm filler");
+    assert_whole();
+}
