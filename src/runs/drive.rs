@@ -95,6 +95,7 @@ impl Driver {
         // This also makes the log again, empty, if someone has removed it.
         let mut held = lock()?;
         let mut tail = Tail::open(&runs.files, &live.spec).map_err(io::Error::other)?;
+        tail.recall(live.run());
         let mut pause = Duration::from_millis(1);
         loop {
             self.catch_up(&mut tail).await?;
