@@ -131,8 +131,9 @@ impl Tail {
     /// Ends a run that has no keeper to do so. It ends even if its log cannot say so.
     pub fn settle(&mut self, files: &RunFiles, log: &File, outcome: Outcome) {
         let id = self.run.id.clone();
-        // The socket goes only once the run has ended, so this log has lost its end.
-        let was_tidied = self.is_claimed() && !files.has_socket(&id);
+        // The socket goes only once the run has ended, so this log has lost its end. State from another boot may have
+        // come from a backup, which keeps no sockets.
+        let was_tidied = self.is_claimed() && !files.has_socket(&id) && outcome.reason != Reason::HostRestart;
         let is_damaged = self.damaged || self.stopped_short || was_tidied;
         let ended = if is_damaged {
             self.stop_any_keeper(files);
