@@ -1,5 +1,7 @@
 //! Keeps a run's secret values out of what pinfold itself records of it.
 
+use std::collections::HashSet;
+
 use crate::model::Values;
 
 const MAX_COMMAND: usize = 1000;
@@ -12,11 +14,9 @@ pub struct Secrets(Vec<(String, String)>);
 
 impl Secrets {
     pub fn of(values: &Values) -> Self {
-        let sensitive = values
-            .env
-            .0
-            .iter()
-            .filter(|(name, value)| value.len() >= MIN_SECRET && values.sensitive.contains(name));
+        let names: HashSet<_> = values.sensitive.iter().collect();
+        let sensitive =
+            values.env.0.iter().filter(|(name, value)| value.len() >= MIN_SECRET && names.contains(name));
         let mut secrets: Vec<_> =
             sensitive.map(|(name, value)| (format!("${name}"), value.clone())).collect();
         secrets.extend(

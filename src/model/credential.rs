@@ -7,7 +7,7 @@ use percent_encoding::{AsciiSet, percent_decode_str, utf8_percent_encode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{HostPattern, Origin, string_serde};
+use super::{HostPattern, Origin, glob::Glob, string_serde};
 
 const MAX_PATTERN: usize = 500;
 const MAX_BRACES: usize = 32;
@@ -83,27 +83,14 @@ pub(crate) fn compile_glob(text: &str, stops_at_slash: bool) -> Result<GlobMatch
     Ok(GlobBuilder::new(text).literal_separator(stops_at_slash).build()?.compile_matcher())
 }
 
-/// A glob that keeps its spelling.
-#[derive(Clone, Debug)]
-struct Glob(GlobMatcher);
-
-impl Glob {
-    fn new(text: &str, stops_at_slash: bool) -> Result<Self, PatternError> {
-        if text.len() > MAX_PATTERN {
-            return Err(PatternError::TooLong);
-        }
-        compile_glob(text, stops_at_slash).map(Self)
+fn glob(text: &str, stops_at_slash: bool) -> Result<Glob, PatternError> {
+    if text.len() > MAX_PATTERN {
+        return Err(PatternError::TooLong);
     }
-
-    fn text(&self) -> &str {
-        self.0.glob().glob()
+    if text.matches('{').count() > MAX_BRACES {
+        return Err(PatternError::TooManyBraces);
     }
-}
-
-impl PartialEq for Glob {
-    fn eq(&self, other: &Self) -> bool {
-        self.text() == other.text()
-    }
+    Ok(Glob::new(text, stops_at_slash)?)
 }
 
 /// Such as `refs/heads/agent/*`. As in git's own refspecs, `*` matches slashes too.
@@ -112,7 +99,7 @@ pub struct RefPattern(Glob);
 
 impl RefPattern {
     pub fn matches(&self, name: &str) -> bool {
-        self.0.0.is_match(name)
+        self.0.matches(name)
     }
 }
 
@@ -121,7 +108,7 @@ impl FromStr for RefPattern {
 
     fn from_str(text: &str) -> Result<Self, PatternError> {
         match text.trim() {
-            text if text.starts_with("refs/") || text == "*" => Glob::new(text, false).map(Self),
+            text if text.starts_with("refs/") || text == "*" => glob(text, false).map(Self),
             _ => Err(PatternError::Ref(text.into())),
         }
     }
@@ -153,13 +140,13 @@ impl RequestPattern {
             ("*", _) => method != Self::PUSH,
             (own, _) => own == method,
         };
-        by_method && self.path.0.is_match(path)
+        by_method && self.path.matches(path)
     }
 
     /// The same pattern, for paths in lower case: as they are sent, and decoded.
     pub(crate) fn folded(&self) -> impl Iterator<Item = Self> {
         let spellings = [self.path().into(), percent_decode_str(self.path()).decode_utf8_lossy()];
-        let globs = spellings.into_iter().filter_map(|path| Glob::new(&path.to_lowercase(), true).ok());
+        let globs = spellings.into_iter().filter_map(|path| glob(&path.to_lowercase(), true).ok());
         globs.map(|path| Self { method: self.method.clone(), path })
     }
 
@@ -181,6 +168,10 @@ impl FromStr for RequestPattern {
     type Err = PatternError;
 
     fn from_str(text: &str) -> Result<Self, PatternError> {
+        // `%41` is a third as long once it is normal, and nothing shrinks more.
+        if text.len() > 4 * MAX_PATTERN {
+            return Err(PatternError::TooLong);
+        }
         let (method, path) = text.trim().split_once(char::is_whitespace).unwrap_or((text.trim(), "/**"));
         let (method, path) = (method.to_ascii_uppercase(), path.trim());
         let is_method = method == "*"
@@ -189,7 +180,7 @@ impl FromStr for RequestPattern {
             true => path.parse::<RefPattern>()?.0,
             false if is_method && path.starts_with('/') => {
                 let path = normal_spelling(path);
-                check_meant(&path).and_then(|()| Glob::new(&path, true))?
+                check_meant(&path).and_then(|()| glob(&path, true))?
             }
             false => return Err(PatternError::Request(text.into())),
         };
@@ -222,17 +213,18 @@ fn check_meant(path: &str) -> Result<(), PatternError> {
 pub(crate) fn normal_spelling(path: &str) -> String {
     const SPACE: &AsciiSet = &AsciiSet::EMPTY.add(b' ');
     let mut pieces = path.split('%');
-    let first = pieces.next().unwrap_or_default().to_owned();
-    let spelled = pieces.fold(first, |done, piece| {
+    let mut spelled = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
         let hex = piece.get(..2).filter(|hex| hex.bytes().all(|digit| digit.is_ascii_hexdigit()));
         match hex.and_then(|hex| u8::from_str_radix(hex, 16).ok()) {
             Some(byte) if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) => {
-                format!("{done}{}{}", char::from(byte), &piece[2..])
+                spelled.push(char::from(byte));
+                spelled.push_str(&piece[2..]);
             }
-            Some(byte) => format!("{done}%{byte:02X}{}", &piece[2..]),
-            None => format!("{done}%25{piece}"),
+            Some(_) => spelled.extend(["%", &piece[..2].to_ascii_uppercase(), &piece[2..]]),
+            None => spelled.extend(["%25", piece]),
         }
-    });
+    }
     utf8_percent_encode(&spelled, SPACE).to_string()
 }
 

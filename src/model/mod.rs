@@ -8,6 +8,7 @@ mod assignment;
 mod credential;
 mod document;
 mod event;
+mod glob;
 mod host;
 mod id;
 mod inspection;

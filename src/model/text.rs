@@ -22,6 +22,10 @@ pub(crate) use string_serde;
 
 /// The known word that `typed` most likely misspells.
 pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    // Far longer than any word that is known, and comparing takes the square of the length.
+    if typed.len() > 200 {
+        return None;
+    }
     let typed = typed.to_lowercase();
     known
         .into_iter()

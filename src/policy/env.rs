@@ -1,5 +1,7 @@
 //! Builds a run's environment from empty. The keeper adds pinfold's own variables last.
 
+use std::collections::BTreeSet;
+
 use globset::{Glob, GlobSet};
 
 use super::Layer;
@@ -13,6 +15,10 @@ pub const MAX_STRING: usize = 128 * 1024 - 1;
 const MAX_VARIABLES: usize = 4096;
 const MAX_GLOBS: usize = 16;
 const MAX_GLOB: usize = 128;
+/// In all of a run's layers.
+const MAX_RUN_GLOBS: usize = 64;
+/// The bytes of those globs times the bytes of the offered names, which bounds the time that matching takes.
+const MAX_GLOB_WORK: usize = 10_000_000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum EnvError {
@@ -24,23 +30,27 @@ pub enum EnvError {
         "a request may have {MAX_VARIABLES} variables, and a policy {MAX_GLOBS} patterns in env.pass that are more than NAME or PREFIX*, of {MAX_GLOB} bytes each"
     )]
     TooMany,
+    #[error(
+        "env.pass has too many patterns that are more than NAME or PREFIX*, for this many variables; a run takes {MAX_RUN_GLOBS} at most"
+    )]
+    TooManyGlobs,
     #[error("env.pass has a bad pattern: {0}")]
     Pattern(#[from] globset::Error),
 }
 
+pub fn check_count(count: usize) -> Result<(), EnvError> {
+    if count > MAX_VARIABLES { Err(EnvError::TooMany) } else { Ok(()) }
+}
+
 /// The values for a run: what each layer passes from `offered` or sets, in order, and then `given`.
 pub fn build(layers: &[Layer], offered: &Env, given: &Env) -> Result<Values, EnvError> {
-    if offered.0.len()
-        + given.0.len()
-        + layers.iter().map(|layer| layer.policy.env.set.0.len()).sum::<usize>()
-        > MAX_VARIABLES
-    {
-        return Err(EnvError::TooMany);
-    }
+    let set: usize = layers.iter().map(|layer| layer.policy.env.set.0.len()).sum();
+    check_count(offered.0.len() + given.0.len() + set)?;
     let mut values = Values::default();
     values.env.set("PATH", DEFAULT_PATH);
-    let mut take = |name: &String, value: &String, sensitive: bool| {
-        if name.is_empty() || name.contains(['=', '\0']) {
+    let mut sensitive = BTreeSet::new();
+    let mut take = |name: &String, value: &String, is_sensitive: bool| {
+        if name.is_empty() || name.contains('=') || name.contains('\0') {
             // What follows an equals sign is probably a value, and must not be echoed.
             return Err(EnvError::Name(name.split_inclusive('=').next().unwrap_or_default().into()));
         }
@@ -48,36 +58,83 @@ pub fn build(layers: &[Layer], offered: &Env, given: &Env) -> Result<Values, Env
             return Err(EnvError::Value(name.clone()));
         }
         values.env.set(name, value);
-        values.sensitive.extend(sensitive.then(|| name.clone()));
+        if is_sensitive {
+            sensitive.insert(name.clone());
+        }
         Ok(())
     };
-    for Layer { origin, policy, .. } in layers {
-        let passed = matcher(&policy.env.pass)?;
-        for (name, value) in offered.0.iter().filter(|(name, _)| passed(name)).chain(&policy.env.set.0) {
+    // A variable that many layers pass is copied once, for the last of them.
+    let passes = passes(layers, offered)?;
+    for (place, Layer { origin, policy, .. }) in layers.iter().enumerate() {
+        for ((name, value), pass) in offered.0.iter().zip(&passes) {
+            if pass.last == Some(place) {
+                take(name, value, pass.is_sensitive)?;
+            }
+        }
+        for (name, value) in &policy.env.set.0 {
             take(name, value, !matches!(origin, Origin::BuiltIn(_)))?;
         }
     }
-    given.0.iter().try_for_each(|(name, value)| take(name, value, true))?;
+    for (name, value) in &given.0 {
+        take(name, value, true)?;
+    }
+    values.sensitive = sensitive.into_iter().collect();
     Ok(values)
 }
 
-/// Matches variables' names. The usual patterns, `NAME` and `PREFIX_*`, need no automaton built for each run.
-pub(super) fn matcher(patterns: &[String]) -> Result<impl Fn(&str) -> bool, EnvError> {
-    let plain = |pattern: &&String| {
-        pattern.trim_end_matches('*').bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_')
-    };
-    let (plain, globs): (Vec<_>, Vec<_>) = patterns.iter().partition(plain);
+/// What the layers do with one offered variable.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Pass {
+    /// The place of the last layer that passes it.
+    pub last: Option<usize>,
+    /// Whether any layer that is not built in does.
+    is_sensitive: bool,
+}
+
+/// One for each of `offered`, in its order.
+pub(super) fn passes(layers: &[Layer], offered: &Env) -> Result<Vec<Pass>, EnvError> {
+    let names: Vec<&str> = offered.0.keys().map(String::as_str).collect();
+    let globs = layers.iter().flat_map(|layer| &layer.policy.env.pass).filter(|pattern| !is_plain(pattern));
+    let glob_bytes: usize = globs.clone().map(|glob| glob.len().min(MAX_GLOB)).sum();
+    let name_bytes: usize = names.iter().map(|name| name.len()).sum();
+    if globs.count() > MAX_RUN_GLOBS || glob_bytes * name_bytes > MAX_GLOB_WORK {
+        return Err(EnvError::TooManyGlobs);
+    }
+    let mut passes = vec![Pass::default(); names.len()];
+    for (place, layer) in layers.iter().enumerate() {
+        let is_sensitive = !matches!(layer.origin, Origin::BuiltIn(_));
+        for (pass, is_passed) in passes.iter_mut().zip(matched(&layer.policy.env.pass, &names)?) {
+            if is_passed {
+                pass.last = Some(place);
+                pass.is_sensitive |= is_sensitive;
+            }
+        }
+    }
+    Ok(passes)
+}
+
+/// The usual patterns, `NAME` and `PREFIX_*`, need no automaton built for each run.
+fn is_plain(pattern: &str) -> bool {
+    pattern.trim_end_matches('*').bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_')
+}
+
+/// Whether each of `names`, which are sorted, matches any of `patterns`.
+fn matched(patterns: &[String], names: &[&str]) -> Result<Vec<bool>, EnvError> {
+    let (plain, globs): (Vec<_>, Vec<_>) = patterns.iter().partition(|pattern| is_plain(pattern));
     if globs.len() > MAX_GLOBS || globs.iter().any(|glob| glob.len() > MAX_GLOB) {
         return Err(EnvError::TooMany);
     }
     let globs = GlobSet::new(globs.into_iter().map(|glob| Glob::new(glob)).collect::<Result<Vec<_>, _>>()?)?;
-    Ok(move |name: &str| {
-        let matches = |pattern: &&String| match pattern.split_once('*') {
-            Some((prefix, _)) => name.starts_with(prefix),
-            None => name == *pattern,
-        };
-        plain.iter().any(matches) || globs.is_match(name)
-    })
+    let mut matched: Vec<bool> = names.iter().map(|name| !globs.is_empty() && globs.is_match(name)).collect();
+    for pattern in plain {
+        let prefix = pattern.trim_end_matches('*');
+        let is_exact = prefix.len() == pattern.len();
+        let first = names.partition_point(|name| *name < prefix);
+        let count = names[first..]
+            .partition_point(|name| if is_exact { *name == prefix } else { name.starts_with(prefix) });
+        matched[first..first + count].fill(true);
+    }
+    Ok(matched)
 }
 
 #[cfg(test)]

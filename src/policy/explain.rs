@@ -1,6 +1,6 @@
 //! Says what merged layers come to and which layer set each part, for all but paths, which need the host.
 
-use std::num::NonZeroU16;
+use std::{collections::BTreeMap, num::NonZeroU16};
 
 use super::{
     Layer, credential, env,
@@ -44,18 +44,24 @@ pub fn hosts(layers: &[Layer], rules: &NetworkRules) -> Vec<Setting> {
         .collect()
 }
 
-/// The layer that gives the run the variable `name`, unless that is pinfold's own doing.
-pub fn variable(layers: &[Layer], offered: &Env, given: &Env, name: &str) -> Option<Setting> {
-    let from = |layer: &Layer| {
-        let passed = offered.get(name).is_some()
-            && env::matcher(&layer.policy.env.pass).is_ok_and(|passed| passed(name));
-        let how = layer.policy.env.set.get(name).map(|_| "set").or(passed.then_some("pass"));
-        how.map(|how| Setting::new(name, how, &layer.origin))
-    };
-    given
-        .get(name)
-        .map(|_| Setting::new(name, "set", "the request"))
-        .or_else(|| layers.iter().rev().find_map(from))
+/// The layer that gives the run each variable, but for those that are pinfold's own doing.
+pub fn variables(layers: &[Layer], offered: &Env, given: &Env) -> BTreeMap<String, Setting> {
+    let passes = env::passes(layers, offered).unwrap_or_default();
+    let mut settings = BTreeMap::new();
+    for (place, layer) in layers.iter().enumerate() {
+        for (name, pass) in offered.0.keys().zip(&passes) {
+            if pass.last == Some(place) {
+                settings.insert(name.clone(), Setting::new(name, "pass", &layer.origin));
+            }
+        }
+        for name in layer.policy.env.set.0.keys() {
+            settings.insert(name.clone(), Setting::new(name, "set", &layer.origin));
+        }
+    }
+    for name in given.0.keys() {
+        settings.insert(name.clone(), Setting::new(name, "set", "the request"));
+    }
+    settings
 }
 
 pub fn limits(layers: &[Layer], limits: &Limits) -> Vec<Setting> {

@@ -28,6 +28,9 @@ const MAX_RULES: usize = 2000;
 const MAX_GRACE: Span = Span::from_secs(300);
 const MAX_PATH: usize = 4095;
 const MAX_PORTS: usize = 64;
+/// A keeper compiles each name in a path that has a wildcard in it.
+const MAX_GLOB_NAMES: usize = 4000;
+const MAX_GLOB_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Debug)]
 pub struct Layer {
@@ -59,6 +62,10 @@ pub enum LayerError {
         "a run takes at most {MAX_RULES} path, host and variable rules; use a parent directory or a wildcard"
     )]
     TooManyRules,
+    #[error(
+        "the paths of a run take at most {MAX_GLOB_NAMES} names with wildcards, of 64 KiB in all; name a parent directory"
+    )]
+    TooManyGlobs,
     #[error("port {0} is in both network.forward and network.publish, and can lead only one way")]
     PortBothWays(u16),
     #[error(
@@ -87,6 +94,9 @@ pub fn layers(
     policies: &[PolicyRef],
     own: Option<Policy>,
 ) -> Result<Vec<Layer>, LayerError> {
+    if policies.len() > MAX_LAYERS {
+        return Err(LayerError::TooManyLayers);
+    }
     let mut stack = Stack { library, layers: Vec::new(), open: Vec::new() };
     stack.push_named("base")?;
     stack.push_named(&mode.to_string())?;
@@ -141,6 +151,9 @@ impl Stack<'_> {
     }
 
     fn push(&mut self, origin: Origin, policy: Policy, installed: bool) -> Result<(), LayerError> {
+        if policy.extends.len() > MAX_LAYERS {
+            return Err(LayerError::TooManyLayers);
+        }
         policy.extends.iter().try_for_each(|name| self.push_named(name))?;
         if self.layers.len() == MAX_LAYERS {
             return Err(LayerError::TooManyLayers);
@@ -204,7 +217,11 @@ pub fn merge(layers: &[Layer]) -> Result<Rules, LayerError> {
         rules.paths.retain(|rule| rule.origin != Origin::BuiltIn(Mode::Edit.to_string()));
     }
     rules.network.credentials = credential::merge(layers)?;
-    settle_ports(&mut rules.network)?;
+    if rules.network.mode == NetworkMode::None {
+        rules.network.forward.clear();
+        rules.network.publish.clear();
+        rules.network.sockets.clear();
+    }
     rules.limits = merge_limits(layers);
     if rules.limits.grace > MAX_GRACE {
         return Err(LayerError::LongGrace);
@@ -216,13 +233,30 @@ pub fn merge(layers: &[Layer]) -> Result<Rules, LayerError> {
     if rules.paths.len() + rules.protect.len() + rules.devices.len() + network + passed > MAX_RULES {
         return Err(LayerError::TooManyRules);
     }
+    check_globs(&rules)?;
+    settle_ports(&mut rules.network)?;
     Ok(rules)
 }
 
-/// A deny, and the mode `none`, win over these as over any other way out.
+fn check_globs(rules: &Rules) -> Result<(), LayerError> {
+    let is_glob = |text: &&str| ['*', '?', '[', '{'].iter().any(|wildcard| text.contains(*wildcard));
+    let others = rules.protect.iter().chain(&rules.devices).chain(&rules.network.sockets);
+    let paths =
+        rules.paths.iter().map(|rule| rule.path.as_str()).chain(others.map(|rule| rule.value.as_str()));
+    let mut bytes = 0;
+    for (count, name) in paths.filter(is_glob).flat_map(|path| path.split('/')).filter(is_glob).enumerate() {
+        bytes += name.len();
+        if count == MAX_GLOB_NAMES || bytes > MAX_GLOB_BYTES {
+            return Err(LayerError::TooManyGlobs);
+        }
+    }
+    Ok(())
+}
+
+/// A deny wins over these as over any other way out.
 fn settle_ports(network: &mut NetworkRules) -> Result<(), LayerError> {
-    if network.mode == NetworkMode::None {
-        (network.forward, network.publish, network.sockets) = Default::default();
+    if network.forward.len() + network.publish.len() > MAX_PORTS {
+        return Err(LayerError::TooManyPorts);
     }
     let loopback: Vec<Host> =
         ["localhost", "127.0.0.1", "::1"].iter().flat_map(|name| name.parse()).collect();
@@ -232,7 +266,6 @@ fn settle_ports(network: &mut NetworkRules) -> Result<(), LayerError> {
     network.forward.retain(|port| !is_denied(*port));
     match network.forward.intersection(&network.publish).next() {
         Some(port) => Err(LayerError::PortBothWays(*port)),
-        None if network.forward.len() + network.publish.len() > MAX_PORTS => Err(LayerError::TooManyPorts),
         None => Ok(()),
     }
 }

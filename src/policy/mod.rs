@@ -8,6 +8,7 @@ mod layer;
 pub mod network;
 pub mod parse;
 pub mod request;
+mod shape;
 pub mod srt;
 pub mod tighten;
 

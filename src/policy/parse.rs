@@ -2,6 +2,7 @@
 
 use serde::de::DeserializeOwned;
 
+use super::shape::{self, Excess};
 use crate::model::nearest;
 
 /// The largest policy or config file.
@@ -41,7 +42,7 @@ pub fn toml<T: DeserializeOwned>(name: &str, bytes: &[u8]) -> Result<T, ParseErr
     })
 }
 
-/// Parses a request's body.
+/// Parses a request's body. A large one takes long enough to be done off the async threads.
 pub fn json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ParseError> {
     let whole = |problem| ParseError { place: "the request's body".into(), problem };
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
@@ -49,6 +50,10 @@ pub fn json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ParseError> {
     if bytes.trim_ascii_start().first() != Some(&b'{') {
         return Err(whole("expected a JSON object".into()));
     }
+    shape::check(bytes).map_err(|Excess { field, problem }| match field {
+        Some(place) => ParseError { place, problem: problem.into() },
+        None => whole(problem.into()),
+    })?;
     let mut reader = serde_json::Deserializer::from_slice(bytes);
     let value = serde_path_to_error::deserialize(&mut reader).map_err(|error| {
         let (path, cause) = (error.path().to_string(), error.inner());

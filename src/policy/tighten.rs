@@ -51,12 +51,19 @@ pub fn excess(ceiling: &Rules, wanted: &Rules) -> Option<String> {
 
 /// The first variable that the `ceiling` sets and the caller's own layers or `given` variables would replace.
 pub fn overridden_variable(ceiling: &[Layer], own: &[Layer], given: &Env) -> Option<String> {
-    let replaces = |layer: &Layer, name: &String| {
-        let rules = &layer.policy.env;
-        rules.set.0.contains_key(name) || env::matcher(&rules.pass).is_ok_and(|passed| passed(name))
-    };
-    let mut fixed = ceiling.iter().flat_map(|layer| layer.policy.env.set.0.keys());
-    fixed.find(|name| given.0.contains_key(*name) || own.iter().any(|layer| replaces(layer, name))).cloned()
+    let fixed = Env(ceiling.iter().flat_map(|layer| layer.policy.env.set.0.clone()).collect());
+    // Patterns that cannot be matched may pass anything.
+    let passes = env::passes(own, &fixed).ok();
+    for (place, name) in fixed.0.keys().enumerate() {
+        let is_passed = passes.as_ref().is_none_or(|passes| passes[place].last.is_some());
+        if is_passed
+            || given.0.contains_key(name)
+            || own.iter().any(|layer| layer.policy.env.set.0.contains_key(name))
+        {
+            return Some(name.clone());
+        }
+    }
+    None
 }
 
 fn looser<T: PartialOrd>(asked: Option<T>, most: Option<T>) -> bool {

@@ -69,7 +69,8 @@ impl Runs {
         placement: Placement,
     ) -> Result<(RunId, bool), RunError> {
         let (uid, settings) = (caller.account.uid, self.settings());
-        let repeated = key.is_some().then(|| request.clone());
+        request::check_sizes(&request)?;
+        let repeated = key.as_ref().map(|_| request::canonical(&request)).transpose()?;
         let drafted = self.draft(&settings, caller, request, placement);
 
         let mut admission = self.admission.blocking_lock();
@@ -77,12 +78,13 @@ impl Runs {
         if let (Some(key), Some(request)) = (&key, &repeated)
             && let Some((id, digest)) = self.made_with(uid, key)?
         {
-            return if digest == request::digest(&id, request)? {
+            return if digest == request::digest_of(&id, request) {
                 Ok((id, true))
             } else {
                 Err(RunError::KeyReused(id))
             };
         }
+        drop(repeated);
         let (spec, values, _) = drafted?;
         self.check_session_is_free(&spec)?;
         self.check_room(uid, &settings)?;

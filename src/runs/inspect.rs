@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Caller, Placement, RunError, Runs, blocking, launcher::Order};
+use super::{Caller, Placement, RunError, Runs, blocking, launcher::Order, request::check_sizes};
 use crate::{
     model::{Backend, Inspection, RunRequest, Setting, Target, Verdict},
     policy::explain,
@@ -24,6 +24,7 @@ impl Runs {
             false => request.command = vec!["true".into()],
         }
         blocking(move || {
+            check_sizes(&request)?;
             let (setup, offered, given) = (&runs.setup, request.caller_env.clone(), request.env.clone());
             let (spec, values, layers) =
                 runs.draft(&runs.settings(), &caller, request, Placement::default())?;
@@ -45,10 +46,9 @@ impl Runs {
             let replaced = |name: &str| {
                 found.warnings.iter().any(|warning| warning.starts_with(&format!("{name} is set by pinfold")))
             };
+            let origins = explain::variables(&layers, &offered, &given);
             let trace = |own: &Setting| {
-                explain::variable(&layers, &offered, &given, &own.name)
-                    .filter(|_| !replaced(&own.name))
-                    .unwrap_or(own.clone())
+                origins.get(&own.name).filter(|_| !replaced(&own.name)).unwrap_or(own).clone()
             };
             Ok(Inspection {
                 user: spec.user.name.clone(),

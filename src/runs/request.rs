@@ -15,6 +15,8 @@ use crate::{
 
 pub const DEFAULT_UMASK: u32 = 0o022;
 const MAX_COMMAND: usize = 1 << 20;
+const LONG_COMMAND: &str =
+    "`command` is over 1 MiB, or has an argument over 128 KiB; send long text on stdin";
 const MAX_LABELS: usize = 32;
 const MAX_LABEL_NAME: usize = 64;
 const MAX_LABEL_VALUE: usize = 256;
@@ -50,8 +52,39 @@ pub struct Placement {
 
 /// Salted, so that a stored digest is no help in guessing the values of another run.
 pub fn digest(id: &RunId, request: &RunRequest) -> Result<String, RunError> {
-    let json = serde_json::to_vec(request).map_err(std::io::Error::from)?;
-    Ok(hex_digest(&[id.as_str().as_bytes(), &json]))
+    Ok(digest_of(id, &canonical(request)?))
+}
+
+/// The form of a request that its digest is made from.
+pub fn canonical(request: &RunRequest) -> Result<Vec<u8>, RunError> {
+    Ok(serde_json::to_vec(request).map_err(std::io::Error::from)?)
+}
+
+pub fn digest_of(id: &RunId, canonical: &[u8]) -> String {
+    hex_digest(&[id.as_str().as_bytes(), canonical])
+}
+
+/// The counts that can be checked before anything is copied, hashed or merged.
+pub fn check_sizes(request: &RunRequest) -> Result<(), RunError> {
+    let refuse = |fault: &str| Err(RunError::Invalid(fault.into()));
+    policy::env::check_count(request.env.0.len() + request.caller_env.0.len())?;
+    if is_too_long(&request.command) || is_too_long(&request.args) {
+        return refuse(LONG_COMMAND);
+    }
+    let is_bad = |(name, value): (&String, &String)| {
+        !(1..=MAX_LABEL_NAME).contains(&name.len()) || name.contains('=') || value.len() > MAX_LABEL_VALUE
+    };
+    if request.labels.len() > MAX_LABELS || request.labels.iter().any(is_bad) {
+        return refuse(
+            "`labels` takes at most 32, each with a name of 1 to 64 bytes without =, and a value of up to 256",
+        );
+    }
+    Ok(())
+}
+
+fn is_too_long(words: &[String]) -> bool {
+    words.iter().any(|word| word.len() > MAX_STRING)
+        || words.iter().map(|word| word.len() + 8).sum::<usize>() > MAX_COMMAND
 }
 
 impl Runs {
@@ -65,6 +98,7 @@ impl Runs {
         placement: Placement,
     ) -> Result<(Spec, Values, Vec<Layer>), RunError> {
         let (setup, id) = (&self.setup, placement.id.clone().map_or_else(RunId::random, Ok)?);
+        check_sizes(&request)?;
         let digest = digest(&id, &request)?;
         let (mut assignment, mut needs, mut files, mut warnings) = (None, None, Env::default(), Vec::new());
         if let Some(invocation) = self.assign(settings, caller, &mut request, &placement)? {
@@ -111,7 +145,7 @@ impl Runs {
             .get("HOME")
             .filter(|_| user.uid == caller.account.uid && own.policies.is_none());
         let mut values = Values {
-            stdin: request.stdin.clone(),
+            stdin: request.stdin.take(),
             files,
             ..policy::env::build(&layers, &request.caller_env, &request.env)?
         };
@@ -173,10 +207,7 @@ fn is_path(path: &Path) -> bool {
 }
 
 fn validate(request: &RunRequest, own_workspace: bool) -> Result<(), RunError> {
-    let RunRequest { command, labels, .. } = request;
-    let bad_label = |(name, value): (&String, &String)| {
-        !(1..=MAX_LABEL_NAME).contains(&name.len()) || name.contains('=') || value.len() > MAX_LABEL_VALUE
-    };
+    let command = &request.command;
     let long_name = |policy: &PolicyRef| matches!(policy, PolicyRef::Name(name) | PolicyRef::Inline { name, .. } if name.len() > 512);
     let faults = [
         (
@@ -184,11 +215,7 @@ fn validate(request: &RunRequest, own_workspace: bool) -> Result<(), RunError> {
             "give `adapter`, `agent`, or a `command`: an array that starts with the program to run",
         ),
         (command.iter().any(|word| word.contains('\0')), "`command` has a NUL byte in it"),
-        (
-            command.iter().any(|word| word.len() > MAX_STRING)
-                || command.iter().map(|word| word.len() + 8).sum::<usize>() > MAX_COMMAND,
-            "`command` is over 1 MiB, or has an argument over 128 KiB; send long text on stdin",
-        ),
+        (is_too_long(command), LONG_COMMAND),
         (request.umask > Some(0o777), "`umask` is a number from 0 to 511, which is 777 in octal"),
         (request.tty_size.is_some() && !request.tty, "`ttySize` needs `tty`"),
         (
@@ -198,10 +225,6 @@ fn validate(request: &RunRequest, own_workspace: bool) -> Result<(), RunError> {
         (
             request.home.as_ref().is_some_and(|home| !policy::is_policy_name(&home.replace('.', "-"))),
             "`home` is a name, not a path: up to 64 letters, digits, dots, hyphens and underscores",
-        ),
-        (
-            labels.len() > MAX_LABELS || labels.iter().any(bad_label),
-            "`labels` takes at most 32, each with a name of 1 to 64 bytes without =, and a value of up to 256",
         ),
         (request.policies.iter().any(long_name), "a policy's name is over 512 bytes"),
     ];

@@ -14,6 +14,7 @@ const BATCH: usize = 32;
 /// How long a search waits for the index to catch up, before it answers from what is there.
 const CATCH_UP_TIME: Duration = Duration::from_secs(10);
 const MAX_WORDS: usize = 32;
+const MAX_PARTS: usize = 64;
 const MAX_QUERY: usize = 1000;
 const MAX_RESULTS: usize = 100;
 const MAX_LIVE: usize = 100;
@@ -67,6 +68,12 @@ impl Runs {
         if query.len() > MAX_QUERY || !(1..=MAX_WORDS).contains(&query.split_whitespace().count()) {
             return Err(RunError::Invalid(format!(
                 "give 1 to {MAX_WORDS} words to search for, as q, in {MAX_QUERY} bytes at most"
+            )));
+        }
+        // `a-a-a` is a phrase of three, and the index goes through all the places of each.
+        if query.split(|c: char| !c.is_alphanumeric()).filter(|part| !part.is_empty()).count() > MAX_PARTS {
+            return Err(RunError::Invalid(format!(
+                "the words of a search may have {MAX_PARTS} parts between punctuation in all"
             )));
         }
         let (runs, _turn) = (self.clone(), self.turns.take(scope.unwrap_or(0)).await);

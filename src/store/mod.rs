@@ -9,6 +9,7 @@ mod index;
 mod migrations;
 mod pending;
 mod search;
+mod snippet;
 mod standin;
 mod state;
 mod usage;

@@ -8,7 +8,7 @@ use std::{
 
 use rusqlite::{Connection, params};
 
-use super::{StoreError, database, index::id_in, migrations::SEARCH};
+use super::{StoreError, database, index::id_in, migrations::SEARCH, snippet};
 use crate::model::RunId;
 
 pub struct Search(Mutex<Connection>, PathBuf);
@@ -110,16 +110,11 @@ impl Search {
         };
         let phrases = words.iter().map(phrase).collect::<Vec<_>>().join(" ");
         let owner = caller.map(|uid| format!(" AND owner : u{uid}")).unwrap_or_default();
-        // Each column's own snippet, since the owner's would otherwise be chosen as the best. A marker shows which match.
-        let sql = "SELECT id, snippet(documents, 2, char(1), '', '…', 16), snippet(documents, 4, char(1), '', '…', 16),
-                          snippet(documents, 5, char(1), '', '…', 16), snippet(documents, 6, char(1), '', '…', 16),
-                          snippet(documents, 3, char(1), '', '…', 16)
+        let sql = "SELECT id, prompt, result, messages, output, command
                    FROM documents WHERE documents MATCH ? ORDER BY rowid DESC LIMIT ?";
         let read = |row: &rusqlite::Row| {
-            let snippet = (1..=5)
-                .filter_map(|column| row.get::<_, String>(column).ok())
-                .find(|text| text.contains('\x01'));
-            Ok((id_in(row, 0)?, snippet.unwrap_or_default().replace('\x01', "")))
+            let texts = (1..=5).map(|column| row.get(column)).collect::<Result<Vec<String>, _>>()?;
+            Ok((id_in(row, 0)?, snippet::of(&texts, words)))
         };
         let query = format!("- owner : ({phrases}){owner}");
         Ok(self

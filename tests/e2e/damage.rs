@@ -59,7 +59,10 @@ fn remove_index(site: &Site) {
 
 fn keyed(site: &Site, script: &str) -> String {
     let body = site.body(script, Value::Null).to_string();
-    site.request("POST", "/api/runs", &["Idempotency-Key: k"], body.as_bytes()).json(201)["id"].as_str().unwrap().into()
+    site.request("POST", "/api/runs", &["Idempotency-Key: k"], body.as_bytes()).json(201)["id"]
+        .as_str()
+        .unwrap()
+        .into()
 }
 
 #[track_caller]
@@ -253,9 +256,17 @@ fn doctor_fails_on_just_the_state_that_stops_a_start() {
     let newer = r#"echo '{"version": 99}' >"#;
     let cases = [
         ("chmod 777 state", "chmod 700 state", "the daemon's alone"),
-        ("mv state/search.db s; mkdir state/search.db", "rmdir state/search.db; mv s state/search.db", "search.db"),
+        (
+            "mv state/search.db s; mkdir state/search.db",
+            "rmdir state/search.db; mv s state/search.db",
+            "search.db",
+        ),
         ("mv state/runs r; touch state/runs", "rm state/runs; mv r state/runs", "state/runs"),
-        (&format!("{newer} state/runs/0123456789abcdef.json"), "rm state/runs/0123456789abcdef.json", "a newer pinfold"),
+        (
+            &format!("{newer} state/runs/0123456789abcdef.json"),
+            "rm state/runs/0123456789abcdef.json",
+            "a newer pinfold",
+        ),
         (&format!("{newer} state/tasks/t.json"), "rm state/tasks/t.json", "a newer pinfold"),
         ("chmod 755 pinfold.pending", "chmod 700 pinfold.pending", "pinfold.pending"),
     ];

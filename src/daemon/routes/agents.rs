@@ -6,7 +6,6 @@ use bytes::Bytes;
 use super::{Answer, Shared, extract::Query};
 use crate::{
     model::{AdapterList, AgentList, ProbeRequest, UsageReport},
-    policy::parse,
     runs::Caller,
 };
 
@@ -19,7 +18,7 @@ pub async fn adapters(daemon: Shared, caller: Caller, query: Query) -> Answer<Ad
 
 /// The same, on the caller's own `PATH`.
 pub async fn adapters_for(daemon: Shared, caller: Caller, body: Bytes) -> Answer<AdapterList> {
-    Ok(Json(daemon.runs.adapters(caller, parse::json(&body)?).await?))
+    Ok(Json(daemon.runs.adapters(caller, super::runs::json(&body).await?).await?))
 }
 
 pub async fn list(daemon: Shared, caller: Caller) -> Json<AgentList> {

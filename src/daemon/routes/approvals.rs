@@ -15,7 +15,6 @@ use super::{
 };
 use crate::{
     model::{Approval, DecisionRequest},
-    policy::parse,
     runs::Caller,
 };
 
@@ -47,6 +46,6 @@ pub async fn list(
 }
 
 pub async fn decide(daemon: Shared, caller: Caller, Name(id): Name, body: Bytes) -> Answer<Approval> {
-    let DecisionRequest { decision } = parse::json(&body)?;
+    let DecisionRequest { decision } = super::runs::json(&body).await?;
     Ok(Json(daemon.runs.decide(&caller, &id, decision).await?))
 }

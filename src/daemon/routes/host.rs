@@ -13,7 +13,6 @@ use crate::{
         API_VERSION, Collected, Enforcement, Health, HostInfo, HostLimits, LogLevelRequest,
         MAX_REQUEST_BYTES, RunPage,
     },
-    policy::parse,
     runs::{Caller, Cgroups, Intake, RunError},
     store::SCHEMA_VERSION,
 };
@@ -90,7 +89,7 @@ pub async fn collect(daemon: Shared, caller: Caller, query: Query) -> Answer<Col
 }
 
 pub async fn set_log_level(daemon: Shared, caller: Caller, _: Admin, body: Bytes) -> Answer<HostInfo> {
-    let LogLevelRequest { level } = parse::json(&body)?;
+    let LogLevelRequest { level } = super::runs::json(&body).await?;
     logging::set_level(level);
     Ok(describe(daemon, caller).await)
 }

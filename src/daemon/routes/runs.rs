@@ -3,6 +3,7 @@
 use axum::{Json, response::IntoResponse};
 use bytes::Bytes;
 use hyper::{HeaderMap, StatusCode, header};
+use serde::de::DeserializeOwned;
 
 use super::{
     Answer, ApiError, Shared,
@@ -12,11 +13,22 @@ use crate::{
     diagnose,
     model::{ExtendRequest, Inspection, Outcome, Run, RunFilter, RunPage, SignalRequest, Trace, Why},
     policy::parse,
-    runs::{Accepted, Caller, Placement, RunError},
+    runs::{Accepted, Caller, Placement, RunError, blocking},
 };
 
 const MAX_KEY: usize = 255;
+/// A body this short is parsed in less time than handing it to another thread takes.
+const PARSED_IN_PLACE: usize = 1024;
 const MAX_FILTERS: usize = 32;
+
+/// Parses a request's body, a large one off the async threads.
+pub async fn json<T: DeserializeOwned + Send + 'static>(body: &Bytes) -> Result<T, ApiError> {
+    if body.len() <= PARSED_IN_PLACE {
+        return Ok(parse::json(body)?);
+    }
+    let body = body.clone();
+    blocking(move || Ok(parse::json(&body)?)).await
+}
 
 pub async fn create(
     daemon: Shared,
@@ -36,7 +48,7 @@ pub async fn create(
         .runs
         .accept(
             caller,
-            parse::json(&body)?,
+            json(&body).await?,
             key.transpose()?.map(String::from),
             Placement { trace, ..Placement::default() },
         )
@@ -97,12 +109,12 @@ pub async fn stdin(daemon: Shared, NamedRun(id): NamedRun, query: Query, body: B
 }
 
 pub async fn signal(daemon: Shared, NamedRun(id): NamedRun, body: Bytes) -> Answer<Run> {
-    let SignalRequest { signal } = parse::json(&body)?;
+    let SignalRequest { signal } = json(&body).await?;
     Ok(Json(daemon.runs.signal(&id, signal).await?))
 }
 
 pub async fn extend(daemon: Shared, caller: Caller, NamedRun(id): NamedRun, body: Bytes) -> Answer<Run> {
-    let by: ExtendRequest = parse::json(&body)?;
+    let by: ExtendRequest = json(&body).await?;
     if by.timeout_ms == 0 && by.quiet_timeout_ms == 0 {
         return Err(ApiError::invalid(
             "give timeoutMs or quietTimeoutMs: the milliseconds to add to that limit",
@@ -117,9 +129,9 @@ pub async fn extend(daemon: Shared, caller: Caller, NamedRun(id): NamedRun, body
 }
 
 pub async fn resize(daemon: Shared, NamedRun(id): NamedRun, body: Bytes) -> Answer<Run> {
-    Ok(Json(daemon.runs.resize(&id, parse::json(&body)?).await?))
+    Ok(Json(daemon.runs.resize(&id, json(&body).await?).await?))
 }
 
 pub async fn inspect(daemon: Shared, caller: Caller, query: Query, body: Bytes) -> Answer<Inspection> {
-    Ok(Json(daemon.runs.inspect(caller, parse::json(&body)?, query.get("path")?, query.get("host")?).await?))
+    Ok(Json(daemon.runs.inspect(caller, json(&body).await?, query.get("path")?, query.get("host")?).await?))
 }
