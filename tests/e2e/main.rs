@@ -15,6 +15,7 @@ mod codex;
 mod command_line;
 mod confinement;
 mod console;
+mod costly;
 mod credentials;
 mod damage;
 mod ending;
