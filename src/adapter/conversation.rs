@@ -69,9 +69,11 @@ pub struct Conversation {
     warnings: Vec<(Concern, String)>,
     /// The background work that the CLI waits for.
     awaited: Vec<String>,
-    /// The background work that the CLI has stopped since its last result.
+    /// The background work that the CLI has stopped before it was done.
     cut_short: Vec<String>,
     busy: bool,
+    /// Whether a call is under way that is not in `open`.
+    in_call: bool,
     /// From a prompt, or from work that the agent takes up by itself, to a result.
     in_turn: bool,
     /// Whether it was a success, and its text. Further work takes it back.
@@ -98,6 +100,7 @@ impl Conversation {
             awaited: Vec::new(),
             cut_short: Vec::new(),
             busy: false,
+            in_call: false,
             in_turn: !assignment.takes_turns,
             result: None,
         }
@@ -112,7 +115,7 @@ impl Conversation {
         match self.in_turn {
             _ if !self.open.is_empty() => Phase::InTool,
             // Its subagents and commands may be silent for long, as an open call may.
-            true if !self.awaited.is_empty() => Phase::InTool,
+            true if self.in_call || !self.awaited.is_empty() => Phase::InTool,
             true => Phase::Working,
             false if !self.awaited.is_empty() => Phase::Waiting,
             false if self.busy => Phase::Busy,
@@ -291,6 +294,7 @@ impl Conversation {
             Sign::Resumed if self.result.is_none() => {}
             Sign::Resumed => self.begin_work(),
             Sign::Busy(busy) => self.busy = busy,
+            Sign::InCall(in_call) => self.in_call = in_call,
             Sign::WaitsFor(work) => self.wait_for(work, step),
             Sign::CutShort(work) => {
                 let message = format!("{} stopped background work that had not finished: {work}", self.name);
@@ -308,7 +312,6 @@ impl Conversation {
                 step.events.push(EventKind::Result { ok, text: text.clone() });
                 self.in_turn = false;
                 self.result = Some((ok, text));
-                self.cut_short.clear();
                 // A command that was left running never gets its end.
                 self.open.clear();
                 self.repeats = Repeats::default();

@@ -115,6 +115,15 @@ fn background_work_that_claude_gives_up_on_is_named() {
 }
 
 #[test]
+fn a_command_that_claude_stopped_is_named_although_another_turn_followed() {
+    let mut claude = Heard::new(Stream::Claude);
+    claude.hear(&[tasks("local_bash"), result()]);
+    claude.hear(&task_ends("stopped"));
+    assert_eq!(claude.hear(&[system("init", json!({})), result()]), Phase::Idle);
+    assert!(claude.exit().message.unwrap().ends_with("unfinished: make"));
+}
+
+#[test]
 fn claude_waits_for_a_wake_up_until_that_fires_or_is_cancelled() {
     let fires = json!({"type": "command_lifecycle", "state": "started", "wakeup_source": "loop_wakeup"});
     for ending in [vec![fires], claude_call("ScheduleWakeup", json!({"stop": true}), Value::Null).into()] {
@@ -164,6 +173,13 @@ fn opencode_is_busy_until_its_main_session_leaves_its_loop() {
     assert_eq!(opencode.hear(&[opencode_logs("loop session.id=main step=0"), stop()]), Phase::Busy);
     assert_eq!(opencode.hear(&[opencode_logs("\"exiting loop\" session.id=sub")]), Phase::Busy);
     assert_eq!(opencode.hear(&[opencode_logs("\"exiting loop\" session.id=main")]), Phase::Idle);
+}
+
+#[test]
+fn opencodes_log_shows_a_call_that_its_stream_has_yet_to_tell_of() {
+    let mut opencode = Heard::new(Stream::Opencode);
+    assert_eq!(opencode.hear(&[opencode_logs("evaluated permission=bash pattern=make")]), Phase::InTool);
+    assert_eq!(opencode.hear(&[opencode_logs("loop session.id=main step=1")]), Phase::Working);
 }
 
 #[test]

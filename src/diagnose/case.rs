@@ -4,6 +4,7 @@ use crate::model::{Concern, Event, EventKind, FaultClass, Run, clip};
 
 const MAX_EVIDENCE: usize = 10;
 
+#[derive(Clone, Copy)]
 pub struct Case<'a> {
     pub run: &'a Run,
     pub events: &'a [Event],
@@ -62,6 +63,19 @@ impl<'a> Case<'a> {
     pub fn last_work(&self) -> u64 {
         self.last(|kind| matches!(kind, EventKind::ToolStarted { .. } | EventKind::Message { .. }))
             .map_or(0, |event| event.seq)
+    }
+
+    pub fn since_last_work(&self) -> Self {
+        let last_work = self.last_work();
+        Self {
+            run: self.run,
+            events: &self.events[self.events.partition_point(|event| event.seq <= last_work)..],
+        }
+    }
+
+    /// The run as it was before this event.
+    pub fn before(&self, event: &Event) -> Self {
+        Self { run: self.run, events: &self.events[..self.events.partition_point(|it| it.seq < event.seq)] }
     }
 
     pub fn start_of(&self, id: &str) -> Option<&'a Event> {

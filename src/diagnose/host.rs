@@ -128,6 +128,9 @@ pub fn time_limit(case: &Case) -> Option<Finding> {
         _ => return None,
     };
     let snapshot = case.last(|kind| matches!(kind, EventKind::Snapshot { .. }));
+    let ended = case.ended();
+    // A CLI closes its calls and stops its tasks as it is ended.
+    let case = &snapshot.map_or(*case, |snapshot| case.before(snapshot));
     let stuck = snapshot.and_then(|snapshot| stuck_one(case, snapshot));
     let background = case.background_wait().filter(|_| case.open_call().is_none());
     let mut summary = from_message(case, "").summary;
@@ -155,8 +158,7 @@ pub fn time_limit(case: &Case) -> Option<Finding> {
         ""
     };
     let remedy = format!("{first}If it only needs longer: {flag}in a policy: limits.{key} = \"{longer}\"");
-    let evidence =
-        case.open_call().into_iter().chain(background).chain(warning).chain(snapshot).chain(case.ended());
+    let evidence = case.open_call().into_iter().chain(background).chain(warning).chain(snapshot).chain(ended);
     Some(Finding::environment(summary).shown_by(evidence).mended_by(remedy))
 }
 

@@ -118,7 +118,7 @@ pub fn error(case: &Case) -> Option<Finding> {
     let result = result.filter(|event| matches!(event.kind, EventKind::Result { ok: false, .. }));
     let retry = case.warning(Concern::Retry).filter(|event| event.seq > case.last_work());
     // Some say it only there, where a stack trace has numbers that mean nothing.
-    let stderr = case.stderr().filter(|(_, event)| event.seq > case.last_work());
+    let stderr = case.since_last_work().stderr();
     // The 403 for a host that the CLI can do without is the proxy's, and not the provider's.
     let side_hosts = case.run.denials.iter().map(|it| &it.denial).filter(|denial| denial.incidental);
     let side_hosts: Vec<_> =

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{dice::Dice, log::assert_same};
 use crate::{
     adapter::{Conversation, Phase, Step},
-    model::{Assignment, Env, EventKind, Exit, Outcome, Resume, State, Stream, Usage},
+    model::{Assignment, Concern, Env, EventKind, Exit, Outcome, Resume, State, Stream, Usage},
 };
 
 const STREAMS: [Stream; 7] = {
@@ -48,6 +48,9 @@ pub fn check(input: &[u8]) {
             assert_eq!(read(&assignment, &dice.cut(&stdout)), whole);
         }
         whole.events.iter().for_each(check_event);
+        for event in Conversation::new(&assignment, "/ws", &Env::default(), None).feed_stderr(input).events {
+            check_event(&event);
+        }
         check_story(stream, &whole);
         check_sent(&assignment, &whole.sent);
     }
@@ -124,9 +127,13 @@ fn check_story(stream: Stream, reading: &Reading) {
         }
     }
     if stream != Stream::Text && reading.outcome.state() == State::Succeeded {
-        assert_eq!((last_word, reading.phase), (Some(true), Phase::Idle));
+        assert_eq!(last_word, Some(true));
+        assert!(matches!(reading.phase, Phase::Idle | Phase::Busy | Phase::Waiting));
+        assert!(reading.phase != Phase::Waiting || reading.outcome.message.is_some());
     }
-    assert!(reading.phase != Phase::InTool || !open.is_empty());
+    let waits =
+        |event: &EventKind| matches!(event, EventKind::Warning { about: Some(Concern::Background), .. });
+    assert!(reading.phase != Phase::InTool || !open.is_empty() || reading.events.iter().any(waits));
 }
 
 /// Only JSON-RPC is sent, and the prompt at most once and to a session.

@@ -51,6 +51,8 @@ pub enum Sign {
     Resumed,
     /// Whether the CLI expects to do more, whatever result it has given.
     Busy(bool),
+    /// Whether a call is under way that the CLI will tell of only when it is over.
+    InCall(bool),
     /// All the background work that the CLI now waits for.
     WaitsFor(Vec<String>),
     /// The CLI has stopped this background work before it was done.
@@ -77,6 +79,7 @@ impl Sign {
             | Self::Usage(_)
             | Self::Trouble(_)
             | Self::Busy(_)
+            | Self::InCall(_)
             | Self::WaitsFor(_)
             | Self::McpFailed(_)
             | Self::Send(_) => false,

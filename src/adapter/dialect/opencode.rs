@@ -90,16 +90,24 @@ impl Dialect for Opencode {
             let server = log_field(message, "key").unwrap_or_default().into();
             return vec![Sign::McpFailed(McpFailure { server, ..McpFailure::default() })];
         }
+        // It checks each call's permission just before the call.
+        if message.starts_with("evaluated permission=") {
+            return vec![Sign::Progress, Sign::InCall(true)];
+        }
         let (loops, exits) = (message.starts_with("loop "), message.starts_with("\"exiting loop\""));
         match log_field(message, "session.id") {
             Some(session) if loops || exits => {
                 match self.main_session.get_or_insert_with(|| session.into()) == session {
-                    true => vec![Sign::Busy(loops)],
+                    true => vec![Sign::InCall(false), Sign::Busy(loops)],
                     // Nothing else shows that a subagent is at work.
-                    false => vec![Sign::Progress],
+                    false => vec![Sign::InCall(false), Sign::Progress],
                 }
             }
-            _ if message.starts_with("\"disposing instance\"") => vec![Sign::Busy(false)],
+            // A retry may follow, within the same step.
+            Some(_) if line.contains(" level=ERROR ") => vec![Sign::InCall(false)],
+            _ if message.starts_with("\"disposing instance\"") => {
+                vec![Sign::InCall(false), Sign::Busy(false)]
+            }
             _ => Vec::new(),
         }
     }

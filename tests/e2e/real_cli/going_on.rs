@@ -95,6 +95,12 @@ pub fn goes_on_after_an_overflow(cli: &Cli) {
     assert_has(rig.why(&id, "environment"), "an error that it had got over");
 }
 
+pub fn goes_on_in_a_call_that_outlasts_its_quiet_limit(cli: &Cli) {
+    let rig = Rig::new(cli, &["--command", "sleep 30"]);
+    let (id, _) = rig.run(json!({"quietTimeoutMs": 25_000}), SUCCESS);
+    assert_eq!(rig.event(&id, "tool_finished")["ok"], true);
+}
+
 pub fn goes_on_through_many_searches(cli: &Cli) {
     let rig = scripted(cli, json!([{"searches": 12}]));
     let (id, _) = rig.run(json!({}), SUCCESS);

@@ -65,5 +65,6 @@ suite!(opencode:
     speaks_acp,
     goes_on_after_a_stop_with_a_call,
     goes_on_after_compacting_a_full_context,
+    goes_on_in_a_call_that_outlasts_its_quiet_limit,
     goes_on_after_an_overflow
 );
