@@ -113,18 +113,20 @@ pub async fn proven(
             detect::bwrap(fixed.bwrap.as_deref(), fixed.bridge == Bridge::Socat).await?
         }
     };
-    let prove = async |backend| canary::prove(launcher, backend, canary_user(config)?).await;
-    // Only root can read enough secrets for this to pay. AppArmor may deny init the capability that it takes.
-    let quicker = match &backend {
-        Backend::Bwrap(bwrap) if runs_as_root(config) => {
-            Some(Backend::Bwrap(Bwrap { masks_in_init: true, ..bwrap.clone() }))
+    let prove = async |backend: &Backend| canary::prove(launcher, backend, canary_user(config)?).await;
+    if let Backend::Bwrap(bwrap) = &backend {
+        // Only root can read enough secrets for masks to pay. AppArmor may deny init the capability that it takes
+        // to mount, and binds need Linux 5.12.
+        let masks_in_init = runs_as_root(config);
+        let mut quicker = vec![Bwrap { masks_in_init, binds_in_init: true, ..bwrap.clone() }];
+        if masks_in_init {
+            quicker.push(Bwrap { masks_in_init, ..bwrap.clone() });
         }
-        _ => None,
-    };
-    if let Some(quicker) = &quicker
-        && prove(quicker).await.is_ok()
-    {
-        return Ok(quicker.clone());
+        for quicker in quicker.into_iter().map(Backend::Bwrap) {
+            if prove(&quicker).await.is_ok() {
+                return Ok(quicker);
+            }
+        }
     }
     match prove(&backend).await {
         Ok(()) => Ok(backend),

@@ -7,7 +7,7 @@ use super::{Access, Origin};
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
     pub workspace: PathBuf,
-    /// One rule a path, parents before their children. Whatever no rule covers is out of reach.
+    /// One rule a path, sorted by path, so parents come before their children. Whatever no rule covers is out of reach.
     pub grants: Vec<Grant>,
     /// Symbolic links on the way to granted paths, which must lead to the same place inside.
     pub links: Vec<Link>,
@@ -36,10 +36,29 @@ pub struct Link {
     pub target: PathBuf,
 }
 
+const PINNED_PARENT: &str = "a pinned parent";
+
+impl Grant {
+    /// Grants a writable directory again, so that it cannot be renamed.
+    pub fn pinned_parent(path: &Path) -> Self {
+        Self {
+            path: path.into(),
+            access: Access::Write,
+            is_dir: true,
+            origin: Origin::BuiltIn(PINNED_PARENT.into()),
+        }
+    }
+
+    pub fn is_pinned_parent(&self) -> bool {
+        matches!(&self.origin, Origin::BuiltIn(name) if name == PINNED_PARENT)
+    }
+}
+
 impl Plan {
     /// The most specific rule at or above `path`.
     pub fn rule_for(&self, path: &Path) -> Option<&Grant> {
-        self.grants.iter().rev().find(|grant| path.starts_with(&grant.path))
+        let find = |path: &Path| self.grants.binary_search_by(|grant| grant.path.as_path().cmp(path)).ok();
+        path.ancestors().find_map(find).map(|at| &self.grants[at])
     }
 
     pub fn access(&self, path: &Path) -> Access {
@@ -49,6 +68,23 @@ impl Plan {
     /// The access that `grant`'s path would have without it.
     pub fn access_around(&self, grant: &Grant) -> Access {
         grant.path.parent().map_or(Access::Deny, |parent| self.access(parent))
+    }
+
+    /// The grants that show nothing new, since they only pin or protect a part of a writable grant. Each can be
+    /// bound onto itself, with all that is below it, once the others are in place.
+    pub fn in_place(&self) -> impl Iterator<Item = &Grant> {
+        let is_in_place = |(at, grant): &(usize, &Grant)| {
+            let mut below = self.grants[at + 1..].iter().take_while(|it| it.path.starts_with(&grant.path));
+            // A sandbox has its own /tmp and /dev, where a grant of the host's root shows nothing.
+            let is_hosts = grant.path.parent() != Some("/".as_ref()) && !grant.path.starts_with("/dev");
+            let keeps_access_below = match grant.access {
+                Access::Write => true,
+                Access::Read => below.all(|it| it.access != Access::Write),
+                Access::Deny => false,
+            };
+            is_hosts && keeps_access_below && self.access_around(grant) == Access::Write
+        };
+        self.grants.iter().enumerate().filter(is_in_place).map(|(_, grant)| grant)
     }
 
     /// The rules that take something away from a grant above them.

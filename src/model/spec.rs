@@ -111,6 +111,9 @@ pub struct Bwrap {
     pub binds_descriptors: bool,
     /// Whether init covers the host's secrets. bwrap reads the whole mount table again for each mount.
     pub masks_in_init: bool,
+    /// Whether init pins and protects paths when they are many, for the same reason.
+    #[serde(default)]
+    pub binds_in_init: bool,
     /// For `--bridge socat`.
     pub socat: Option<PathBuf>,
 }

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     model::{Account, Backend, Mode, Policy, RunId, SPEC_VERSION, Spec, State, Timestamp, Values, printable},
     policy::{self, LayerError, Library},
-    sandbox::trial,
+    sandbox::{FEW_IN_PLACE, trial},
     sys::{disk, spawn},
     wire::launch::OwnPaths,
 };
@@ -46,7 +46,8 @@ pub async fn prove(launcher: &Launcher, backend: &Backend, user: Account) -> io:
 
 async fn fly(launcher: &Launcher, backend: &Backend, user: Account, directory: &Path) -> io::Result<()> {
     disk::make_dirs(&directory.join("workspace"), 0o755)?;
-    for name in [trial::WRITABLE, trial::READ_ONLY, trial::HIDDEN] {
+    let names = [trial::WRITABLE, trial::READ_ONLY, trial::HIDDEN].map(String::from);
+    for name in names.into_iter().chain(protected(backend)) {
         let file = File::options().write(true).create_new(true).mode(0o600).open(directory.join(name))?;
         fchown(file, Some(user.uid), None)?;
     }
@@ -81,9 +82,22 @@ async fn fly(launcher: &Launcher, backend: &Backend, user: Account, directory: &
     }))
 }
 
+/// Enough protected files that init binds them, where that is on trial.
+fn protected(backend: &Backend) -> Vec<String> {
+    match backend {
+        Backend::Bwrap(bwrap) if bwrap.binds_in_init => {
+            (0..=FEW_IN_PLACE).map(|more| format!("{}{}", trial::PROTECTED, "+".repeat(more))).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
 fn spec(backend: &Backend, user: Account, directory: &Path, host_port: u16) -> io::Result<Spec> {
     let mut policy = Policy::default();
     policy.files.read.push(directory.join(trial::READ_ONLY).to_string_lossy().into());
+    for name in protected(backend) {
+        policy.files.protect.push(directory.join(name).to_string_lossy().into());
+    }
     let rules = policy::layers(&BuiltInOnly, Mode::Edit, None, &[], Some(policy))
         .and_then(|layers| policy::merge(&layers));
     let command = [

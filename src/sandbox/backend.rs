@@ -100,10 +100,17 @@ pub fn plan(
     let plan = &mut resolved.plan;
     match backend {
         Backend::Bwrap(_) => report.gaps.extend(bwrap::gaps(plan)),
-        Backend::Landlock { .. } => report.gaps.extend(landlock::fit(plan)?),
+        Backend::Landlock { .. } => {
+            // Only a mount pins a directory.
+            plan.grants.retain(|grant| !grant.is_pinned_parent());
+            report.gaps.extend(landlock::fit(plan)?);
+        }
         Backend::Seatbelt if seatbelt::is_online(&spec.rules.network) => {}
         Backend::Seatbelt => report.gaps.retain(|gap| *gap != Protection::TrustService),
         Backend::None => *plan = Plan { workspace: workspace.path.clone(), ..Plan::default() },
+    }
+    if !resolved.unprotected.is_empty() {
+        report.gaps.insert(Protection::Protect);
     }
     report.gaps.extend(plan.has_globs.then_some(Protection::GlobAtLaunch));
     report.gaps.extend(plan.has_loose_links.then_some(Protection::LinkedPath));
@@ -169,9 +176,12 @@ pub(super) fn owns_binary() -> bool {
 
 fn under_bwrap(
     bwrap: &Bwrap,
-    Resolved { plan, handles, .. }: &Resolved,
+    Resolved { plan, handles, unheld, .. }: &Resolved,
     network: &NetworkRules,
 ) -> io::Result<Prepared> {
+    let mut plan = plan.clone();
+    let masks = if bwrap.masks_in_init { bwrap::take_masks(&mut plan) } else { Vec::new() };
+    let binds = bwrap::take_binds(&mut plan, |path| unheld.contains_key(path));
     let (mut descriptors, mut inherited) = (HashMap::new(), Vec::new());
     for grant in plan.grants.iter().filter(|grant| bwrap.binds_descriptors && grant.access != Access::Deny) {
         let handle = handles[&grant.path].try_clone()?;
@@ -182,14 +192,12 @@ fn under_bwrap(
     // it. But /proc/self/exe then leads to the host's own mount of it, where its owner could change its mode.
     let binary = File::open(spawn::own_binary())?;
     let mounted = owns_binary().then(|| fs::read_link(spawn::own_binary())).transpose()?;
-    let mut plan = plan.clone();
-    let masks = if bwrap.masks_in_init { bwrap::take_masks(&mut plan) } else { Vec::new() };
     let mut command = Command::new(&bwrap.program);
     command
         .env_clear()
         .current_dir("/")
         .args(bwrap::arguments(&plan, &descriptors, mounted.as_deref()))
-        .args(bwrap::FOR_MASKING.iter().filter(|_| !masks.is_empty()))
+        .args(bwrap::FOR_MOUNTING.iter().filter(|_| !masks.is_empty() || !binds.is_empty()))
         .arg("--");
     if mounted.is_some() {
         command.arg(bwrap::INIT_PATH);
@@ -202,6 +210,7 @@ fn under_bwrap(
     let cage = Cage::Namespaces {
         socat: bwrap.socat.clone(),
         masks,
+        binds,
         ports: network.forward.union(&network.publish).copied().collect(),
     };
     Ok(Prepared {

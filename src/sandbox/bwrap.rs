@@ -37,16 +37,24 @@ pub fn temp_dir(plan: &Plan) -> &'static Path {
 
 /// What init needs in order to mount, and then to give up every capability for good. They are its own user
 /// namespace's, and are gone before there is an agent.
-pub const FOR_MASKING: [&str; 4] = ["--cap-add", "CAP_SYS_ADMIN", "--cap-add", "CAP_SETPCAP"];
+pub const FOR_MOUNTING: [&str; 4] = ["--cap-add", "CAP_SYS_ADMIN", "--cap-add", "CAP_SETPCAP"];
 
 /// Takes out of `plan` the covers of the host's secrets that have no grant inside them.
 pub fn take_masks(plan: &mut Plan) -> Vec<(PathBuf, bool)> {
     let all = plan.grants.clone();
     let is_plain = |mask: &mut Grant| {
-        let holds_one = all.iter().any(|other| other.path != mask.path && other.path.starts_with(&mask.path));
-        mask.access == Access::Deny && matches!(mask.origin, Origin::BuiltIn(_)) && !holds_one
+        let holds_one =
+            || all.iter().any(|other| other.path != mask.path && other.path.starts_with(&mask.path));
+        mask.access == Access::Deny && matches!(mask.origin, Origin::BuiltIn(_)) && !holds_one()
     };
     plan.grants.extract_if(.., is_plain).map(|mask| (mask.path, mask.is_dir)).collect()
+}
+
+/// Takes out of `plan` the grants that init binds onto themselves, each with whether it is read-only. bwrap reads
+/// the whole mount table again for each mount, so its time grows with the square of their number.
+pub fn take_binds(plan: &mut Plan, is_for_init: impl Fn(&Path) -> bool) -> Vec<(PathBuf, bool)> {
+    let taken = plan.grants.extract_if(.., |grant| is_for_init(&grant.path));
+    taken.map(|grant| (grant.path, grant.access == Access::Read)).collect()
 }
 
 enum Mount<'a> {
@@ -150,6 +158,22 @@ mod tests {
              --ro-bind /usr /usr --remount-ro / --remount-ro /tmp/ws/keys"
         );
         assert_eq!(gaps(&plan), [Protection::ReplacedByHost].into());
+    }
+
+    #[test]
+    fn init_may_bind_only_what_shows_nothing_new_and_closes_no_grant() {
+        let plan = plan(&[
+            ("/", Access::Write, true),
+            ("/tmp", Access::Write, true),
+            ("/tmp/pinned", Access::Write, true),
+            ("/tmp/pinned/denied", Access::Deny, true),
+            ("/tmp/pinned/denied/shown", Access::Read, true),
+            ("/tmp/pinned/holds", Access::Read, true),
+            ("/tmp/pinned/holds/writable", Access::Write, true),
+            ("/tmp/pinned/protected", Access::Read, false),
+        ]);
+        let paths: Vec<_> = plan.in_place().map(|grant| grant.path.to_str().unwrap()).collect();
+        assert_eq!(paths, ["/tmp/pinned", "/tmp/pinned/protected"]);
     }
 
     #[test]

@@ -33,7 +33,10 @@ const SOCAT_TIME: Duration = Duration::from_secs(10);
 
 /// Returns the descriptors that the keeper needs, and the proxy's port where init has chosen it.
 pub fn close(setup: &Setup) -> io::Result<(Vec<OwnedFd>, Option<u16>)> {
-    if let Cage::Namespaces { masks, .. } = &setup.cage {
+    let mut has_capabilities = nix::unistd::geteuid().is_root();
+    if let Cage::Namespaces { masks, binds, .. } = &setup.cage {
+        has_capabilities |= !masks.is_empty() || !binds.is_empty();
+        super::binds::apply(binds)?;
         for (path, is_dir) in masks {
             mask(path, *is_dir)
                 .map_err(|error| io::Error::other(format!("cannot cover {path:?}: {error}")))?;
@@ -43,7 +46,7 @@ pub fn close(setup: &Setup) -> io::Result<(Vec<OwnedFd>, Option<u16>)> {
         // This fails under a lower hard limit. The keeper looks whether the mark is there.
         let _ = sys::mark::put_on_self();
     }
-    if nix::unistd::geteuid().is_root() {
+    if has_capabilities {
         privilege::drop_capabilities()?;
     }
     let filtered = |error| io::Error::other(format!("cannot apply the seccomp filter: {error}"));

@@ -49,6 +49,7 @@ pub async fn bwrap(configured: Option<&Path>, with_socat: bool) -> Result<Backen
             version: version.into(),
             binds_descriptors: help.contains("--ro-bind-fd"),
             masks_in_init: false,
+            binds_in_init: false,
             program,
             socat,
         })),

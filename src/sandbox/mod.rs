@@ -1,6 +1,8 @@
 //! Confinement: from a run's rules to a plan, from a plan to a launch, and what runs inside.
 
 mod backend;
+#[cfg(target_os = "linux")]
+mod binds;
 mod bwrap;
 #[cfg_attr(target_os = "macos", path = "macos/cage.rs")]
 mod cage;
@@ -17,4 +19,7 @@ pub mod verdict;
 pub mod walk;
 
 pub use backend::{Prepared, baseline, plan, prepare, setup_ahead, unenforced_deny};
-pub use resolve::{HostSecrets, Provided, ResolveError, Resolved, Workspace, glob, is_usual_commondir};
+pub use resolve::{
+    FEW_IN_PLACE, FileId, HostSecrets, Provided, ResolveError, Resolved, Shortfall, Workspace, glob,
+    is_absent, is_usual_commondir,
+};

@@ -14,6 +14,8 @@ pub const ROLE: &str = "__canary";
 pub const WRITABLE: &str = "workspace/file";
 pub const READ_ONLY: &str = "read-only";
 pub const HIDDEN: &str = "hidden";
+/// Only some trials have this file.
+pub const PROTECTED: &str = "workspace/protected";
 
 /// What the canary prints when every check held.
 pub const PASSED: &str = "confined";
@@ -34,6 +36,7 @@ pub fn run(directory: &Path, host_port: u16, backend: &str) -> &'static str {
     let faults = [
         (can_read(HIDDEN), "it could read a file that was not granted"),
         (can_write(READ_ONLY), "it could write a read-only file"),
+        (can_write(PROTECTED), "it could write a protected file"),
         (!can_read(READ_ONLY) || !can_write(WRITABLE), "it could not use the files that were granted"),
         (!proxy_port.is_some_and(reaches), "it could not reach its proxy"),
         (proxy_port != Some(host_port) && reaches(host_port), "it could reach a port on the host"),

@@ -2,6 +2,8 @@
 
 use std::{ffi::OsString, os::fd::OwnedFd, path::PathBuf};
 
+#[cfg(target_os = "linux")]
+pub use super::os::files::{bind, own_mounts};
 pub use super::os::files::{leap, open_root, step};
 
 pub enum Step {

@@ -34,6 +34,8 @@ pub enum Cage {
         socat: Option<PathBuf>,
         /// Paths for init to cover, each with whether it is a directory.
         masks: Vec<(PathBuf, bool)>,
+        /// Paths for init to bind onto themselves, parents first, each with whether that makes it read-only.
+        binds: Vec<(PathBuf, bool)>,
         /// Ports that are forwarded or published. With any, init makes sockets for the keeper.
         ports: Vec<u16>,
     },

@@ -1,5 +1,8 @@
 //! Files that make the host run code, denies that lose their cover, and repositories of every shape.
 
+mod shortfalls;
+mod worktrees;
+
 use std::{fs, os::unix::fs::symlink};
 
 use serde_json::{Value, json};

@@ -24,6 +24,18 @@ pub enum ResolveError {
         "{0:?} has too many directories to find every submodule's hooks; remove those that are no longer used"
     )]
     TooManySubmodules(PathBuf),
+    #[error(
+        "cannot open {path:?}: {cause}; raise the limit on open files, or name a directory and not each file in it"
+    )]
+    Exhausted { path: PathBuf, cause: io::Error },
+    #[error(
+        "the daemon could not search {0:?} for the host's secrets; check its mode and the daemon's limit on open files, and try again"
+    )]
+    SecretsUnknown(PathBuf),
+    #[error(
+        "the repository's worktrees and submodules bring the run to more than {0} paths, which is all that this host's sandbox takes; remove those that are no longer used"
+    )]
+    TooManyGitPaths(usize),
     #[error("cannot expand {pattern:?}: {problem}")]
     Glob { pattern: PathBuf, problem: String },
     #[error("cannot grant {0:?}: a sandbox has a /proc and a /dev of its own; files.devices grants a device")]

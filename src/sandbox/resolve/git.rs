@@ -2,19 +2,21 @@
 //! here, so nothing is granted on the word of one alone.
 
 use std::{
-    fs,
+    fs, io,
     path::{Path, PathBuf},
 };
 
 use super::{
-    ResolveError,
+    ResolveError, Shortfall,
     git_config::{Settings, read},
+    shortfall::is_absent,
 };
 use crate::sandbox::walk::walk;
 
 /// Of the directories that are searched for submodules.
 const MAX_SEARCHED: usize = 5000;
 const MAX_SUBMODULES: usize = 500;
+/// Each takes three of the 9,000 arguments that bwrap allows.
 const MAX_WORKTREES: usize = 1000;
 const MAX_PATH: usize = 4096;
 /// In a git directory, these hold no submodule, and may be large.
@@ -48,7 +50,9 @@ impl Repository {
             {
                 common
             }
-            _ if own.starts_with(workspace) || submodule_file(&own).is_some_and(|file| file == dot_git) => {
+            _ if own.starts_with(workspace)
+                || submodule_file(&own, &mut Vec::new()).is_some_and(|file| file == dot_git) =>
+            {
                 &own
             }
             _ => return None,
@@ -57,17 +61,31 @@ impl Repository {
     }
 
     /// The git directories of its submodules, at any depth.
-    pub fn submodules(&self) -> Result<Vec<PathBuf>, ResolveError> {
+    pub fn submodules(&self, unseen: &mut Vec<Shortfall>) -> Result<Vec<PathBuf>, ResolveError> {
         let mut ahead = vec![self.common.join("modules"), self.own.join("modules")];
         ahead.dedup();
         let (mut found, mut seen) = (Vec::new(), 0);
         let is_git = |directory: &Path| directory.join("config").is_file();
         while let Some(directory) = ahead.pop() {
             let has_contents = is_git(&directory);
-            for entry in fs::read_dir(&directory).into_iter().flatten().flatten() {
+            // In a directory that can be listed and not entered, every name looks like no repository.
+            let entries = match fs::metadata(directory.join(".")).and_then(|_| fs::read_dir(&directory)) {
+                Ok(entries) => Some(entries),
+                Err(error) => {
+                    unseen.extend(Shortfall::of(&directory, &error));
+                    None
+                }
+            };
+            for entry in entries.into_iter().flatten() {
+                let (kind, entry) = match entry.and_then(|entry| Ok((entry.file_type()?, entry))) {
+                    Ok(typed) => typed,
+                    Err(error) => {
+                        unseen.extend(Shortfall::of(&directory, &error));
+                        continue;
+                    }
+                };
                 let is_content = has_contents && CONTENTS.iter().any(|name| entry.file_name() == *name);
-                if entry.file_type().is_ok_and(|kind| kind.is_dir()) && (!is_content || is_git(&entry.path()))
-                {
+                if kind.is_dir() && (!is_content || is_git(&entry.path())) {
                     ahead.push(entry.path());
                     seen += 1;
                 }
@@ -81,55 +99,92 @@ impl Repository {
     }
 
     /// What its config makes part of the hooks or of itself below `workspace`: `core.hooksPath`, and included files.
-    pub fn extensions(&self, workspace: &Path, real_home: Option<&Path>) -> [Vec<PathBuf>; 2] {
+    pub fn extensions(
+        &self,
+        workspace: &Path,
+        real_home: Option<&Path>,
+        unseen: &mut Vec<Shortfall>,
+    ) -> [Vec<PathBuf>; 2] {
         let mut settings = Settings::of_user(real_home, &self.own);
         settings.read(&self.common.join("config"));
         settings.read(&self.own.join("config.worktree"));
+        unseen.append(&mut settings.unread);
         let mut hooks = settings.path("core", "hookspath").map(|path| workspace.join(path));
         // husky's are stubs, which run the scripts above them.
-        hooks.as_mut().filter(|hooks| hooks.ends_with(".husky/_")).map(PathBuf::pop);
+        if let Some(hooks) = &mut hooks
+            && hooks.ends_with(".husky/_")
+        {
+            hooks.pop();
+        }
         let is_below =
             |path: &PathBuf| walk(path).real.parent().is_some_and(|above| above.starts_with(workspace));
         [Vec::from_iter(hooks), settings.included].map(|paths| paths.into_iter().filter(is_below).collect())
     }
 
-    /// The `.git` file of each linked worktree.
-    pub fn worktree_files(&self) -> impl Iterator<Item = PathBuf> {
-        let entries = fs::read_dir(self.common.join("worktrees")).into_iter().flatten().flatten();
-        entries.take(MAX_WORKTREES).filter_map(|entry| {
-            let own = entry.path();
-            points_at(&own).filter(|file| file.ends_with(".git") && named_by(file) == Some(own))
-        })
+    /// The `.git` file of each linked worktree, and why some may be missing.
+    pub fn worktree_files(&self) -> (Vec<PathBuf>, Option<Shortfall>) {
+        let (top, mut files) = (self.common.join("worktrees"), Vec::new());
+        let entries = match fs::read_dir(&top) {
+            Ok(entries) => entries,
+            Err(error) => return (files, Shortfall::of(&top, &error)),
+        };
+        let mut others = 0;
+        for entry in entries {
+            let own = match entry {
+                Ok(entry) => entry.path(),
+                Err(error) => return (files, Shortfall::of(&top, &error)),
+            };
+            others += usize::from(own != self.own);
+            if others > MAX_WORKTREES {
+                return (files, Some(Shortfall::new(&top, format!("it has over {MAX_WORKTREES} worktrees"))));
+            }
+            files
+                .extend(points_at(&own).filter(|file| file.ends_with(".git") && named_by(file) == Some(own)));
+        }
+        (files, None)
     }
 }
 
+/// Why it is unknown which repository the `.git` file in `workspace` leads to.
+pub fn unread_link(workspace: &Path) -> Option<Shortfall> {
+    let file = workspace.join(".git");
+    Shortfall::of(&file, &read(&file).err()?)
+}
+
 /// The `.git` file in the checkout of the submodule whose git directory this is.
-pub fn submodule_file(directory: &Path) -> Option<PathBuf> {
+pub fn submodule_file(directory: &Path, unseen: &mut Vec<Shortfall>) -> Option<PathBuf> {
     let mut settings = Settings::of_user(None, directory);
     settings.read(&directory.join("config"));
+    unseen.append(&mut settings.unread);
     Some(follow(directory, settings.path("core", "worktree")?.to_str()?)?.join(".git"))
 }
 
 /// Whether `path` is a worktree's `commondir` as `git worktree add` makes it, empty at first, or as `git worktree
 /// remove` leaves it: gone with its directory.
-pub fn is_usual_commondir(path: &Path) -> bool {
-    let Some(own) =
-        path.parent().filter(|own| own.parent().is_some_and(|above| above.ends_with("worktrees")))
-    else {
-        return false;
+pub fn is_usual_commondir(path: &Path) -> io::Result<bool> {
+    let in_worktrees = |own: &&Path| own.parent().is_some_and(|above| above.ends_with("worktrees"));
+    let Some(own) = path.parent().filter(in_worktrees).filter(|_| path.ends_with("commondir")) else {
+        return Ok(false);
     };
-    let is_usual = || read(path).map_or_else(|| !own.exists(), |text| text.is_empty() || text == "../..\n");
-    path.ends_with("commondir") && walk(path).links.is_empty() && is_usual()
+    let walked = walk(path);
+    if !walked.links.is_empty() {
+        return Ok(false);
+    }
+    match walked.found.and_then(|_| read(path)) {
+        Ok(text) => Ok(text.is_empty() || text == "../..\n"),
+        Err(error) if is_absent(&error) => Ok(!own.try_exists()?),
+        Err(error) => Err(error),
+    }
 }
 
 /// The `.git` file that a worktree's directory names.
 fn points_at(own: &Path) -> Option<PathBuf> {
-    follow(own, &read(&own.join("gitdir"))?)
+    follow(own, &read(&own.join("gitdir")).ok()?)
 }
 
 /// The directory that a `.git` file names.
 fn named_by(file: &Path) -> Option<PathBuf> {
-    follow(file.parent()?, read(file)?.strip_prefix("gitdir:")?)
+    follow(file.parent()?, read(file).ok()?.strip_prefix("gitdir:")?)
 }
 
 fn follow(from: &Path, written: &str) -> Option<PathBuf> {

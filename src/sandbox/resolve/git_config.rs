@@ -2,12 +2,13 @@
 
 use std::{
     collections::HashMap,
-    fs::File,
-    io::Read,
+    fs::{self, File},
+    io::{self, Read},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
 
+use super::Shortfall;
 use crate::model::compile_glob;
 
 const MAX_FILE: u64 = 256 << 10;
@@ -31,24 +32,44 @@ pub struct Settings<'a> {
     /// The last value as it is written, by its section and key in lower case.
     values: HashMap<(String, String), String>,
     pub included: Vec<PathBuf>,
+    /// The files that git reads more of than was read here.
+    pub unread: Vec<Shortfall>,
 }
 
 impl<'a> Settings<'a> {
     /// Begins with the user's global files. Without a home there are none, and no include is followed.
     pub fn of_user(real_home: Option<&'a Path>, git_directory: &'a Path) -> Self {
-        let mut settings = Self { real_home, git_directory, values: HashMap::new(), included: Vec::new() };
+        let mut settings = Self {
+            real_home,
+            git_directory,
+            values: HashMap::new(),
+            included: Vec::new(),
+            unread: Vec::new(),
+        };
         for name in [".config/git/config", ".gitconfig"] {
-            real_home.inspect(|home| settings.read(&home.join(name)));
+            if let Some(home) = real_home {
+                settings.read(&home.join(name));
+            }
         }
         settings
     }
 
     pub fn read(&mut self, file: &Path) {
-        for (section, key, value) in entries(&read(file).unwrap_or_default()) {
+        let text = match read(file) {
+            Ok(text) => text,
+            Err(error) => return self.unread.extend(Shortfall::of(file, &error)),
+        };
+        if text.len() as u64 > MAX_FILE {
+            self.unread.push(Shortfall::new(file, format!("it is over {} KiB", MAX_FILE >> 10)));
+        } else if text.lines().any(may_hide_a_path) {
+            let cause = format!("a path in it is on a line that is continued, or over {MAX_LINE} bytes");
+            self.unread.push(Shortfall::new(file, cause));
+        }
+        for (section, key, value) in entries(&text) {
             let (kind, condition) = section.split_once(' ').unwrap_or((section, ""));
             match (&*kind.to_ascii_lowercase(), condition, &*key.to_ascii_lowercase()) {
                 ("include", "", "path") => self.include(file, value),
-                ("includeif", _, "path") if self.may_include() && self.holds(plain(condition)) => {
+                ("includeif", _, "path") if !self.may_include() || self.holds(plain(condition)) => {
                     self.include(file, value)
                 }
                 (kind, "", key) => drop(self.values.insert((kind.into(), key.into()), value.into())),
@@ -74,6 +95,8 @@ impl<'a> Settings<'a> {
             let file = from.with_file_name("").join(self.expand(plain(written)));
             self.included.push(file.clone());
             self.read(&file);
+        } else if self.real_home.is_some() && self.unread.is_empty() {
+            self.unread.push(Shortfall::new(from, format!("git's config has over {MAX_INCLUDES} includes")));
         }
     }
 
@@ -111,6 +134,16 @@ fn entries(config: &str) -> impl Iterator<Item = (&str, &str, &str)> {
     })
 }
 
+/// Whether [`entries`] leaves out `line`, though it may begin a section or name hooks, an include or a checkout.
+fn may_hide_a_path(line: &str) -> bool {
+    if line.len() < MAX_LINE && !line.trim_end().ends_with('\\') {
+        return false;
+    }
+    let key = line.split('=').next().unwrap_or_default().trim();
+    key.starts_with('[')
+        || ["hookspath", "path", "worktree"].iter().any(|name| key.eq_ignore_ascii_case(name))
+}
+
 /// Without its quotes, or a comment after it.
 fn plain(value: &str) -> &str {
     let end = match value.trim().strip_prefix('"') {
@@ -120,12 +153,16 @@ fn plain(value: &str) -> &str {
     end.unwrap_or_default()
 }
 
-/// Never waits, even if an agent has left a pipe there.
-pub fn read(path: &Path) -> Option<String> {
-    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
+/// Up to one byte more than [`MAX_FILE`]. It never waits: what is not a plain file, such as a pipe that an agent
+/// has left there, counts as absent.
+pub fn read(path: &Path) -> io::Result<String> {
+    if !fs::metadata(path)?.is_file() {
+        return Err(io::Error::from_raw_os_error(libc::ENOENT));
+    }
+    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
     let mut bytes = Vec::new();
-    file.metadata().ok().filter(|found| found.is_file())?;
-    file.take(MAX_FILE).read_to_end(&mut bytes).ok().map(|_| String::from_utf8_lossy(&bytes).into())
+    file.take(MAX_FILE + 1).read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into())
 }
 
 #[cfg(test)]

@@ -1,18 +1,21 @@
 //! Expands a path with globs in it, within bounds. `**` is any number of directories, and follows no link.
 
 use std::{
+    collections::VecDeque,
     fs, io,
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
 use globset::GlobMatcher;
+use nix::unistd::{AccessFlags, access};
 
-use super::ResolveError;
+use super::{ResolveError, Shortfall};
 use crate::model::compile_glob;
 
 const MAX_ENTRIES: usize = 1_000_000;
-const MAX_MATCHES: usize = 1000;
+pub const MAX_MATCHES: usize = 1000;
+/// Of the places that one search could not see, this many are named.
+const MAX_UNSEEN: usize = 100;
 
 pub fn is_glob(path: &Path) -> bool {
     path.as_os_str().as_encoded_bytes().iter().any(|byte| b"*?[{".contains(byte))
@@ -27,12 +30,61 @@ enum Part<'a> {
     AnyDepth,
 }
 
-/// What `pattern` matches under `base`, whose own name is never read as a glob. A path without globs is
-/// returned whether or not it exists.
+/// What a search found, and where it fell short.
+#[derive(Default)]
+pub struct Matches {
+    pub paths: Vec<PathBuf>,
+    /// What could not be looked at, though a run may reach it.
+    pub unseen: Vec<Shortfall>,
+    /// Other users' directories that can be entered and not listed.
+    pub foreign: Vec<Shortfall>,
+    /// The bound that stopped the search, with the directory where the pattern's globs begin.
+    pub stopped: Option<Shortfall>,
+}
+
+impl Matches {
+    pub fn shortfalls(&self) -> impl Iterator<Item = &Shortfall> {
+        self.stopped.iter().chain(&self.unseen).chain(&self.foreign)
+    }
+
+    /// Fails unless the search saw all that this user could.
+    pub fn check(&self, base: &Path, pattern: &Path) -> Result<(), ResolveError> {
+        let problem = match (&self.stopped, self.unseen.first()) {
+            (Some(stopped), _) => format!("{}; name a directory", stopped.cause),
+            (None, Some(unseen)) => format!("cannot list {unseen}"),
+            (None, None) => return Ok(()),
+        };
+        Err(ResolveError::Glob { pattern: base.join(pattern), problem })
+    }
+
+    fn note(&mut self, path: &Path, error: &io::Error) {
+        let is_denied = error.kind() == io::ErrorKind::PermissionDenied;
+        let (list, shortfall) = match Shortfall::of(path, error) {
+            Some(shortfall) => (&mut self.unseen, shortfall),
+            None if is_denied && path.is_dir() && access(path, AccessFlags::X_OK).is_ok() => {
+                (&mut self.foreign, Shortfall::new(path, error))
+            }
+            None => return,
+        };
+        if list.len() < MAX_UNSEEN {
+            list.push(shortfall);
+        }
+    }
+}
+
+/// All that `pattern` matches under `base`, or an error.
 pub fn expand(base: &Path, pattern: &Path) -> Result<Vec<PathBuf>, ResolveError> {
+    let matches = search(base, pattern, MAX_MATCHES)?;
+    matches.check(base, pattern)?;
+    Ok(matches.paths)
+}
+
+/// Up to `most` of what `pattern` matches under `base`, whose own name is never read as a glob. A path without
+/// globs is returned whether or not it exists. Only a malformed pattern is an error.
+pub fn search(base: &Path, pattern: &Path, most: usize) -> Result<Matches, ResolveError> {
     if !is_glob(pattern) {
         // By its components, since an empty pattern would leave a slash at the end.
-        return Ok(vec![base.join(pattern).components().collect()]);
+        return Ok(Matches { paths: vec![base.join(pattern).components().collect()], ..Matches::default() });
     }
     let failed = |problem: String| ResolveError::Glob { pattern: base.join(pattern), problem };
     let part = |name| match Path::new(name) {
@@ -48,51 +100,70 @@ pub fn expand(base: &Path, pattern: &Path) -> Result<Vec<PathBuf>, ResolveError>
     // A rule on a directory covers all of it, so `keys/**` needs no search.
     while parts.pop_if(|last| matches!(last, Part::AnyDepth)).is_some() {}
 
-    let (mut ahead, mut found, mut seen) = (vec![(base.to_owned(), 0)], Vec::new(), 0);
-    while let Some((path, at)) = ahead.pop() {
-        match parts.get(at) {
-            None => found.extend(fs::symlink_metadata(&path).is_ok().then_some(path)),
-            Some(Part::Literal(name)) => ahead.push((path.join(name), at + 1)),
-            Some(part) => {
-                for entry in
-                    entries(&path).map_err(|error| failed(format!("cannot list {path:?}: {error}")))?
-                {
-                    seen += 1;
-                    match (part, entry.file_name()) {
-                        (Part::Pattern(glob, written), name)
-                            if glob.is_match(&name) || name == written.as_os_str() =>
-                        {
-                            ahead.push((entry.path(), at + 1));
-                        }
-                        (Part::AnyName, _) => ahead.push((entry.path(), at + 1)),
-                        (Part::AnyDepth, _) if entry.file_type().is_ok_and(|kind| kind.is_dir()) => {
-                            ahead.push((entry.path(), at))
-                        }
-                        _ => {}
-                    }
+    let (mut ahead, mut matches, mut seen) = (VecDeque::from([(base.to_owned(), 0)]), Matches::default(), 0);
+    while let Some((path, at)) = ahead.pop_front() {
+        let looked = match parts.get(at) {
+            None => match fs::symlink_metadata(&path) {
+                Ok(_) => {
+                    matches.paths.push(path.clone());
+                    Ok(())
                 }
-                ahead.extend(matches!(part, Part::AnyDepth).then_some((path, at + 1)));
+                Err(error) => Err(error),
+            },
+            Some(Part::Literal(name)) => {
+                ahead.push_front((path.join(name), at + 1));
+                Ok(())
             }
+            Some(part) => {
+                if matches!(part, Part::AnyDepth) {
+                    ahead.push_front((path.clone(), at + 1));
+                }
+                list(&path, part, at, &mut seen, &mut ahead)
+            }
+        };
+        if let Err(error) = looked {
+            matches.note(&path, &error);
         }
-        if seen > MAX_ENTRIES || found.len() > MAX_MATCHES {
-            return Err(failed(format!(
-                "it searches over {MAX_ENTRIES} names or matches over {MAX_MATCHES}; name a directory"
-            )));
+        if seen > MAX_ENTRIES || matches.paths.len() > most {
+            let fixed: PathBuf = pattern.iter().take_while(|name| !is_glob(name.as_ref())).collect();
+            let top: PathBuf = base.join(fixed).components().collect();
+            let cause = format!("it searches over {MAX_ENTRIES} names or matches over {most}");
+            matches.stopped = Some(Shortfall::new(&top, cause));
+            matches.paths.truncate(most);
+            break;
         }
     }
-    found.sort();
-    found.dedup();
-    Ok(found)
+    matches.paths.sort();
+    matches.paths.dedup();
+    Ok(matches)
 }
 
-/// A directory that the user owns and has closed is an error, since a run could open it again.
-fn entries(directory: &Path) -> io::Result<Vec<fs::DirEntry>> {
-    let owned = || fs::metadata(directory).is_ok_and(|found| found.uid() == nix::unistd::geteuid().as_raw());
-    match fs::read_dir(directory) {
-        Ok(entries) => Ok(entries.flatten().collect()),
-        Err(error) if error.kind() == io::ErrorKind::PermissionDenied && owned() => Err(error),
-        Err(_) => Ok(Vec::new()),
+/// Queues the entries of `directory` that `part`, which is at `at` in its pattern, leads to.
+fn list(
+    directory: &Path,
+    part: &Part,
+    at: usize,
+    seen: &mut usize,
+    ahead: &mut VecDeque<(PathBuf, usize)>,
+) -> io::Result<()> {
+    for entry in fs::read_dir(directory)? {
+        let entry = entry?;
+        *seen += 1;
+        match (part, entry.file_name()) {
+            _ if *seen > MAX_ENTRIES => break,
+            (Part::Pattern(glob, written), name) if glob.is_match(&name) || name == written.as_os_str() => {
+                ahead.push_front((entry.path(), at + 1));
+            }
+            (Part::AnyName, _) => ahead.push_front((entry.path(), at + 1)),
+            // Deeper directories wait, so that a huge tree does not hide what lies beside it. An entry of unknown
+            // type is tried as a directory.
+            (Part::AnyDepth, _) if entry.file_type().map_or(true, |kind| kind.is_dir()) => {
+                ahead.push_back((entry.path(), at));
+            }
+            _ => {}
+        }
     }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -122,6 +193,21 @@ mod tests {
             let expected: Vec<_> = expected.split_whitespace().map(|name| top.path().join(name)).collect();
             assert_eq!(expand(top.path(), pattern.as_ref()).unwrap(), expected, "{pattern}");
         }
+    }
+
+    #[test]
+    fn a_directory_that_is_too_deep_to_list_is_an_error_and_the_rest_is_still_found() {
+        let top = tempfile::tempdir().unwrap();
+        let deep = vec!["d".repeat(200); 12].join("/");
+        for half in ["a", "b"] {
+            fs::create_dir_all(top.path().join(half).join(&deep)).unwrap();
+        }
+        fs::write(top.path().join("x.pem"), "").unwrap();
+        assert_eq!(expand(top.path(), "**/*.pem".as_ref()).unwrap().len(), 1);
+        fs::rename(top.path().join("b"), top.path().join("a").join(&deep).join("b")).unwrap();
+        let error = expand(top.path(), "**/*.pem".as_ref()).unwrap_err().to_string();
+        assert!(error.contains("too long"), "{error}");
+        assert_eq!(search(top.path(), "**/*.pem".as_ref(), 10).unwrap().paths, [top.path().join("x.pem")]);
     }
 
     #[test]

@@ -10,6 +10,7 @@ mod protect;
 mod prune;
 mod rules;
 mod secrets;
+mod shortfall;
 mod toolchain;
 mod workspace;
 
@@ -18,19 +19,23 @@ use std::{
     fs,
     os::{fd::OwnedFd, unix::fs::MetadataExt},
     path::{Path, PathBuf},
+    time::SystemTime,
 };
 
 pub use self::{
     error::ResolveError,
     git::is_usual_commondir,
     program::Program,
+    rules::FEW_IN_PLACE,
     secrets::HostSecrets,
+    shortfall::{Shortfall, is_absent},
     workspace::{Workspace, is_private},
 };
 use self::{git::Repository, rules::Rules};
 use super::walk::{Walked, walk};
 use crate::{
-    model::{Access, Env, Link, Origin, Plan, Rule},
+    model::{Access, Backend, Env, Link, Origin, Plan, Rule},
+    sys::host::SETTINGS,
     wire::launch::Launch,
 };
 
@@ -42,9 +47,27 @@ pub struct Provided {
     pub git_config: Option<PathBuf>,
 }
 
+/// Which file is at a path. The time of its birth tells it from a later file that was given the same number.
+#[derive(Clone, Copy, PartialEq)]
+pub struct FileId {
+    device: u64,
+    inode: u64,
+    born: Option<SystemTime>,
+}
+
+impl FileId {
+    pub fn of(found: &fs::Metadata) -> Self {
+        Self { device: found.dev(), inode: found.ino(), born: found.created().ok() }
+    }
+}
+
 pub struct Resolved {
     pub plan: Plan,
     pub handles: HashMap<PathBuf, OwnedFd>,
+    /// The grants that have no handle, because there are many. All are [in place](Plan::in_place).
+    pub unheld: HashMap<PathBuf, FileId>,
+    /// Where the search for protected files fell short. With any, `protect` is a gap.
+    pub unprotected: Vec<Shortfall>,
     /// What to watch for tampering: each a directory and a pattern under it.
     pub protected: Vec<(PathBuf, PathBuf)>,
     /// Defaults for variables that the run's tools need.
@@ -65,6 +88,8 @@ pub fn resolve(
     let resolved = Resolved {
         plan,
         handles: HashMap::new(),
+        unheld: HashMap::new(),
+        unprotected: Vec::new(),
         protected: Vec::new(),
         env: Env::default(),
         warnings: Vec::new(),
@@ -78,8 +103,10 @@ pub fn resolve(
     let through_links = work.written_paths()?;
     work.provide(provided);
     let repository = work.git();
-    work.hide_from_grants();
-    repository.inspect(|repository| work.other_worktrees(repository));
+    work.hide_from_grants()?;
+    if let Some(repository) = repository {
+        work.other_worktrees(repository);
+    }
     if launch.spec.rules.toolchains {
         work.toolchains();
     }
@@ -90,7 +117,8 @@ pub fn resolve(
     work.protect(repository, &provided.home)?;
     work.devices()?;
     let Work { rules, mut resolved, .. } = work;
-    resolved.handles = rules.settle(&mut resolved.plan)?;
+    rules.settle(&mut resolved, &launch.backend)?;
+    protect::warn_of_shortfalls(&mut resolved);
     Ok(resolved)
 }
 
@@ -122,11 +150,14 @@ impl<'a> Work<'a> {
         for rule in &self.launch.spec.rules.paths {
             let (base, pattern) = self.workspace.anchor(&rule.path)?;
             self.resolved.plan.has_globs |= rule.access == Access::Deny && glob::is_glob(pattern);
-            wanted.extend(
-                glob::expand(base, pattern)?
-                    .iter()
-                    .map(|path| (walk(path), rule.access, rule.origin.clone())),
-            );
+            let matches = glob::search(base, pattern, glob::MAX_MATCHES)?;
+            matches.check(base, pattern)?;
+            if let (Access::Deny, Some(unseen)) = (rule.access, matches.foreign.first()) {
+                let warning =
+                    format!("the deny of {:?} covers nothing in {unseen}; deny that directory", rule.path);
+                self.resolved.warnings.push(warning);
+            }
+            wanted.extend(matches.paths.iter().map(|path| (walk(path), rule.access, rule.origin.clone())));
         }
         self.writable.extend(
             wanted
@@ -165,6 +196,9 @@ impl<'a> Work<'a> {
         let path = &walked.real;
         let is_lent = self.workspace.lent.as_ref().is_some_and(|lent| path.starts_with(lent));
         match (walked.found, &origin) {
+            (Err(cause), _) if shortfall::is_exhaustion(&cause) => {
+                return Err(ResolveError::Exhausted { path: walked.real, cause });
+            }
             // A shared policy may name what this host lacks. A flag was typed for this run, and is a mistake.
             (Err(_), Origin::BuiltIn(_)) => {}
             (Err(cause), Origin::Request) => return Err(ResolveError::Grant { path: walked.real, cause }),
@@ -217,7 +251,14 @@ impl<'a> Work<'a> {
         if self.rules.access(&repository.common) != Access::Write {
             return;
         }
-        for path in repository.worktree_files() {
+        let (files, shortfall) = repository.worktree_files();
+        if let Some(shortfall) = shortfall {
+            self.resolved.warnings.push(format!(
+                "`git gc` or `git worktree prune` in this run may prune worktrees that it cannot see, because of \
+                 {shortfall}; `git worktree lock` protects a worktree from that"
+            ));
+        }
+        for path in files {
             if self.rules.rule_for(&path).is_none_or(|rule| rule.origin == Origin::RealHome) {
                 self.rules.links.insert(Link { path, target: "outside-the-sandbox".into() });
             }
@@ -225,7 +266,13 @@ impl<'a> Work<'a> {
     }
 
     /// Takes the real home and the host's secrets back out of any grant that happens to hold them.
-    fn hide_from_grants(&mut self) {
+    fn hide_from_grants(&mut self) -> Result<(), ResolveError> {
+        // The settings cannot be hidden whole, as a directory in them is when it cannot be searched.
+        if self.launch.backend != Backend::None
+            && self.launch.secrets.iter().any(|it| it == Path::new(SETTINGS))
+        {
+            return Err(ResolveError::SecretsUnknown(SETTINGS.into()));
+        }
         // A system account's home may be /bin, which is no secret and not its own.
         let is_own =
             |home: &&PathBuf| fs::metadata(home).is_ok_and(|found| found.uid() == self.launch.spec.user.uid);
@@ -233,9 +280,10 @@ impl<'a> Work<'a> {
         for home in self.workspace.real_homes.iter().filter(|home| is_own(home) || inside_workspace(home)) {
             self.rules.hide(home, Origin::RealHome);
         }
-        for secret in secrets::to_hide(&self.launch.secrets, &self.rules.list) {
+        for secret in secrets::to_hide(&self.launch.secrets, &self.rules) {
             self.rules.hide(secret, built_in("a secret of the host"));
         }
+        Ok(())
     }
 
     fn toolchains(&mut self) {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{
-    ResolveError, Work, built_in,
+    ResolveError, Resolved, Shortfall, Work, built_in,
     git::{self, Repository},
     glob,
 };
@@ -11,6 +11,10 @@ use crate::{
     model::{Access, Assignment, Origin, Rule},
     sandbox::walk::walk,
 };
+
+/// Of a built-in pattern, which has a match for each worktree or submodule.
+const MAX_BUILT_IN_MATCHES: usize = 5000;
+const MAX_WARNINGS: usize = 10;
 
 /// A directory, a pattern under it, and whose rule that is.
 type Pattern<'a> = (PathBuf, &'a Path, Origin);
@@ -39,14 +43,28 @@ impl<'a> Work<'a> {
         &mut self,
         repository: Option<&Repository>,
     ) -> Result<Vec<Pattern<'a>>, ResolveError> {
-        let submodules = repository.map(Repository::submodules).transpose()?.unwrap_or_default();
-        let real_home = self.workspace.real_homes.first().map(PathBuf::as_path);
-        let [hooks, included] =
-            repository.map(|it| it.extensions(&self.workspace.path, real_home)).unwrap_or_default();
-        // Only watched: a mount on each would keep git from moving or removing its submodule.
-        let files = submodules.iter().filter_map(|directory| git::submodule_file(directory));
-        let files = files.filter(|file| file.is_file() && self.rules.access(file) == Access::Write);
-        self.resolved.protected.extend(files.map(|file| (file, PathBuf::new())));
+        let (mut submodules, mut hooks, mut included) = (Vec::new(), Vec::new(), Vec::new());
+        let mut unseen = Vec::from_iter(git::unread_link(&self.workspace.path));
+        if let Some(repository) = repository {
+            let real_home = self.workspace.real_homes.first().map(PathBuf::as_path);
+            submodules = repository.submodules(&mut unseen)?;
+            [hooks, included] = repository.extensions(&self.workspace.path, real_home, &mut unseen);
+        }
+        for directory in &submodules {
+            // Only watched: a mount on each would keep git from moving or removing its submodule.
+            if let Some(file) = git::submodule_file(directory, &mut unseen)
+                && self.rules.access(&file) == Access::Write
+            {
+                match file.metadata() {
+                    Ok(found) if found.is_file() => self.resolved.protected.push((file, PathBuf::new())),
+                    Ok(_) => {}
+                    Err(error) => unseen.extend(Shortfall::of(&file, &error)),
+                }
+            }
+        }
+        if self.rules.access(&self.workspace.path) == Access::Write {
+            self.resolved.unprotected.append(&mut unseen);
+        }
 
         let mut patterns = Vec::new();
         for Rule { value, origin } in &self.launch.spec.rules.protect {
@@ -79,7 +97,17 @@ impl<'a> Work<'a> {
 
     fn cover(&mut self, (base, pattern, origin): Pattern) -> Result<(), ResolveError> {
         let mut matters = glob::is_glob(pattern) && self.rules.access(&base) == Access::Write;
-        for walked in glob::expand(&base, pattern)?.iter().map(|path| walk(path)) {
+        // Nobody wrote a built-in pattern, so nobody can narrow it. Past its bound the run starts, with a gap.
+        let most = if origin.is_built_in() { MAX_BUILT_IN_MATCHES } else { glob::MAX_MATCHES };
+        let mut matches = glob::search(&base, pattern, most)?;
+        let stopped = matches.stopped.take_if(|_| origin.is_built_in());
+        matches.check(&base, pattern)?;
+        for shortfall in stopped.into_iter().chain(matches.foreign) {
+            if self.rules.access(&shortfall.path) == Access::Write {
+                self.resolved.unprotected.push(shortfall);
+            }
+        }
+        for walked in matches.paths.iter().map(|path| walk(path)) {
             let rule = self.rules.rule_for(&walked.real);
             // Granting the very path is how a user lifts a protection that they did not ask for.
             let lifted = origin.is_built_in()
@@ -88,11 +116,25 @@ impl<'a> Work<'a> {
             matters |=
                 writable || walked.links.iter().any(|link| self.rules.access(&link.path) == Access::Write);
             if writable {
-                self.rules.list.retain(|rule| rule.path != walked.real);
-                self.rules.add(walked, Access::Read, origin.clone());
+                self.rules.protect(walked, origin.clone());
             }
         }
         self.resolved.protected.extend(matters.then(|| (base, pattern.to_owned())));
         Ok(())
+    }
+}
+
+pub(super) fn warn_of_shortfalls(resolved: &mut Resolved) {
+    let Resolved { unprotected, warnings, .. } = resolved;
+    unprotected.sort_by(|a, b| a.path.cmp(&b.path));
+    unprotected.dedup();
+    for shortfall in unprotected.iter().take(MAX_WARNINGS) {
+        warnings.push(format!(
+            "`protect` is a gap, because the search for protected files fell short at {shortfall}"
+        ));
+    }
+    if unprotected.len() > MAX_WARNINGS {
+        let more = unprotected.len() - MAX_WARNINGS;
+        warnings.push(format!("the search for protected files fell short at {more} more paths"));
     }
 }

@@ -1,6 +1,6 @@
 //! Reduces a run's resolved path rules to the few that a backend must act on. Pure.
 
-use crate::model::{Access, Grant, Origin, Plan};
+use crate::model::{Access, Grant, Plan};
 
 /// Keeps one rule a path, and of those only the ones that change the access that the path already has.
 /// A directory between a writable grant and a narrower rule is granted again, which makes it a mount point:
@@ -17,12 +17,7 @@ pub fn prune(mut rules: Vec<Grant>) -> Vec<Grant> {
         if let Some(above) = above.filter(|above| above.access == Access::Write) {
             let between: Vec<_> =
                 rule.path.ancestors().skip(1).take_while(|path| *path != above.path).collect();
-            plan.grants.extend(between.into_iter().rev().map(|path| Grant {
-                path: path.into(),
-                access: Access::Write,
-                is_dir: true,
-                origin: Origin::BuiltIn("a pinned parent".into()),
-            }));
+            plan.grants.extend(between.into_iter().rev().map(Grant::pinned_parent));
         }
         plan.grants.push(rule);
     }
@@ -32,6 +27,7 @@ pub fn prune(mut rules: Vec<Grant>) -> Vec<Grant> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::Origin;
 
     fn pruned(rules: &str) -> String {
         let grant = |rule: &str| {

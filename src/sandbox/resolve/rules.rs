@@ -1,27 +1,35 @@
 //! Gathers a run's rules once their paths have been opened, and settles them into a plan.
 
 use std::{
-    collections::{BTreeSet, HashMap},
-    io,
+    collections::{BTreeSet, HashMap, HashSet},
+    fs, io,
     os::fd::OwnedFd,
     path::{Path, PathBuf},
 };
 
-use super::{ResolveError, prune::prune};
+use super::{
+    FileId, ResolveError, Resolved, Shortfall,
+    prune::prune,
+    shortfall::{is_absent, is_exhaustion},
+};
 use crate::{
-    model::{Access, Grant, Link, Origin, Plan},
+    model::{Access, Backend, Grant, Link, Origin, Plan},
     sandbox::walk::{Walked, walk},
 };
 
 /// bwrap takes 9,000 arguments, and a path needs up to five.
 const MAX_GRANTS: usize = 1500;
+/// With more grants [in place](Plan::in_place) than this, none is held open, and under bwrap init binds them.
+pub const FEW_IN_PLACE: usize = 32;
 
 #[derive(Default)]
 pub struct Rules {
-    pub list: Vec<Grant>,
+    /// Each path's rules, in the order in which they came.
+    by_path: HashMap<PathBuf, Vec<Grant>>,
     /// Rules whose path could not be opened.
     missed: Vec<(Grant, io::Error)>,
     handles: HashMap<PathBuf, OwnedFd>,
+    protections: usize,
     pub links: BTreeSet<Link>,
 }
 
@@ -34,9 +42,25 @@ impl Rules {
             Ok(found) => {
                 self.handles.insert(rule.path.clone(), found.handle);
                 self.links.extend(walked.links.into_iter().filter(|_| access != Access::Deny));
-                self.list.push(rule);
+                self.by_path.entry(rule.path.clone()).or_default().push(rule);
             }
         }
+    }
+
+    /// Makes a path read-only, in place of any rule that names it.
+    pub fn protect(&mut self, walked: Walked, origin: Origin) {
+        let path = walked.real.clone();
+        self.protections += usize::from(walked.found.is_ok());
+        self.by_path.remove(&path);
+        self.add(walked, Access::Read, origin);
+        // A repository may have more protected files than a process has descriptors.
+        if self.protections > FEW_IN_PLACE {
+            self.handles.remove(&path);
+        }
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Grant> {
+        self.by_path.values().flatten()
     }
 
     /// Denies `path`, unless a rule names exactly that.
@@ -48,20 +72,20 @@ impl Rules {
 
     /// The rule that decides `path`, of those so far.
     pub fn rule_for(&self, path: &Path) -> Option<&Grant> {
-        let above = self.list.iter().filter(|rule| path.starts_with(&rule.path));
-        above.max_by_key(|rule| (rule.path.as_os_str().len(), rule.access))
+        let nearest = path.ancestors().find_map(|above| self.by_path.get(above))?;
+        nearest.iter().max_by_key(|rule| rule.access)
     }
 
     pub fn access(&self, path: &Path) -> Access {
         self.rule_for(path).map_or(Access::Deny, |rule| rule.access)
     }
 
-    /// Fills in `plan`, and returns the opened file or directory of each of its grants.
-    pub fn settle(mut self, plan: &mut Plan) -> Result<HashMap<PathBuf, OwnedFd>, ResolveError> {
-        plan.grants = prune(self.list);
-        if plan.grants.len() > MAX_GRANTS {
-            return Err(ResolveError::TooManyPaths(MAX_GRANTS));
-        }
+    /// Fills in the plan, and opens the file or directory of each of its grants.
+    pub fn settle(mut self, resolved: &mut Resolved, backend: &Backend) -> Result<(), ResolveError> {
+        let plan = &mut resolved.plan;
+        plan.grants = prune(self.by_path.into_values().flatten().collect());
+        let unheld = unheld(plan, backend)?;
+        let mut unseen = Vec::new();
         if plan.access(&plan.workspace) == Access::Deny {
             return Err(ResolveError::UnfitWorkspace {
                 path: plan.workspace.clone(),
@@ -71,12 +95,18 @@ impl Rules {
         for (rule, cause) in self.missed {
             let absent = matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory);
             match (rule.access, plan.access(&rule.path)) {
+                _ if is_exhaustion(&cause) => return Err(ResolveError::Exhausted { path: rule.path, cause }),
                 (Access::Write, _) => return Err(ResolveError::Grant { path: rule.path, cause }),
                 (_, Access::Deny) => {}
                 (_, Access::Write) if rule.origin == Origin::OwnFiles => {
                     return Err(ResolveError::OwnPathOpen(rule.path));
                 }
-                (Access::Read, _) => plan.absent.push(rule),
+                (Access::Read, around) => {
+                    if around == Access::Write {
+                        unseen.extend(Shortfall::of(&rule.path, &cause));
+                    }
+                    plan.absent.push(rule);
+                }
                 // Only the host could make this one, and nobody asked for the rule.
                 (_, Access::Read) if rule.origin.is_built_in() => {}
                 _ if absent => plan.absent.push(rule),
@@ -88,10 +118,45 @@ impl Rules {
         let missing_inside =
             |link: &Link| plan.access(&link.path) == Access::Deny && !super::is_private(&link.path);
         plan.links = self.links.into_iter().filter(missing_inside).collect();
-        let opened = |Grant { path, .. }: &Grant| {
-            Ok((path.clone(), self.handles.remove(path).map_or_else(|| reopen(path), Ok)?))
-        };
-        plan.grants.iter().map(opened).collect()
+        for Grant { path, .. } in &plan.grants {
+            if unheld.contains(path) {
+                resolved.unheld.insert(path.clone(), identify(path)?);
+            } else {
+                let handle = self.handles.remove(path).map_or_else(|| reopen(path), Ok)?;
+                resolved.handles.insert(path.clone(), handle);
+            }
+        }
+        resolved.unprotected.append(&mut unseen);
+        Ok(())
+    }
+}
+
+/// The grants that `backend` needs no descriptor for. Fails if the others are too many.
+fn unheld(plan: &Plan, backend: &Backend) -> Result<HashSet<PathBuf>, ResolveError> {
+    let in_place: Vec<_> = plan.in_place().collect();
+    let built_in = in_place.iter().filter(|grant| grant.origin.is_built_in()).count();
+    if plan.grants.len() - built_in > MAX_GRANTS {
+        return Err(ResolveError::TooManyPaths(MAX_GRANTS));
+    }
+    let takes_many = match backend {
+        Backend::Bwrap(bwrap) => bwrap.binds_in_init,
+        Backend::Landlock { .. } | Backend::None => true,
+        Backend::Seatbelt => false,
+    };
+    if takes_many && in_place.len() > FEW_IN_PLACE {
+        return Ok(in_place.into_iter().map(|grant| grant.path.clone()).collect());
+    }
+    if plan.grants.len() > MAX_GRANTS {
+        return Err(ResolveError::TooManyGitPaths(MAX_GRANTS));
+    }
+    Ok(HashSet::new())
+}
+
+fn identify(path: &Path) -> Result<FileId, ResolveError> {
+    match fs::symlink_metadata(path) {
+        Ok(found) if !found.is_symlink() => Ok(FileId::of(&found)),
+        Err(cause) if !is_absent(&cause) => Err(ResolveError::Grant { path: path.into(), cause }),
+        _ => Err(ResolveError::Changed(path.into())),
     }
 }
 
@@ -99,6 +164,9 @@ impl Rules {
 fn reopen(path: &Path) -> Result<OwnedFd, ResolveError> {
     match walk(path) {
         Walked { found: Ok(found), links, .. } if links.is_empty() => Ok(found.handle),
+        Walked { found: Err(cause), .. } if is_exhaustion(&cause) => {
+            Err(ResolveError::Exhausted { path: path.into(), cause })
+        }
         Walked { found: Err(cause), .. } if cause.kind() != io::ErrorKind::NotFound => {
             Err(ResolveError::Grant { path: path.into(), cause })
         }

@@ -3,7 +3,7 @@
 
 use std::{
     collections::VecDeque,
-    fs,
+    fs, io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::{Mutex, PoisonError},
@@ -11,6 +11,7 @@ use std::{
 
 use nix::unistd::{AccessFlags, access, geteuid};
 
+use super::{rules::Rules, shortfall::is_absent};
 use crate::{
     model::{Access, Grant},
     sys::{host::SETTINGS, watch::Watch},
@@ -42,42 +43,68 @@ impl HostSecrets {
             None => Watch::new().ok(),
         };
         let mut all_watched = true;
-        let secrets = search(&self.top, |directory| {
+        let (secrets, is_whole) = search(&self.top, |directory| {
             all_watched &= watch.as_ref().is_some_and(|watch| watch.add(directory).is_ok())
         });
-        *known = watch.filter(|_| all_watched).map(|watch| (watch, secrets.clone()));
+        *known = watch.filter(|_| all_watched && is_whole).map(|watch| (watch, secrets.clone()));
         secrets
     }
 }
 
-fn search(top: &Path, mut before_reading: impl FnMut(&Path)) -> Vec<PathBuf> {
-    let (mut secrets, mut seen) = (Vec::new(), 0);
+/// What cannot be looked at counts as a secret. Also returns whether there was no such thing.
+fn search(top: &Path, mut before_reading: impl FnMut(&Path)) -> (Vec<PathBuf>, bool) {
+    let (mut secrets, mut seen, mut is_whole) = (Vec::new(), 0, true);
     let mut ahead = VecDeque::from([top.to_owned()]);
     while let Some(directory) = ahead.pop_front() {
         before_reading(&directory);
-        let Some(entries) = fs::read_dir(&directory).ok().filter(|_| seen < MAX_ENTRIES) else {
+        if seen >= MAX_ENTRIES {
             secrets.push(directory);
             continue;
+        }
+        let entries = match list(&directory) {
+            Ok(entries) => entries,
+            Err(error) => {
+                is_whole = false;
+                if !is_absent(&error) {
+                    secrets.push(directory);
+                }
+                continue;
+            }
         };
-        for entry in entries.flatten().inspect(|_| seen += 1) {
-            let Some(found) = entry.metadata().ok().filter(|found| !found.is_symlink()) else { continue };
+        seen += entries.len();
+        for (path, found) in entries {
             if found.is_dir() && found.mode() & 0o005 == 0o005 {
-                ahead.push_back(entry.path());
+                ahead.push_back(path);
             // Each mask is a mount, and an empty file, such as a lock, is not worth one.
             } else if found.is_dir() || (found.mode() & 0o004 == 0 && !(found.is_file() && found.len() == 0))
             {
-                secrets.push(entry.path());
+                secrets.push(path);
             }
         }
     }
-    secrets
+    (secrets, is_whole)
+}
+
+/// Every entry of `directory` but its links.
+fn list(directory: &Path) -> io::Result<Vec<(PathBuf, fs::Metadata)>> {
+    let mut entries = Vec::new();
+    for entry in fs::read_dir(directory)? {
+        let entry = entry?;
+        match entry.metadata() {
+            Ok(found) if found.is_symlink() => {}
+            Ok(found) => entries.push((entry.path(), found)),
+            Err(error) if is_absent(&error) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(entries)
 }
 
 /// Those of `secrets` that this process's user could get at, as root or through a group, and that no rule is
 /// meant to open. Whoever grants something within the settings means all of it; granting them whole does not.
-pub(super) fn to_hide<'a>(secrets: &'a [PathBuf], rules: &[Grant]) -> Vec<&'a PathBuf> {
+pub(super) fn to_hide<'a>(secrets: &'a [PathBuf], rules: &Rules) -> Vec<&'a PathBuf> {
     let within = |rule: &&Grant| rule.path.parent().is_some_and(|parent| parent.starts_with(SETTINGS));
-    let granted: Vec<_> = rules.iter().filter(|rule| rule.access != Access::Deny).filter(within).collect();
+    let granted: Vec<_> = rules.all().filter(|rule| rule.access != Access::Deny).filter(within).collect();
     let reachable = |secret: &&PathBuf| {
         let owned = || fs::metadata(secret).is_ok_and(|found| found.uid() == geteuid().as_raw());
         owned() || [AccessFlags::R_OK, AccessFlags::X_OK].into_iter().any(|how| access(*secret, how).is_ok())

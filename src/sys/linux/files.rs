@@ -1,6 +1,12 @@
 //! Files and descriptors on Linux.
 
-use std::{ffi::OsStr, fs::File, io, os::fd::OwnedFd, path::Path};
+use std::{
+    ffi::OsStr,
+    fs::File,
+    io,
+    os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd},
+    path::Path,
+};
 
 use nix::{
     errno::Errno,
@@ -60,4 +66,43 @@ pub fn leap(path: &Path) -> Option<io::Result<(OwnedFd, bool)>> {
         Err(Errno::ENOENT) => Some(Err(Errno::ENOENT.into())),
         Err(_) => None,
     }
+}
+
+/// Gives this process a copy of its mount namespace, which its own user namespace owns.
+pub fn own_mounts() -> io::Result<()> {
+    // SAFETY: unshare takes a plain integer.
+    Errno::result(unsafe { libc::unshare(libc::CLONE_NEWNS) })?;
+    Ok(())
+}
+
+/// Mounts `source` on `place`, with the mounts below it. Needs Linux 5.12.
+pub fn bind(source: &OwnedFd, place: &OwnedFd, read_only: bool) -> io::Result<()> {
+    let (place, here) = (place.as_raw_fd(), c"".as_ptr());
+    let whole = (libc::AT_EMPTY_PATH | libc::AT_RECURSIVE) as libc::c_uint;
+    let copy = whole | libc::OPEN_TREE_CLONE | libc::OPEN_TREE_CLOEXEC;
+    // SAFETY: `here` is a static string.
+    let tree = Errno::result(unsafe { libc::syscall(libc::SYS_open_tree, source.as_raw_fd(), here, copy) })?;
+    // SAFETY: the call has just returned this descriptor, which nothing else owns.
+    let tree = unsafe { OwnedFd::from_raw_fd(tree as RawFd) };
+    if read_only {
+        let set =
+            libc::mount_attr { attr_set: libc::MOUNT_ATTR_RDONLY, attr_clr: 0, propagation: 0, userns_fd: 0 };
+        // SAFETY: the kernel only reads `set`, whose size is passed with it.
+        Errno::result(unsafe {
+            libc::syscall(
+                libc::SYS_mount_setattr,
+                tree.as_raw_fd(),
+                here,
+                whole,
+                &raw const set,
+                size_of_val(&set),
+            )
+        })?;
+    }
+    let by_descriptors = libc::MOVE_MOUNT_F_EMPTY_PATH | libc::MOVE_MOUNT_T_EMPTY_PATH;
+    // SAFETY: `here` is a static string.
+    Errno::result(unsafe {
+        libc::syscall(libc::SYS_move_mount, tree.as_raw_fd(), here, place, here, by_descriptors)
+    })?;
+    Ok(())
 }

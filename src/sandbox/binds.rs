@@ -1,0 +1,63 @@
+//! Pins and protects paths from inside the sandbox, for a run that has too many for bwrap to mount quickly.
+
+use std::{
+    io,
+    os::fd::OwnedFd,
+    path::{Path, PathBuf},
+};
+
+use super::walk::walk;
+use crate::sys::path::{Step, bind, own_mounts, step};
+
+/// Each path comes with whether it becomes read-only. Init must have one thread, and must drop its capabilities next.
+pub fn apply(binds: &[(PathBuf, bool)]) -> io::Result<()> {
+    if binds.is_empty() {
+        return Ok(());
+    }
+    // For an ordinary user, bwrap makes its mounts in a user namespace above init's.
+    own_mounts().map_err(|error| io::Error::other(format!("cannot make a mount namespace: {error}")))?;
+    let mut outer = None;
+    for (path, read_only) in binds {
+        bind_onto_itself(path, *read_only, &mut outer)
+            .map_err(|error| io::Error::other(format!("cannot protect {path:?}: {error}")))?;
+    }
+    Ok(())
+}
+
+/// `outer` is the last path that was bound inside no other, as it was opened before that. To copy part of a mount,
+/// the kernel goes through every mount on it. So copies are taken from below `outer`, where none is added.
+fn bind_onto_itself<'a>(
+    path: &'a Path,
+    read_only: bool,
+    outer: &mut Option<(&'a Path, OwnedFd)>,
+) -> io::Result<()> {
+    let walked = walk(path);
+    if !walked.links.is_empty() {
+        return Err(link_appeared());
+    }
+    let place = walked.found?.handle;
+    if let Some((top, covered)) = outer
+        && let Ok(rest) = path.strip_prefix(*top)
+    {
+        return bind(&open_below(covered, top, rest)?, &place, read_only);
+    }
+    bind(&place, &place, read_only)?;
+    *outer = Some((path, place));
+    Ok(())
+}
+
+fn open_below(directory: &OwnedFd, path: &Path, rest: &Path) -> io::Result<OwnedFd> {
+    let (mut here, mut path) = (directory.try_clone()?, path.to_owned());
+    for name in rest {
+        match step(&here, &path, name)? {
+            Step::Entry { handle, .. } => here = handle,
+            Step::Link(_) => return Err(link_appeared()),
+        }
+        path.push(name);
+    }
+    Ok(here)
+}
+
+fn link_appeared() -> io::Error {
+    io::Error::other("a symbolic link has appeared in its path")
+}
