@@ -17,6 +17,7 @@ pub const DEFAULT_UMASK: u32 = 0o022;
 const MAX_COMMAND: usize = 1 << 20;
 const LONG_COMMAND: &str =
     "`command` is over 1 MiB, or has an argument over 128 KiB; send long text on stdin";
+const MAX_VARIABLE_NAMES: usize = 1 << 20;
 const MAX_LABELS: usize = 32;
 const MAX_LABEL_NAME: usize = 64;
 const MAX_LABEL_VALUE: usize = 256;
@@ -68,6 +69,10 @@ pub fn digest_of(id: &RunId, canonical: &[u8]) -> String {
 pub fn check_sizes(request: &RunRequest) -> Result<(), RunError> {
     let refuse = |fault: &str| Err(RunError::Invalid(fault.into()));
     policy::env::check_count(request.env.0.len() + request.caller_env.0.len())?;
+    let names = request.env.0.keys().chain(request.caller_env.0.keys());
+    if names.map(String::len).sum::<usize>() > MAX_VARIABLE_NAMES {
+        return refuse("the names in `env` and `callerEnv` are over 1 MiB in all");
+    }
     if is_too_long(&request.command) || is_too_long(&request.args) {
         return refuse(LONG_COMMAND);
     }

@@ -37,6 +37,10 @@ fn a_request_beyond_the_limits_is_refused_before_it_costs_much() {
         (json!({"policies": list(50_000, |_| json!({"name": "", "policy": {}}))}), "arrays and objects"),
         (json!({"policies": list(100_000, |_| json!("base"))}), "at most 64 policies"),
         (json!({"env": table(100_000, |n| (format!("A{n}"), json!("")))}), "4096 variables"),
+        (
+            json!({"env": table(600, |n| (format!("{}{n}", "A".repeat(2000)), json!("")))}),
+            "the names in `env`",
+        ),
         (json!({"timeoutMs": escaped_when_quoted}), "timeoutMs: a text is over 1 MiB"),
         (
             json!({"policy": {"files": {"deny": list(500, |_| json!("*a/".repeat(1000)))}}}),

@@ -162,6 +162,23 @@ fn root_runs_as_the_default_user_or_as_whoever_ran_sudo() {
 }
 
 #[test]
+fn a_deleted_user_or_group_in_the_config_widens_nobodys_rights() {
+    const NAMELESS: u32 = 64_003;
+    let policies = [("tight", "limits.wall = '10m'")];
+    let Some(site) = system("[callers.long-gone]\npolicies = ['tight']", &policies) else { return };
+    cli(&site, NAMELESS, "run -- true").ok();
+    cli(&site, NAMELESS, "run --timeout 11m -- true").fails(125, "you may only use and tighten");
+    cli(&site, NOBODY, "run --timeout 11m -- true").ok();
+
+    site.crash();
+    let config = site.base.join("config.toml");
+    let flags = ["--system", "--config", config.to_str().unwrap(), "--socket-group", "long-gone"];
+    assert_has(site.serve(&flags), "only root can use it");
+    cli(&site, NOBODY, "ps").fails(1, "Permission denied");
+    site.cli(&["ps"]).ok();
+}
+
+#[test]
 fn a_caller_who_is_held_to_policies_can_only_tighten_them() {
     let policies =
         [("tight", "limits.wall = '10m'\nnetwork.allow = ['*.a.test']"), ("loose", "network.mode = 'open'")];
