@@ -97,7 +97,7 @@ pub fn goes_on_after_an_overflow(cli: &Cli) {
 
 pub fn goes_on_in_a_call_that_outlasts_its_quiet_limit(cli: &Cli) {
     let rig = Rig::new(cli, &["--command", "sleep 30"]);
-    let (id, _) = rig.run(json!({"quietTimeoutMs": 25_000}), SUCCESS);
+    let (id, _) = rig.run(json!({"policy": {"limits": {"quiet": "25s", "busy": "1m"}}}), SUCCESS);
     assert_eq!(rig.event(&id, "tool_finished")["ok"], true);
 }
 
