@@ -330,13 +330,7 @@ impl Driver {
     async fn settle(&mut self, mut tail: Tail, log: File, outcome: Outcome) -> Tail {
         let (runs, warnings) = (self.runs.clone(), std::mem::take(&mut self.warnings));
         blocking(move || {
-            for warning in warnings {
-                let written = tail.writer(&runs.files, &log).and_then(|mut log| log.event(&warning));
-                if let Err(error) = written.and_then(|()| tail.read_all()) {
-                    tracing::error!(run_id = %tail.run.id, "cannot add to the run's log: {error}; {warning:?}");
-                }
-            }
-            tail.settle(&runs.files, &log, outcome);
+            tail.settle_with(&runs.files, &log, outcome, warnings);
             tail
         })
         .await

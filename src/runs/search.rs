@@ -1,6 +1,6 @@
 //! Keeps the full-text index up with the runs that end, and searches it.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{RunError, Runs, blocking};
 use crate::{
@@ -15,6 +15,7 @@ const BATCH: usize = 32;
 const CATCH_UP_TIME: Duration = Duration::from_secs(10);
 const MAX_WORDS: usize = 32;
 const MAX_PARTS: usize = 64;
+const MAX_REPEATS: usize = 6;
 const MAX_QUERY: usize = 1000;
 const MAX_RESULTS: usize = 100;
 const MAX_LIVE: usize = 100;
@@ -70,10 +71,9 @@ impl Runs {
                 "give 1 to {MAX_WORDS} words to search for, as q, in {MAX_QUERY} bytes at most"
             )));
         }
-        // `a-a-a` is a phrase of three, and the index goes through all the places of each.
-        if query.split(|c: char| !c.is_alphanumeric()).filter(|part| !part.is_empty()).count() > MAX_PARTS {
+        if is_too_costly(&query) {
             return Err(RunError::Invalid(format!(
-                "the words of a search may have {MAX_PARTS} parts between punctuation in all"
+                "a search may have {MAX_PARTS} parts between spaces and punctuation, and the same part {MAX_REPEATS} times"
             )));
         }
         let (runs, _turn) = (self.clone(), self.turns.take(scope.unwrap_or(0)).await);
@@ -96,7 +96,7 @@ impl Runs {
         let find = move || {
             runs.setup.search.find(
                 scope,
-                &query.split_whitespace().collect::<Vec<_>>(),
+                &Vec::from_iter(query.split_whitespace().collect::<BTreeSet<_>>()),
                 limit.min(MAX_RESULTS),
             )
         };
@@ -108,4 +108,14 @@ impl Runs {
         }
         Ok(SearchResults { results })
     }
+}
+
+/// `a-a-a` is a phrase of three parts, and the index goes through all the places of `a` for each of them.
+fn is_too_costly(query: &str) -> bool {
+    let query = query.to_lowercase();
+    let words: BTreeSet<&str> = query.split_whitespace().collect();
+    let parts = words.iter().flat_map(|word| word.split(|c: char| !c.is_alphanumeric()));
+    let parts: Vec<&str> = parts.filter(|part| !part.is_empty()).collect();
+    let repeats = |part: &&str| parts.iter().filter(|other| *other == part).count();
+    parts.len() > MAX_PARTS || parts.iter().any(|part| repeats(part) > MAX_REPEATS)
 }

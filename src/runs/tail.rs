@@ -130,6 +130,11 @@ impl Tail {
 
     /// Ends a run that has no keeper to do so. It ends even if its log cannot say so.
     pub fn settle(&mut self, files: &RunFiles, log: &File, outcome: Outcome) {
+        self.settle_with(files, log, outcome, Vec::new());
+    }
+
+    /// The same, with `warnings` before the end. They are written only after the log has been looked at for damage.
+    pub fn settle_with(&mut self, files: &RunFiles, log: &File, outcome: Outcome, warnings: Vec<EventKind>) {
         let id = self.run.id.clone();
         // The socket goes only once the run has ended, so this log has lost its end. State from another boot may have
         // come from a backup, which keeps no sockets.
@@ -141,7 +146,7 @@ impl Tail {
         } else {
             self.ending(outcome)
         };
-        if let Err(error) = self.write_end(files, log, &ended, is_damaged) {
+        if let Err(error) = self.write_end(files, log, &warnings, &ended, is_damaged) {
             tracing::error!(run_id = %id, "cannot write the end of the run to its log: {error}");
         }
         if !self.has_ended() {
@@ -185,6 +190,7 @@ impl Tail {
         &mut self,
         files: &RunFiles,
         log: &File,
+        warnings: &[EventKind],
         ended: &EventKind,
         is_damaged: bool,
     ) -> io::Result<()> {
@@ -194,6 +200,11 @@ impl Tail {
             while self.reader.next_entry()?.is_some() {}
         }
         let mut writer = self.writer(files, log)?;
+        for warning in warnings {
+            if let Err(error) = writer.event(warning) {
+                tracing::error!(run_id = %self.run.id, "cannot add to the run's log: {error}; {warning:?}");
+            }
+        }
         if is_damaged {
             // With an end, the log would otherwise pass for whole.
             writer.event(&EventKind::concern(Concern::Damaged, DAMAGED.into()))?;

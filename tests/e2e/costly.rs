@@ -81,4 +81,6 @@ fn a_word_that_a_run_printed_over_and_over_is_found() {
     let site = Site::served(&[]);
     site.wait(&site.start("yes | head -n 130000"));
     assert_has(site.cli(&["search", "y"]).ok(), "y y y");
+    site.cli(&["search", "y-y-y-y-y-y"]).ok();
+    site.cli(&["search", "y-y-y-y-y-y-Y"]).fails(1, "the same part 6 times");
 }
