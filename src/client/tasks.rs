@@ -1,15 +1,17 @@
 //! The client's calls on tasks. `task` is an id, a unique prefix of one, or `last`. Where a call takes `offered`,
-//! that is the `callerEnv` of the run that it starts, in place of the task's own.
+//! that is the `callerEnv` of the run that it starts, in place of the task's own. The calls that make a task or
+//! start a run ride out a restart of the daemon, and take effect once.
 
 use hyper::Method;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{Client, Error, link::Call, of};
-use crate::model::{Cleanup, Diff, Env, Task, TaskEventPage, TaskList, TaskRequest};
+use crate::model::{Cleanup, Diff, Env, RunId, Task, TaskEventPage, TaskId, TaskList, TaskRequest};
 
 impl Client {
     pub async fn create_task(&self, request: &TaskRequest) -> Result<Task, Error> {
-        self.once(Call::post("/api/tasks").json(request)?).await
+        self.exactly_once(Call::post("/api/tasks").json(request)?).await
     }
 
     pub async fn tasks(&self, limit: usize) -> Result<TaskList, Error> {
@@ -48,8 +50,21 @@ impl Client {
         mut body: Value,
         offered: Option<&Env>,
     ) -> Result<Task, Error> {
-        offered.inspect(|offered| body["callerEnv"] = json!(offered));
-        self.once(Call::post(of("tasks", task, route)).json(&body)?).await
+        if let Some(offered) = offered {
+            body["callerEnv"] = json!(offered);
+        }
+        // By the time of a repeat, `last` may mean another task.
+        let id = match task.parse::<TaskId>() {
+            Ok(id) => id,
+            Err(_) => self.task(task).await?.id,
+        };
+        self.exactly_once(Call::post(of("tasks", id.as_str(), route)).json(&body)?).await
+    }
+
+    /// Repeats `call`, with one key, until a daemon has answered it.
+    pub(super) async fn exactly_once<T: DeserializeOwned>(&self, call: Call) -> Result<T, Error> {
+        let key = RunId::random().map_err(|error| Error::Protocol(error.to_string()))?;
+        self.persist(call.with("idempotency-key", key.as_str()), None).await
     }
 
     pub async fn stop_task(&self, task: &str) -> Result<Task, Error> {
@@ -64,7 +79,7 @@ impl Client {
         self.once(Call::get(of("tasks", task, "/diff"))).await
     }
 
-    /// Removes the checkout. `force` also gives up commits that cannot be fetched into the repository.
+    /// Removes the checkout. `force` also gives up commits that the repository lacks.
     pub async fn clean_up(&self, task: &str, dry_run: bool, force: bool) -> Result<Cleanup, Error> {
         self.once(Call::post(of("tasks", task, &format!("/cleanup-worktree?dryRun={dry_run}&force={force}"))))
             .await

@@ -43,7 +43,7 @@ mod text;
 mod user;
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
@@ -106,6 +106,8 @@ struct Table {
     queue: Queue,
     settings: Arc<Settings>,
     intake: Intake,
+    /// Runs that retention leaves alone, since their task has yet to deal with their end.
+    pinned: HashSet<RunId>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -171,7 +173,7 @@ impl Runs {
 impl Table {
     /// Gives free slots to the runs that are next in line.
     fn dispatch(&mut self) {
-        let Self { live, queue, settings, intake } = self;
+        let Self { live, queue, settings, intake, pinned: _ } = self;
         let own_limit = |id: &RunId| live.get(id).and_then(|run| settings.of(&run.spec.caller_name).max_runs);
         while *intake != Intake::ShuttingDown
             && let Some(next) = queue.admit(settings.max_runs, own_limit)

@@ -23,8 +23,6 @@ impl Runs {
     /// that ended with no daemon to see it, and builds a missing index again.
     pub fn recover(setup: Setup, settings: Settings) -> Result<Arc<Self>, StoreError> {
         let files = RunFiles::open(&setup.launcher.state.path().join(RunFiles::DIRECTORY))?;
-        // Nobody waits any more for those that a killed daemon has left.
-        let _ = std::fs::remove_dir_all(setup.launcher.state.path().join(super::errand::DIRECTORY));
         let indexed = || {
             Ok::<_, StoreError>((setup.index.ids(true)?, setup.index.ids(false)?, setup.index.last_serial()?))
         };
@@ -96,6 +94,7 @@ impl Runs {
             queue: Default::default(),
             settings: Arc::default(),
             intake: Intake::Open,
+            pinned: Default::default(),
         };
         let runs = Arc::new(Self {
             setup,

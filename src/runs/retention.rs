@@ -9,7 +9,7 @@ use std::{
 
 use super::{RunError, Runs, Settings, blocking, drive::SWEEP};
 use crate::{
-    model::{Collected, Span, Timestamp},
+    model::{Collected, RunId, Span, Timestamp},
     store::{Kept, StoreError},
     sys::heap,
 };
@@ -27,6 +27,20 @@ impl Runs {
         bytes
     }
 
+    /// Keeps a run from retention, until [`Self::unpin`].
+    pub fn pin(&self, id: &RunId) {
+        self.table().pinned.insert(id.clone());
+    }
+
+    pub fn unpin(&self, id: &RunId) {
+        self.table().pinned.remove(id);
+    }
+
+    /// Whether the run has any file, or that cannot be told. Blocks.
+    pub fn has_files(&self, id: &RunId) -> bool {
+        self.files.ids().map_or(true, |ids| ids.contains(id))
+    }
+
     /// Removes what retention no longer covers, and what ended more than `older_than` ago, within `scope`.
     pub async fn collect(
         self: &Arc<Self>,
@@ -38,10 +52,10 @@ impl Runs {
         blocking(move || {
             let mut settings = (*runs.settings()).clone();
             settings.retention_age = older_than.or(settings.retention_age);
-            let expired = expired(runs.kept()?, runs.live_bytes(), &settings, Timestamp::now());
+            let mut expired = expired(runs.kept()?, runs.live_bytes(), &settings, Timestamp::now());
             let mut collected = Collected { dry_run, ..Collected::default() };
-            let expired: Vec<_> =
-                expired.into_iter().filter(|run| scope.is_none_or(|uid| uid == run.caller)).collect();
+            let pinned = runs.table().pinned.clone();
+            expired.retain(|run| scope.is_none_or(|uid| uid == run.caller) && !pinned.contains(&run.id));
             if !dry_run && !expired.is_empty() {
                 runs.remove_all(&expired)?;
             }

@@ -18,6 +18,12 @@ pub struct Folder(PathBuf);
 impl Folder {
     pub fn open(path: PathBuf) -> Result<Self, StoreError> {
         disk::make_dirs(&path, 0o700).map_err(StoreError::during("create", &path))?;
+        // A daemon that was killed in `put` has left its draft.
+        for entry in fs::read_dir(&path).map_err(StoreError::during("list", &path))?.flatten() {
+            if entry.path().extension().is_some_and(|extension| extension == "new") {
+                let _ = disk::remove_file(&entry.path());
+            }
+        }
         Ok(Self(path))
     }
 
@@ -26,8 +32,10 @@ impl Folder {
     }
 
     pub fn names(&self) -> Result<Vec<String>, StoreError> {
-        let entries = fs::read_dir(&self.0).map_err(StoreError::during("list", &self.0))?.flatten();
+        let entries = fs::read_dir(&self.0).and_then(Iterator::collect::<io::Result<Vec<_>>>);
         Ok(entries
+            .map_err(StoreError::during("list", &self.0))?
+            .iter()
             .filter_map(|entry| Some(entry.file_name().to_str()?.strip_suffix(".json")?.into()))
             .collect())
     }

@@ -5,6 +5,7 @@ use std::{
     io,
     os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, lchown},
     path::{Path, PathBuf},
+    sync::{Mutex, MutexGuard, PoisonError},
 };
 
 use super::StoreError;
@@ -13,10 +14,26 @@ use crate::{model::Account, sys::disk};
 /// Disk space that is held back, for a daemon that has to start or to forget runs on a full disk.
 const SPARE_ROOM: u64 = 1 << 20;
 
+/// The same, held apart for tasks: the end of a run must be stored, and a checkout removed, when the disk is full.
+const TASK_ROOM: u64 = 1 << 20;
+const TASK_ROOM_FILE: &str = "task-room";
+const TASK_ROOM_STEP: usize = 32 << 10;
+
+/// While this lasts, the room that is held back for tasks is free to use.
+pub struct LentRoom<'a>(&'a StateDir);
+
+impl Drop for LentRoom<'_> {
+    fn drop(&mut self) {
+        *self.0.room_borrowers() -= 1;
+        self.0.hold_task_room();
+    }
+}
+
 pub struct StateDir {
     path: PathBuf,
     /// Lets a run's user through to their own directory, and no further.
     mode: u32,
+    room_borrowers: Mutex<usize>,
     _lock: File,
 }
 
@@ -45,7 +62,7 @@ impl StateDir {
         let _ = lock.write_all_at(format!("{:<10}\n", std::process::id()).as_bytes(), 0);
         fs::set_permissions(path, Permissions::from_mode(mode))
             .map_err(StoreError::during("protect", path))?;
-        let state = Self { path: path.into(), mode, _lock: lock };
+        let state = Self { path: path.into(), mode, room_borrowers: Mutex::new(0), _lock: lock };
         state.free_spare_room();
         Ok(state)
     }
@@ -63,6 +80,38 @@ impl StateDir {
         }
     }
 
+    fn room_borrowers(&self) -> MutexGuard<'_, usize> {
+        self.room_borrowers.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Takes as much of it as there is, unless it is lent.
+    pub fn hold_task_room(&self) {
+        let borrowers = self.room_borrowers();
+        if *borrowers > 0 {
+            return;
+        }
+        let Ok(file) =
+            File::options().append(true).create(true).mode(0o600).open(self.path.join(TASK_ROOM_FILE))
+        else {
+            return;
+        };
+        for length in (1..=TASK_ROOM).rev().step_by(TASK_ROOM_STEP) {
+            if disk::reserve(&file, 0, length).is_ok() {
+                break;
+            }
+        }
+    }
+
+    /// The room is given up only if the disk is nearly full, since any other writer can then take it.
+    pub fn lend_task_room(&self) -> LentRoom<'_> {
+        let mut borrowers = self.room_borrowers();
+        *borrowers += 1;
+        if disk::space(&self.path).is_ok_and(|space| space.free < TASK_ROOM) {
+            let _ = fs::remove_file(self.path.join(TASK_ROOM_FILE));
+        }
+        LentRoom(self)
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -78,10 +127,15 @@ impl StateDir {
         kept.map_or_else(create, Ok).map_err(StoreError::during("write", &path))
     }
 
-    /// The directory for `user`'s private homes. The daemon makes it and never looks inside.
+    /// The directory for `user`'s private homes and checkouts. The daemon never looks inside.
+    pub fn homes_path(&self, user: &Account) -> PathBuf {
+        self.path.join("homes").join(user.uid.to_string())
+    }
+
+    /// The same, after making it if need be.
     pub fn homes_of(&self, user: &Account) -> Result<PathBuf, StoreError> {
         let all = self.path.join("homes");
-        let own = all.join(user.uid.to_string());
+        let own = self.homes_path(user);
         let create = || -> io::Result<()> {
             disk::make_dirs(&all, self.mode)?;
             fs::set_permissions(&all, Permissions::from_mode(self.mode))?;

@@ -2,13 +2,19 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Slot, TaskError, Tasks, git::Git, lock, record::Record};
-use crate::model::{ActivityKind, Cleanup, Span, TaskId, Timestamp};
+use tokio::time::timeout;
+
+use super::{PATIENCE, Slot, TaskError, Tasks, git::Git, lock};
+use crate::{
+    model::{Cleanup, Span, TaskId, Timestamp},
+    runs::blocking,
+};
 
 const SWEEP: Duration = Duration::from_secs(3600);
+const DONE: Cleanup = Cleanup { success: true, unsaved: None };
 
 impl Tasks {
-    /// Uncommitted work goes with the checkout. With `force`, so do commits that the repository will not take.
+    /// Uncommitted work goes with the checkout. A commit goes only with `force`, or with proof that it is saved.
     pub async fn clean_up(
         self: Arc<Self>,
         slot: Arc<Slot>,
@@ -16,42 +22,77 @@ impl Tasks {
         force: bool,
     ) -> Result<Cleanup, TaskError> {
         let _turn = self.take_turn(&slot).await?;
-        let mut record =
-            Some(slot.at_rest()?).filter(|record| record.has_checkout).ok_or(TaskError::NoCheckout)?;
+        let record = slot.at_rest()?;
+        if !record.has_checkout && !record.has_leftovers {
+            return Err(TaskError::NoCheckout);
+        }
         if dry_run {
-            return Ok(Cleanup {
-                success: true,
-                unsaved: Some(Git { runs: &self.runs, task: &record }.has_unsaved().await?),
-            });
+            let unsaved =
+                record.has_checkout && Git { runs: &self.runs, task: &record }.has_unsaved().await?;
+            return Ok(Cleanup { success: true, unsaved: Some(unsaved) });
         }
-        // The user may have committed there since the last run. A branch that they have deleted stays so.
-        if let (Err(unfetched @ TaskError::Unfetched(_)), false) =
-            (self.fetch_back(&mut record, false).await, force)
-        {
-            return Err(unfetched);
+        if record.has_checkout {
+            let fetch_error = self.fetch_late_commits(&slot).await?;
+            if !force {
+                self.require_commits_saved(&slot, fetch_error).await?;
+            }
         }
-        Git { runs: &self.runs, task: &record }.remove().await?;
-        record.has_checkout = false;
-        record.note(ActivityKind::CleanedUp, "the checkout was removed");
-        self.save(&slot, record).await.map(|()| Cleanup { success: true, unsaved: None })
+        self.remove_checkout(&slot).await?;
+        Ok(DONE)
+    }
+
+    /// The user may have committed in the checkout since the last run. A branch that they have deleted stays so.
+    /// Returns why the fetch failed, if it did.
+    async fn fetch_late_commits(&self, slot: &Slot) -> Result<Option<TaskError>, TaskError> {
+        let mut record = slot.record();
+        if let Err(error) = self.fetch_back(&mut record, false).await {
+            return Ok(Some(error));
+        }
+        if record.head != slot.record().head {
+            self.save_on_full_disk(slot, record).await?;
+        }
+        Ok(None)
+    }
+
+    async fn require_commits_saved(
+        &self,
+        slot: &Slot,
+        fetch_error: Option<TaskError>,
+    ) -> Result<(), TaskError> {
+        let proof = Git { runs: &self.runs, task: &slot.record() }.prove_commits_saved().await?;
+        match (proof, fetch_error) {
+            (Ok(()), _) => Ok(()),
+            (Err(why), None) => Err(TaskError::Unsaved(why)),
+            (Err(why), Some(error)) => Err(TaskError::Unsaved(format!(
+                "{why}, and its work cannot be fetched into the repository ({error})"
+            ))),
+        }
     }
 
     /// Its branch and its runs stay.
     pub async fn delete(self: Arc<Self>, slot: Arc<Slot>) -> Result<Cleanup, TaskError> {
         let _turn = self.take_turn(&slot).await?;
-        match slot.at_rest()? {
-            record if record.has_checkout => {
-                Err(TaskError::Invalid("this task still has its checkout; clean that up first".into()))
-            }
-            record => self.forget(&record).map(|()| Cleanup { success: true, unsaved: None }),
+        let record = slot.at_rest()?;
+        if record.has_checkout {
+            return Err(TaskError::Invalid("this task still has its checkout; clean that up first".into()));
         }
+        if !record.follow_ups.is_empty() {
+            return Err(TaskError::FollowUpsWait);
+        }
+        self.remove_checkout(&slot).await?;
+        self.forget(record.id).await?;
+        Ok(DONE)
     }
 
-    fn forget(&self, record: &Record) -> Result<(), TaskError> {
-        record.follow_ups.iter().try_for_each(|waiting| self.values.remove(waiting.run.as_str()))?;
-        [&self.values, &self.records].into_iter().try_for_each(|folder| folder.remove(record.id.as_str()))?;
-        lock(&self.all).remove(&record.id);
-        Ok(())
+    async fn forget(self: &Arc<Self>, id: TaskId) -> Result<(), TaskError> {
+        let tasks = self.clone();
+        blocking(move || {
+            tasks.values.remove(id.as_str())?;
+            tasks.records.remove(id.as_str())?;
+            lock(&tasks.all).remove(&id);
+            Ok(())
+        })
+        .await
     }
 
     /// Removes the tasks within `scope` that nobody has touched for `older_than`, or for the retention age.
@@ -61,36 +102,39 @@ impl Tasks {
         older_than: Option<Span>,
         dry_run: bool,
     ) -> Vec<TaskId> {
-        let age = older_than.or(self.runs.settings().retention_age);
-        let is_old = |slot: &Arc<Slot>| {
-            age.is_some_and(|age| Timestamp::now().since(lock(&slot.record).updated_at) >= age.duration())
-        };
+        let Some(age) = older_than.or(self.runs.settings().retention_age) else { return Vec::new() };
         let mut removed = Vec::new();
-        for slot in self.within(scope).into_iter().filter(is_old) {
-            let expire = async {
-                let _turn = self.take_turn(&slot).await?;
-                let Some(record) = slot.at_rest().ok().filter(|_| is_old(&slot)) else { return Ok(None) };
-                let git = Git { runs: &self.runs, task: &record };
-                if record.has_checkout && git.has_unsaved().await? {
-                    return Ok(None);
-                }
-                if !dry_run {
-                    if record.has_checkout {
-                        git.remove().await?;
-                    }
-                    self.forget(&record)?;
-                }
-                Ok::<_, TaskError>(Some(record.id))
-            };
-            removed.extend(
-                expire
-                    .await
-                    .inspect_err(|error| tracing::error!("retention of a task failed: {error}"))
-                    .ok()
-                    .flatten(),
-            );
+        for slot in self.within(scope) {
+            let id = lock(&slot.record).id.clone();
+            match self.expire(&slot, age, dry_run).await {
+                Ok(true) => removed.push(id),
+                Ok(false) => {}
+                Err(error) => tracing::error!("retention of the task {id} failed: {error}"),
+            }
         }
         removed
+    }
+
+    /// Whether the task is old, at rest, and holds no unsaved work. Unless `dry_run`, it is then removed.
+    async fn expire(self: &Arc<Self>, slot: &Slot, age: Span, dry_run: bool) -> Result<bool, TaskError> {
+        let is_old = || Timestamp::now().since(lock(&slot.record).updated_at) >= age.duration();
+        if !is_old() {
+            return Ok(false);
+        }
+        let Ok(_turn) = timeout(PATIENCE, slot.turn.lock()).await else { return Ok(false) };
+        let Ok(record) = slot.at_rest() else { return Ok(false) };
+        if !is_old() || !record.follow_ups.is_empty() || !lock(&self.all).contains_key(&record.id) {
+            return Ok(false);
+        }
+        let git = Git { runs: &self.runs, task: &record };
+        if record.has_checkout && git.has_unsaved().await? {
+            return Ok(false);
+        }
+        if !dry_run {
+            self.remove_checkout(slot).await?;
+            self.forget(record.id).await?;
+        }
+        Ok(true)
     }
 
     /// Never returns.

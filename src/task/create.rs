@@ -3,12 +3,13 @@
 use std::{path::PathBuf, sync::Arc};
 
 use super::{
-    Fields, Slot, TaskError, Tasks,
+    Answer, Fields, Key, Slot, TaskError, Tasks,
     git::Git,
+    lock,
     record::{self, Record},
 };
 use crate::{
-    model::{ActivityKind, RunRequest, Span, Task, TaskId, Timestamp},
+    model::{ActivityKind, RunId, RunRequest, Span, Task, TaskId, Timestamp},
     runs::{Caller, Placement, RunError, blocking},
 };
 
@@ -18,7 +19,63 @@ const MAX_BASE: usize = 500;
 const MAX_REPO: usize = 4095;
 
 impl Tasks {
-    pub async fn create(self: Arc<Self>, caller: Caller, mut fields: Fields) -> Result<Task, TaskError> {
+    pub async fn create(
+        self: Arc<Self>,
+        caller: Caller,
+        fields: Fields,
+        key: Option<Key>,
+    ) -> Result<Answer, TaskError> {
+        let uid = caller.account.uid;
+        if let Some(earlier) = self.admit(uid, key.as_ref())? {
+            return Ok(Answer::replayed(self.glance(&earlier).await));
+        }
+        let tasks = self.clone();
+        let (mut record, withheld) = blocking(move || tasks.new_record(caller, fields)).await?;
+        record.base_commit = Git { runs: &self.runs, task: &record }.resolve().await?;
+        record
+            .note(ActivityKind::Created, format!("from {} of {}", record.base_commit, record.repo.display()));
+        record.remember(key.as_ref(), None);
+
+        // Others may have made tasks while git was at work.
+        let _creating = self.creation.lock().await;
+        if let Some(earlier) = self.admit(uid, key.as_ref())? {
+            return Ok(Answer::replayed(self.glance(&earlier).await));
+        }
+        let tasks = self.clone();
+        let record = blocking(move || tasks.store_new(&record, &withheld).map(|()| record)).await?;
+        Ok(Answer::new(self.list_new(record).record().view(None, false)))
+    }
+
+    /// The task that this request has already made, if it is a repeat. Otherwise checks that there is room for one.
+    fn admit(&self, caller: u32, key: Option<&Key>) -> Result<Option<Record>, TaskError> {
+        let own = self.within(Some(caller));
+        for slot in &own {
+            let record = lock(&slot.record);
+            if record.is_repeat(key)? {
+                return Ok(Some(record.clone()));
+            }
+        }
+        if own.len() >= MAX_TASKS {
+            return Err(TaskError::Full(format!(
+                "you have {MAX_TASKS} tasks, which is the most; remove some with `pinfold task rm`"
+            )));
+        }
+        Ok(None)
+    }
+
+    /// Blocks.
+    fn store_new(&self, record: &Record, withheld: &Fields) -> Result<(), TaskError> {
+        self.store_values(&record.id, withheld)?;
+        if let Err(error) = self.records.put(record.id.as_str(), record) {
+            self.values.remove(record.id.as_str())?;
+            return Err(error.into());
+        }
+        self.runs.setup().launcher.state.hold_task_room();
+        Ok(())
+    }
+
+    /// A task that still lacks its base commit, and the fields of its request that hold values. Blocks.
+    fn new_record(&self, caller: Caller, mut fields: Fields) -> Result<(Record, Fields), TaskError> {
         let invalid = |sentence: &str| TaskError::Invalid(sentence.into());
         let repo = fields
             .take::<PathBuf>("repo")?
@@ -30,17 +87,12 @@ impl Tasks {
         if base.len() > MAX_BASE || base.contains(['\0', '\n']) {
             return Err(invalid("`base` must be a branch, a tag or a commit, in up to 500 bytes"));
         }
-        if self.within(Some(caller.account.uid)).len() >= MAX_TASKS {
-            return Err(TaskError::Full(format!(
-                "you have {MAX_TASKS} tasks, which is the most; remove some with `pinfold task rm`"
-            )));
-        }
         let request = fields.over(&RunRequest::default())?;
         let (id, user) = (TaskId::random().map_err(RunError::from)?, request.user.as_deref());
         let user = self.runs.user_for(&self.runs.settings(), &caller, user)?;
         let mut record = Record {
             version: record::VERSION,
-            directory: self.runs.place_for(&user, &format!("task-{id}"))?,
+            directory: self.directory_of(&user, &id),
             id,
             caller: caller.account,
             user,
@@ -51,6 +103,7 @@ impl Tasks {
             base_commit: String::new(),
             head: None,
             has_checkout: false,
+            has_leftovers: false,
             request: RunRequest::default(),
             withheld: Vec::new(),
             search_path: request.caller_env.get("PATH").unwrap_or_default().into(),
@@ -60,14 +113,11 @@ impl Tasks {
             follow_ups: Vec::new(),
             rework_rounds: 0,
             needs_human: false,
+            keys: Vec::new(),
+            before_start: None,
         };
-        record.base_commit = Git { runs: &self.runs, task: &record }.resolve().await?;
-        self.adopt(&mut record, request).await?;
-        record
-            .note(ActivityKind::Created, format!("from {} of {}", record.base_commit, record.repo.display()));
-        let records = self.records.clone();
-        let record = blocking(move || records.put(record.id.as_str(), &record).map(|()| record)).await?;
-        Ok(self.list_new(record).record().view(None, false))
+        let withheld = self.adopt(&mut record, request)?;
+        Ok((record, withheld))
     }
 
     /// A live run goes on as it was.
@@ -76,37 +126,51 @@ impl Tasks {
             return Err(TaskError::Invalid(format!("a task's `{fixed}` cannot change; make a new task")));
         }
         let _turn = self.take_turn(&slot).await?;
-        let mut record = slot.record();
-        let request = self.request(&record, &fields)?;
-        self.adopt(&mut record, request).await?;
+        let request = self.request(&slot, fields).await?;
+        let (tasks, mut record) = (self.clone(), slot.record());
+        let record = blocking(move || {
+            let withheld = tasks.adopt(&mut record, request)?;
+            tasks.store_values(&record.id, &withheld).map(|()| record)
+        })
+        .await?;
         self.save(&slot, record).await?;
         Ok(self.glance(&slot.record()).await)
     }
 
-    /// Makes `request` the task's, if a run could be made of it.
-    async fn adopt(&self, record: &mut Record, request: RunRequest) -> Result<(), TaskError> {
+    /// Makes `request` the task's, if a run could be made of it. Returns its fields that hold values. Blocks.
+    fn adopt(&self, record: &mut Record, request: RunRequest) -> Result<Fields, TaskError> {
         let (stored, withheld) = Fields::withhold(&request)?;
-        let (runs, caller, (request, placement)) =
-            (self.runs.clone(), record.caller(), self.place(record, request));
-        let (spec, ..) = blocking(move || runs.draft(&runs.settings(), &caller, request, placement)).await?;
-        (record.request, record.withheld, record.timeout_ms) =
-            (stored, withheld.names(), spec.rules.limits.wall.map(Span::as_millis));
+        let (request, placement) = self.place(record, request);
+        let (spec, ..) = self.runs.draft(&self.runs.settings(), &record.caller(), request, placement)?;
+        record.request = stored;
+        record.withheld = withheld.names();
+        record.timeout_ms = spec.rules.limits.wall.map(Span::as_millis);
         // A prefix of an agent's name may come to mean another.
         record.request.agent = spec.assignment.and_then(|it| it.agent);
-        let (values, id) = (self.values.clone(), record.id.clone());
-        Ok(blocking(move || {
-            if withheld.is_empty() { values.remove(id.as_str()) } else { values.put(id.as_str(), &withheld) }
-        })
-        .await?)
+        Ok(withheld)
+    }
+
+    /// `id` is a task's, or that of a waiting follow-up's run. Blocks.
+    pub(super) fn store_values(&self, id: &RunId, values: &Fields) -> Result<(), TaskError> {
+        if values.is_empty() {
+            self.values.remove(id.as_str())?;
+        } else {
+            self.values.put(id.as_str(), values)?;
+        }
+        Ok(())
     }
 
     /// The task's whole request, with `fields` over it.
-    pub(super) fn request(&self, record: &Record, fields: &Fields) -> Result<RunRequest, TaskError> {
-        let withheld: Fields = self.values.get(record.id.as_str())?.unwrap_or_default();
-        match record.withheld.iter().find(|name| !withheld.has(name) && !fields.has(name)) {
-            Some(lost) => Err(TaskError::ValuesLost(lost.clone())),
-            None => fields.over(&withheld.over(&record.request)?),
-        }
+    pub(super) async fn request(&self, slot: &Slot, fields: Fields) -> Result<RunRequest, TaskError> {
+        let (values, record) = (self.values.clone(), slot.record());
+        blocking(move || {
+            let withheld: Fields = values.get(record.id.as_str())?.unwrap_or_default();
+            match record.withheld.iter().find(|name| !withheld.has(name) && !fields.has(name)) {
+                Some(lost) => Err(TaskError::ValuesLost(lost.clone())),
+                None => fields.over(&withheld.over(&record.request)?),
+            }
+        })
+        .await
     }
 
     pub(super) fn place(&self, record: &Record, request: RunRequest) -> (RunRequest, Placement) {

@@ -1,11 +1,13 @@
 //! The fields of a run request, as a task's routes take them: each replaces the one that the task has. Pure.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::{Map, Value};
+use serde_json::value::{RawValue, to_raw_value};
 
 use super::TaskError;
 use crate::{
-    model::{Policy, PolicyRef, RunRequest, Span},
+    model::{Policy, PolicyRef, RunRequest, Span, hex_digest},
     policy::parse,
 };
 
@@ -15,8 +17,9 @@ const MAX_TEXT: usize = 64 << 10;
 /// Where the `traceparent` and `tracestate` headers are kept among the fields.
 const TRACE: &str = "trace headers";
 
+/// Each value stays text until it is parsed as what it should be. A tree of JSON can take 100 times the memory.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Fields(Map<String, Value>);
+pub struct Fields(BTreeMap<String, Box<RawValue>>);
 
 fn invalid<T>(sentence: impl ToString) -> Result<T, TaskError> {
     Err(TaskError::Invalid(sentence.to_string()))
@@ -35,19 +38,35 @@ impl Fields {
         } else {
             parse::json(body).or_else(invalid)?
         };
-        if let Some(minutes) = fields.0.remove("timeoutMinutes").filter(|minutes| !minutes.is_null()) {
-            let Some(minutes @ 1..=MAX_MINUTES) = minutes.as_u64() else {
-                return invalid(format!("`timeoutMinutes` must be a whole number from 1 to {MAX_MINUTES}"));
-            };
-            fields.0.insert("timeoutMs".into(), (minutes * 60_000).into());
+        match fields.take::<u64>("timeoutMinutes") {
+            Ok(None) => {}
+            Ok(Some(minutes @ 1..=MAX_MINUTES)) => fields.set("timeoutMs", minutes * 60_000)?,
+            _ => return invalid(format!("`timeoutMinutes` must be a whole number from 1 to {MAX_MINUTES}")),
         }
         Ok(fields)
     }
 
+    fn set(&mut self, name: &str, value: impl Serialize) -> Result<(), TaskError> {
+        self.0.insert(name.into(), to_raw_value(&value).or_else(invalid)?);
+        Ok(())
+    }
+
     /// Takes out one that is the route's own.
     pub fn take<T: DeserializeOwned>(&mut self, name: &str) -> Result<Option<T>, TaskError> {
-        serde_json::from_value(self.0.remove(name).unwrap_or_default())
-            .or_else(|error| invalid(format!("{name}: {error}")))
+        let Some(value) = self.0.remove(name) else { return Ok(None) };
+        serde_json::from_str(value.get()).or_else(|error| invalid(format!("{name}: {error}")))
+    }
+
+    /// The same for two requests that differ only in their spacing, or in the order of their fields.
+    pub fn digest(&self) -> Result<String, TaskError> {
+        let mut rest = self.clone();
+        let mut own = Vec::new();
+        for name in ["repo", "base", "message", "note"] {
+            own.push(rest.take::<String>(name)?);
+        }
+        let mut parsed = Self::of(&rest.over(&RunRequest::default())?)?;
+        parsed.0.retain(|name, _| rest.has(name));
+        Ok(hex_digest(&[&serde_json::to_vec(&(own, rest.names(), parsed)).or_else(invalid)?]))
     }
 
     pub fn take_text(&mut self, name: &str) -> Result<String, TaskError> {
@@ -58,9 +77,11 @@ impl Fields {
     }
 
     /// Has the run that these start continue the trace in the request's headers.
-    pub fn traced(mut self, trace: Option<(String, String)>) -> Self {
-        self.0.extend(trace.map(|(parent, state)| (TRACE.into(), Value::from([parent, state]))));
-        self
+    pub fn traced(mut self, trace: Option<(String, String)>) -> Result<Self, TaskError> {
+        if let Some(trace) = trace {
+            self.set(TRACE, trace)?;
+        }
+        Ok(self)
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -72,16 +93,16 @@ impl Fields {
     }
 
     pub fn over(&self, request: &RunRequest) -> Result<RunRequest, TaskError> {
-        let mut merged = Self::of(request).0;
-        merged.extend(self.0.clone());
-        let trace = merged.remove(TRACE).and_then(|trace| serde_json::from_value::<[String; 2]>(trace).ok());
-        merged.retain(|_, value| !value.is_null());
+        let mut merged = Self::of(request)?;
+        merged.0.extend(self.0.clone());
+        let trace = merged.take::<(String, String)>(TRACE)?;
+        merged.0.retain(|_, value| value.get() != "null");
         let mut request: RunRequest =
-            parse::json(Value::from(merged).to_string().as_bytes()).or_else(invalid)?;
-        request
-            .caller_env
-            .0
-            .extend(["TRACEPARENT".into(), "TRACESTATE".into()].into_iter().zip(trace.into_iter().flatten()));
+            parse::json(&serde_json::to_vec(&merged).or_else(invalid)?).or_else(invalid)?;
+        if let Some((parent, state)) = trace {
+            request.caller_env.set("TRACEPARENT", parent);
+            request.caller_env.set("TRACESTATE", state);
+        }
         let unfit = [
             ("cwd", !request.cwd.as_os_str().is_empty()),
             ("attached", request.attached),
@@ -100,8 +121,8 @@ impl Fields {
         }
     }
 
-    fn of(request: &RunRequest) -> Self {
-        serde_json::to_value(request).and_then(serde_json::from_value).unwrap_or_default()
+    fn of(request: &RunRequest) -> Result<Self, TaskError> {
+        serde_json::to_string(request).and_then(|text| serde_json::from_str(&text)).or_else(invalid)
     }
 
     /// The request without its fields that hold values, and those fields.
@@ -127,7 +148,7 @@ impl Fields {
                     .any(|it| !it.env.0.is_empty() || !it.headers.0.is_empty() || it.url.is_some()),
             ),
         ];
-        let mut rest = Self::of(request);
+        let mut rest = Self::of(request)?;
         let withheld = has_values
             .into_iter()
             .filter(|(_, has)| *has)

@@ -17,6 +17,7 @@ const NO_REPOSITORY: u8 = 10;
 const NO_COMMITS: u8 = 11;
 const NO_BASE: u8 = 12;
 const BORROWED: u8 = 13;
+const NO_CHECKOUT: u8 = 14;
 /// A first checkout copies the whole history.
 const STEP_TIME: Span = Span::from_secs(1800);
 /// For one that a caller may be polling, and that an agent's files could make hang.
@@ -67,19 +68,40 @@ impl Git<'_> {
         if succeeded(&report)?.is_empty() { Ok(None) } else { commit(&report).map(Some) }
     }
 
-    /// Bundles the branch, and returns its tip.
-    pub async fn pack(&self) -> Result<String, TaskError> {
-        let commits = [&self.task.base_commit, self.task.saved()];
-        commit(&self.step("pack", Reach::Own(Access::Write), LOOK_TIME, &commits).await?)
+    /// Returns the tip of the branch, and bundles it unless it is `fetched`.
+    pub async fn pack(&self, fetched: Option<&str>) -> Result<String, TaskError> {
+        let commits = [&self.task.base_commit, self.task.saved(), fetched.unwrap_or_default()];
+        let report = self.step("pack", Reach::Own(Access::Write), LOOK_TIME, &commits).await?;
+        let tip = commit(&report);
+        if tip.is_err() {
+            self.tidy("drop-bundle", Reach::Own(Access::Write)).await;
+        }
+        tip
     }
 
+    /// Moves the repository's branch to `tip`. Whatever comes of that, neither the bundle nor part of a pack is left.
     pub async fn fetch(&self, tip: &str) -> Result<(), TaskError> {
-        let reach =
-            if tip == self.task.base_commit { Reach::Repository(Access::Write) } else { Reach::Handover };
-        succeeded(
-            &self.step("fetch", reach, STEP_TIME, &[&self.task.base_commit, self.task.saved(), tip]).await?,
-        )
-        .map(drop)
+        let has_bundle = tip != self.task.base_commit;
+        let reach = if has_bundle { Reach::Handover } else { Reach::Repository(Access::Write) };
+        let commits = [&self.task.base_commit, self.task.saved(), tip];
+        let report = self.step("fetch", reach, STEP_TIME, &commits).await;
+        if has_bundle {
+            self.tidy("drop-bundle", Reach::Own(Access::Write)).await;
+        }
+        let fetched = succeeded(&report?).map(drop);
+        if fetched.is_err() {
+            self.tidy("undo-fetch", Reach::Repository(Access::Write)).await;
+        }
+        fetched
+    }
+
+    /// The next pack or fetch does the same, so a failure here is only logged.
+    async fn tidy(&self, name: &str, reach: Reach) {
+        if let Err(error) =
+            self.freeing_step(name, reach, STEP_TIME).await.and_then(|it| succeeded(&it).map(drop))
+        {
+            tracing::warn!("cannot tidy up after a fetch of the task {}: {error}", self.task.id);
+        }
     }
 
     pub async fn diff(&self) -> Result<Diff, TaskError> {
@@ -95,23 +117,47 @@ impl Git<'_> {
             .ok_or_else(|| TaskError::Git("its list of changes cannot be read".into()))
     }
 
-    /// Whether the checkout holds work that the repository lacks. One that cannot be read may.
+    /// Whether the checkout holds work that the repository lacks, committed or not. One that cannot be read may.
     pub async fn has_unsaved(&self) -> Result<bool, TaskError> {
-        let commits = [&self.task.base_commit, self.task.saved()];
-        Ok(!self.passes("unsaved", Reach::Own(Access::Read), &commits).await?
-            || !self.passes("holds", Reach::Repository(Access::Read), &commits).await?)
+        Ok(self.prove("unsaved", Access::Read).await?.is_err())
+    }
+
+    /// Proves that the repository has every commit of the checkout, or says what stands in the way of that.
+    pub async fn prove_commits_saved(&self) -> Result<Result<(), String>, TaskError> {
+        self.prove("commits-saved", Access::Write).await
+    }
+
+    async fn prove(&self, name: &str, access: Access) -> Result<Result<(), String>, TaskError> {
+        let report = self.freeing_step(name, Reach::Own(access), LOOK_TIME).await?;
+        if report.run.exit_code == Some(NO_CHECKOUT) {
+            return Ok(Ok(()));
+        }
+        if report.run.state != State::Succeeded {
+            return Ok(Err(complaint(&report)));
+        }
+        let report = self.freeing_step("holds", Reach::Repository(Access::Read), LOOK_TIME).await?;
+        if report.run.state != State::Succeeded {
+            let (repo, saved) = (self.task.repo.display(), self.task.saved());
+            return Ok(Err(format!("no branch or tag of {repo} was found to have the commit {saved}")));
+        }
+        Ok(Ok(()))
     }
 
     pub async fn has_branch(&self) -> Result<bool, TaskError> {
-        self.passes("resolve", Reach::Repository(Access::Read), &[&self.task.branch()]).await
+        let report =
+            self.step("resolve", Reach::Repository(Access::Read), LOOK_TIME, &[&self.task.branch()]).await?;
+        Ok(report.run.state == State::Succeeded)
     }
 
-    async fn passes(&self, name: &str, reach: Reach, arguments: &[&str]) -> Result<bool, TaskError> {
-        Ok(self.step(name, reach, LOOK_TIME, arguments).await?.run.state == State::Succeeded)
-    }
-
+    /// Empties the task's directory.
     pub async fn remove(&self) -> Result<(), TaskError> {
-        succeeded(&self.step("remove", Reach::Own(Access::Write), STEP_TIME, &[""]).await?).map(drop)
+        succeeded(&self.freeing_step("remove", Reach::Own(Access::Write), STEP_TIME).await?).map(drop)
+    }
+
+    /// A step on the way to freeing space, which therefore has to work on a full disk.
+    async fn freeing_step(&self, name: &str, reach: Reach, limit: Span) -> Result<Report, TaskError> {
+        let _room = self.runs.setup().launcher.state.lend_task_room();
+        self.step(name, reach, limit, &[&self.task.base_commit, self.task.saved()]).await
     }
 
     async fn step(
@@ -172,7 +218,12 @@ impl Git<'_> {
 
 fn complaint(report: &Report) -> String {
     let said = String::from_utf8_lossy(&report.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
-    report.run.message.clone().unwrap_or_else(|| clip(&said, 1000))
+    match &report.run.message {
+        Some(message) => message.clone(),
+        None if !report.run.state.is_final() => "it was cut short, because its keeper died".into(),
+        None if said.is_empty() => "it ended without saying why".into(),
+        None => clip(&said, 1000),
+    }
 }
 
 fn succeeded(report: &Report) -> Result<&[u8], TaskError> {

@@ -8,7 +8,7 @@ step=$1 checkout=$2/checkout bundle=$2/branch.bundle branch=refs/heads/$3 base=$
 errors=$TMPDIR/errors tab=$(printf '\t')
 
 # Exit codes that git.rs tells apart.
-NO_REPOSITORY=10 NO_COMMITS=11 NO_BASE=12 BORROWED=13
+NO_REPOSITORY=10 NO_COMMITS=11 NO_BASE=12 BORROWED=13 NO_CHECKOUT=14
 
 export HOME="$TMPDIR" LC_ALL=C GIT_CONFIG_GLOBAL="$TMPDIR/gitconfig" GIT_CEILING_DIRECTORIES="${PWD%/*}"
 export GIT_OPTIONAL_LOCKS=0 GIT_NO_REPLACE_OBJECTS=1 GIT_NO_LAZY_FETCH=1
@@ -62,6 +62,68 @@ survey() {
         git update-index --index-info < "$TMPDIR/nested"
     done
     git add --intent-to-add --ignore-errors . 2> "$errors" || true
+}
+
+refuse() {
+    echo "$1" >&2
+    exit 1
+}
+
+# Exits with NO_CHECKOUT only if a listing of the task's directory shows that there is none.
+enter_checkout() {
+    found=$(find . -maxdepth 1 -name checkout)
+    [ -n "$found" ] || exit $NO_CHECKOUT
+    cd "$checkout"
+}
+
+# Gives the owner these rights to every directory from here down. It follows no link.
+open_directories() {
+    find . -type d ! -perm "-u=$1" -exec chmod "u+$1" {} \; 2> /dev/null || true
+}
+
+# Fails unless BASE or COMMIT reaches every commit that the git directory $1 names. A warning of git's fails it too.
+check_commits_in() {
+    directory=$1 saved=
+    shift
+    for commit in "$base" "$known"; do
+        if command git --git-dir="$directory" cat-file -e "$commit" 2> /dev/null; then
+            saved="$saved ^$commit"
+        fi
+    done
+    stray=$(command git --git-dir="$directory" rev-list --max-count=1 $saved "$@" 2> "$errors") && [ ! -s "$errors" ] ||
+        refuse "git cannot list the commits in $directory: $(head -c 500 "$errors")"
+    [ -z "$stray" ] || refuse "the commit $stray in $directory is not on the task's branch"
+}
+
+# The same for the whole checkout: its branches, tags, stash and worktrees, and each repository below it, ignored or not.
+check_commits() {
+    theirs rev-parse --verify HEAD > /dev/null || refuse "git cannot read the HEAD of the checkout"
+    check_commits_in .git --exclude='refs/pinfold/*' --exclude='refs/remotes/*' --all
+    find . -type d -name objects > "$TMPDIR/stores" || refuse "part of the checkout cannot be read"
+    while IFS= read -r objects; do
+        nested=${objects%/objects}
+        [ -d "$objects" ] || refuse "a directory has a line break in its name"
+        # A repository whose files are themselves committed, as a test's fixture is, has been saved with them.
+        if [ "$nested" != ./.git ] && [ -d "$nested/refs" ] && [ -e "$nested/HEAD" -o -e "$nested/config" ] &&
+            ! theirs cat-file -e "$known:${nested#./}/HEAD"; then
+            # What it has from its own remotes is no work of the agent's.
+            check_commits_in "$nested" --all --not --remotes
+        fi
+    done < "$TMPDIR/stores"
+}
+
+# Removes what a fetch that was killed has left in the repository. Only then is a lock on the branch known to be ours.
+undo_fetch() {
+    incoming=$(git rev-parse --path-format=absolute --git-path objects)/tmp_objdir-pinfold-${branch##*/}
+    if [ -e "$incoming" ]; then
+        rm -f "$(git rev-parse --path-format=absolute --git-common-dir)/$branch.lock"
+        rm -rf "$incoming"
+    fi
+}
+
+fetch() {
+    git -c core.logAllRefUpdates=always -c core.fsync=all -c fetch.fsckObjects=true -c fetch.writeCommitGraph=false \
+        -c protocol.file.allow=always fetch --no-tags --no-write-fetch-head --no-recurse-submodules "$@"
 }
 
 met_the_unreadable() {
@@ -132,23 +194,45 @@ pack)
     borrow
     # An agent often goes on from the task's branch on one of its own.
     ! git merge-base --is-ancestor "${tip:-$known}" "$current" 2> /dev/null || tip=$current
-    [ -n "$tip" ] || { echo "the checkout's .git has no branch $3" >&2 && exit 1; }
+    [ -n "$tip" ] || refuse "the checkout's .git has no branch $3"
     # If it has only gone back from there, that work stays. A reset that leaves the work on no branch drops it.
     if git merge-base --is-ancestor "$tip" "$known" 2> /dev/null; then
         [ -z "$(theirs for-each-ref --count=1 --contains "$known" refs/heads)" ] || tip=$known
     fi
     git update-ref "$branch" "$tip"
-    # With nothing new since the base, the repository already has the commit.
-    git merge-base --is-ancestor "$tip" "$base" || git bundle create --quiet "$bundle" "$base..$branch"
+    # The repository already has TIP, if that is given, and all up to the base.
+    if [ "$tip" != "${6-}" ] && ! git merge-base --is-ancestor "$tip" "$base"; then
+        git bundle create --quiet "$bundle" "$base..$branch"
+    fi
     echo "$tip"
+    ;;
+drop-bundle)
+    rm -f "$bundle" "$bundle.lock"
     ;;
 fetch)
     # The agent may rewrite its own commits, but not any that the user has added to the branch since.
     force=+
     [ "$(commit_of "$branch" || echo "$known")" = "$known" ] || force=
-    if [ -f "$bundle" ]; then set -- "$bundle" "$force$branch:$branch"; else set -- . "$force$6:$branch"; fi
-    git -c core.logAllRefUpdates=always -c fetch.fsckObjects=true -c fetch.writeCommitGraph=false -c protocol.file.allow=always \
-        fetch --no-tags --no-write-fetch-head --no-recurse-submodules "$@"
+    undo_fetch
+    trap 'rm -rf "$incoming"' EXIT
+    mkdir -p "$incoming/info" "${incoming%/*}/pack"
+    if [ -f "$bundle" ]; then
+        # The objects wait in a directory of their own, until a rehearsal has shown that the branch can be moved.
+        echo .. > "$incoming/info/alternates"
+        (
+            export GIT_OBJECT_DIRECTORY="$incoming"
+            fetch --dry-run "$bundle" "$force$branch:$branch"
+            printf 'start\nupdate %s %s\nprepare\nabort\n' "$branch" "$6" | git update-ref --stdin > /dev/null
+        )
+        # git takes a pack to be whole once its index is there.
+        for file in "$incoming"/pack/pack-*.pack "$incoming"/pack/pack-*.rev "$incoming"/pack/pack-*.idx; do
+            [ ! -f "$file" ] || mv -f "$file" "${incoming%/*}/pack/"
+        done
+    fi
+    fetch . "$force$6:$branch"
+    ;;
+undo-fetch)
+    undo_fetch
     ;;
 diff)
     borrow
@@ -175,23 +259,26 @@ diff-repository)
         report "$base"
     fi
     ;;
+commits-saved)
+    # Succeeds only if all the commits in the checkout are in COMMIT.
+    enter_checkout
+    open_directories rx
+    check_commits
+    ;;
 unsaved)
-    # Succeeds only if all that the checkout holds is in COMMIT.
-    [ -e "$checkout" ] || exit 0
-    tips=$(theirs for-each-ref --format='%(objectname)' refs/heads refs/tags refs/stash && theirs rev-parse --verify HEAD) || exit 1
+    # Succeeds only if all that the checkout holds is in COMMIT, but for ignored files.
+    enter_checkout
+    check_commits
+    # A nested repository or worktree has files and an index of its own, also in a directory that is ignored.
+    nested=$(find . -mindepth 2 -name .git)
+    [ -z "$nested" ] || exit 1
     borrow
-    for tip in $tips; do
-        git merge-base --is-ancestor "$tip" "$known" || exit 1
-    done
     current=$(theirs rev-parse HEAD)
     staged diff-index --cached --quiet "$current"
     survey
-    # Of a nested repository that was committed, the branch has only the name of a commit.
-    git ls-files --stage | sed -n "s/^160000 [^$tab]*$tab//p" | while read -r path; do
-        [ ! -e "$path/.git" ] || exit 1
-    done
     changed=$(changes --numstat "$current")
-    [ -z "$changed$(git ls-files --others --exclude-standard)" ] && ! met_the_unreadable || exit 1
+    untracked=$(git ls-files --others --exclude-standard)
+    [ -z "$changed$untracked" ] && ! met_the_unreadable || exit 1
     ;;
 holds)
     # Succeeds only if the repository will keep COMMIT.
@@ -199,8 +286,16 @@ holds)
     [ "$known" = "$base" ] || [ -n "$(git for-each-ref --count=1 --contains "$known")" ] || exit 1
     ;;
 remove)
-    # Neither follows a link.
-    find . -type d ! -perm -700 -exec chmod u+rwx {} \; 2> /dev/null || true
-    rm -rf ./*
+    # Nothing here follows a link.
+    find . -mindepth 1 -maxdepth 1 ! \( -name checkout -type d \) -exec rm -rf {} +
+    if [ -d checkout ]; then
+        chmod u+rwx checkout
+        # From inside, so that a removal which outlasts its daemon cannot reach a later checkout of the same name.
+        cd checkout
+        open_directories rwx
+        find . -mindepth 1 -delete
+        cd ..
+        rmdir checkout
+    fi
     ;;
 esac

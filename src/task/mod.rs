@@ -1,28 +1,41 @@
 //! Tasks: each a durable sequence of runs on one checkout of a repository. This is a thin layer over runs, and
 //! like them holds nothing in memory that a restart would lose.
 
+mod checkout;
 mod cleanup;
 mod create;
 pub(crate) mod diff;
 mod events;
 mod fields;
 mod git;
+mod keys;
 mod record;
 mod settle;
 mod start;
 
 use std::{
     collections::BTreeMap,
+    path::PathBuf,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
 };
 
-pub use self::fields::Fields;
-use self::{git::Git, record::Record};
+use futures_util::future::join_all;
+
+use self::record::Record;
+pub use self::{
+    fields::Fields,
+    keys::{Answer, Key},
+};
 use crate::{
-    model::{Diff, RunId, Span, Task, TaskId, TaskList, Timestamp},
+    model::{Account, RunId, Span, Task, TaskId, TaskList, Timestamp},
     runs::{Allowance, Caller, RunError, Runs, blocking},
     store::{Folder, StoreError},
 };
+
+/// How long a request about many tasks waits for one that is busy. A list then shows that task as still at work,
+/// and retention passes it over.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub enum TaskError {
@@ -47,9 +60,13 @@ pub enum TaskError {
     )]
     ValuesLost(String),
     #[error(
-        "the checkout has commits that cannot be fetched into the repository ({0}); mend that, or force the clean-up"
+        "the checkout is kept, since it may have the only copy of some commits: {0}; mend that, or force the clean-up to discard them"
     )]
-    Unfetched(String),
+    Unsaved(String),
+    #[error("follow-ups still wait for this task; let them run, or drop them with `pinfold task stop`")]
+    FollowUpsWait,
+    #[error("this Idempotency-Key came with another request for task {0}; use a new key for a new request")]
+    KeyReused(TaskId),
     #[error("git failed: {0}")]
     Git(String),
 }
@@ -67,6 +84,8 @@ pub struct Tasks {
     values: Folder,
     default_timeout: Option<Span>,
     all: Mutex<BTreeMap<TaskId, Arc<Slot>>>,
+    /// Held while a new task is counted and stored, which keeps the count within its limit and keys unique.
+    creation: tokio::sync::Mutex<()>,
 }
 
 /// One task.
@@ -74,6 +93,8 @@ pub struct Slot {
     record: Mutex<Record>,
     /// Held by whatever changes the task, for as long as that takes.
     turn: tokio::sync::Mutex<()>,
+    /// Held by a diff, so that the checkout is not removed under it.
+    reading: Arc<tokio::sync::Mutex<()>>,
     allowance: Mutex<Allowance>,
 }
 
@@ -96,7 +117,14 @@ impl Tasks {
         }
         let records = Folder::open(runs.setup().launcher.state.path().join("tasks"))?;
         let values = Folder::open(runs.setup().pending.path().join("tasks"))?;
-        let tasks = Arc::new(Self { runs, records, values, default_timeout, all: Mutex::default() });
+        let tasks = Arc::new(Self {
+            runs,
+            records,
+            values,
+            default_timeout,
+            all: Mutex::default(),
+            creation: Default::default(),
+        });
         for name in tasks.records.names()? {
             if let Ok(Some(Versioned { version })) = tasks.records.get(&name)
                 && version > record::VERSION
@@ -107,18 +135,40 @@ impl Tasks {
                     known: record::VERSION,
                 });
             }
-            match tasks.records.get(&name) {
-                Ok(record) => record.into_iter().for_each(|record| tasks.watch(&tasks.list_new(record))),
+            match tasks.records.get::<Record>(&name) {
+                Ok(Some(mut record)) => {
+                    record.directory = tasks.directory_of(&record.user, &record.id);
+                    tasks.list_new(record);
+                }
+                Ok(None) => {}
                 Err(error) => tracing::error!("the task {name} is left as it is, and is not listed: {error}"),
             }
         }
+        for slot in tasks.within(None) {
+            tasks.watch(&slot);
+        }
+        if !lock(&tasks.all).is_empty() {
+            tasks.runs.setup().launcher.state.hold_task_room();
+        }
+        tokio::spawn(tasks.clone().finish_removals());
         Ok(tasks)
     }
 
+    fn directory_of(&self, user: &Account, id: &TaskId) -> PathBuf {
+        self.runs.setup().launcher.state.homes_path(user).join(format!("task-{id}"))
+    }
+
     fn list_new(&self, record: Record) -> Arc<Slot> {
+        if let Some(run) = record.open_run() {
+            self.runs.pin(&run);
+        }
         let id = record.id.clone();
-        let slot =
-            Arc::new(Slot { record: record.into(), turn: Default::default(), allowance: Mutex::default() });
+        let slot = Arc::new(Slot {
+            record: record.into(),
+            turn: Default::default(),
+            reading: Default::default(),
+            allowance: Mutex::default(),
+        });
         lock(&self.all).insert(id, slot.clone());
         slot
     }
@@ -152,9 +202,12 @@ impl Tasks {
     }
 
     pub async fn list(self: &Arc<Self>, caller: &Caller, limit: usize) -> TaskList {
+        let mut slots = self.within(caller.scope());
+        slots.truncate(limit);
+        let _ = tokio::time::timeout(PATIENCE, join_all(slots.iter().map(|slot| self.catch_up(slot)))).await;
         let mut tasks = Vec::new();
-        for slot in self.within(caller.scope()).iter().take(limit) {
-            tasks.push(self.view(slot).await);
+        for slot in &slots {
+            tasks.push(self.glance(&slot.record()).await);
         }
         TaskList { tasks }
     }
@@ -170,10 +223,6 @@ impl Tasks {
         record.view(self.runs.get(&id).await.ok().as_ref(), self.runs.has_keeper(&id))
     }
 
-    pub async fn diff(&self, slot: &Slot) -> Result<Diff, TaskError> {
-        Git { runs: &self.runs, task: &slot.record() }.diff().await
-    }
-
     /// Puts a change on disk, and only then into effect. The caller has the task's turn.
     async fn save(&self, slot: &Slot, mut record: Record) -> Result<(), TaskError> {
         record.updated_at = Timestamp::now();
@@ -181,5 +230,11 @@ impl Tasks {
         *lock(&slot.record) =
             blocking(move || records.put(record.id.as_str(), &record).map(|()| record)).await?;
         Ok(())
+    }
+
+    /// The same for a change that must not wait for free space: the end of a run, or a step of a clean-up.
+    async fn save_on_full_disk(&self, slot: &Slot, record: Record) -> Result<(), TaskError> {
+        let _room = self.runs.setup().launcher.state.lend_task_room();
+        self.save(slot, record).await
     }
 }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::keys::UsedKey;
 use crate::{
     model::{
         Account, ActivityKind, AgentStatus, Mode, Run, RunId, RunRequest, State, Task, TaskId, Timestamp,
@@ -12,7 +13,7 @@ use crate::{
     runs::Caller,
 };
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = crate::store::TASK_VERSION;
 const MAX_MESSAGE: usize = 4096;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -30,9 +31,13 @@ pub struct Record {
     pub base_commit: String,
     /// The commit of the task's branch in the repository, when pinfold last saw it.
     pub head: Option<String>,
-    /// It is the user's, and has the checkout in it.
+    /// It is the user's, and has the checkout in it. It is worked out again when the task is loaded, since the
+    /// state directory may have moved.
     pub directory: PathBuf,
     pub has_checkout: bool,
+    /// Whether `directory` may hold part of a checkout that was being made or removed. There is no work in that.
+    #[serde(default)]
+    pub has_leftovers: bool,
     /// Without the fields that `withheld` names, which hold values.
     pub request: RunRequest,
     pub withheld: Vec<String>,
@@ -44,6 +49,22 @@ pub struct Record {
     pub follow_ups: Vec<FollowUp>,
     pub rework_rounds: u32,
     pub needs_human: bool,
+    #[serde(default)]
+    pub keys: Vec<UsedKey>,
+    /// Stored with the open run, before that is accepted.
+    #[serde(default)]
+    pub before_start: Option<BeforeStart>,
+}
+
+/// What the start of a run changed in its task. It is put back if the run turns out never to have been accepted.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BeforeStart {
+    pub history_length: usize,
+    pub rework_rounds: u32,
+    pub needs_human: bool,
+    /// The waiting follow-up that the run was to deliver.
+    pub follow_up: Option<FollowUp>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -71,10 +92,14 @@ pub struct Settled {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct FollowUp {
     /// The id that its run will have.
     pub run: RunId,
     pub message: String,
+    /// Whether it came with fields for its run, which are kept with the values.
+    #[serde(default)]
+    pub has_fields: bool,
 }
 
 impl Record {
@@ -107,6 +132,18 @@ impl Record {
         self.runs().next_back().filter(|(_, settled)| settled.is_none()).map(|(id, _)| id.clone())
     }
 
+    /// Takes back the start of `run`, which was never accepted.
+    pub fn undo_start(&mut self, run: &RunId, before: BeforeStart) {
+        let BeforeStart { history_length, rework_rounds, needs_human, follow_up } = before;
+        self.history.truncate(history_length);
+        self.rework_rounds = rework_rounds;
+        self.needs_human = needs_human;
+        self.keys.retain(|key| key.started.as_ref() != Some(run));
+        if let Some(follow_up) = follow_up {
+            self.follow_ups.insert(0, follow_up);
+        }
+    }
+
     pub fn note(&mut self, kind: ActivityKind, message: impl AsRef<str>) {
         self.history.push(Entry::Activity {
             time: Timestamp::now(),
@@ -121,7 +158,7 @@ impl Record {
         let run_state = live.map(|run| run.state).or(last.and_then(|(_, settled)| Some(settled?.state)));
         let agent_status = match (live, run_state) {
             (Some(run), _) if run.mode == Mode::Plan => AgentStatus::Planning,
-            (Some(_), _) => AgentStatus::Executing,
+            _ if self.open_run().is_some() => AgentStatus::Executing,
             _ if self.needs_human => AgentStatus::NeedsHuman,
             (_, None | Some(State::Lost)) => AgentStatus::Idle,
             (_, Some(State::Succeeded)) => AgentStatus::Complete,

@@ -1,34 +1,43 @@
 //! Deals with the end of a task's run: fetches its branch back, says what happened, and starts what was waiting.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use tokio::sync::MutexGuard;
 
 use super::{
-    Slot, TaskError, Tasks,
+    Fields, Slot, TaskError, Tasks,
     git::Git,
     lock,
-    record::{Entry, Record, Settled},
+    record::{Entry, FollowUp, Record, Settled},
+    start::Occasion,
 };
 use crate::{
-    model::{ActivityKind, Run, State},
-    runs::{Intake, RunError},
+    model::{ActivityKind, Run, RunId, State},
+    runs::{Intake, RunError, blocking},
 };
+
+/// The pause after a task could not be settled, as when its record could not be written.
+const RETRY: Duration = Duration::from_secs(15);
 
 impl Tasks {
     /// Settles the task when its open run ends, whether or not anybody asks.
     pub(super) fn watch(self: &Arc<Self>, slot: &Arc<Slot>) {
         let (tasks, slot, record) = (self.clone(), slot.clone(), slot.record());
-        if record.open_run().is_some() || !record.follow_ups.is_empty() {
-            tokio::spawn(async move {
-                if let Some(id) = record.open_run() {
-                    let _ = tasks.runs.wait(&id).await;
-                }
-                if let Err(error) = tasks.settle_past_a_drain(&slot).await {
-                    tracing::error!("cannot settle the task {}: {error}", record.id);
-                }
-            });
+        if record.open_run().is_none() && record.follow_ups.is_empty() {
+            return;
         }
+        tokio::spawn(async move {
+            if let Some(id) = record.open_run() {
+                let _ = tasks.runs.wait(&id).await;
+            }
+            loop {
+                match tasks.settle_past_a_drain(&slot).await {
+                    Ok(()) | Err(TaskError::NotFound(_)) => return,
+                    Err(error) => tracing::error!("cannot settle the task {}: {error}", record.id),
+                }
+                tokio::time::sleep(RETRY).await;
+            }
+        });
     }
 
     async fn settle_past_a_drain(self: &Arc<Self>, slot: &Arc<Slot>) -> Result<(), TaskError> {
@@ -51,6 +60,8 @@ impl Tasks {
             None => !record.follow_ups.is_empty(),
         };
         if is_due {
+            // A caller who gives up during this wait leaves nothing behind.
+            drop(slot.turn.lock().await);
             let (tasks, slot) = (self.clone(), slot.clone());
             // In a task of its own, which a caller who hangs up cannot cut short.
             let _ = tokio::spawn(async move { tasks.take_turn(&slot).await.map(drop) }).await;
@@ -67,44 +78,77 @@ impl Tasks {
         if !lock(&self.all).contains_key(&id) {
             return Err(TaskError::NotFound(id.to_string()));
         }
-        self.settle(slot, true).await.map(|()| turn)
+        self.settle(slot, true).await?;
+        Ok(turn)
     }
 
     /// Unless `go_on`, the follow-ups that wait are dropped. During a drain they go on waiting.
-    pub(super) async fn settle(self: &Arc<Self>, slot: &Arc<Slot>, mut go_on: bool) -> Result<(), TaskError> {
-        let mut record = slot.record();
-        if let Some(id) = record.open_run() {
-            match self.runs.get(&id).await {
-                Ok(run) if !run.state.is_final() => return Ok(()),
-                Ok(run) => self.conclude(&mut record, &run).await?,
-                // The daemon died before it had accepted the run.
-                Err(RunError::NotFound(_)) => drop(record.history.pop()),
-                Err(error) => return Err(error.into()),
+    pub(super) async fn settle(self: &Arc<Self>, slot: &Arc<Slot>, go_on: bool) -> Result<(), TaskError> {
+        self.settle_run(slot).await?;
+        loop {
+            let record = slot.record();
+            let (None, Some(next)) = (record.open_run(), record.follow_ups.first()) else { return Ok(()) };
+            let last = record.runs().next_back().and_then(|(_, settled)| settled);
+            if !go_on || last.is_some_and(|last| matches!(last.state, State::Stopped | State::Lost)) {
+                self.drop_follow_up(slot, "the run before it was stopped or lost").await?;
+            } else if self.runs.intake() != Intake::Open {
+                return Ok(());
+            } else {
+                match self.start_waiting(slot, next.clone()).await {
+                    Ok(()) => {}
+                    Err(TaskError::Run(RunError::Draining | RunError::ShuttingDown)) => return Ok(()),
+                    // The start could not be taken back on disk. The next turn does that.
+                    Err(error) if slot.at_rest().is_err() => return Err(error),
+                    Err(error) => self.drop_follow_up(slot, &error.to_string()).await?,
+                }
             }
-            self.save(slot, record).await?;
+            let (values, run) = (self.values.clone(), next.run.clone());
+            blocking(move || values.remove(run.as_str())).await?;
         }
-        let last = slot.record().runs().next_back().and_then(|(_, settled)| settled);
-        go_on &= last.is_none_or(|last| !matches!(last.state, State::Stopped | State::Lost));
-        let is_due = || slot.record().open_run().is_none() && (!go_on || self.runs.intake() == Intake::Open);
-        while let Some(next) = slot.record().follow_ups.first().cloned().filter(|_| is_due()) {
-            let (mut record, fields) =
-                (slot.record(), self.values.get(next.run.as_str())?.unwrap_or_default());
-            record.follow_ups.remove(0);
-            let started = match self.request(&record, &fields) {
-                Ok(request) if go_on => self
-                    .start_follow_up(slot, record.clone(), next.clone(), request)
-                    .await
-                    .map(drop)
-                    .map_err(|error| error.to_string()),
-                Ok(_) => Err("the run before it was stopped or lost".into()),
-                Err(error) => Err(error.to_string()),
-            };
-            if let Err(why) = started {
-                record
-                    .note(ActivityKind::FollowUpDropped, format!("not sent, since {why}: {}", next.message));
-                self.save(slot, record).await?;
+    }
+
+    async fn start_waiting(self: &Arc<Self>, slot: &Arc<Slot>, follow_up: FollowUp) -> Result<(), TaskError> {
+        let (values, run) = (self.values.clone(), follow_up.run.clone());
+        let fields: Option<Fields> = blocking(move || values.get(run.as_str())).await?;
+        if fields.is_none() && follow_up.has_fields {
+            return Err(TaskError::Invalid("the fields that came with it did not outlast a reboot".into()));
+        }
+        let request = self.request(slot, fields.unwrap_or_default()).await?;
+        self.start(slot, Occasion::Waiting(follow_up), request, None).await
+    }
+
+    async fn drop_follow_up(&self, slot: &Slot, why: &str) -> Result<(), TaskError> {
+        let mut record = slot.record();
+        let dropped = record.follow_ups.remove(0);
+        record.note(ActivityKind::FollowUpDropped, format!("not sent, since {why}: {}", dropped.message));
+        self.save_on_full_disk(slot, record).await
+    }
+
+    /// Closes the task's open run, if that has ended or was never accepted.
+    async fn settle_run(&self, slot: &Slot) -> Result<(), TaskError> {
+        let mut record = slot.record();
+        let Some(id) = record.open_run() else { return Ok(()) };
+        let before_start = record.before_start.take();
+        match self.runs.get(&id).await {
+            Ok(run) if !run.state.is_final() => return Ok(()),
+            Ok(run) => self.conclude(&mut record, &run).await?,
+            Err(RunError::NotFound(_)) => {
+                // Retention leaves an open run alone, so one with no file at all was never accepted.
+                let (runs, run) = (self.runs.clone(), id.clone());
+                let has_files = blocking(move || runs.has_files(&run)).await;
+                match before_start {
+                    Some(before) if !has_files => record.undo_start(&id, before),
+                    _ => self.conclude_missing(&mut record, &id).await,
+                }
             }
-            self.values.remove(next.run.as_str())?;
+            Err(error) => return Err(error.into()),
+        }
+        let was_delivered = record.follow_ups.first().is_none_or(|waiting| waiting.run != id);
+        self.save_on_full_disk(slot, record).await?;
+        self.runs.unpin(&id);
+        if was_delivered {
+            let values = self.values.clone();
+            blocking(move || values.remove(id.as_str())).await?;
         }
         Ok(())
     }
@@ -127,28 +171,54 @@ impl Tasks {
             ),
             _ => {}
         }
+        self.fetch_after_run(record).await;
+        Ok(())
+    }
+
+    /// For a run whose record is damaged or gone. It may have run, so it is not started again.
+    async fn conclude_missing(&self, record: &mut Record, id: &RunId) {
+        record.history.pop();
+        let follow_up = match record.history.last() {
+            Some(Entry::Activity { kind: ActivityKind::FollowUp, message, .. }) => Some(message.clone()),
+            _ => None,
+        };
+        let settled = Settled { state: State::Lost, events: 0, has_session: false };
+        record.history.push(Entry::Run { id: id.clone(), settled: Some(settled) });
+        record.note(
+            ActivityKind::SystemRecovery,
+            format!("there is no record of run {id}. The task is idle, and its checkout is intact"),
+        );
+        if let Some(message) = follow_up {
+            record.note(
+                ActivityKind::FollowUpDropped,
+                format!("perhaps not sent, since its run is missing: {message}"),
+            );
+        }
+        self.fetch_after_run(record).await;
+    }
+
+    async fn fetch_after_run(&self, record: &mut Record) {
         if let Err(error) = self.fetch_back(record, true).await {
             record.note(
                 ActivityKind::FetchFailed,
                 format!("{} was not updated, and the work is only in the checkout: {error}", record.branch()),
             );
         }
-        Ok(())
     }
 
-    /// [`TaskError::Unfetched`] means that the commits are sound, and the repository would not take them. With
-    /// `restore`, a branch that is gone from the repository is made again even if it has nothing new.
+    /// With `restore`, a branch that is gone from the repository is made again even if it has nothing new.
     pub(super) async fn fetch_back(&self, record: &mut Record, restore: bool) -> Result<(), TaskError> {
         let git = Git { runs: &self.runs, task: record };
-        let tip = git.pack().await?;
-        if record.head.as_ref() != Some(&tip) || restore && !git.has_branch().await? {
-            match git.fetch(&tip).await {
-                Err(error) if tip != record.saved() => return Err(TaskError::Unfetched(error.to_string())),
-                fetched => fetched?,
+        let mut tip = git.pack(record.head.as_deref()).await?;
+        if record.head.as_ref() == Some(&tip) {
+            if !restore || git.has_branch().await? {
+                return Ok(());
             }
-            record.note(ActivityKind::Fetched, format!("{} is at {tip}", record.branch()));
-            record.head = Some(tip);
+            tip = git.pack(None).await?;
         }
+        git.fetch(&tip).await?;
+        record.note(ActivityKind::Fetched, format!("{} is at {tip}", record.branch()));
+        record.head = Some(tip);
         Ok(())
     }
 }

@@ -5,14 +5,12 @@ use std::{sync::Arc, time::Instant};
 use futures_util::future::OptionFuture;
 
 use super::{
-    Fields, Slot, TaskError, Tasks,
-    git::Git,
-    lock,
-    record::{Entry, FollowUp, Record},
+    Answer, Fields, Key, Slot, TaskError, Tasks, lock,
+    record::{BeforeStart, Entry, FollowUp, Record},
 };
 use crate::{
     model::{ActivityKind, RunId, RunRequest, Task},
-    runs::{Caller, Placement, RunError},
+    runs::{Caller, Placement, RunError, blocking},
 };
 
 const MAX_REWORK_ROUNDS: u32 = 3;
@@ -21,7 +19,20 @@ const MAX_RUNS: usize = 500;
 /// Of `run` and `stop` on one task: so many at once, and then one a second.
 const BURST: f64 = 8.0;
 
+/// Why a run starts.
+pub(super) enum Occasion {
+    NewConversation,
+    FollowUp(String),
+    /// The first of the follow-ups that wait.
+    Waiting(FollowUp),
+    Rework(String),
+}
+
 impl Slot {
+    fn is_repeat(&self, key: Option<&Key>) -> Result<bool, TaskError> {
+        lock(&self.record).is_repeat(key)
+    }
+
     fn pace(&self) -> Result<(), TaskError> {
         lock(&self.allowance).take(1.0, BURST, Instant::now()).then_some(()).ok_or(TaskError::TooFast)
     }
@@ -48,13 +59,26 @@ fn new_id() -> Result<RunId, RunError> {
 
 impl Tasks {
     /// A new conversation, on the checkout as it is. `fields` hold for this run alone.
-    pub async fn run(self: Arc<Self>, slot: Arc<Slot>, fields: Fields) -> Result<Task, TaskError> {
-        slot.pace()?;
+    pub async fn run(
+        self: Arc<Self>,
+        slot: Arc<Slot>,
+        fields: Fields,
+        key: Option<Key>,
+    ) -> Result<Answer, TaskError> {
+        let paced = slot.pace();
+        // A repeat gets its answer however fast it comes, and only the task's turn can tell one.
+        if paced.is_err() && key.is_none() {
+            return Err(TaskError::TooFast);
+        }
         let _turn = self.take_turn(&slot).await?;
-        let mut record = slot.at_rest()?;
-        let request = self.request(&record, &fields)?;
-        record.hand_back();
-        self.start(&slot, record, new_id()?, request).await
+        if slot.is_repeat(key.as_ref())? {
+            return Ok(Answer::replayed(self.glance(&slot.record()).await));
+        }
+        paced?;
+        slot.at_rest()?;
+        let request = self.request(&slot, fields).await?;
+        self.start(&slot, Occasion::NewConversation, request, key.as_ref()).await?;
+        Ok(Answer::new(self.glance(&slot.record()).await))
     }
 
     pub async fn stop(self: Arc<Self>, slot: Arc<Slot>, caller: Caller) -> Result<Task, TaskError> {
@@ -72,65 +96,69 @@ impl Tasks {
         Ok(self.glance(&slot.record()).await)
     }
 
-    pub async fn follow_up(self: Arc<Self>, slot: Arc<Slot>, mut fields: Fields) -> Result<Task, TaskError> {
+    pub async fn follow_up(
+        self: Arc<Self>,
+        slot: Arc<Slot>,
+        mut fields: Fields,
+        key: Option<Key>,
+    ) -> Result<Answer, TaskError> {
         let message = fields.take_text("message")?;
         let _turn = self.take_turn(&slot).await?;
-        let (mut record, run) = (slot.record(), new_id()?);
-        let request = self.request(&record, &fields)?;
-        if record.open_run().is_none() {
-            return self.start_follow_up(&slot, record, FollowUp { run, message }, request).await;
+        if slot.is_repeat(key.as_ref())? {
+            return Ok(Answer::replayed(self.glance(&slot.record()).await));
         }
-        if record.follow_ups.len() == MAX_FOLLOW_UPS {
+        let request = self.request(&slot, fields.clone()).await?;
+        if slot.at_rest().is_ok() {
+            self.start(&slot, Occasion::FollowUp(message), request, key.as_ref()).await?;
+        } else {
+            self.enqueue(&slot, message, fields, key.as_ref()).await?;
+        }
+        Ok(Answer::new(self.glance(&slot.record()).await))
+    }
+
+    async fn enqueue(
+        self: &Arc<Self>,
+        slot: &Slot,
+        message: String,
+        fields: Fields,
+        key: Option<&Key>,
+    ) -> Result<(), TaskError> {
+        let mut record = slot.record();
+        if record.follow_ups.len() >= MAX_FOLLOW_UPS {
             return Err(TaskError::Full(format!(
                 "{MAX_FOLLOW_UPS} follow-ups already wait for this task's run, which is the most; send this one when the run has ended"
             )));
         }
-        if !fields.is_empty() {
-            self.values.put(run.as_str(), &fields)?;
-        }
-        record.follow_ups.push(FollowUp { run, message });
-        self.save(&slot, record).await?;
-        Ok(self.glance(&slot.record()).await)
-    }
-
-    pub(super) async fn start_follow_up(
-        self: &Arc<Self>,
-        slot: &Arc<Slot>,
-        mut record: Record,
-        follow_up: FollowUp,
-        request: RunRequest,
-    ) -> Result<Task, TaskError> {
-        record.hand_back();
-        record.note(ActivityKind::FollowUp, &follow_up.message);
-        let request = self.continuing(&record, request, follow_up.message).await;
-        self.start(slot, record, follow_up.run, request).await
+        let (tasks, run) = (self.clone(), new_id()?);
+        record.follow_ups.push(FollowUp { run: run.clone(), message, has_fields: !fields.is_empty() });
+        record.remember(key, None);
+        blocking(move || tasks.store_values(&run, &fields)).await?;
+        self.save(slot, record).await
     }
 
     pub async fn request_changes(
         self: Arc<Self>,
         slot: Arc<Slot>,
         mut fields: Fields,
-    ) -> Result<Task, TaskError> {
+        key: Option<Key>,
+    ) -> Result<Answer, TaskError> {
         let note = fields.take_text("note")?;
         let _turn = self.take_turn(&slot).await?;
-        let mut record = slot.at_rest()?;
-        let request = self.request(&record, &fields)?;
-        if record.rework_rounds == MAX_REWORK_ROUNDS {
-            if !std::mem::replace(&mut record.needs_human, true) {
-                let checkout = record.checkout();
-                record.note(ActivityKind::NeedsHuman, format!("{MAX_REWORK_ROUNDS} rounds of rework were not enough; the checkout is {}. The last note: {note}", checkout.display()));
-                self.save(&slot, record).await?;
-            }
-            return Ok(slot.record().view(None, false));
+        if slot.is_repeat(key.as_ref())? {
+            return Ok(Answer::replayed(self.glance(&slot.record()).await));
         }
-        record.rework_rounds += 1;
-        record.note(ActivityKind::ChangesRequested, &note);
-        let message = match request.command.is_empty() {
-            true => format!("Your work was reviewed, and these changes are requested:\n\n{note}"),
-            false => note,
-        };
-        let request = self.continuing(&record, request, message).await;
-        self.start(&slot, record, new_id()?, request).await
+        let mut record = slot.at_rest()?;
+        let request = self.request(&slot, fields).await?;
+        if record.rework_rounds < MAX_REWORK_ROUNDS {
+            self.start(&slot, Occasion::Rework(note), request, key.as_ref()).await?;
+        } else if !record.needs_human {
+            let checkout = record.checkout();
+            record.needs_human = true;
+            record.note(ActivityKind::NeedsHuman, format!("{MAX_REWORK_ROUNDS} rounds of rework were not enough; the checkout is {}. The last note: {note}", checkout.display()));
+            record.remember(key.as_ref(), None);
+            self.save(&slot, record).await?;
+        }
+        Ok(Answer::new(self.glance(&slot.record()).await))
     }
 
     /// The request that tells the agent `message`: in its last session if there is one, and else after its prompt.
@@ -153,37 +181,78 @@ impl Tasks {
         }
     }
 
-    /// `record` becomes the task's only if the run is accepted.
-    async fn start(
+    /// The task is stored with its run first, so that no crash leaves a run without its task. It is stored with the
+    /// way back too, so that no crash loses a follow-up whose run was never accepted.
+    pub(super) async fn start(
         self: &Arc<Self>,
         slot: &Arc<Slot>,
-        mut record: Record,
-        id: RunId,
+        occasion: Occasion,
         request: RunRequest,
-    ) -> Result<Task, TaskError> {
-        if record.runs().count() >= MAX_RUNS {
+        key: Option<&Key>,
+    ) -> Result<(), TaskError> {
+        if slot.record().runs().count() >= MAX_RUNS {
             return Err(TaskError::Full(format!(
                 "this task has had {MAX_RUNS} runs; make a new one, with its branch as the base"
             )));
         }
-        let mut before = slot.record();
-        if !before.has_checkout {
-            let start = Git { runs: &self.runs, task: &before }.prepare().await?;
-            // The user may have added to the branch since the last checkout.
-            before.head = before.head.take().map(|head| start.unwrap_or(head));
-            before.has_checkout = true;
+        self.make_checkout(slot).await?;
+
+        let mut record = slot.record();
+        let mut before = BeforeStart {
+            history_length: record.history.len(),
+            rework_rounds: record.rework_rounds,
+            needs_human: record.needs_human,
+            follow_up: None,
+        };
+        let mut id = new_id()?;
+        if let Occasion::Waiting(follow_up) = &occasion {
+            id = follow_up.run.clone();
+            before.follow_up = Some(record.follow_ups.remove(0));
         }
-        (record.has_checkout, record.head) = (true, before.head.clone());
+        let request = self.begin_round(&mut record, occasion, request).await;
         let (caller, (request, placement)) = (record.caller(), self.place(&record, request));
         record.history.push(Entry::Run { id: id.clone(), settled: None });
+        record.remember(key, Some(&id));
+        record.before_start = Some(before);
         self.save(slot, record).await?;
-        if let Err(refusal) =
-            self.runs.accept(caller, request, None, Placement { id: Some(id), ..placement }).await
-        {
-            self.save(slot, before).await?;
+
+        self.runs.pin(&id);
+        let accepted =
+            self.runs.accept(caller, request, None, Placement { id: Some(id.clone()), ..placement }).await;
+        let mut record = slot.record();
+        let before = record.before_start.take();
+        if let (Err(refusal), Some(before)) = (accepted, before) {
+            record.undo_start(&id, before);
+            self.save_on_full_disk(slot, record).await?;
+            self.runs.unpin(&id);
             return Err(refusal.into());
         }
+        lock(&slot.record).before_start = None;
         self.watch(slot);
-        Ok(self.glance(&slot.record()).await)
+        Ok(())
+    }
+
+    /// Notes the occasion in `record`, and returns the request that tells the agent of it.
+    async fn begin_round(&self, record: &mut Record, occasion: Occasion, request: RunRequest) -> RunRequest {
+        match occasion {
+            Occasion::NewConversation => {
+                record.hand_back();
+                request
+            }
+            Occasion::FollowUp(message) | Occasion::Waiting(FollowUp { message, .. }) => {
+                record.hand_back();
+                record.note(ActivityKind::FollowUp, &message);
+                self.continuing(record, request, message).await
+            }
+            Occasion::Rework(note) => {
+                record.rework_rounds += 1;
+                record.note(ActivityKind::ChangesRequested, &note);
+                let message = match request.command.is_empty() {
+                    true => format!("Your work was reviewed, and these changes are requested:\n\n{note}"),
+                    false => note,
+                };
+                self.continuing(record, request, message).await
+            }
+        }
     }
 }

@@ -48,6 +48,8 @@ mod support;
 mod survival;
 mod syscalls;
 mod task_checkouts;
+mod task_keys;
+mod task_safety;
 mod tasks;
 mod telemetry;
 mod terminal;

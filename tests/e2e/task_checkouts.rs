@@ -175,7 +175,8 @@ fn an_agent_that_damages_its_git_loses_no_file_and_harms_no_repository() {
                 "{damage}"
             );
             assert_eq!(task.post("/cleanup-worktree?dryRun=true", json!({}))["unsaved"], true);
-            task.post("/cleanup-worktree", json!({}));
+            site.post(&task.path("/cleanup-worktree"), "").error(409, "git_failed");
+            task.post("/cleanup-worktree?force=true", json!({}));
             assert!(!path.exists());
         }
         assert_eq!(
@@ -249,7 +250,7 @@ fn work_counts_as_unsaved_wherever_it_is_hidden() {
         let task = site.task(script, Value::Null);
         task.complete();
         assert!(is_unsaved(&task), "{script}");
-        task.post("/cleanup-worktree", json!({}));
+        task.post("/cleanup-worktree?force=true", json!({}));
     }
 
     let task = site.task("test -e k || { touch k; git add k; git commit -qm k; }", Value::Null);

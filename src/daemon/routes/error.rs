@@ -121,10 +121,11 @@ impl From<TaskError> for ApiError {
             Invalid(_) => (StatusCode::BAD_REQUEST, "invalid_request"),
             NoCheckout => (StatusCode::BAD_REQUEST, "no_worktree"),
             NotFound(_) => (StatusCode::NOT_FOUND, "task_not_found"),
-            Busy(_) => (StatusCode::CONFLICT, "task_running"),
+            Busy(_) | FollowUpsWait => (StatusCode::CONFLICT, "task_running"),
+            KeyReused(_) => (StatusCode::CONFLICT, "idempotency_conflict"),
             NotRunning => (StatusCode::CONFLICT, "task_not_running"),
             ValuesLost(_) => (StatusCode::CONFLICT, "values_lost"),
-            Unfetched(_) | Git(_) => (StatusCode::CONFLICT, "git_failed"),
+            Unsaved(_) | Git(_) => (StatusCode::CONFLICT, "git_failed"),
             TooFast => (StatusCode::TOO_MANY_REQUESTS, "rate_limited"),
             Full(_) => (StatusCode::TOO_MANY_REQUESTS, "over_quota"),
         };

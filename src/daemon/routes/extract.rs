@@ -15,6 +15,8 @@ use crate::{
     task::Slot,
 };
 
+const MAX_KEY: usize = 255;
+
 impl<S: Sync> FromRequestParts<S> for Caller {
     type Rejection = ApiError;
 
@@ -87,6 +89,21 @@ impl<S: Sync> FromRequestParts<S> for Traced {
                 .join(",")
         };
         Ok(Self(Some((all("traceparent"), all("tracestate"))).filter(|(parent, _)| !parent.is_empty())))
+    }
+}
+
+/// The `Idempotency-Key` header.
+pub struct IdempotencyKey(pub Option<String>);
+
+impl<S: Sync> FromRequestParts<S> for IdempotencyKey {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(head: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        match head.headers.get("idempotency-key").map(|key| key.to_str()) {
+            None => Ok(Self(None)),
+            Some(Ok(key)) if (1..=MAX_KEY).contains(&key.len()) => Ok(Self(Some(key.into()))),
+            Some(_) => Err(ApiError::invalid("an Idempotency-Key is 1 to 255 printable ASCII characters")),
+        }
     }
 }
 

@@ -165,6 +165,7 @@ fn of_agents() -> Vec<Route> {
 fn of_tasks() -> Vec<Route> {
     vec![
         route("POST /api/tasks createTask", tasks::create, "Make a task")
+            .header("Idempotency-Key", "The same request with the same key takes effect once")
             .takes::<NewTask>()
             .creates::<Task>(),
         route("GET /api/tasks listTasks", tasks::list, "The caller's tasks, newest first")
@@ -186,12 +187,14 @@ fn of_tasks() -> Vec<Route> {
         route("GET /api/tasks/{task}/diff getTaskDiff", tasks::diff, "All of its work, against the base")
             .gives::<Diff>(),
         route("POST /api/tasks/{task}/run runTask", tasks::run, "Start a run, in a new conversation")
+            .header("Idempotency-Key", "The same request with the same key takes effect once")
             .traced()
             .may_take::<TaskChange>()
             .gives::<Task>(),
         route("POST /api/tasks/{task}/stop stopTask", tasks::stop, "Stop its run, and keep the checkout")
             .gives::<Task>(),
         route("POST /api/tasks/{task}/follow-up followUp", tasks::follow_up, "Resume the conversation")
+            .header("Idempotency-Key", "The same request with the same key takes effect once")
             .traced()
             .takes::<FollowUp>()
             .gives::<Task>(),
@@ -200,6 +203,7 @@ fn of_tasks() -> Vec<Route> {
             tasks::request_changes,
             "Start a round of rework",
         )
+        .header("Idempotency-Key", "The same request with the same key takes effect once")
         .traced()
         .takes::<Rework>()
         .gives::<Task>(),

@@ -1,18 +1,18 @@
 //! Tasks.
 
-use axum::Json;
+use axum::{Json, response::IntoResponse};
 use bytes::Bytes;
 use hyper::StatusCode;
 
 use super::{
     Answer, ApiError, Shared,
     events::{DEFAULT_PAGE, MAX_PAGE},
-    extract::{NamedTask, Query, Traced},
+    extract::{IdempotencyKey, NamedTask, Query, Traced},
 };
 use crate::{
     model::{Cleanup, Diff, Task, TaskEventPage, TaskList},
-    runs::{Caller, RunError},
-    task::{Fields, TaskError},
+    runs::{Caller, RunError, blocking},
+    task::{self, Fields, Key, TaskError},
 };
 
 const DEFAULT_LIST: usize = 100;
@@ -24,12 +24,44 @@ async fn whole<T: Send + 'static>(
     Ok(Json(tokio::spawn(change).await.map_err(|error| RunError::Io(error.into()))??))
 }
 
+/// A request that makes or starts something, as it arrived.
+struct Arrival {
+    /// A key holds for one route, under this name.
+    route: &'static str,
+    caller: u32,
+    key: Option<String>,
+    trace: Option<(String, String)>,
+    body: Bytes,
+}
+
+impl Arrival {
+    async fn parse(self) -> Result<(Fields, Option<Key>), TaskError> {
+        let Self { route, caller, key, trace, body } = self;
+        blocking(move || {
+            let fields = Fields::parse(&body)?;
+            let key = match key {
+                Some(text) => Some(Key { caller, route, text, digest: fields.digest()? }),
+                None => None,
+            };
+            Ok((fields.traced(trace)?, key))
+        })
+        .await
+    }
+}
+
+fn respond(Json(task::Answer { task, replayed }): Json<task::Answer>) -> impl IntoResponse {
+    (replayed.then_some([("idempotent-replayed", "true")]), Json(task))
+}
+
 pub async fn create(
     daemon: Shared,
     caller: Caller,
+    IdempotencyKey(key): IdempotencyKey,
     body: Bytes,
-) -> Result<(StatusCode, Json<Task>), ApiError> {
-    Ok((StatusCode::CREATED, whole(daemon.tasks.clone().create(caller, Fields::parse(&body)?)).await?))
+) -> Result<impl IntoResponse, ApiError> {
+    let (fields, key) =
+        Arrival { route: "create", caller: caller.account.uid, key, trace: None, body }.parse().await?;
+    Ok((StatusCode::CREATED, respond(whole(daemon.tasks.clone().create(caller, fields, key)).await?)))
 }
 
 pub async fn list(daemon: Shared, caller: Caller, query: Query) -> Answer<TaskList> {
@@ -41,7 +73,8 @@ pub async fn get(daemon: Shared, NamedTask(task): NamedTask) -> Json<Task> {
 }
 
 pub async fn update(daemon: Shared, NamedTask(task): NamedTask, body: Bytes) -> Answer<Task> {
-    whole(daemon.tasks.clone().update(task, Fields::parse(&body)?)).await
+    let fields = blocking(move || Fields::parse(&body)).await?;
+    whole(daemon.tasks.clone().update(task, fields)).await
 }
 
 pub async fn delete(daemon: Shared, NamedTask(task): NamedTask) -> Answer<Cleanup> {
@@ -55,16 +88,20 @@ pub async fn events(daemon: Shared, NamedTask(task): NamedTask, query: Query) ->
 }
 
 pub async fn diff(daemon: Shared, NamedTask(task): NamedTask) -> Answer<Diff> {
-    Ok(Json(daemon.tasks.diff(&task).await?))
+    Ok(Json(daemon.tasks.clone().diff(task).await?))
 }
 
 pub async fn run(
     daemon: Shared,
+    caller: Caller,
     NamedTask(task): NamedTask,
+    IdempotencyKey(key): IdempotencyKey,
     Traced(trace): Traced,
     body: Bytes,
-) -> Answer<Task> {
-    whole(daemon.tasks.clone().run(task, Fields::parse(&body)?.traced(trace))).await
+) -> Result<impl IntoResponse, ApiError> {
+    let (fields, key) =
+        Arrival { route: "run", caller: caller.account.uid, key, trace, body }.parse().await?;
+    Ok(respond(whole(daemon.tasks.clone().run(task, fields, key)).await?))
 }
 
 pub async fn stop(daemon: Shared, caller: Caller, NamedTask(task): NamedTask) -> Answer<Task> {
@@ -73,20 +110,28 @@ pub async fn stop(daemon: Shared, caller: Caller, NamedTask(task): NamedTask) ->
 
 pub async fn follow_up(
     daemon: Shared,
+    caller: Caller,
     NamedTask(task): NamedTask,
+    IdempotencyKey(key): IdempotencyKey,
     Traced(trace): Traced,
     body: Bytes,
-) -> Answer<Task> {
-    whole(daemon.tasks.clone().follow_up(task, Fields::parse(&body)?.traced(trace))).await
+) -> Result<impl IntoResponse, ApiError> {
+    let (fields, key) =
+        Arrival { route: "follow-up", caller: caller.account.uid, key, trace, body }.parse().await?;
+    Ok(respond(whole(daemon.tasks.clone().follow_up(task, fields, key)).await?))
 }
 
 pub async fn request_changes(
     daemon: Shared,
+    caller: Caller,
     NamedTask(task): NamedTask,
+    IdempotencyKey(key): IdempotencyKey,
     Traced(trace): Traced,
     body: Bytes,
-) -> Answer<Task> {
-    whole(daemon.tasks.clone().request_changes(task, Fields::parse(&body)?.traced(trace))).await
+) -> Result<impl IntoResponse, ApiError> {
+    let (fields, key) =
+        Arrival { route: "request-changes", caller: caller.account.uid, key, trace, body }.parse().await?;
+    Ok(respond(whole(daemon.tasks.clone().request_changes(task, fields, key)).await?))
 }
 
 pub async fn clean_up(daemon: Shared, NamedTask(task): NamedTask, query: Query) -> Answer<Cleanup> {

@@ -4,6 +4,7 @@ mod callers;
 mod full_disk;
 mod root_user;
 mod stuck_keeper;
+mod task_disk;
 
 use crate::support::{Site, is_root, skip};
 

@@ -1,6 +1,7 @@
 //! What the tests share.
 
 mod api;
+mod disk;
 mod echo;
 mod fake;
 mod forge;
@@ -18,6 +19,7 @@ use std::{
 
 pub use self::{
     api::{Reply, outcome, output_of},
+    disk::SmallDisk,
     echo::Echo,
     forge::{Forge, TOKEN, Upstream},
     model::{Model, installed, installed_package},

@@ -17,6 +17,10 @@ impl Site {
         body.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap_or_default());
         Task { site: self, id: self.post("/api/tasks", body).json(201)["id"].as_str().unwrap().into() }
     }
+
+    pub fn known_task(&self, id: &str) -> Task<'_> {
+        Task { site: self, id: id.into() }
+    }
 }
 
 impl Task<'_> {
