@@ -54,5 +54,6 @@ mod tasks;
 mod telemetry;
 mod terminal;
 mod tools;
+mod upgrade;
 mod upstream;
 mod why;

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Result, ensure};
 use http_body_util::{BodyExt, Full};
 use hyper::{
-    Method, Request, Response,
+    Method, Request, Response, StatusCode,
     body::{Bytes, Incoming},
 };
 use hyper_util::rt::TokioIo;
@@ -137,17 +137,30 @@ impl Api {
     ) -> Result<T> {
         let began = Instant::now();
         loop {
-            let exchange = async {
-                let response = self.send(method.clone(), path, keyed).await?;
-                anyhow::Ok((response.status(), response.collect().await?.to_bytes()))
-            };
-            if let Ok(Ok((status, body))) = timeout(PATIENCE, exchange).await {
-                ensure!(status.is_success(), "{method} {path}: {status}: {}", String::from_utf8_lossy(&body));
-                return Ok(serde_json::from_slice(&body)?);
+            if let Ok(answer) = self.once(method.clone(), path, keyed).await {
+                return Ok(serde_json::from_slice(&success(&method, path, answer)?)?);
             }
             ensure!(began.elapsed() < PATIENCE, "{method} {path} got no answer in {PATIENCE:?}");
             sleep(RETRY).await;
         }
+    }
+
+    /// The body of the answer to one try. A refusal is an error.
+    pub async fn accepted(&self, method: Method, path: &str, keyed: Option<(&str, &Value)>) -> Result<Bytes> {
+        success(&method, path, self.once(method.clone(), path, keyed).await?)
+    }
+
+    pub async fn once(
+        &self,
+        method: Method,
+        path: &str,
+        keyed: Option<(&str, &Value)>,
+    ) -> Result<(StatusCode, Bytes)> {
+        let exchange = async {
+            let response = self.send(method, path, keyed).await?;
+            Ok((response.status(), response.collect().await?.to_bytes()))
+        };
+        timeout(PATIENCE, exchange).await?
     }
 
     async fn send(
@@ -166,4 +179,9 @@ impl Api {
         };
         Ok(sender.send_request(request?).await?)
     }
+}
+
+fn success(method: &Method, path: &str, (status, body): (StatusCode, Bytes)) -> Result<Bytes> {
+    ensure!(status.is_success(), "{method} {path}: {status}: {}", String::from_utf8_lossy(&body));
+    Ok(body)
 }

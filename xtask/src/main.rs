@@ -15,6 +15,7 @@ mod scratch;
 mod soak;
 mod test;
 mod types;
+mod upgrade;
 mod venv;
 mod vm;
 
@@ -41,6 +42,8 @@ enum Task {
     Load(load::Args),
     /// Kill the daemon and keepers at random moments under load, and check that nothing is lost or left
     Soak(soak::Args),
+    /// Build the last release, and check that this version takes over its state, its live runs and its client
+    Upgrade,
     /// Fuzz the API against its OpenAPI description, and check the metrics with promtool
     Conformance(conformance::Args),
     /// Build the .deb
@@ -61,6 +64,7 @@ fn main() -> anyhow::Result<()> {
         Task::Bench(args) => bench::main(args),
         Task::Load(args) => load::main(args),
         Task::Soak(args) => soak::main(args),
+        Task::Upgrade => upgrade::main(),
         Task::Conformance(args) => conformance::main(args),
         Task::Package(args) => package::main(args),
         Task::Vm(args) => vm::main(args),

@@ -8,10 +8,12 @@ mod daemon;
 mod evidence;
 mod job;
 mod keepers;
+mod steps;
 
 use std::{
     cell::{Cell, RefCell},
     collections::HashSet,
+    num::NonZeroUsize,
     path::PathBuf,
     time::{Duration, Instant},
 };
@@ -42,6 +44,13 @@ pub struct Args {
     /// The least number of runs; more are made if the kills are not over by then
     #[arg(long, default_value_t = 1000)]
     runs: usize,
+    /// In place of random kills, kill the daemon after each durable step of a task, a follow-up, a clean-up, gc and
+    /// reindex. As root, do the same on a full disk
+    #[arg(long, conflicts_with_all = ["kills", "runs"])]
+    steps: bool,
+    /// With --steps, take only every Nth step; the seed decides the first
+    #[arg(long, value_name = "N", default_value = "1", requires = "steps")]
+    every: NonZeroUsize,
     /// Test this binary, and not a fresh debug build
     #[arg(long)]
     binary: Option<PathBuf>,
@@ -63,11 +72,19 @@ struct Soak<'a> {
 
 pub fn main(args: Args) -> Result<()> {
     host::install(&[("bwrap", "bubblewrap")])?;
-    let mut scratch = Scratch::new(&args.binary.map_or_else(debug_binary, |path| Ok(path.canonicalize()?))?)?;
+    let binary = args.binary.map_or_else(debug_binary, |path| Ok(path.canonicalize()?))?;
     let seed = args.seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
     println!("seed {seed}");
     processes::adopt_orphans()?;
 
+    if args.steps {
+        let every = args.every.get();
+        let tally = steps::run(&binary, &steps::Sample { first: 1 + seed as usize % every, every });
+        processes::kill_all();
+        return report(tally?);
+    }
+
+    let mut scratch = Scratch::new(&binary)?;
     let soak = Soak {
         scratch: &scratch,
         api: Api::new(scratch.socket()),
@@ -89,7 +106,10 @@ pub fn main(args: Args) -> Result<()> {
     if !matches!(tally, Ok((_, 0))) {
         println!("the daemon's state and log are kept in {}", scratch.keep().display());
     }
-    let (passed, failed) = tally?;
+    report(tally?)
+}
+
+fn report((passed, failed): (usize, usize)) -> Result<()> {
     println!("{passed} passed, {failed} failed");
     if failed > 0 {
         // An error would be printed after the tally, which scripts read from the last line.
