@@ -294,7 +294,11 @@ impl Conversation {
             Sign::Resumed if self.result.is_none() => {}
             Sign::Resumed => self.begin_work(),
             Sign::Busy(busy) => self.busy = busy,
-            Sign::InCall(in_call) => self.in_call = in_call,
+            Sign::InCall(in_call) => {
+                // The end of a call is progress, or a long one would use up the quiet limit that follows it.
+                step.progress |= self.in_call && !in_call;
+                self.in_call = in_call;
+            }
             Sign::WaitsFor(work) => self.wait_for(work, step),
             Sign::CutShort(work) => {
                 let message = format!("{} stopped background work that had not finished: {work}", self.name);
