@@ -67,6 +67,8 @@ adapter! {
     unguarded: Vec<String>,
     unguarded_env: Env,
     refuses_root: bool,
+    /// Whether it finds a session again after its workspace and its home have moved.
+    resumes_after_move: bool,
     hosts: Vec<HostPattern>,
     login_hosts: Vec<HostPattern>,
     side_hosts: Vec<String>,

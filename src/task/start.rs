@@ -2,14 +2,12 @@
 
 use std::{sync::Arc, time::Instant};
 
-use futures_util::future::OptionFuture;
-
 use super::{
     Answer, Fields, Key, Slot, TaskError, Tasks, lock,
     record::{BeforeStart, Entry, FollowUp, Record},
 };
 use crate::{
-    model::{ActivityKind, RunId, RunRequest, Task},
+    model::{ActivityKind, Run, RunId, RunRequest, Task},
     runs::{Caller, Placement, RunError, blocking},
 };
 
@@ -162,23 +160,33 @@ impl Tasks {
     }
 
     /// The request that tells the agent `message`: in its last session if there is one, and else after its prompt.
-    async fn continuing(&self, record: &Record, request: RunRequest, message: String) -> RunRequest {
+    async fn continuing(&self, record: &mut Record, request: RunRequest, message: String) -> RunRequest {
         if !request.command.is_empty() {
             return RunRequest { stdin: Some(message), ..request };
         }
-        let last = record.runs().rfind(|(_, settled)| settled.is_some_and(|it| it.has_session));
-        let last = OptionFuture::from(last.map(|(id, _)| self.runs.get(id))).await.and_then(Result::ok);
-        match last.filter(|run| {
-            run.agent == request.agent && (run.agent.is_some() || run.adapter == request.adapter)
-        }) {
-            Some(run) => {
-                RunRequest { resume: Some(run.id.to_string()), prompt: Some(message), stdin: None, ..request }
+        if let Some(run) = self.last_session(record, &request).await {
+            let settings = self.runs.settings();
+            let adapter = settings.catalogue.adapter(run.adapter.as_deref().unwrap_or_default());
+            if run.cwd == record.checkout() || adapter.is_ok_and(|adapter| adapter.resumes_after_move) {
+                let resume = Some(run.id.to_string());
+                return RunRequest { resume, prompt: Some(message), stdin: None, ..request };
             }
-            None => RunRequest {
-                prompt: Some(format!("{}\n\n{message}", request.prompt.as_deref().unwrap_or_default())),
-                ..request
-            },
+            record.note(
+                ActivityKind::SystemRecovery,
+                "the agent cannot find its conversation since the state directory moved, so it starts a new one \
+                 with the task's prompt and this message",
+            );
         }
+        let prompt = format!("{}\n\n{message}", request.prompt.as_deref().unwrap_or_default());
+        RunRequest { prompt: Some(prompt), ..request }
+    }
+
+    /// The task's last run that had a session, if that was of the agent that `request` names.
+    async fn last_session(&self, record: &Record, request: &RunRequest) -> Option<Run> {
+        let (id, _) = record.runs().rfind(|(_, settled)| settled.is_some_and(|it| it.has_session))?;
+        let run = self.runs.get(id).await.ok()?;
+        let is_same = run.agent == request.agent && (run.agent.is_some() || run.adapter == request.adapter);
+        is_same.then_some(run)
     }
 
     /// The task is stored with its run first, so that no crash leaves a run without its task. It is stored with the

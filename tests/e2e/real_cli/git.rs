@@ -41,3 +41,23 @@ pub fn follows_up_on_a_task_that_was_stopped(cli: &Cli) {
     [PROMPT, "carry on"].iter().for_each(|sent| assert_has(rig.request(asked + 1), sent));
     assert_eq!((task.changes().len(), rig.site.read("loose")), (2, None));
 }
+
+pub fn follows_up_on_a_task_whose_state_has_moved(cli: &Cli) {
+    let rig = Rig::new(cli, &["--command", "pwd >> places"]);
+    rig.site.repository();
+    let mut fields = rig.fields();
+    fields["command"] = json!(null);
+    let task = rig.site.task("", fields);
+    task.complete();
+    rig.site.cli(&["shutdown"]).ok();
+    let moved = rig.site.root.join("moved");
+    std::fs::rename(rig.site.base.join("state"), &moved).unwrap();
+    rig.site.serve(&["--state-dir", moved.to_str().unwrap()]);
+
+    let asked = rig.model.requests().len();
+    let second = task.post("/follow-up", json!({"message": "carry on"}))["runId"].clone();
+    assert_eq!(task.rested()["agentStatus"], "complete", "{:?}", rig.site.events(second.as_str().unwrap()));
+    for sent in [PROMPT, "carry on"] {
+        assert_has(rig.request(asked + 1), sent);
+    }
+}

@@ -41,6 +41,7 @@ macro_rules! suite {
                 is_ended_when_it_loops,
                 gives_git_the_users_name_and_a_placeholder,
                 follows_up_on_a_task_that_was_stopped,
+                follows_up_on_a_task_whose_state_has_moved,
                 leaves_no_process_when_stopped_in_a_tool
                 $($(, $own)*)?
             );
