@@ -20,7 +20,7 @@ use tokio::net::UnixStream;
 use super::{Error, pulse::while_alive, start};
 use crate::{
     layout::Layout,
-    model::{ErrorBody, ON_DEMAND_HEADER, ProcessId},
+    model::{ErrorBody, ON_DEMAND_HEADER, ProcessId, RunId},
     sys::{process, socket},
 };
 
@@ -158,6 +158,12 @@ impl Client {
             }
             answered => answered,
         }
+    }
+
+    /// Repeats `call`, with one key, until a daemon has answered it.
+    pub(super) async fn exactly_once<T: DeserializeOwned>(&self, call: Call) -> Result<T, Error> {
+        let key = RunId::random().map_err(|error| Error::Protocol(error.to_string()))?;
+        self.persist(call.with("idempotency-key", key.as_str()), None).await
     }
 
     /// For a call that is safe to repeat. A daemon that was never there is an error at once.

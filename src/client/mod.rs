@@ -110,8 +110,7 @@ impl Client {
     }
 
     pub async fn create(&self, request: &RunRequest) -> Result<Run, Error> {
-        let key = RunId::random().map_err(|error| Error::Protocol(error.to_string()))?;
-        self.persist(Call::post("/api/runs").json(request)?.with("idempotency-key", key.as_str()), None).await
+        self.exactly_once(Call::post("/api/runs").json(request)?).await
     }
 
     pub async fn list(&self, filter: &RunFilter) -> Result<RunPage, Error> {

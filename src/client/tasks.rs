@@ -3,11 +3,10 @@
 //! start a run ride out a restart of the daemon, and take effect once.
 
 use hyper::Method;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{Client, Error, link::Call, of};
-use crate::model::{Cleanup, Diff, Env, RunId, Task, TaskEventPage, TaskId, TaskList, TaskRequest};
+use crate::model::{Cleanup, Diff, Env, Task, TaskEventPage, TaskId, TaskList, TaskRequest};
 
 impl Client {
     pub async fn create_task(&self, request: &TaskRequest) -> Result<Task, Error> {
@@ -59,12 +58,6 @@ impl Client {
             Err(_) => self.task(task).await?.id,
         };
         self.exactly_once(Call::post(of("tasks", id.as_str(), route)).json(&body)?).await
-    }
-
-    /// Repeats `call`, with one key, until a daemon has answered it.
-    pub(super) async fn exactly_once<T: DeserializeOwned>(&self, call: Call) -> Result<T, Error> {
-        let key = RunId::random().map_err(|error| Error::Protocol(error.to_string()))?;
-        self.persist(call.with("idempotency-key", key.as_str()), None).await
     }
 
     pub async fn stop_task(&self, task: &str) -> Result<Task, Error> {

@@ -36,6 +36,8 @@ impl Library for BuiltInOnly {
 
 /// Runs the canary as `user`. The error says why the backend cannot be trusted.
 pub async fn prove(launcher: &Launcher, backend: &Backend, user: Account) -> io::Result<()> {
+    // Removing a checkout is the way to free a full disk, and that needs a sandbox.
+    let _room = launcher.state.lend_task_room();
     let directory = launcher.state.path().join("canary");
     // A daemon that was killed at this point has left one.
     let _ = fs::remove_dir_all(&directory);

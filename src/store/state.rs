@@ -25,7 +25,7 @@ pub struct LentRoom<'a>(&'a StateDir);
 impl Drop for LentRoom<'_> {
     fn drop(&mut self) {
         *self.0.room_borrowers() -= 1;
-        self.0.hold_task_room();
+        self.0.refill_task_room();
     }
 }
 
@@ -84,17 +84,20 @@ impl StateDir {
         self.room_borrowers.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Takes as much of it as there is, unless it is lent.
+    /// From now on, room is held back for tasks.
     pub fn hold_task_room(&self) {
+        let _ = File::options().append(true).create(true).mode(0o600).open(self.path.join(TASK_ROOM_FILE));
+        self.refill_task_room();
+    }
+
+    fn task_room(&self) -> io::Result<File> {
+        File::options().append(true).open(self.path.join(TASK_ROOM_FILE))
+    }
+
+    /// Takes as much of it as there is, unless it is lent.
+    fn refill_task_room(&self) {
         let borrowers = self.room_borrowers();
-        if *borrowers > 0 {
-            return;
-        }
-        let Ok(file) =
-            File::options().append(true).create(true).mode(0o600).open(self.path.join(TASK_ROOM_FILE))
-        else {
-            return;
-        };
+        let (0, Ok(file)) = (*borrowers, self.task_room()) else { return };
         for length in (1..=TASK_ROOM).rev().step_by(TASK_ROOM_STEP) {
             if disk::reserve(&file, 0, length).is_ok() {
                 break;
@@ -107,7 +110,8 @@ impl StateDir {
         let mut borrowers = self.room_borrowers();
         *borrowers += 1;
         if disk::space(&self.path).is_ok_and(|space| space.free < TASK_ROOM) {
-            let _ = fs::remove_file(self.path.join(TASK_ROOM_FILE));
+            // Setting the length frees what is reserved past it.
+            let _ = self.task_room().and_then(|file| file.set_len(0));
         }
         LentRoom(self)
     }

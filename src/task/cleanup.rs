@@ -101,18 +101,21 @@ impl Tasks {
         scope: Option<u32>,
         older_than: Option<Span>,
         dry_run: bool,
-    ) -> Vec<TaskId> {
-        let Some(age) = older_than.or(self.runs.settings().retention_age) else { return Vec::new() };
-        let mut removed = Vec::new();
+    ) -> Result<Vec<TaskId>, TaskError> {
+        let Some(age) = older_than.or(self.runs.settings().retention_age) else { return Ok(Vec::new()) };
+        let (mut removed, mut failure) = (Vec::new(), None);
         for slot in self.within(scope) {
             let id = lock(&slot.record).id.clone();
             match self.expire(&slot, age, dry_run).await {
                 Ok(true) => removed.push(id),
                 Ok(false) => {}
-                Err(error) => tracing::error!("retention of the task {id} failed: {error}"),
+                Err(error) => failure = Some(TaskError::Uncollected { id, cause: error.to_string() }),
             }
         }
-        removed
+        match failure {
+            Some(error) => Err(error),
+            None => Ok(removed),
+        }
     }
 
     /// Whether the task is old, at rest, and holds no unsaved work. Unless `dry_run`, it is then removed.
@@ -141,7 +144,9 @@ impl Tasks {
     pub async fn sweep(self: Arc<Self>) {
         loop {
             tokio::time::sleep(SWEEP).await;
-            self.clone().collect(None, None, false).await;
+            if let Err(error) = self.clone().collect(None, None, false).await {
+                tracing::error!("{error}");
+            }
         }
     }
 }

@@ -67,6 +67,8 @@ pub enum TaskError {
     FollowUpsWait,
     #[error("this Idempotency-Key came with another request for task {0}; use a new key for a new request")]
     KeyReused(TaskId),
+    #[error("retention went through all runs and tasks, but failed on task {id}: {cause}")]
+    Uncollected { id: TaskId, cause: String },
     #[error("git failed: {0}")]
     Git(String),
 }

@@ -125,7 +125,7 @@ impl From<TaskError> for ApiError {
             KeyReused(_) => (StatusCode::CONFLICT, "idempotency_conflict"),
             NotRunning => (StatusCode::CONFLICT, "task_not_running"),
             ValuesLost(_) => (StatusCode::CONFLICT, "values_lost"),
-            Unsaved(_) | Git(_) => (StatusCode::CONFLICT, "git_failed"),
+            Unsaved(_) | Uncollected { .. } | Git(_) => (StatusCode::CONFLICT, "git_failed"),
             TooFast => (StatusCode::TOO_MANY_REQUESTS, "rate_limited"),
             Full(_) => (StatusCode::TOO_MANY_REQUESTS, "over_quota"),
         };

@@ -85,7 +85,7 @@ pub async fn collect(daemon: Shared, caller: Caller, query: Query) -> Answer<Col
     let (scope, age, dry_run) = (caller.scope(), query.get("olderThan")?, query.flag("dryRun")?);
     let runs = daemon.runs.collect(scope, age, dry_run).await?;
     let tasks = tokio::spawn(daemon.tasks.clone().collect(scope, age, dry_run)).await;
-    Ok(Json(Collected { tasks: tasks.map_err(|error| RunError::Io(error.into()))?, ..runs }))
+    Ok(Json(Collected { tasks: tasks.map_err(|error| RunError::Io(error.into()))??, ..runs }))
 }
 
 pub async fn set_log_level(daemon: Shared, caller: Caller, _: Admin, body: Bytes) -> Answer<HostInfo> {

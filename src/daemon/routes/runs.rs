@@ -2,12 +2,12 @@
 
 use axum::{Json, response::IntoResponse};
 use bytes::Bytes;
-use hyper::{HeaderMap, StatusCode, header};
+use hyper::{StatusCode, header};
 use serde::de::DeserializeOwned;
 
 use super::{
     Answer, ApiError, Shared,
-    extract::{self, NamedRun, Query, Traced},
+    extract::{self, IdempotencyKey, NamedRun, Query, Traced},
 };
 use crate::{
     diagnose,
@@ -16,7 +16,6 @@ use crate::{
     runs::{Accepted, Caller, Placement, RunError, blocking},
 };
 
-const MAX_KEY: usize = 255;
 /// A body this short is parsed in less time than handing it to another thread takes.
 const PARSED_IN_PLACE: usize = 1024;
 const MAX_FILTERS: usize = 32;
@@ -33,25 +32,14 @@ pub async fn json<T: DeserializeOwned + Send + 'static>(body: &Bytes) -> Result<
 pub async fn create(
     daemon: Shared,
     caller: Caller,
-    headers: HeaderMap,
+    IdempotencyKey(key): IdempotencyKey,
     Traced(trace): Traced,
     body: Bytes,
 ) -> Result<impl IntoResponse, ApiError> {
     let trace = trace.and_then(|(parent, state)| Trace::parse(&parent, Some(&state)));
-    let key = headers
-        .get("idempotency-key")
-        .map(|key| key.to_str().ok().filter(|key| (1..=MAX_KEY).contains(&key.len())));
-    let key = key.map(|key| {
-        key.ok_or_else(|| ApiError::invalid("an Idempotency-Key is 1 to 255 printable ASCII characters"))
-    });
     let Accepted { run, replayed } = daemon
         .runs
-        .accept(
-            caller,
-            json(&body).await?,
-            key.transpose()?.map(String::from),
-            Placement { trace, ..Placement::default() },
-        )
+        .accept(caller, json(&body).await?, key, Placement { trace, ..Placement::default() })
         .await?;
     let location = [(header::LOCATION, format!("/api/runs/{}", run.id))];
     Ok((StatusCode::CREATED, location, replayed.then_some([("idempotent-replayed", "true")]), Json(run)))

@@ -1,7 +1,5 @@
 //! A state directory that fills up.
 
-use std::fs;
-
 use serde_json::json;
 
 use crate::support::*;
@@ -9,31 +7,15 @@ use crate::support::*;
 #[test]
 fn a_full_disk_ends_the_run_that_writes_and_leaves_ps_stop_and_gc_working() {
     let Some(site) = super::site() else { return };
-    let state = site.base.join("state");
-    fs::create_dir(&state).unwrap();
-    // A mount namespace of the test's own, which outlasts its daemons.
-    let mount = "mount -t tmpfs -o size=8m,mode=700 tmpfs \"$0\" && echo up && exec sleep 300";
-    let holder = site.command("unshare").args(["--mount", "sh", "-c", mount]).arg(&state).begin();
-    holder.until_out("up");
-    let inside = |program: &str| {
-        let mut command = site.command("nsenter");
-        command.args(["--mount", "--target", &holder.pid().to_string(), program]);
-        command
-    };
-    let serve = || site.serve_with(inside(site.binary.to_str().unwrap()).args(["serve", "--max-runs", "3"]));
+    let disk = SmallDisk::new(&site, "8m");
+    let serve = || disk.serve(&["--max-runs", "3"]);
     serve();
 
     let on_cue = "echo up; until test -e go; do sleep 0.05; done; exec yes";
     let [idle, other, writer, queued] =
         ["echo up; sleep 300", "echo up; sleep 300", on_cue, "sleep 300"].map(|script| site.start(script));
     [&idle, &other, &writer].into_iter().for_each(|id| drop(site.up(id)));
-    let fill = || {
-        inside("sh")
-            .args(["-c", "cat /dev/zero >> \"$0/filler\""])
-            .arg(&state)
-            .done()
-            .fails(1, "No space left")
-    };
+    let fill = || disk.fill_but(0);
     fill();
     assert_eq!(outcome(&site.cli(&["stop", "--json", &queued]).json()), "stopped/stopped_by_user");
     fill();
@@ -51,27 +33,15 @@ fn a_full_disk_ends_the_run_that_writes_and_leaves_ps_stop_and_gc_working() {
     assert_eq!(outcome(&site.show(&writer)), "failed/disk_full");
     assert_eq!(outcome(&site.cli(&["stop", "--json", &other]).json()), "stopped/stopped_by_user");
     assert_has(site.cli(&["gc", "--older-than", "0s"]).ok(), "removed 4 runs");
-    inside("rm").arg(state.join("filler")).done().ok();
+    disk.sh("rm filler");
     until("runs work again", || site.sh(&[], "true").code == 0);
 }
 
 #[test]
 fn a_full_disk_fails_a_reindex_whole_and_lets_no_key_run_twice() {
     let Some(site) = super::site() else { return };
-    let state = site.base.join("state");
-    fs::create_dir(&state).unwrap();
-    let mount = "mount -t tmpfs -o size=8m,mode=700 tmpfs \"$0\" && echo up && exec sleep 300";
-    let holder = site.command("unshare").args(["--mount", "sh", "-c", mount]).arg(&state).begin();
-    holder.until_out("up");
-    let inside = |program: &str| {
-        let mut command = site.command("nsenter");
-        command.args(["--mount", "--target", &holder.pid().to_string(), program]);
-        command
-    };
-    let in_state =
-        |script: &str| inside("sh").args(["-c", &format!("cd \"$0\"; {script}")]).arg(&state).done().ok();
-    let fill_but = |room: u32| in_state(&format!("cat /dev/zero >> filler; truncate -s -{room}K filler"));
-    let serve = || site.serve_with(inside(site.binary.to_str().unwrap()).arg("serve"));
+    let disk = SmallDisk::new(&site, "8m");
+    let serve = || disk.serve(&[]);
     let keyed = |key: usize| {
         let body = site.body("echo otter", json!({})).to_string();
         let run = site.request("POST", "/api/runs", &[&format!("Idempotency-Key: {key}")], body.as_bytes());
@@ -94,11 +64,11 @@ fn a_full_disk_fails_a_reindex_whole_and_lets_no_key_run_twice() {
     // More room each time, so that it runs out at each step in turn.
     let mut room = 0;
     loop {
-        fill_but(room);
+        disk.fill_but(room);
         let reindex = site.cli(&["reindex"]);
         assert_whole();
         assert_eq!(found(), ids.len());
-        assert!(!in_state("ls").contains(".new"));
+        assert!(!disk.sh("ls").contains(".new"));
         if reindex.code == 0 {
             break;
         }
@@ -110,12 +80,12 @@ fn a_full_disk_fails_a_reindex_whole_and_lets_no_key_run_twice() {
     // With no room for an index at all, and with room for a part of one.
     for room in [0, 200] {
         site.crash();
-        in_state("rm -f *.db* spare-room");
-        fill_but(room);
+        disk.sh("rm -f *.db* spare-room");
+        disk.fill_but(room);
         serve();
         assert_whole();
         assert_has(site.cli(&["gc", "--dry-run", "--older-than", "0s"]).ok(), "6 runs");
     }
-    in_state("rm filler");
+    disk.sh("rm filler");
     assert_whole();
 }

@@ -42,6 +42,7 @@ fn checkouts_can_be_removed_from_a_disk_that_stays_full() {
     saved.post("/cleanup-worktree", json!({}));
 
     site.crash();
+    disk.sh("rm -f spare-room");
     disk.fill_but(0);
     disk.serve(&[]);
     disk.fill_but(0);
