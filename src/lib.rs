@@ -1,7 +1,7 @@
 //! pinfold runs AI coding agents on a host without trusting them.
 //!
 //! The library offers the typed [`client`] of the daemon's API, and the [`model`] that it speaks.
-//! docs/architecture.md explains the rest. A module imports only from the groups below its own.
+//! docs/architecture.md explains the rest. It also lists which module may import which.
 
 // An internal type in a public signature would become part of the library's API.
 #![warn(unnameable_types)]
@@ -15,28 +15,22 @@ pub mod fuzz;
 #[doc(hidden)]
 pub mod cli;
 
-mod ui;
-
 pub mod client;
-mod daemon;
-
-mod diagnose;
-mod task;
-
-mod keeper;
-mod runs;
+pub mod model;
 
 mod adapter;
-mod egress;
+mod api;
+mod config;
+mod daemon;
+mod history;
+mod ipc;
+mod keeper;
+mod net;
+mod policy;
+mod proxy;
+mod runs;
 mod sandbox;
 mod store;
-
-mod wire;
-
-mod policy;
-
-mod layout;
-
 mod sys;
-
-pub mod model;
+mod task;
+mod ui;

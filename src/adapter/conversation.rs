@@ -6,11 +6,11 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use super::{
-    dialect::{self, Dialect, McpFailure, Sign},
     line::{self, Partial},
+    parser::{self, AgentEvent, McpFailure, StreamParser},
     repeats::{Call, Repeats},
 };
-use crate::model::{Assignment, Concern, Env, EventKind, Outcome, Reason, clip};
+use crate::model::{AgentSpec, Concern, Env, EventKind, Outcome, Reason, clip};
 
 const MAX_LINE: usize = 4 << 20;
 const MAX_STDERR_LINE: usize = 16 << 10;
@@ -50,7 +50,7 @@ pub enum Phase {
 
 pub struct Conversation {
     name: String,
-    dialect: Option<Box<dyn Dialect>>,
+    dialect: Option<Box<dyn StreamParser>>,
     stdout: Partial,
     stderr: Partial,
     /// The end of stdout, for a CLI that only prints text.
@@ -81,10 +81,10 @@ pub struct Conversation {
 }
 
 impl Conversation {
-    pub fn new(assignment: &Assignment, cwd: &str, files: &Env, loop_limit: Option<u32>) -> Self {
+    pub fn new(assignment: &AgentSpec, cwd: &str, files: &Env, loop_limit: Option<u32>) -> Self {
         Self {
             name: assignment.adapter.clone(),
-            dialect: dialect::of(assignment, cwd, files),
+            dialect: parser::of(assignment, cwd, files),
             stdout: Partial::new(MAX_LINE),
             stderr: Partial::new(MAX_STDERR_LINE),
             text: Vec::new(),
@@ -229,13 +229,13 @@ impl Conversation {
         Some(format!("{} left background work unfinished: {work}", self.name))
     }
 
-    fn with_dialect(&mut self, act: impl FnOnce(&mut dyn Dialect) -> Vec<Sign>) -> Step {
+    fn with_dialect(&mut self, act: impl FnOnce(&mut dyn StreamParser) -> Vec<AgentEvent>) -> Step {
         let mut step = Step::default();
         self.follow(act, &mut step);
         step
     }
 
-    fn follow(&mut self, act: impl FnOnce(&mut dyn Dialect) -> Vec<Sign>, step: &mut Step) {
+    fn follow(&mut self, act: impl FnOnce(&mut dyn StreamParser) -> Vec<AgentEvent>, step: &mut Step) {
         let Some(dialect) = &mut self.dialect else { return };
         for sign in act(&mut **dialect) {
             self.take(sign, step);
@@ -257,59 +257,64 @@ impl Conversation {
         self.result = None;
     }
 
-    fn take(&mut self, sign: Sign, step: &mut Step) {
+    fn take(&mut self, sign: AgentEvent, step: &mut Step) {
         step.progress |= sign.is_progress();
         if let Some(id) = self.new_session.take_if(|_| step.progress) {
             self.note_session(id, step);
         }
-        if matches!(sign, Sign::Message(_) | Sign::Fragment(_) | Sign::ToolStarted { .. }) {
+        if matches!(sign, AgentEvent::Message(_) | AgentEvent::Fragment(_) | AgentEvent::ToolStarted { .. }) {
             self.begin_work();
         }
-        if matches!(sign, Sign::Message(_) | Sign::ToolStarted { .. } | Sign::Usage(_) | Sign::Result { .. })
-        {
+        if matches!(
+            sign,
+            AgentEvent::Message(_)
+                | AgentEvent::ToolStarted { .. }
+                | AgentEvent::Usage(_)
+                | AgentEvent::Result { .. }
+        ) {
             self.flush(step);
         }
         match sign {
-            Sign::Progress => {}
-            Sign::Session(id) => self.note_session(id, step),
-            Sign::Message(text) => {
+            AgentEvent::Progress => {}
+            AgentEvent::Session(id) => self.note_session(id, step),
+            AgentEvent::Message(text) => {
                 self.fragments = text;
                 self.flush(step);
             }
-            Sign::Fragment(text) => {
+            AgentEvent::Fragment(text) => {
                 if self.fragments.len() + text.len() > MAX_MESSAGE {
                     self.flush(step);
                 }
                 self.fragments += &text;
             }
-            Sign::ToolStarted { id, name, input, scope } => {
+            AgentEvent::ToolStarted { id, name, input, scope } => {
                 self.open_tool(clip(&id, MAX_NAME), clip(&name, MAX_NAME), input, &scope, step)
             }
-            Sign::ToolFinished { id, ok, exit_code, output } => {
+            AgentEvent::ToolFinished { id, ok, exit_code, output } => {
                 self.close_tool(clip(&id, MAX_NAME), ok, exit_code, output, step)
             }
-            Sign::Usage(usage) => step.events.push(EventKind::Usage(usage)),
-            Sign::Trouble(text) => self.warn(Concern::Retry, format!("{}: {text}", self.name), step),
+            AgentEvent::Usage(usage) => step.events.push(EventKind::Usage(usage)),
+            AgentEvent::Trouble(text) => self.warn(Concern::Retry, format!("{}: {text}", self.name), step),
             // A CLI may announce itself before it has a prompt.
-            Sign::Resumed if self.result.is_none() => {}
-            Sign::Resumed => self.begin_work(),
-            Sign::Busy(busy) => self.busy = busy,
-            Sign::InCall(in_call) => {
+            AgentEvent::Resumed if self.result.is_none() => {}
+            AgentEvent::Resumed => self.begin_work(),
+            AgentEvent::Busy(busy) => self.busy = busy,
+            AgentEvent::InCall(in_call) => {
                 // The end of a call is progress, or a long one would use up the quiet limit that follows it.
                 step.progress |= self.in_call && !in_call;
                 self.in_call = in_call;
             }
-            Sign::WaitsFor(work) => self.wait_for(work, step),
-            Sign::CutShort(work) => {
+            AgentEvent::WaitsFor(work) => self.wait_for(work, step),
+            AgentEvent::CutShort(work) => {
                 let message = format!("{} stopped background work that had not finished: {work}", self.name);
                 self.warn(Concern::Background, message, step);
                 if self.cut_short.len() < MAX_WARNINGS {
                     self.cut_short.push(work);
                 }
             }
-            Sign::McpFailed(failure) => self.note_mcp_failure(failure, step),
-            Sign::Looped => self.looped = true,
-            Sign::Result { ok, text } => {
+            AgentEvent::McpFailed(failure) => self.note_mcp_failure(failure, step),
+            AgentEvent::Looped => self.looped = true,
+            AgentEvent::Result { ok, text } => {
                 let ok = ok && !self.looped;
                 let text = text
                     .map_or_else(|| std::mem::take(&mut self.last_message), |text| clip(&text, MAX_MESSAGE));
@@ -320,7 +325,7 @@ impl Conversation {
                 self.open.clear();
                 self.repeats = Repeats::default();
             }
-            Sign::Send(line) => step.send.extend(format!("{line}\n").bytes()),
+            AgentEvent::Send(line) => step.send.extend(format!("{line}\n").bytes()),
         }
     }
 

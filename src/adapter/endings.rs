@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Conversation, Phase};
-use crate::model::{Assignment, Concern, Env, EventKind, Exit, Outcome, Reason, State, Stream};
+use crate::model::{AgentSpec, Concern, Env, EventKind, Exit, Outcome, Reason, State, Stream};
 
 /// A conversation, with all that it has come to.
 struct Heard {
@@ -14,7 +14,7 @@ struct Heard {
 
 impl Heard {
     fn new(stream: Stream) -> Self {
-        let assignment = Assignment { adapter: stream.to_string(), stream, ..Assignment::default() };
+        let assignment = AgentSpec { adapter: stream.to_string(), stream, ..AgentSpec::default() };
         let conversation = Conversation::new(&assignment, "/ws", &Env::default(), Some(10));
         Self { conversation, events: Vec::new(), end: None }
     }

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::{Adapter, mcp};
-use crate::model::{Assignment, Capability, Env, McpServer, Policy, Purpose, Resume, Stream};
+use crate::model::{AgentSpec, Capability, Env, McpServer, Policy, Purpose, Resume, Stream};
 
 const MAX_MODEL: usize = 200;
 
 #[derive(Default)]
-pub struct Wish {
+pub struct InvocationRequest {
     pub purpose: Purpose,
     pub prompt: Option<String>,
     pub model: Option<String>,
@@ -31,7 +31,7 @@ pub struct Invocation {
     pub layer: Policy,
     /// For the run's `TMPDIR`, by name.
     pub files: Env,
-    pub assignment: Assignment,
+    pub assignment: AgentSpec,
     pub warnings: Vec<String>,
 }
 
@@ -51,10 +51,10 @@ pub enum InvocationError {
     Mcp(String, &'static str),
 }
 
-pub fn invoke(adapter: &Adapter, wish: Wish) -> Result<Invocation, InvocationError> {
+pub fn invoke(adapter: &Adapter, wish: InvocationRequest) -> Result<Invocation, InvocationError> {
     check(adapter, &wish)?;
     let stream = stream_of(adapter, &wish);
-    let Wish {
+    let InvocationRequest {
         purpose,
         prompt,
         model,
@@ -120,7 +120,7 @@ pub fn invoke(adapter: &Adapter, wish: Wish) -> Result<Invocation, InvocationErr
             .filter(|_| matches!(purpose, Purpose::Login | Purpose::Interactive))
             .cloned(),
     );
-    let assignment = Assignment {
+    let assignment = AgentSpec {
         adapter: adapter.name.clone(),
         agent: None,
         purpose,
@@ -144,7 +144,7 @@ pub fn invoke(adapter: &Adapter, wish: Wish) -> Result<Invocation, InvocationErr
 }
 
 /// Gemini takes MCP servers over ACP. Otherwise it takes them only from files that root owns, or that outlast the run.
-fn stream_of(adapter: &Adapter, wish: &Wish) -> Stream {
+fn stream_of(adapter: &Adapter, wish: &InvocationRequest) -> Stream {
     match adapter.stream {
         Stream::Gemini if !wish.mcp_servers.is_empty() => Stream::Acp,
         own => own,
@@ -158,7 +158,7 @@ fn uuid(mut bytes: [u8; 16]) -> String {
     [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
 }
 
-fn check(adapter: &Adapter, wish: &Wish) -> Result<(), InvocationError> {
+fn check(adapter: &Adapter, wish: &InvocationRequest) -> Result<(), InvocationError> {
     if adapter.program.is_empty() {
         return Err(InvocationError::NoProgram(adapter.name.clone()));
     }
@@ -206,14 +206,14 @@ mod tests {
     use super::{super::catalogue::tests::catalogue, *};
     use crate::model::Usage;
 
-    fn line(name: &str, wish: Wish) -> String {
+    fn line(name: &str, wish: InvocationRequest) -> String {
         let found = catalogue("adapters.plain = { program = 'tool', args = ['-q'] }").unwrap();
         invoke(found.adapter(name).unwrap(), wish)
             .map_or_else(|error| error.to_string(), |it| it.command.join(" "))
     }
 
-    fn work() -> Wish {
-        Wish { prompt: Some("--hi".into()), confined: true, ..Wish::default() }
+    fn work() -> InvocationRequest {
+        InvocationRequest { prompt: Some("--hi".into()), confined: true, ..InvocationRequest::default() }
     }
 
     #[test]
@@ -226,7 +226,7 @@ mod tests {
             ("copilot", "--allow-all"),
         ] {
             assert!(line(name, work()).contains(flag) && !line(name, work()).contains("--hi"));
-            assert!(!line(name, Wish { confined: false, ..work() }).contains(flag));
+            assert!(!line(name, InvocationRequest { confined: false, ..work() }).contains(flag));
         }
     }
 
@@ -239,30 +239,42 @@ mod tests {
                 usage: Usage::default(),
             })
         };
-        let model = |name: &str| Wish { model: Some(name.into()), ..work() };
+        let model = |name: &str| InvocationRequest { model: Some(name.into()), ..work() };
         let cases = [
             (
                 "codex",
-                Wish { resume: resume(), args: vec!["--oss".into()], ..model("m") },
+                InvocationRequest { resume: resume(), args: vec!["--oss".into()], ..model("m") },
                 "-m m --oss resume s1",
             ),
-            ("copilot", Wish { resume: resume(), ..work() }, "--resume=s1"),
-            ("claude", Wish { purpose: Purpose::Interactive, confined: false, ..work() }, "claude -- --hi"),
-            ("claude", Wish { purpose: Purpose::Login, ..work() }, "claude auth login"),
+            ("copilot", InvocationRequest { resume: resume(), ..work() }, "--resume=s1"),
+            (
+                "claude",
+                InvocationRequest { purpose: Purpose::Interactive, confined: false, ..work() },
+                "claude -- --hi",
+            ),
+            ("claude", InvocationRequest { purpose: Purpose::Login, ..work() }, "claude auth login"),
             ("copilot", work(), "--session-id=00000000-0000-4000-8000-000000000000 --allow-all"),
             (
                 "codex",
-                Wish { purpose: Purpose::Interactive, workspace: "/a \"b".into(), ..work() },
+                InvocationRequest { purpose: Purpose::Interactive, workspace: "/a \"b".into(), ..work() },
                 r#"projects={"/a \"b"={trust_level="trusted"}} --dangerously-bypass-approvals-and-sandbox -- --hi"#,
             ),
-            ("codex", Wish { purpose: Purpose::Interactive, confined: false, ..work() }, "codex -- --hi"),
+            (
+                "codex",
+                InvocationRequest { purpose: Purpose::Interactive, confined: false, ..work() },
+                "codex -- --hi",
+            ),
             ("plain", work(), "tool -q"),
             ("plain", model("m"), "pass its own flag after --"),
-            ("plain", Wish { resume: resume(), ..work() }, "cannot resume a run"),
+            ("plain", InvocationRequest { resume: resume(), ..work() }, "cannot resume a run"),
             ("claude", model("--evil"), "does not start with a hyphen"),
-            ("claude", Wish { prompt: Some(" \n".into()), ..work() }, "to work interactively"),
-            ("codex", Wish { open_stdin: true, ..work() }, "resume the run for each further one"),
-            ("plain", Wish { open_stdin: true, ..work() }, "tool -q"),
+            ("claude", InvocationRequest { prompt: Some(" \n".into()), ..work() }, "to work interactively"),
+            (
+                "codex",
+                InvocationRequest { open_stdin: true, ..work() },
+                "resume the run for each further one",
+            ),
+            ("plain", InvocationRequest { open_stdin: true, ..work() }, "tool -q"),
             ("acp", work(), "under [adapters.acp] in config.toml"),
         ];
         for (name, wish, end) in cases {

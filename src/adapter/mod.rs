@@ -2,7 +2,6 @@
 
 mod catalogue;
 mod conversation;
-mod dialect;
 #[cfg(test)]
 mod endings;
 mod invocation;
@@ -10,6 +9,7 @@ mod keys;
 mod line;
 mod mcp;
 mod noise;
+mod parser;
 #[cfg(test)]
 mod recordings;
 mod repeats;
@@ -23,9 +23,9 @@ pub const REPORT_FILE: &str = "pinfold-usage.json";
 pub use self::{
     catalogue::{Adapter, AdapterConfig, AgentConfig, Catalogue, CatalogueError, built_in_names},
     conversation::{Conversation, Phase, Step},
-    dialect::is_routine_log,
-    invocation::{Invocation, InvocationError, Wish, invoke},
+    invocation::{Invocation, InvocationError, InvocationRequest, invoke},
     keys::credentials,
+    parser::is_routine_log,
 };
 
 /// The name of an adapter's private home.

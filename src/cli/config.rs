@@ -7,8 +7,8 @@ use super::{
     print::{self, Format, words},
 };
 use crate::{
-    daemon::config::{Config, Options},
-    layout::Layout,
+    config::{Config, Options},
+    sys::layout::Layout,
 };
 
 #[derive(clap::Subcommand)]

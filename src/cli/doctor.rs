@@ -6,12 +6,10 @@ use super::{
 };
 use crate::{
     client::Client,
-    daemon::{
-        config::{Config, Options, Switch},
-        doctor,
-    },
-    layout::Layout,
+    config::{Config, Options, Switch},
+    daemon::doctor,
     model::SandboxState,
+    sys::layout::Layout,
 };
 
 #[derive(clap::Args)]

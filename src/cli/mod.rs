@@ -37,10 +37,11 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
     client::{self, Client},
-    daemon::{self, config::Options},
-    layout::{Layout, NoHome},
+    config::Options,
+    daemon,
     model::{Outcome, Signal},
     policy::parse::ParseError,
+    sys::layout::{Layout, NoHome},
 };
 
 const EXAMPLES: &str = "\
@@ -147,7 +148,7 @@ enum Failure {
     #[error(transparent)]
     Start(#[from] daemon::StartError),
     #[error(transparent)]
-    Config(#[from] daemon::config::ConfigError),
+    Config(#[from] crate::config::ConfigError),
     #[error(transparent)]
     Policy(#[from] ParseError),
     #[error(transparent)]
@@ -247,11 +248,11 @@ fn dispatch(Cli { socket, command }: Cli) -> Done {
 }
 
 fn find_daemon(socket: Option<PathBuf>) -> Result<Client, NoHome> {
-    let own = |layout| Client::new(daemon::config::socket_of(&layout)).starting_daemon(true);
+    let own = |layout| Client::new(crate::config::socket_of(&layout)).starting_daemon(true);
     if let Some(client) = socket.map(Client::new).or_else(|| Layout::private().map(own)) {
         return Ok(client);
     }
-    let system = daemon::config::socket_of(&Layout::system());
+    let system = crate::config::socket_of(&Layout::system());
     // A socket that is there but closed to this user is an error, and no reason to go around the admin.
     if system.try_exists().unwrap_or(true) { Ok(Client::new(system)) } else { Layout::per_user().map(own) }
 }

@@ -4,11 +4,10 @@
 use std::{env, io, path::Path, process::ExitCode};
 
 use crate::{
-    egress::helpers,
-    keeper,
+    ipc, keeper,
+    proxy::helpers,
     runs::holder,
-    sandbox::{init, trial},
-    wire,
+    sandbox::{canary, init},
 };
 
 /// `None` if this process was not started in a role.
@@ -16,15 +15,15 @@ pub fn play() -> Option<ExitCode> {
     let words: Vec<String> =
         env::args_os().skip(1).take(4).map(|word| word.to_string_lossy().into()).collect();
     let played = match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        [wire::launch::ROLE, _id] => keeper::main(),
-        [wire::init::ROLE] => init::main(),
+        [ipc::launch::ROLE, _id] => keeper::main(),
+        [ipc::init::ROLE] => init::main(),
         [helpers::CONNECT_ROLE, host, port] => helpers::connect(host, port),
         [helpers::PASSWORD_ROLE, known, action] => helpers::password(known, action),
         [holder::ROLE] => holder::main(),
-        [trial::ROLE, directory, port, backend] => port
+        [canary::ROLE, directory, port, backend] => port
             .parse()
             .map_err(io::Error::other)
-            .and_then(|port| super::print::line(trial::run(Path::new(directory), port, backend))),
+            .and_then(|port| super::print::line(canary::run(Path::new(directory), port, backend))),
         _ => return None,
     };
     Some(

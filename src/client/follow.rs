@@ -7,8 +7,8 @@ use super::{
     pulse::while_alive,
 };
 use crate::{
+    ipc,
     model::{Event, EventKind, Run, RunId},
-    wire,
 };
 
 pub struct Follower {
@@ -60,13 +60,13 @@ impl Follower {
                 let route =
                     self.after.map_or("attach".into(), |after| format!("events?follow=true&after={after}"));
                 let call = Call::get(format!("/api/runs/{}/{route}", self.id))
-                    .with("accept", wire::stream::MEDIA_TYPE);
+                    .with("accept", ipc::stream::MEDIA_TYPE);
                 let response = self.client.send(&call, outage.as_ref()).await?;
                 *outage = None;
                 self.stream.insert(Lines::new(response.into_body()))
             }
         };
-        let next = stream.next_by(wire::stream::decode);
+        let next = stream.next_by(ipc::stream::decode);
         let next = if self.is_history { while_alive(self.client.socket(), next).await? } else { next.await? };
         // A daemon ends the stream cleanly only after the run's last event.
         let Some(events) = next else {

@@ -19,9 +19,8 @@ use tokio::net::UnixStream;
 
 use super::{Error, pulse::while_alive, start};
 use crate::{
-    layout::Layout,
     model::{ErrorBody, ON_DEMAND_HEADER, ProcessId, RunId},
-    sys::{process, socket},
+    sys::{layout::Layout, process, socket},
 };
 
 /// How long a daemon is waited for, once there is no live run to wait on behalf of.

@@ -13,10 +13,7 @@ use std::{
 use tokio::{net::UnixStream, time::sleep};
 
 use super::Error;
-use crate::{
-    layout::Layout,
-    sys::{disk, fd, socket, spawn},
-};
+use crate::sys::{disk, fd, layout::Layout, socket, spawn};
 
 /// Never the client's own: that may lead into a workspace, where an agent could leave a `bwrap`.
 const DAEMON_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/run/current-system/sw/bin";

@@ -8,18 +8,15 @@ use std::{
 
 use serde::Serialize;
 
-use super::{
-    StartError,
-    config::{Config, Fixed},
-    sandbox,
-};
+use super::{StartError, sandbox};
 use crate::{
+    config::{Config, Fixed},
+    ipc::launch::OwnPaths,
     model::{RunId, SandboxState, SandboxStatus},
     runs::Launcher,
     sandbox::baseline,
     store::{Pending, StateDir, TASK_VERSION, check},
     sys::{cgroup::Cgroup, host, socket},
-    wire::launch::OwnPaths,
 };
 
 #[derive(Serialize)]

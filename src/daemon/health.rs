@@ -5,7 +5,8 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 use hyper_util::{rt::TokioIo, service::TowerToHyperService};
 use tokio::{net::TcpListener, sync::Semaphore};
 
-use super::{Daemon, StartError, routes, server};
+use super::StartError;
+use crate::api::{ApiState, routes, server};
 
 const MAX_CONNECTIONS: usize = 32;
 const CONNECTION_TIME: Duration = Duration::from_secs(5);
@@ -18,7 +19,7 @@ pub async fn listen(address: Option<SocketAddr>) -> Result<Option<TcpListener>, 
         .map_err(|cause| StartError::Listen { place: address.to_string(), cause })
 }
 
-pub async fn serve(listener: TcpListener, daemon: Arc<Daemon>) {
+pub async fn serve(listener: TcpListener, daemon: Arc<ApiState>) {
     let (router, room) = (routes::health_only(daemon), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
     while let Ok(place) = room.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {

@@ -9,13 +9,12 @@ use sd_notify::NotifyState;
 use signal_hook::{consts::SIGTERM, low_level::emulate_default_handler};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use super::{
-    Daemon,
+use super::listen::SocketFile;
+use crate::{
+    api::{ApiState, logging},
     config::{Config, Options},
-    listen::SocketFile,
-    logging,
+    sys::time::until,
 };
-use crate::sys::time::until;
 
 pub const IDLE_CHECK: Duration = Duration::from_secs(5);
 
@@ -60,7 +59,7 @@ impl Lifetime {
 
     pub async fn until_the_end(
         mut self,
-        daemon: &Daemon,
+        daemon: &ApiState,
         flags: &Options,
         mut config: Config,
         socket: Option<&SocketFile>,
@@ -97,7 +96,7 @@ impl Lifetime {
     }
 }
 
-fn reload(daemon: &Daemon, flags: &Options, config: &mut Config) {
+fn reload(daemon: &ApiState, flags: &Options, config: &mut Config) {
     match Config::load(flags) {
         Err(error) => tracing::error!("the config was not reloaded, and the old one stays in force: {error}"),
         Ok(new) => {

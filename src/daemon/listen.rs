@@ -10,11 +10,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{StartError, config::Fixed};
-use crate::sys::{
-    disk,
-    socket::{self, Address},
-    user,
+use super::StartError;
+use crate::{
+    config::Fixed,
+    sys::{
+        disk,
+        socket::{self, Address},
+        user,
+    },
 };
 
 /// Where the daemon will listen. It is checked early, and bound only when the daemon is ready to answer.
@@ -47,7 +50,7 @@ impl Place {
             group = user::find_group(name).ok().flatten();
             if group.is_none() {
                 tracing::warn!(
-                    target: super::logging::ALWAYS,
+                    target: crate::api::logging::ALWAYS,
                     "there is no group {name:?} for the socket, so only root can use it; create the group, or name another with --socket-group, and restart"
                 );
             }

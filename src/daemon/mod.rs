@@ -1,50 +1,24 @@
-//! The daemon: its config, its start-up, and the API that it serves.
+//! The daemon: its start-up, its reloads and its end.
 
-mod budget;
-mod callers;
-pub mod config;
 pub mod doctor;
-mod egress;
 mod health;
 mod lifetime;
 mod listen;
-mod logging;
-mod routes;
 mod sandbox;
-mod server;
 mod startup;
 
-use std::{io, path::PathBuf, sync::Arc, time::Instant};
-
-use tokio::sync::Notify;
+use std::{io, path::PathBuf};
 
 pub use self::startup::serve;
-use self::{callers::Connections, config::ConfigError};
 use crate::{
-    model::SandboxStatus,
-    runs::Runs,
+    config::{self, ConfigError},
     store::{RunFiles, StoreError},
-    task::Tasks,
 };
 
 /// How many runs of the daemon that the command line starts still have their keepers.
 pub fn left_running() -> usize {
     let config = config::Config::load(&config::Options::default());
     config.map_or(0, |config| RunFiles::count_live(&config.fixed.state_dir.join(RunFiles::DIRECTORY)))
-}
-
-/// What every request can see.
-struct Daemon {
-    runs: Arc<Runs>,
-    tasks: Arc<Tasks>,
-    sandbox: SandboxStatus,
-    server_id: String,
-    started: Instant,
-    /// Whether the command line started this daemon, which then leaves when it is idle.
-    on_demand: bool,
-    connections: Connections,
-    /// Told once a shutdown has ended every run.
-    shut_down: Notify,
 }
 
 #[derive(Debug, thiserror::Error)]

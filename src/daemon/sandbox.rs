@@ -2,8 +2,8 @@
 
 use std::io;
 
-use super::config::{BackendChoice, Bridge, Config, Switch};
 use crate::{
+    config::{BackendChoice, Bridge, Config, Switch},
     model::{Account, Backend, Bwrap, SandboxState, SandboxStatus},
     runs::{Launcher, canary},
     sandbox::{

@@ -11,21 +11,20 @@ use nix::sys::stat::{Mode, umask};
 use sd_notify::NotifyState;
 
 use super::{
-    Daemon, StartError,
-    callers::Connections,
-    config::{Config, Options},
-    health,
+    StartError, health,
     lifetime::{IDLE_CHECK, Lifetime},
     listen::Place,
-    logging, sandbox, server,
+    sandbox,
 };
 use crate::{
+    api::{ApiState, callers::Connections, logging, server},
+    config::{Config, Options},
+    ipc::launch::OwnPaths,
     model::{SandboxState, Span, Timestamp},
     runs::{Cgroups, Launcher, Runs, Setup},
-    store::{Index, Pending, Search, StateDir, StoreError},
+    store::{Index, Pending, SearchIndex, StateDir, StoreError},
     sys::{disk, fd, heap, privilege, process},
     task::Tasks,
-    wire::launch::OwnPaths,
 };
 
 /// A daemon that is on its way out holds the state for a moment after its socket has gone.
@@ -65,7 +64,7 @@ async fn run(
 ) -> Result<(), StartError> {
     let (lifetime, task_timeout) = (Lifetime::begin()?, task_timeout()?);
     let (index, search) =
-        (Index::open(&state.path().join("index.db"))?, Search::open(&state.path().join("search.db"))?);
+        (Index::open(&state.path().join("index.db"))?, SearchIndex::open(&state.path().join("search.db"))?);
     let pending = Pending::beside(&place.path)?;
     let cgroups = config.fixed.cgroup.as_deref().and_then(|path| {
         let warn = |error: &_| {
@@ -93,7 +92,7 @@ async fn run(
     sd_notify::notify(&[NotifyState::Ready, NotifyState::Status(&sandbox.note)])?;
 
     let (connections, on_demand) = (Connections::new(descriptors), flags.on_demand);
-    let daemon = Arc::new(Daemon {
+    let daemon = Arc::new(ApiState {
         runs,
         tasks,
         sandbox,

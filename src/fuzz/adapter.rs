@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{dice::Dice, log::assert_same};
 use crate::{
     adapter::{Conversation, Phase, Step},
-    model::{Assignment, Concern, Env, EventKind, Exit, Outcome, Resume, State, Stream, Usage},
+    model::{AgentSpec, Concern, Env, EventKind, Exit, Outcome, Resume, State, Stream, Usage},
 };
 
 const STREAMS: [Stream; 7] = {
@@ -56,20 +56,20 @@ pub fn check(input: &[u8]) {
     }
 }
 
-fn assignment(stream: Stream, dice: &mut Dice) -> Assignment {
+fn assignment(stream: Stream, dice: &mut Dice) -> AgentSpec {
     let usage = Usage { input_tokens: 9, cached_input_tokens: 3, output_tokens: 5, cost_usd: Some(0.5) };
     let run = "0123456789abcdef".parse().expect("it is an id");
-    Assignment {
+    AgentSpec {
         stream,
         takes_turns: stream == Stream::Acp,
         model: (dice.below(4) > 0).then(|| "model".into()),
         resume: (dice.below(4) == 0).then(|| Resume { run, session_id: "earlier".into(), usage }),
         unguarded: dice.below(2) == 0,
-        ..Assignment::default()
+        ..AgentSpec::default()
     }
 }
 
-fn read(assignment: &Assignment, pieces: &[&[u8]]) -> Reading {
+fn read(assignment: &AgentSpec, pieces: &[&[u8]]) -> Reading {
     let mut conversation = Conversation::new(assignment, "/ws", &Env::default(), Some(2));
     let mut steps = Vec::new();
     if assignment.takes_turns {
@@ -137,7 +137,7 @@ fn check_story(stream: Stream, reading: &Reading) {
 }
 
 /// Only JSON-RPC is sent, and the prompt at most once and to a session.
-fn check_sent(assignment: &Assignment, sent: &[u8]) {
+fn check_sent(assignment: &AgentSpec, sent: &[u8]) {
     assert!(assignment.takes_turns || sent.is_empty());
     let lines = sent.split_inclusive(|byte| *byte == b'\n');
     let messages: Vec<Value> = lines.map(|line| serde_json::from_slice(line).unwrap()).collect();

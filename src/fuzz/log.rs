@@ -10,8 +10,8 @@ use std::{
 
 use super::{dice::Dice, lines};
 use crate::{
+    ipc::log::{LogEntry, Position, Reader, Stream, Writer},
     model::{Chunk, Event, EventKind},
-    wire::log::{Entry, Position, Reader, Stream, Writer},
 };
 
 const MAGIC: &[u8] = b"pinfold\x01";
@@ -55,7 +55,7 @@ fn check_paging(reader: &mut Reader, events: &[Event], dice: &mut Dice) {
     assert_eq!(page.collect::<Vec<_>>(), events[after..until]);
     reader.seek(Position::default());
     while let Some((_, entry)) = reader.next_entry().unwrap() {
-        if let Entry::Event(kind) = entry {
+        if let LogEntry::Event(kind) = entry {
             assert_eq!(kind, events[reader.position().seq as usize - 1].kind);
         }
     }

@@ -13,12 +13,12 @@ use super::{
     trickle::{Trickle, at_once},
 };
 use crate::{
-    model::State,
-    wire::{
+    ipc::{
         channel::{self, Channel},
         control::{Envelope, Reply, Request},
-        init::{FromInit, Setup, Start, ToInit},
+        init::{AgentStart, FromInit, InitSetup, ToInit},
     },
+    model::State,
 };
 
 const LIMIT: usize = 1000;
@@ -35,8 +35,8 @@ pub fn check(input: &[u8]) {
         round_trip::<Reply>(&framed);
         round_trip::<FromInit>(&framed);
         round_trip::<ToInit>(&framed);
-        round_trip::<Setup>(&framed);
-        round_trip::<Start>(&framed);
+        round_trip::<InitSetup>(&framed);
+        round_trip::<AgentStart>(&framed);
     }
 }
 

@@ -9,9 +9,9 @@ use hyper::body::Frame;
 
 use super::{dice::Dice, trickle::at_once};
 use crate::{
-    egress::push::{Push, commands},
     model::{Credential, Origin, Scope},
-    policy::request::{Ruling, judge_push},
+    policy::request::{RequestDecision, judge_push},
+    proxy::push::{Push, commands},
 };
 
 static CREDENTIAL: LazyLock<Credential> = LazyLock::new(|| {
@@ -42,7 +42,7 @@ fn check_body(body: &[u8]) {
     let asks_for = |name: &str| lines.iter().any(|line| capabilities(line).any(|it| it == name.as_bytes()));
     assert!(push.has_options() || !asks_for("push-options"));
 
-    if push.updates.iter().all(|it| judge_push(&CREDENTIAL, &it.name, it.deletes) == Ruling::Allow) {
+    if push.updates.iter().all(|it| judge_push(&CREDENTIAL, &it.name, it.deletes) == RequestDecision::Allow) {
         for (name, deletes) in &orders {
             let climbs = name.split(|byte| *byte == b'/').any(|part| matches!(part, b"" | b"." | b".."));
             let is_allowed = match deletes {

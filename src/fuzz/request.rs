@@ -3,7 +3,7 @@
 use super::{assert_reads_back, words};
 use crate::{
     model::{Credential, Origin, RefPattern, RequestPattern, Scope},
-    policy::request::{RequestPath, Ruling, judge},
+    policy::request::{RequestDecision, RequestPath, judge},
 };
 
 pub fn check(input: &[u8]) {
@@ -25,10 +25,10 @@ pub fn check(input: &[u8]) {
             let (name, env) = Default::default();
             judge(&Credential { name, env, origin: Origin::Request, scope, bound: None }, "POST", &path)
         };
-        if rule(&patterns, &[]) == Ruling::Allow {
+        if rule(&patterns, &[]) == RequestDecision::Allow {
             assert!(patterns.iter().any(|pattern| pattern.matches("POST", &path.normal)));
-            assert!(matches!(rule(&patterns, &patterns), Ruling::Ask(_)), "`ask` wins a tie");
+            assert!(matches!(rule(&patterns, &patterns), RequestDecision::Ask(_)), "`ask` wins a tie");
         }
-        assert_ne!(rule(&[], &patterns), Ruling::Allow);
+        assert_ne!(rule(&[], &patterns), RequestDecision::Allow);
     }
 }

@@ -8,8 +8,8 @@ use super::{
     trickle::{Trickle, at_once},
 };
 use crate::{
-    egress::{Token, socks},
     model::{Host, Target},
+    proxy::{Token, socks},
 };
 
 /// Stands in the input for the real password, which is random.

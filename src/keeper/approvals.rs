@@ -13,10 +13,10 @@ use tokio::{
     task::{JoinHandle, spawn_local},
 };
 
-use super::journal::Journal;
+use super::logger::RunLogger;
 use crate::{
-    egress::Question,
     model::{Approval, ApprovalState, EventKind, RunId, Span, Spec, Timestamp},
+    proxy::Question,
 };
 
 const MAX_PENDING: usize = 16;
@@ -29,7 +29,7 @@ struct Held {
 }
 
 pub struct Approvals {
-    journal: Rc<Journal>,
+    journal: Rc<RunLogger>,
     run: RunId,
     wait: Span,
     asked: Cell<usize>,
@@ -42,7 +42,7 @@ pub struct Approvals {
 }
 
 impl Approvals {
-    pub fn new(spec: &Spec, journal: &Rc<Journal>) -> Rc<Self> {
+    pub fn new(spec: &Spec, journal: &Rc<RunLogger>) -> Rc<Self> {
         Rc::new(Self {
             journal: journal.clone(),
             run: spec.id.clone(),

@@ -4,9 +4,9 @@
 use std::{net::Ipv4Addr, path::Path};
 
 use crate::{
-    egress::helpers::{CONNECT_ROLE, PASSWORD_ROLE},
     model::{Credential, Env, NetworkRules, Origin},
     policy::network,
+    proxy::helpers::{CONNECT_ROLE, PASSWORD_ROLE},
 };
 
 /// In the run's `TMPDIR`: the system's authorities, those of `ca_files`, and the run's own.
@@ -29,7 +29,7 @@ const CA_VARIABLES: [&str; 10] = [
 
 /// How a run reaches its proxy.
 #[derive(Default)]
-pub struct Way {
+pub struct ProxyEndpoint {
     pub port: u16,
     /// `NAME:PASSWORD`, where the proxy takes one.
     pub user_info: Option<String>,
@@ -40,7 +40,7 @@ pub struct Way {
     pub ca_bundle: Option<String>,
 }
 
-impl Way {
+impl ProxyEndpoint {
     fn url(&self) -> String {
         let user_info = self.user_info.as_ref().map(|user| format!("{user}@")).unwrap_or_default();
         format!("http://{user_info}127.0.0.1:{}", self.port)
@@ -48,7 +48,7 @@ impl Way {
 }
 
 /// The variables that the run cannot work without, whatever was asked for.
-pub fn needed(way: &Way, rules: &NetworkRules, temp_dir: &Path) -> Env {
+pub fn needed(way: &ProxyEndpoint, rules: &NetworkRules, temp_dir: &Path) -> Env {
     let mut env = way.placeholders.clone();
     let (url, direct) = (way.url(), network::unproxied(rules).join(","));
     // Programs disagree on the letter case.
@@ -65,7 +65,13 @@ pub fn needed(way: &Way, rules: &NetworkRules, temp_dir: &Path) -> Env {
 }
 
 /// Adds to `env` for the clients that take no notice of those, and keeps what it already says to them.
-pub fn amend(env: &mut Env, way: &Way, rules: &NetworkRules, temp_dir: &Path, helper: Option<&Path>) {
+pub fn amend(
+    env: &mut Env,
+    way: &ProxyEndpoint,
+    rules: &NetworkRules,
+    temp_dir: &Path,
+    helper: Option<&Path>,
+) {
     let mut default = |name: &str, value: String| {
         env.0.entry(name.into()).or_insert(value);
     };
@@ -102,12 +108,12 @@ pub fn amend(env: &mut Env, way: &Way, rules: &NetworkRules, temp_dir: &Path, he
 }
 
 /// What those variables name in `temp_dir`, each with its text.
-pub fn files(way: Way, temp_dir: &Path) -> Vec<(String, String)> {
+pub fn files(way: ProxyEndpoint, temp_dir: &Path) -> Vec<(String, String)> {
     let for_wget = format!("ca_certificate = {}\n", temp_dir.join(CA_FILE).display());
     way.ca_bundle.map_or(Vec::new(), |bundle| vec![(CA_FILE.into(), bundle), (WGET_FILE.into(), for_wget)])
 }
 
-fn jvm_proxy(way: &Way, rules: &NetworkRules) -> Vec<(&'static str, String)> {
+fn jvm_proxy(way: &ProxyEndpoint, rules: &NetworkRules) -> Vec<(&'static str, String)> {
     let (host, port) = (way.vouched.unwrap_or(Ipv4Addr::LOCALHOST).to_string(), way.port.to_string());
     vec![
         ("http.nonProxyHosts", network::unproxied(rules).join("|").replace("::1", "[::1]")),

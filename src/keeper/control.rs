@@ -8,17 +8,17 @@ use tokio::{
     task::spawn_local,
 };
 
-use super::{approvals::Approvals, journal::Journal, streams::Input};
+use super::{approvals::Approvals, logger::RunLogger, streams::Input};
 use crate::{
-    model::{ExtendRequest, Outcome, Signal, TerminalSize},
-    wire::{
+    ipc::{
         channel,
         control::{Envelope, MAX_STDIN, Reply, Request},
     },
+    model::{ExtendRequest, Outcome, Signal, TerminalSize},
 };
 
 /// What only the supervising loop can do.
-pub enum Order {
+pub enum ControlCommand {
     End(Outcome),
     Signal(Signal),
     Resize(TerminalSize),
@@ -26,10 +26,10 @@ pub enum Order {
 }
 
 pub struct Control {
-    pub journal: Rc<Journal>,
+    pub journal: Rc<RunLogger>,
     pub approvals: Rc<Approvals>,
     pub input: Rc<Input>,
-    pub orders: mpsc::UnboundedSender<Order>,
+    pub orders: mpsc::UnboundedSender<ControlCommand>,
 }
 
 impl Control {
@@ -48,9 +48,9 @@ impl Control {
         let reply = match channel::read::<Envelope>(&mut daemon).await.map(|envelope| envelope.request) {
             Ok(Request::Watch) => return self.journal.add_watcher(daemon.into_std()?),
             Ok(Request::Ping) => Reply::Done,
-            Ok(Request::Stop(outcome)) => order(Order::End(outcome)),
-            Ok(Request::Signal(signal)) => order(Order::Signal(signal)),
-            Ok(Request::Resize(size)) => order(Order::Resize(size)),
+            Ok(Request::Stop(outcome)) => order(ControlCommand::End(outcome)),
+            Ok(Request::Signal(signal)) => order(ControlCommand::Signal(signal)),
+            Ok(Request::Resize(size)) => order(ControlCommand::Resize(size)),
             Ok(Request::Decide { id, state, by }) => {
                 if self.approvals.decide(&id, state, by) {
                     Reply::Done
@@ -60,7 +60,7 @@ impl Control {
             }
             Ok(Request::Extend(by)) => {
                 let (reply, replied) = oneshot::channel();
-                order(Order::Extend(by, reply));
+                order(ControlCommand::Extend(by, reply));
                 replied.await.unwrap_or(Reply::Ending)
             }
             Ok(Request::Stdin { offset, close }) => {

@@ -4,11 +4,11 @@ use std::{collections::HashMap, rc::Rc};
 
 use tokio::{sync::mpsc, task::spawn_blocking};
 
-use super::{approvals::Approvals, journal::Journal, secrets::Secrets};
+use super::{approvals::Approvals, logger::RunLogger, secrets::Secrets};
 use crate::{
-    egress::{Asker, Notice, Subject},
     model::{Denial, EventKind, PolicyLine},
     policy::network::Refusal,
+    proxy::{Asker, Notice, Subject},
     sys::tree,
 };
 
@@ -17,7 +17,7 @@ const MAX_EVENTS: usize = 1000;
 const MAX_REPEATS: usize = 20;
 
 pub struct Recorder {
-    pub journal: Rc<Journal>,
+    pub journal: Rc<RunLogger>,
     pub approvals: Rc<Approvals>,
     pub init_pid: i32,
     pub proxy_port: u16,

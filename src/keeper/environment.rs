@@ -8,23 +8,23 @@ use std::{
 };
 
 use super::{
-    clients::{self, Way},
+    clients::{self, ProxyEndpoint},
     home,
 };
 use crate::{
+    ipc::launch::{Launch, temp_dir},
     model::{Backend, Env, RunId, hex_digest},
     sandbox::{Provided, ResolveError, Resolved, Workspace},
     sys::disk,
-    wire::launch::{Launch, temp_dir},
 };
 
 /// Dropping this removes the temporary directory, if one was made on the host.
-pub struct Surroundings {
+pub struct RunDirs {
     pub workspace: Workspace,
     pub provided: Provided,
 }
 
-impl Surroundings {
+impl RunDirs {
     pub fn make(launch: &Launch) -> Result<Self, ResolveError> {
         let workspace = Workspace::open(&launch.spec, &launch.own)?;
         let (home, git_config) = (home::make(launch, &workspace.path)?, git_identity(launch, &workspace)?);
@@ -35,7 +35,7 @@ impl Surroundings {
     }
 }
 
-impl Drop for Surroundings {
+impl Drop for RunDirs {
     fn drop(&mut self) {
         // What this cannot remove is left to the host's own cleaning of /tmp.
         let _ = self.provided.temp_dir.as_deref().map(disk::remove_tree);
@@ -70,10 +70,10 @@ fn git_identity(launch: &Launch, workspace: &Workspace) -> io::Result<Option<Pat
 /// With the sandbox off there is no `way`.
 pub fn complete(
     launch: &Launch,
-    around: &Surroundings,
+    around: &RunDirs,
     resolved: &Resolved,
     temp_dir: Option<&Path>,
-    way: Option<&Way>,
+    way: Option<&ProxyEndpoint>,
 ) -> (Env, Vec<String>) {
     let (Launch { spec, values, .. }, provided) = (launch, &around.provided);
     let temp_dir = temp_dir.or(provided.temp_dir.as_deref()).unwrap_or("/tmp".as_ref());

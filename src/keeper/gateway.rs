@@ -16,20 +16,23 @@ use tokio::{
     task::{spawn_blocking, spawn_local},
 };
 
-use super::{approvals::Approvals, clients::Way, denials::Recorder, journal::Journal, secrets::Secrets};
+use super::{
+    approvals::Approvals, clients::ProxyEndpoint, denials::Recorder, logger::RunLogger, secrets::Secrets,
+};
 use crate::{
-    egress::{Listener, Proxy, Tls, Token, Traffic, Vault, bundle, ports},
+    ipc::{channel::Channel, init::Isolation, launch::Launch},
     model::{Env, EventKind, NetworkRules, Plan},
+    net::{Traffic, ports},
+    proxy::{Listener, Proxy, Tls, Token, Vault, bundle},
     sandbox::landlock::{Broker, VOUCHED},
     sys::quota,
-    wire::{channel::Channel, init::Cage, launch::Launch},
 };
 
 /// How long init has to make a socket.
 const MAKING_TIME: Duration = Duration::from_secs(10);
 
 /// What init passed out when it was ready, or what the backend had prepared in its place.
-pub struct Offer {
+pub struct InitSockets {
     pub fd: Option<OwnedFd>,
     pub socket_maker: Option<OwnedFd>,
     pub port: Option<u16>,
@@ -39,13 +42,13 @@ pub struct Offer {
 /// What the rest of the keeper knows of the run's network.
 #[derive(Clone)]
 pub struct Gateway {
-    pub journal: Rc<Journal>,
+    pub journal: Rc<RunLogger>,
     pub traffic: Traffic,
     pub approvals: Rc<Approvals>,
 }
 
 impl Gateway {
-    pub fn new(launch: &Launch, journal: &Rc<Journal>) -> Self {
+    pub fn new(launch: &Launch, journal: &Rc<RunLogger>) -> Self {
         Self {
             journal: journal.clone(),
             traffic: Traffic::default(),
@@ -58,10 +61,10 @@ impl Gateway {
     pub fn open(
         &self,
         launch: &mut Launch,
-        cage: &Cage,
+        cage: &Isolation,
         plan: &Plan,
-        mut offer: Offer,
-    ) -> io::Result<Option<Way>> {
+        mut offer: InitSockets,
+    ) -> io::Result<Option<ProxyEndpoint>> {
         let rules = &launch.spec.rules.network;
         if let Some(maker) = offer.socket_maker.take() {
             self.open_ports(rules, maker)?;
@@ -70,7 +73,7 @@ impl Gateway {
         let init_pid = offer.init_pid;
         let Some((listener, port, broker)) = listen(cage, plan, rules, offer)? else { return Ok(None) };
         // Elsewhere it is on the host's loopback, where any process could connect.
-        let token = (!matches!(cage, Cage::Namespaces { .. })).then(Token::random).transpose()?;
+        let token = (!matches!(cage, Isolation::Namespaces { .. })).then(Token::random).transpose()?;
         let mut secrets = Secrets::of(&launch.values);
         token.iter().for_each(|token| secrets.add("TOKEN", token.user_info()));
 
@@ -83,7 +86,7 @@ impl Gateway {
             .chain(launch.values.files.0.values_mut())
             .for_each(|text| vault.conceal(text));
         let (tls, ca_bundle) = trust(launch, &vault)?;
-        let way = Way {
+        let way = ProxyEndpoint {
             port,
             user_info: token.as_ref().map(|token| token.user_info().into()),
             vouched: broker.as_ref().map(|_| VOUCHED),
@@ -155,7 +158,7 @@ impl Gateway {
     }
 }
 
-async fn record_exhaustion(journal: Rc<Journal>) {
+async fn record_exhaustion(journal: Rc<RunLogger>) {
     quota::exhausted().await;
     journal.event(&EventKind::warning(
         "the run has as many connections as its keeper's limit on open files allows, and more are refused; \
@@ -172,7 +175,12 @@ fn new_sockets(maker: &Mutex<Channel>) -> io::Result<Vec<TcpSocket>> {
 
 type Listening = (Listener, u16, Option<Arc<Broker>>);
 
-fn listen(cage: &Cage, plan: &Plan, rules: &NetworkRules, offer: Offer) -> io::Result<Option<Listening>> {
+fn listen(
+    cage: &Isolation,
+    plan: &Plan,
+    rules: &NetworkRules,
+    offer: InitSockets,
+) -> io::Result<Option<Listening>> {
     let missing = || io::Error::other("init passed out no way to the proxy");
     let tcp = |listener: TcpListener, broker| {
         let port = listener.local_addr()?.port();
@@ -180,17 +188,17 @@ fn listen(cage: &Cage, plan: &Plan, rules: &NetworkRules, offer: Offer) -> io::R
         Ok(Some((Listener::Tcp(listener.try_into()?), port, broker)))
     };
     match cage {
-        Cage::None => Ok(None),
+        Isolation::None => Ok(None),
         // Under Seatbelt it was bound before init started, since the profile names the port.
-        Cage::Namespaces { socat: None, .. } | Cage::Seatbelt => {
+        Isolation::Namespaces { socat: None, .. } | Isolation::Seatbelt => {
             tcp(offer.fd.ok_or_else(missing)?.into(), None)
         }
-        Cage::Namespaces { .. } => {
+        Isolation::Namespaces { .. } => {
             let (listener, port) = offer.fd.map(UnixListener::from).zip(offer.port).ok_or_else(missing)?;
             listener.set_nonblocking(true)?;
             Ok(Some((Listener::Relayed(listener.try_into()?), port, None)))
         }
-        Cage::Landlock { .. } => {
+        Isolation::Landlock { .. } => {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
             let broker = Broker::new(
                 offer.fd.ok_or_else(missing)?,

@@ -14,10 +14,10 @@ use nix::{
 
 use crate::{
     adapter,
+    ipc::launch::Launch,
     model::{Purpose, hex_digest},
     sandbox::ResolveError,
     sys::disk,
-    wire::launch::Launch,
 };
 
 /// The runs of one adapter share one, as do the plain commands in one workspace, unless they name another.

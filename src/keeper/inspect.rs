@@ -1,18 +1,18 @@
 //! A keeper's other errand: to resolve a run's paths as its user would, and start nothing.
 
 use super::{
-    clients::Way,
-    environment::{self, Surroundings},
+    clients::ProxyEndpoint,
+    environment::{self, RunDirs},
 };
 use crate::{
+    ipc::launch::Launch,
     model::{Backend, Env, Inspection, Setting},
     sandbox::{self, ResolveError, verdict},
-    wire::launch::Launch,
 };
 
 /// The part of the inspection that needs the host, with a verdict on `path` if there is one.
 pub fn inspect(launch: &Launch, path: Option<&str>) -> Result<Inspection, ResolveError> {
-    let around = Surroundings::make(launch)?;
+    let around = RunDirs::make(launch)?;
     let (resolved, sandbox) = sandbox::plan(launch, &around.workspace, &around.provided)?;
     let plan = &resolved.plan;
     let rules =
@@ -26,9 +26,9 @@ pub fn inspect(launch: &Launch, path: Option<&str>) -> Result<Inspection, Resolv
         .credentials
         .iter()
         .filter(|it| launch.values.credentials.get(&it.name).is_some());
-    let way = Way {
+    let way = ProxyEndpoint {
         placeholders: Env(with_values.map(|it| (it.env.clone(), String::new())).collect()),
-        ..Way::default()
+        ..ProxyEndpoint::default()
     };
     let way = Some(&way).filter(|_| launch.backend != Backend::None);
     let (env, warnings) = environment::complete(launch, &around, &resolved, None, way);

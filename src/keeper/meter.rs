@@ -3,7 +3,7 @@
 
 use std::{io, time::Duration};
 
-use super::journal::Journal;
+use super::logger::RunLogger;
 use crate::{
     model::{Enforcement, EventKind, Limits, Outcome, Reason, Resources, Size},
     sys::{cgroup::Cgroup, tree},
@@ -46,7 +46,7 @@ impl Meter {
     }
 
     /// Why the run must end, if it is over a limit or can no longer be held to one.
-    pub fn check(&mut self, journal: &Journal) -> Option<Outcome> {
+    pub fn check(&mut self, journal: &RunLogger) -> Option<Outcome> {
         let looked = if self.cgroup.is_some() { self.breach_in_cgroup() } else { self.breach_in_tree() };
         let error = match looked {
             Ok(breach) => {
@@ -73,14 +73,14 @@ impl Meter {
     }
 
     /// After the run has ended: the limit at which the kernel stepped in, if it did.
-    pub fn last_check(&mut self, journal: &Journal) -> Option<Outcome> {
+    pub fn last_check(&mut self, journal: &RunLogger) -> Option<Outcome> {
         self.breach_in_cgroup().unwrap_or_else(|error| {
             self.warn(journal, &error);
             None
         })
     }
 
-    fn warn(&mut self, journal: &Journal, error: &io::Error) {
+    fn warn(&mut self, journal: &RunLogger, error: &io::Error) {
         if !self.has_warned {
             self.has_warned = true;
             let message = format!("the keeper could not measure the run's memory and processes: {error}");

@@ -1,41 +1,41 @@
 //! The keeper: one process for each run, which owns its streams, deadlines, proxy and log. It needs nothing
 //! from the daemon once it has the run, and so outlives it.
 
+mod agent_session;
 mod approvals;
 mod clients;
-mod clock;
-mod clues;
 mod control;
+mod deadlines;
 mod denials;
 mod environment;
-mod family;
+mod file_denials;
 mod gateway;
-mod guard;
 mod home;
 mod inspect;
-mod journal;
+mod lifecycle;
+mod logger;
 mod meter;
+mod sandbox_process;
 mod secrets;
 mod start;
 mod stderr;
 mod streams;
-mod supervise;
-mod talk;
-mod watch;
+mod supervisor;
+mod tamper;
 
 use std::{fs::File, io};
 
 use tokio::task::LocalSet;
 
-use self::{family::Family, journal::Journal, start::Ahead, stderr::Stderr};
+use self::{logger::RunLogger, sandbox_process::SandboxProcess, start::Ahead, stderr::Stderr};
 use crate::{
-    sys::{privilege, spawn, tree},
-    wire::{
+    ipc::{
         channel::Channel,
         init,
-        launch::{Inspect, Launch, PROCESS_NAME, Prelude},
+        launch::{Inspect, KeeperConfig, Launch, PROCESS_NAME},
         log::Writer,
     },
+    sys::{privilege, spawn, tree},
 };
 
 /// An error here comes before the run was claimed, or means that its log cannot be written. Either way the
@@ -46,15 +46,16 @@ pub fn main() -> io::Result<()> {
     tree::set_name(PROCESS_NAME)?;
     tree::adopt_orphans()?;
     let daemon = Channel::from_stdin()?;
-    let (prelude, _) = daemon.receive::<Prelude>()?;
+    let (prelude, _) = daemon.receive::<KeeperConfig>()?;
     privilege::become_user(&prelude.user)?;
     // After the change of user, which resets it, and before any secret is in memory.
-    privilege::become_opaque()?;
+    privilege::set_non_dumpable()?;
     if let Some(lost) = &prelude.clear {
         return environment::clear_temp_dir(lost);
     }
     // If this fails, the run tries again, and has a log in which to say why.
-    let family = prelude.init.and_then(|setup| Family::spawn(&mut spawn::own_role(init::ROLE), &setup).ok());
+    let family =
+        prelude.init.and_then(|setup| SandboxProcess::spawn(&mut spawn::own_role(init::ROLE), &setup).ok());
     let title = tree::LastArgument::find();
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(16).build()?;
@@ -73,12 +74,12 @@ pub fn main() -> io::Result<()> {
     let stderr = Stderr::redirect_to(stderr)?;
     let synced = runtime.spawn_blocking(|| fds.map(File::from).try_for_each(|file| file.sync_all()));
 
-    let journal = Journal::new(Writer::resume(log.into())?, launch.spec.rules.limits.output);
+    let journal = RunLogger::new(Writer::resume(log.into())?, launch.spec.rules.limits.output);
     journal.add_watcher(daemon.0)?;
     let tasks = LocalSet::new();
     let kept = tasks.block_on(
         &runtime,
-        supervise::keep(launch, journal, control.into(), stderr, Ahead { family, synced }),
+        lifecycle::keep(launch, journal, control.into(), stderr, Ahead { family, synced }),
     );
     // A name look-up may still be waiting for an answer that nobody needs.
     drop(tasks);

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::model::Values;
+use crate::model::SensitiveInputs;
 
 const MAX_COMMAND: usize = 1000;
 /// A shorter value is no secret, and cutting out every "1" would leave nothing to read.
@@ -13,7 +13,7 @@ const MIN_SECRET: usize = 4;
 pub struct Secrets(Vec<(String, String)>);
 
 impl Secrets {
-    pub fn of(values: &Values) -> Self {
+    pub fn of(values: &SensitiveInputs) -> Self {
         let names: HashSet<_> = values.sensitive.iter().collect();
         let sensitive =
             values.env.0.iter().filter(|(name, value)| value.len() >= MIN_SECRET && names.contains(name));
@@ -62,7 +62,8 @@ mod tests {
 
     #[test]
     fn a_recorded_command_is_short_and_has_no_value_in_it() {
-        let mut values = Values { sensitive: vec!["TOKEN".into(), "CI".into()], ..Values::default() };
+        let mut values =
+            SensitiveInputs { sensitive: vec!["TOKEN".into(), "CI".into()], ..SensitiveInputs::default() };
         for (name, value) in [("TOKEN", "hunter2"), ("CI", "1"), ("TERM", "curl")] {
             values.env.set(name, value);
         }

@@ -11,27 +11,27 @@ use tokio::{task::JoinHandle, time::sleep};
 
 use super::{
     clients,
-    environment::{self, Surroundings},
-    family::Family,
-    gateway::{Gateway, Offer},
-    guard::Guard,
+    environment::{self, RunDirs},
+    gateway::{Gateway, InitSockets},
     home,
-    journal::Journal,
+    logger::RunLogger,
+    sandbox_process::SandboxProcess,
     streams::{self, Streams},
+    tamper::TamperMonitor,
 };
 use crate::{
     adapter::REPORT_FILE,
+    ipc::{
+        init::{AgentStart, FromInit, InitRunConfig, InitSetup, Isolation},
+        launch::Launch,
+        log::RecoveryRecord,
+    },
     model::{Access, Backend, Env, Exit, Grant, Outcome, Reason, SandboxReport},
     sandbox::{self, Prepared, ResolveError, Resolved},
     sys::{
         mark, process,
         socket::Attached,
         tree::{self, Reaped},
-    },
-    wire::{
-        init::{Cage, Fittings, FromInit, Setup, Start},
-        launch::Launch,
-        log::Note,
     },
 };
 
@@ -42,28 +42,28 @@ const PAUSE_STEP: Duration = Duration::from_millis(25);
 
 /// What is under way before a run's paths are resolved.
 pub struct Ahead {
-    /// An init that has had its [`Setup`]. It is taken when it is used.
-    pub family: Option<Family>,
+    /// An init that has had its [`InitSetup`]. It is taken when it is used.
+    pub family: Option<SandboxProcess>,
     /// Done when the run's spec would outlast a power cut.
     pub synced: JoinHandle<io::Result<()>>,
 }
 
 pub struct Started {
-    pub family: Family,
+    pub family: SandboxProcess,
     pub agent_pid: i32,
     pub init_pid: i32,
     pub report: SandboxReport,
     pub resolved: Resolved,
-    pub guard: Guard,
+    pub guard: TamperMonitor,
     pub streams: Streams,
 }
 
 /// A sandbox whose init is waiting for the agent.
 struct Ready {
-    family: Family,
+    family: SandboxProcess,
     resolved: Resolved,
     report: SandboxReport,
-    guard: Guard,
+    guard: TamperMonitor,
     prepared: Prepared,
     proxy_port: Option<u16>,
     attached: Attached,
@@ -85,7 +85,7 @@ fn cannot(error: io::Error) -> Outcome {
 /// `ended` gives the reason if the run is ended meanwhile. On an error, no process is left.
 pub async fn start(
     launch: &mut Launch,
-    around: &Surroundings,
+    around: &RunDirs,
     gateway: &Gateway,
     ahead: &mut Ahead,
     ended: impl Future<Output = Outcome>,
@@ -148,26 +148,29 @@ fn explain(complaint: &str) -> Outcome {
     })
 }
 
-fn note(journal: &Journal, pid: i32) -> io::Result<()> {
-    process::identify(pid).map_or(Ok(()), |helper| journal.note(&Note::Helper(helper)))
+fn note(journal: &RunLogger, pid: i32) -> io::Result<()> {
+    process::identify(pid).map_or(Ok(()), |helper| journal.note(&RecoveryRecord::Helper(helper)))
 }
 
 fn begin(
     launch: &Launch,
-    around: &Surroundings,
+    around: &RunDirs,
     ahead: &mut Ahead,
-) -> Result<(Family, Resolved, SandboxReport, Guard, Prepared), ResolveError> {
+) -> Result<(SandboxProcess, Resolved, SandboxReport, TamperMonitor, Prepared), ResolveError> {
     let (mut resolved, report) = sandbox::plan(launch, &around.workspace, &around.provided)?;
     home::check_credential(launch, &around.provided.home)?;
     let mut prepared = sandbox::prepare(launch, &resolved)?;
-    let setup = Setup { cage: prepared.cage.clone(), nested: launch.spec.rules.nested };
+    let setup = InitSetup { cage: prepared.cage.clone(), nested: launch.spec.rules.nested };
     // The keeper's only child may have been killed while it waited for a run.
     let waiting = ahead.family.take().filter(|_| matches!(tree::reap(), Reaped::NoneReady));
-    let family = waiting.map_or_else(|| Family::spawn(&mut prepared.command, &setup), Ok)?;
+    let family = waiting.map_or_else(|| SandboxProcess::spawn(&mut prepared.command, &setup), Ok)?;
     prepared.inherited.clear();
-    family.tell(&Fittings { terminal: launch.spec.terminal, scratch: around.provided.temp_dir.clone() }, &[]);
+    family.tell(
+        &InitRunConfig { terminal: launch.spec.terminal, scratch: around.provided.temp_dir.clone() },
+        &[],
+    );
     // While the sandbox is being set up.
-    let guard = Guard::new(&mut resolved, matches!(launch.backend, Backend::Bwrap(_)));
+    let guard = TamperMonitor::new(&mut resolved, matches!(launch.backend, Backend::Bwrap(_)));
     resolved.handles.clear();
     Ok((family, resolved, report, guard, prepared))
 }
@@ -176,7 +179,7 @@ fn begin(
 async fn release(
     mut ready: Ready,
     launch: &mut Launch,
-    around: &Surroundings,
+    around: &RunDirs,
     gateway: &Gateway,
     synced: &mut JoinHandle<io::Result<()>>,
 ) -> Result<Started, Outcome> {
@@ -201,7 +204,7 @@ async fn release(
 async fn tell_to_start(
     ready: &mut Ready,
     launch: &mut Launch,
-    around: &Surroundings,
+    around: &RunDirs,
     gateway: &Gateway,
     synced: &mut JoinHandle<io::Result<()>>,
 ) -> io::Result<(i32, Streams)> {
@@ -212,8 +215,8 @@ async fn tell_to_start(
     if let Some(init) = process::identify(init_pid)
         && mark::is_on(init_pid, init)?
     {
-        gateway.journal.note(&Note::Marked(init))?;
-    } else if matches!(prepared.cage, Cage::Landlock { .. }) {
+        gateway.journal.note(&RecoveryRecord::Marked(init))?;
+    } else if matches!(prepared.cage, Isolation::Landlock { .. }) {
         resolved.warnings.push(
             "the run's processes cannot be marked, so they would live on if its keeper and its init were both killed; \
              start the daemon with `ulimit -x unlimited` and a /proc without hidepid"
@@ -223,9 +226,9 @@ async fn tell_to_start(
     launch.cgroup.as_ref().map_or(Ok(()), |cgroup| cgroup.add(init_pid))?;
 
     let mut fds = std::mem::take(&mut attached.fds).into_iter();
-    let passes_one = matches!(prepared.cage, Cage::Namespaces { .. } | Cage::Landlock { .. });
-    let has_ports = matches!(&prepared.cage, Cage::Namespaces { ports, .. } if !ports.is_empty());
-    let offer = Offer {
+    let passes_one = matches!(prepared.cage, Isolation::Namespaces { .. } | Isolation::Landlock { .. });
+    let has_ports = matches!(&prepared.cage, Isolation::Namespaces { ports, .. } if !ports.is_empty());
+    let offer = InitSockets {
         fd: fds.by_ref().take(usize::from(passes_one)).next().or(prepared.listener.take().map(OwnedFd::from)),
         socket_maker: fds.by_ref().take(usize::from(has_ports)).next(),
         port: ready.proxy_port,
@@ -254,7 +257,7 @@ async fn tell_to_start(
 }
 
 /// An adapter's arguments and variables may name `$TMPDIR/pinfold-NAME`, which only now has a place.
-fn orders_for_init(launch: &Launch, resolved: &Resolved, mut env: Env) -> Start {
+fn orders_for_init(launch: &Launch, resolved: &Resolved, mut env: Env) -> AgentStart {
     let (spec, temp_dir) = (&launch.spec, PathBuf::from(env.get("TMPDIR").unwrap_or_default()));
     let (mut command, mut report) = (spec.command.clone(), None);
     if let Some(program) = &resolved.program {
@@ -266,11 +269,11 @@ fn orders_for_init(launch: &Launch, resolved: &Resolved, mut env: Env) -> Start 
     }
     let files =
         launch.values.files.0.iter().map(|(name, text)| (temp_dir.join(name), text.clone())).collect();
-    Start { command, env, cwd: resolved.plan.workspace.clone(), umask: spec.umask, files, report }
+    AgentStart { command, env, cwd: resolved.plan.workspace.clone(), umask: spec.umask, files, report }
 }
 
 /// `None` if init went away before it had forked.
-async fn agent_pid(family: &Family) -> Result<Option<i32>, Outcome> {
+async fn agent_pid(family: &SandboxProcess) -> Result<Option<i32>, Outcome> {
     let mut pid = None;
     loop {
         match family.hear().await {

@@ -2,8 +2,8 @@
 
 use std::{fs::File, io, os::fd::OwnedFd};
 
-use super::journal::Journal;
-use crate::{model::EventKind, wire::launch::last_words};
+use super::logger::RunLogger;
+use crate::{ipc::launch::last_words, model::EventKind};
 
 pub struct Stderr(File);
 
@@ -14,7 +14,7 @@ impl Stderr {
     }
 
     /// For a keeper that reaches the end of its run. The daemon does the same for one that does not.
-    pub fn record(&self, journal: &Journal) {
+    pub fn record(&self, journal: &RunLogger) {
         let message = match last_words(&self.0) {
             Ok(said) if said.is_empty() => return,
             Ok(said) => format!("the run's keeper wrote to its stderr: {said}"),

@@ -12,7 +12,7 @@ use tokio::{
     time::timeout,
 };
 
-use crate::wire::{control::Reply, log::Stream};
+use crate::ipc::{control::Reply, log::Stream};
 
 const CHUNK: usize = 64 << 10;
 /// How long the first bytes of a character wait for the rest. They may be binary data that has no rest.

@@ -3,8 +3,8 @@
 //! What the API speaks is public. The daemon's own types are exported to the crate alone.
 
 mod adapter;
+mod agent_spec;
 mod approval;
-mod assignment;
 mod credential;
 mod document;
 mod event;
@@ -35,8 +35,8 @@ pub use adapter::{
     AdapterInfo, AdapterList, AdapterState, AgentInfo, AgentList, Capability, McpServer, McpTransport,
     ProbeRequest, Stream, Usage, UsageDay, UsageReport,
 };
+pub(crate) use agent_spec::{AgentSpec, Purpose, Resume};
 pub use approval::{Approval, ApprovalList, ApprovalState, Decision, DecisionRequest};
-pub(crate) use assignment::{Assignment, Purpose, Resume};
 pub(crate) use credential::{Credential, Scope, compile_glob, normal_spelling};
 pub use credential::{CredentialPolicy, PatternError, RefPattern, RequestPattern};
 pub use document::{EnvPolicy, FilePolicy, LimitPolicy, NetworkMode, NetworkPolicy, Policy, SandboxPolicy};
@@ -62,7 +62,7 @@ pub use service::{
 };
 pub(crate) use service::{MAX_REQUEST_BYTES, ON_DEMAND_HEADER};
 pub use signal::{Signal, UnknownSignal};
-pub(crate) use spec::{Account, Backend, Bwrap, ProcessId, SPEC_VERSION, Spec, Values};
+pub(crate) use spec::{Account, Backend, Bwrap, ProcessId, SPEC_VERSION, SensitiveInputs, Spec};
 pub use task::{
     ActivityKind, AgentStatus, Cleanup, Diff, FileChange, FileStatus, Task, TaskEvent, TaskEventPage, TaskId,
     TaskList, TaskRequest,

@@ -4,11 +4,11 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Assignment, Env, Mode, Rules, RunId, TaskId, TerminalSize, Timestamp, Trace};
+use super::{AgentSpec, Env, Mode, Rules, RunId, TaskId, TerminalSize, Timestamp, Trace};
 
 pub const SPEC_VERSION: u32 = 1;
 
-/// Stored for as long as the run is kept. It holds no environment value: those are in [`Values`].
+/// Stored for as long as the run is kept. It holds no environment value: those are in [`SensitiveInputs`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Spec {
@@ -30,7 +30,7 @@ pub struct Spec {
     pub backend: String,
     pub command: Vec<String>,
     /// For a run of an adapter.
-    pub assignment: Option<Assignment>,
+    pub assignment: Option<AgentSpec>,
     pub cwd: PathBuf,
     /// A directory in pinfold's state that this run's rules can grant. The keeper makes it, and removes it if the
     /// run leaves it empty.
@@ -55,7 +55,7 @@ pub struct Spec {
 
 /// The part of a request that may be secret. It is on disk only while the run waits for its keeper.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Values {
+pub struct SensitiveInputs {
     pub env: Env,
     /// The variables whose values are cut out of any command line that pinfold records.
     pub sensitive: Vec<String>,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{Layer, LayerError, is_policy_name};
 use crate::model::{
     Credential, CredentialPolicy, Env, Host, HostPattern, NetworkRules, Origin, RequestPattern, Scope,
-    Target, Values,
+    SensitiveInputs, Target,
 };
 
 const MAX_CREDENTIALS: usize = 32;
@@ -115,7 +115,7 @@ pub type Lookup<'a> = &'a dyn Fn(&Credential) -> Result<Option<(String, Scope)>,
 pub fn resolve(
     layers: &[Layer],
     rules: &mut NetworkRules,
-    values: &mut Values,
+    values: &mut SensitiveInputs,
     offered: &Env,
     secrets: Lookup,
 ) -> Result<Vec<String>, CredentialError> {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use globset::{Glob, GlobSet};
 
 use super::Layer;
-use crate::model::{Env, Origin, Values};
+use crate::model::{Env, Origin, SensitiveInputs};
 
 pub const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
@@ -43,10 +43,10 @@ pub fn check_count(count: usize) -> Result<(), EnvError> {
 }
 
 /// The values for a run: what each layer passes from `offered` or sets, in order, and then `given`.
-pub fn build(layers: &[Layer], offered: &Env, given: &Env) -> Result<Values, EnvError> {
+pub fn build(layers: &[Layer], offered: &Env, given: &Env) -> Result<SensitiveInputs, EnvError> {
     let set: usize = layers.iter().map(|layer| layer.policy.env.set.0.len()).sum();
     check_count(offered.0.len() + given.0.len() + set)?;
-    let mut values = Values::default();
+    let mut values = SensitiveInputs::default();
     values.env.set("PATH", DEFAULT_PATH);
     let mut sensitive = BTreeSet::new();
     let mut take = |name: &String, value: &String, is_sensitive: bool| {

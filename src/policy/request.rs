@@ -6,7 +6,7 @@ use crate::model::{Credential, RequestPattern, Scope, normal_spelling};
 
 /// From the tightest to the loosest. The first two name their rule.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Ruling {
+pub enum RequestDecision {
     Deny(Wanting),
     Ask(String),
     Allow,
@@ -59,23 +59,23 @@ fn both(
     credential: &Credential,
     list: &str,
     judge: impl Fn(&Scope) -> Result<Option<&RequestPattern>, ()>,
-) -> Ruling {
+) -> RequestDecision {
     let rule = |scope, is_bound| {
         let table = format!("{}.{}", if is_bound { "secrets" } else { "credentials" }, credential.name);
         match judge(scope) {
-            Ok(None) => Ruling::Allow,
-            Ok(Some(ask)) => Ruling::Ask(format!("{table}.ask has \"{ask}\"")),
-            Err(()) => Ruling::Deny(Wanting { key: format!("{table}.{list}"), is_bound }),
+            Ok(None) => RequestDecision::Allow,
+            Ok(Some(ask)) => RequestDecision::Ask(format!("{table}.ask has \"{ask}\"")),
+            Err(()) => RequestDecision::Deny(Wanting { key: format!("{table}.{list}"), is_bound }),
         }
     };
     match credential.bound.as_ref().map(|bound| rule(bound, true)) {
-        Some(denied @ Ruling::Deny(_)) => denied,
-        bound => rule(&credential.scope, false).min(bound.unwrap_or(Ruling::Allow)),
+        Some(denied @ RequestDecision::Deny(_)) => denied,
+        bound => rule(&credential.scope, false).min(bound.unwrap_or(RequestDecision::Allow)),
     }
 }
 
 /// Of an `allow` and an `ask` that both match, the more specific wins, and `ask` wins a tie.
-pub fn judge(credential: &Credential, method: &str, path: &RequestPath) -> Ruling {
+pub fn judge(credential: &Credential, method: &str, path: &RequestPath) -> RequestDecision {
     // An encoded slash is a separator to some servers, unless the pattern itself expects one.
     let separated = path.normal.replace("%2F", "/");
     let fits = |pattern: &&RequestPattern| {
@@ -105,7 +105,7 @@ pub fn judge(credential: &Credential, method: &str, path: &RequestPath) -> Rulin
     })
 }
 
-pub fn judge_push(credential: &Credential, name: &str, deletes: bool) -> Ruling {
+pub fn judge_push(credential: &Credential, name: &str, deletes: bool) -> RequestDecision {
     both(credential, if deletes { "delete" } else { "push" }, |scope| {
         match if deletes { &scope.delete } else { &scope.push }.iter().any(|pattern| pattern.matches(name)) {
             true => Ok(None),
@@ -129,11 +129,11 @@ mod tests {
         merge(&layers.unwrap()).unwrap().network.credentials.remove(0)
     }
 
-    fn word(ruling: Ruling) -> &'static str {
+    fn word(ruling: RequestDecision) -> &'static str {
         match ruling {
-            Ruling::Deny(_) => "deny",
-            Ruling::Ask(_) => "ask",
-            Ruling::Allow => "allow",
+            RequestDecision::Deny(_) => "deny",
+            RequestDecision::Ask(_) => "ask",
+            RequestDecision::Allow => "allow",
         }
     }
 

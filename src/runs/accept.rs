@@ -2,9 +2,10 @@
 
 use std::{collections::HashMap, sync::Arc, time::Instant};
 
-use super::{Allowance, Caller, Intake, Placement, RunError, Runs, Settings, blocking, live::Live, request};
+use super::{Caller, Intake, Placement, RunError, Runs, TokenBucket, blocking, live::Live, request};
 use crate::{
-    model::{Outcome, Reason, Run, RunId, RunRequest, Size, Spec, State, Values},
+    config::Settings,
+    model::{Outcome, Reason, Run, RunId, RunRequest, SensitiveInputs, Size, Spec, State},
     sys::disk,
 };
 
@@ -22,7 +23,7 @@ pub struct Accepted {
 
 pub struct Admission {
     last_serial: u64,
-    allowances: HashMap<u32, Allowance>,
+    allowances: HashMap<u32, TokenBucket>,
 }
 
 impl Admission {
@@ -116,14 +117,14 @@ impl Runs {
         Ok(self.setup.index.with_key(caller, key)?)
     }
 
-    fn store(&self, spec: &Spec, values: &Values) -> Result<(), RunError> {
+    fn store(&self, spec: &Spec, values: &SensitiveInputs) -> Result<(), RunError> {
         self.setup.pending.put(&spec.id, values)?;
         self.files.create(spec)?;
         Ok(self.setup.index.record(spec, &Run::queued(spec), 0)?)
     }
 
     /// Values wait in memory. Small ones are bounded well enough by the length of the queue.
-    fn check_queued_bytes(&self, spec: &Spec, values: &Values) -> Result<(), RunError> {
+    fn check_queued_bytes(&self, spec: &Spec, values: &SensitiveInputs) -> Result<(), RunError> {
         let variables =
             values.env.0.iter().chain(&values.files.0).map(|(name, value)| name.len() + value.len());
         let prompt =

@@ -11,8 +11,8 @@ use tokio::{sync::watch, time::sleep};
 
 use super::{Caller, RunError, Runs};
 use crate::{
+    ipc::control::Request,
     model::{Approval, ApprovalList, ApprovalState, Decision},
-    wire::control::Request,
 };
 
 /// How long someone who only polls counts as connected.

@@ -1,8 +1,9 @@
 //! The part of a request that names an adapter or an agent: what to start, and which session to go on with.
 
-use super::{Caller, Placement, RunError, Runs, Settings};
+use super::{Caller, Placement, RunError, Runs};
 use crate::{
-    adapter::{self, AgentConfig, Invocation, MAX_PROMPT, Wish},
+    adapter::{self, AgentConfig, Invocation, InvocationRequest, MAX_PROMPT},
+    config::Settings,
     model::{Access, Backend, Origin, Policy, PolicyRef, Purpose, Resume, Run, RunRequest, Spec},
 };
 
@@ -57,7 +58,7 @@ impl Runs {
         }
         let mut entropy = [0; 16];
         getrandom::fill(&mut entropy).map_err(std::io::Error::other)?;
-        let wish = Wish {
+        let wish = InvocationRequest {
             purpose: match (probe, request.login, request.tty) {
                 (true, ..) => Purpose::Probe,
                 (_, true, _) => Purpose::Login,

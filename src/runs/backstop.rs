@@ -14,11 +14,11 @@ use std::{
 
 use tokio::{task::JoinHandle, time::timeout};
 
-use super::{Runs, blocking, orders, tail::Tail};
+use super::{Runs, blocking, log_follower::LogFollower, orders};
 use crate::{
+    ipc::control::Request,
     model::{Enforcement, Outcome, ProcessId, Reason, RunLimits, Signal, Span, Spec, State, Timestamp},
     sys::{process::Process, time::until, tree},
-    wire::control::Request,
 };
 
 /// How long after a deadline the keeper is first asked. By then most runs have ended.
@@ -70,7 +70,7 @@ impl Backstop {
     }
 
     /// To be called whenever the log has been read.
-    pub fn observe(&mut self, tail: &Tail) {
+    pub fn observe(&mut self, tail: &LogFollower) {
         if let (None, Some(started_at)) = (self.age_at_origin, tail.run.started_at) {
             // Only the log can say how old an adopted run is. From here on, the time of day is not used.
             self.origin = Instant::now();
@@ -83,7 +83,7 @@ impl Backstop {
     }
 
     /// Waits until a question is due, and asks it. Safe to cancel.
-    pub async fn ask_when_due(&mut self, runs: &Arc<Runs>, spec: &Spec, tail: &Tail) -> Sign {
+    pub async fn ask_when_due(&mut self, runs: &Arc<Runs>, spec: &Spec, tail: &LogFollower) -> Sign {
         if self.question.is_none() {
             let due = self.due(&tail.run.limits, tail.run.state);
             until(due.and_then(|due| self.origin.checked_add(due))).await;
@@ -99,7 +99,7 @@ impl Backstop {
     }
 
     /// Why the keeper must now be killed, if it must. `tail` has been read since the sign came.
-    pub fn judge(&mut self, sign: Sign, tail: &Tail) -> Option<Outcome> {
+    pub fn judge(&mut self, sign: Sign, tail: &LogFollower) -> Option<Outcome> {
         self.judge_at(self.origin.elapsed(), sign, &tail.run.limits, tail.run.state)
     }
 

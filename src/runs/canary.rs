@@ -10,15 +10,18 @@ use std::{
 
 use super::{
     Launcher,
-    errand::{Errand, Report},
-    launcher::{LEASE, Order},
+    internal::{InternalRun, Report},
+    launcher::{LEASE, LaunchParams},
 };
 use crate::{
-    model::{Account, Backend, Mode, Policy, RunId, SPEC_VERSION, Spec, State, Timestamp, Values, printable},
+    ipc::launch::OwnPaths,
+    model::{
+        Account, Backend, Mode, Policy, RunId, SPEC_VERSION, SensitiveInputs, Spec, State, Timestamp,
+        printable,
+    },
     policy::{self, LayerError, Library},
-    sandbox::{FEW_IN_PLACE, trial},
+    sandbox::{FEW_IN_PLACE, canary},
     sys::{disk, spawn},
-    wire::launch::OwnPaths,
 };
 
 /// The canary tests the host, and not whatever policies are installed on it.
@@ -48,7 +51,7 @@ pub async fn prove(launcher: &Launcher, backend: &Backend, user: Account) -> io:
 
 async fn fly(launcher: &Launcher, backend: &Backend, user: Account, directory: &Path) -> io::Result<()> {
     disk::make_dirs(&directory.join("workspace"), 0o755)?;
-    let names = [trial::WRITABLE, trial::READ_ONLY, trial::HIDDEN].map(String::from);
+    let names = [canary::WRITABLE, canary::READ_ONLY, canary::HIDDEN].map(String::from);
     for name in names.into_iter().chain(protected(backend)) {
         let file = File::options().write(true).create_new(true).mode(0o600).open(directory.join(name))?;
         fchown(file, Some(user.uid), None)?;
@@ -62,19 +65,19 @@ async fn fly(launcher: &Launcher, backend: &Backend, user: Account, directory: &
     let spec = spec(backend, user, directory, port)?;
 
     // The canary's workspace is in the state directory, which is sealed to every other run.
-    let order = Order {
+    let order = LaunchParams {
         spec: &spec,
-        values: Values::default(),
+        values: SensitiveInputs::default(),
         backend,
         own: &OwnPaths::default(),
         settings: &Default::default(),
     };
-    let mut errand = Errand::begin(launcher, order, &directory.join("run"))?;
+    let mut errand = InternalRun::begin(launcher, order, &directory.join("run"))?;
     errand.wait(LEASE).await?;
     let Report { run, stdout, stderr } = errand.report(launcher)?;
     let said = printable(String::from_utf8_lossy(&[stdout, stderr].concat()).trim());
     Err(io::Error::other(match run.message {
-        _ if run.state == State::Succeeded && said == trial::PASSED => return Ok(()),
+        _ if run.state == State::Succeeded && said == canary::PASSED => return Ok(()),
         _ if !run.state.is_final() => {
             format!("the canary did not finish in {} seconds, or its keeper died", LEASE.as_secs())
         }
@@ -88,7 +91,7 @@ async fn fly(launcher: &Launcher, backend: &Backend, user: Account, directory: &
 fn protected(backend: &Backend) -> Vec<String> {
     match backend {
         Backend::Bwrap(bwrap) if bwrap.binds_in_init => {
-            (0..=FEW_IN_PLACE).map(|more| format!("{}{}", trial::PROTECTED, "+".repeat(more))).collect()
+            (0..=FEW_IN_PLACE).map(|more| format!("{}{}", canary::PROTECTED, "+".repeat(more))).collect()
         }
         _ => Vec::new(),
     }
@@ -96,7 +99,7 @@ fn protected(backend: &Backend) -> Vec<String> {
 
 fn spec(backend: &Backend, user: Account, directory: &Path, host_port: u16) -> io::Result<Spec> {
     let mut policy = Policy::default();
-    policy.files.read.push(directory.join(trial::READ_ONLY).to_string_lossy().into());
+    policy.files.read.push(directory.join(canary::READ_ONLY).to_string_lossy().into());
     for name in protected(backend) {
         policy.files.protect.push(directory.join(name).to_string_lossy().into());
     }
@@ -104,7 +107,7 @@ fn spec(backend: &Backend, user: Account, directory: &Path, host_port: u16) -> i
         .and_then(|layers| policy::merge(&layers));
     let command = [
         &*spawn::own_binary().to_string_lossy(),
-        trial::ROLE,
+        canary::ROLE,
         &directory.to_string_lossy(),
         &host_port.to_string(),
         backend.name(),

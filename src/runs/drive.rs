@@ -17,17 +17,17 @@ use super::{
     Runs,
     backstop::Backstop,
     blocking,
-    launcher::{Keeper, LEASE, Order},
+    launcher::{Keeper, LEASE, LaunchParams},
     live::Live,
+    log_follower::LogFollower,
     orders,
     postmortem::{Handle, Postmortem, with_fate},
     remains,
-    tail::Tail,
 };
 use crate::{
+    ipc::control::Request,
     model::{Backend, Concern, EventKind, Exit, Outcome, Reason, Signal, State},
     sys::{disk, process::Process, time::until},
-    wire::control::Request,
 };
 
 /// The longest that a run goes without a look at its lock, should its keeper's end go unheard.
@@ -89,12 +89,12 @@ pub async fn drive(runs: Arc<Runs>, live: Arc<Live>) {
 }
 
 impl Driver {
-    async fn run(&mut self) -> io::Result<Tail> {
+    async fn run(&mut self) -> io::Result<LogFollower> {
         let (runs, live) = (self.runs.clone(), self.live.clone());
         let lock = || runs.files.lock_log(&live.spec.id).map_err(io::Error::other);
         // This also makes the log again, empty, if someone has removed it.
         let mut held = lock()?;
-        let mut tail = Tail::open(&runs.files, &live.spec).map_err(io::Error::other)?;
+        let mut tail = LogFollower::open(&runs.files, &live.spec).map_err(io::Error::other)?;
         tail.recall(live.run());
         let mut pause = Duration::from_millis(1);
         loop {
@@ -121,7 +121,7 @@ impl Driver {
     }
 
     /// Takes a handle on a keeper that an earlier daemon started, to learn how it ends.
-    fn adopt(&mut self, tail: &Tail) {
+    fn adopt(&mut self, tail: &LogFollower) {
         if let (None, Some(id)) = (&self.keeper, tail.keeper)
             && let Ok(Some(process)) = Process::try_open_owned(id, self.live.spec.user.uid)
         {
@@ -130,7 +130,7 @@ impl Driver {
     }
 
     /// For a keeper that has recorded the run's end. Nothing can follow that in the log.
-    async fn see_off(&mut self, tail: &Tail) {
+    async fn see_off(&mut self, tail: &LogFollower) {
         let Some(keeper @ Handle::Child(_)) = self.keeper.take() else { return };
         let spec = &self.live.spec;
         let found = Postmortem::of(Some(keeper), &self.runs.files, &spec.id).await;
@@ -143,7 +143,7 @@ impl Driver {
     }
 
     /// With no keeper alive: why the run must end now. Otherwise waits for the run's turn to start.
-    async fn obstacle(&mut self, tail: &Tail) -> Option<Outcome> {
+    async fn obstacle(&mut self, tail: &LogFollower) -> Option<Outcome> {
         let live = self.live.clone();
         let spec = &live.spec;
         // Only the spec is synced before a launch, so after a reboot the log cannot show that there was none.
@@ -177,7 +177,7 @@ impl Driver {
         }
     }
 
-    async fn launch(&mut self, tail: Tail, log: File) -> io::Result<Tail> {
+    async fn launch(&mut self, tail: LogFollower, log: File) -> io::Result<LogFollower> {
         let (runs, live) = (self.runs.clone(), self.live.clone());
         (self.keepers_started, self.lease_ends) = (self.keepers_started + 1, Instant::now() + LEASE);
         self.launched_at.get_or_insert_with(Instant::now);
@@ -195,7 +195,13 @@ impl Driver {
                     .get(&spec.id)
                     .ok_or_else(|| io::Error::other("its environment was lost while it was queued"))?;
                 setup.launcher.launch(
-                    Order { spec, values, backend, own: &setup.launcher.own, settings: &runs.settings() },
+                    LaunchParams {
+                        spec,
+                        values,
+                        backend,
+                        own: &setup.launcher.own,
+                        settings: &runs.settings(),
+                    },
                     &runs.files,
                     log,
                     &tail,
@@ -225,7 +231,7 @@ impl Driver {
     /// Reads the log as it grows, until the keeper's end of `watch` closes. With no `watch`, waits for `pause`.
     async fn follow(
         &mut self,
-        tail: &mut Tail,
+        tail: &mut LogFollower,
         mut watch: Option<UnixStream>,
         pause: Duration,
     ) -> io::Result<()> {
@@ -268,7 +274,7 @@ impl Driver {
     }
 
     /// For a keeper that has not started or stopped its run in time, as on a dead network file system.
-    fn give_up_on_keeper(&mut self, tail: &Tail) {
+    fn give_up_on_keeper(&mut self, tail: &LogFollower) {
         self.kill_keeper(tail);
         if self.stop_by.is_some() {
             self.failure = None;
@@ -286,7 +292,7 @@ impl Driver {
     }
 
     /// If this fails, the keeper still holds the log, and the caller's deadline comes again.
-    fn kill_keeper(&self, tail: &Tail) {
+    fn kill_keeper(&self, tail: &LogFollower) {
         let spec = &self.live.spec;
         tracing::warn!(run_id = %spec.id, "the run's keeper does not respond, and is killed");
         let Some(id) = tail.keeper else { return };
@@ -304,7 +310,7 @@ impl Driver {
     }
 
     /// Ends all that a dead keeper left, and returns the run's outcome. Its init has begun on that by itself.
-    async fn clear_away(&mut self, tail: &Tail) -> Outcome {
+    async fn clear_away(&mut self, tail: &LogFollower) -> Outcome {
         let spec = &self.live.spec;
         let killed = remains::kill(&self.runs.setup.launcher, spec, tail).await;
         let found = Postmortem::of(self.keeper.take(), &self.runs.files, &spec.id).await;
@@ -327,7 +333,7 @@ impl Driver {
         }
     }
 
-    async fn settle(&mut self, mut tail: Tail, log: File, outcome: Outcome) -> Tail {
+    async fn settle(&mut self, mut tail: LogFollower, log: File, outcome: Outcome) -> LogFollower {
         let (runs, warnings) = (self.runs.clone(), std::mem::take(&mut self.warnings));
         blocking(move || {
             tail.settle_with(&runs.files, &log, outcome, warnings);
@@ -337,7 +343,7 @@ impl Driver {
     }
 
     /// Reads what is new and tells those who wait. The end is told later, once the keeper is gone.
-    async fn catch_up(&mut self, tail: &mut Tail) -> io::Result<()> {
+    async fn catch_up(&mut self, tail: &mut LogFollower) -> io::Result<()> {
         loop {
             let done = tail.step()?;
             self.backstop.observe(tail);

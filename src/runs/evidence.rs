@@ -2,10 +2,10 @@
 
 use std::{collections::VecDeque, io, sync::Arc};
 
-use super::{RunError, Runs, blocking, tail::DAMAGED};
+use super::{RunError, Runs, blocking, log_follower::DAMAGED};
 use crate::{
+    ipc::log::{LogEntry, Position},
     model::{Concern, Event, EventKind, RunId, Timestamp},
-    wire::log::{Entry, Position},
 };
 
 /// How many are kept of each sort, the last ones.
@@ -30,8 +30,8 @@ impl Runs {
             while let Some((time, entry)) = log.next_entry()? {
                 let event = |kind| Event { seq: log.position().seq, time, kind };
                 match entry {
-                    Entry::Output(_) => keep(&mut output, OUTPUT, before),
-                    Entry::Event(
+                    LogEntry::Output(_) => keep(&mut output, OUTPUT, before),
+                    LogEntry::Event(
                         kind @ (EventKind::ToolStarted { .. }
                         | EventKind::ToolFinished { .. }
                         | EventKind::Message { .. }
@@ -39,8 +39,8 @@ impl Runs {
                     ) => {
                         keep(&mut tools, TOOL_EVENTS, event(kind));
                     }
-                    Entry::Event(EventKind::Usage(_)) | Entry::Note(_) => {}
-                    Entry::Event(kind) => keep(&mut others, OTHERS, event(kind)),
+                    LogEntry::Event(EventKind::Usage(_)) | LogEntry::RecoveryRecord(_) => {}
+                    LogEntry::Event(kind) => keep(&mut others, OTHERS, event(kind)),
                 }
                 before = log.position();
             }

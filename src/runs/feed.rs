@@ -11,11 +11,11 @@ use tokio::sync::watch;
 use super::{
     RunError, Runs, blocking,
     live::View,
-    tail::{DAMAGED, and_damaged},
+    log_follower::{DAMAGED, and_damaged},
 };
 use crate::{
+    ipc::log::{LogEntry, Position, Reader},
     model::{Concern, Event, EventKind, Run, RunId, Timestamp},
-    wire::log::{Entry, Position, Reader},
 };
 
 const REPLAY: u64 = 64 << 10;
@@ -66,7 +66,7 @@ impl Runs {
         let skipped = blocking(move || {
             let (mut to_skip, mut position) = (run.output_bytes.saturating_sub(REPLAY), Position::default());
             while let Some((_, entry)) = reader.next_entry()? {
-                let length = if let Entry::Output(length) = entry { length } else { 0 };
+                let length = if let LogEntry::Output(length) = entry { length } else { 0 };
                 let Some(left) = to_skip.checked_sub(length).filter(|_| to_skip > 0) else { break };
                 (to_skip, position) = (left, reader.position());
             }
@@ -83,7 +83,7 @@ impl Runs {
         blocking(move || {
             let mut has_end = false;
             while let Some((_, entry)) = reader.next_entry()? {
-                has_end |= matches!(entry, Entry::Event(EventKind::Ended { .. }));
+                has_end |= matches!(entry, LogEntry::Event(EventKind::Ended { .. }));
             }
             // For a log that lacks its end, a feed makes up a warning and an end.
             Ok(reader.position().seq + if has_end { 0 } else { 2 })

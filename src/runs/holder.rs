@@ -9,9 +9,9 @@ use signal_hook::{consts::SIGTERM, iterator::Signals};
 
 use super::cgroups::KEEPER;
 use crate::{
+    ipc::launch::PROCESS_NAME,
     model::{RunId, Signal},
     sys::{cgroup::Cgroup, process::Process, tree},
-    wire::launch::PROCESS_NAME,
 };
 
 pub const ROLE: &str = "__hold";

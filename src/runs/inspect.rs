@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Caller, Placement, RunError, Runs, blocking, launcher::Order, request::check_sizes};
+use super::{Caller, Placement, RunError, Runs, blocking, launcher::LaunchParams, request::check_sizes};
 use crate::{
+    ipc::launch::Inspect,
     model::{Backend, Inspection, RunRequest, Setting, Target, Verdict},
     policy::explain,
     sys::net::own_addresses,
-    wire::launch::Inspect,
 };
 
 impl Runs {
@@ -29,8 +29,13 @@ impl Runs {
             let (spec, values, layers) =
                 runs.draft(&runs.settings(), &caller, request, Placement::default())?;
             let backend = setup.backend.as_ref().map_err(|line| RunError::NoSandbox(line.clone()))?;
-            let order =
-                Order { spec: &spec, values, backend, own: &setup.launcher.own, settings: &runs.settings() };
+            let order = LaunchParams {
+                spec: &spec,
+                values,
+                backend,
+                own: &setup.launcher.own,
+                settings: &runs.settings(),
+            };
             let found = setup.launcher.inspect(order, Inspect { path })?.map_err(RunError::Invalid)?;
             drop(turn);
 

@@ -10,19 +10,20 @@ use std::{
 use tokio::process::Child;
 
 use super::{
-    Cgroups, Settings,
-    spares::{Fresh, Spares, with_last_words},
-    tail::Tail,
+    Cgroups,
+    keeper_pool::{IdleKeeper, KeeperPool, with_last_words},
+    log_follower::LogFollower,
 };
 use crate::{
-    model::{Backend, Enforcement, Inspection, Spec, Values},
+    config::Settings,
+    ipc::{
+        launch::{Inspect, KeeperConfig, Launch, OwnPaths},
+        log::RecoveryRecord,
+    },
+    model::{Backend, Enforcement, Inspection, SensitiveInputs, Spec},
     sandbox::{self, HostSecrets},
     store::{RunFiles, StateDir},
     sys::{cgroup::Cgroup, socket},
-    wire::{
-        launch::{Inspect, Launch, OwnPaths, Prelude},
-        log::Note,
-    },
 };
 
 /// How long a keeper has to get its run started.
@@ -33,7 +34,7 @@ pub struct Launcher {
     pub own: OwnPaths,
     pub cgroups: Option<Cgroups>,
     secrets: HostSecrets,
-    pub spares: Spares,
+    pub spares: KeeperPool,
 }
 
 /// A keeper that this daemon started. Dropping this leaves it running.
@@ -43,9 +44,9 @@ pub struct Keeper {
     pub watch: tokio::net::UnixStream,
 }
 
-pub struct Order<'a> {
+pub struct LaunchParams<'a> {
     pub spec: &'a Spec,
-    pub values: Values,
+    pub values: SensitiveInputs,
     pub backend: &'a Backend,
     pub own: &'a OwnPaths,
     pub settings: &'a Settings,
@@ -53,22 +54,28 @@ pub struct Order<'a> {
 
 impl Launcher {
     pub fn new(state: StateDir, own: OwnPaths, cgroups: Option<Cgroups>) -> Self {
-        Self { state, own, cgroups, secrets: HostSecrets::default(), spares: Spares::default() }
+        Self { state, own, cgroups, secrets: HostSecrets::default(), spares: KeeperPool::default() }
     }
 
-    pub fn prelude(&self, spec: &Spec, backend: &Backend) -> Prelude {
+    pub fn prelude(&self, spec: &Spec, backend: &Backend) -> KeeperConfig {
         // An init that was started before its keeper was moved would be left in the daemon's cgroup.
         let init = sandbox::setup_ahead(backend, &spec.rules).filter(|_| self.cgroups.is_none());
-        Prelude { user: spec.user.clone(), init, clear: None }
+        KeeperConfig { user: spec.user.clone(), init, clear: None }
     }
 
     /// `log` is locked and unclaimed, and `tail` has read all of it. The lock passes to the keeper. Blocks.
-    pub fn launch(&self, order: Order, files: &RunFiles, log: File, tail: &Tail) -> io::Result<Keeper> {
+    pub fn launch(
+        &self,
+        order: LaunchParams,
+        files: &RunFiles,
+        log: File,
+        tail: &LogFollower,
+    ) -> io::Result<Keeper> {
         let spec = order.spec;
-        let Fresh { mut process, id: keeper, channel } =
+        let IdleKeeper { mut process, id: keeper, channel } =
             self.spares.take(spec.caller_uid, &self.prelude(spec, order.backend))?;
         // From here on, an error closes the channel, and the keeper leaves without having claimed the run.
-        tail.writer(files, &log)?.note(&Note::Keeper(keeper))?;
+        tail.writer(files, &log)?.note(&RecoveryRecord::Keeper(keeper))?;
         let cgroup =
             self.cgroups.as_ref().map(|cgroups| cgroups.place(spec, keeper.pid)).transpose()?.flatten();
         let control = socket::listen(&files.control_socket(&spec.id))?;
@@ -94,9 +101,9 @@ impl Launcher {
     }
 
     /// Has a keeper resolve the run's paths, and start nothing. The inner error is the keeper's own. Blocks.
-    pub fn inspect(&self, order: Order, inspect: Inspect) -> io::Result<Result<Inspection, String>> {
-        let Fresh { mut process, channel, .. } =
-            Fresh::start(&Prelude { user: order.spec.user.clone(), init: None, clear: None })?;
+    pub fn inspect(&self, order: LaunchParams, inspect: Inspect) -> io::Result<Result<Inspection, String>> {
+        let IdleKeeper { mut process, channel, .. } =
+            IdleKeeper::start(&KeeperConfig { user: order.spec.user.clone(), init: None, clear: None })?;
         let limiting = self.cgroups.as_ref().filter(|cgroups| cgroups.enforcement() == Enforcement::Cgroup);
         channel
             .send(&self.message(order, limiting.map(|_| Cgroup::at("/".as_ref())), Some(inspect))?, &[])?;
@@ -110,8 +117,13 @@ impl Launcher {
         }
     }
 
-    fn message(&self, order: Order, cgroup: Option<Cgroup>, inspect: Option<Inspect>) -> io::Result<Launch> {
-        let Order { spec, values, backend, own, settings } = order;
+    fn message(
+        &self,
+        order: LaunchParams,
+        cgroup: Option<Cgroup>,
+        inspect: Option<Inspect>,
+    ) -> io::Result<Launch> {
+        let LaunchParams { spec, values, backend, own, settings } = order;
         let mut own = own.clone();
         own.sealed.extend(settings.secrets.values().map(|secret| secret.file.clone()));
         let (homes, secrets) =

@@ -5,7 +5,7 @@ use std::{cmp::Reverse, sync::Arc};
 use super::{Caller, RunError, Runs, blocking, live::Live};
 use crate::{
     model::{LifecyclePage, Run, RunFilter, RunId, RunPage},
-    store::Row,
+    store::IndexRow,
 };
 
 pub const MAX_PAGE: usize = 1000;
@@ -86,7 +86,7 @@ impl Runs {
             // Live runs first: one that ends in between is then in both lists, and not in neither.
             let mut live = runs.all_live(scope);
             live.sort_by_key(|live| Reverse(live.spec.serial));
-            let live = live.iter().map(|live| Row { serial: live.spec.serial, run: live.run() });
+            let live = live.iter().map(|live| IndexRow { serial: live.spec.serial, run: live.run() });
             let (live, more_live) = page(live.filter(|row| passes(row, &filter)), limit);
             let mut rows = runs.setup.index.list_ended(scope, &filter, limit + 1, PAGE_BYTES)?;
             rows.extend(live.into_iter().chain(more_live));
@@ -112,7 +112,7 @@ impl Runs {
 }
 
 /// As many as fit on a page, and the first that does not.
-fn page(rows: impl Iterator<Item = Row>, limit: usize) -> (Vec<Row>, Option<Row>) {
+fn page(rows: impl Iterator<Item = IndexRow>, limit: usize) -> (Vec<IndexRow>, Option<IndexRow>) {
     let (mut page, mut used) = (Vec::new(), 0);
     for row in rows {
         if page.len() == limit || used > PAGE_BYTES {
@@ -128,7 +128,7 @@ fn is_visible(live: &Live, scope: Option<u32>) -> bool {
     scope.is_none_or(|uid| uid == live.spec.caller_uid)
 }
 
-fn passes(Row { serial, run }: &Row, filter: &RunFilter) -> bool {
+fn passes(IndexRow { serial, run }: &IndexRow, filter: &RunFilter) -> bool {
     let labelled = |(name, value): &(String, Option<String>)| {
         run.labels.get(name).is_some_and(|found| value.as_ref().is_none_or(|value| value == found))
     };

@@ -4,7 +4,6 @@
 
 mod accept;
 mod agents;
-mod allowance;
 mod approvals;
 mod assign;
 mod awake;
@@ -12,15 +11,16 @@ mod backstop;
 pub mod canary;
 mod cgroups;
 mod drive;
-mod errand;
 mod error;
 mod evidence;
 mod feed;
 pub mod holder;
 mod inspect;
+mod internal;
+mod keeper_pool;
 mod launcher;
-mod library;
 mod live;
+mod log_follower;
 mod lookup;
 mod metrics;
 mod orders;
@@ -33,13 +33,10 @@ mod remains;
 mod request;
 mod retention;
 mod search;
-mod secrets;
-mod settings;
 mod spans;
-mod spares;
-mod tail;
 mod telemetry;
 mod text;
+mod token_bucket;
 mod user;
 
 use std::{
@@ -51,29 +48,27 @@ use tokio::sync::watch;
 
 pub use self::{
     accept::Accepted,
-    allowance::Allowance,
     cgroups::Cgroups,
-    errand::Report,
     error::RunError,
     feed::Feed,
+    internal::Report,
     launcher::Launcher,
-    library::PolicyDir,
     request::{Caller, Placement},
-    secrets::{Secret, SecretConfig},
-    settings::{CallerSettings, Settings},
     telemetry::Telemetry,
+    token_bucket::TokenBucket,
 };
 use self::{accept::Admission, feed::Bookmarks, live::Live, queue::Queue};
 use crate::{
+    config::{PolicyDir, Settings},
     model::{Backend, RunCounts, RunId},
-    store::{Index, Pending, RunFiles, Search},
+    store::{Index, Pending, RunFiles, SearchIndex},
 };
 
 /// What the runs need from the daemon that holds them.
 pub struct Setup {
     pub launcher: Launcher,
     pub index: Index,
-    pub search: Search,
+    pub search: SearchIndex,
     pub pending: Pending,
     pub policies: PolicyDir,
     /// With no backend, the startup line that says why.
@@ -95,7 +90,7 @@ pub struct Runs {
     meters: metrics::Meters,
     /// Held by whoever adds to the full-text index, or rebuilds either index.
     indexing: tokio::sync::Mutex<()>,
-    turns: errand::Turns,
+    turns: internal::Turns,
     /// Ticks whenever a run reaches a new stage.
     changed: watch::Sender<()>,
 }

@@ -7,13 +7,13 @@ use tokio::{net::UnixStream, time::timeout};
 
 use super::{Intake, RunError, Runs, live::Live};
 use crate::{
-    model::{ExtendRequest, Outcome, Run, RunId, Signal, State, TerminalSize},
-    store::RunFiles,
-    sys::socket,
-    wire::{
+    ipc::{
         channel,
         control::{Envelope, Reply, Request, VERSION},
     },
+    model::{ExtendRequest, Outcome, Run, RunId, Signal, State, TerminalSize},
+    store::RunFiles,
+    sys::socket,
 };
 
 const ANSWER_TIME: Duration = Duration::from_secs(10);

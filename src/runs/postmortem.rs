@@ -9,10 +9,10 @@ use tokio::{
 };
 
 use crate::{
+    ipc::launch::{MAX_STDERR, last_words, one_line},
     model::{Exit, Outcome, ProcessId, RunId},
     store::RunFiles,
     sys::{process::Process, tree::exit_of},
-    wire::launch::{MAX_STDERR, last_words, one_line},
 };
 
 /// How long a keeper has to exit once it has let go of its log.

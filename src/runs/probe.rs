@@ -8,7 +8,7 @@ use std::{
 
 use tokio::sync::watch;
 
-use super::{Caller, Placement, RunError, Runs, blocking, errand::Report};
+use super::{Caller, Placement, RunError, Runs, blocking, internal::Report};
 use crate::{
     adapter::{self, Adapter},
     model::{

@@ -8,12 +8,13 @@ use std::{
 use tokio::sync::watch;
 
 use super::{
-    Admission, Intake, Runs, Settings, Setup, Table, blocking,
+    Admission, Intake, Runs, Setup, Table, blocking,
     drive::drive,
     live::Live,
-    tail::{DAMAGED, Tail},
+    log_follower::{DAMAGED, LogFollower},
 };
 use crate::{
+    config::Settings,
     model::{Outcome, Reason, Run, RunId, Spec},
     store::{RunFiles, StoreError},
 };
@@ -133,7 +134,8 @@ impl Runs {
 
     /// The end of a run that the index did not have `as_live` is no news: the index is being built again.
     fn take_up(self: &Arc<Self>, spec: Spec, as_live: bool, is_stand_in: bool) {
-        let opened = self.files.lock_log(&spec.id).and_then(|log| Ok((log, Tail::open(&self.files, &spec)?)));
+        let opened =
+            self.files.lock_log(&spec.id).and_then(|log| Ok((log, LogFollower::open(&self.files, &spec)?)));
         let Ok((log, mut tail)) = opened else {
             // The driver meets the same error again, reports it, and keeps trying. The other runs go on.
             self.record(&spec, &self.last_recorded(&spec).unwrap_or_else(|| Run::queued(&spec)));
@@ -229,7 +231,7 @@ impl Runs {
     }
 
     /// Tells every caller that a run has ended. Its keeper and its tree are gone.
-    pub(super) fn conclude(&self, live: &Arc<Live>, tail: &Tail) {
+    pub(super) fn conclude(&self, live: &Arc<Live>, tail: &LogFollower) {
         let (spec, run) = (&live.spec, &tail.run);
         self.setup.pending.remove(&spec.id);
         self.setup.launcher.cgroups.as_ref().inspect(|cgroups| cgroups.remove(&spec.id));

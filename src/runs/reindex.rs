@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
-use super::{Runs, blocking, tail::Tail};
+use super::{Runs, blocking, log_follower::LogFollower};
 use crate::{
     model::{Progress, Run, RunId, Spec},
     store::{Index, StoreError},
@@ -99,7 +99,7 @@ impl Runs {
     }
 
     /// From its files, and from the `old` index where they have lost what it still knows.
-    fn read_run(&self, id: &RunId, old: &Index) -> Result<Option<(Spec, Tail)>, StoreError> {
+    fn read_run(&self, id: &RunId, old: &Index) -> Result<Option<(Spec, LogFollower)>, StoreError> {
         let spec = match self.files.spec(id) {
             Ok(Some(spec)) => spec,
             lost => match (old.stand_in(id, &self.setup.boot_id), lost) {
@@ -113,7 +113,7 @@ impl Runs {
                 _ => return Ok(None),
             },
         };
-        let mut tail = Tail::open(&self.files, &spec)?;
+        let mut tail = LogFollower::open(&self.files, &spec)?;
         // As far as it can be read.
         let _ = tail.read_all();
         if !tail.has_ended()

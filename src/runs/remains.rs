@@ -8,11 +8,11 @@ use std::{
 
 use tokio::time::{sleep, timeout};
 
-use super::{Launcher, blocking, spares::Fresh, tail::Tail};
+use super::{Launcher, blocking, keeper_pool::IdleKeeper, log_follower::LogFollower};
 use crate::{
+    ipc::launch::{KeeperConfig, one_line, temp_dir},
     model::{Backend, ProcessId, Signal, Spec},
     sys::{host, mark, process::Process, tree},
-    wire::launch::{Prelude, one_line, temp_dir},
 };
 
 /// How long a dead keeper's bwrap and init each have to leave by themselves.
@@ -26,7 +26,7 @@ const PAUSE: Duration = Duration::from_millis(10);
 const REMOVAL_TIME: Duration = Duration::from_secs(5);
 
 /// Returns once all that can be found of the run is gone. The error says why some of it may live on.
-pub async fn kill(launcher: &Launcher, spec: &Spec, tail: &Tail) -> Result<(), String> {
+pub async fn kill(launcher: &Launcher, spec: &Spec, tail: &LogFollower) -> Result<(), String> {
     let uid = spec.user.uid;
     let mut below_helpers = Ok(());
     for id in tail.helpers.iter().rev() {
@@ -95,8 +95,9 @@ pub async fn remove_temp_dir(spec: &Spec) -> Result<(), String> {
         return Ok(());
     }
     let left = |why: String| format!("the run's temporary directory {} is left: {why}", path.display());
-    let prelude = Prelude { user: spec.user.clone(), init: None, clear: Some(spec.id.clone()) };
-    let remover = blocking(move || Fresh::start(&prelude)).await.map_err(|error| left(error.to_string()))?;
+    let prelude = KeeperConfig { user: spec.user.clone(), init: None, clear: Some(spec.id.clone()) };
+    let remover =
+        blocking(move || IdleKeeper::start(&prelude)).await.map_err(|error| left(error.to_string()))?;
     match timeout(REMOVAL_TIME, remover.process.wait_with_output()).await {
         Ok(Ok(output)) if !output.status.success() => Err(left(one_line(&output.stderr))),
         Ok(Err(error)) => Err(left(error.to_string())),

@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{RunError, Runs, Settings};
+use super::{RunError, Runs};
 use crate::{
     adapter,
+    config::Settings,
     model::{
         Account, Backend, Env, Limit, Mode, Origin, Policy, PolicyRef, ProcessId, Rules, RunId, RunRequest,
-        SPEC_VERSION, Span, Spec, TaskId, Timestamp, Trace, Values, hex_digest,
+        SPEC_VERSION, SensitiveInputs, Span, Spec, TaskId, Timestamp, Trace, hex_digest,
     },
     policy::{self, Layer, Library, credential, env::MAX_STRING, tighten},
     sandbox,
@@ -101,7 +102,7 @@ impl Runs {
         caller: &Caller,
         mut request: RunRequest,
         placement: Placement,
-    ) -> Result<(Spec, Values, Vec<Layer>), RunError> {
+    ) -> Result<(Spec, SensitiveInputs, Vec<Layer>), RunError> {
         let (setup, id) = (&self.setup, placement.id.clone().map_or_else(RunId::random, Ok)?);
         check_sizes(&request)?;
         let digest = digest(&id, &request)?;
@@ -149,7 +150,7 @@ impl Runs {
             .caller_env
             .get("HOME")
             .filter(|_| user.uid == caller.account.uid && own.policies.is_none());
-        let mut values = Values {
+        let mut values = SensitiveInputs {
             stdin: request.stdin.take(),
             files,
             ..policy::env::build(&layers, &request.caller_env, &request.env)?

@@ -7,8 +7,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{RunError, Runs, Settings, blocking, drive::SWEEP};
+use super::{RunError, Runs, blocking, drive::SWEEP};
 use crate::{
+    config::Settings,
     model::{Collected, RunId, Span, Timestamp},
     store::{Kept, StoreError},
     sys::heap,

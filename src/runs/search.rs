@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use super::{RunError, Runs, blocking};
 use crate::{
     model::{Found, SearchResults, clip},
-    store::{Index, Search, StoreError},
+    store::{Index, SearchIndex, StoreError},
 };
 
 /// Runs that end close together are indexed together, and after whoever waits for them has been told.
@@ -49,7 +49,7 @@ impl Runs {
     }
 
     /// Returns how many there were. The caller holds `indexing`. Blocks.
-    pub(super) fn index_batch(&self, index: &Index, search: &Search) -> Result<usize, StoreError> {
+    pub(super) fn index_batch(&self, index: &Index, search: &SearchIndex) -> Result<usize, StoreError> {
         let ended = index.ended_after(search.reached()?, BATCH)?;
         // One that has been removed meanwhile has no log.
         let documents: Vec<_> =

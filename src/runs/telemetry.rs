@@ -13,9 +13,9 @@ use url::Url;
 
 use super::{RunError, Runs, blocking, spans};
 use crate::{
-    egress,
+    ipc::log::{LogEntry, Position},
     model::{Env, Event, EventKind, Run, Timestamp},
-    wire::log::{Entry, Position},
+    net,
 };
 
 const BATCH: usize = 16;
@@ -101,7 +101,7 @@ impl Runs {
         .await?;
         for some in spans.chunks(SPANS_IN_A_REQUEST) {
             let (body, settings) = (spans::request(some.into()).to_string(), self.settings());
-            let sent = egress::post(&telemetry.url, telemetry.headers.clone(), body, &settings.authorities);
+            let sent = net::post(&telemetry.url, telemetry.headers.clone(), body, &settings.authorities);
             match timeout(ANSWER_TIME, sent).await.map_err(io::Error::from)?? {
                 status if status.is_success() => {}
                 // The specification says to repeat only these.
@@ -121,7 +121,7 @@ impl Runs {
         while let Some((time, entry)) =
             log.next_entry().ok()?.filter(|_| run.adapter.is_some() && calls.len() < MAX_TOOL_EVENTS)
         {
-            if let Entry::Event(kind @ (EventKind::ToolStarted { .. } | EventKind::ToolFinished { .. })) =
+            if let LogEntry::Event(kind @ (EventKind::ToolStarted { .. } | EventKind::ToolFinished { .. })) =
                 entry
             {
                 calls.push(Event { seq: log.position().seq, time, kind });

@@ -4,9 +4,9 @@ use std::{collections::VecDeque, io};
 
 use super::{RunError, Runs};
 use crate::{
+    ipc::log::{LogEntry, Position, Reader},
     model::{Chunk, EventKind, Run, clip},
     store::Document,
-    wire::log::{Entry, Position, Reader},
 };
 
 /// In bytes, half from each end.
@@ -68,11 +68,11 @@ fn read(mut log: Reader) -> io::Result<(String, String)> {
         (Ends::new(MAX_MESSAGES), Ends::new(MAX_OUTPUT), log.position());
     while let Some((_, entry)) = log.next_entry()? {
         match entry {
-            Entry::Output(size) => output.push(before, size as usize),
-            Entry::Event(event) => {
+            LogEntry::Output(size) => output.push(before, size as usize),
+            LogEntry::Event(event) => {
                 event.text().into_iter().for_each(|text| messages.push(format!("{text}\n"), text.len() + 1))
             }
-            Entry::Note(_) => {}
+            LogEntry::RecoveryRecord(_) => {}
         }
         before = log.position();
     }

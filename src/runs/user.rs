@@ -1,7 +1,11 @@
 //! Who a run runs as.
 
-use super::{Caller, CallerSettings, RunError, Runs, Settings};
-use crate::{model::Account, sys::user};
+use super::{Caller, RunError, Runs};
+use crate::{
+    config::{CallerSettings, Settings},
+    model::Account,
+    sys::user,
+};
 
 const MAX_NAME: usize = 256;
 

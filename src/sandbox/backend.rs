@@ -20,12 +20,12 @@ use super::{
     seatbelt,
 };
 use crate::{
-    model::{Access, Backend, Bwrap, NetworkMode, NetworkRules, Plan, Protection, Rules, SandboxReport},
-    sys::{fd, host, spawn},
-    wire::{
-        init::{self, Cage, Setup},
+    ipc::{
+        init::{self, InitSetup, Isolation},
         launch::Launch,
     },
+    model::{Access, Backend, Bwrap, NetworkMode, NetworkRules, Plan, Protection, Rules, SandboxReport},
+    sys::{fd, host, spawn},
 };
 
 /// What any backend gives, and what only a sandbox does.
@@ -46,7 +46,7 @@ pub struct Prepared {
     pub command: Command,
     /// Must stay open until the command has started, and no longer.
     pub inherited: Vec<OwnedFd>,
-    pub cage: Cage,
+    pub cage: Isolation,
     pub ruleset: Option<Ruleset>,
     /// The proxy's, where the sandbox must know its port from the start.
     pub listener: Option<TcpListener>,
@@ -125,9 +125,9 @@ pub fn plan(
 }
 
 /// What to tell an init that is started before its run is known, where that can be done.
-pub fn setup_ahead(backend: &Backend, rules: &Rules) -> Option<Setup> {
+pub fn setup_ahead(backend: &Backend, rules: &Rules) -> Option<InitSetup> {
     let Backend::Landlock { abi } = *backend else { return None };
-    Some(Setup { cage: Cage::Landlock { abi }, nested: rules.nested })
+    Some(InitSetup { cage: Isolation::Landlock { abi }, nested: rules.nested })
 }
 
 pub fn prepare(launch: &Launch, resolved: &Resolved) -> io::Result<Prepared> {
@@ -142,11 +142,11 @@ pub fn prepare(launch: &Launch, resolved: &Resolved) -> io::Result<Prepared> {
     match &launch.backend {
         Backend::Bwrap(bwrap) => under_bwrap(bwrap, resolved, &launch.spec.rules.network),
         Backend::Landlock { abi } => Ok(directly(
-            Cage::Landlock { abi: *abi },
+            Isolation::Landlock { abi: *abi },
             Some(Ruleset::build(*abi, &resolved.plan, &resolved.handles)?),
         )),
         Backend::Seatbelt => under_seatbelt(&resolved.plan, &launch.spec.rules.network),
-        Backend::None => Ok(directly(Cage::None, None)),
+        Backend::None => Ok(directly(Isolation::None, None)),
     }
 }
 
@@ -161,7 +161,7 @@ fn under_seatbelt(plan: &Plan, network: &NetworkRules) -> io::Result<Prepared> {
     Ok(Prepared {
         command,
         inherited: Vec::new(),
-        cage: Cage::Seatbelt,
+        cage: Isolation::Seatbelt,
         ruleset: None,
         listener: Some(listener),
         temp_dir: None,
@@ -207,7 +207,7 @@ fn under_bwrap(
     }
     command.arg(init::ROLE);
     inherited.iter().try_for_each(fd::inherit)?;
-    let cage = Cage::Namespaces {
+    let cage = Isolation::Namespaces {
         socat: bwrap.socat.clone(),
         masks,
         binds,

@@ -20,16 +20,16 @@ use nix::{
     sys::stat::{Mode, umask},
 };
 
-use super::{cage, unstarted::explain};
+use super::{isolation, unstarted::explain};
 use crate::{
+    ipc::{
+        channel::{self, Channel},
+        init::{AgentStart, FromInit, InitRunConfig, InitSetup, Isolation, PROCESS_NAME, ToInit},
+    },
     model::{Exit, Signal, TerminalSize},
     sys::{
         disk, fd, privilege, process, spawn, terminal,
         tree::{self, Reaped},
-    },
-    wire::{
-        channel::{self, Channel},
-        init::{Cage, Fittings, FromInit, PROCESS_NAME, Setup, Start, ToInit},
     },
 };
 
@@ -37,7 +37,7 @@ const MAX_REPORT: u64 = 64 << 10;
 
 pub fn main() -> io::Result<()> {
     // The agent is the same user, and must not get at the keeper's socket through /proc/1.
-    privilege::become_opaque()?;
+    privilege::set_non_dumpable()?;
     // Any directory that bwrap was handed would be a way out, by `..`.
     fd::seal_inherited()?;
     tree::set_name(PROCESS_NAME)?;
@@ -47,9 +47,9 @@ pub fn main() -> io::Result<()> {
     signal_hook::low_level::pipe::register(libc::SIGCHLD, notifier)?;
 
     let keeper = Channel::from_stdin()?;
-    let (setup, _) = keeper.receive::<Setup>()?;
-    let closed = cage::close(&setup);
-    let (Fittings { terminal, scratch }, _) = keeper.receive()?;
+    let (setup, _) = keeper.receive::<InitSetup>()?;
+    let closed = isolation::close(&setup);
+    let (InitRunConfig { terminal, scratch }, _) = keeper.receive()?;
     let served = closed.and_then(|closed| serve(&setup.cage, closed, terminal, &keeper, child_ended));
     tree::end_own();
     if served.is_err() {
@@ -60,7 +60,7 @@ pub fn main() -> io::Result<()> {
 }
 
 fn serve(
-    cage: &Cage,
+    cage: &Isolation,
     (way_out, proxy_port): (Vec<OwnedFd>, Option<u16>),
     size: Option<TerminalSize>,
     keeper: &Channel,
@@ -72,7 +72,7 @@ fn serve(
     keeper.send(&FromInit::Ready { proxy_port }, &passed.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
     drop(passed);
 
-    let (start, attached) = keeper.receive::<Start>()?;
+    let (start, attached) = keeper.receive::<AgentStart>()?;
     match start_agent(cage, size.is_some(), &start, attached.fds, keeper) {
         Ok(agent) => watch(agent, keeper, child_ended, start.report.as_deref()),
         Err(failed) => keeper.send(&failed, &[]),
@@ -80,9 +80,9 @@ fn serve(
 }
 
 fn start_agent(
-    cage: &Cage,
+    cage: &Isolation,
     on_terminal: bool,
-    start: &Start,
+    start: &AgentStart,
     fds: Vec<OwnedFd>,
     keeper: &Channel,
 ) -> Result<i32, FromInit> {
@@ -108,14 +108,14 @@ fn start_agent(
     if on_terminal {
         terminal::control_stdin(&mut command);
     }
-    cage::enter(cage, &mut command, fds.next()).map_err(|error| failed(error.to_string(), None))?;
+    isolation::enter(cage, &mut command, fds.next()).map_err(|error| failed(error.to_string(), None))?;
     let spawned = channel::encode(&FromInit::Forked).and_then(|forked| {
         spawn::announce(&mut command, keeper.0.as_fd(), forked);
         command.spawn()
     });
     spawned.map(|agent| agent.id() as i32).map_err(|error| {
         let (message, code) =
-            explain(program, start.env.get("PATH").unwrap_or_default(), &error, *cage != Cage::None);
+            explain(program, start.env.get("PATH").unwrap_or_default(), &error, *cage != Isolation::None);
         failed(message, Some(code))
     })
 }

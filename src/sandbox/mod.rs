@@ -4,16 +4,16 @@ mod backend;
 #[cfg(target_os = "linux")]
 mod binds;
 mod bwrap;
-#[cfg_attr(target_os = "macos", path = "macos/cage.rs")]
-mod cage;
+pub mod canary;
 pub mod detect;
 pub mod init;
+#[cfg_attr(target_os = "macos", path = "macos/isolation.rs")]
+mod isolation;
 pub mod landlock;
 mod resolve;
 mod seatbelt;
 #[cfg(target_os = "linux")]
 mod seccomp;
-pub mod trial;
 mod unstarted;
 pub mod verdict;
 pub mod walk;

@@ -10,9 +10,9 @@ use std::{
 
 use super::StoreError;
 use crate::{
+    ipc::log::{EMPTY_LENGTH, Position, Reader, Writer},
     model::{RunId, SPEC_VERSION, Spec},
     sys::disk,
-    wire::log::{EMPTY_LENGTH, Position, Reader, Writer},
 };
 
 pub struct RunFiles {

@@ -17,7 +17,7 @@ use crate::model::{Lifecycle, Run, RunFilter, RunId, Spec, Stage, State, Timesta
 
 pub struct Index(Mutex<Connection>, PathBuf);
 
-pub struct Row {
+pub struct IndexRow {
     pub serial: u64,
     pub run: Run,
 }
@@ -178,7 +178,7 @@ impl Index {
         filter: &RunFilter,
         limit: usize,
         bytes: usize,
-    ) -> Result<Vec<Row>, StoreError> {
+    ) -> Result<Vec<IndexRow>, StoreError> {
         let (sql, values) = listing(caller, filter, limit);
         let database = self.database();
         let mut query = database.prepare_cached(&sql)?;
@@ -187,7 +187,7 @@ impl Index {
             let run: Run = json_in(row, 1)?;
             let full = used > bytes;
             used += run.weight();
-            rows.push(Row { serial: row.get(0)?, run });
+            rows.push(IndexRow { serial: row.get(0)?, run });
             if full {
                 break;
             }

@@ -18,10 +18,10 @@ use std::{io, path::PathBuf};
 
 pub use files::RunFiles;
 pub use folder::Folder;
-pub use index::{Index, Kept, Row};
+pub use index::{Index, IndexRow, Kept};
 pub use migrations::SCHEMA_VERSION;
 pub use pending::Pending;
-pub use search::{Document, Search};
+pub use search::{Document, SearchIndex};
 pub use state::StateDir;
 
 /// The format of the files in `tasks/`.

@@ -10,7 +10,7 @@ use std::{
 
 use super::StoreError;
 use crate::{
-    model::{RunId, Values},
+    model::{RunId, SensitiveInputs},
     sys::disk,
 };
 
@@ -43,14 +43,14 @@ impl Pending {
         &self.directory
     }
 
-    pub fn put(&self, id: &RunId, values: &Values) -> Result<(), StoreError> {
+    pub fn put(&self, id: &RunId, values: &SensitiveInputs) -> Result<(), StoreError> {
         let path = self.directory.join(id.as_str());
         let file = File::options().write(true).create_new(true).mode(0o600).open(&path);
         file.and_then(|mut file| file.write_all(&serde_json::to_vec(values)?))
             .map_err(StoreError::during("write", path))
     }
 
-    pub fn get(&self, id: &RunId) -> Option<Values> {
+    pub fn get(&self, id: &RunId) -> Option<SensitiveInputs> {
         serde_json::from_slice(&fs::read(self.directory.join(id.as_str())).ok()?).ok()
     }
 

@@ -11,7 +11,7 @@ use rusqlite::{Connection, params};
 use super::{StoreError, database, index::id_in, migrations::SEARCH, snippet};
 use crate::model::RunId;
 
-pub struct Search(Mutex<Connection>, PathBuf);
+pub struct SearchIndex(Mutex<Connection>, PathBuf);
 
 /// The text of one run.
 pub struct Document {
@@ -22,7 +22,7 @@ pub struct Document {
     pub texts: [String; 5],
 }
 
-impl Search {
+impl SearchIndex {
     pub fn open(path: &Path) -> Result<Self, StoreError> {
         Ok(Self(database::open(path, &SEARCH)?.into(), path.into()))
     }

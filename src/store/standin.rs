@@ -3,7 +3,7 @@
 
 use super::{Index, StoreError, index::json_in};
 use crate::{
-    model::{Account, Assignment, Limits, Rules, Run, RunId, SPEC_VERSION, Size, Span, Spec, TerminalSize},
+    model::{Account, AgentSpec, Limits, Rules, Run, RunId, SPEC_VERSION, Size, Span, Spec, TerminalSize},
     sys::user,
 };
 
@@ -55,14 +55,14 @@ fn account(name: &str, caller_uid: u32) -> Account {
     }
 }
 
-fn assignment(run: &Run) -> Option<Assignment> {
-    Some(Assignment {
+fn assignment(run: &Run) -> Option<AgentSpec> {
+    Some(AgentSpec {
         adapter: run.adapter.clone()?,
         agent: run.agent.clone(),
         stream: run.stream.unwrap_or_default(),
         model: run.model.clone(),
         prompt: run.prompt.clone(),
-        ..Assignment::default()
+        ..AgentSpec::default()
     })
 }
 

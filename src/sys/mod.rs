@@ -20,6 +20,7 @@ pub mod fd;
 pub mod heap;
 #[cfg(any(target_os = "macos", test))]
 mod kin;
+pub mod layout;
 pub mod net;
 pub mod path;
 pub mod process;

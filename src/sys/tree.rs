@@ -97,7 +97,7 @@ pub fn reaped_resources() -> Option<Resources> {
 }
 
 /// What the processes below one hold at one moment.
-pub struct Census {
+pub struct TreeUsage {
     /// Processes and threads, as the kernel's own limit counts them.
     pub tasks: u64,
     /// Each shared page is divided among the processes that share it.

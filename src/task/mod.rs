@@ -29,7 +29,7 @@ pub use self::{
 };
 use crate::{
     model::{Account, RunId, Span, Task, TaskId, TaskList, Timestamp},
-    runs::{Allowance, Caller, RunError, Runs, blocking},
+    runs::{Caller, RunError, Runs, TokenBucket, blocking},
     store::{Folder, StoreError},
 };
 
@@ -97,7 +97,7 @@ pub struct Slot {
     turn: tokio::sync::Mutex<()>,
     /// Held by a diff, so that the checkout is not removed under it.
     reading: Arc<tokio::sync::Mutex<()>>,
-    allowance: Mutex<Allowance>,
+    allowance: Mutex<TokenBucket>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -3,7 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod assets;
-mod gate;
+mod auth;
 mod relay;
 
 use std::{convert::Infallible, io, net::Ipv4Addr, sync::Arc, time::Duration};
@@ -19,7 +19,7 @@ use hyper::{
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream};
 
-use self::{gate::Gate, relay::Relay};
+use self::{auth::ConsoleAuth, relay::Relay};
 use crate::{
     client::Client,
     model::{ErrorBody, ProbeRequest},
@@ -46,7 +46,7 @@ const HEADERS: [(&str, &str); 7] = [
 
 pub struct Server {
     listener: TcpListener,
-    gate: Gate,
+    gate: ConsoleAuth,
     relay: Relay,
 }
 
@@ -54,7 +54,7 @@ impl Server {
     /// Port 0 is any free one. `probe` says where adapters are looked for.
     pub async fn bind(port: u16, client: Client, probe: ProbeRequest) -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
-        let gate = Gate::new(listener.local_addr()?.port())?;
+        let gate = ConsoleAuth::new(listener.local_addr()?.port())?;
         Ok(Self { listener, gate, relay: Relay::new(client, probe) })
     }
 

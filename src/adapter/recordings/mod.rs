@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 use serde_json::{Value, json};
 
 use super::{Conversation, Phase};
-use crate::model::{Assignment, Concern, Env, EventKind, Outcome, Reason, Resume, Stream, Usage};
+use crate::model::{AgentSpec, Concern, Env, EventKind, Outcome, Reason, Resume, Stream, Usage};
 
 const CLIS: [&str; 5] = ["claude", "codex", "copilot", "gemini", "opencode"];
 const ACP_AGENTS: [&str; 3] = ["copilot-acp", "gemini-acp", "opencode-acp"];
@@ -31,14 +31,14 @@ fn recordings() -> Vec<(String, String)> {
 fn begin(name: &str, resume: Option<Resume>) -> Conversation {
     let cli = name.split('-').next().unwrap();
     let stream = serde_json::from_value(json!(if name.contains("-acp-") { "acp" } else { cli })).unwrap();
-    let assignment = Assignment {
+    let assignment = AgentSpec {
         adapter: cli.into(),
         stream,
         takes_turns: stream == Stream::Acp,
         model: Some("scripted".into()),
         resume,
         unguarded: true,
-        ..Assignment::default()
+        ..AgentSpec::default()
     };
     let mut conversation = Conversation::new(&assignment, "/site/ws", &Env::default(), Some(10));
     if assignment.takes_turns {

@@ -34,9 +34,9 @@ pub use self::{
 use self::{git::Repository, rules::Rules};
 use super::walk::{Walked, walk};
 use crate::{
+    ipc::launch::Launch,
     model::{Access, Backend, Env, Link, Origin, Plan, Rule},
     sys::host::SETTINGS,
-    wire::launch::Launch,
 };
 
 /// What pinfold has made for a run.

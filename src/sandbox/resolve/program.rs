@@ -6,7 +6,7 @@ use nix::unistd::{AccessFlags, access};
 
 use super::{ResolveError, Work, is_private, toolchain::is_too_wide};
 use crate::{
-    model::{Access, Assignment, Origin},
+    model::{Access, AgentSpec, Origin},
     sandbox::walk::walk,
 };
 
@@ -62,7 +62,7 @@ fn installation(program: &Path, real_homes: &[PathBuf]) -> PathBuf {
     packages.or(program.parent().filter(|parent| !is_too_wide(parent, real_homes))).unwrap_or(program).into()
 }
 
-fn not_found(Assignment { adapter, install, .. }: &Assignment, name: &str, search: &str) -> ResolveError {
+fn not_found(AgentSpec { adapter, install, .. }: &AgentSpec, name: &str, search: &str) -> ResolveError {
     let place = match name.contains('/') {
         true => ", or is not executable".into(),
         false => format!(" on the PATH {search}"),

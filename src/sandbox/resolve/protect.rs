@@ -8,7 +8,7 @@ use super::{
     glob,
 };
 use crate::{
-    model::{Access, Assignment, Origin, Rule},
+    model::{Access, AgentSpec, Origin, Rule},
     sandbox::walk::walk,
 };
 
@@ -29,7 +29,7 @@ impl<'a> Work<'a> {
         // A build directory may be in the workspace, and what is there will be the next daemon.
         let binary = std::env::current_exe().ok().filter(|binary| binary.exists());
         patterns.extend(binary.map(|path| (path, Path::new(""), built_in("pinfold's binary"))));
-        if let Some(Assignment { adapter, settings, .. }) = &self.launch.spec.assignment {
+        if let Some(AgentSpec { adapter, settings, .. }) = &self.launch.spec.assignment {
             let origin = Origin::Adapter(adapter.clone());
             patterns.extend(settings.keys().map(|path| (home.into(), Path::new(path), origin.clone())));
         }

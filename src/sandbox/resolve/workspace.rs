@@ -7,10 +7,10 @@ use std::{
 
 use super::{ResolveError, git::Repository, git_config};
 use crate::{
+    ipc::launch::OwnPaths,
     model::{Link, Spec},
     sandbox::walk::{Walked, walk},
     sys::disk,
-    wire::launch::OwnPaths,
 };
 
 /// A directory that is fit to be a run's workspace.

@@ -57,6 +57,6 @@ pub fn become_user(account: &Account) -> io::Result<()> {
 }
 
 /// Stops other processes of the same user from tracing this one, or opening its memory and descriptors.
-pub fn become_opaque() -> io::Result<()> {
+pub fn set_non_dumpable() -> io::Result<()> {
     Ok(prctl::set_dumpable(false)?)
 }

@@ -22,7 +22,7 @@ use procfs::{
 use super::process::Process;
 use crate::{
     model::{ProcessId, Signal},
-    sys::tree::{Census, Member, Reaped, reap_child},
+    sys::tree::{Member, Reaped, TreeUsage, reap_child},
 };
 
 /// The bytes in one unit of `ru_maxrss`.
@@ -228,8 +228,8 @@ pub fn kill_own() -> io::Result<()> {
     }
 }
 
-pub fn census(root: i32) -> io::Result<Census> {
-    let mut census = Census { tasks: 0, memory: 0 };
+pub fn census(root: i32) -> io::Result<TreeUsage> {
+    let mut census = TreeUsage { tasks: 0, memory: 0 };
     for process in descendants(root)? {
         census.tasks += process.num_threads.max(1) as u64;
         census.memory += memory_of(&process)?;

@@ -33,7 +33,7 @@ pub fn become_user(account: &Account) -> io::Result<()> {
 }
 
 /// Stops other processes from tracing this one.
-pub fn become_opaque() -> io::Result<()> {
+pub fn set_non_dumpable() -> io::Result<()> {
     // SAFETY: this request uses none of the other arguments.
     Ok(Errno::result(unsafe { libc::ptrace(libc::PT_DENY_ATTACH, 0, ptr::null_mut(), 0) }).map(drop)?)
 }

@@ -13,7 +13,7 @@ use crate::{
     model::{ProcessId, Signal},
     sys::{
         kin::Kin,
-        tree::{Census, Member, Reaped, reap_child},
+        tree::{Member, Reaped, TreeUsage, reap_child},
     },
 };
 
@@ -103,8 +103,8 @@ pub fn reap() -> Reaped {
     }
 }
 
-pub fn census(root: i32) -> io::Result<Census> {
-    let mut census = Census { tasks: 0, memory: 0 };
+pub fn census(root: i32) -> io::Result<TreeUsage> {
+    let mut census = TreeUsage { tasks: 0, memory: 0 };
     for id in descendants(root) {
         census.tasks += table::task(id.pid).map_or(1, |task| task.pti_threadnum.max(1) as u64);
         match table::footprint(id.pid) {

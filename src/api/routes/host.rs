@@ -1,0 +1,95 @@
+//! The daemon as a whole: its health, its sandbox, and what an admin does to it.
+
+use axum::Json;
+use bytes::Bytes;
+
+use super::{
+    Answer, Shared,
+    extract::{Admin, Query},
+};
+use crate::{
+    api::logging,
+    model::{
+        API_VERSION, Collected, Enforcement, Health, HostInfo, HostLimits, LogLevelRequest,
+        MAX_REQUEST_BYTES, RunPage,
+    },
+    runs::{Caller, Cgroups, Intake, RunError},
+    store::SCHEMA_VERSION,
+};
+
+pub async fn health(daemon: Shared) -> Json<Health> {
+    Json(Health {
+        status: "ok".into(),
+        name: "pinfold".into(),
+        version: env!("CARGO_PKG_VERSION").into(),
+        git_sha: env!("PINFOLD_GIT_SHA").into(),
+        schema_version: SCHEMA_VERSION,
+        api_version: API_VERSION,
+        server_id: daemon.server_id.clone(),
+        uptime_seconds: daemon.started.elapsed().as_secs(),
+        connections: daemon.connections.count(),
+    })
+}
+
+pub async fn describe(daemon: Shared, caller: Caller) -> Json<HostInfo> {
+    let (runs, settings) = (&daemon.runs, daemon.runs.settings());
+    Json(HostInfo {
+        pid: std::process::id(),
+        version: env!("CARGO_PKG_VERSION").into(),
+        system: runs.setup().system,
+        draining: runs.intake() != Intake::Open,
+        log_level: logging::level(),
+        sandbox: daemon.sandbox.clone(),
+        limits: HostLimits {
+            max_runs: settings.max_runs,
+            max_queued: settings.max_queued,
+            max_request_bytes: MAX_REQUEST_BYTES,
+            enforced_by: runs
+                .setup()
+                .launcher
+                .cgroups
+                .as_ref()
+                .map_or(Enforcement::Keeper, Cgroups::enforcement),
+        },
+        runs: runs.counts(caller.scope()),
+    })
+}
+
+/// Takes no new runs, and answers when the accepted ones have ended or the drain has been cancelled.
+pub async fn drain(daemon: Shared, caller: Caller, _: Admin, query: Query) -> Answer<HostInfo> {
+    let wait = query.get("wait")?.unwrap_or(true);
+    daemon.runs.close_intake(Intake::Draining).await;
+    let mut changes = daemon.runs.changes();
+    while wait && !daemon.runs.is_idle() && daemon.runs.intake() != Intake::Open {
+        let _ = changes.changed().await;
+    }
+    Ok(describe(daemon, caller).await)
+}
+
+pub async fn undrain(daemon: Shared, caller: Caller, _: Admin) -> Json<HostInfo> {
+    daemon.runs.set_intake(Intake::Open);
+    describe(daemon, caller).await
+}
+
+pub async fn shutdown(daemon: Shared, _: Admin) -> Answer<RunPage> {
+    // In a task of its own, since a caller who hangs up must not leave the daemon half shut down.
+    let shutting_down = tokio::spawn(async move {
+        let runs = daemon.runs.shut_down().await;
+        daemon.shut_down.notify_one();
+        RunPage { runs, next: None }
+    });
+    Ok(Json(shutting_down.await.map_err(|error| RunError::Io(error.into()))?))
+}
+
+pub async fn collect(daemon: Shared, caller: Caller, query: Query) -> Answer<Collected> {
+    let (scope, age, dry_run) = (caller.scope(), query.get("olderThan")?, query.flag("dryRun")?);
+    let runs = daemon.runs.collect(scope, age, dry_run).await?;
+    let tasks = tokio::spawn(daemon.tasks.clone().collect(scope, age, dry_run)).await;
+    Ok(Json(Collected { tasks: tasks.map_err(|error| RunError::Io(error.into()))??, ..runs }))
+}
+
+pub async fn set_log_level(daemon: Shared, caller: Caller, _: Admin, body: Bytes) -> Answer<HostInfo> {
+    let LogLevelRequest { level } = super::runs::json(&body).await?;
+    logging::set_level(level);
+    Ok(describe(daemon, caller).await)
+}

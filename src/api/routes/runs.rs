@@ -1,0 +1,125 @@
+//! Making, reading and controlling runs.
+
+use axum::{Json, response::IntoResponse};
+use bytes::Bytes;
+use hyper::{StatusCode, header};
+use serde::de::DeserializeOwned;
+
+use super::{
+    Answer, ApiError, Shared,
+    extract::{self, IdempotencyKey, NamedRun, Query, Traced},
+};
+use crate::{
+    history::diagnose,
+    model::{ExtendRequest, Inspection, Outcome, Run, RunFilter, RunPage, SignalRequest, Trace, Why},
+    policy::parse,
+    runs::{Accepted, Caller, Placement, RunError, blocking},
+};
+
+/// A body this short is parsed in less time than handing it to another thread takes.
+const PARSED_IN_PLACE: usize = 1024;
+const MAX_FILTERS: usize = 32;
+
+/// Parses a request's body, a large one off the async threads.
+pub async fn json<T: DeserializeOwned + Send + 'static>(body: &Bytes) -> Result<T, ApiError> {
+    if body.len() <= PARSED_IN_PLACE {
+        return Ok(parse::json(body)?);
+    }
+    let body = body.clone();
+    blocking(move || Ok(parse::json(&body)?)).await
+}
+
+pub async fn create(
+    daemon: Shared,
+    caller: Caller,
+    IdempotencyKey(key): IdempotencyKey,
+    Traced(trace): Traced,
+    body: Bytes,
+) -> Result<impl IntoResponse, ApiError> {
+    let trace = trace.and_then(|(parent, state)| Trace::parse(&parent, Some(&state)));
+    let Accepted { run, replayed } = daemon
+        .runs
+        .accept(caller, json(&body).await?, key, Placement { trace, ..Placement::default() })
+        .await?;
+    let location = [(header::LOCATION, format!("/api/runs/{}", run.id))];
+    Ok((StatusCode::CREATED, location, replayed.then_some([("idempotent-replayed", "true")]), Json(run)))
+}
+
+pub async fn list(daemon: Shared, caller: Caller, query: Query) -> Answer<RunPage> {
+    let states =
+        query.all("state").flat_map(|states| states.split(',')).map(|state| extract::parse("state", state));
+    let filter = RunFilter {
+        states: states.collect::<Result<_, _>>()?,
+        labels: query.all("label").map(RunFilter::label).collect(),
+        user: query.get("user")?,
+        agent: daemon.runs.agent_named(caller.scope(), query.get("agent")?).await?,
+        adapter: query.get("adapter")?,
+        limit: query.limit()?,
+        after: query.get("after")?,
+    };
+    if filter.states.len().max(filter.labels.len()) > MAX_FILTERS {
+        return Err(ApiError::invalid(format!(
+            "a list takes at most {MAX_FILTERS} states and {MAX_FILTERS} labels"
+        )));
+    }
+    Ok(Json(daemon.runs.list(&caller, filter).await?))
+}
+
+pub async fn get(daemon: Shared, NamedRun(id): NamedRun) -> Answer<Run> {
+    Ok(Json(daemon.runs.get_checked(&id).await?))
+}
+
+pub async fn why(daemon: Shared, NamedRun(id): NamedRun) -> Answer<Why> {
+    let (run, events) = (daemon.runs.get(&id).await?, daemon.runs.notable_events(&id).await?);
+    let found = tokio::task::spawn_blocking(move || diagnose::why(&run, &events)).await;
+    Ok(Json(found.map_err(|error| RunError::Io(error.into()))?))
+}
+
+pub async fn wait(daemon: Shared, NamedRun(id): NamedRun) -> Answer<Run> {
+    Ok(Json(daemon.runs.wait(&id).await?))
+}
+
+pub async fn stop(daemon: Shared, caller: Caller, NamedRun(id): NamedRun) -> Answer<Run> {
+    Ok(Json(daemon.runs.stop(&id, &caller.account.name).await?))
+}
+
+pub async fn stop_all(daemon: Shared, caller: Caller, query: Query) -> Answer<RunPage> {
+    let agent = daemon.runs.agent_named(caller.scope(), query.get("agent")?).await?;
+    let runs = daemon
+        .runs
+        .stop_all(caller.scope(), agent.as_deref(), Outcome::stopped_by(&caller.account.name))
+        .await;
+    Ok(Json(RunPage { runs, next: None }))
+}
+
+pub async fn stdin(daemon: Shared, NamedRun(id): NamedRun, query: Query, body: Bytes) -> Answer<Run> {
+    Ok(Json(daemon.runs.feed_stdin(&id, &body, query.get("offset")?, query.flag("close")?).await?))
+}
+
+pub async fn signal(daemon: Shared, NamedRun(id): NamedRun, body: Bytes) -> Answer<Run> {
+    let SignalRequest { signal } = json(&body).await?;
+    Ok(Json(daemon.runs.signal(&id, signal).await?))
+}
+
+pub async fn extend(daemon: Shared, caller: Caller, NamedRun(id): NamedRun, body: Bytes) -> Answer<Run> {
+    let by: ExtendRequest = json(&body).await?;
+    if by.timeout_ms == 0 && by.quiet_timeout_ms == 0 {
+        return Err(ApiError::invalid(
+            "give timeoutMs or quietTimeoutMs: the milliseconds to add to that limit",
+        ));
+    }
+    if caller.scope().is_some() && daemon.runs.settings().of(&caller.account.name).policies.is_some() {
+        return Err(ApiError::forbidden(
+            "you are held to the limits of the admin's policies; root can extend the run",
+        ));
+    }
+    Ok(Json(daemon.runs.extend(&id, by).await?))
+}
+
+pub async fn resize(daemon: Shared, NamedRun(id): NamedRun, body: Bytes) -> Answer<Run> {
+    Ok(Json(daemon.runs.resize(&id, json(&body).await?).await?))
+}
+
+pub async fn inspect(daemon: Shared, caller: Caller, query: Query, body: Bytes) -> Answer<Inspection> {
+    Ok(Json(daemon.runs.inspect(caller, json(&body).await?, query.get("path")?, query.get("host")?).await?))
+}

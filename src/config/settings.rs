@@ -1,0 +1,128 @@
+//! The part of the config that governs runs, and that a reload can change.
+
+use std::{collections::BTreeMap, num::NonZeroUsize};
+
+use serde::Deserialize;
+
+use super::Secret;
+use crate::{
+    adapter::Catalogue,
+    model::{Size, Span, Upstream},
+    runs::Telemetry,
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    pub max_runs: usize,
+    /// For each caller.
+    pub max_queued: usize,
+    /// New runs a second, for each caller.
+    pub max_rate: u32,
+    pub default_user: Option<String>,
+    pub callers: BTreeMap<String, CallerSettings>,
+    /// The names among `callers` that no user of the host has.
+    pub departed: Vec<String>,
+    pub catalogue: Catalogue,
+    pub secrets: BTreeMap<String, Secret>,
+    pub upstream: Option<Upstream>,
+    /// Those of `ca_files`, in DER.
+    pub authorities: Vec<Vec<u8>>,
+    pub telemetry: Option<Telemetry>,
+    pub retention_age: Option<Span>,
+    pub retention_size: Option<Size>,
+    pub user_quota: Option<Size>,
+    /// By default it follows the size of the file system.
+    pub min_free_space: Option<Size>,
+    pub keep_awake: bool,
+}
+
+/// `[callers.USER]`.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct CallerSettings {
+    /// The users, other than themselves, that the caller may name.
+    #[serde(deserialize_with = "one_or_many")]
+    pub run_as: Option<Vec<String>>,
+    pub max_runs: Option<NonZeroUsize>,
+    /// The only policies that the caller may use. The first applies when a request names none.
+    #[serde(deserialize_with = "one_or_many")]
+    pub policies: Option<Vec<String>>,
+}
+
+fn one_or_many<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<String>>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "expected a name or a list of names")]
+    enum Names {
+        One(String),
+        Many(Vec<String>),
+    }
+    Ok(Some(match Names::deserialize(deserializer)? {
+        Names::One(name) => vec![name],
+        Names::Many(names) => names,
+    }))
+}
+
+impl Settings {
+    /// A caller's own table, with `[callers.default]` for each key that it leaves out.
+    pub fn of(&self, caller: &str) -> CallerSettings {
+        let [own, default] =
+            [caller, "default"].map(|name| self.callers.get(name).cloned().unwrap_or_default());
+        let mut settings = CallerSettings {
+            run_as: own.run_as.or(default.run_as),
+            max_runs: own.max_runs.or(default.max_runs),
+            policies: own.policies.or(default.policies),
+        };
+        for table in self.may_have_been(caller) {
+            if let (Some(allowed), Some(theirs)) = (&mut settings.run_as, &table.run_as) {
+                allowed.retain(|name| theirs.contains(name));
+            }
+            settings.max_runs = settings.max_runs.into_iter().chain(table.max_runs).min();
+            settings.policies = settings.policies.or(table.policies.clone());
+        }
+        settings
+    }
+
+    /// Whether `caller` may be any of several users who were held to different policies. None is then safe to apply.
+    pub fn is_in_doubt(&self, caller: &str) -> bool {
+        let held_to = self.of(caller).policies;
+        self.may_have_been(caller).iter().any(|table| table.policies.is_some() && table.policies != held_to)
+    }
+
+    /// A deleted user's processes live on, and call by number. They must not escape the limits of their table.
+    fn may_have_been(&self, caller: &str) -> Vec<&CallerSettings> {
+        let is_nameless = caller.parse::<u32>().is_ok_and(|uid| uid != 0);
+        if !is_nameless || self.callers.contains_key(caller) {
+            return Vec::new();
+        }
+        self.departed.iter().filter_map(|name| self.callers.get(name)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_departed(config: &str, departed: &[&str]) -> Settings {
+        let departed = departed.iter().map(|name| name.to_string()).collect();
+        Settings { callers: toml::from_str(config).unwrap(), departed, ..Settings::default() }
+    }
+
+    #[test]
+    fn a_nameless_caller_has_the_limits_of_deleted_users_and_none_of_their_rights() {
+        let config =
+            "default.run_as = 'x'\nann = { run_as = 'y', max_runs = 2, policies = 'a' }\nbob.policies = 'b'";
+        let settings = with_departed(config, &["ann"]);
+        let held = CallerSettings {
+            run_as: Some(Vec::new()),
+            max_runs: NonZeroUsize::new(2),
+            policies: Some(vec!["a".into()]),
+        };
+        assert_eq!(settings.of("1234"), held);
+        assert_eq!(settings.of("carl"), settings.callers["default"]);
+        assert!(!settings.is_in_doubt("1234"));
+
+        let settings = with_departed(config, &["ann", "bob"]);
+        assert!(settings.is_in_doubt("1234"));
+        assert!(!settings.is_in_doubt("carl"));
+    }
+}

@@ -1,0 +1,3 @@
+//! What the daemon does with runs that have ended.
+
+pub mod diagnose;

@@ -1,0 +1,83 @@
+//! What a keeper and its init say to each other.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Env, Exit, Resources, Signal, TerminalSize};
+
+/// The subcommand of an init, and the name that it has in the process table.
+pub const ROLE: &str = "__init";
+pub const PROCESS_NAME: &std::ffi::CStr = c"pinfold-init";
+
+/// The first message to init.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct InitSetup {
+    pub cage: Isolation,
+    pub nested: bool,
+}
+
+/// The second, once there is a run.
+#[derive(Serialize, Deserialize)]
+pub struct InitRunConfig {
+    pub terminal: Option<TerminalSize>,
+    /// A directory for init to remove if the keeper dies.
+    pub scratch: Option<PathBuf>,
+}
+
+/// What init is in, or must put the agent in.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Isolation {
+    None,
+    /// With `socat`, that program carries connections to the proxy.
+    Namespaces {
+        socat: Option<PathBuf>,
+        /// Paths for init to cover, each with whether it is a directory.
+        masks: Vec<(PathBuf, bool)>,
+        /// Paths for init to bind onto themselves, parents first, each with whether that makes it read-only.
+        binds: Vec<(PathBuf, bool)>,
+        /// Ports that are forwarded or published. With any, init makes sockets for the keeper.
+        ports: Vec<u16>,
+    },
+    Landlock {
+        abi: u32,
+    },
+    Seatbelt,
+}
+
+/// The third, sent with the agent's stdin, stdout and stderr, and then any Landlock ruleset.
+#[derive(Serialize, Deserialize)]
+pub struct AgentStart {
+    pub command: Vec<String>,
+    pub env: Env,
+    pub cwd: PathBuf,
+    pub umask: u32,
+    /// Files to make first, and one to read when the agent has ended. All are in the run's new `TMPDIR`.
+    pub files: Vec<(PathBuf, String)>,
+    pub report: Option<PathBuf>,
+}
+
+/// The later ones. The end of the stream means that the keeper is dead, and acts as `Kill`.
+#[derive(Serialize, Deserialize)]
+pub enum ToInit {
+    Signal(Signal),
+    Kill,
+}
+
+/// In the order in which they come.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum FromInit {
+    /// Attached are the proxy's listener (in namespaces) or the filter's notifications (under Landlock), any
+    /// channel on which to ask for sockets, and then both sides of any terminal.
+    Ready { proxy_port: Option<u16> },
+    /// Written by the agent's own process, just before it executes.
+    Forked,
+    /// With the agent's pid as init sees it.
+    Started(i32),
+    /// In place of `Started`. `code` is a shell's 126 or 127 where the command is at fault.
+    Failed { message: String, code: Option<u8> },
+    /// With the report, if the agent left one.
+    Exited(Exit, Option<String>),
+    /// Everything else has been killed and reaped.
+    Finished(Option<Resources>),
+}

@@ -1,0 +1,164 @@
+//! Infers file denials. The kernel tells nobody of one, so the paths in a run's error output are checked against
+//! its plan. The agent wrote that output, so each is only ever marked as inferred.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::HashSet,
+    rc::Rc,
+    sync::Arc,
+    time::Duration,
+};
+
+use futures_util::future::join_all;
+use tokio::{
+    task::{JoinHandle, spawn_blocking, spawn_local},
+    time::timeout,
+};
+
+use super::{logger::RunLogger, secrets::Secrets};
+use crate::{
+    model::{Backend, Denial, EventKind, Plan},
+    sandbox::verdict::{self, Complaint},
+};
+
+/// How much output is read, and how many different paths in it are checked.
+const MAX_READ: usize = 4 << 20;
+const MAX_PATHS: usize = 100;
+const MAX_LINE: usize = 2000;
+/// A path may be on a file system that hangs.
+const CHECK_TIME: Duration = Duration::from_secs(1);
+
+/// In lower case, each with whether it can also mean that the path is there and may not be written.
+const ERRORS: [(&str, bool); 8] = [
+    ("read-only file system", true),
+    ("permission denied", true),
+    ("operation not permitted", true),
+    (JAVA_DENIAL, true),
+    ("no such file", false),
+    ("directory nonexistent", false),
+    (": not found", false),
+    ("cannot find module", false),
+];
+/// The only one that comes before its path.
+const JAVA_DENIAL: &str = "accessdeniedexception: ";
+const WRITING: [&str; 8] = ["creat", "mkdir", "touch", "writ", "remov", "unlink", "renam", "read-only"];
+
+pub struct FileDenialDetector {
+    host: Arc<(Backend, Plan)>,
+    journal: Rc<RunLogger>,
+    secrets: Secrets,
+    unread: Cell<usize>,
+    line: RefCell<Vec<u8>>,
+    seen: RefCell<HashSet<Complaint>>,
+    checks: RefCell<Vec<JoinHandle<()>>>,
+}
+
+impl FileDenialDetector {
+    pub fn new(backend: Backend, plan: Plan, journal: &Rc<RunLogger>, secrets: Secrets) -> Rc<Self> {
+        Rc::new(Self {
+            unread: Cell::new(if backend == Backend::None { 0 } else { MAX_READ }),
+            host: Arc::new((backend, plan)),
+            journal: journal.clone(),
+            secrets,
+            line: RefCell::default(),
+            seen: RefCell::default(),
+            checks: RefCell::default(),
+        })
+    }
+
+    /// A program may write one line in several pieces.
+    pub fn read_stderr(&self, bytes: &[u8]) {
+        for piece in bytes.split_inclusive(|byte| *byte == b'\n').take_while(|_| self.unread.get() > 0) {
+            let room = MAX_LINE - self.line.borrow().len();
+            self.line.borrow_mut().extend(&piece[..piece.len().min(room)]);
+            if piece.ends_with(b"\n") {
+                self.read_text(&String::from_utf8_lossy(&self.line.take()));
+            }
+        }
+    }
+
+    pub fn read_text(&self, text: &str) {
+        for line in text.lines().filter(|line| line.len() <= MAX_LINE).take_while(|_| self.unread.get() > 0) {
+            self.unread.set(self.unread.get().saturating_sub(line.len() + 32));
+            complaints(line).into_iter().for_each(|complaint| self.check(complaint));
+        }
+    }
+
+    /// Waits for the checks that are under way.
+    pub async fn finish(&self) {
+        self.read_stderr(b"\n");
+        let _ = timeout(CHECK_TIME, join_all(self.checks.take())).await;
+    }
+
+    fn check(&self, complaint: Complaint) {
+        let is_secret = self.secrets.cut(complaint.path.clone()) != complaint.path;
+        if is_secret
+            || self.seen.borrow().len() == MAX_PATHS
+            || !self.seen.borrow_mut().insert(complaint.clone())
+        {
+            return;
+        }
+        // One at a time, so that hung ones cannot take every thread, and events keep the order of the output.
+        let (host, journal, earlier) = (self.host.clone(), self.journal.clone(), self.checks.take());
+        self.checks.borrow_mut().push(spawn_local(async move {
+            join_all(earlier).await;
+            let found: Option<Denial> =
+                spawn_blocking(move || verdict::behind(&host.0, &host.1, &complaint)).await.ok().flatten();
+            found.into_iter().for_each(|denial| journal.event(&EventKind::Denied(denial)));
+        }));
+    }
+}
+
+/// The paths that a line may be complaining of: any in quotes, or else the word before the error.
+fn complaints(line: &str) -> Vec<Complaint> {
+    let lower = line.to_ascii_lowercase();
+    let Some((at, forbidden)) =
+        ERRORS.iter().find_map(|(error, forbidden)| Some((lower.find(error)?, *forbidden)))
+    else {
+        return Vec::new();
+    };
+    // An apostrophe, as in "can't", opens nothing.
+    let plain = line.replace("n't", "nt");
+    let mut paths: Vec<&str> = plain.split(['\'', '"', '‘', '’', '`']).skip(1).step_by(2).take(2).collect();
+    if lower[at..].starts_with(JAVA_DENIAL) {
+        paths = vec![&line[at + JAVA_DENIAL.len()..]];
+    } else if paths.is_empty() {
+        let before = line[..at].split_whitespace().rev().map(|word| word.trim_end_matches([':', '(', ',']));
+        let mut before = before.filter(|word| !word.is_empty()).peekable();
+        let nearest = before.peek().copied();
+        paths.extend(
+            before.find(|word| word.starts_with('/')).filter(|path| !line.starts_with(path)).or(nearest),
+        );
+    }
+    let complaint = |path: &str| {
+        let words = lower.replace(&path.to_ascii_lowercase(), "");
+        Complaint { path: path.into(), writing: WRITING.iter().any(|word| words.contains(word)), forbidden }
+    };
+    paths.into_iter().filter(|path| !path.is_empty() && !path.contains('\0')).map(complaint).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_path_is_found_in_each_programs_way_of_complaining() {
+        let cases = [
+            ("cat: /srv/a: No such file or directory", "/srv/a"),
+            ("cat: .env: Permission denied", ".env"),
+            ("sh: 1: cannot create /srv/new: Directory nonexistent", "/srv/new writing"),
+            ("/bin/sh: line 1: out.txt: Read-only file system", "out.txt writing"),
+            ("mkdir: cannot create directory ‘/srv/my dir’: Read-only file system", "/srv/my dir writing"),
+            ("PermissionError: [Errno 13] Permission denied: '/srv/writer'", "/srv/writer"),
+            ("python3: can't open file '/srv/x.py': [Errno 2] No such file or directory", "/srv/x.py"),
+            ("Error: ENOENT: no such file or directory, open '/srv/a.json'", "/srv/a.json"),
+            ("sh: 1: /srv/tool: not found", "/srv/tool"),
+            (r#"Exception in thread "main" java.nio.file.AccessDeniedException: /srv/a b"#, "/srv/a b"),
+            ("all is well in /srv/a", ""),
+        ];
+        for (line, expected) in cases {
+            let found = super::complaints(line)
+                .into_iter()
+                .map(|it| it.path + if it.writing { " writing" } else { "" });
+            assert_eq!(found.collect::<String>(), expected, "{line}");
+        }
+    }
+}

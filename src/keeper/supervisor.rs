@@ -1,0 +1,225 @@
+//! A run while its main process lives: its deadlines, its orders, and the steps by which it is ended.
+
+use std::{
+    future::pending,
+    os::fd::{AsFd, OwnedFd},
+    pin::pin,
+    time::{Duration, Instant},
+};
+
+use futures_util::FutureExt;
+use tokio::{sync::mpsc, task::spawn_blocking, time::timeout};
+
+use super::{
+    agent_session::AgentSession,
+    control::ControlCommand,
+    deadlines::{Activity, AgentPhase, Deadlines, Verdict},
+    gateway::Gateway,
+    meter::Meter,
+    sandbox_process::SandboxProcess,
+    secrets::Secrets,
+};
+use crate::{
+    ipc::{
+        control::Reply,
+        init::{FromInit, ToInit},
+    },
+    model::{Concern, EventKind, Exit, Outcome, ProcessState, Signal, Span, clip},
+    sys::{process::Process, states, terminal, time::until},
+};
+
+/// How long init has to report after it was told to kill, before it is killed with the rest.
+pub const KILL_TIME: Duration = Duration::from_secs(2);
+/// Reading about a process can block for as long as that process does.
+const SNAPSHOT_TIME: Duration = Duration::from_secs(1);
+const MAX_SNAPSHOT: usize = 100;
+/// A look at the limits that comes this much too late is recorded.
+const LAPSE: Duration = Duration::from_secs(2);
+
+pub type ControlCommands = mpsc::UnboundedReceiver<ControlCommand>;
+
+pub struct Supervisor<'a> {
+    pub family: &'a SandboxProcess,
+    pub init_pid: i32,
+    pub init: Option<Process>,
+    pub talk: Option<&'a AgentSession>,
+    pub secrets: Secrets,
+    pub gateway: &'a Gateway,
+    pub clock: Deadlines,
+    pub meter: Meter,
+    pub terminal: Option<OwnedFd>,
+    pub grace: Span,
+    pub ending: Option<Ending>,
+}
+
+pub struct Ending {
+    /// The first reason stands.
+    pub outcome: Outcome,
+    killed: bool,
+    escalate_at: Instant,
+}
+
+impl Supervisor<'_> {
+    /// Returns how the main process went, and the report that it left.
+    pub async fn until_exit(
+        &mut self,
+        orders: &mut ControlCommands,
+        breach: impl Future<Output = Outcome>,
+    ) -> (Exit, Option<String>) {
+        let mut talk_changed = self.talk.map(|talk| talk.changed.subscribe());
+        let mut breach = pin!(breach.fuse());
+        let mut next_look = self.meter.interval().map(|interval| Instant::now() + interval);
+        loop {
+            let now = Instant::now();
+            if next_look.is_some_and(|due| now >= due) {
+                // A run over these limits is harming the host, and gets no grace.
+                if let Some(outcome) = self.meter.check(&self.gateway.journal) {
+                    self.end(outcome, false);
+                }
+                next_look = self.meter.interval().map(|interval| Instant::now() + interval);
+            }
+            self.talk.and_then(AgentSession::ending).into_iter().for_each(|outcome| self.end(outcome, true));
+            let talk_changed = async {
+                match &mut talk_changed {
+                    Some(changed) => drop(changed.changed().await),
+                    None => pending().await,
+                }
+            };
+            let due = match &self.ending {
+                None => self.check_clock(now).await,
+                Some(ending) if now < ending.escalate_at => Some(ending.escalate_at),
+                Some(Ending { killed: true, .. }) => return (Exit::Signal(Signal::KILL), None),
+                Some(ending) => {
+                    self.end(ending.outcome.clone(), false);
+                    Some(now)
+                }
+            };
+            let wake_at = due.into_iter().chain(next_look).min();
+            tokio::select! {
+                // An agent that has ended by itself is not then said to have been stopped.
+                biased;
+                heard = self.family.hear() => match heard {
+                    Some((FromInit::Exited(exit, report), _)) => {
+                        self.note_lapse(wake_at);
+                        return (exit, report);
+                    }
+                    Some(_) => {}
+                    // Init was killed, and the agent goes with it.
+                    None => return (Exit::Signal(Signal::KILL), None),
+                },
+                outcome = &mut breach => self.end(outcome, false),
+                Some(order) = orders.recv() => self.obey(order),
+                () = talk_changed => {}
+                () = self.gateway.approvals.changed.notified() => {}
+                () = until(wake_at) => {}
+            }
+            self.note_lapse(wake_at);
+        }
+    }
+
+    /// Records that the keeper woke long after a look was due, as when it had been stopped.
+    fn note_lapse(&self, due: Option<Instant>) {
+        if let Some(late) = due.map(|due| due.elapsed()).filter(|late| *late >= LAPSE) {
+            let late = Span::from(Duration::from_secs(late.as_secs()));
+            self.warn(format!(
+                "the run's keeper was stopped or stalled, and checked the run's limits {late} late"
+            ));
+        }
+    }
+
+    fn warn(&self, message: String) {
+        self.gateway.journal.event(&EventKind::warning(message));
+    }
+
+    /// A stopped init passes on no signal, and does not report the agent's end.
+    fn continue_init(&self) {
+        if let Some(init) = &self.init {
+            init.signal(Signal::CONT);
+        }
+    }
+
+    /// Returns when to look again.
+    async fn check_clock(&mut self, now: Instant) -> Option<Instant> {
+        let plain = Activity {
+            progress: self.gateway.journal.last_output(),
+            traffic: self.gateway.traffic.last(),
+            ..Activity::default()
+        };
+        let (mut activity, approvals) =
+            (self.talk.map_or(plain, |talk| talk.activity(plain)), &self.gateway.approvals);
+        activity.progress = activity.progress.max(approvals.last_answer.get());
+        if approvals.is_waiting() && activity.stance != AgentPhase::Done {
+            activity.stance = AgentPhase::Resting;
+        }
+        match self.clock.check(now, activity) {
+            Verdict::WaitUntil(due) => return due,
+            Verdict::Warn(message) => {
+                self.continue_init();
+                self.gateway.journal.event(&EventKind::concern(Concern::Quiet, message))
+            }
+            Verdict::Lingers => {
+                self.talk.map(AgentSession::lingering).into_iter().for_each(|outcome| self.end(outcome, true))
+            }
+            Verdict::End(outcome) => {
+                self.snapshot().await;
+                self.end(outcome, true);
+            }
+        }
+        Some(now)
+    }
+
+    async fn snapshot(&self) {
+        let init = self.init_pid;
+        let found =
+            timeout(SNAPSHOT_TIME, spawn_blocking(move || states::below(init, MAX_SNAPSHOT + 1))).await;
+        let mut found = match found {
+            Ok(Ok(Ok(found))) => found,
+            Ok(Ok(Err(error))) => return self.warn(format!("cannot list the run's processes: {error}")),
+            _ => return self.warn("the run's processes could not be listed in time".into()),
+        };
+        if found.len() > MAX_SNAPSHOT {
+            found.truncate(MAX_SNAPSHOT);
+            self.warn(format!("the snapshot has only the first {MAX_SNAPSHOT} of the run's processes"));
+        }
+        let fit = |process: ProcessState| ProcessState {
+            command: self.secrets.cut_from(process.command),
+            blocked_on: process.blocked_on.map(|what| clip(&self.secrets.cut(what), 300)),
+            ..process
+        };
+        let processes = found.into_iter().map(fit).collect();
+        self.gateway.journal.event(&EventKind::Snapshot { processes });
+    }
+
+    fn obey(&mut self, order: ControlCommand) {
+        match order {
+            ControlCommand::End(outcome) => self.end(outcome, true),
+            ControlCommand::Signal(signal) => self.family.tell(&ToInit::Signal(signal), &[]),
+            ControlCommand::Resize(size) => {
+                drop(self.terminal.as_ref().map(|master| terminal::resize(master.as_fd(), size)))
+            }
+            ControlCommand::Extend(_, reply) if self.ending.is_some() => drop(reply.send(Reply::Ending)),
+            ControlCommand::Extend(by, reply) => {
+                self.gateway.journal.event(&self.clock.extend(by));
+                drop(reply.send(Reply::Done));
+            }
+        }
+    }
+
+    fn end(&mut self, outcome: Outcome, gracefully: bool) {
+        if self.ending.as_ref().is_some_and(|ending| gracefully || ending.killed) {
+            return;
+        }
+        self.continue_init();
+        if gracefully {
+            // A stopped process cannot act on SIGTERM until it is continued.
+            [Signal::TERM, Signal::CONT]
+                .into_iter()
+                .for_each(|signal| self.family.tell(&ToInit::Signal(signal), &[]));
+        } else {
+            self.family.tell(&ToInit::Kill, &[]);
+        }
+        let outcome = self.ending.take().map_or(outcome, |first| first.outcome);
+        let escalate_at = Instant::now() + if gracefully { self.grace.duration() } else { KILL_TIME };
+        self.ending = Some(Ending { outcome, killed: !gracefully, escalate_at });
+    }
+}

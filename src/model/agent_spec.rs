@@ -1,0 +1,56 @@
+//! What a run's spec says of its agent CLI.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{RunId, Stream, Usage};
+
+/// What a CLI is started for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    /// To work on a prompt, unattended.
+    #[default]
+    Work,
+    Interactive,
+    Login,
+    /// To tell its version.
+    Probe,
+}
+
+/// The part of a spec that says how a keeper is to deal with an adapter's CLI.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AgentSpec {
+    pub adapter: String,
+    pub agent: Option<String>,
+    pub purpose: Purpose,
+    pub stream: Stream,
+    /// Whether prompts go to it one by one, each as a message.
+    pub takes_turns: bool,
+    pub model: Option<String>,
+    pub prompt: Option<String>,
+    pub resume: Option<Resume>,
+    /// The id that the CLI was told to give its session.
+    pub new_session: Option<String>,
+    /// Whether the CLI's own prompts and sandbox are off, since it is inside pinfold's.
+    pub unguarded: bool,
+    /// Variables, and files in the private home, of which any one is a credential.
+    pub keys: Vec<String>,
+    pub logins: Vec<String>,
+    /// Protected paths in the private home, each with what it holds at first. A directory ends in a slash.
+    pub settings: BTreeMap<String, String>,
+    pub side_hosts: Vec<String>,
+    pub install: Option<String>,
+    pub refuses_root: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Resume {
+    pub run: RunId,
+    pub session_id: String,
+    /// What the session has used so far, which some CLIs report again.
+    pub usage: Usage,
+}

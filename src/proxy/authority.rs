@@ -1,0 +1,124 @@
+//! TLS for a credential's hosts: a certificate authority that is made for the run, and whose key is only ever in
+//! the keeper's memory; and the checking of the real servers.
+
+use std::{cell::RefCell, collections::HashMap, io, sync::Arc};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
+    KeyPair, KeyUsagePurpose, SerialNumber, date_time_ymd,
+};
+use rustls::{
+    ClientConfig, RootCertStore, ServerConfig,
+    crypto::CryptoProvider,
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName},
+};
+use tokio_rustls::TlsConnector;
+
+use super::abrupt::MayEndAbruptly;
+use crate::{
+    model::{Host, RunId, Timestamp},
+    net::Io,
+};
+
+const HTTP_1: &[u8] = b"http/1.1";
+/// A pattern with a wildcard has any number of hosts.
+const MAX_CERTIFICATES: usize = 256;
+
+pub struct Tls {
+    issuer: Issuer<'static, KeyPair>,
+    pub certificate: CertificateDer<'static>,
+    issued: RefCell<HashMap<Host, Arc<ServerConfig>>>,
+    connector: TlsConnector,
+}
+
+/// Certificates as one PEM file.
+pub fn bundle<'a>(certificates: impl Iterator<Item = &'a CertificateDer<'static>>) -> String {
+    let entry = |der: &CertificateDer| {
+        let lines: Vec<_> = der.chunks(48).map(|line| BASE64_STANDARD.encode(line)).collect();
+        format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
+    };
+    certificates.map(entry).collect()
+}
+
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but aws-lc is a far larger body of C")]
+fn provider() -> Arc<CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
+
+fn params(name: &str) -> io::Result<CertificateParams> {
+    let mut params = CertificateParams::default();
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, name);
+    params.serial_number = Some(SerialNumber::from(getrandom::u64().map_err(io::Error::other)? >> 1));
+    // Some clients refuse a certificate that lasts much longer.
+    let now = date_time_ymd(1970, 1, 1) + Timestamp::now().since(Timestamp::from_millis(0));
+    let day = std::time::Duration::from_secs(24 * 3600);
+    (params.not_before, params.not_after) = (now - day, now + 365 * day);
+    Ok(params)
+}
+
+/// A client that trusts `roots`.
+pub fn connector(roots: &[CertificateDer<'static>]) -> io::Result<TlsConnector> {
+    let mut trusted = RootCertStore::empty();
+    trusted.add_parsable_certificates(roots.iter().cloned());
+    let client = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+    let mut client = client.map_err(io::Error::other)?.with_root_certificates(trusted).with_no_client_auth();
+    client.alpn_protocols = vec![HTTP_1.into()];
+    Ok(Arc::new(client).into())
+}
+
+impl Tls {
+    /// `roots` are what the real servers are checked against.
+    pub fn new(run: &RunId, roots: &[CertificateDer<'static>]) -> io::Result<Self> {
+        let mut params = params(&format!("pinfold run {run}"))?;
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+        let key = KeyPair::generate().map_err(io::Error::other)?;
+        let certificate = params.self_signed(&key).map_err(io::Error::other)?.der().clone();
+
+        Ok(Self {
+            issuer: Issuer::new(params, key),
+            certificate,
+            issued: RefCell::default(),
+            connector: connector(roots)?,
+        })
+    }
+
+    /// What to answer the run's clients with, in the name of `host`.
+    pub fn impersonate(&self, host: &Host) -> io::Result<Arc<ServerConfig>> {
+        let mut issued = self.issued.borrow_mut();
+        if let Some(known) = issued.get(host) {
+            return Ok(known.clone());
+        }
+        let mut params = params("pinfold")?;
+        params.subject_alt_names =
+            CertificateParams::new([bare(host)]).map_err(io::Error::other)?.subject_alt_names;
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        params.use_authority_key_identifier_extension = true;
+        let key = KeyPair::generate().map_err(io::Error::other)?;
+        let chain = vec![params.signed_by(&key, &self.issuer).map_err(io::Error::other)?.der().clone()];
+        let server = ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .map_err(io::Error::other)?
+            .with_no_client_auth()
+            .with_single_cert(chain, PrivateKeyDer::Pkcs8(key.serialize_der().into()));
+        let mut server = server.map_err(io::Error::other)?;
+        server.alpn_protocols = vec![HTTP_1.into(), "http/1.0".into()];
+        if issued.len() == MAX_CERTIFICATES {
+            issued.clear();
+        }
+        Ok(issued.entry(host.clone()).or_insert(server.into()).clone())
+    }
+
+    /// Fails unless the server proves that it is `host`.
+    pub async fn secure(&self, host: &Host, stream: impl Io) -> io::Result<impl Io> {
+        let name = ServerName::try_from(bare(host)).map_err(io::Error::other)?;
+        self.connector.connect(name, stream).await.map(MayEndAbruptly)
+    }
+}
+
+fn bare(host: &Host) -> String {
+    host.to_string().trim_matches(['[', ']']).into()
+}

@@ -1,0 +1,253 @@
+//! The gate on a credential's hosts. Every request is judged, with or without a placeholder in it, and only then
+//! gets the real value.
+
+use std::{rc::Rc, time::Duration};
+
+use futures_util::{StreamExt, stream};
+use http_body_util::{BodyExt, BodyStream, StreamBody};
+use hyper::{
+    Method, Request, StatusCode,
+    body::{Frame, Incoming},
+    header::{self, HeaderName, HeaderValue},
+    http::request::Parts,
+};
+use tokio::time::timeout;
+
+use super::{
+    forward::{Body, Reply, ServerConnection, TEXT, reply, sentence, strip_hop_by_hop, wants_websocket},
+    push::{Update, commands},
+    server::Client,
+    vault::Entry,
+};
+use crate::{
+    model::{Credential, DenialKind, PolicyLine, RequestPattern, Target, clip},
+    policy::{
+        network::Refusal,
+        request::{RequestDecision, RequestPath, Wanting, judge, judge_push},
+    },
+};
+
+/// Frameworks take the method from these, in place of the one that was judged.
+const OVERRIDES: [&str; 5] =
+    ["x-http-method-override", "x-http-method", "x-method-override", "x-original-url", "x-rewrite-url"];
+const RECEIVE_PACK: &str = "git-receive-pack";
+const PUSH_TYPE: &str = "application/x-git-receive-pack-request";
+const FETCH_TYPE: &str = "application/x-git-upload-pack-request";
+const COMMANDS_TIME: Duration = Duration::from_secs(30);
+const DRAIN_TIME: Duration = Duration::from_secs(600);
+const MAX_SHOWN: usize = 500;
+/// Of the ref that a report names once for each of the others.
+const MAX_CULPRIT: usize = 100;
+
+struct CredentialFilter<'a> {
+    client: &'a Client,
+    target: &'a Target,
+    entries: Vec<&'a Entry>,
+    /// Those of them whose placeholder is in the request.
+    carried: Vec<&'a Entry>,
+}
+
+/// Answers a request for the server of `line`, which the run is allowed to reach.
+pub async fn pass(client: &Rc<Client>, line: &mut ServerConnection, request: Request<Incoming>) -> Reply {
+    let target = line.target.clone();
+    let entries = client.proxy.vault.for_target(&target);
+    if entries.is_empty() {
+        return line.exchange(client, request.map(BodyExt::boxed_unsync), Vec::new()).await;
+    }
+    let (mut head, body) = request.into_parts();
+    // TRACE answers with the request itself.
+    if matches!(head.method, Method::TRACE | Method::CONNECT) {
+        return sentence(
+            StatusCode::BAD_REQUEST,
+            format!("{} is never sent to a credential's host", head.method),
+        );
+    }
+    let Some(path) = normalise(&mut head) else {
+        return sentence(
+            StatusCode::BAD_REQUEST,
+            "servers could take this path in different ways, so it is not sent",
+        );
+    };
+    let carried = entries.iter().copied().filter(|entry| entry.is_in(&head.headers)).collect();
+    let gate = CredentialFilter { client, target: &target, entries, carried };
+    let body = match gate.check(&head, &path, body).await {
+        Ok(body) => body,
+        Err(refusal) => return *refusal,
+    };
+    // A server may quote what an earlier request gave it, so each answer is searched for every value.
+    let mut secrets: Vec<_> =
+        gate.entries.iter().filter_map(|entry| entry.real().map(String::from)).collect();
+    secrets
+        .extend(gate.carried.iter().filter(|_| line.secure).flat_map(|entry| entry.swap(&mut head.headers)));
+    if !secrets.is_empty() {
+        // So that the answer can be searched for them.
+        head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+    }
+    line.exchange(client, Request::from_parts(head, body), secrets).await
+}
+
+fn normalise(head: &mut Parts) -> Option<RequestPath> {
+    let path = RequestPath::parse(head.uri.path())?;
+    head.uri = head
+        .uri
+        .query()
+        .map_or(path.normal.clone(), |query| format!("{}?{query}", path.normal))
+        .parse()
+        .ok()?;
+    // Now, so that `Connection` cannot take away a header that the ruling rests on.
+    let is_websocket = head.method == Method::GET && wants_websocket(&head.headers);
+    strip_hop_by_hop(&mut head.headers, is_websocket);
+    // Behind CGI and its heirs, an underscore is a hyphen.
+    let is_override = |name: &&HeaderName| OVERRIDES.contains(&&*name.as_str().replace('_', "-"));
+    for name in head.headers.keys().filter(is_override).cloned().collect::<Vec<_>>() {
+        head.headers.remove(name);
+    }
+    Some(path)
+}
+
+fn refuse(status: StatusCode, text: impl std::fmt::Display) -> Box<Reply> {
+    reply(status, TEXT, format!("pinfold policy: {text}.\n")).into()
+}
+
+impl CredentialFilter<'_> {
+    /// Each credential that is used must allow it. If none is, any one may.
+    fn rule(&self, judge: impl Fn(&Credential) -> RequestDecision) -> Option<RequestDecision> {
+        let of = |entry: &&Entry| judge(&entry.credential);
+        self.carried.iter().map(of).min().or_else(|| self.entries.iter().map(of).max())
+    }
+
+    async fn check(&self, head: &Parts, path: &RequestPath, body: Incoming) -> Result<Body, Box<Reply>> {
+        let has_type = |part: &str| {
+            let mut types = head.headers.get_all(header::CONTENT_TYPE).iter();
+            types.any(|kind| String::from_utf8_lossy(kind.as_bytes()).to_lowercase().contains(part))
+        };
+        let is_read = matches!(head.method, Method::GET | Method::HEAD);
+        let is_push =
+            has_type(RECEIVE_PACK) || !is_read && path.decoded.to_lowercase().contains(RECEIVE_PACK);
+        // An API may have a path that ends in the same way, and would act on a form or on JSON.
+        let is_git = |service, kind| {
+            head.method == Method::POST
+                && head.headers.get_all(header::CONTENT_TYPE).iter().eq([kind])
+                && path.normal.ends_with(&format!("/{service}"))
+                && head.uri.query().is_none()
+        };
+        let method = match head.method.as_str() {
+            _ if is_push && !is_git(RECEIVE_PACK, PUSH_TYPE) => {
+                return Err(refuse(StatusCode::BAD_REQUEST, "this is not a push as git makes one"));
+            }
+            _ if wants_websocket(&head.headers) => RequestPattern::WEBSOCKET,
+            // Either needs the right to read the repository. A push then needs its refs too.
+            _ if is_push || is_git("git-upload-pack", FETCH_TYPE) => "GET",
+            method => method,
+        };
+        let shown = clip(&format!("{method} {}{}", self.target, path.normal), MAX_SHOWN);
+        let wanted = format!("{method} {}", globset::escape(&path.normal));
+        let ruling = self.rule(|credential| judge(credential, method, path));
+        if let Err(why) = self.enforce(ruling, DenialKind::Network, &shown, &wanted).await {
+            let advice = "Retrying will not help: do without it, or ask the user to allow it";
+            return Err(refuse(
+                StatusCode::FORBIDDEN,
+                format!("{shown} is blocked ({}). {advice} ({})", why.rule, why.remedy),
+            ));
+        }
+        if is_push { self.check_push(head, path, body).await } else { Ok(body.boxed_unsync()) }
+    }
+
+    /// Asks or records, as the ruling says. `wanted` is the entry that would allow it.
+    async fn enforce(
+        &self,
+        ruling: Option<RequestDecision>,
+        kind: DenialKind,
+        shown: &str,
+        wanted: &str,
+    ) -> Result<(), Refusal> {
+        let subject = self.client.subject(kind, self.target, shown.into());
+        let refusal = match ruling {
+            None | Some(RequestDecision::Allow) => return Ok(()),
+            Some(RequestDecision::Ask(rule)) => return self.client.ask(subject, rule).await,
+            Some(RequestDecision::Deny(Wanting { key, is_bound })) => Refusal {
+                rule: format!("not in {key}"),
+                remedy: format!(
+                    "{} {:?} to {key}",
+                    if is_bound { "an admin can add" } else { "add" },
+                    clip(wanted, MAX_SHOWN)
+                ),
+                allowed_by: (!is_bound && wanted.len() <= MAX_SHOWN).then(|| PolicyLine::new(&key, wanted)),
+            },
+        };
+        Err(self.client.block(subject, refusal).await)
+    }
+
+    /// All of a push goes through or none of it, and the server hears nothing of one that does not.
+    async fn check_push(
+        &self,
+        head: &Parts,
+        path: &RequestPath,
+        mut body: Incoming,
+    ) -> Result<Body, Box<Reply>> {
+        if head.headers.contains_key(header::CONTENT_ENCODING) {
+            return Err(refuse(
+                StatusCode::UNSUPPORTED_MEDIA_TYPE,
+                "a push that is compressed cannot be checked",
+            ));
+        }
+        let read = timeout(COMMANDS_TIME, commands(&mut body))
+            .await
+            .unwrap_or(Err("its commands did not come in time"));
+        let (push, start) = read.map_err(|problem| refuse(StatusCode::BAD_REQUEST, problem))?;
+        let repository =
+            format!("{}{}", self.target, path.normal.trim_end_matches(RECEIVE_PACK).trim_end_matches('/'));
+        let mut rulings: Vec<_> = push
+            .updates
+            .iter()
+            .map(|it| (self.rule(|own| judge_push(own, &it.name, it.deletes)), it))
+            .collect();
+        // Nobody is asked about a push that is refused anyway.
+        rulings.sort_by(|a, b| a.0.cmp(&b.0));
+        let mut refused = None;
+        if push.has_options() {
+            let (rule, remedy) = ("push options are not passed on", "push without them");
+            let shown = clip(&format!("push with options to {repository}"), MAX_SHOWN);
+            let refusal = Refusal { rule: rule.into(), remedy: remedy.into(), allowed_by: None };
+            self.client.block(self.client.subject(DenialKind::Push, self.target, shown), refusal).await;
+            refused = Some((None, format!("{rule}; {remedy}")));
+        }
+        for (ruling, update @ Update { name, deletes }) in rulings {
+            if refused.is_none() {
+                let shown = clip(
+                    &format!(
+                        "{} {name} {} {repository}",
+                        if *deletes { "delete" } else { "push" },
+                        if *deletes { "from" } else { "to" }
+                    ),
+                    MAX_SHOWN,
+                );
+                let enforced = self.enforce(ruling, DenialKind::Push, &shown, &globset::escape(name)).await;
+                refused = enforced.err().map(|why| (Some(update), why.rule));
+            }
+        }
+        let Some((culprit, rule)) = refused else {
+            let start = stream::iter([Ok(Frame::data(start))]);
+            return Ok(BodyExt::boxed_unsync(StreamBody::new(start.chain(BodyStream::new(body)))));
+        };
+        let reason = |update: &Update| match culprit {
+            Some(culprit) if culprit != update => {
+                format!(
+                    "pinfold policy: nothing is pushed, since {} is refused",
+                    clip(&culprit.name, MAX_CULPRIT)
+                )
+            }
+            Some(_) => format!(
+                "pinfold policy: {} is refused: {rule}",
+                if update.deletes { "this deletion" } else { "this ref" }
+            ),
+            None => format!("pinfold policy: {rule}"),
+        };
+        // git reads no answer until it has sent the whole pack.
+        let _ = timeout(DRAIN_TIME, async { while let Some(Ok(_)) = body.frame().await {} }).await;
+        Err(match push.refusal(&push.updates.iter().map(reason).collect::<Vec<_>>()) {
+            Some(report) => reply(StatusCode::OK, "application/x-git-receive-pack-result", report).into(),
+            None => refuse(StatusCode::FORBIDDEN, format!("the push is refused: {rule}")),
+        })
+    }
+}

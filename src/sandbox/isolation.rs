@@ -1,0 +1,155 @@
+//! What init does to its sandbox before there is an agent: the filter, and the way to the proxy.
+
+use std::{
+    io,
+    net::{Ipv4Addr, TcpListener, TcpStream},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::net::{UnixListener, UnixStream},
+    },
+    path::Path,
+    process::{Command, Stdio},
+    thread,
+    time::{Duration, Instant},
+};
+
+use nix::{
+    mount::{MsFlags, mount},
+    sys::socket::{AddressFamily, SockFlag, SockType, socket},
+};
+
+use super::{landlock, seccomp};
+use crate::{
+    ipc::{
+        channel::Channel,
+        init::{InitSetup, Isolation},
+    },
+    sys::{self, privilege},
+};
+
+/// In the sandbox's own /dev.
+const RELAY_SOCKET: &str = "/dev/pinfold.sock";
+const SOCAT_TIME: Duration = Duration::from_secs(10);
+
+/// Returns the descriptors that the keeper needs, and the proxy's port where init has chosen it.
+pub fn close(setup: &InitSetup) -> io::Result<(Vec<OwnedFd>, Option<u16>)> {
+    let mut has_capabilities = nix::unistd::geteuid().is_root();
+    if let Isolation::Namespaces { masks, binds, .. } = &setup.cage {
+        has_capabilities |= !masks.is_empty() || !binds.is_empty();
+        super::binds::apply(binds)?;
+        for (path, is_dir) in masks {
+            mask(path, *is_dir)
+                .map_err(|error| io::Error::other(format!("cannot cover {path:?}: {error}")))?;
+        }
+    }
+    if matches!(setup.cage, Isolation::Landlock { .. } | Isolation::None) {
+        // This fails under a lower hard limit. The keeper looks whether the mark is there.
+        let _ = sys::mark::put_on_self();
+    }
+    if has_capabilities {
+        privilege::drop_capabilities()?;
+    }
+    let filtered = |error| io::Error::other(format!("cannot apply the seccomp filter: {error}"));
+    if setup.cage != Isolation::None {
+        seccomp::apply(setup.nested).map_err(|error| filtered(error.to_string()))?;
+    }
+    match &setup.cage {
+        Isolation::None => Ok((Vec::new(), None)),
+        Isolation::Seatbelt => Err(io::Error::other("Seatbelt needs macOS")),
+        Isolation::Landlock { abi } => {
+            Ok((vec![landlock::filter::apply(*abi).map_err(|error| filtered(error.to_string()))?], None))
+        }
+        Isolation::Namespaces { socat, ports, .. } => {
+            // The listener lives in the sandbox's network, and the keeper accepts on it from the host's.
+            let (listener, port) = listen_beside(ports)?;
+            let listener: OwnedFd = match socat {
+                None => listener.into(),
+                Some(socat) => {
+                    drop(listener);
+                    let listener = UnixListener::bind(RELAY_SOCKET)?;
+                    let failed =
+                        |error| io::Error::other(format!("cannot start {}: {error}", socat.display()));
+                    start_socat(socat, port).map_err(failed)?;
+                    listener.into()
+                }
+            };
+            let maker = (!ports.is_empty()).then(make_sockets).transpose()?;
+            Ok(([listener].into_iter().chain(maker).collect(), Some(port)))
+        }
+    }
+}
+
+fn listen_beside(taken: &[u16]) -> io::Result<(TcpListener, u16)> {
+    loop {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        match listener.local_addr()?.port() {
+            port if taken.contains(&port) => {}
+            port => return Ok((listener, port)),
+        }
+    }
+}
+
+/// A socket belongs to the network in which it was made. So each message on the channel that this returns is
+/// answered with new ones, for IPv4 and IPv6, which the keeper binds or connects from outside.
+fn make_sockets() -> io::Result<OwnedFd> {
+    let (ours, keepers) = UnixStream::pair()?;
+    let serve = move || {
+        let keeper = Channel(ours);
+        while keeper.receive::<()>().is_ok() {
+            let new = |family| {
+                socket(family, SockType::Stream, SockFlag::SOCK_NONBLOCK | SockFlag::SOCK_CLOEXEC, None).ok()
+            };
+            let made: Vec<_> =
+                [AddressFamily::Inet, AddressFamily::Inet6].into_iter().map_while(new).collect();
+            let _ = keeper.send(&(), &made.iter().map(AsFd::as_fd).collect::<Vec<_>>());
+        }
+    };
+    thread::Builder::new().spawn(serve).map(|_| keepers.into())
+}
+
+/// Makes the agent's process enter what init itself stays out of. `extra` came after its standard streams.
+pub fn enter(cage: &Isolation, command: &mut Command, extra: Option<OwnedFd>) -> io::Result<()> {
+    if let Isolation::Landlock { .. } = cage {
+        sys::landlock::restrict(
+            command,
+            extra.ok_or_else(|| io::Error::other("the keeper sent no ruleset"))?,
+        );
+    }
+    Ok(())
+}
+
+/// As bwrap would: with an empty directory, or with a device on a mount that allows none.
+fn mask(path: &Path, is_dir: bool) -> nix::Result<()> {
+    let (sealed, none) =
+        (MsFlags::MS_RDONLY | MsFlags::MS_NODEV | MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC, None::<&str>);
+    if is_dir {
+        return mount(Some("tmpfs"), path, Some("tmpfs"), sealed, Some("mode=0755"));
+    }
+    mount(Some("/dev/null"), path, none, MsFlags::MS_BIND, none)?;
+    // A bind takes no flags until it is mounted again.
+    mount(none, path, none, MsFlags::MS_BIND | MsFlags::MS_REMOUNT | sealed, none)
+}
+
+/// Returns once it is listening.
+fn start_socat(program: &Path, port: u16) -> io::Result<()> {
+    let mut command = Command::new(program);
+    // -t is how long one direction may stay open after the other has closed.
+    command.args([
+        "-t",
+        "3600",
+        "-b",
+        "65536",
+        &format!("TCP4-LISTEN:{port},bind=127.0.0.1,fork,backlog=512,nodelay"),
+    ]);
+    command.arg(format!("UNIX-CONNECT:{RELAY_SOCKET}")).stdin(Stdio::null()).stderr(Stdio::null());
+    let (mut socat, began) = (command.spawn()?, Instant::now());
+    // On loopback, a connection to a closed port can meet itself.
+    let is_server = |stream: TcpStream| stream.local_addr().is_ok_and(|own| own.port() != port);
+    while !TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_ok_and(is_server) {
+        if socat.try_wait()?.is_some() || began.elapsed() > SOCAT_TIME {
+            return Err(io::Error::other("it did not listen"));
+        }
+        thread::sleep(Duration::from_millis(1));
+    }
+    Ok(())
+}

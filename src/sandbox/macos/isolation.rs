@@ -1,0 +1,18 @@
+//! On macOS, sandbox-exec has closed the sandbox before init starts, which leaves init nothing to add.
+
+use std::{io, os::fd::OwnedFd, process::Command};
+
+use crate::ipc::init::{InitSetup, Isolation};
+
+pub fn close(setup: &InitSetup) -> io::Result<(Vec<OwnedFd>, Option<u16>)> {
+    match setup.cage {
+        Isolation::None | Isolation::Seatbelt => Ok((Vec::new(), None)),
+        Isolation::Namespaces { .. } | Isolation::Landlock { .. } => {
+            Err(io::Error::other("this backend needs Linux"))
+        }
+    }
+}
+
+pub fn enter(_: &Isolation, _: &mut Command, _: Option<OwnedFd>) -> io::Result<()> {
+    Ok(())
+}

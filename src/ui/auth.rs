@@ -1,0 +1,55 @@
+//! Who may call the console: its own page, with the token that only its user has seen.
+
+use std::io;
+
+use hyper::{HeaderMap, StatusCode, header};
+use sha2::{Digest, Sha256};
+
+use super::Refusal;
+
+pub struct ConsoleAuth {
+    port: u16,
+    token: String,
+}
+
+impl ConsoleAuth {
+    pub fn new(port: u16) -> io::Result<Self> {
+        let half = || getrandom::u64().map_err(io::Error::other);
+        Ok(Self { port, token: format!("{:016x}{:016x}", half()?, half()?) })
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://127.0.0.1:{}/#token={}", self.port, self.token)
+    }
+
+    /// Another site can point a name of its own at loopback, but the browser then sends that name as `Host`.
+    pub fn check_site(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+        let refuse = |code, sentence| Refusal::new(StatusCode::FORBIDDEN, code, sentence);
+        let host = headers.get(header::HOST).and_then(|host| host.to_str().ok());
+        let host = host
+            .filter(|host| self.is_own(host))
+            .ok_or_else(|| refuse("wrong_host", "use the address that `pinfold ui` printed"))?;
+        match headers.get_all(header::ORIGIN).iter().all(|origin| *origin == format!("http://{host}")) {
+            true => Ok(()),
+            false => Err(refuse("wrong_origin", "only the console's own page may call it")),
+        }
+    }
+
+    pub fn check_token(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+        let given = headers.get(header::AUTHORIZATION).and_then(|it| it.as_bytes().strip_prefix(b"Bearer "));
+        // Digests, so that the time of the comparison tells nothing of the token.
+        match given.is_some_and(|given| Sha256::digest(given) == Sha256::digest(&self.token)) {
+            true => Ok(()),
+            false => Err(Refusal::new(
+                StatusCode::UNAUTHORIZED,
+                "wrong_token",
+                "open the whole address that `pinfold ui` printed, with its token",
+            )),
+        }
+    }
+
+    fn is_own(&self, host: &str) -> bool {
+        let (name, port) = host.split_once(':').unwrap_or((host, "80"));
+        matches!(name, "127.0.0.1" | "localhost") && port == self.port.to_string()
+    }
+}
