@@ -2,10 +2,11 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
 
 use super::memory_quota::MemoryQuota;
@@ -92,7 +93,7 @@ pub struct ConnectionPermit {
 }
 
 fn lock(users: &Mutex<Users>) -> MutexGuard<'_, Users> {
-    users.lock().unwrap_or_else(PoisonError::into_inner)
+    users.lock()
 }
 
 impl Connections {

@@ -1,11 +1,8 @@
 //! The daemon's own log: to journald with structured fields under systemd, and else to stderr.
 
-use std::{
-    io,
-    os::fd::AsFd,
-    sync::{PoisonError, RwLock},
-};
+use std::{io, os::fd::AsFd};
 
+use parking_lot::RwLock;
 use tracing::Level;
 use tracing_subscriber::{Layer, filter::dynamic_filter_fn, layer::SubscriberExt, util::SubscriberInitExt};
 
@@ -17,11 +14,11 @@ pub const ALWAYS: &str = "always";
 static LEVEL: RwLock<LogLevel> = RwLock::new(LogLevel::Info);
 
 pub fn level() -> LogLevel {
-    *LEVEL.read().unwrap_or_else(PoisonError::into_inner)
+    *LEVEL.read()
 }
 
 pub fn set_level(level: LogLevel) {
-    *LEVEL.write().unwrap_or_else(PoisonError::into_inner) = level;
+    *LEVEL.write() = level;
 }
 
 pub fn start(level: LogLevel) {

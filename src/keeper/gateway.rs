@@ -5,10 +5,11 @@ use std::{
     net::{Ipv4Addr, TcpListener, TcpStream},
     os::{fd::OwnedFd, unix::net::UnixListener},
     rc::Rc,
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use rustls::pki_types::CertificateDer;
 use tokio::{
     net::TcpSocket,
@@ -167,7 +168,7 @@ async fn record_exhaustion(journal: Rc<RunLogger>) {
 }
 
 fn new_sockets(maker: &Mutex<Channel>) -> io::Result<Vec<TcpSocket>> {
-    let maker = maker.lock().unwrap_or_else(PoisonError::into_inner);
+    let maker = maker.lock();
     maker.send(&(), &[])?;
     let ((), attached) = maker.receive()?;
     Ok(attached.fds.into_iter().map(|fd| TcpSocket::from_std_stream(TcpStream::from(fd))).collect())

@@ -1,6 +1,6 @@
 //! Small rules for text that people type or read.
 
-use sha2::{Digest, Sha256};
+use ring::digest::{Context, SHA256};
 
 /// Implements serde for a type through its `FromStr` and `Display`.
 macro_rules! string_serde {
@@ -66,8 +66,11 @@ pub fn clip(text: &str, bytes: usize) -> String {
 
 /// The SHA-256 of `parts`, one after another, in hexadecimal.
 pub fn hex_digest(parts: &[&[u8]]) -> String {
-    let digest = parts.iter().fold(Sha256::new(), Digest::chain_update).finalize();
-    digest.iter().map(|byte| format!("{byte:02x}")).collect()
+    let mut context = Context::new(&SHA256);
+    for part in parts {
+        context.update(part);
+    }
+    context.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use std::io;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use hyper::{HeaderMap, header::PROXY_AUTHORIZATION};
-use sha2::{Digest, Sha256};
+use ring::digest::{SHA256, digest};
 
 pub struct Token(String);
 
@@ -29,6 +29,6 @@ impl Token {
 
     pub fn is(&self, user_info: &[u8]) -> bool {
         // Digests, so that the time of the comparison tells nothing of the token.
-        Sha256::digest(user_info) == Sha256::digest(&self.0)
+        digest(&SHA256, user_info.as_ref()).as_ref() == digest(&SHA256, self.0.as_ref()).as_ref()
     }
 }

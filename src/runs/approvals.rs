@@ -3,10 +3,11 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
+use parking_lot::{Mutex, MutexGuard};
 use tokio::{sync::watch, time::sleep};
 
 use super::{Caller, RunError, Runs};
@@ -36,7 +37,7 @@ impl Default for Approvers {
 
 impl Approvers {
     fn present(&self) -> MutexGuard<'_, HashMap<Option<u32>, (usize, Instant)>> {
-        self.present.lock().unwrap_or_else(PoisonError::into_inner)
+        self.present.lock()
     }
 
     fn are_there_for(&self, caller: u32) -> bool {

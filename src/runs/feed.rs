@@ -1,11 +1,8 @@
 //! Reads a run's events for a caller, straight from its log. A slow reader holds up nobody else.
 
-use std::{
-    collections::VecDeque,
-    io,
-    sync::{Arc, Mutex, PoisonError},
-};
+use std::{collections::VecDeque, io, sync::Arc};
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::{
@@ -27,13 +24,13 @@ pub struct Bookmarks(Mutex<VecDeque<(RunId, Position)>>);
 
 impl Bookmarks {
     fn nearest(&self, id: &RunId, after: u64) -> Position {
-        let marks = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let marks = self.0.lock();
         let usable = marks.iter().filter(|(marked, position)| marked == id && position.seq <= after);
         usable.map(|(_, position)| *position).max_by_key(|position| position.seq).unwrap_or_default()
     }
 
     fn add(&self, id: RunId, position: Position) {
-        let mut marks = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut marks = self.0.lock();
         marks.truncate(MAX_BOOKMARKS - 1);
         marks.push_front((id, position));
     }

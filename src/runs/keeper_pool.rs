@@ -5,10 +5,10 @@ use std::{
     io,
     os::{fd::OwnedFd, unix::net::UnixStream},
     process::Stdio,
-    sync::{Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
 
+use parking_lot::{Mutex, MutexGuard};
 use tokio::process::{Child, Command};
 
 use super::launcher::LEASE;
@@ -71,7 +71,7 @@ pub struct KeeperPool(Mutex<HashMap<u32, Spare>>);
 
 impl KeeperPool {
     fn all(&self) -> MutexGuard<'_, HashMap<u32, Spare>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
     /// The caller's spare if it was given the same `prelude`, and otherwise a new keeper. Blocks.

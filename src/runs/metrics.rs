@@ -1,11 +1,9 @@
 //! What the daemon has counted since it started, in Prometheus's text format. As with runs, a caller sees only
 //! their own.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Mutex, PoisonError},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
+
+use parking_lot::Mutex;
 
 use super::Runs;
 use crate::model::{Run, SandboxState, SandboxStatus};
@@ -25,7 +23,7 @@ fn bucket(bound: f64) -> String {
 
 impl Meters {
     fn add(&self, caller: u32, samples: impl IntoIterator<Item = (String, f64)>) {
-        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = self.0.lock();
         samples.into_iter().for_each(|(name, by)| *all.entry((name, caller)).or_default() += by);
     }
 
@@ -57,7 +55,7 @@ impl Runs {
             format!("{DENIED}{{kind=\"network\"}}"),
         ];
         let mut counted: BTreeMap<String, f64> = zeroes.map(|name| (name, 0.0)).into();
-        for ((name, caller), value) in self.meters.0.lock().unwrap_or_else(PoisonError::into_inner).iter() {
+        for ((name, caller), value) in self.meters.0.lock().iter() {
             if scope.is_none_or(|uid| uid == *caller) {
                 *counted.entry(name.clone()).or_default() += value;
             }

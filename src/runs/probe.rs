@@ -2,10 +2,11 @@
 
 use std::{
     collections::VecDeque,
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::{Caller, Placement, RunError, Runs, blocking, internal::Report};
@@ -84,7 +85,7 @@ impl Runs {
             adapter: adapter.clone(),
             env: request.caller_env.clone(),
         };
-        let mut kept = self.probes.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut kept = self.probes.0.lock();
         kept.retain(|(asked, at, finding)| {
             is_checking(finding) || at.elapsed() < FRESH_FOR && !(request.refresh && *asked == question)
         });

@@ -3,9 +3,9 @@
 use std::{
     collections::HashSet,
     path::{Path, PathBuf},
-    sync::{Mutex, MutexGuard, PoisonError},
 };
 
+use parking_lot::{Mutex, MutexGuard};
 use rusqlite::{Connection, params};
 
 use super::{StoreError, database, index::id_in, migrations::SEARCH, snippet};
@@ -28,7 +28,7 @@ impl SearchIndex {
     }
 
     fn database(&self) -> MutexGuard<'_, Connection> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
     pub fn release_memory(&self) {
@@ -56,7 +56,7 @@ impl SearchIndex {
     }
 
     pub fn adopt(&self, successor: Self) -> Result<(), StoreError> {
-        let successor = successor.0.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let successor = successor.0.into_inner();
         database::replace(&mut self.database(), &self.1, successor, &SEARCH)
     }
 

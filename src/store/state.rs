@@ -5,8 +5,9 @@ use std::{
     io,
     os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, lchown},
     path::{Path, PathBuf},
-    sync::{Mutex, MutexGuard, PoisonError},
 };
+
+use parking_lot::{Mutex, MutexGuard};
 
 use super::StoreError;
 use crate::{model::Account, sys::disk};
@@ -81,7 +82,7 @@ impl StateDir {
     }
 
     fn room_borrowers(&self) -> MutexGuard<'_, usize> {
-        self.room_borrowers.lock().unwrap_or_else(PoisonError::into_inner)
+        self.room_borrowers.lock()
     }
 
     /// From now on, room is held back for tasks.

@@ -3,7 +3,7 @@
 use std::io;
 
 use hyper::{HeaderMap, StatusCode, header};
-use sha2::{Digest, Sha256};
+use ring::digest::{SHA256, digest};
 
 use super::Refusal;
 
@@ -38,7 +38,9 @@ impl ConsoleAuth {
     pub fn check_token(&self, headers: &HeaderMap) -> Result<(), Refusal> {
         let given = headers.get(header::AUTHORIZATION).and_then(|it| it.as_bytes().strip_prefix(b"Bearer "));
         // Digests, so that the time of the comparison tells nothing of the token.
-        match given.is_some_and(|given| Sha256::digest(given) == Sha256::digest(&self.token)) {
+        match given.is_some_and(|given| {
+            digest(&SHA256, given.as_ref()).as_ref() == digest(&SHA256, self.token.as_ref()).as_ref()
+        }) {
             true => Ok(()),
             false => Err(Refusal::new(
                 StatusCode::UNAUTHORIZED,

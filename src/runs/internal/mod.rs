@@ -6,10 +6,11 @@ use std::{
     collections::HashMap,
     io,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use tokio::{
     sync::{OnceCell, OwnedSemaphorePermit, Semaphore},
     time::timeout,
@@ -44,13 +45,7 @@ pub struct Turns {
 impl Turns {
     pub async fn take(&self, caller: u32) -> Option<OwnedSemaphorePermit> {
         let new = || Semaphore::new(MAX_AT_ONCE).into();
-        let own = self
-            .by_caller
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .entry(caller)
-            .or_insert_with(new)
-            .clone();
+        let own = self.by_caller.lock().entry(caller).or_insert_with(new).clone();
         own.acquire_owned().await.ok()
     }
 }

@@ -14,13 +14,14 @@ use std::{
         unix::{ffi::OsStrExt, fs::OpenOptionsExt},
     },
     path::Path,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
 };
 
 use nix::{
     errno::Errno,
     sys::socket::{self, AddressFamily, SockaddrLike, SockaddrStorage, UnixAddr, sockopt},
 };
+use parking_lot::{Mutex, MutexGuard};
 
 use super::VOUCHED;
 use crate::{
@@ -112,7 +113,7 @@ impl Broker {
     /// Whether the proxy's connection from this address is one that was made here, by [`VOUCHED`].
     pub fn vouches_for(&self, from: SocketAddr) -> bool {
         let is_it = |(socket, _): &(OwnedFd, Share)| matches!(Address::of(socket), Ok(Address::Ip(own)) if (own.ip().to_canonical(), own.port()) == (from.ip(), from.port()));
-        let mut vouched = self.vouched.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut vouched = self.vouched.lock();
         vouched.iter().position(is_it).and_then(|at| vouched.remove(at)).is_some()
     }
 
@@ -128,7 +129,7 @@ impl Broker {
     }
 
     fn servers(&self) -> MutexGuard<'_, Vec<(Address, u64)>> {
-        self.servers.lock().unwrap_or_else(PoisonError::into_inner)
+        self.servers.lock()
     }
 
     fn decide(&self, call: &Call) -> Result<Answer, Errno> {
@@ -156,7 +157,7 @@ impl Broker {
             Address::Ip(asked)
                 if asked.ip().to_canonical() == VOUCHED && asked.port() == self.proxy.port() =>
             {
-                let mut vouched = self.vouched.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut vouched = self.vouched.lock();
                 vouched.truncate(MAX_VOUCHED - 1);
                 let share = Share::for_connection(1).ok_or(Errno::EMFILE)?;
                 vouched.push_front((socket.try_clone().map_err(|_| Errno::EMFILE)?, share));

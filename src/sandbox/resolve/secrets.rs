@@ -6,10 +6,10 @@ use std::{
     fs, io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    sync::{Mutex, PoisonError},
 };
 
 use nix::unistd::{AccessFlags, access, geteuid};
+use parking_lot::Mutex;
 
 use super::{rules::Rules, shortfall::is_absent};
 use crate::{
@@ -34,7 +34,7 @@ impl Default for HostSecrets {
 
 impl HostSecrets {
     pub fn list(&self) -> Vec<PathBuf> {
-        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = self.known.lock();
         let watch = match known.take() {
             Some((watch, secrets)) if !watch.has_changed() => {
                 return known.insert((watch, secrets)).1.clone();

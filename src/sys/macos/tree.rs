@@ -1,12 +1,8 @@
 //! Families of processes on macOS, where an orphan goes to launchd, and so has to be remembered.
 
-use std::{
-    ffi::CStr,
-    io,
-    sync::{Mutex, MutexGuard, PoisonError},
-    thread,
-    time::Duration,
-};
+use std::{ffi::CStr, io, thread, time::Duration};
+
+use parking_lot::{Mutex, MutexGuard};
 
 use super::{process::send, table};
 use crate::{
@@ -25,7 +21,7 @@ const READING_INTERVAL: Duration = Duration::from_millis(250);
 static OWN: Mutex<Option<Kin>> = Mutex::new(None);
 
 fn own() -> MutexGuard<'static, Option<Kin>> {
-    OWN.lock().unwrap_or_else(PoisonError::into_inner)
+    OWN.lock()
 }
 
 fn own_family() -> Option<Vec<ProcessId>> {
