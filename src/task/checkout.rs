@@ -25,6 +25,14 @@ impl Tasks {
         let prepared = Git { runs: &self.runs, task: &record }.prepare().await;
         let made = match prepared {
             Ok(start) => {
+                if start.as_ref() == Some(&record.base_commit) && record.saved() != record.base_commit {
+                    let message = format!(
+                        "the new checkout starts from the base, since {} no longer has the task's commit {}",
+                        record.branch(),
+                        record.saved()
+                    );
+                    record.note(ActivityKind::SystemRecovery, message);
+                }
                 // The user may have added to the branch since the last checkout.
                 if record.head.is_some() && start.is_some() {
                     record.head = start;

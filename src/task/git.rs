@@ -63,7 +63,12 @@ impl Git<'_> {
     /// Makes the checkout unless it is there, and then returns the commit that it starts from.
     pub async fn prepare(&self) -> Result<Option<String>, TaskError> {
         let report = self
-            .step("prepare", Reach::Both(Access::Read, Access::Write), STEP_TIME, &[&self.task.base_commit])
+            .step(
+                "prepare",
+                Reach::Both(Access::Read, Access::Write),
+                STEP_TIME,
+                &[&self.task.base_commit, self.task.saved()],
+            )
             .await?;
         if succeeded(&report)?.is_empty() { Ok(None) } else { commit(&report).map(Some) }
     }

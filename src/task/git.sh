@@ -54,6 +54,10 @@ survey() {
     # What is ignored, and was added all the same.
     staged ls-files -z --stage --cached --ignored --exclude-standard | git update-index -z --index-info || true
     git update-index -q --ignore-submodules --refresh > /dev/null 2>&1 || true
+    # git overlooks files in the directory of a submodule that is not checked out.
+    git ls-files -z --stage | tr '\0' '\n' | sed -n "s/^160000 [^$tab]*$tab//p" | while IFS= read -r path; do
+        [ -e "$path/.git" ] || [ -z "$(ls -A "./$path" 2>> "$errors")" ] || git update-index --force-remove -- "$path"
+    done
     # git looks into a nested repository only once the index has an entry below it. `add` drops those again.
     for _ in 1 2 3; do
         git ls-files --others --exclude-standard 2> /dev/null |
@@ -61,7 +65,7 @@ survey() {
         [ -s "$TMPDIR/nested" ] || break
         git update-index --index-info < "$TMPDIR/nested"
     done
-    git add --intent-to-add --ignore-errors . 2> "$errors" || true
+    git add --intent-to-add --ignore-errors . 2>> "$errors" || true
 }
 
 refuse() {
@@ -158,8 +162,11 @@ resolve)
     ;;
 prepare)
     [ ! -e "$checkout" ] || exit 0
-    # After a clean-up, the work goes on from what was committed.
-    start=$(commit_of "$branch") || start=$base
+    # After a clean-up, the work goes on from what was committed, also if the branch has been merged or renamed.
+    if ! start=$(commit_of "$branch"); then
+        start=$base
+        [ -z "$(git for-each-ref --count=1 --contains "$known" 2> /dev/null)" ] || start=$known
+    fi
     new=$2/new-$PINFOLD_RUN_ID repository=$PWD
     name=$(git config user.name) || name='pinfold agent'
     email=$(git config user.email) || email=agent@pinfold.invalid
@@ -174,7 +181,7 @@ prepare)
     git config user.name "$name"
     git config user.email "$email"
     # This hook, since --no-verify skips commit-msg.
-    mkdir .git/hooks
+    mkdir .git/hooks .git/info
     cat > .git/hooks/prepare-commit-msg << 'HOOK'
 #!/bin/sh
 [ -z "$PINFOLD_RUN_ID" ] || exec git interpret-trailers --in-place --no-divider --if-exists addIfDifferent --trailer "Pinfold-Run: $PINFOLD_RUN_ID" "$1"
@@ -269,8 +276,8 @@ unsaved)
     # Succeeds only if all that the checkout holds is in COMMIT, but for ignored files.
     enter_checkout
     check_commits
-    # A nested repository or worktree has files and an index of its own, also in a directory that is ignored.
-    nested=$(find . -mindepth 2 -name .git)
+    # A nested repository or a worktree has files and an index of its own, also in an ignored directory or elsewhere.
+    nested=$(find . -mindepth 2 \( -name .git -o -path './.git/worktrees/*' \))
     [ -z "$nested" ] || exit 1
     borrow
     current=$(theirs rev-parse HEAD)

@@ -144,6 +144,39 @@ fn retention_keeps_an_ignored_worktree_and_not_ignored_files() {
 }
 
 #[test]
+fn files_in_a_submodules_directory_or_in_a_worktree_elsewhere_count_as_work() {
+    let site = served();
+    site.git(&format!("update-index --add --cacheinfo 160000,{},sub", "1".repeat(40)));
+    site.git("commit -qm submodule");
+    for (script, unsaved) in [
+        ("true", false),
+        ("git worktree add -q $HOME/w; echo x > $HOME/w/new", true),
+        ("echo x > sub/new", true),
+    ] {
+        let task = site.task(script, Value::Null);
+        task.complete();
+        assert_eq!(task.post("/cleanup-worktree?dryRun=true", json!({}))["unsaved"], unsaved, "{script}");
+        assert_eq!(task.changes().contains(&"added sub/new".into()), script.contains("sub/"));
+    }
+}
+
+#[test]
+fn a_new_checkout_goes_on_from_merged_work_and_says_when_it_cannot() {
+    let site = served();
+    for (keep, lines) in [("tag kept", 2), ("log", 1)] {
+        let task = site.task("echo $PINFOLD_RUN_ID >> work; git add work; git commit -qm work", Value::Null);
+        let branch = format!("pinfold/{}", task.id);
+        task.complete();
+        task.post("/cleanup-worktree", json!({}));
+        site.git(&format!("{keep} {branch}"));
+        site.git(&format!("branch -qD {branch}"));
+        task.complete();
+        assert_eq!(site.git(&format!("show {branch}:work")).lines().count(), lines);
+        assert_eq!(task.activity().contains("system_recovery"), lines == 1);
+    }
+}
+
+#[test]
 fn a_clean_up_whose_pack_step_is_killed_keeps_the_commits() {
     let site = served();
     let task = site.task("true", Value::Null);

@@ -26,8 +26,10 @@ pub async fn main(client: &Client, Args { named, force }: Args, and_the_task: bo
         let unsaved = !force && client.clean_up(id, true, false).await?.unsaved == Some(true);
         if unsaved && !confirmed(id)? {
             let place = task.checkout.unwrap_or_default();
-            let advice =
-                format!("look with `pinfold task diff {id}` or in {}; --force discards it", place.display());
+            let advice = format!(
+                "`pinfold task diff {id}` shows changed files; look in {} for a stash, another branch, a worktree or a nested repository; --force discards all of it",
+                place.display()
+            );
             return Err(Failure::Usage(format!("the checkout has {UNSAVED}, and is kept; {advice}")));
         }
         done = Some(client.clean_up(id, false, force || unsaved).await?);

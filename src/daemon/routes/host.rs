@@ -83,8 +83,9 @@ pub async fn shutdown(daemon: Shared, _: Admin) -> Answer<RunPage> {
 
 pub async fn collect(daemon: Shared, caller: Caller, query: Query) -> Answer<Collected> {
     let (scope, age, dry_run) = (caller.scope(), query.get("olderThan")?, query.flag("dryRun")?);
-    let runs = daemon.runs.collect(scope, age, dry_run).await?;
+    // Tasks go first, since on a full disk their checkouts make the room that the index needs to forget runs.
     let tasks = tokio::spawn(daemon.tasks.clone().collect(scope, age, dry_run)).await;
+    let runs = daemon.runs.collect(scope, age, dry_run).await?;
     Ok(Json(Collected { tasks: tasks.map_err(|error| RunError::Io(error.into()))??, ..runs }))
 }
 
