@@ -2,7 +2,7 @@
 //! module says what it is for.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     fs,
     path::{Path, PathBuf},
 };
@@ -33,38 +33,130 @@ fn tokens(source: &str) -> Vec<&str> {
     tokens
 }
 
-/// The first name of each path from the crate's root, in a module that is `depth` below it.
-fn imports(source: &str, depth: usize) -> BTreeSet<&str> {
-    let (tokens, upward) = (tokens(source), ["super", "::"].repeat(depth));
-    let mut names = BTreeSet::new();
-    for at in 0..tokens.len() {
-        match tokens[at..].strip_prefix(&["crate", "::"]).or(tokens[at..].strip_prefix(&upward[..])) {
-            Some(group @ ["{", ..]) => {
-                let mut open = 0;
-                for pair in group.windows(2) {
-                    open += i32::from(pair[0] == "{") - i32::from(pair[0] == "}");
-                    match (open, pair) {
-                        (0, _) => break,
-                        (1, ["{" | ",", name]) if *name != "}" => names.extend([*name]),
-                        _ => {}
+/// A module's path from the crate's root.
+type Module = Vec<String>;
+
+fn module_of(file: &Path) -> Module {
+    let place = file.with_extension("");
+    place.iter().skip(1).filter(|name| *name != "mod").map(|name| name.to_str().unwrap().into()).collect()
+}
+
+/// Reads one path, or a tree of them in braces, from the start of `tokens`. Returns how many tokens that took.
+fn read_paths(tokens: &[&str], mut path: Module, found: &mut Vec<Module>) -> usize {
+    let mut at = 0;
+    loop {
+        match tokens[at] {
+            "{" => {
+                while tokens[at] != "}" {
+                    at += 1;
+                    if tokens[at] != "}" {
+                        at += read_paths(&tokens[at..], path.clone(), found);
+                        at += tokens[at..].iter().position(|token| [",", "}"].contains(token)).unwrap();
                     }
                 }
+                return at + 1;
             }
-            Some([name, ..]) => names.extend([*name]),
-            _ => {}
+            "crate" => path.clear(),
+            "super" => drop(path.pop()),
+            "self" => {}
+            name => path.push(name.into()),
         }
+        if tokens[at + 1] != "::" {
+            found.push(path);
+            return at + 1;
+        }
+        at += 2;
+    }
+}
+
+/// The paths into this crate that a module's code names, apart from its tests.
+#[derive(Default)]
+struct Names {
+    used: Vec<Module>,
+    exported: Vec<Module>,
+}
+
+fn names(source: &str, module: &Module) -> Names {
+    let tokens = tokens(source.split("#[cfg(test)]\nmod tests {").next().unwrap());
+    let children: Vec<_> = tokens.windows(2).filter(|pair| pair[0] == "mod").map(|pair| pair[1]).collect();
+    let (mut names, mut at) = (Names::default(), 1);
+    while at + 1 < tokens.len() {
+        let is_root = ["crate", "super", "self"].contains(&tokens[at]) || children.contains(&tokens[at]);
+        if !is_root || tokens[at + 1] != "::" || tokens[at - 1] == "::" {
+            at += 1;
+            continue;
+        }
+        let is_export = matches!(tokens[..at], [.., "pub" | ")", "use"]);
+        let list = if is_export { &mut names.exported } else { &mut names.used };
+        at += read_paths(&tokens[at..], module.clone(), list);
     }
     names
 }
 
-/// Each module's row in the table of docs/architecture.md, from the top.
-fn rows() -> BTreeMap<String, usize> {
+/// For each file, the other files that define what it uses. Passing a name on with `pub use` is no use of it.
+fn imports() -> BTreeMap<Module, BTreeSet<Module>> {
+    let mut files = BTreeMap::new();
+    for (path, source) in sources("src") {
+        let module = module_of(&path);
+        if module != ["lib"] && module != ["main"] {
+            files.insert(module.clone(), names(&source, &module));
+        }
+    }
+    let definer = |path: &Module| {
+        let mut path = path.clone();
+        loop {
+            let length = (1..=path.len()).rfind(|length| files.contains_key(&path[..*length]))?;
+            let exported = &files[&path[..length]].exported;
+            match exported.iter().find(|it| it.last() == path.get(length) && **it != path[..=length]) {
+                Some(origin) => path = [origin, &path[length + 1..]].concat(),
+                None => return Some(path[..length].to_vec()),
+            }
+        }
+    };
+    let mut imports = BTreeMap::new();
+    for (module, names) in &files {
+        let others = names.used.iter().filter_map(definer).filter(|other| other != module);
+        imports.insert(module.clone(), others.collect());
+    }
+    imports
+}
+
+/// What each top module may import, from the table in docs/architecture.md.
+fn allowed() -> BTreeMap<String, Vec<String>> {
     let page = fs::read_to_string("docs/architecture.md").unwrap();
     let section = page.split("\n## ").find(|section| section.starts_with("Source\n")).unwrap();
-    let cells = section.lines().filter_map(|line| line.split('|').nth(1)).enumerate();
-    cells
-        .flat_map(|(row, cell)| cell.split('`').skip(1).step_by(2).map(move |name| (name.into(), row)))
-        .collect()
+    let quoted = |cell: &str| cell.split('`').skip(1).step_by(2).map(String::from).collect::<Vec<_>>();
+    let mut allowed: BTreeMap<String, Vec<String>> = BTreeMap::new();
+    for line in section.lines() {
+        let ["", modules, _, imports, ""] = line.split('|').collect::<Vec<_>>()[..] else { continue };
+        let mut names = quoted(imports);
+        if imports.contains("base") {
+            names.extend(["model", "sys", "policy", "ipc"].map(String::from));
+        }
+        if imports.contains("all above") {
+            names.extend(allowed.keys().cloned());
+        }
+        for module in quoted(modules) {
+            allowed.insert(module, names.clone());
+        }
+    }
+    allowed
+}
+
+/// The shortest way from `start` back to itself, if there is one.
+fn circle<'a>(start: &'a Module, imports: &'a BTreeMap<Module, BTreeSet<Module>>) -> Option<Vec<&'a Module>> {
+    let (mut ways, mut seen) = (VecDeque::from([vec![start]]), BTreeSet::new());
+    while let Some(way) = ways.pop_front() {
+        for next in &imports[*way.last().unwrap()] {
+            if next == start {
+                return Some(way);
+            }
+            if next[0] == start[0] && seen.insert(next) {
+                ways.push_back([&way[..], &[next]].concat());
+            }
+        }
+    }
+    None
 }
 
 #[track_caller]
@@ -75,28 +167,54 @@ fn assert_none(faults: impl IntoIterator<Item = String>) {
 
 #[test]
 fn imports_are_found_in_every_spelling() {
-    let source = "use crate::{\n a::{x, y},\n b,\n};\n// crate::no\npub(crate) fn f() { crate::c::g(super::super::d, super::e) }";
-    assert_eq!(imports(source, 2), ["a", "b", "c", "d"].into());
+    let source = "mod f;\nuse crate::{\n a::{self, x as y},\n b,\n};\n// crate::no\npub use self::f::G;\n\
+                  pub(crate) fn f() { crate::c::g(super::super::d, super::e, f::h) }";
+    let Names { used, exported } = names(source, &vec!["m".into(), "n".into()]);
+    let joined = |paths: Vec<Module>| paths.iter().map(|path| path.join("::")).collect::<Vec<_>>();
+    assert_eq!(joined(used), ["a", "a::x", "b", "c::g", "d", "m::e", "m::n::f::h"]);
+    assert_eq!(joined(exported), ["m::n::f::G"]);
 }
 
 #[test]
-fn a_module_imports_only_from_the_rows_below_its_own() {
-    let (rows, mut modules, mut faults) = (rows(), BTreeSet::new(), Vec::new());
-    for (path, source) in sources("src") {
-        let place = path.with_extension("");
-        let names: Vec<_> = place.iter().skip(1).filter(|name| *name != "mod").collect();
-        let module = names[0].to_str().unwrap();
-        if ["lib", "main"].contains(&module) {
-            continue;
-        }
-        modules.insert(module.to_owned());
-        for import in imports(&source, names.len()).into_iter().filter(|import| *import != module) {
-            if rows.get(import).zip(rows.get(module)).is_some_and(|(theirs, own)| theirs <= own) {
-                faults.push(format!("{} imports {import}", path.display()));
+fn a_module_imports_only_what_the_table_allows() {
+    let (allowed, imports, mut faults) = (allowed(), imports(), BTreeSet::new());
+    for (file, others) in &imports {
+        for other in others {
+            if other[0] != file[0] && !allowed.get(&file[0]).is_some_and(|names| names.contains(&other[0])) {
+                faults.insert(format!("{} imports {}", file.join("::"), other[0]));
             }
         }
     }
-    assert_eq!(modules, rows.into_keys().collect(), "the table must name every module, and no other");
+    assert_none(faults);
+    let modules: BTreeSet<_> = imports.keys().map(|module| &module[0]).collect();
+    assert_eq!(modules, allowed.keys().collect(), "the table must name every module, and no other");
+}
+
+#[test]
+fn no_files_import_each_other_in_a_circle() {
+    let (imports, mut circles) = (imports(), BTreeSet::new());
+    for file in imports.keys() {
+        if let Some(way) = circle(file, &imports) {
+            let mut names: Vec<_> = way.iter().map(|module| module.join("::")).collect();
+            let first = (0..names.len()).min_by_key(|at| &names[*at]).unwrap();
+            names.rotate_left(first);
+            circles.insert(format!("circle: {}", names.join(" -> ")));
+        }
+    }
+    assert_none(circles);
+}
+
+#[test]
+fn only_the_backends_own_folder_names_one_of_them() {
+    let mut faults = Vec::new();
+    for (path, source) in sources("src") {
+        let tokens = tokens(source.split("#[cfg(test)]\nmod tests {").next().unwrap());
+        let is_variant =
+            |three: &[&str]| matches!(three, ["Backend", "::", "Bwrap" | "Landlock" | "Seatbelt" | "None"]);
+        if tokens.windows(3).any(is_variant) && !path.starts_with("src/sandbox/backend") {
+            faults.push(format!("{} names a backend; ask for its features", path.display()));
+        }
+    }
     assert_none(faults);
 }
 
