@@ -59,9 +59,9 @@ fn describe(command: &Command) -> String {
 }
 
 /// Builds pinfold as it is shipped, and returns the binary.
-pub fn release_binary() -> Result<PathBuf> {
-    run(cargo().args(["build", "--release", "--locked", "--package", "pinfold"]))?;
-    Ok(target_dir().join("release/pinfold"))
+pub fn dist_binary() -> Result<PathBuf> {
+    run(cargo().args(["build", "--profile", "dist", "--locked", "--package", "pinfold"]))?;
+    Ok(target_dir().join("dist/pinfold"))
 }
 
 /// `program` is a name to look for on `PATH`, or an absolute path.
@@ -99,6 +99,7 @@ pub fn cargo_tool(name: &str, version: &str) -> Result<PathBuf> {
         eprintln!("xtask: installing {name} {version} in {}", prefix.display());
         // Optimising it would take longer than all of its runs.
         run(cargo()
+            .env("CARGO_PROFILE_DEV_DEBUG", "0")
             .args(["install", "--locked", "--debug", name, "--version", version, "--root"])
             .arg(prefix))?;
     }

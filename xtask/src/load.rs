@@ -35,7 +35,7 @@ pub struct Args {
     followers: usize,
     #[arg(long, default_value_t = 20_000)]
     short: usize,
-    /// Load this binary, and not a fresh release build
+    /// Load this binary, and not a fresh build with the `dist` profile
     #[arg(long)]
     binary: Option<PathBuf>,
 }
@@ -55,7 +55,7 @@ struct Held {
 
 pub fn main(args: Args) -> Result<()> {
     host::install(&[("bwrap", "bubblewrap")])?;
-    let scratch = Scratch::new(&args.binary.clone().map_or_else(host::release_binary, Ok)?)?;
+    let scratch = Scratch::new(&args.binary.clone().map_or_else(host::dist_binary, Ok)?)?;
     fs::write(
         scratch.home().join("config.toml"),
         format!("max_runs = {}\nmax_rate = 10000", args.live + CALLERS),

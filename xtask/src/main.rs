@@ -11,11 +11,11 @@ mod host;
 mod load;
 mod package;
 mod processes;
+mod released;
 mod scratch;
 mod soak;
 mod test;
 mod types;
-mod upgrade;
 mod venv;
 mod vm;
 
@@ -26,7 +26,9 @@ use clap::Parser;
 enum Task {
     /// Check formatting, lints and types, and run the tests; installs the system packages that it lacks
     Test(test::Args),
-    /// Of those, only check the types of the Python, TypeScript and JavaScript
+    /// Run the unit tests and the main end-to-end tests, with no lints
+    Quick,
+    /// Check the types of the Python, TypeScript and JavaScript
     Types,
     /// Install the real agent CLIs from npm, and drive each through pinfold against a scripted model
     Agents(agents::Args),
@@ -44,6 +46,8 @@ enum Task {
     Soak(soak::Args),
     /// Build the last release, and check that this version takes over its state, its live runs and its client
     Upgrade,
+    /// Check that the library still serves programs written against the last release; installs cargo-semver-checks
+    Semver,
     /// Fuzz the API against its OpenAPI description, and check the metrics with promtool
     Conformance(conformance::Args),
     /// Build the .deb
@@ -56,6 +60,7 @@ fn main() -> anyhow::Result<()> {
     std::env::set_current_dir(host::root())?;
     match Task::parse() {
         Task::Test(args) => test::main(args),
+        Task::Quick => test::quick(),
         Task::Types => types::check(),
         Task::Agents(args) => agents::main(args),
         Task::Darwin => darwin::main(),
@@ -64,7 +69,8 @@ fn main() -> anyhow::Result<()> {
         Task::Bench(args) => bench::main(args),
         Task::Load(args) => load::main(args),
         Task::Soak(args) => soak::main(args),
-        Task::Upgrade => upgrade::main(),
+        Task::Upgrade => released::upgrade(),
+        Task::Semver => released::semver(),
         Task::Conformance(args) => conformance::main(args),
         Task::Package(args) => package::main(args),
         Task::Vm(args) => vm::main(args),

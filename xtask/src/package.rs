@@ -43,13 +43,13 @@ const PRINTED: [([&str; 2], &str); 4] = [
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Package this binary, and not a fresh release build
+    /// Package this binary, and not a fresh build with the `dist` profile
     #[arg(long, value_name = "PATH")]
     binary: Option<PathBuf>,
 }
 
 pub fn main(args: Args) -> Result<()> {
-    let binary = args.binary.map_or_else(host::release_binary, Ok)?;
+    let binary = args.binary.map_or_else(host::dist_binary, Ok)?;
     let directory = host::target_dir().join("debian");
     fs::create_dir_all(&directory)?;
     let deb = directory.join(format!("pinfold_{VERSION}_{}.deb", architecture()?));

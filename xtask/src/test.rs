@@ -1,4 +1,4 @@
-//! `cargo xtask test`.
+//! `cargo xtask test` and `quick`.
 
 use std::{
     env,
@@ -42,6 +42,9 @@ pub const NOBODY: u32 = 65534;
 /// The tests mostly wait, so more of them can run at once than there are cores.
 const THREADS: &str = "--test-threads=4";
 
+/// End-to-end tests that take a few seconds in all, and go through the launch, the sandbox and the API.
+const QUICK: [&str; 4] = ["api::", "command_line::", "environment::", "files::"];
+
 #[derive(clap::Args)]
 pub struct Args {
     /// Run only the tests with one of these in their name, and no lints
@@ -72,6 +75,18 @@ pub fn main(Args { filters }: Args) -> Result<()> {
             .args(filters))?;
     }
     Ok(())
+}
+
+pub fn quick() -> Result<()> {
+    host::install(&[
+        ("bwrap", "bubblewrap"),
+        ("curl", "curl"),
+        ("git", "git"),
+        ("/usr/bin/python3", "python3"),
+    ])?;
+    let test = ["test", "--workspace", "--locked"];
+    run(cargo().args(test).args(["--lib", "--test", "layering", "--test", "links"]))?;
+    run(cargo().args(test).args(["--test", "e2e", "--", THREADS]).args(QUICK))
 }
 
 /// A directory that everyone can read.

@@ -32,7 +32,7 @@ enum Part {
 pub struct Args {
     /// What to measure [default: all]
     parts: Vec<Part>,
-    /// Measure this binary, and not a fresh release build
+    /// Measure this binary, and not a fresh build with the `dist` profile
     #[arg(long)]
     binary: Option<PathBuf>,
     /// Leave out srt and codex
@@ -44,7 +44,7 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Result<()> {
-    let binary = args.binary.map_or_else(host::release_binary, Ok)?;
+    let binary = args.binary.map_or_else(host::dist_binary, Ok)?;
     processes::adopt_orphans()?;
     let field = Field::prepare(&binary, !args.no_peers, args.as_root)?;
     let wanted = |part: &&Part| args.parts.is_empty() || args.parts.contains(part);

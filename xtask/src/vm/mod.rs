@@ -22,7 +22,7 @@ pub struct Args {
     /// The guests to use
     #[arg(value_parser = ["bookworm", "trixie"], default_values = ["bookworm", "trixie"])]
     suites: Vec<String>,
-    /// Package this binary, and not a fresh release build
+    /// Package this binary, and not a fresh build with the `dist` profile
     #[arg(long, value_name = "PATH")]
     binary: Option<PathBuf>,
     /// Run only the checks whose names contain this
@@ -42,7 +42,7 @@ struct Tally {
 pub fn main(args: Args) -> Result<()> {
     ensure!(cfg!(target_arch = "x86_64"), "the guests are x86-64, and need a binary built for that");
     host::install(&[("mmdebstrap", "mmdebstrap"), ("debugfs", "e2fsprogs")])?;
-    let binary = args.binary.clone().map_or_else(host::release_binary, Ok)?;
+    let binary = args.binary.clone().map_or_else(host::dist_binary, Ok)?;
     let cache = host::target_dir().join("vm");
     fs::create_dir_all(&cache)?;
     let qemu = Qemu::find(&cache)?;
