@@ -29,8 +29,8 @@ fn checkouts_can_be_removed_from_a_disk_that_stays_full() {
     let disk = SmallDisk::new(&site, "16m");
     disk.serve(&[]);
     site.repository();
-    let [saved, forced, old] =
-        [(); 3].map(|()| site.task("git commit -q --allow-empty -m work", Value::Null));
+    let work = "head -c 500000 /dev/zero > work; git add work; git commit -qm work";
+    let [saved, forced, old] = [(); 3].map(|()| site.task(work, Value::Null));
     for task in [&saved, &forced, &old] {
         task.complete();
     }
