@@ -17,21 +17,26 @@ pub fn merge(layers: &[Layer]) -> Result<Vec<Credential>, LayerError> {
     let mut merged: BTreeMap<&String, Credential> = BTreeMap::new();
     for Layer { origin, policy, .. } in layers {
         for (name, CredentialPolicy { env, hosts, allow, ask, push, delete }) in &policy.credentials {
-            let new = || Credential {
+            let is_first = !merged.contains_key(name);
+            let credential = merged.entry(name).or_insert_with(|| Credential {
                 name: name.clone(),
                 env: String::new(),
                 origin: origin.clone(),
                 scope: Scope::default(),
                 bound: None,
-            };
-            let is_first = !merged.contains_key(name);
-            let Credential { env: own, origin: last, scope, .. } = merged.entry(name).or_insert_with(new);
-            (*own, *last) = (env.clone().unwrap_or(own.clone()), origin.clone());
+            });
+            if let Some(env) = env {
+                credential.env = env.clone();
+            }
+            credential.origin = origin.clone();
+            let scope = &mut credential.scope;
             scope.hosts.extend_from_slice(hosts);
-            // The default stands in for the first layer's list, and later ones add to that.
-            scope
-                .allow
-                .extend(allow.clone().unwrap_or_else(|| if is_first { read_only() } else { Vec::new() }));
+            match allow {
+                Some(allow) => scope.allow.extend_from_slice(allow),
+                // The default stands in for the first layer's list, and later layers add to it.
+                None if is_first => scope.allow.extend(read_only()),
+                None => {}
+            }
             scope.ask.extend_from_slice(ask);
             scope.push.extend_from_slice(push);
             scope.delete.extend_from_slice(delete);
@@ -45,24 +50,26 @@ pub fn merge(layers: &[Layer]) -> Result<Vec<Credential>, LayerError> {
     };
     let kept: Vec<_> = all.iter().filter(|own| !is_replaced(own)).cloned().collect();
     for (count, credential) in kept.iter().enumerate() {
-        let problems = [
-            (
-                !is_policy_name(&credential.name),
-                "needs a name of up to 64 letters, digits, hyphens and underscores",
-            ),
-            (!is_variable(&credential.env), "needs `env`: the name of a variable, such as \"GH_TOKEN\""),
-            (
-                kept[..count].iter().any(|other| other.env == credential.env),
-                "has the `env` of another credential",
-            ),
-            (count == MAX_CREDENTIALS, "is one too many; a run takes 32"),
-        ];
-        let problem = problems.into_iter().find_map(|(found, problem)| found.then_some(problem));
-        if let Some(problem) = problem.or(problem_of(&credential.scope)) {
+        if let Some(problem) = credential_problem(credential, &kept[..count]) {
             return Err(LayerError::Credential(credential.name.chars().take(64).collect(), problem.into()));
         }
     }
     Ok(kept)
+}
+
+/// `earlier` are the run's credentials that come before this one.
+fn credential_problem(credential: &Credential, earlier: &[Credential]) -> Option<&'static str> {
+    if !is_policy_name(&credential.name) {
+        Some("needs a name of up to 64 letters, digits, hyphens and underscores")
+    } else if !is_variable(&credential.env) {
+        Some("needs `env`: the name of a variable, such as \"GH_TOKEN\"")
+    } else if earlier.iter().any(|other| other.env == credential.env) {
+        Some("has the `env` of another credential")
+    } else if earlier.len() == MAX_CREDENTIALS {
+        Some("is one too many; a run takes 32")
+    } else {
+        problem_of(&credential.scope)
+    }
 }
 
 pub fn read_only() -> Vec<RequestPattern> {
@@ -74,20 +81,16 @@ fn is_variable(name: &str) -> bool {
 }
 
 pub fn problem_of(scope: &Scope) -> Option<&'static str> {
-    let allow = &scope.allow;
-    let problems = [
-        (
-            scope.hosts.iter().any(|host| host.specificity().0 == 0),
-            "has \"*\" in `hosts`, which would give it to anybody",
-        ),
-        (allow.iter().any(|pattern| pattern.is_push()), "has PUSH in `allow`; put the ref in `push`"),
-        (
-            scope.hosts.len() + allow.len() + scope.ask.len() + scope.push.len() + scope.delete.len()
-                > MAX_PATTERNS,
-            "has over 200 patterns; use wildcards",
-        ),
-    ];
-    problems.into_iter().find_map(|(found, problem)| found.then_some(problem))
+    let Scope { hosts, allow, ask, push, delete } = scope;
+    if hosts.iter().any(|host| host.specificity().0 == 0) {
+        Some("has \"*\" in `hosts`, which would give it to anybody")
+    } else if allow.iter().any(|pattern| pattern.is_push()) {
+        Some("has PUSH in `allow`; put the ref in `push`")
+    } else if hosts.len() + allow.len() + ask.len() + push.len() + delete.len() > MAX_PATTERNS {
+        Some("has over 200 patterns; use wildcards")
+    } else {
+        None
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -121,30 +124,30 @@ pub fn resolve(
 ) -> Result<Vec<String>, CredentialError> {
     let mut warnings = Vec::new();
     for credential in &mut rules.credentials {
-        let is_adapters = matches!(credential.origin, Origin::Adapter(_));
+        let is_from_adapter = matches!(credential.origin, Origin::Adapter(_));
+        let mut value = values.env.0.remove(&credential.env);
         // An adapter's layer has already taken what it may.
-        let own = values
-            .env
-            .0
-            .remove(&credential.env)
-            .or(offered.get(&credential.env).filter(|_| !is_adapters).map(String::from));
-        let value = match own.filter(|value| !value.trim().is_empty()) {
-            Some(value) => Some(value),
-            None => secrets(credential)?
-                .map(|(value, bound)| bind(credential, bound, is_adapters).map(|()| value))
-                .transpose()?,
-        };
-        match value.as_deref().map(str::trim) {
-            _ if credential.scope.hosts.is_empty() && !is_adapters => {
-                return Err(CredentialError::NoHosts(credential.name.clone()));
+        if value.is_none() && !is_from_adapter {
+            value = offered.get(&credential.env).map(String::from);
+        }
+        if value.as_ref().is_none_or(|value| value.trim().is_empty()) {
+            value = None;
+            if let Some((secret, bound)) = secrets(credential)? {
+                bind(credential, bound, is_from_adapter)?;
+                value = Some(secret);
             }
+        }
+        if credential.scope.hosts.is_empty() && !is_from_adapter {
+            return Err(CredentialError::NoHosts(credential.name.clone()));
+        }
+        match value.as_deref().map(str::trim) {
             Some(value)
                 if value.len() > MAX_VALUE || !value.bytes().all(|byte| (b' '..=b'~').contains(&byte)) =>
             {
                 return Err(CredentialError::Value(credential.env.clone()));
             }
             Some(value) => values.credentials.set(&credential.name, value),
-            None if is_adapters => {}
+            None if is_from_adapter => {}
             None => warnings.push(format!(
                 "the credential {} has no value, since {} is not set",
                 credential.name, credential.env
@@ -164,14 +167,19 @@ pub fn resolve(
             .filter(|layer| layer.installed)
             .find_map(|layer| layer.policy.network.hosts.get(host))
     };
+    // A caller must not redirect a host that gets one of the daemon's secrets. Only the admin's pin holds there.
     rules.hosts.retain(|host, address| {
-        !bound.iter().any(|pattern| pattern.matches_host(host))
-            || admins_pin(host).map(|pinned| *address = *pinned).is_some()
+        if !bound.iter().any(|pattern| pattern.matches_host(host)) {
+            return true;
+        }
+        let Some(pinned) = admins_pin(host) else { return false };
+        *address = *pinned;
+        true
     });
     Ok(warnings)
 }
 
-fn bind(credential: &mut Credential, bound: Scope, is_adapters: bool) -> Result<(), CredentialError> {
+fn bind(credential: &mut Credential, bound: Scope, is_from_adapter: bool) -> Result<(), CredentialError> {
     let hosts = &mut credential.scope.hosts;
     if hosts.is_empty() {
         hosts.clone_from(&bound.hosts);
@@ -183,7 +191,7 @@ fn bind(credential: &mut Credential, bound: Scope, is_adapters: bool) -> Result<
             .iter()
             .any(|own| own.covers(host) || host.specificity().0 == usize::MAX && host.covers(own))
     };
-    if let Some(host) = hosts.iter().find(|host| !is_adapters && !is_bound(host)) {
+    if let Some(host) = hosts.iter().find(|host| !is_from_adapter && !is_bound(host)) {
         return Err(CredentialError::Beyond { secret: credential.name.clone(), host: host.to_string() });
     }
     credential.bound = Some(bound);

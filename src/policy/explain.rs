@@ -6,42 +6,42 @@ use super::{
     Layer, credential, env,
     network::{self, Route},
 };
-use crate::model::{
-    Credential, Env, Limit, LimitPolicy, Limits, NetworkPolicy, NetworkRules, Setting, Target, Verdict,
-};
+use crate::model::{Env, Limit, LimitPolicy, Limits, NetworkRules, Setting, Target, Verdict};
 
 pub fn hosts(layers: &[Layer], rules: &NetworkRules) -> Vec<Setting> {
-    let listed = [("allow", &rules.allow), ("ask", &rules.ask), ("deny", &rules.deny)];
-    let listed = listed.into_iter().flat_map(|(what, rules)| {
-        rules.iter().map(move |rule| Setting::new(&rule.value, what, &rule.origin))
-    });
-    let pinned_by = |host| layers.iter().rfind(|layer| layer.policy.network.hosts.contains_key(host));
-    let port = |what: &'static str, of: fn(&NetworkPolicy) -> &Vec<NonZeroU16>| {
-        move |port: &u16| {
-            let layer = layers
-                .iter()
-                .rfind(|layer| of(&layer.policy.network).iter().any(|own| own.get() == *port))?;
-            Some(Setting::new(format!("localhost:{port}"), what, &layer.origin))
+    // No `..`, so that a new key does not compile until it is explained. The mode is no host, and sockets are paths.
+    let NetworkRules { mode: _, allow, ask, deny, hosts, forward, publish, sockets: _, credentials } = rules;
+    let mut settings = Vec::new();
+    for (list, rules) in [("allow", allow), ("ask", ask), ("deny", deny)] {
+        for rule in rules {
+            settings.push(Setting::new(&rule.value, list, &rule.origin));
         }
-    };
-    let for_credential = |it: &Credential| {
-        it.scope
-            .hosts
-            .iter()
-            .map(|host| Setting::new(host, format!("credential {}", it.name), &it.origin))
-            .collect::<Vec<_>>()
-    };
-    listed
-        .chain(rules.credentials.iter().flat_map(for_credential))
-        .chain(rules.forward.iter().filter_map(port("forward", |network| &network.forward)))
-        .chain(rules.publish.iter().filter_map(port("publish", |network| &network.publish)))
-        .chain(
-            rules
-                .hosts
-                .iter()
-                .filter_map(|(host, address)| Some(Setting::new(host, address, &pinned_by(host)?.origin))),
-        )
-        .collect()
+    }
+    for credential in credentials {
+        for host in &credential.scope.hosts {
+            settings.push(Setting::new(host, format!("credential {}", credential.name), &credential.origin));
+        }
+    }
+    for port in forward {
+        if let Some(layer) = layers.iter().rfind(|layer| has_port(&layer.policy.network.forward, *port)) {
+            settings.push(Setting::new(format!("localhost:{port}"), "forward", &layer.origin));
+        }
+    }
+    for port in publish {
+        if let Some(layer) = layers.iter().rfind(|layer| has_port(&layer.policy.network.publish, *port)) {
+            settings.push(Setting::new(format!("localhost:{port}"), "publish", &layer.origin));
+        }
+    }
+    for (host, address) in hosts {
+        if let Some(layer) = layers.iter().rfind(|layer| layer.policy.network.hosts.contains_key(host)) {
+            settings.push(Setting::new(host, address, &layer.origin));
+        }
+    }
+    settings
+}
+
+fn has_port(ports: &[NonZeroU16], port: u16) -> bool {
+    ports.iter().any(|listed| listed.get() == port)
 }
 
 /// The layer that gives the run each variable, but for those that are pinfold's own doing.
@@ -65,23 +65,24 @@ pub fn variables(layers: &[Layer], offered: &Env, given: &Env) -> BTreeMap<Strin
 }
 
 pub fn limits(layers: &[Layer], limits: &Limits) -> Vec<Setting> {
+    let Limits { quiet, busy, wall, grace, approval, memory, processes, cpu, output, repeats } = *limits;
     let setting = |name: &str, value: String, is_set: fn(&LimitPolicy) -> bool| {
         let layer = layers.iter().rfind(|layer| is_set(&layer.policy.limits));
         Setting::new(name, value, layer.map_or("-".into(), |layer| layer.origin.to_string()))
     };
-    let busy: fn(&LimitPolicy) -> bool =
-        if limits.busy == limits.quiet { |set| set.quiet.is_some() } else { |set| set.busy.is_some() };
+    let sets_busy: fn(&LimitPolicy) -> bool =
+        if busy == quiet { |set| set.quiet.is_some() } else { |set| set.busy.is_some() };
     vec![
-        setting("quiet", Limit(limits.quiet).to_string(), |set| set.quiet.is_some()),
-        setting("busy", Limit(limits.busy).to_string(), busy),
-        setting("wall", Limit(limits.wall).to_string(), |set| set.wall.is_some()),
-        setting("grace", limits.grace.to_string(), |set| set.grace.is_some()),
-        setting("approval", limits.approval.to_string(), |set| set.approval.is_some()),
-        setting("loop", Limit(limits.repeats).to_string(), |set| set.repeats.is_some()),
-        setting("output", Limit(limits.output).to_string(), |set| set.output.is_some()),
-        setting("memory", Limit(limits.memory).to_string(), |set| set.memory.is_some()),
-        setting("processes", Limit(limits.processes).to_string(), |set| set.processes.is_some()),
-        setting("cpu", Limit(limits.cpu).to_string(), |set| set.cpu.is_some()),
+        setting("quiet", Limit(quiet).to_string(), |set| set.quiet.is_some()),
+        setting("busy", Limit(busy).to_string(), sets_busy),
+        setting("wall", Limit(wall).to_string(), |set| set.wall.is_some()),
+        setting("grace", grace.to_string(), |set| set.grace.is_some()),
+        setting("approval", approval.to_string(), |set| set.approval.is_some()),
+        setting("loop", Limit(repeats).to_string(), |set| set.repeats.is_some()),
+        setting("output", Limit(output).to_string(), |set| set.output.is_some()),
+        setting("memory", Limit(memory).to_string(), |set| set.memory.is_some()),
+        setting("processes", Limit(processes).to_string(), |set| set.processes.is_some()),
+        setting("cpu", Limit(cpu).to_string(), |set| set.cpu.is_some()),
     ]
 }
 

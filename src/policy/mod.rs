@@ -5,6 +5,7 @@ pub mod credential;
 pub mod env;
 pub mod explain;
 mod layer;
+mod merge;
 pub mod network;
 pub mod parse;
 pub mod request;
@@ -12,4 +13,5 @@ mod shape;
 pub mod srt;
 pub mod tighten;
 
-pub use layer::{Layer, LayerError, Library, is_policy_name, layers, lift_default_deadlines, merge, mode_of};
+pub use layer::{Layer, LayerError, Library, is_policy_name, layers, mode_of};
+pub use merge::{lift_default_deadlines, merge};

@@ -14,8 +14,8 @@ pub struct Refusal {
 }
 
 impl Refusal {
-    /// One that a rule for `target` would lift.
-    pub fn for_want_of(target: &Target, rule: String) -> Self {
+    /// A refusal that an `allow` rule for `target` would lift.
+    pub fn missing_allow_rule(target: &Target, rule: String) -> Self {
         let allowed_by = Some(PolicyLine::new("network.allow", target));
         Self { rule, remedy: format!("--allow-host {}", suggestion(target)), allowed_by }
     }
@@ -42,15 +42,17 @@ pub fn check_target(rules: &NetworkRules, target: &Target) -> Result<Route, Refu
     }
     check_denies(rules, host, *port)?;
     if rules.mode == NetworkMode::Allowlist && !rules.reachable().any(|rule| rule.matches(host, *port)) {
-        return Err(Refusal::for_want_of(target, "not in network.allow".into()));
+        return Err(Refusal::missing_allow_rule(target, "not in network.allow".into()));
     }
     let fixed = match (rules.hosts.get(host), host) {
         (Some(pinned), _) => vec![pinned.to_canonical()],
-        (None, _) if host.is_localhost() && spelled_out(rules, host, *port) => LOOPBACK.into(),
+        (None, _) if host.is_localhost() && has_literal_rule(rules, host, *port) => LOOPBACK.into(),
         (None, Host::Address(address)) => return Ok(Route::Literal(*address)),
         (None, Host::Name(name)) => return Ok(Route::Resolve(name.clone())),
     };
-    fixed.iter().try_for_each(|address| check_denies(rules, &Host::Address(*address), *port))?;
+    for address in &fixed {
+        check_denies(rules, &Host::Address(*address), *port)?;
+    }
     Ok(Route::Fixed(fixed))
 }
 
@@ -72,9 +74,9 @@ pub fn check_address(
     let host = Host::Address(address.to_canonical());
     check_denies(rules, &host, port)?;
     match local_kind(address, own) {
-        Some(kind) if !spelled_out(rules, &host, port) => {
+        Some(kind) if !has_literal_rule(rules, &host, port) => {
             let rule = format!("{host} is {kind}, which needs a rule of its own");
-            Err(Refusal::for_want_of(&Target { host, port }, rule))
+            Err(Refusal::missing_allow_rule(&Target { host, port }, rule))
         }
         _ => Ok(()),
     }
@@ -91,16 +93,17 @@ pub fn unproxied(rules: &NetworkRules) -> Vec<&'static str> {
 }
 
 fn check_denies(rules: &NetworkRules, host: &Host, port: u16) -> Result<(), Refusal> {
-    rules.deny.iter().find(|rule| rule.value.matches(host, port)).map_or(Ok(()), |rule| {
-        Err(Refusal {
+    match rules.deny.iter().find(|rule| rule.value.matches(host, port)) {
+        Some(rule) => Err(Refusal {
             rule: format!("network.deny has \"{}\"", rule.value),
             remedy: format!("remove \"{}\" from network.deny in {}", rule.value, rule.origin),
             allowed_by: None,
-        })
-    })
+        }),
+        None => Ok(()),
+    }
 }
 
-fn spelled_out(rules: &NetworkRules, host: &Host, port: u16) -> bool {
+fn has_literal_rule(rules: &NetworkRules, host: &Host, port: u16) -> bool {
     rules.reachable().any(|rule| rule.is_literal() && rule.matches(host, port))
 }
 

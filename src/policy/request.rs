@@ -7,14 +7,14 @@ use crate::model::{Credential, RequestPattern, Scope, normal_spelling};
 /// From the tightest to the loosest. The first two name their rule.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RequestDecision {
-    Deny(Wanting),
+    Deny(MissingRule),
     Ask(String),
     Allow,
 }
 
 /// The list that has no entry for a request.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Wanting {
+pub struct MissingRule {
     /// Such as `credentials.forge.push`.
     pub key: String,
     /// Whether it is the admin's, so that no policy can add to it.
@@ -33,39 +33,55 @@ impl RequestPath {
     /// `None` for a path that servers could take in ways that differ too much.
     pub fn parse(raw: &str) -> Option<Self> {
         let mut segments: Vec<String> = Vec::new();
-        let last =
-            raw.strip_prefix('/')?.split('/').map(normal_spelling).fold(String::new(), |_, segment| {
-                match &*segment {
-                    "" | "." => {}
-                    ".." => drop(segments.pop()),
-                    _ => segments.push(segment.clone()),
+        let mut ends_in_slash = false;
+        for segment in raw.strip_prefix('/')?.split('/').map(normal_spelling) {
+            ends_in_slash = matches!(&*segment, "" | "." | "..");
+            match &*segment {
+                "" | "." => {}
+                ".." => {
+                    segments.pop();
                 }
-                segment
-            });
-        segments.extend(matches!(&*last, "" | "." | "..").then(String::new));
+                _ => segments.push(segment),
+            }
+        }
+        if ends_in_slash {
+            segments.push(String::new());
+        }
         let normal = format!("/{}", segments.join("/"));
         let decoded = percent_decode_str(&normal).decode_utf8_lossy().into_owned();
         // Some servers take `..;x` for `..`, a backslash for a slash, or decode twice.
         let twice = percent_decode_str(&decoded).decode_utf8_lossy();
         let climbs = twice.split('/').any(|segment| matches!(segment.split(';').next(), Some("." | "..")));
         let is_odd = twice.contains(|c: char| c.is_control() || c == '\\') || decoded.contains(['?', '#']);
-        (!climbs && !is_odd && twice.matches('/').count() == decoded.matches('/').count())
-            .then_some(Self { normal, decoded })
+        let hides_slash = twice.matches('/').count() != decoded.matches('/').count();
+        if climbs || is_odd || hides_slash {
+            return None;
+        }
+        Some(Self { normal, decoded })
     }
 }
 
+/// What one scope says of a request.
+enum ScopeMatch<'a> {
+    Allowed,
+    Ask(&'a RequestPattern),
+    Unlisted,
+}
+
 /// The tighter of what the policy and the admin's binding say.
-fn both(
+fn judge_both_scopes(
     credential: &Credential,
     list: &str,
-    judge: impl Fn(&Scope) -> Result<Option<&RequestPattern>, ()>,
+    judge: impl Fn(&Scope) -> ScopeMatch<'_>,
 ) -> RequestDecision {
     let rule = |scope, is_bound| {
         let table = format!("{}.{}", if is_bound { "secrets" } else { "credentials" }, credential.name);
         match judge(scope) {
-            Ok(None) => RequestDecision::Allow,
-            Ok(Some(ask)) => RequestDecision::Ask(format!("{table}.ask has \"{ask}\"")),
-            Err(()) => RequestDecision::Deny(Wanting { key: format!("{table}.{list}"), is_bound }),
+            ScopeMatch::Allowed => RequestDecision::Allow,
+            ScopeMatch::Ask(ask) => RequestDecision::Ask(format!("{table}.ask has \"{ask}\"")),
+            ScopeMatch::Unlisted => {
+                RequestDecision::Deny(MissingRule { key: format!("{table}.{list}"), is_bound })
+            }
         }
     };
     match credential.bound.as_ref().map(|bound| rule(bound, true)) {
@@ -91,30 +107,30 @@ pub fn judge(credential: &Credential, method: &str, path: &RequestPath) -> Reque
             [&path.normal.to_lowercase(), &folded, bare].iter().any(|path| it.matches(method, path))
         })
     };
-    both(credential, "allow", |scope| {
+    judge_both_scopes(credential, "allow", |scope| {
         let allow = scope.allow.iter().filter(fits).map(RequestPattern::specificity).max();
         let ask = scope
             .ask
             .iter()
             .filter(|ask| fits(ask) || allow.is_some() && resembles(ask))
             .max_by_key(|ask| ask.specificity());
-        match ask.filter(|ask| Some(ask.specificity()) >= allow) {
-            None if allow.is_none() => Err(()),
-            ask => Ok(ask),
+        match ask {
+            Some(ask) if Some(ask.specificity()) >= allow => ScopeMatch::Ask(ask),
+            _ if allow.is_some() => ScopeMatch::Allowed,
+            _ => ScopeMatch::Unlisted,
         }
     })
 }
 
 pub fn judge_push(credential: &Credential, name: &str, deletes: bool) -> RequestDecision {
-    both(credential, if deletes { "delete" } else { "push" }, |scope| {
-        match if deletes { &scope.delete } else { &scope.push }.iter().any(|pattern| pattern.matches(name)) {
-            true => Ok(None),
-            false => scope
-                .ask
-                .iter()
-                .find(|ask| !deletes && ask.matches(RequestPattern::PUSH, name))
-                .map(Some)
-                .ok_or(()),
+    judge_both_scopes(credential, if deletes { "delete" } else { "push" }, |scope| {
+        let allowed = if deletes { &scope.delete } else { &scope.push };
+        if allowed.iter().any(|pattern| pattern.matches(name)) {
+            return ScopeMatch::Allowed;
+        }
+        match scope.ask.iter().find(|ask| ask.matches(RequestPattern::PUSH, name)) {
+            Some(ask) if !deletes => ScopeMatch::Ask(ask),
+            _ => ScopeMatch::Unlisted,
         }
     })
 }
@@ -129,8 +145,8 @@ mod tests {
         merge(&layers.unwrap()).unwrap().network.credentials.remove(0)
     }
 
-    fn word(ruling: RequestDecision) -> &'static str {
-        match ruling {
+    fn word(decision: RequestDecision) -> &'static str {
+        match decision {
             RequestDecision::Deny(_) => "deny",
             RequestDecision::Ask(_) => "ask",
             RequestDecision::Allow => "allow",

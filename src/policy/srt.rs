@@ -36,33 +36,13 @@ pub struct Imported {
 
 pub fn import(mut settings: Map<String, Value>) -> Imported {
     let mut notes = vec!["srt lets a command read whatever is not denied, and pinfold only what is granted; add the rest to files.read".to_owned()];
-    let mut lists = LISTS.map(|(section, name, _, key)| {
-        let found =
-            settings.get_mut(section).and_then(Value::as_object_mut).and_then(|section| section.remove(name));
-        let entries = found.map_or(Vec::new(), |found| found.as_array().cloned().unwrap_or(vec![found]));
-        let fit = |entry: Value| {
-            let problem = match entry.as_str() {
-                None => Some("is not a string".into()),
-                Some(host) if section == "network" && key != "sockets" => {
-                    host.parse::<HostPattern>().err().map(|error| format!("is refused: {error}"))
-                }
-                Some(path) => path_problem(path).map(String::from),
-            };
-            notes.extend(problem.as_ref().map(|problem| format!("{section}.{name}: an entry {problem}")));
-            entry.as_str().filter(|_| problem.is_none()).map(String::from)
-        };
-        entries.into_iter().filter_map(fit).collect::<Vec<_>>()
-    });
+    let mut lists =
+        LISTS.map(|(section, name, _, key)| take_list(&mut settings, section, name, key, &mut notes));
     let [read, write, deny, protect, ..] = &mut lists;
     let within = |path: &String, above: &String| {
         plain(path).starts_with(plain(above)) && path.starts_with(['/', '~']) == above.starts_with(['/', '~'])
     };
-    if settings
-        .get_mut("filesystem")
-        .and_then(Value::as_object_mut)
-        .and_then(|it| it.remove("allowGitConfig"))
-        == Some(true.into())
-    {
+    if take(&mut settings, "filesystem", "allowGitConfig") == Some(true.into()) {
         write.push(".git/config".into());
     }
     // Here the most specific rule wins, so what srt's wider or equal rule overrides must go.
@@ -77,14 +57,54 @@ pub fn import(mut settings: Map<String, Value>) -> Imported {
     notes.extend(left_over(&settings));
 
     let mut policy = String::from("# From srt's settings.\n");
-    notes.iter().for_each(|note| policy += &format!("# - {}\n", printable(note)));
+    for note in &notes {
+        policy += &format!("# - {}\n", printable(note));
+    }
     let mut tables = toml::Table::new();
     for ((.., table, key), entries) in LISTS.into_iter().zip(lists).filter(|(_, entries)| !entries.is_empty())
     {
         let table = tables.entry(table).or_insert(toml::Table::new().into());
-        table.as_table_mut().map(|table| table.insert(key.into(), entries.into()));
+        if let Some(table) = table.as_table_mut() {
+            table.insert(key.into(), entries.into());
+        }
     }
     Imported { policy: format!("{policy}\n{tables}"), notes }
+}
+
+fn take(settings: &mut Map<String, Value>, section: &str, name: &str) -> Option<Value> {
+    settings.get_mut(section)?.as_object_mut()?.remove(name)
+}
+
+/// Removes one of [`LISTS`] from `settings`, and returns its valid entries. Each other entry gets a note.
+fn take_list(
+    settings: &mut Map<String, Value>,
+    section: &str,
+    name: &str,
+    key: &str,
+    notes: &mut Vec<String>,
+) -> Vec<String> {
+    let entries = match take(settings, section, name) {
+        Some(Value::Array(entries)) => entries,
+        Some(entry) => vec![entry],
+        None => Vec::new(),
+    };
+    let mut valid = Vec::new();
+    for entry in entries {
+        let Value::String(entry) = entry else {
+            notes.push(format!("{section}.{name}: an entry is not a string"));
+            continue;
+        };
+        let problem = if section == "network" && key != "sockets" {
+            entry.parse::<HostPattern>().err().map(|error| format!("is refused: {error}"))
+        } else {
+            path_problem(&entry).map(String::from)
+        };
+        match problem {
+            Some(problem) => notes.push(format!("{section}.{name}: an entry {problem}")),
+            None => valid.push(entry),
+        }
+    }
+    valid
 }
 
 /// Without a leading `./`, so that the workspace itself is empty.
@@ -97,19 +117,24 @@ fn left_over(settings: &Map<String, Value>) -> Vec<String> {
     let is_set = |value: &Value| {
         ![Value::Null, false.into(), Value::Array(Vec::new()), Map::new().into()].contains(value)
     };
-    let named = settings.iter().flat_map(|(name, value)| {
-        match value.as_object().filter(|_| matches!(&**name, "network" | "filesystem")) {
-            Some(section) => section.iter().map(|(key, value)| (format!("{name}.{key}"), value)).collect(),
-            None => vec![(name.clone(), value)],
+    let mut named = Vec::new();
+    for (name, value) in settings {
+        match value {
+            Value::Object(section) if name == "network" || name == "filesystem" => {
+                named.extend(section.iter().map(|(key, value)| (format!("{name}.{key}"), value)));
+            }
+            _ => named.push((name.clone(), value)),
         }
-    });
+    }
     let note = |(name, value): (String, &Value)| {
-        let parts = value
-            .as_object()
-            .filter(|_| name == "credentials")
-            .map(|it| it.keys().map(|key| format!("{name}.{key}")).collect::<Vec<_>>().join(", "));
         let advice = ADVICE.iter().find(|(known, _)| *known == name).map(|(_, advice)| format!("; {advice}"));
-        format!("{} is not carried over{}", parts.unwrap_or(name), advice.unwrap_or_default())
+        let subject = match value {
+            Value::Object(parts) if name == "credentials" => {
+                parts.keys().map(|key| format!("{name}.{key}")).collect::<Vec<_>>().join(", ")
+            }
+            _ => name,
+        };
+        format!("{subject} is not carried over{}", advice.unwrap_or_default())
     };
-    named.filter(|(_, value)| is_set(value)).map(note).collect()
+    named.into_iter().filter(|(_, value)| is_set(value)).map(note).collect()
 }

@@ -1,52 +1,95 @@
 //! Checks that a caller who is held to the admin's policies asks for nothing beyond them.
 
 use super::{Layer, env};
-use crate::model::{Access, Env, NetworkMode, Rules};
+use crate::model::{
+    Access, Credential, Env, EnvPolicy, HostPattern, Limits, NetworkMode, NetworkRules, PathRule, Rules,
+    Scope,
+};
 
 /// What `wanted` allows that `ceiling` does not, if anything. `wanted` is the ceiling with more layers on top.
+///
+/// Every struct is taken apart without `..`, so a new policy key does not compile until it is checked here.
 pub fn excess(ceiling: &Rules, wanted: &Rules) -> Option<String> {
-    let granted = |path: &str, access| {
-        ceiling.paths.iter().any(|rule| rule.path == path && (access..Access::Deny).contains(&rule.access))
-    };
-    // Paths cannot be compared without opening them: a link below a granted directory can lead anywhere.
-    if let Some(rule) =
-        wanted.paths.iter().find(|rule| rule.access != Access::Deny && !granted(&rule.path, rule.access))
-    {
-        return Some(format!("files.{} = {:?}", rule.access, rule.path));
+    // More of `protect`, `require` or `deny` only restricts a run. No policy can change `toolchains`.
+    let Rules { paths, protect: _, devices, toolchains: _, network, limits, require: _, nested } = wanted;
+    let NetworkRules { mode, allow, ask, deny: _, hosts, forward, publish, sockets, credentials } = network;
+    let Limits { quiet, busy, wall, grace, approval, memory, processes, cpu, output, repeats } = limits;
+
+    for rule in paths {
+        if rule.access != Access::Deny && !grants_path(ceiling, rule) {
+            return Some(format!("files.{} = {:?}", rule.access, rule.path));
+        }
     }
-    let (theirs, ours) = (&wanted.network, &ceiling.network);
-    let anything = "*".parse().ok().filter(|_| ours.mode == NetworkMode::Open);
-    let allowed =
-        |pattern| ours.allow.iter().map(|rule| &rule.value).chain(&anything).any(|own| own.covers(pattern));
-    if let Some(rule) =
-        theirs.allow.iter().chain(&theirs.ask[ours.ask.len()..]).find(|rule| !allowed(&rule.value))
-    {
-        return Some(format!("network.allow = \"{}\"", rule.value));
+    let added_asks = &ask[ceiling.network.ask.len()..];
+    for rule in allow.iter().chain(added_asks) {
+        if !allows_hosts(&ceiling.network, &rule.value) {
+            return Some(format!("network.allow = \"{}\"", rule.value));
+        }
     }
-    let (asked, most) = (&wanted.limits, &ceiling.limits);
-    let beyond = [
-        ("files.devices", wanted.devices.len() > ceiling.devices.len()),
-        ("network.mode", theirs.mode > ours.mode),
-        ("network.hosts", theirs.hosts != ours.hosts),
+    let checks = [
+        ("files.devices", devices.len() > ceiling.devices.len()),
+        ("network.mode", *mode > ceiling.network.mode),
+        ("network.hosts", *hosts != ceiling.network.hosts),
         // A narrower rule would lift an `ask`.
-        ("network.allow", !ours.ask.is_empty() && theirs.allow.len() > ours.allow.len()),
-        ("network.forward", !theirs.forward.is_subset(&ours.forward)),
-        ("network.publish", !theirs.publish.is_subset(&ours.publish)),
-        ("network.sockets", theirs.sockets.len() > ours.sockets.len()),
-        ("credentials", theirs.credentials != ours.credentials),
-        ("limits.approval", asked.approval > most.approval),
-        ("sandbox.nested", wanted.nested && !ceiling.nested),
-        ("limits.quiet", looser(asked.quiet, most.quiet)),
-        ("limits.busy", looser(asked.busy, most.busy)),
-        ("limits.wall", looser(asked.wall, most.wall)),
-        ("limits.grace", asked.grace > most.grace),
-        ("limits.memory", looser(asked.memory, most.memory)),
-        ("limits.processes", looser(asked.processes, most.processes)),
-        ("limits.cpu", looser(asked.cpu, most.cpu)),
-        ("limits.loop", looser(asked.repeats, most.repeats)),
-        ("limits.output", looser(asked.output, most.output)),
+        ("network.allow", !ceiling.network.ask.is_empty() && allow.len() > ceiling.network.allow.len()),
+        ("network.forward", !forward.is_subset(&ceiling.network.forward)),
+        ("network.publish", !publish.is_subset(&ceiling.network.publish)),
+        ("network.sockets", sockets.len() > ceiling.network.sockets.len()),
+        ("credentials", !same_credentials(credentials, &ceiling.network.credentials)),
+        ("limits.approval", *approval > ceiling.limits.approval),
+        ("sandbox.nested", *nested && !ceiling.nested),
+        ("limits.quiet", looser(*quiet, ceiling.limits.quiet)),
+        ("limits.busy", looser(*busy, ceiling.limits.busy)),
+        ("limits.wall", looser(*wall, ceiling.limits.wall)),
+        ("limits.grace", *grace > ceiling.limits.grace),
+        ("limits.memory", looser(*memory, ceiling.limits.memory)),
+        ("limits.processes", looser(*processes, ceiling.limits.processes)),
+        ("limits.cpu", looser(*cpu, ceiling.limits.cpu)),
+        ("limits.loop", looser(*repeats, ceiling.limits.repeats)),
+        ("limits.output", looser(*output, ceiling.limits.output)),
     ];
-    beyond.into_iter().find(|(_, beyond)| *beyond).map(|(key, _)| format!("a looser {key}"))
+    for (key, is_looser) in checks {
+        if is_looser {
+            return Some(format!("a looser {key}"));
+        }
+    }
+    None
+}
+
+/// Only the very same path counts, because a link below a granted directory can lead anywhere.
+fn grants_path(ceiling: &Rules, wanted: &PathRule) -> bool {
+    let PathRule { path, access, origin: _ } = wanted;
+    ceiling
+        .paths
+        .iter()
+        .any(|rule| rule.path == *path && rule.access != Access::Deny && rule.access >= *access)
+}
+
+fn allows_hosts(ceiling: &NetworkRules, wanted: &HostPattern) -> bool {
+    if ceiling.allow.iter().any(|rule| rule.value.covers(wanted)) {
+        return true;
+    }
+    ceiling.mode == NetworkMode::Open
+        && "*".parse().is_ok_and(|any_host: HostPattern| any_host.covers(wanted))
+}
+
+/// A caller may not add a credential, or change one in any way.
+fn same_credentials(wanted: &[Credential], ceiling: &[Credential]) -> bool {
+    wanted.len() == ceiling.len()
+        && wanted.iter().zip(ceiling).all(|(wanted, ceiling)| same_credential(wanted, ceiling))
+}
+
+fn same_credential(wanted: &Credential, ceiling: &Credential) -> bool {
+    let Credential { name, env, origin, scope: Scope { hosts, allow, ask, push, delete }, bound } = wanted;
+    *name == ceiling.name
+        && *env == ceiling.env
+        && *origin == ceiling.origin
+        && *hosts == ceiling.scope.hosts
+        && *allow == ceiling.scope.allow
+        && *ask == ceiling.scope.ask
+        && *push == ceiling.scope.push
+        && *delete == ceiling.scope.delete
+        && *bound == ceiling.bound
 }
 
 /// The first variable that the `ceiling` sets and the caller's own layers or `given` variables would replace.
@@ -56,18 +99,25 @@ pub fn overridden_variable(ceiling: &[Layer], own: &[Layer], given: &Env) -> Opt
     let passes = env::passes(own, &fixed).ok();
     for (place, name) in fixed.0.keys().enumerate() {
         let is_passed = passes.as_ref().is_none_or(|passes| passes[place].last.is_some());
-        if is_passed
-            || given.0.contains_key(name)
-            || own.iter().any(|layer| layer.policy.env.set.0.contains_key(name))
-        {
+        let is_set = own.iter().any(|layer| {
+            // `passes` has dealt with `pass`.
+            let EnvPolicy { pass: _, set } = &layer.policy.env;
+            set.0.contains_key(name)
+        });
+        if is_passed || is_set || given.0.contains_key(name) {
             return Some(name.clone());
         }
     }
     None
 }
 
-fn looser<T: PartialOrd>(asked: Option<T>, most: Option<T>) -> bool {
-    most.is_some_and(|most| asked.is_none_or(|asked| asked > most))
+/// `None` is no limit.
+fn looser<T: PartialOrd>(wanted: Option<T>, ceiling: Option<T>) -> bool {
+    match (wanted, ceiling) {
+        (_, None) => false,
+        (None, Some(_)) => true,
+        (Some(wanted), Some(ceiling)) => wanted > ceiling,
+    }
 }
 
 #[cfg(test)]
