@@ -2,23 +2,23 @@
 
 use std::{io, net::IpAddr, time::Duration};
 
-use futures_util::{StreamExt, stream::FuturesUnordered};
-use tokio::{net::TcpStream, time};
+use tokio::time;
 
-use super::{splice::Socket, traffic::Counted, upstream};
+use super::{
+    connect::connect_any,
+    splice::Socket,
+    traffic::{Counted, Traffic},
+    upstream,
+};
 use crate::{
     model::{Host, NetworkRules, Target, Upstream},
     policy::network::{self, Refusal, Route},
-    proxy::Proxy,
-    sys::{net::own_addresses, quota::Share},
+    sys::net::own_addresses,
 };
 
 pub const DIAL_TIME: Duration = Duration::from_secs(30);
 /// Behind an upstream proxy, a host may have no resolver that answers.
 const LOOKUP_TIME: Duration = Duration::from_secs(2);
-/// How long one address has before the next is tried beside it (RFC 8305).
-const HEAD_START: Duration = Duration::from_millis(250);
-const MAX_ADDRESSES: usize = 16;
 
 pub enum DialError {
     Refused(Refusal),
@@ -42,97 +42,102 @@ enum DialPlan<'a> {
     Through(&'a Upstream, Host),
 }
 
-/// With `plain_http`, a connection to an upstream proxy will do, since many refuse a tunnel to port 80.
-pub async fn dial<'a>(proxy: &'a Proxy, target: &Target, plain_http: bool) -> Result<Dialled<'a>, DialError> {
-    let attempt = async {
-        let (upstream, host) = match way(proxy, target).await? {
+/// Opens one run's connections.
+pub struct Dialer<'a> {
+    pub rules: &'a NetworkRules,
+    /// The host's own proxy.
+    pub upstream: Option<&'a Upstream>,
+    pub traffic: &'a Traffic,
+}
+
+impl<'a> Dialer<'a> {
+    /// With `plain_http`, a connection to an upstream proxy will do, since many refuse a tunnel to port 80.
+    pub async fn dial(&self, target: &Target, plain_http: bool) -> Result<Dialled<'a>, DialError> {
+        match time::timeout(DIAL_TIME, self.connect(target, plain_http)).await {
+            Ok(dialled) => dialled,
+            Err(_) => Err(DialError::Failed(io::ErrorKind::TimedOut.into())),
+        }
+    }
+
+    async fn connect(&self, target: &Target, plain_http: bool) -> Result<Dialled<'a>, DialError> {
+        match self.plan(target).await? {
             DialPlan::Direct(addresses) => {
-                return Ok(Dialled {
-                    stream: proxy
-                        .traffic
-                        .count_direct(target, Socket::new(connect(addresses, target.port).await?)),
-                    through: None,
-                });
+                let socket = Socket::new(connect_any(addresses, target.port).await?);
+                Ok(Dialled { stream: self.traffic.count_direct(target, socket), through: None })
             }
-            DialPlan::Through(upstream, host) => (upstream, host),
+            DialPlan::Through(upstream, host) => {
+                let stream = upstream::connect(upstream).await?;
+                let server = Target { host, port: target.port };
+                if plain_http {
+                    let stream = self.traffic.count(target, stream);
+                    return Ok(Dialled { stream, through: Some((upstream, server)) });
+                }
+                let tunnel = upstream::tunnel(upstream, stream, &server).await?;
+                Ok(Dialled { stream: self.traffic.count(target, tunnel), through: None })
+            }
+        }
+    }
+
+    async fn plan(&self, target: &Target) -> Result<DialPlan<'a>, DialError> {
+        let port = target.port;
+        let upstream = match self.upstream {
+            Some(upstream) if !bypasses(upstream, &target.host, port) && !target.host.is_localhost() => {
+                Some(upstream)
+            }
+            _ => None,
         };
-        let (stream, far) = (upstream::connect(upstream).await?, Target { host, port: target.port });
-        Ok(match plain_http {
-            true => Dialled { stream: proxy.traffic.count(target, stream), through: Some((upstream, far)) },
-            false => Dialled {
-                stream: proxy.traffic.count(target, upstream::tunnel(upstream, stream, &far).await?),
-                through: None,
-            },
-        })
-    };
-    time::timeout(DIAL_TIME, attempt).await.unwrap_or(Err(DialError::Failed(io::ErrorKind::TimedOut.into())))
-}
-
-async fn way<'a>(proxy: &'a Proxy, target: &Target) -> Result<DialPlan<'a>, DialError> {
-    let (rules, port) = (&proxy.rules, target.port);
-    let bypasses =
-        |upstream: &Upstream, host: &Host| upstream.bypass.iter().any(|pattern| pattern.matches(host, port));
-    let upstream = proxy
-        .upstream
-        .as_ref()
-        .filter(|upstream| !bypasses(upstream, &target.host) && !target.host.is_localhost());
-    let (addresses, by_name) = match network::check_target(rules, target).map_err(DialError::Refused)? {
-        Route::Fixed(addresses) => (addresses, false),
-        Route::Literal(address) => (checked(rules, vec![address], port)?, false),
-        Route::Resolve(name) => {
-            let lookup = tokio::net::lookup_host((name, port));
-            let found = match upstream {
-                None => lookup.await?,
-                Some(upstream) => match time::timeout(LOOKUP_TIME, lookup).await {
-                    Ok(Ok(found)) => found,
-                    _ => return Ok(DialPlan::Through(upstream, target.host.clone())),
-                },
-            };
-            (checked(rules, found.map(|address| address.ip()).collect(), port)?, true)
-        }
-    };
-    // Another host's loopback is not what was allowed.
-    let is_far = |address: &IpAddr| !address.to_canonical().is_loopback() && !address.is_unspecified();
-    Ok(match upstream.zip(addresses.first().copied().filter(is_far)) {
-        Some((upstream, address)) if !bypasses(upstream, &Host::Address(address)) => {
-            DialPlan::Through(upstream, if by_name { target.host.clone() } else { Host::Address(address) })
-        }
-        _ => DialPlan::Direct(addresses),
-    })
-}
-
-/// The addresses that the policy allows, or the reason against one if it allows none.
-fn checked(rules: &NetworkRules, mut addresses: Vec<IpAddr>, port: u16) -> Result<Vec<IpAddr>, DialError> {
-    let own = own_addresses().map_err(DialError::Failed)?;
-    let mut refusal = None;
-    addresses.retain(|address| {
-        network::check_address(rules, *address, port, &own).map_err(|why| refusal = Some(why)).is_ok()
-    });
-    refusal.filter(|_| addresses.is_empty()).map_or(Ok(addresses), |refusal| Err(DialError::Refused(refusal)))
-}
-
-pub async fn connect(addresses: Vec<IpAddr>, port: u16) -> io::Result<TcpStream> {
-    let mut waiting = addresses.into_iter().take(MAX_ADDRESSES).peekable();
-    let mut attempts = FuturesUnordered::new();
-    let mut failure = io::Error::other("the name has no address");
-    loop {
-        // The caller has a share for one socket. Without another, the addresses are tried in turn.
-        let share = if attempts.is_empty() { None } else { Share::if_spare(1) };
-        if (attempts.is_empty() || share.is_some())
-            && let Some(address) = waiting.next()
+        let route = network::check_target(self.rules, target).map_err(DialError::Refused)?;
+        let by_name = matches!(route, Route::Resolve(_));
+        let addresses = match route {
+            Route::Fixed(addresses) => addresses,
+            Route::Literal(address) => allowed_addresses(self.rules, vec![address], port)?,
+            Route::Resolve(name) => {
+                let lookup = tokio::net::lookup_host((name, port));
+                let found = match upstream {
+                    None => lookup.await?,
+                    Some(upstream) => match time::timeout(LOOKUP_TIME, lookup).await {
+                        Ok(Ok(found)) => found,
+                        _ => return Ok(DialPlan::Through(upstream, target.host.clone())),
+                    },
+                };
+                allowed_addresses(self.rules, found.map(|address| address.ip()).collect(), port)?
+            }
+        };
+        // The upstream proxy's loopback is not the one that was allowed.
+        if let Some(upstream) = upstream
+            && let Some(&address) = addresses.first()
+            && !address.to_canonical().is_loopback()
+            && !address.is_unspecified()
+            && !bypasses(upstream, &Host::Address(address), port)
         {
-            attempts.push(async move {
-                let _share = share;
-                TcpStream::connect((address, port)).await
-            });
+            let host = if by_name { target.host.clone() } else { Host::Address(address) };
+            return Ok(DialPlan::Through(upstream, host));
         }
-        tokio::select! {
-            attempt = attempts.next() => match attempt {
-                Some(Ok(stream)) => return stream.set_nodelay(true).map(|()| stream),
-                Some(Err(error)) => failure = error,
-                None => return Err(failure),
-            },
-            () = time::sleep(HEAD_START), if waiting.peek().is_some() => {}
+        Ok(DialPlan::Direct(addresses))
+    }
+}
+
+fn bypasses(upstream: &Upstream, host: &Host, port: u16) -> bool {
+    upstream.bypass.iter().any(|pattern| pattern.matches(host, port))
+}
+
+/// The addresses that the policy allows. If it allows none, the error is the reason against the last.
+fn allowed_addresses(
+    rules: &NetworkRules,
+    addresses: Vec<IpAddr>,
+    port: u16,
+) -> Result<Vec<IpAddr>, DialError> {
+    let own = own_addresses()?;
+    let mut allowed = Vec::new();
+    let mut last_refusal = None;
+    for address in addresses {
+        match network::check_address(rules, address, port, &own) {
+            Ok(()) => allowed.push(address),
+            Err(refusal) => last_refusal = Some(refusal),
         }
+    }
+    match last_refusal {
+        Some(refusal) if allowed.is_empty() => Err(DialError::Refused(refusal)),
+        _ => Ok(allowed),
     }
 }

@@ -12,7 +12,7 @@ use tokio::{
     task::spawn_local,
 };
 
-use super::{Io, Traffic, dial, tunnel};
+use super::{Io, Traffic, connect::connect_any, tunnel};
 use crate::{
     model::{Host, Target},
     sys::quota::Share,
@@ -32,7 +32,7 @@ pub fn forward(port: u16, inside: Vec<TcpSocket>, traffic: &Traffic) -> io::Resu
         };
         let (traffic, target) = (traffic.clone(), Target { host: Host::Name("localhost".into()), port });
         spawn_local(relay(listener, async move || {
-            Ok(traffic.count(&target, dial::connect(LOOPBACK.into(), port).await?))
+            Ok(traffic.count(&target, connect_any(LOOPBACK.into(), port).await?))
         }));
     }
     Ok(())
@@ -46,7 +46,8 @@ pub fn publish(port: u16, inside: impl AsyncFn() -> io::Result<Vec<TcpSocket>> +
     let connect = async move || {
         for (socket, address) in inside().await?.into_iter().zip(LOOPBACK) {
             if let Ok(server) = socket.connect((address, port).into()).await {
-                return server.set_nodelay(true).map(|()| server);
+                server.set_nodelay(true)?;
+                return Ok(server);
             }
         }
         Err::<TcpStream, _>(io::ErrorKind::ConnectionRefused.into())
@@ -62,7 +63,7 @@ async fn relay<S: Io>(listener: TcpListener, connect: impl AsyncFn() -> io::Resu
         match listener.accept().await {
             Ok(_) if Rc::strong_count(&connect) > MAX_CONNECTIONS => {}
             Ok((client, _)) => {
-                // One descriptor for the client, and one for each family in which its server may listen.
+                // One descriptor for the client, and one for each IP version in which its server may listen.
                 let Some(share) = Share::for_connection(1 + LOOPBACK.len()) else { continue };
                 let connect = connect.clone();
                 spawn_local(async move {

@@ -11,8 +11,7 @@ use rustls::pki_types::{CertificateDer, ServerName};
 use tokio::{net::TcpStream, task::spawn_blocking};
 use url::{Position, Url};
 
-use super::Io;
-use crate::proxy::authority::connector;
+use super::{Io, tls::connector};
 
 /// `authorities` are trusted beside the system's, in DER.
 pub async fn post(

@@ -25,7 +25,7 @@ use crate::sys::{
 };
 
 /// A pipe counts against its user's allowance, so a tunnel that has gone quiet gives its own up.
-const LULL: Duration = Duration::from_secs(1);
+const IDLE_TIME: Duration = Duration::from_secs(1);
 
 /// A connection that can still be spliced while layers of protocol own a clone of it.
 #[derive(Clone)]
@@ -38,12 +38,12 @@ impl Socket {
 
     /// Passes on what comes until that ends or pauses, or at once if it cannot be done. Nothing may be buffered
     /// between the two.
-    pub async fn pour_into(&self, to: &Self, moved: impl Fn(usize)) -> io::Result<()> {
+    pub async fn splice_into(&self, to: &Self, moved: impl Fn(usize)) -> io::Result<()> {
         let Some(_share) = Share::if_spare(2) else { return Ok(()) };
         let Ok((outlet, inlet)) = wide_pipe() else { return Ok(()) };
         loop {
             let fill = self.0.async_io(Interest::READABLE, || self.fill(inlet.as_fd()));
-            let mut left @ 1.. = timeout(LULL, fill).await.unwrap_or(Ok(0))? else { return Ok(()) };
+            let mut left @ 1.. = timeout(IDLE_TIME, fill).await.unwrap_or(Ok(0))? else { return Ok(()) };
             moved(left);
             while left > 0 {
                 left -= to.0.async_io(Interest::WRITABLE, || splice(outlet.as_fd(), to.0.as_fd())).await?;
@@ -57,11 +57,12 @@ impl Socket {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => None,
             moved => Some(moved),
         };
-        take().unwrap_or_else(|| {
-            // This would block too, unless bytes lie past a mark or have come just now.
-            recv(self.0.as_raw_fd(), &mut [0], MsgFlags::MSG_PEEK)?;
-            take().unwrap_or(Ok(0))
-        })
+        if let Some(moved) = take() {
+            return moved;
+        }
+        // This would block too, unless bytes lie past a mark or have come just now.
+        recv(self.0.as_raw_fd(), &mut [0], MsgFlags::MSG_PEEK)?;
+        take().unwrap_or(Ok(0))
     }
 }
 

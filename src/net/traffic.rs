@@ -18,46 +18,57 @@ use super::{Io, splice::Socket};
 use crate::model::{HostTraffic, Target};
 
 #[derive(Clone, Default)]
-pub struct Traffic(Arc<(Mutex<Tally>, Notify)>);
+pub struct Traffic(Arc<SharedTraffic>);
 
 #[derive(Default)]
-struct Tally {
+struct SharedTraffic {
+    totals: Mutex<TrafficTotals>,
+    new_host: Notify,
+}
+
+#[derive(Default)]
+struct TrafficTotals {
     last: Option<Instant>,
     hosts: Vec<HostTraffic>,
 }
 
 impl Traffic {
-    fn tally(&self) -> MutexGuard<'_, Tally> {
-        self.0.0.lock()
+    fn totals(&self) -> MutexGuard<'_, TrafficTotals> {
+        self.0.totals.lock()
     }
 
     pub fn last(&self) -> Option<Instant> {
-        self.tally().last
+        self.totals().last
     }
 
     /// In the order in which they were first reached.
     pub fn hosts(&self) -> Vec<HostTraffic> {
-        self.tally().hosts.clone()
+        self.totals().hosts.clone()
     }
 
     /// Returns when a host has been reached for the first time.
     pub async fn grown(&self) {
-        self.0.1.notified().await;
+        self.0.new_host.notified().await;
     }
 
     pub fn count(&self, target: &Target, stream: impl Io) -> Counted {
-        let (hosts, mut target) = (&mut self.tally().hosts, target.to_string());
+        let hosts = &mut self.totals().hosts;
+        let mut target = target.to_string();
         let known = hosts.iter().position(|host| host.target == target);
-        let at = known.unwrap_or(hosts.len().min(HostTraffic::MOST));
-        if at == hosts.len() {
-            if at == HostTraffic::MOST {
+        let index = known.unwrap_or(hosts.len().min(HostTraffic::MOST));
+        if index == hosts.len() {
+            if index == HostTraffic::MOST {
                 target = "other".into();
             }
             hosts.push(HostTraffic { target, ..HostTraffic::default() });
-            self.0.1.notify_one();
+            self.0.new_host.notify_one();
         }
-        hosts[at].connections += 1;
-        Counted { stream: Box::new(stream), socket: None, tally: Counter { traffic: self.clone(), at } }
+        hosts[index].connections += 1;
+        Counted {
+            stream: Box::new(stream),
+            socket: None,
+            counter: ByteCounter { traffic: self.clone(), index },
+        }
     }
 
     /// For a connection that leads straight to the server.
@@ -69,24 +80,24 @@ impl Traffic {
 /// A connection to a server. Requests that the proxy refuses never get one, so retrying them is not progress.
 pub struct Counted {
     stream: Box<dyn Io>,
-    /// What is spliced from this must be told to `tally`.
+    /// What is spliced from this must be told to `counter`.
     pub socket: Option<Socket>,
-    pub tally: Counter,
+    pub counter: ByteCounter,
 }
 
 #[derive(Clone)]
-pub struct Counter {
+pub struct ByteCounter {
     traffic: Traffic,
-    at: usize,
+    index: usize,
 }
 
-impl Counter {
+impl ByteCounter {
     pub fn moved(&self, sent: usize, received: usize) {
         if sent + received > 0 {
-            let mut tally = self.traffic.tally();
-            tally.last = Some(Instant::now());
-            tally.hosts[self.at].bytes_sent += sent as u64;
-            tally.hosts[self.at].bytes_received += received as u64;
+            let mut totals = self.traffic.totals();
+            totals.last = Some(Instant::now());
+            totals.hosts[self.index].bytes_sent += sent as u64;
+            totals.hosts[self.index].bytes_received += received as u64;
         }
     }
 }
@@ -99,7 +110,7 @@ impl AsyncRead for Counted {
     ) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
-        self.tally.moved(0, buffer.filled().len() - before);
+        self.counter.moved(0, buffer.filled().len() - before);
         Poll::Ready(Ok(()))
     }
 }
@@ -107,7 +118,7 @@ impl AsyncRead for Counted {
 impl AsyncWrite for Counted {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
         let written = ready!(Pin::new(&mut self.stream).poll_write(context, bytes))?;
-        self.tally.moved(written, 0);
+        self.counter.moved(written, 0);
         Poll::Ready(Ok(written))
     }
 

@@ -7,14 +7,14 @@ use hyper::{HeaderMap, Request, StatusCode, client::conn::http1, header};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 
-use super::{Io, dial};
+use super::{Io, connect::connect_any};
 use crate::model::{Target, Upstream};
 
 /// The admin chose its address, so no rule applies to that.
 pub async fn connect(upstream: &Upstream) -> io::Result<TcpStream> {
     let attempt = async {
         let found = tokio::net::lookup_host((&*upstream.host, upstream.port)).await?;
-        dial::connect(found.map(|address| address.ip()).collect(), upstream.port).await
+        connect_any(found.map(|address| address.ip()).collect(), upstream.port).await
     };
     attempt.await.map_err(|error| {
         io::Error::other(format!("the upstream proxy {upstream:?} does not answer: {error}"))
@@ -22,8 +22,11 @@ pub async fn connect(upstream: &Upstream) -> io::Result<TcpStream> {
 }
 
 pub fn authorize(upstream: &Upstream, headers: &mut HeaderMap) {
-    let value = upstream.authorization.as_ref().and_then(|value| value.parse().ok());
-    headers.extend(value.map(|value: header::HeaderValue| (header::PROXY_AUTHORIZATION, value)));
+    if let Some(value) = &upstream.authorization
+        && let Ok(value) = value.parse()
+    {
+        headers.insert(header::PROXY_AUTHORIZATION, value);
+    }
 }
 
 pub fn refusal(status: StatusCode) -> io::Error {
@@ -41,17 +44,17 @@ pub async fn tunnel(upstream: &Upstream, stream: TcpStream, target: &Target) -> 
     let mut request = request.body(Empty::<bytes::Bytes>::new()).map_err(io::Error::other)?;
     authorize(upstream, request.headers_mut());
     tokio::spawn(connection.with_upgrades());
-    match sender.send_request(request).await.map_err(io::Error::other)? {
-        answer if answer.status().is_success() => {
-            hyper::upgrade::on(answer).await.map(TokioIo::new).map_err(io::Error::other)
-        }
-        answer => {
-            let (status, said) = (answer.status(), Limited::new(answer.into_body(), 2000).collect().await);
-            // The helper inside a run comes this way too, and its proxy's own sentence is the best explanation.
-            let said = said.ok().and_then(|said| {
-                Some(str::from_utf8(&said.to_bytes()).ok()?.strip_prefix("pinfold: ")?.trim().to_owned())
-            });
-            Err(said.map_or(refusal(status), io::Error::other))
-        }
+    let answer = sender.send_request(request).await.map_err(io::Error::other)?;
+    let status = answer.status();
+    if status.is_success() {
+        return hyper::upgrade::on(answer).await.map(TokioIo::new).map_err(io::Error::other);
     }
+    // The helper inside a run comes this way too, and its proxy's own sentence is the best explanation.
+    if let Ok(body) = Limited::new(answer.into_body(), 2000).collect().await
+        && let Ok(text) = str::from_utf8(&body.to_bytes())
+        && let Some(reason) = text.strip_prefix("pinfold: ")
+    {
+        return Err(io::Error::other(reason.trim()));
+    }
+    Err(refusal(status))
 }

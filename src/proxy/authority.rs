@@ -9,8 +9,7 @@ use rcgen::{
     KeyPair, KeyUsagePurpose, SerialNumber, date_time_ymd,
 };
 use rustls::{
-    ClientConfig, RootCertStore, ServerConfig,
-    crypto::CryptoProvider,
+    ServerConfig,
     pki_types::{CertificateDer, PrivateKeyDer, ServerName},
 };
 use tokio_rustls::TlsConnector;
@@ -18,10 +17,12 @@ use tokio_rustls::TlsConnector;
 use super::abrupt::MayEndAbruptly;
 use crate::{
     model::{Host, RunId, Timestamp},
-    net::Io,
+    net::{
+        Io,
+        tls::{HTTP_1, connector, provider},
+    },
 };
 
-const HTTP_1: &[u8] = b"http/1.1";
 /// A pattern with a wildcard has any number of hosts.
 const MAX_CERTIFICATES: usize = 256;
 
@@ -41,11 +42,6 @@ pub fn bundle<'a>(certificates: impl Iterator<Item = &'a CertificateDer<'static>
     certificates.map(entry).collect()
 }
 
-#[expect(deprecated, reason = "ring has no post-quantum key exchange, but aws-lc is a far larger body of C")]
-fn provider() -> Arc<CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
-}
-
 fn params(name: &str) -> io::Result<CertificateParams> {
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();
@@ -54,18 +50,9 @@ fn params(name: &str) -> io::Result<CertificateParams> {
     // Some clients refuse a certificate that lasts much longer.
     let now = date_time_ymd(1970, 1, 1) + Timestamp::now().since(Timestamp::from_millis(0));
     let day = std::time::Duration::from_secs(24 * 3600);
-    (params.not_before, params.not_after) = (now - day, now + 365 * day);
+    params.not_before = now - day;
+    params.not_after = now + 365 * day;
     Ok(params)
-}
-
-/// A client that trusts `roots`.
-pub fn connector(roots: &[CertificateDer<'static>]) -> io::Result<TlsConnector> {
-    let mut trusted = RootCertStore::empty();
-    trusted.add_parsable_certificates(roots.iter().cloned());
-    let client = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
-    let mut client = client.map_err(io::Error::other)?.with_root_certificates(trusted).with_no_client_auth();
-    client.alpn_protocols = vec![HTTP_1.into()];
-    Ok(Arc::new(client).into())
 }
 
 impl Tls {
@@ -93,7 +80,7 @@ impl Tls {
         }
         let mut params = params("pinfold")?;
         params.subject_alt_names =
-            CertificateParams::new([bare(host)]).map_err(io::Error::other)?.subject_alt_names;
+            CertificateParams::new([without_brackets(host)]).map_err(io::Error::other)?.subject_alt_names;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
@@ -114,11 +101,11 @@ impl Tls {
 
     /// Fails unless the server proves that it is `host`.
     pub async fn secure(&self, host: &Host, stream: impl Io) -> io::Result<impl Io> {
-        let name = ServerName::try_from(bare(host)).map_err(io::Error::other)?;
+        let name = ServerName::try_from(without_brackets(host)).map_err(io::Error::other)?;
         self.connector.connect(name, stream).await.map(MayEndAbruptly)
     }
 }
 
-fn bare(host: &Host) -> String {
+fn without_brackets(host: &Host) -> String {
     host.to_string().trim_matches(['[', ']']).into()
 }

@@ -1,5 +1,5 @@
-//! The gate on a credential's hosts. Every request is judged, with or without a placeholder in it, and only then
-//! gets the real value.
+//! Filters the requests to a credential's hosts. Every request is judged, with or without a placeholder in it, and
+//! only then gets the real value.
 
 use std::{rc::Rc, time::Duration};
 
@@ -14,16 +14,17 @@ use hyper::{
 use tokio::time::timeout;
 
 use super::{
-    forward::{Body, Reply, ServerConnection, TEXT, reply, sentence, strip_hop_by_hop, wants_websocket},
-    push::{Update, commands},
-    server::Client,
-    vault::Entry,
+    client::ProxyClient,
+    forward::{ServerConnection, strip_hop_by_hop, wants_websocket},
+    http::{ProxyBody, Reply, TEXT, reply, sentence},
+    push::{RefUpdate, commands},
+    vault::VaultEntry,
 };
 use crate::{
     model::{Credential, DenialKind, PolicyLine, RequestPattern, Target, clip},
     policy::{
         network::Refusal,
-        request::{RequestDecision, RequestPath, Wanting, judge, judge_push},
+        request::{MissingRule, RequestDecision, RequestPath, judge, judge_push},
     },
 };
 
@@ -40,19 +41,23 @@ const MAX_SHOWN: usize = 500;
 const MAX_CULPRIT: usize = 100;
 
 struct CredentialFilter<'a> {
-    client: &'a Client,
+    client: &'a ProxyClient,
     target: &'a Target,
-    entries: Vec<&'a Entry>,
+    entries: Vec<&'a VaultEntry>,
     /// Those of them whose placeholder is in the request.
-    carried: Vec<&'a Entry>,
+    carried: Vec<&'a VaultEntry>,
 }
 
-/// Answers a request for the server of `line`, which the run is allowed to reach.
-pub async fn pass(client: &Rc<Client>, line: &mut ServerConnection, request: Request<Incoming>) -> Reply {
-    let target = line.target.clone();
+/// Answers a request for the server of `connection`, which the run is allowed to reach.
+pub async fn pass(
+    client: &Rc<ProxyClient>,
+    connection: &mut ServerConnection,
+    request: Request<Incoming>,
+) -> Reply {
+    let target = connection.target.clone();
     let entries = client.proxy.vault.for_target(&target);
     if entries.is_empty() {
-        return line.exchange(client, request.map(BodyExt::boxed_unsync), Vec::new()).await;
+        return connection.exchange(client, request.map(BodyExt::boxed_unsync), Vec::new()).await;
     }
     let (mut head, body) = request.into_parts();
     // TRACE answers with the request itself.
@@ -69,32 +74,34 @@ pub async fn pass(client: &Rc<Client>, line: &mut ServerConnection, request: Req
         );
     };
     let carried = entries.iter().copied().filter(|entry| entry.is_in(&head.headers)).collect();
-    let gate = CredentialFilter { client, target: &target, entries, carried };
-    let body = match gate.check(&head, &path, body).await {
+    let filter = CredentialFilter { client, target: &target, entries, carried };
+    let body = match filter.check(&head, &path, body).await {
         Ok(body) => body,
         Err(refusal) => return *refusal,
     };
     // A server may quote what an earlier request gave it, so each answer is searched for every value.
     let mut secrets: Vec<_> =
-        gate.entries.iter().filter_map(|entry| entry.real().map(String::from)).collect();
-    secrets
-        .extend(gate.carried.iter().filter(|_| line.secure).flat_map(|entry| entry.swap(&mut head.headers)));
+        filter.entries.iter().filter_map(|entry| entry.real().map(String::from)).collect();
+    if connection.secure {
+        for entry in &filter.carried {
+            secrets.extend(entry.insert_real_value(&mut head.headers));
+        }
+    }
     if !secrets.is_empty() {
         // So that the answer can be searched for them.
         head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
     }
-    line.exchange(client, Request::from_parts(head, body), secrets).await
+    connection.exchange(client, Request::from_parts(head, body), secrets).await
 }
 
 fn normalise(head: &mut Parts) -> Option<RequestPath> {
     let path = RequestPath::parse(head.uri.path())?;
-    head.uri = head
-        .uri
-        .query()
-        .map_or(path.normal.clone(), |query| format!("{}?{query}", path.normal))
-        .parse()
-        .ok()?;
-    // Now, so that `Connection` cannot take away a header that the ruling rests on.
+    let uri = match head.uri.query() {
+        Some(query) => format!("{}?{query}", path.normal),
+        None => path.normal.clone(),
+    };
+    head.uri = uri.parse().ok()?;
+    // Now, so that `Connection` cannot take away a header that the decision rests on.
     let is_websocket = head.method == Method::GET && wants_websocket(&head.headers);
     strip_hop_by_hop(&mut head.headers, is_websocket);
     // Behind CGI and its heirs, an underscore is a hyphen.
@@ -111,12 +118,16 @@ fn refuse(status: StatusCode, text: impl std::fmt::Display) -> Box<Reply> {
 
 impl CredentialFilter<'_> {
     /// Each credential that is used must allow it. If none is, any one may.
-    fn rule(&self, judge: impl Fn(&Credential) -> RequestDecision) -> Option<RequestDecision> {
-        let of = |entry: &&Entry| judge(&entry.credential);
-        self.carried.iter().map(of).min().or_else(|| self.entries.iter().map(of).max())
+    fn decide(&self, judge: impl Fn(&Credential) -> RequestDecision) -> Option<RequestDecision> {
+        let decide = |entry: &&VaultEntry| judge(&entry.credential);
+        if self.carried.is_empty() {
+            self.entries.iter().map(decide).max()
+        } else {
+            self.carried.iter().map(decide).min()
+        }
     }
 
-    async fn check(&self, head: &Parts, path: &RequestPath, body: Incoming) -> Result<Body, Box<Reply>> {
+    async fn check(&self, head: &Parts, path: &RequestPath, body: Incoming) -> Result<ProxyBody, Box<Reply>> {
         let has_type = |part: &str| {
             let mut types = head.headers.get_all(header::CONTENT_TYPE).iter();
             types.any(|kind| String::from_utf8_lossy(kind.as_bytes()).to_lowercase().contains(part))
@@ -131,19 +142,21 @@ impl CredentialFilter<'_> {
                 && path.normal.ends_with(&format!("/{service}"))
                 && head.uri.query().is_none()
         };
-        let method = match head.method.as_str() {
-            _ if is_push && !is_git(RECEIVE_PACK, PUSH_TYPE) => {
-                return Err(refuse(StatusCode::BAD_REQUEST, "this is not a push as git makes one"));
-            }
-            _ if wants_websocket(&head.headers) => RequestPattern::WEBSOCKET,
+        if is_push && !is_git(RECEIVE_PACK, PUSH_TYPE) {
+            return Err(refuse(StatusCode::BAD_REQUEST, "this is not a push as git makes one"));
+        }
+        let method = if wants_websocket(&head.headers) {
+            RequestPattern::WEBSOCKET
+        } else if is_push || is_git("git-upload-pack", FETCH_TYPE) {
             // Either needs the right to read the repository. A push then needs its refs too.
-            _ if is_push || is_git("git-upload-pack", FETCH_TYPE) => "GET",
-            method => method,
+            "GET"
+        } else {
+            head.method.as_str()
         };
         let shown = clip(&format!("{method} {}{}", self.target, path.normal), MAX_SHOWN);
         let wanted = format!("{method} {}", globset::escape(&path.normal));
-        let ruling = self.rule(|credential| judge(credential, method, path));
-        if let Err(why) = self.enforce(ruling, DenialKind::Network, &shown, &wanted).await {
+        let decision = self.decide(|credential| judge(credential, method, path));
+        if let Err(why) = self.enforce(decision, DenialKind::Network, &shown, &wanted).await {
             let advice = "Retrying will not help: do without it, or ask the user to allow it";
             return Err(refuse(
                 StatusCode::FORBIDDEN,
@@ -153,19 +166,19 @@ impl CredentialFilter<'_> {
         if is_push { self.check_push(head, path, body).await } else { Ok(body.boxed_unsync()) }
     }
 
-    /// Asks or records, as the ruling says. `wanted` is the entry that would allow it.
+    /// Asks or records, as the decision says. `wanted` is the entry that would allow it.
     async fn enforce(
         &self,
-        ruling: Option<RequestDecision>,
+        decision: Option<RequestDecision>,
         kind: DenialKind,
         shown: &str,
         wanted: &str,
     ) -> Result<(), Refusal> {
         let subject = self.client.subject(kind, self.target, shown.into());
-        let refusal = match ruling {
+        let refusal = match decision {
             None | Some(RequestDecision::Allow) => return Ok(()),
             Some(RequestDecision::Ask(rule)) => return self.client.ask(subject, rule).await,
-            Some(RequestDecision::Deny(Wanting { key, is_bound })) => Refusal {
+            Some(RequestDecision::Deny(MissingRule { key, is_bound })) => Refusal {
                 rule: format!("not in {key}"),
                 remedy: format!(
                     "{} {:?} to {key}",
@@ -178,13 +191,13 @@ impl CredentialFilter<'_> {
         Err(self.client.block(subject, refusal).await)
     }
 
-    /// All of a push goes through or none of it, and the server hears nothing of one that does not.
+    /// All of a push goes through or none of it, and the server gets nothing of one that does not.
     async fn check_push(
         &self,
         head: &Parts,
         path: &RequestPath,
         mut body: Incoming,
-    ) -> Result<Body, Box<Reply>> {
+    ) -> Result<ProxyBody, Box<Reply>> {
         if head.headers.contains_key(header::CONTENT_ENCODING) {
             return Err(refuse(
                 StatusCode::UNSUPPORTED_MEDIA_TYPE,
@@ -197,40 +210,41 @@ impl CredentialFilter<'_> {
         let (push, start) = read.map_err(|problem| refuse(StatusCode::BAD_REQUEST, problem))?;
         let repository =
             format!("{}{}", self.target, path.normal.trim_end_matches(RECEIVE_PACK).trim_end_matches('/'));
-        let mut rulings: Vec<_> = push
+        let mut decisions: Vec<_> = push
             .updates
             .iter()
-            .map(|it| (self.rule(|own| judge_push(own, &it.name, it.deletes)), it))
+            .map(|it| (self.decide(|own| judge_push(own, &it.name, it.deletes)), it))
             .collect();
         // Nobody is asked about a push that is refused anyway.
-        rulings.sort_by(|a, b| a.0.cmp(&b.0));
+        decisions.sort_by(|a, b| a.0.cmp(&b.0));
         let mut refused = None;
         if push.has_options() {
-            let (rule, remedy) = ("push options are not passed on", "push without them");
+            let rule = "push options are not passed on";
+            let remedy = "push without them";
             let shown = clip(&format!("push with options to {repository}"), MAX_SHOWN);
             let refusal = Refusal { rule: rule.into(), remedy: remedy.into(), allowed_by: None };
             self.client.block(self.client.subject(DenialKind::Push, self.target, shown), refusal).await;
             refused = Some((None, format!("{rule}; {remedy}")));
         }
-        for (ruling, update @ Update { name, deletes }) in rulings {
-            if refused.is_none() {
-                let shown = clip(
-                    &format!(
-                        "{} {name} {} {repository}",
-                        if *deletes { "delete" } else { "push" },
-                        if *deletes { "from" } else { "to" }
-                    ),
-                    MAX_SHOWN,
-                );
-                let enforced = self.enforce(ruling, DenialKind::Push, &shown, &globset::escape(name)).await;
-                refused = enforced.err().map(|why| (Some(update), why.rule));
+        for (decision, update @ RefUpdate { name, deletes }) in decisions {
+            if refused.is_some() {
+                break;
+            }
+            let action = if *deletes {
+                format!("delete {name} from {repository}")
+            } else {
+                format!("push {name} to {repository}")
+            };
+            let shown = clip(&action, MAX_SHOWN);
+            if let Err(why) = self.enforce(decision, DenialKind::Push, &shown, &globset::escape(name)).await {
+                refused = Some((Some(update), why.rule));
             }
         }
         let Some((culprit, rule)) = refused else {
             let start = stream::iter([Ok(Frame::data(start))]);
             return Ok(BodyExt::boxed_unsync(StreamBody::new(start.chain(BodyStream::new(body)))));
         };
-        let reason = |update: &Update| match culprit {
+        let reason = |update: &RefUpdate| match culprit {
             Some(culprit) if culprit != update => {
                 format!(
                     "pinfold policy: nothing is pushed, since {} is refused",

@@ -2,8 +2,7 @@
 
 use std::{io, rc::Rc};
 
-use bytes::Bytes;
-use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
+use http_body_util::BodyExt;
 use hyper::{
     HeaderMap, Request, Response, StatusCode, Uri,
     body::Incoming,
@@ -15,20 +14,18 @@ use tokio::{task::spawn_local, time::timeout};
 
 use super::{
     abrupt::MayEndAbruptly,
+    client::ProxyClient,
+    http::{MAX_HEADERS, ProxyBody, Reply, sentence},
     scrub,
-    server::{Client, MAX_HEADERS},
 };
 use crate::{
     model::Target,
     net::{
         Io,
-        dial::{DIAL_TIME, DialError, Dialled, dial},
+        dial::{DIAL_TIME, DialError, Dialled},
         tunnel, upstream,
     },
 };
-
-pub type Body = UnsyncBoxBody<Bytes, hyper::Error>;
-pub type Reply = Response<Body>;
 
 /// Headers that describe one connection, and not the message (RFC 9110, section 7.6.1). The proxy has already
 /// answered `Expect`.
@@ -43,35 +40,22 @@ const HOP_BY_HOP: [&str; 8] = [
     "expect",
 ];
 
-pub fn reply(status: StatusCode, kind: &'static str, body: impl Into<Bytes>) -> Reply {
-    let mut reply = Response::new(Full::new(body.into()).map_err(|never| match never {}).boxed_unsync());
-    *reply.status_mut() = status;
-    reply.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(kind));
-    reply
-}
-
-pub const TEXT: &str = "text/plain; charset=utf-8";
-
-pub fn sentence(status: StatusCode, text: impl std::fmt::Display) -> Reply {
-    reply(status, TEXT, format!("pinfold: {text}.\n"))
-}
-
 pub fn wants_websocket(headers: &HeaderMap) -> bool {
     headers
         .get(header::UPGRADE)
         .is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"))
 }
 
-/// The way to one server, for one client. It is opened when the first request needs it, and kept.
+/// One client's connection to one server. It is opened when the first request needs it, and kept.
 pub struct ServerConnection {
     pub target: Target,
     /// Whether it is TLS, and the server has to prove who it is. Only then is a real credential sent.
     pub secure: bool,
-    open: Option<Open>,
+    open: Option<OpenConnection>,
 }
 
-struct Open {
-    sender: SendRequest<Body>,
+struct OpenConnection {
+    sender: SendRequest<ProxyBody>,
     /// For an upstream proxy: the URL up to its path, and the headers for that proxy.
     through: Option<(String, HeaderMap)>,
 }
@@ -84,24 +68,24 @@ impl ServerConnection {
     /// `secrets` are the real credentials that the answer must not show.
     pub async fn exchange(
         &mut self,
-        client: &Rc<Client>,
-        mut request: Request<Body>,
+        client: &Rc<ProxyClient>,
+        mut request: Request<ProxyBody>,
         mut secrets: Vec<String>,
     ) -> Reply {
-        let upgrade = wants_websocket(request.headers()).then(|| hyper::upgrade::on(&mut request));
+        let upgrade =
+            if wants_websocket(request.headers()) { Some(hyper::upgrade::on(&mut request)) } else { None };
         strip_hop_by_hop(request.headers_mut(), upgrade.is_some());
         // The server must be asked for the host that was checked, whatever the client's own header says.
         let Target { host, port } = &self.target;
-        let host = if *port == if self.secure { 443 } else { 80 } {
-            host.to_string()
-        } else {
-            self.target.to_string()
-        };
+        let default_port = if self.secure { 443 } else { 80 };
+        let host = if *port == default_port { host.to_string() } else { self.target.to_string() };
         request.headers_mut().remove(header::HOST);
-        request.headers_mut().extend(HeaderValue::try_from(host).map(|host| (header::HOST, host)));
+        if let Ok(host) = HeaderValue::try_from(host) {
+            request.headers_mut().insert(header::HOST, host);
+        }
         let mut response = match self.send(client, request).await {
             Ok(response) => response,
-            Err(DialError::Failed(error)) if is_the_clients(&error) => {
+            Err(DialError::Failed(error)) if is_client_error(&error) => {
                 return sentence(
                     StatusCode::BAD_REQUEST,
                     "the request's body is malformed, or ended too soon",
@@ -110,14 +94,20 @@ impl ServerConnection {
             Err(error) => return client.not_reached(&self.target, error).await,
         };
         // An upstream proxy quotes the request in its answer to TRACE, and may do so on its error pages.
-        let through = self.open.iter().filter_map(|open| open.through.as_ref());
-        let passwords = through.flat_map(|(_, headers)| headers.values());
-        secrets
-            .extend(passwords.filter_map(|value| Some(value.to_str().ok()?.strip_prefix("Basic ")?.into())));
+        if let Some(OpenConnection { through: Some((_, headers)), .. }) = &self.open {
+            for value in headers.values() {
+                if let Ok(value) = value.to_str()
+                    && let Some(password) = value.strip_prefix("Basic ")
+                {
+                    secrets.push(password.into());
+                }
+            }
+        }
         let switches = response.status() == StatusCode::SWITCHING_PROTOCOLS;
         strip_hop_by_hop(response.headers_mut(), switches);
-        if let Some(near) = upgrade.filter(|_| switches) {
-            let (far, client) = (hyper::upgrade::on(&mut response), client.clone());
+        if switches && let Some(near) = upgrade {
+            let far = hyper::upgrade::on(&mut response);
+            let client = client.clone();
             spawn_local(async move {
                 if let Ok((near, far)) = tokio::try_join!(near, far) {
                     tunnel::join(TokioIo::new(near), TokioIo::new(far)).await;
@@ -125,16 +115,17 @@ impl ServerConnection {
                 drop(client);
             });
         }
-        match secrets.is_empty() {
-            true => response.map(BodyExt::boxed_unsync),
-            false => scrub::response(response, secrets).map(BodyExt::boxed_unsync),
+        if secrets.is_empty() {
+            response.map(BodyExt::boxed_unsync)
+        } else {
+            scrub::response(response, secrets).map(BodyExt::boxed_unsync)
         }
     }
 
     async fn send(
         &mut self,
-        client: &Client,
-        mut request: Request<Body>,
+        client: &ProxyClient,
+        mut request: Request<ProxyBody>,
     ) -> Result<Response<Incoming>, DialError> {
         let path = request.uri().path_and_query().map_or("/".into(), ToString::to_string);
         loop {
@@ -159,17 +150,17 @@ impl ServerConnection {
                     return Ok(answer);
                 }
                 // A server may close a connection that has been idle. Only a request that it never got is repeated.
-                Err(mut error) => match error.take_message().filter(|_| was_kept) {
-                    Some(unsent) => request = unsent,
-                    None => return Err(io::Error::other(error.into_error()).into()),
+                Err(mut error) => match error.take_message() {
+                    Some(unsent) if was_kept => request = unsent,
+                    _ => return Err(io::Error::other(error.into_error()).into()),
                 },
             }
         }
     }
 
-    async fn connect(&self, client: &Client) -> Result<Open, DialError> {
+    async fn connect(&self, client: &ProxyClient) -> Result<OpenConnection, DialError> {
         let proxy = &client.proxy;
-        let Dialled { stream, through } = dial(proxy, &self.target, !self.secure).await?;
+        let Dialled { stream, through } = proxy.dialer().dial(&self.target, !self.secure).await?;
         let stream: Box<dyn Io> = match (self.secure, &proxy.tls) {
             (true, Some(tls)) => {
                 let secured = timeout(DIAL_TIME, tls.secure(&self.target.host, stream)).await;
@@ -191,12 +182,12 @@ impl ServerConnection {
             upstream::authorize(upstream, &mut headers);
             (format!("http://{far}"), headers)
         });
-        Ok(Open { sender, through })
+        Ok(OpenConnection { sender, through })
     }
 }
 
 /// To hyper, the body that it is given to send is its user's.
-fn is_the_clients(error: &io::Error) -> bool {
+fn is_client_error(error: &io::Error) -> bool {
     error.get_ref().and_then(|cause| cause.downcast_ref()).is_some_and(hyper::Error::is_user)
 }
 

@@ -40,23 +40,19 @@ pub fn connect(host: &str, port: &str) -> io::Result<()> {
 pub fn password(known: &str, action: &str) -> io::Result<()> {
     let asked = io::read_to_string(io::stdin())?;
     let field = |name: &str| asked.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('='));
-    let target = field("host")
-        .filter(|_| action == "get" && field("protocol") == Some("https"))
-        .and_then(|host| host.parse::<Target>().ok());
-    let is_for = |hosts: &str| {
-        target
-            .as_ref()
-            .zip(hosts.parse::<HostPattern>().ok())
-            .is_some_and(|(it, hosts)| hosts.matches(&it.host, it.port))
-    };
-    let mut fitting =
-        known.split(',').filter_map(|entry| entry.split_once('=')).filter(|(_, hosts)| is_for(hosts));
-    match fitting.find_map(|(variable, _)| env::var(variable).ok()) {
-        Some(placeholder) => writeln!(
-            io::stdout(),
-            "username={}\npassword={placeholder}",
-            field("username").unwrap_or("x-access-token")
-        ),
-        None => Ok(()),
+    if action != "get" || field("protocol") != Some("https") {
+        return Ok(());
     }
+    let Some(target) = field("host").and_then(|host| host.parse::<Target>().ok()) else { return Ok(()) };
+    for entry in known.split(',') {
+        if let Some((variable, hosts)) = entry.split_once('=')
+            && let Ok(hosts) = hosts.parse::<HostPattern>()
+            && hosts.matches(&target.host, target.port)
+            && let Ok(placeholder) = env::var(variable)
+        {
+            let username = field("username").unwrap_or("x-access-token");
+            return writeln!(io::stdout(), "username={username}\npassword={placeholder}");
+        }
+    }
+    Ok(())
 }

@@ -1,10 +1,12 @@
 //! A run's only way out: a proxy that lives in its keeper and serves that run alone.
 
 mod abrupt;
-pub(crate) mod authority;
+mod authority;
+mod client;
 mod credential_filter;
 mod forward;
 pub mod helpers;
+mod http;
 mod intercept;
 mod notice;
 pub(crate) mod push;
@@ -16,8 +18,9 @@ mod vault;
 
 pub use self::{
     authority::{Tls, bundle},
+    client::Proxy,
     notice::{Asker, Notice, Question, Subject},
-    server::{Listener, Proxy},
+    server::Listener,
     token::Token,
     vault::Vault,
 };

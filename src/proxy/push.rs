@@ -1,4 +1,4 @@
-//! A push over smart HTTP, as far as the gate needs it: the commands before the pack, and a report that refuses
+//! A push over smart HTTP, as far as the filter needs it: the commands before the pack, and a report that refuses
 //! them. See gitprotocol-pack(5).
 
 use std::collections::BTreeSet;
@@ -17,14 +17,14 @@ const OPTIONS: &str = "push-options";
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Push {
-    pub updates: Vec<Update>,
+    pub updates: Vec<RefUpdate>,
     capabilities: BTreeSet<&'static str>,
     /// How many bytes have been read.
     done: usize,
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Update {
+pub struct RefUpdate {
     pub name: String,
     pub deletes: bool,
 }
@@ -54,8 +54,10 @@ impl Push {
 
     fn read(&mut self, line: &str) -> Result<(), &'static str> {
         let (command, capabilities) = line.split_once('\0').unwrap_or((line, ""));
-        // Not by whole words, so that no server can find it where the gate does not.
-        self.capabilities.extend(capabilities.contains(OPTIONS).then_some(OPTIONS));
+        // Not by whole words, so that no server can find it where the filter does not.
+        if capabilities.contains(OPTIONS) {
+            self.capabilities.insert(OPTIONS);
+        }
         let list = capabilities.split('\0').next().unwrap_or_default();
         let names = list.split([' ', '\t', '\r', '\n']).flat_map(|word| word.split('=').next());
         self.capabilities.extend(names.flat_map(|name| REPORTING.into_iter().find(|known| *known == name)));
@@ -68,7 +70,7 @@ impl Push {
             }
             [old, new, name] if is_id(old) && is_id(new) && old.len() == new.len() && is_ref(name) => {
                 self.updates
-                    .push(Update { name: name.into(), deletes: new.bytes().all(|digit| digit == b'0') });
+                    .push(RefUpdate { name: name.into(), deletes: new.bytes().all(|digit| digit == b'0') });
             }
             _ => return Err("a command of this push is malformed"),
         }
@@ -91,22 +93,23 @@ impl Push {
 
     /// The answer that refuses each update, for its reason. `None` if the client takes no report.
     pub fn refusal(&self, reasons: &[String]) -> Option<Vec<u8>> {
-        let refused =
-            self.updates.iter().zip(reasons).map(|(update, why)| format!("ng {} {why}\n", update.name));
-        let lines = ["unpack ok\n".into()]
-            .into_iter()
-            .chain(refused)
-            .flat_map(|line: String| packet(line.as_bytes()));
-        let report: Vec<u8> = lines.chain(FLUSH.iter().copied()).collect();
-        let in_band = || {
-            report
-                .chunks(990)
-                .flat_map(|part| packet(&[&[1], part].concat()))
-                .chain(FLUSH.iter().copied())
-                .collect()
-        };
-        (self.has("report-status") || self.has("report-status-v2"))
-            .then(|| if self.has("side-band-64k") { in_band() } else { report.clone() })
+        if !self.has("report-status") && !self.has("report-status-v2") {
+            return None;
+        }
+        let mut report = packet(b"unpack ok\n");
+        for (update, why) in self.updates.iter().zip(reasons) {
+            report.extend(packet(format!("ng {} {why}\n", update.name).as_bytes()));
+        }
+        report.extend(FLUSH);
+        if !self.has("side-band-64k") {
+            return Some(report);
+        }
+        let mut in_band = Vec::new();
+        for part in report.chunks(990) {
+            in_band.extend(packet(&[&[1], part].concat()));
+        }
+        in_band.extend(FLUSH);
+        Some(in_band)
     }
 }
 

@@ -14,7 +14,7 @@ use hyper::{
 };
 use memchr::memmem;
 
-use super::vault::MIN_SOUGHT;
+use super::vault::MIN_SECRET_LENGTH;
 
 struct Scrubber {
     secrets: Vec<String>,
@@ -23,16 +23,18 @@ struct Scrubber {
 }
 
 impl Scrubber {
-    fn blot(&self, bytes: &mut [u8]) {
+    fn mask(&self, bytes: &mut [u8]) {
         for secret in &self.secrets {
             let found: Vec<_> = memmem::find_iter(bytes, secret).collect();
-            found.into_iter().for_each(|at| bytes[at..at + secret.len()].fill(b'*'));
+            for at in found {
+                bytes[at..at + secret.len()].fill(b'*');
+            }
         }
     }
 
     fn pass(&mut self, piece: &[u8]) -> Vec<u8> {
         let mut bytes = [&self.held, piece].concat();
-        self.blot(&mut bytes);
+        self.mask(&mut bytes);
         let begun = |secret: &String| {
             (1..secret.len()).rev().find(|length| bytes.ends_with(&secret.as_bytes()[..*length]))
         };
@@ -47,12 +49,12 @@ pub struct Scrubbed {
 }
 
 pub fn response(mut response: Response<Incoming>, mut secrets: Vec<String>) -> Response<Scrubbed> {
-    secrets.retain(|secret| secret.len() >= MIN_SOUGHT);
+    secrets.retain(|secret| secret.len() >= MIN_SECRET_LENGTH);
     let scrubber = Scrubber { secrets, held: Vec::new() };
     response.extensions_mut().remove::<hyper::ext::ReasonPhrase>();
     for value in response.headers_mut().values_mut() {
         let mut bytes = value.as_bytes().to_vec();
-        scrubber.blot(&mut bytes);
+        scrubber.mask(&mut bytes);
         *value = HeaderValue::from_bytes(&bytes).unwrap_or(HeaderValue::from_static(""));
     }
     response.map(|body| Scrubbed { body, scrubber })

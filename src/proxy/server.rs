@@ -1,76 +1,40 @@
 //! Accepts a run's connections, in HTTP or SOCKS, and checks every request on them.
 
-use std::{convert::Infallible, io, net::SocketAddr, rc::Rc, time::Duration};
+use std::{io, rc::Rc, time::Duration};
 
 use hyper::{
     Method, Request, StatusCode,
     body::Incoming,
     header::{self, HeaderValue},
-    server::conn::http1,
-    service::service_fn,
 };
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::rt::TokioIo;
 use tokio::{
-    io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy, sink},
+    io::{AsyncBufReadExt, BufReader},
     net::{TcpListener, UnixListener},
-    sync::{Mutex, mpsc, oneshot},
+    sync::Mutex,
     task::spawn_local,
     time::timeout,
 };
 
 use super::{
-    Asker, Notice, Question, Subject, Tls, Token, Vault, credential_filter,
-    forward::{Reply, ServerConnection, sentence},
+    Asker, Token,
+    client::{Proxy, ProxyClient},
+    credential_filter,
+    forward::ServerConnection,
+    http::{BRIEF_TIME, HEAD_TIME, Reply, sentence, serve_http},
     intercept, socks,
 };
 use crate::{
-    model::{DenialKind, NetworkRules, Target, Upstream, clip},
-    net::{
-        Io, Traffic,
-        dial::{DialError, dial},
-        splice::Socket,
-        traffic::Counted,
-        tunnel,
-    },
-    policy::network::{self, Refusal},
+    model::Target,
+    net::{Io, splice::Socket, traffic::Counted, tunnel},
     sys::{quota::Share, socket::stop_pacing},
 };
 
 const MAX_CONNECTIONS: usize = 512;
-const MAX_HEAD: usize = 64 << 10;
-pub const MAX_HEADERS: usize = 256;
-pub const HEAD_TIME: Duration = Duration::from_secs(120);
-/// For a connection that is only going to be told that it is one too many, a SOCKS greeting, and the rest of
-/// an upload that has been answered.
-const BRIEF_TIME: Duration = Duration::from_secs(10);
 
 pub enum Listener {
     Tcp(TcpListener),
     Relayed(UnixListener),
-}
-
-pub struct Proxy {
-    pub token: Option<Token>,
-    /// Whether a connection from this address is known to be the run's, and so needs no token.
-    pub is_vouched: Box<dyn Fn(SocketAddr) -> bool>,
-    pub rules: NetworkRules,
-    pub upstream: Option<Upstream>,
-    pub vault: Vault,
-    /// For a run that has credentials.
-    pub tls: Option<Tls>,
-    pub traffic: Traffic,
-    pub notices: mpsc::UnboundedSender<Notice>,
-}
-
-/// One client connection, or the tunnel that it became. Their number is the count of references to the proxy.
-pub struct Client {
-    pub proxy: Rc<Proxy>,
-    /// Unless a relay is in between.
-    socket: Option<Socket>,
-    asker: Asker,
-    vouched: bool,
-    admitted: bool,
-    _share: Share,
 }
 
 impl Proxy {
@@ -81,30 +45,32 @@ impl Proxy {
             let _ = stop_pacing(listener);
         }
         loop {
-            let accepted = match &listener {
-                Listener::Tcp(listener) => listener.accept().await.map(|(stream, from)| {
-                    let _ = stream.set_nodelay(true);
-                    let socket = Socket::new(stream);
-                    proxy.take(
-                        socket.clone(),
-                        Some(socket),
-                        Asker::Port(from.port()),
-                        (proxy.is_vouched)(from),
-                    );
-                }),
-                Listener::Relayed(listener) => listener.accept().await.map(|(stream, _)| {
-                    let relay = stream.peer_cred().ok().and_then(|peer| peer.pid());
-                    proxy.take(stream, None, Asker::Relay(relay.unwrap_or(0)), false);
-                }),
-            };
-            if accepted.is_err() {
+            if proxy.accept(&listener).await.is_err() {
                 // Out of descriptors, until some connection ends.
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }
         }
     }
 
-    fn take(self: &Rc<Self>, stream: impl Io, socket: Option<Socket>, asker: Asker, vouched: bool) {
+    async fn accept(self: &Rc<Self>, listener: &Listener) -> io::Result<()> {
+        match listener {
+            Listener::Tcp(listener) => {
+                let (stream, from) = listener.accept().await?;
+                let _ = stream.set_nodelay(true);
+                let socket = Socket::new(stream);
+                let vouched = (self.is_vouched)(from);
+                self.spawn_client(socket.clone(), Some(socket), Asker::Port(from.port()), vouched);
+            }
+            Listener::Relayed(listener) => {
+                let (stream, _) = listener.accept().await?;
+                let relay = stream.peer_cred().ok().and_then(|peer| peer.pid());
+                self.spawn_client(stream, None, Asker::Relay(relay.unwrap_or(0)), false);
+            }
+        }
+        Ok(())
+    }
+
+    fn spawn_client(self: &Rc<Self>, stream: impl Io, socket: Option<Socket>, asker: Asker, vouched: bool) {
         let number = Rc::strong_count(self);
         // One descriptor for the client, and one for its server.
         let share = if number <= MAX_CONNECTIONS { Share::for_connection(2) } else { None };
@@ -113,74 +79,55 @@ impl Proxy {
         if number <= 2 * MAX_CONNECTIONS
             && let Some(_share) = share.or_else(Share::for_refusal)
         {
-            let client = Client { proxy: self.clone(), socket, asker, vouched, admitted, _share };
+            let client = ProxyClient { proxy: self.clone(), socket, asker, vouched, admitted, _share };
             spawn_local(Rc::new(client).serve(stream));
         }
     }
 }
 
-/// Answers the requests on `stream`, until it ends or becomes a tunnel.
-pub async fn serve_http(stream: impl Io, keep_alive: bool, answer: impl AsyncFn(Request<Incoming>) -> Reply) {
-    let mut server = http1::Builder::new();
-    server
-        .timer(TokioTimer::new())
-        .header_read_timeout(HEAD_TIME)
-        .max_buf_size(MAX_HEAD)
-        .max_headers(MAX_HEADERS);
-    server.half_close(true).preserve_header_case(true).auto_date_header(false).keep_alive(keep_alive);
-    let service = service_fn(|request| async { Ok::<_, Infallible>(answer(request).await) });
-    let mut connection = server.serve_connection(TokioIo::new(stream), service).with_upgrades();
-    // hyper has already answered a malformed request, and nobody else needs to know.
-    let _ = (&mut connection).await;
-    // Closing on an upload that was refused unread would reset the connection, and the client would miss the refusal.
-    if let Some(mut stream) = connection.into_parts().map(|parts| parts.io.into_inner()) {
-        let drain = async { stream.shutdown().await.and(copy(&mut stream, &mut sink()).await) };
-        let _ = timeout(BRIEF_TIME, drain).await;
-    }
-}
-
-impl Client {
+impl ProxyClient {
     async fn serve(self: Rc<Self>, stream: impl Io) -> io::Result<()> {
         let mut stream = BufReader::with_capacity(1024, stream);
-        if timeout(if self.admitted { HEAD_TIME } else { BRIEF_TIME }, stream.fill_buf()).await??.first()
-            == Some(&socks::VERSION)
-        {
+        let time_limit = if self.admitted { HEAD_TIME } else { BRIEF_TIME };
+        let start = timeout(time_limit, stream.fill_buf()).await??;
+        if start.first() == Some(&socks::VERSION) {
             return self.serve_socks(stream).await;
         }
-        let line = Mutex::new(None);
-        let answer = async |request| self.answer(request, &mut *line.lock().await).await;
+        let connection = Mutex::new(None);
+        let answer = async |request| self.answer(request, &mut *connection.lock().await).await;
         serve_http(stream, self.admitted, answer).await;
         Ok(())
     }
 
-    fn token(&self) -> Option<&Token> {
-        self.proxy.token.as_ref().filter(|_| !self.vouched)
+    fn required_token(&self) -> Option<&Token> {
+        if self.vouched { None } else { self.proxy.token.as_ref() }
     }
 
     async fn serve_socks(self: Rc<Self>, mut stream: impl Io) -> io::Result<()> {
-        let Some(target) = timeout(BRIEF_TIME, socks::greet(&mut stream, self.token())).await?? else {
+        let Some(target) = timeout(BRIEF_TIME, socks::greet(&mut stream, self.required_token())).await??
+        else {
             return Ok(());
         };
         if !self.admitted {
-            return socks::reply(&mut stream, socks::Reply::Failed).await;
+            return socks::reply(&mut stream, socks::SocksReply::Failed).await;
         }
         match self.open_tunnel(&target).await {
             Ok(server) => {
-                socks::reply(&mut stream, socks::Reply::Connected).await?;
-                self.carry(stream, server, target).await
+                socks::reply(&mut stream, socks::SocksReply::Connected).await?;
+                self.run_tunnel(stream, server, target).await
             }
             Err(refusal) if refusal.status() == StatusCode::FORBIDDEN => {
-                socks::reply(&mut stream, socks::Reply::NotAllowed).await
+                socks::reply(&mut stream, socks::SocksReply::NotAllowed).await
             }
-            Err(_) => socks::reply(&mut stream, socks::Reply::Unreachable).await,
+            Err(_) => socks::reply(&mut stream, socks::SocksReply::Unreachable).await,
         }
     }
 
-    /// `line` is the way to the server that this connection's last request was for.
+    /// `connection` leads to the server that this connection's last request was for.
     async fn answer(
         self: &Rc<Self>,
         request: Request<Incoming>,
-        line: &mut Option<ServerConnection>,
+        connection: &mut Option<ServerConnection>,
     ) -> Reply {
         if !self.admitted {
             let text = format!(
@@ -188,7 +135,7 @@ impl Client {
             );
             return sentence(StatusCode::SERVICE_UNAVAILABLE, text);
         }
-        if self.token().is_some_and(|token| !token.is_in(request.headers())) {
+        if self.required_token().is_some_and(|token| !token.is_in(request.headers())) {
             let text = "this proxy takes the name and password that are in $HTTP_PROXY";
             let mut reply = sentence(StatusCode::PROXY_AUTHENTICATION_REQUIRED, text);
             reply
@@ -204,13 +151,11 @@ impl Client {
             if let Err(refusal) = self.admit(&target).await {
                 return *refusal;
             }
-            line.take_if(|line| line.target != target);
-            return credential_filter::pass(
-                self,
-                line.get_or_insert_with(|| ServerConnection::new(target, false)),
-                request,
-            )
-            .await;
+            if connection.as_ref().is_some_and(|connection| connection.target != target) {
+                *connection = None;
+            }
+            let connection = connection.get_or_insert_with(|| ServerConnection::new(target, false));
+            return credential_filter::pass(self, connection, request).await;
         }
         match self.open_tunnel(&target).await {
             Err(refusal) => *refusal,
@@ -218,22 +163,11 @@ impl Client {
                 let client = self.clone();
                 spawn_local(async move {
                     let stream = hyper::upgrade::on(request).await.map_err(io::Error::other)?;
-                    client.carry(TokioIo::new(stream), server, target).await
+                    client.run_tunnel(TokioIo::new(stream), server, target).await
                 });
                 Reply::default()
             }
         }
-    }
-
-    /// Checks `target` by its name, and asks about it if a rule says to.
-    async fn admit(&self, target: &Target) -> Result<(), Box<Reply>> {
-        let rules = &self.proxy.rules;
-        if let Err(refusal) = network::check_target(rules, target) {
-            return Err(self.not_reached(target, DialError::Refused(refusal)).await.into());
-        }
-        let Some(rule) = network::must_ask(rules, target) else { return Ok(()) };
-        let subject = self.subject(DenialKind::Network, target, target.to_string());
-        self.ask(subject, rule).await.map_err(|refusal| blocked(target, &refusal).into())
     }
 
     /// The connection to the server; none for a credential's host, which is dialled only for a request that passes.
@@ -242,13 +176,13 @@ impl Client {
         if !self.proxy.vault.for_target(target).is_empty() {
             return Ok(None);
         }
-        match dial(&self.proxy, target, false).await {
+        match self.proxy.dialer().dial(target, false).await {
             Ok(dialled) => Ok(Some(dialled.stream)),
             Err(error) => Err(self.not_reached(target, error).await.into()),
         }
     }
 
-    async fn carry(
+    async fn run_tunnel(
         self: Rc<Self>,
         mut stream: impl Io,
         server: Option<Counted>,
@@ -261,59 +195,6 @@ impl Client {
         }
         Ok(())
     }
-
-    pub async fn not_reached(&self, target: &Target, error: DialError) -> Reply {
-        match error {
-            DialError::Refused(refusal) => blocked(
-                target,
-                &self.block(self.subject(DenialKind::Network, target, target.to_string()), refusal).await,
-            ),
-            DialError::Failed(error) => sentence(
-                StatusCode::BAD_GATEWAY,
-                format!("{target} is allowed, but cannot be reached: {error}"),
-            ),
-        }
-    }
-
-    pub async fn misnamed(&self, target: &Target, name: &str) -> Refusal {
-        let name = clip(name, 300);
-        let rule = format!("a tunnel to {target} cannot be used for {name:?}");
-        let refusal =
-            Refusal { rule, remedy: "connect to that host by its own name".into(), allowed_by: None };
-        self.block(self.subject(DenialKind::Network, target, name), refusal).await
-    }
-
-    pub fn subject(&self, kind: DenialKind, target: &Target, shown: String) -> Subject {
-        Subject { kind, host: target.host.clone(), target: shown, asker: self.asker }
-    }
-
-    /// Returns once the refusal is on record.
-    pub async fn block(&self, subject: Subject, refusal: Refusal) -> Refusal {
-        let (hold, released) = oneshot::channel();
-        let _ = self.proxy.notices.send(Notice::Blocked(subject, refusal.clone(), hold));
-        let _ = released.await;
-        refusal
-    }
-
-    /// Returns once an approver has allowed it, or its refusal is on record.
-    pub async fn ask(&self, subject: Subject, rule: String) -> Result<(), Refusal> {
-        let (reply, replied) = oneshot::channel();
-        let _ = self.proxy.notices.send(Notice::Asked(Question {
-            subject: subject.clone(),
-            rule: rule.clone(),
-            reply,
-        }));
-        let Err(why) = replied.await.unwrap_or(Err("the run is ending".into())) else { return Ok(()) };
-        let remedy = "answer it in `pinfold approve`, or allow it in the policy".into();
-        Err(self
-            .block(subject, Refusal { rule: format!("{rule}, and {why}"), remedy, allowed_by: None })
-            .await)
-    }
-}
-
-fn blocked(target: &Target, Refusal { rule, remedy, .. }: &Refusal) -> Reply {
-    let advice = "Retrying will not help: do without it, or ask the user to allow it";
-    sentence(StatusCode::FORBIDDEN, format!("the sandbox blocked {target} ({rule}). {advice} ({remedy})"))
 }
 
 fn target_of(request: &Request<Incoming>) -> Result<Target, String> {

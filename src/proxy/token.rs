@@ -20,11 +20,15 @@ impl Token {
     }
 
     pub fn is_in(&self, headers: &HeaderMap) -> bool {
-        let given = headers.get(PROXY_AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        let given = given
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))
-            .and_then(|(_, code)| BASE64_STANDARD.decode(code).ok());
-        given.is_some_and(|given| self.is(&given))
+        if let Some(value) = headers.get(PROXY_AUTHORIZATION)
+            && let Ok(value) = value.to_str()
+            && let Some((scheme, code)) = value.split_once(' ')
+            && scheme.eq_ignore_ascii_case("basic")
+            && let Ok(given) = BASE64_STANDARD.decode(code)
+        {
+            return self.is(&given);
+        }
+        false
     }
 
     pub fn is(&self, user_info: &[u8]) -> bool {

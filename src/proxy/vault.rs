@@ -29,15 +29,15 @@ const PREFIXES: [&str; 12] = [
     "AIza",
 ];
 /// A shorter value would be found in text that has nothing to do with it.
-pub const MIN_SOUGHT: usize = 8;
+pub const MIN_SECRET_LENGTH: usize = 8;
 
-pub struct Entry {
+pub struct VaultEntry {
     pub credential: Credential,
     pub placeholder: String,
     real: Option<String>,
 }
 
-pub struct Vault(Vec<Entry>);
+pub struct Vault(Vec<VaultEntry>);
 
 impl Vault {
     pub fn new(credentials: &[Credential], values: &Env) -> io::Result<Self> {
@@ -48,10 +48,10 @@ impl Vault {
                 .find(|prefix| real.is_some_and(|real| real.starts_with(**prefix)))
                 .unwrap_or(&"");
             // claude asks whether to use a key, and remembers the answer by its last 20 characters.
-            let (own, end) =
-                (getrandom::u64().map_err(io::Error::other)?, hex_digest(&[credential.name.as_bytes()]));
-            let placeholder = format!("{prefix}pinfold_placeholder_{own:016x}{}", &end[..20]);
-            Ok(Entry { credential: credential.clone(), placeholder, real: real.map(String::from) })
+            let random = getrandom::u64().map_err(io::Error::other)?;
+            let end = hex_digest(&[credential.name.as_bytes()]);
+            let placeholder = format!("{prefix}pinfold_placeholder_{random:016x}{}", &end[..20]);
+            Ok(VaultEntry { credential: credential.clone(), placeholder, real: real.map(String::from) })
         };
         credentials.iter().map(entry).collect::<io::Result<_>>().map(Self)
     }
@@ -60,37 +60,46 @@ impl Vault {
         self.0.is_empty()
     }
 
-    pub fn for_target(&self, target: &Target) -> Vec<&Entry> {
+    pub fn for_target(&self, target: &Target) -> Vec<&VaultEntry> {
         self.0.iter().filter(|entry| applies(&entry.credential, target)).collect()
     }
 
     /// Those that have a value.
-    pub fn filled(&self) -> impl Iterator<Item = &Entry> {
+    pub fn filled(&self) -> impl Iterator<Item = &VaultEntry> {
         self.0.iter().filter(|entry| entry.real.is_some())
     }
 
     /// Replaces each real value in `text`, as when a second variable has the same one.
     pub fn conceal(&self, text: &mut String) {
-        for (entry, real) in self.0.iter().filter_map(|entry| Some((entry, entry.real.as_ref()?))) {
-            if real.len() >= MIN_SOUGHT && text.contains(real) {
+        for entry in &self.0 {
+            if let Some(real) = &entry.real
+                && real.len() >= MIN_SECRET_LENGTH
+                && text.contains(real)
+            {
                 *text = text.replace(real, &entry.placeholder);
             }
         }
     }
 }
 
-/// A header's text, with the name and password of Basic authentication decoded.
-fn open(name: &HeaderName, value: &HeaderValue) -> Option<(String, bool)> {
-    let text = value.to_str().ok().filter(|_| name != HOST)?;
-    let basic = text
-        .split_once(' ')
-        .filter(|(scheme, _)| name == AUTHORIZATION && scheme.eq_ignore_ascii_case("basic"));
-    let decoded =
-        basic.and_then(|(_, code)| String::from_utf8(BASE64_STANDARD.decode(code.trim()).ok()?).ok());
-    Some(decoded.map_or((text.into(), false), |user| (user, true)))
+/// A header's text, and whether that is the decoded name and password of Basic authentication.
+fn header_text(name: &HeaderName, value: &HeaderValue) -> Option<(String, bool)> {
+    if name == HOST {
+        return None;
+    }
+    let text = value.to_str().ok()?;
+    if name == AUTHORIZATION
+        && let Some((scheme, code)) = text.split_once(' ')
+        && scheme.eq_ignore_ascii_case("basic")
+        && let Ok(decoded) = BASE64_STANDARD.decode(code.trim())
+        && let Ok(user_info) = String::from_utf8(decoded)
+    {
+        return Some((user_info, true));
+    }
+    Some((text.into(), false))
 }
 
-impl Entry {
+impl VaultEntry {
     pub fn real(&self) -> Option<&str> {
         self.real.as_deref()
     }
@@ -98,20 +107,19 @@ impl Entry {
     pub fn is_in(&self, headers: &HeaderMap) -> bool {
         headers
             .iter()
-            .filter_map(|(name, value)| open(name, value))
+            .filter_map(|(name, value)| header_text(name, value))
             .any(|(text, _)| text.contains(&self.placeholder))
     }
 
     /// Puts the real value in, and returns each encoded form in which it is now there.
-    pub fn swap(&self, headers: &mut HeaderMap) -> Vec<String> {
+    pub fn insert_real_value(&self, headers: &mut HeaderMap) -> Vec<String> {
         let Some(real) = &self.real else { return Vec::new() };
         let mut forms = Vec::new();
         for (name, value) in headers.iter_mut() {
-            let Some((text, is_basic)) =
-                open(name, value).filter(|(text, _)| text.contains(&self.placeholder))
-            else {
+            let Some((text, is_basic)) = header_text(name, value) else { continue };
+            if !text.contains(&self.placeholder) {
                 continue;
-            };
+            }
             let mut text = text.replace(&self.placeholder, real);
             if is_basic {
                 let code = BASE64_STANDARD.encode(text);

@@ -1,0 +1,118 @@
+//! What the proxy knows of its run and of one client, and how it records a refusal or asks an approver.
+
+use std::{net::SocketAddr, rc::Rc};
+
+use hyper::StatusCode;
+use tokio::sync::{mpsc, oneshot};
+
+use super::{
+    Asker, Notice, Question, Subject, Tls, Token, Vault,
+    http::{Reply, sentence},
+};
+use crate::{
+    model::{DenialKind, NetworkRules, Target, Upstream, clip},
+    net::{
+        Traffic,
+        dial::{DialError, Dialer},
+        splice::Socket,
+    },
+    policy::network::{self, Refusal},
+    sys::quota::Share,
+};
+
+pub struct Proxy {
+    pub token: Option<Token>,
+    /// Whether a connection from this address is known to be the run's, and so needs no token.
+    pub is_vouched: Box<dyn Fn(SocketAddr) -> bool>,
+    pub rules: NetworkRules,
+    pub upstream: Option<Upstream>,
+    pub vault: Vault,
+    /// For a run that has credentials.
+    pub tls: Option<Tls>,
+    pub traffic: Traffic,
+    pub notices: mpsc::UnboundedSender<Notice>,
+}
+
+impl Proxy {
+    pub fn dialer(&self) -> Dialer<'_> {
+        Dialer { rules: &self.rules, upstream: self.upstream.as_ref(), traffic: &self.traffic }
+    }
+}
+
+/// One client connection, or the tunnel that it became. Their number is the count of references to the proxy.
+pub struct ProxyClient {
+    pub proxy: Rc<Proxy>,
+    /// Unless a relay is in between.
+    pub socket: Option<Socket>,
+    pub asker: Asker,
+    pub vouched: bool,
+    /// False for a connection that is one too many, and is only going to be told so.
+    pub admitted: bool,
+    pub _share: Share,
+}
+
+impl ProxyClient {
+    /// Checks `target` by its name, and asks about it if a rule says to.
+    pub async fn admit(&self, target: &Target) -> Result<(), Box<Reply>> {
+        let rules = &self.proxy.rules;
+        if let Err(refusal) = network::check_target(rules, target) {
+            return Err(self.not_reached(target, DialError::Refused(refusal)).await.into());
+        }
+        let Some(rule) = network::must_ask(rules, target) else { return Ok(()) };
+        let subject = self.subject(DenialKind::Network, target, target.to_string());
+        self.ask(subject, rule).await.map_err(|refusal| blocked(target, &refusal).into())
+    }
+
+    pub async fn not_reached(&self, target: &Target, error: DialError) -> Reply {
+        match error {
+            DialError::Refused(refusal) => blocked(
+                target,
+                &self.block(self.subject(DenialKind::Network, target, target.to_string()), refusal).await,
+            ),
+            DialError::Failed(error) => sentence(
+                StatusCode::BAD_GATEWAY,
+                format!("{target} is allowed, but cannot be reached: {error}"),
+            ),
+        }
+    }
+
+    pub async fn misnamed(&self, target: &Target, name: &str) -> Refusal {
+        let name = clip(name, 300);
+        let rule = format!("a tunnel to {target} cannot be used for {name:?}");
+        let refusal =
+            Refusal { rule, remedy: "connect to that host by its own name".into(), allowed_by: None };
+        self.block(self.subject(DenialKind::Network, target, name), refusal).await
+    }
+
+    pub fn subject(&self, kind: DenialKind, target: &Target, shown: String) -> Subject {
+        Subject { kind, host: target.host.clone(), target: shown, asker: self.asker }
+    }
+
+    /// Returns once the refusal is on record.
+    pub async fn block(&self, subject: Subject, refusal: Refusal) -> Refusal {
+        let (hold, released) = oneshot::channel();
+        let _ = self.proxy.notices.send(Notice::Blocked(subject, refusal.clone(), hold));
+        let _ = released.await;
+        refusal
+    }
+
+    /// Returns once an approver has allowed it, or its refusal is on record.
+    pub async fn ask(&self, subject: Subject, rule: String) -> Result<(), Refusal> {
+        let (reply, replied) = oneshot::channel();
+        let _ = self.proxy.notices.send(Notice::Asked(Question {
+            subject: subject.clone(),
+            rule: rule.clone(),
+            reply,
+        }));
+        let Err(why) = replied.await.unwrap_or(Err("the run is ending".into())) else { return Ok(()) };
+        let remedy = "answer it in `pinfold approve`, or allow it in the policy".into();
+        Err(self
+            .block(subject, Refusal { rule: format!("{rule}, and {why}"), remedy, allowed_by: None })
+            .await)
+    }
+}
+
+fn blocked(target: &Target, Refusal { rule, remedy, .. }: &Refusal) -> Reply {
+    let advice = "Retrying will not help: do without it, or ask the user to allow it";
+    sentence(StatusCode::FORBIDDEN, format!("the sandbox blocked {target} ({rule}). {advice} ({remedy})"))
+}

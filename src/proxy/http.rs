@@ -1,0 +1,63 @@
+//! The proxy as an HTTP server: its limits, and the replies that it makes itself.
+
+use std::{convert::Infallible, time::Duration};
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
+use hyper::{
+    Request, Response, StatusCode,
+    body::Incoming,
+    header::{self, HeaderValue},
+    server::conn::http1,
+    service::service_fn,
+};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::{
+    io::{AsyncWriteExt, copy, sink},
+    time::timeout,
+};
+
+use crate::net::Io;
+
+const MAX_HEAD: usize = 64 << 10;
+pub const MAX_HEADERS: usize = 256;
+pub const HEAD_TIME: Duration = Duration::from_secs(120);
+/// For a connection that is only going to be told that it is one too many, a SOCKS greeting, and the rest of
+/// an upload that has been answered.
+pub const BRIEF_TIME: Duration = Duration::from_secs(10);
+
+pub type ProxyBody = UnsyncBoxBody<Bytes, hyper::Error>;
+pub type Reply = Response<ProxyBody>;
+
+pub fn reply(status: StatusCode, kind: &'static str, body: impl Into<Bytes>) -> Reply {
+    let mut reply = Response::new(Full::new(body.into()).map_err(|never| match never {}).boxed_unsync());
+    *reply.status_mut() = status;
+    reply.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(kind));
+    reply
+}
+
+pub const TEXT: &str = "text/plain; charset=utf-8";
+
+pub fn sentence(status: StatusCode, text: impl std::fmt::Display) -> Reply {
+    reply(status, TEXT, format!("pinfold: {text}.\n"))
+}
+
+/// Answers the requests on `stream`, until it ends or becomes a tunnel.
+pub async fn serve_http(stream: impl Io, keep_alive: bool, answer: impl AsyncFn(Request<Incoming>) -> Reply) {
+    let mut server = http1::Builder::new();
+    server
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEAD_TIME)
+        .max_buf_size(MAX_HEAD)
+        .max_headers(MAX_HEADERS);
+    server.half_close(true).preserve_header_case(true).auto_date_header(false).keep_alive(keep_alive);
+    let service = service_fn(|request| async { Ok::<_, Infallible>(answer(request).await) });
+    let mut connection = server.serve_connection(TokioIo::new(stream), service).with_upgrades();
+    // hyper has already answered a malformed request, and nobody else needs to know.
+    let _ = (&mut connection).await;
+    // Closing on an upload that was refused unread would reset the connection, and the client would miss the refusal.
+    if let Some(mut stream) = connection.into_parts().map(|parts| parts.io.into_inner()) {
+        let drain = async { stream.shutdown().await.and(copy(&mut stream, &mut sink()).await) };
+        let _ = timeout(BRIEF_TIME, drain).await;
+    }
+}
