@@ -217,3 +217,45 @@ fn the_hosts_whole_tmp_is_not_suggested_for_one_temporary_file() {
     );
     assert!(!why["policy"].to_string().contains("/tmp"), "{why}");
 }
+
+#[test]
+fn a_run_that_succeeded_is_told_what_was_blocked_and_how_to_allow_it() {
+    let site = Site::served(&[]);
+    let origin = Origin::new();
+    let script = format!("curl -s http://ok.test:{}/; true", origin.port);
+    site.sh(&[], &script).ok();
+    let summary = format!("the run succeeded, but the policy blocked ok.test:{}", origin.port);
+    let flag = format!("--allow-host ok.test:{}", origin.port);
+    let why = site.get("/api/runs/last/why").json(200);
+    assert_eq!(why["class"], "none", "{why}");
+    assert_has(why["summary"].as_str().unwrap(), &summary);
+    assert_has(why["remedy"].as_str().unwrap(), &flag);
+    assert_eq!(why["evidence"][0]["target"], format!("ok.test:{}", origin.port), "{why}");
+    let printed = site.cli(&["why", "last"]).ok();
+    assert_has(&printed, &summary);
+    assert_has(&printed, &flag);
+
+    assert_eq!(site.sh(&[&site.allowing_ok("")], &script).ok(), "hello");
+    let why = site.get("/api/runs/last/why").json(200);
+    assert_eq!(why["summary"], "the run succeeded");
+    assert_eq!(why["remedy"], Value::Null);
+}
+
+#[test]
+fn a_blocked_path_is_said_to_be_protected_denied_read_only_or_not_granted() {
+    let site = Site::served(&[]);
+    site.write("ws/.vscode/a", "");
+    site.write("ws/.env", "x");
+    let outside = site.write("outside/data", "x");
+    let read_outside = format!("cat {outside}");
+    let cases: [(&[&str], &str, &str); 4] = [
+        (&[], "rm .vscode/a", "/.vscode is protected against writes, by a built-in rule from base)"),
+        (&["--deny=.env"], "cat .env", "/.env is denied, by a rule from the request)"),
+        (&["--mode=plan"], "touch made", "/ws is read-only, by a built-in rule from plan)"),
+        (&[], &read_outside, "/outside/data (no rule grants it)"),
+    ];
+    for (flags, script, reason) in cases {
+        assert_ne!(site.sh(flags, script).code, 0, "{script}");
+        assert_has(site.cli(&["why", "last"]).ok(), reason);
+    }
+}

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::case::{Case, Finding, excerpt, text_of};
+use super::case::{Case, RunFinding, excerpt, text_of};
 use crate::model::{Denial, DenialKind, Event, EventKind, PolicyLine, printable};
 
 /// The first denial of each target that could be to blame.
@@ -12,7 +12,7 @@ fn suspects<'a>(case: &Case<'a>) -> Vec<(&'a Event, &'a Denial)> {
         let host = denial.target.rsplit_once(':').map_or(&*denial.target, |(host, _)| host);
         case.events.iter().any(|event| match &event.kind {
             EventKind::ToolFinished { ok: false, tool_id, .. } => {
-                [event].into_iter().chain(case.start_of(tool_id)).any(|event| text_of(event).contains(host))
+                [event].into_iter().chain(case.call_start(tool_id)).any(|event| text_of(event).contains(host))
             }
             _ => false,
         })
@@ -25,38 +25,58 @@ fn suspects<'a>(case: &Case<'a>) -> Vec<(&'a Event, &'a Denial)> {
     denials.filter(|(_, denial)| !denial.incidental || is_named_by_a_failure(denial)).collect()
 }
 
-pub fn host(case: &Case) -> Option<Finding> {
+pub fn host(case: &Case) -> Option<RunFinding> {
     of_kind(case, |kind| kind != DenialKind::File)
 }
 
-pub fn path(case: &Case) -> Option<Finding> {
-    let found = of_kind(case, |kind| kind == DenialKind::File)?;
-    Some(Finding {
-        summary: format!("{}; this is inferred from the run's error output", found.summary),
-        ..found.inferred()
-    })
+pub fn path(case: &Case) -> Option<RunFinding> {
+    let mut finding = of_kind(case, |kind| kind == DenialKind::File)?;
+    finding.summary += "; this is inferred from the run's error output";
+    Some(finding.inferred())
 }
 
-fn of_kind(case: &Case, wanted: impl Fn(DenialKind) -> bool) -> Option<Finding> {
+/// Adds what was blocked to the finding for a run that succeeded, because a command can fail to reach a host or a
+/// file and still exit with 0.
+pub fn add_to_success(case: &Case, success: &mut RunFinding) {
+    let mut remedies = Vec::new();
+    for blocked in [host(case), path(case)].into_iter().flatten() {
+        success.summary += if remedies.is_empty() { ", but " } else { "; also, " };
+        success.summary += &blocked.summary;
+        success.evidence.extend(blocked.evidence);
+        success.inferred |= blocked.inferred;
+        remedies.extend(blocked.remedy);
+    }
+    success.evidence.sort_by_key(|event| event.seq);
+    success.evidence.dedup_by_key(|event| event.seq);
+    if !remedies.is_empty() {
+        success.remedy = Some(format!("if the run needs what was blocked: {}", remedies.join("; and ")));
+    } else if let Some(incidental) = case.run.denials.iter().find(|it| it.denial.incidental) {
+        let Denial { target, remedy, .. } = &incidental.denial;
+        success.summary += &format!("; the policy blocked {target}, which {} works without", case.name());
+        success.remedy = Some(format!("nothing is needed; to allow the host anyway: {remedy}"));
+    }
+}
+
+fn of_kind(case: &Case, wanted: impl Fn(DenialKind) -> bool) -> Option<RunFinding> {
     let mut found = suspects(case);
     found.retain(|(_, denial)| wanted(denial.kind));
     let (_, last) = found.last()?;
-    let more = if found.len() > 1 { format!(", and {} more", found.len() - 1) } else { String::new() };
-    let remedy = match &last.allowed_by {
-        Some(PolicyLine { key, value }) => {
-            format!("{}, or in a policy: {key} = [{}]", last.remedy, quoted(value))
-        }
-        None => last.remedy.clone(),
-    };
-    let mut summary = format!("the policy blocked {} ({}){more}", last.target, last.rule);
-    // The block may have nothing to do with it, and its reader can tell.
-    let error = case.last(|kind| matches!(kind, EventKind::Result { .. }));
-    let error = error.filter(|event| matches!(event.kind, EventKind::Result { ok: false, .. }));
-    summary.extend(
-        error.map(|event| format!(", and {} then reported {:?}", case.name(), excerpt(&text_of(event)))),
-    );
+    let mut summary = format!("the policy blocked {} ({})", last.target, last.rule);
+    let mut remedy = last.remedy.clone();
+    if let Some(PolicyLine { key, value }) = &last.allowed_by {
+        remedy += &format!(", or in a policy: {key} = [{}]", quoted(value));
+    }
+    if found.len() > 1 {
+        summary += &format!(", and {} more", found.len() - 1);
+        remedy += &format!("; `pinfold show {}` says how to allow each of the others", case.run.id);
+    }
+    // The error may have nothing to do with the denial. Quoting the error lets the reader decide.
+    let error = case.last_result().filter(|event| matches!(event.kind, EventKind::Result { ok: false, .. }));
+    if let Some(error) = error {
+        summary += &format!(", and {} then reported {:?}", case.name(), excerpt(&text_of(error)));
+    }
     let evidence = error.into_iter().chain(found.iter().rev().map(|(event, _)| *event));
-    Some(Finding::environment(summary).shown_by(evidence).mended_by(remedy))
+    Some(RunFinding::environment(summary).with_evidence(evidence).with_remedy(remedy))
 }
 
 /// `None` if adding to a policy would change nothing.
@@ -81,16 +101,15 @@ pub fn policy(case: &Case) -> Option<String> {
     let mut text = Vec::new();
     for (table, keys) in tables {
         let mut lines = vec![format!("[{}]", printable(table))];
-        lines
-            .extend((table == "files").then(|| {
-                "# Inferred from what the run printed. Check each path before you grant it.".into()
-            }));
-        lines.extend(
-            keys.into_iter().map(|(key, values)| format!("{} = [{}]", printable(key), values.join(", "))),
-        );
+        if table == "files" {
+            lines.push("# Inferred from what the run printed. Check each path before you grant it.".into());
+        }
+        for (key, values) in keys {
+            lines.push(format!("{} = [{}]", printable(key), values.join(", ")));
+        }
         text.push(lines.join("\n") + "\n");
     }
-    Some(text.join("\n")).filter(|text| !text.is_empty())
+    if text.is_empty() { None } else { Some(text.join("\n")) }
 }
 
 /// A JSON string is a TOML one too, and is always on one line.

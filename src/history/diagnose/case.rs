@@ -10,7 +10,7 @@ pub struct Case<'a> {
     pub events: &'a [Event],
 }
 
-pub struct Finding {
+pub struct RunFinding {
     pub class: FaultClass,
     pub summary: String,
     pub evidence: Vec<Event>,
@@ -18,7 +18,7 @@ pub struct Finding {
     pub inferred: bool,
 }
 
-impl Finding {
+impl RunFinding {
     pub fn new(class: FaultClass, summary: impl Into<String>) -> Self {
         Self { class, summary: summary.into(), evidence: Vec::new(), remedy: None, inferred: false }
     }
@@ -27,13 +27,13 @@ impl Finding {
         Self::new(FaultClass::Environment, summary)
     }
 
-    pub fn shown_by<'a>(self, events: impl IntoIterator<Item = &'a Event>) -> Self {
+    pub fn with_evidence<'a>(self, events: impl IntoIterator<Item = &'a Event>) -> Self {
         let mut evidence: Vec<_> = events.into_iter().take(MAX_EVIDENCE).cloned().collect();
         evidence.sort_by_key(|event| event.seq);
         Self { evidence, ..self }
     }
 
-    pub fn mended_by(self, remedy: impl Into<String>) -> Self {
+    pub fn with_remedy(self, remedy: impl Into<String>) -> Self {
         Self { remedy: Some(remedy.into()), ..self }
     }
 
@@ -78,7 +78,7 @@ impl<'a> Case<'a> {
         Self { run: self.run, events: &self.events[..self.events.partition_point(|it| it.seq < event.seq)] }
     }
 
-    pub fn start_of(&self, id: &str) -> Option<&'a Event> {
+    pub fn call_start(&self, id: &str) -> Option<&'a Event> {
         self.last(|kind| matches!(kind, EventKind::ToolStarted { tool_id, .. } if tool_id == id))
     }
 
@@ -117,7 +117,7 @@ impl<'a> Case<'a> {
     }
 
     /// How to take the conversation further.
-    pub fn way_on(&self) -> String {
+    pub fn how_to_continue(&self) -> String {
         match (&self.run.task, &self.run.session_id) {
             (Some(task), _) => format!("go on with `pinfold task follow-up {task}`"),
             (None, Some(_)) => format!("go on with --resume {}", self.run.id),

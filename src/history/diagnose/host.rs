@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::case::{Case, Finding, describe_call, text_of};
+use super::case::{Case, RunFinding, describe_call, text_of};
 use crate::model::{
     Concern, Event, EventKind, FaultClass, ProcessState, Reason, Signal, Size, Span, State, Stream, clip,
     shell_words,
@@ -12,22 +12,25 @@ use crate::model::{
 const REPORTING_DELAY: Duration = Duration::from_millis(500);
 
 /// pinfold's own sentences give the cause, a semicolon, and the remedy.
-fn from_message(case: &Case, otherwise: &str) -> Finding {
+fn from_message(case: &Case, otherwise: &str) -> RunFinding {
     let message = case.run.message.as_deref().unwrap_or_default();
     let (summary, remedy) =
         message.split_once("; ").or(message.split_once(". ")).unwrap_or((message, otherwise));
-    Finding::environment(summary).shown_by(case.ended()).mended_by(remedy)
+    RunFinding::environment(summary).with_evidence(case.ended()).with_remedy(remedy)
 }
 
-pub fn never_started(case: &Case) -> Option<Finding> {
+pub fn never_started(case: &Case) -> Option<RunFinding> {
     let otherwise = "`pinfold policy show` with the same flags shows what the run would get, and `pinfold doctor` checks the host";
-    (case.run.reason? == Reason::SpawnError).then(|| from_message(case, otherwise))
+    if case.run.reason == Some(Reason::SpawnError) { Some(from_message(case, otherwise)) } else { None }
 }
 
-pub fn hard_limit(case: &Case) -> Option<Finding> {
+pub fn hard_limit(case: &Case) -> Option<RunFinding> {
     let limits = &case.run.limits;
     let raise = |key: &str, now: Option<u64>, value: fn(u64) -> String| {
-        format!("raise it in a policy, as with limits.{key} = {}", value(now.unwrap_or(1).saturating_mul(2)))
+        format!(
+            "raise the limit in a policy, for example with limits.{key} = {}",
+            value(now.unwrap_or(1).saturating_mul(2))
+        )
     };
     let size = |bytes| format!("\"{}\"", Size(bytes));
     let remedy = match case.run.reason? {
@@ -42,27 +45,26 @@ pub fn hard_limit(case: &Case) -> Option<Finding> {
             raise("processes", limits.processes.map(u64::from), |count| count.to_string())
         }
         Reason::KeeperLost => {
-            let remedy =
-                "look in the kernel's log for what killed it, and run it again; the workspace is kept";
+            let remedy = "look in the kernel's log for what killed the keeper, and start the run again; the workspace is kept";
             return Some(from_message(case, remedy));
         }
         Reason::HostRestart => "run it again; the workspace is kept".into(),
         Reason::DiskFull | Reason::SandboxBreach => return Some(from_message(case, "run it again")),
         _ => return None,
     };
-    Some(from_message(case, "").mended_by(remedy))
+    Some(from_message(case, "").with_remedy(remedy))
 }
 
-pub fn missing_program(case: &Case) -> Option<Finding> {
+pub fn missing_program(case: &Case) -> Option<RunFinding> {
     let of_calls = case.failed_calls().into_iter().map(|event| (text_of(event), event));
     let of_command = case.stderr().filter(|_| case.run.state.is_final() && case.run.exit_code == Some(127));
     let (program, event) =
         of_calls.chain(of_command).find_map(|(text, event)| Some((missing_in(&text)?, event)))?;
     let remedy = format!(
-        "install {program}, or put its directory on the run's PATH; --read grants one that is elsewhere"
+        "install {program}, or put its directory on the run's PATH; if the program is outside the sandbox, grant its directory with --read"
     );
     let summary = format!("the program {program} was not found in the sandbox");
-    Some(Finding::environment(summary).shown_by([event]).mended_by(remedy).inferred())
+    Some(RunFinding::environment(summary).with_evidence([event]).with_remedy(remedy).inferred())
 }
 
 /// As dash, bash, zsh and env say it.
@@ -83,18 +85,18 @@ fn missing_in(text: &str) -> Option<String> {
 }
 
 /// A run sees nothing above its workspace, so neither does git.
-pub fn no_repository(case: &Case) -> Option<Finding> {
+pub fn no_repository(case: &Case) -> Option<RunFinding> {
     let of_calls = case.failed_calls().into_iter().map(|event| (text_of(event), event));
     let of_command = case.stderr().filter(|_| case.run.exit_code == Some(128));
     let (_, event) =
         of_calls.chain(of_command).find(|(text, _)| text.contains("not a git repository (or any"))?;
-    let remedy = "if the workspace is inside one, run from its top, or name that with --cwd";
-    let finding = Finding::environment("git found no repository in the workspace");
-    Some(finding.shown_by([event]).mended_by(remedy).inferred())
+    let remedy = "if the workspace is inside a repository, run from its top directory, or name the top directory with --cwd";
+    let finding = RunFinding::environment("git found no repository in the workspace");
+    Some(finding.with_evidence([event]).with_remedy(remedy).inferred())
 }
 
 /// A server that did not start explains the calls that then failed for want of its tools.
-pub fn mcp_server(case: &Case) -> Option<Finding> {
+pub fn mcp_server(case: &Case) -> Option<RunFinding> {
     let warning = case.warning(Concern::Mcp)?;
     let misses_tool = |call: &&Event| {
         let output = text_of(call).to_lowercase();
@@ -103,20 +105,30 @@ pub fn mcp_server(case: &Case) -> Option<Finding> {
             .any(|sign| output.contains(sign))
     };
     let call = case.failed_calls().into_iter().find(misses_tool)?;
-    let remedy = "check the server's command or URL; a local one needs --read for its files, and a remote one --allow-host";
-    Some(Finding::environment(text_of(warning)).shown_by([warning, call]).mended_by(remedy).inferred())
+    let remedy = "check the server's command or URL; a local server needs --read for its files, and a remote server needs --allow-host";
+    Some(
+        RunFinding::environment(text_of(warning))
+            .with_evidence([warning, call])
+            .with_remedy(remedy)
+            .inferred(),
+    )
 }
 
-pub fn time_limit(case: &Case) -> Option<Finding> {
-    let (run, warning) = (case.run, case.warning(Concern::Quiet));
+pub fn time_limit(case: &Case) -> Option<RunFinding> {
+    let run = case.run;
+    let warning = case.warning(Concern::Quiet);
     let is_still_quiet = |warning: &&Event| case.events.last().is_some_and(|last| last.seq == warning.seq);
-    if let Some(warning) = warning.filter(|_| run.state == State::Running).filter(is_still_quiet) {
-        let remedy =
-            format!("if it is only slow, `pinfold extend {} --quiet-timeout DUR` gives it more time", run.id);
+    if run.state == State::Running
+        && let Some(warning) = warning.filter(is_still_quiet)
+    {
+        let remedy = format!(
+            "if the run is only slow, `pinfold extend {} --quiet-timeout DUR` gives it more time",
+            run.id
+        );
         return Some(
-            Finding::environment(text_of(warning))
-                .shown_by([warning].into_iter().chain(case.open_call()))
-                .mended_by(remedy),
+            RunFinding::environment(text_of(warning))
+                .with_evidence([warning].into_iter().chain(case.open_call()))
+                .with_remedy(remedy),
         );
     }
     let (key, flag, now) = match run.reason? {
@@ -131,11 +143,15 @@ pub fn time_limit(case: &Case) -> Option<Finding> {
     let ended = case.ended();
     // A CLI closes its calls and stops its tasks as it is ended.
     let case = &snapshot.map_or(*case, |snapshot| case.before(snapshot));
-    let stuck = snapshot.and_then(|snapshot| stuck_one(case, snapshot));
+    let stuck = snapshot.and_then(|snapshot| stuck_process(case, snapshot));
     let background = case.background_wait().filter(|_| case.open_call().is_none());
     let mut summary = from_message(case, "").summary;
-    summary.extend(case.open_call().map(|call| format!("; it was in the call {}", describe_call(call))));
-    summary.extend(stuck.map(|process| format!("; {}", describe(process))));
+    if let Some(call) = case.open_call() {
+        summary += &format!("; it was in the call {}", describe_call(call));
+    }
+    if let Some(process) = stuck {
+        summary += &format!("; {}", describe(process));
+    }
     let waits_for_model = is_structured(case)
         && run.reason == Some(Reason::QuietTimeout)
         && case.open_call().or(background).is_none()
@@ -153,13 +169,14 @@ pub fn time_limit(case: &Case) -> Option<Finding> {
     } else if waits_for_model {
         "check the provider's status and the base URL. "
     } else if waits_for_input {
-        "give it its input, or close its stdin. "
+        "give the process its input, or close its stdin. "
     } else {
         ""
     };
-    let remedy = format!("{first}If it only needs longer: {flag}in a policy: limits.{key} = \"{longer}\"");
+    let remedy =
+        format!("{first}If the run only needs more time: {flag}in a policy: limits.{key} = \"{longer}\"");
     let evidence = case.open_call().into_iter().chain(background).chain(warning).chain(snapshot).chain(ended);
-    Some(Finding::environment(summary).shown_by(evidence).mended_by(remedy))
+    Some(RunFinding::environment(summary).with_evidence(evidence).with_remedy(remedy))
 }
 
 fn is_structured(case: &Case) -> bool {
@@ -172,7 +189,7 @@ fn reads_stdin(process: &ProcessState) -> bool {
 
 /// The youngest process that waits for no child: the rest wait for it. An agent also keeps idle helpers, such as MCP
 /// servers, so only what its current call has started is suspected.
-fn stuck_one<'a>(case: &Case, snapshot: &'a Event) -> Option<&'a ProcessState> {
+fn stuck_process<'a>(case: &Case, snapshot: &'a Event) -> Option<&'a ProcessState> {
     let EventKind::Snapshot { processes } = &snapshot.kind else { return None };
     let began_since = |event: &Event, process: &ProcessState| {
         Duration::from_millis(process.age_ms) <= snapshot.time.since(event.time) + REPORTING_DELAY
@@ -205,10 +222,15 @@ fn describe(process: &ProcessState) -> String {
 }
 
 /// pinfold names its own kills, so this one was the kernel's or someone else's.
-pub fn killed(case: &Case) -> Option<Finding> {
-    (case.run.reason? == Reason::Signaled && case.run.signal == Some(Signal::KILL)).then(|| {
-        Finding::new(FaultClass::Unknown, "something other than pinfold killed the run with SIGKILL")
-            .shown_by(case.ended())
-            .mended_by("look in the kernel's log for the out-of-memory killer")
-    })
+pub fn killed(case: &Case) -> Option<RunFinding> {
+    if case.run.reason != Some(Reason::Signaled) || case.run.signal != Some(Signal::KILL) {
+        return None;
+    }
+    let finding =
+        RunFinding::new(FaultClass::Unknown, "something other than pinfold killed the run with SIGKILL");
+    Some(
+        finding
+            .with_evidence(case.ended())
+            .with_remedy("look in the kernel's log for the out-of-memory killer"),
+    )
 }

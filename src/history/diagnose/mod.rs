@@ -9,10 +9,10 @@ mod case;
 mod host;
 mod provider;
 
-use self::case::{Case, Finding};
+use self::case::{Case, RunFinding};
 use crate::model::{Concern, Event, FaultClass, Run, State, Why};
 
-const RULES: [fn(&Case) -> Option<Finding>; 15] = [
+const RULES: [fn(&Case) -> Option<RunFinding>; 15] = [
     host::never_started,
     host::hard_limit,
     blocked::host,
@@ -33,9 +33,9 @@ const RULES: [fn(&Case) -> Option<Finding>; 15] = [
 /// `events` are the run's notable ones, in order.
 pub fn why(run: &Run, events: &[Event]) -> Why {
     let case = Case { run, events };
-    let found = RULES.iter().filter(|_| run.state != State::Succeeded).find_map(|rule| rule(&case));
-    let Finding { class, mut summary, evidence, remedy, inferred } =
-        found.unwrap_or_else(|| no_finding(&case));
+    let found = if run.state == State::Succeeded { None } else { RULES.iter().find_map(|rule| rule(&case)) };
+    let RunFinding { class, mut summary, evidence, remedy, inferred } =
+        found.unwrap_or_else(|| default_finding(&case));
     // It may be why the work is poor, whatever else is found.
     if let Some(failure) = case.warning(Concern::Mcp).map(case::text_of)
         && failure != summary
@@ -45,32 +45,39 @@ pub fn why(run: &Run, events: &[Event]) -> Why {
     Why { class, summary, evidence, remedy, inferred, policy: blocked::policy(&case) }
 }
 
-fn no_finding(case: &Case) -> Finding {
+fn default_finding(case: &Case) -> RunFinding {
     let run = case.run;
-    let fine = |summary: String| Finding::new(FaultClass::None, summary);
+    let fine = |summary: String| RunFinding::new(FaultClass::None, summary);
     match (run.state, run.exit_code) {
-        (State::Succeeded, _) => fine(match &run.message {
-            Some(message) => format!("the run succeeded; {message}"),
-            None => "the run succeeded".into(),
-        }),
-        (State::Queued, _) => {
-            fine("the run waits for a free slot; `pinfold status` shows how many there are".into())
+        (State::Succeeded, _) => {
+            let mut finding = fine("the run succeeded".into());
+            blocked::add_to_success(case, &mut finding);
+            if let Some(message) = &run.message {
+                finding.summary += &format!("; {message}");
+            }
+            finding
         }
+        (State::Queued, _) => fine(
+            "the run waits for a free slot; `pinfold status` shows how many runs can be live at once".into(),
+        ),
         (State::Running, _) => fine(match (case.open_call(), case.background_wait()) {
-            (Some(call), _) => format!("the run is at work, in the call {}", case::describe_call(call)),
+            (Some(call), _) => format!("the run is working, in the call {}", case::describe_call(call)),
             (None, Some(wait)) => case::text_of(wait),
             (None, None) => "the run is live, and nothing shows that it is in trouble".into(),
         }),
-        (State::Stopped, _) => fine(run.message.clone().unwrap_or_default()).shown_by(case.ended()),
+        (State::Stopped, _) => fine(run.message.clone().unwrap_or_default()).with_evidence(case.ended()),
         (_, code) => {
-            let how = code.map(|code| format!("exited with {code}"));
-            let how = how.or(run.signal.map(|signal| format!("died of {signal}"))).unwrap_or("ended".into());
-            Finding::new(
+            let how = match (code, run.signal) {
+                (Some(code), _) => format!("exited with {code}"),
+                (None, Some(signal)) => format!("died of {signal}"),
+                (None, None) => "ended".into(),
+            };
+            RunFinding::new(
                 FaultClass::Unknown,
                 format!("the run {how}, and nothing that pinfold saw explains it"),
             )
-            .shown_by(case.last_stderr().into_iter().chain(case.ended()))
-            .mended_by(format!("read its output with `pinfold logs {}`", run.id))
+            .with_evidence(case.last_stderr().into_iter().chain(case.ended()))
+            .with_remedy(format!("read the run's output with `pinfold logs {}`", run.id))
         }
     }
 }

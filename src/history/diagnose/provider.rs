@@ -1,6 +1,6 @@
 //! Causes at the model's provider, as the CLI reports them. No two CLIs use the same words or exit codes.
 
-use super::case::{Case, Finding, excerpt, text_of};
+use super::case::{Case, RunFinding, excerpt, text_of};
 use crate::{
     adapter::is_routine_log,
     model::{Concern, EventKind},
@@ -37,7 +37,7 @@ const SYMPTOMS: [(&[&str], &str, &str); 12] = [
             "no previous sessions",
         ],
         "did not find the session to resume",
-        "resume it in the workspace where it began, or start afresh",
+        "resume the session in the workspace where it began, or start a new session",
     ),
     (
         &["certificate", "self-signed", "self signed"],
@@ -57,7 +57,7 @@ const SYMPTOMS: [(&[&str], &str, &str); 12] = [
             "credential",
         ],
         "has no credential that its provider accepts",
-        "set a valid key, or sign in again with `pinfold login {}`; `pinfold adapters --json` lists its keys",
+        "set a valid key, or sign in again with `pinfold login {}`; `pinfold adapters --json` lists the variables that can hold the key",
     ),
     (
         &["429", "402", "rate limit", "rate_limit", "quota", "credit balance", "usage limit"],
@@ -67,7 +67,7 @@ const SYMPTOMS: [(&[&str], &str, &str); 12] = [
     (
         &["context window", "context length", "prompt is too long", "too many tokens"],
         "has outgrown the model's context",
-        "start afresh with a smaller task, or choose another --model",
+        "start a new session with a smaller task, or choose another --model",
     ),
     (
         &[
@@ -95,12 +95,12 @@ const SYMPTOMS: [(&[&str], &str, &str); 12] = [
             "reconnecting",
         ],
         "cannot reach its provider",
-        "check the base URL and the host's own network; one on this host needs --allow-host 127.0.0.1:PORT",
+        "check the base URL and the host's own network; a provider on this host needs --allow-host 127.0.0.1:PORT",
     ),
     (
         &["unknown option", "unknown argument", "unexpected argument"],
         "does not take its arguments",
-        "check those after --, and `args` in config.toml, against `{} --help`",
+        "check the arguments after --, and `args` in config.toml, against `{} --help`",
     ),
     (&["400", "404", "422"], "had its request refused by its provider", "check --model and the base URL"),
 ];
@@ -112,7 +112,7 @@ const TOPICS: [&str; 7] =
 const COMPLAINTS: &str = "error failed failure invalid incorrect bad no not missing must please required unable cannot \
                           expired exceeded exhausted rejected denied insufficient";
 
-pub fn error(case: &Case) -> Option<Finding> {
+pub fn error(case: &Case) -> Option<RunFinding> {
     let adapter = case.run.adapter.as_ref()?;
     let result = case.last(|kind| matches!(kind, EventKind::Result { .. }));
     let result = result.filter(|event| matches!(event.kind, EventKind::Result { ok: false, .. }));
@@ -144,9 +144,9 @@ pub fn error(case: &Case) -> Option<Finding> {
         let (_, meaning, remedy) = SYMPTOMS.iter().find(|(signs, ..)| signs.iter().any(shows))?;
         let summary = format!("{adapter} {meaning}: {}", excerpt(&text));
         Some(
-            Finding::environment(summary)
-                .shown_by([event])
-                .mended_by(remedy.replace("{}", adapter).replace("{on}", &case.way_on()))
+            RunFinding::environment(summary)
+                .with_evidence([event])
+                .with_remedy(remedy.replace("{}", adapter).replace("{on}", &case.how_to_continue()))
                 .inferred(),
         )
     })
