@@ -12,10 +12,10 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Look again, and not at what was found in the last ten minutes
+    /// Check each CLI again, instead of reusing results from the last ten minutes
     #[arg(long)]
     refresh: bool,
-    /// Look as this user, where the system daemon allows it
+    /// Check the CLIs as this user. The system daemon must allow you to run as the user
     #[arg(long)]
     user: Option<String>,
     #[command(flatten)]
@@ -41,8 +41,15 @@ pub async fn main(client: &Client, args: Args) -> Done {
         }
         lines
     })?;
-    let troubled = found.adapters.iter().filter(|found| !args.format.json && found.name != "acp");
-    troubled.filter_map(|it| Some(format!("{}: {}", it.name, it.message.as_ref()?))).for_each(print::say);
+    if !args.format.json {
+        for adapter in &found.adapters {
+            if adapter.name != "acp"
+                && let Some(message) = &adapter.message
+            {
+                print::say(format!("{}: {message}", adapter.name));
+            }
+        }
+    }
     Ok(0)
 }
 

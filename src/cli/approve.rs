@@ -16,11 +16,12 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Answer this one and leave [default: stay connected, and ask about each]
+    /// Answer the request with this id, and exit [default: stay connected, and prompt for each request]
     #[arg(requires = "decision")]
     id: Option<String>,
+    /// The answer to the request
     decision: Option<Decision>,
-    /// List those that wait, and leave
+    /// List the pending requests, and exit
     #[arg(long, conflicts_with = "id")]
     list: bool,
     #[command(flatten)]
@@ -33,7 +34,7 @@ pub async fn main(client: &Client, args: Args) -> Done {
             args.format.report(&client.decide(&id, decision).await?, |it| vec![words::approval(it)])?
         }
         None if args.list || args.format.json => args.format.report(&client.approvals().await?, rows)?,
-        None => return attend(client).await,
+        None => return prompt_until_interrupted(client).await,
     }
     Ok(0)
 }
@@ -45,13 +46,13 @@ fn rows(list: &ApprovalList) -> Vec<String> {
     table::headed(["ID", "EXPIRES", "TARGET", "COMMAND"], list.approvals.iter().map(row))
 }
 
-async fn attend(client: &Client) -> Done {
+async fn prompt_until_interrupted(client: &Client) -> Done {
     let mut approver = client.approver();
-    let (tell, pending) = watch::channel(approver.next().await?);
-    print::say("connected; runs now wait for your answers, until Ctrl-C");
+    let (sender, pending) = watch::channel(approver.next().await?);
+    print::say("connected; runs now wait for your answers, until you press Ctrl-C");
     let listen = async {
         loop {
-            tell.send_replace(approver.next().await?);
+            sender.send_replace(approver.next().await?);
         }
     };
     tokio::select! {
@@ -99,8 +100,8 @@ fn ask(approval: &Approval) -> io::Result<Option<Decision>> {
         if io::stdin().is_terminal() {
             tcflush(io::stdin(), FlushArg::TCIFLUSH)?;
         }
-        write!(io::stdout(), "Allow [o]nce, for this [r]un, or [d]eny? ")
-            .and_then(|()| io::stdout().flush())?;
+        write!(io::stdout(), "Allow [o]nce, for this [r]un, or [d]eny? ")?;
+        io::stdout().flush()?;
         let Some(line) = io::stdin().lines().next().transpose()? else { return Ok(None) };
         match &*line.trim().to_lowercase() {
             "o" | "once" | "y" | "yes" => return Ok(Some(Decision::AllowOnce)),

@@ -14,7 +14,7 @@ const DETACH: [u8; 2] = [0x10, 0x11];
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// An id, a unique prefix of one, or `last`
+    /// The run: its id, a unique prefix of its id, or `last` for your newest run
     run: String,
 }
 
@@ -30,7 +30,7 @@ pub async fn main(client: &Client, args: Args) -> Done {
     let show = async {
         let mut follower = client.attach(&run);
         while let Some(events) = follower.next().await? {
-            console.see(&events);
+            console.track_modes(&events);
             spawn_blocking(move || output::write(&events, [false; 2]))
                 .await
                 .map_err(std::io::Error::from)??;
@@ -38,7 +38,8 @@ pub async fn main(client: &Client, args: Args) -> Done {
         Ok::<_, Failure>(client.wait(run.id.as_str()).await?)
     };
     let type_in = async {
-        let (mut chunks, mut held) = (console::read_stdin(), false);
+        let mut chunks = console::read_stdin();
+        let mut held = false;
         while let Some(chunk) = chunks.recv().await {
             let (keys, detached) = without_detach(&chunk, &mut held);
             // Keys that are typed while the daemon restarts are lost, as they would be on a dropped line.
@@ -53,14 +54,19 @@ pub async fn main(client: &Client, args: Args) -> Done {
     let ended = tokio::select! {
         ended = show => Some(ended?),
         () = type_in => None,
-        () = console::told_to_leave() => None,
+        () = console::termination_signal() => None,
     };
-    console.give_back(ended.as_ref());
+    console.restore(ended.as_ref());
     let Some(run) = ended else {
-        print::say(format!("detached; `pinfold attach {}` returns", run.id));
+        print::say(format!(
+            "detached; the run continues, and `pinfold attach {}` attaches to it again",
+            run.id
+        ));
         return Ok(0);
     };
-    run.message.iter().for_each(print::say);
+    if let Some(message) = &run.message {
+        print::say(message);
+    }
     Ok(run.outcome().map_or(Outcome::REFUSED, |outcome| outcome.process_exit_code()))
 }
 
@@ -68,11 +74,16 @@ pub async fn main(client: &Client, args: Args) -> Done {
 fn without_detach(chunk: &[u8], held: &mut bool) -> (Vec<u8>, bool) {
     let mut keys = Vec::new();
     for key in chunk {
-        match (std::mem::replace(held, *key == DETACH[0]), *key == DETACH[1]) {
-            (true, true) => return (keys, true),
-            (was_held, _) => {
-                keys.extend(was_held.then_some(DETACH[0]).into_iter().chain((!*held).then_some(*key)))
+        if *held {
+            if *key == DETACH[1] {
+                *held = false;
+                return (keys, true);
             }
+            keys.push(DETACH[0]);
+        }
+        *held = *key == DETACH[0];
+        if !*held {
+            keys.push(*key);
         }
     }
     (keys, false)

@@ -12,16 +12,16 @@ use crate::{
 };
 
 #[derive(clap::Subcommand)]
-pub enum Command {
-    /// Check config.toml and the policies beside it, without a daemon
+pub enum ConfigCommand {
+    /// Check config.toml and the policies beside it. This needs no daemon
     Check {
-        /// The file to check [default: that of the daemon which the other commands would use]
+        /// The file to check [default: the config file of the daemon that the other commands would use]
         #[arg(conflicts_with = "config")]
         file: Option<PathBuf>,
-        /// The same, spelled as `serve` takes it
+        /// The file to check, given as the same flag that `serve` takes
         #[arg(long, value_name = "FILE")]
         config: Option<PathBuf>,
-        /// Check it as `serve --system` would read it
+        /// Check the file as `serve --system` would read it
         #[arg(long)]
         system: bool,
         #[command(flatten)]
@@ -29,19 +29,20 @@ pub enum Command {
     },
 }
 
-pub fn main(Command::Check { file, config, system, format }: Command) -> Done {
+pub fn main(ConfigCommand::Check { file, config, system, format }: ConfigCommand) -> Done {
     let mut flags = Options::default();
     flags.config = file.or(config);
     flags.system = system || (Layout::private().is_none() && Layout::system().config_file().exists());
     let config = Config::load(&flags)?;
-    let (policies, exists) = (config.check_policies()?, config.file.exists());
+    let policies = config.check_policies()?;
+    let exists = config.file.exists();
     for warning in &config.warnings {
         print::say(warning);
     }
     for (name, secret) in &config.settings.secrets {
-        secret.read().err().into_iter().for_each(|problem| {
-            print::say(format!("runs that use the secret {name} will be refused: {problem}"))
-        });
+        if let Err(problem) = secret.read() {
+            print::say(format!("runs that use the secret {name} will be refused: {problem}"));
+        }
     }
     let report =
         serde_json::json!({ "file": config.file.to_string_lossy(), "exists": exists, "policies": policies });

@@ -36,7 +36,9 @@ pub struct Console {
 
 impl Console {
     pub fn take(client: &Client, run: &Run) -> Self {
-        let (client, id, resized) = (client.clone(), run.id.clone(), signal(SignalKind::window_change()));
+        let client = client.clone();
+        let id = run.id.clone();
+        let resized = signal(SignalKind::window_change());
         tokio::spawn(async move {
             let Ok(mut resized) = resized else { return };
             while let Some(size) = size() {
@@ -47,8 +49,8 @@ impl Console {
         Self { _raw: RawMode::enter(), modes: io::stdout().is_terminal().then(Modes::default) }
     }
 
-    /// To be told of all that is written.
-    pub fn see(&mut self, events: &[Event]) {
+    /// Tracks the terminal modes that the output sets. Call it with every event that is written.
+    pub fn track_modes(&mut self, events: &[Event]) {
         for event in events {
             if let (EventKind::Stdout(chunk), Some(modes)) = (&event.kind, &mut self.modes) {
                 modes.follow(&chunk.0);
@@ -57,10 +59,10 @@ impl Console {
     }
 
     /// Undoes the modes of a program that had no chance to: one that was ended, or is left running.
-    pub fn give_back(self, ended: Option<&Run>) {
-        if let Some(modes) = self.modes.filter(|_| ended.is_none_or(|run| run.reason != Some(Reason::Exited)))
-        {
-            let _ = output::write_all(io::stdout().as_fd(), modes.undoing().as_bytes());
+    pub fn restore(self, ended: Option<&Run>) {
+        let exited_by_itself = ended.is_some_and(|run| run.reason == Some(Reason::Exited));
+        if !exited_by_itself && let Some(modes) = self.modes {
+            let _ = output::write_all(io::stdout().as_fd(), modes.reset_sequence().as_bytes());
         }
     }
 }
@@ -72,7 +74,7 @@ pub fn size() -> Option<TerminalSize> {
 }
 
 /// Returns on a signal that would have killed the client with the terminal still in raw mode.
-pub async fn told_to_leave() {
+pub async fn termination_signal() {
     let kinds = [SignalKind::terminate(), SignalKind::hangup(), SignalKind::interrupt()];
     let waits = kinds.map(|kind| Box::pin(async move { signal(kind).ok()?.recv().await }));
     futures_util::future::select_all(waits).await;
@@ -84,10 +86,15 @@ pub fn read_stdin() -> mpsc::Receiver<Bytes> {
     thread::spawn(move || {
         // `pinfold run ... &` must not be stopped for reading a terminal that the command may never want.
         let _ = spawn::refuse_background_reads();
-        let (stdin, mut buffer) = (io::stdin(), vec![0; CHUNK]);
+        let stdin = io::stdin();
+        let mut buffer = vec![0; CHUNK];
         loop {
             match nix::unistd::read(&stdin, &mut buffer) {
-                Ok(read @ 1..) if chunks.blocking_send(Bytes::copy_from_slice(&buffer[..read])).is_ok() => {}
+                Ok(read @ 1..) => {
+                    if chunks.blocking_send(Bytes::copy_from_slice(&buffer[..read])).is_err() {
+                        return;
+                    }
+                }
                 Err(Errno::EINTR) => {}
                 Err(Errno::EAGAIN) => {
                     let _ = poll(&mut [PollFd::new(stdin.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE);

@@ -8,10 +8,10 @@ use crate::client::Client;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Return at once
+    /// Exit at once, without waiting for the accepted runs to end
     #[arg(long)]
     no_wait: bool,
-    /// Take new runs again, as a restart also does
+    /// Make the daemon accept new runs again. Restarting the daemon has the same effect
     #[arg(long, conflicts_with = "no_wait")]
     cancel: bool,
     #[command(flatten)]

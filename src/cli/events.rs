@@ -18,13 +18,16 @@ pub struct Args {
     pub follow: bool,
     #[command(flatten)]
     pub format: Format,
-    /// An id, a unique prefix of one, or `last`
+    /// The run: its id, a unique prefix of its id, or `last` for your newest run
     pub run: String,
 }
 
 pub async fn main(client: &Client, args: Args) -> Done {
     each_batch(client, &args, |events| {
-        events.iter().try_for_each(|event| args.format.report(event, describe))
+        for event in events {
+            args.format.report(event, describe)?;
+        }
+        Ok(())
     })
     .await
 }
@@ -37,7 +40,7 @@ pub async fn each_batch(
 ) -> Done {
     let mut is_damaged = false;
     let noting = |events: &[Event]| {
-        is_damaged |= events.iter().any(tells_of_damage);
+        is_damaged |= events.iter().any(is_damage_warning);
         take(events)
     };
     let code = read(client, args, noting).await?;
@@ -49,7 +52,7 @@ pub async fn each_batch(
 
 pub const INCOMPLETE: &str = "the run's log is damaged, so this is not all that the run wrote";
 
-pub fn tells_of_damage(event: &Event) -> bool {
+pub fn is_damage_warning(event: &Event) -> bool {
     matches!(event.kind, EventKind::Warning { about: Some(Concern::Damaged), .. })
 }
 
@@ -64,7 +67,8 @@ async fn read(client: &Client, args: &Args, mut take: impl FnMut(&[Event]) -> io
         return Ok(0);
     }
     // Only up to about now: a run that writes faster than this prints would otherwise never let it finish.
-    let (mut after, now) = (0, Timestamp::now());
+    let now = Timestamp::now();
+    let mut after = 0;
     loop {
         let page = client.events(&run.id, after).await?;
         take(&page.events)?;
@@ -91,13 +95,10 @@ pub fn describe(event: &Event) -> Vec<String> {
         EventKind::Extended { timeout_ms, quiet_timeout_ms, .. } => {
             ("extended", words::deadlines(*timeout_ms, *quiet_timeout_ms))
         }
-        EventKind::Ended { outcome, .. } => (
-            "ended",
-            outcome
-                .message
-                .iter()
-                .fold(words::outcome(outcome), |state, message| format!("{state}: {message}")),
-        ),
+        EventKind::Ended { outcome, .. } => match &outcome.message {
+            Some(message) => ("ended", format!("{}: {message}", words::outcome(outcome))),
+            None => ("ended", words::outcome(outcome)),
+        },
         EventKind::Tampered { path } => ("tampered", path.clone()),
         EventKind::Snapshot { processes } => ("snapshot", format!("{} processes", processes.len())),
         EventKind::Session { session_id } => ("session", session_id.clone()),

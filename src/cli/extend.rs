@@ -11,12 +11,12 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// An id, a unique prefix of one, or `last`
+    /// The run: its id, a unique prefix of its id, or `last` for your newest run
     run: String,
-    /// Add this to its wall limit
+    /// Add this duration to the run's wall limit, which bounds its total time
     #[arg(long, value_name = "DUR", required_unless_present = "quiet_timeout")]
     timeout: Option<Span>,
-    /// Add this to its quiet and busy limits
+    /// Add this duration to the run's quiet and busy limits, which bound its time without output
     #[arg(long, value_name = "DUR")]
     quiet_timeout: Option<Span>,
     #[command(flatten)]

@@ -11,10 +11,10 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// List what would be removed, and remove nothing
+    /// List what gc would remove, without removing anything
     #[arg(long)]
     dry_run: bool,
-    /// Use this age in place of retention_age; 0s removes every ended run
+    /// Use this age instead of retention_age in config.toml. 0s removes every run that has ended
     #[arg(long, value_name = "DUR")]
     older_than: Option<Span>,
     #[command(flatten)]
@@ -24,17 +24,19 @@ pub struct Args {
 pub async fn main(client: &Client, args: Args) -> Done {
     args.format.report(&client.collect(args.older_than, args.dry_run).await?, |collected| {
         let verb = if collected.dry_run { "would remove" } else { "removed" };
-        let total =
-            format!("{verb} {}, {}", words::runs(collected.runs.len()), Size(collected.bytes).rounded());
-        let tasks = collected.tasks.iter().map(|task| format!("{verb} task {task}"));
-        collected
-            .runs
-            .iter()
-            .filter(|_| collected.dry_run)
-            .map(ToString::to_string)
-            .chain(tasks)
-            .chain([total])
-            .collect()
+        let mut lines = Vec::new();
+        if collected.dry_run {
+            lines.extend(collected.runs.iter().map(ToString::to_string));
+        }
+        for task in &collected.tasks {
+            lines.push(format!("{verb} task {task}"));
+        }
+        lines.push(format!(
+            "{verb} {}, {}",
+            words::runs(collected.runs.len()),
+            Size(collected.bytes).rounded()
+        ));
+        lines
     })?;
     Ok(0)
 }

@@ -5,7 +5,7 @@ use crate::{client::Client, model::LogLevel};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Without one, prints the level in force
+    /// The new level [default: print the current level]
     level: Option<LogLevel>,
     #[command(flatten)]
     format: Format,

@@ -6,8 +6,7 @@ use super::{Done, console, run};
 use crate::{client::Client, model::RunRequest};
 
 const AFTER_HELP: &str = "\
-The CLI's own sign-in runs in the sandbox, and keeps what it gets in the adapter's private home. It cannot open your
-browser, so open the address that it prints yourself.
+pinfold runs the agent CLI's own sign-in command in the sandbox. The CLI stores its credentials in the adapter's private home. The CLI cannot open your browser, so you must open the address that it prints.
 
 Examples:
   pinfold login claude
@@ -16,11 +15,11 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = AFTER_HELP)]
 pub struct Args {
-    /// An adapter, or @AGENT
+    /// The adapter to sign in, such as claude, or @AGENT for a named agent from config.toml
     adapter: String,
     #[command(flatten)]
     flags: run::Flags,
-    /// For the CLI's sign-in, in place of pinfold's choice of its options
+    /// Arguments for the CLI's sign-in command. They replace the options that pinfold would pass
     #[arg(last = true)]
     args: Vec<String>,
 }
@@ -29,7 +28,8 @@ pub async fn main(client: &Client, args: Args) -> Done {
     let mut request = RunRequest { login: true, args: args.args, ..args.flags.request(client).await? };
     run::name(&mut request, args.adapter);
     if io::stdin().is_terminal() {
-        (request.tty, request.tty_size) = (true, console::size());
+        request.tty = true;
+        request.tty_size = console::size();
     }
     run::foreground::run(client, request).await
 }

@@ -10,7 +10,7 @@ use crate::{client::Client, model::EventKind};
 pub struct Args {
     #[command(flatten)]
     events: events::Args,
-    /// Pass escape sequences to a terminal too; a pipe or a file always gets the exact bytes
+    /// Send escape sequences to a terminal unchanged. A pipe or a file always gets the exact bytes
     #[arg(long)]
     raw: bool,
 }
@@ -21,9 +21,12 @@ pub async fn main(client: &Client, Args { events: args, raw }: Args) -> Done {
         if !args.format.json {
             return output::write(events, escape);
         }
-        let mut output =
-            events.iter().filter(|event| matches!(event.kind, EventKind::Stdout(_) | EventKind::Stderr(_)));
-        output.try_for_each(|event| args.format.report(event, |_| Vec::new()))
+        for event in events {
+            if matches!(event.kind, EventKind::Stdout(_) | EventKind::Stderr(_)) {
+                args.format.report(event, |_| Vec::new())?;
+            }
+        }
+        Ok(())
     })
     .await
 }

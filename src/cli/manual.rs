@@ -6,19 +6,19 @@ use std::{
     path::Path,
 };
 
-use clap::{Arg, Command, CommandFactory, builder::PossibleValuesParser};
+use clap::{Arg, Command, builder::PossibleValuesParser};
 use clap_complete::Shell;
 use clap_mangen::{
     Man,
     roff::{Roff, bold, roman},
 };
 
-use super::{Cli, Done};
+use super::Done;
 use crate::adapter;
 
-pub fn completions(shell: Shell) -> Done {
+pub fn completions(command: Command, shell: Shell) -> Done {
     // The generators offer hidden options too, and `serve` has one. An option cannot be removed from a command.
-    let mut command = Cli::command().mut_subcommand("serve", |mut serve| {
+    let mut command = command.mut_subcommand("serve", |mut serve| {
         // Its options are deferred until now. The new command adds its own `--help`.
         serve.build();
         let shown =
@@ -30,7 +30,8 @@ pub fn completions(shell: Shell) -> Done {
     // Into memory first, since the generator panics on a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut command, "pinfold", &mut script);
-    Ok(io::stdout().write_all(&script).map(|()| 0)?)
+    io::stdout().write_all(&script)?;
+    Ok(0)
 }
 
 /// Words to offer for arguments that also take others. This command is never used to parse.
@@ -47,12 +48,13 @@ fn suggesting(command: Command, shell: Shell) -> Command {
     command.mut_args(suggest).mut_subcommands(|command| suggesting(command, shell))
 }
 
-pub fn pages(directory: &Path) -> Done {
-    let mut command = Cli::command().disable_help_subcommand(true);
+pub fn pages(command: Command, directory: &Path) -> Done {
+    let mut command = command.disable_help_subcommand(true);
     command.build();
-    let written = fs::create_dir_all(directory).and_then(|()| write_pages(&command, directory));
     let explain = |error| io::Error::other(format!("cannot write to {}: {error}", directory.display()));
-    Ok(written.map(|()| 0).map_err(explain)?)
+    fs::create_dir_all(directory).map_err(explain)?;
+    write_pages(&command, directory).map_err(explain)?;
+    Ok(0)
 }
 
 fn write_pages(command: &Command, directory: &Path) -> io::Result<()> {
@@ -65,7 +67,10 @@ fn write_pages(command: &Command, directory: &Path) -> io::Result<()> {
     if let Some(text) = command.get_after_help() {
         notes(&text.to_string()).to_writer(&mut file)?;
     }
-    command.get_subcommands().try_for_each(|command| write_pages(command, directory))
+    for subcommand in command.get_subcommands() {
+        write_pages(subcommand, directory)?;
+    }
+    Ok(())
 }
 
 /// What `--help` ends with, which is laid out for a terminal: paragraphs, and examples with their meanings.

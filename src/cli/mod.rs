@@ -9,6 +9,7 @@ mod doctor;
 mod drain;
 mod events;
 mod extend;
+mod failure;
 mod gc;
 mod log_level;
 mod login;
@@ -35,32 +36,38 @@ use std::{io, path::PathBuf, process::ExitCode};
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+use self::failure::{Done, Failure};
 use crate::{
-    client::{self, Client},
+    client::Client,
     config::Options,
     daemon,
     model::{Outcome, Signal},
-    policy::parse::ParseError,
     sys::layout::{Layout, NoHome},
 };
 
-const EXAMPLES: &str = "\
-Examples:
-  pinfold run claude \"fix the failing test\"      Set an agent to work in this directory
-  pinfold run -- make test                       Confine a command to this directory, with no network
-  pinfold run --allow-host example.com -- CMD    Let it reach one host
-  pinfold run -d -- CMD                          Leave it running, and print its id
-  pinfold logs -f last                           Follow the newest run
-  pinfold why last                               Say what went wrong, and how to mend it
+const AFTER_HELP: &str = "\
+A run is one execution of an agent or a command in the sandbox. An adapter tells pinfold how to drive an agent CLI, \
+such as claude. A policy lists the files, hosts and variables that a run may use.
 
-RUN is an id, a unique prefix of one, or `last`. The daemon is the one at --socket, else the private one of
-$PINFOLD_HOME, else the system's, else your own. The private and your own start when they are needed.";
+Examples:
+  pinfold run claude \"fix the failing test\"      Run an agent in this directory
+  pinfold run -- make test                       Confine a command to this directory, with no network
+  pinfold run --allow-host example.com -- CMD    Let the command reach one host
+  pinfold run -d -- CMD                          Start a run in the background, and print its id
+  pinfold logs -f last                           Follow the output of the newest run
+  pinfold why last                               Explain what went wrong, and how to fix it
+
+RUN is a run's id, a unique prefix of the id, or `last` for your newest run. DUR is a duration, such as 90s or 20m.
+
+A daemon supervises the runs. pinfold uses the first of these daemons that applies: the daemon at --socket, the \
+private daemon in $PINFOLD_HOME, the system daemon, or your own per-user daemon. pinfold starts a private or per-user \
+daemon when a command needs it.";
 
 /// Runs AI coding agents on a host without trusting them
 #[derive(Parser)]
-#[command(name = "pinfold", version, after_help = EXAMPLES)]
+#[command(name = "pinfold", version, after_help = AFTER_HELP)]
 struct Cli {
-    /// The daemon's socket
+    /// Use the daemon at this socket. For `serve`, listen on this socket
     #[arg(
         long,
         global = true,
@@ -80,87 +87,75 @@ struct Cli {
 enum Command {
     /// Run an agent or a command in the sandbox
     Run(Box<run::Args>),
-    /// List live runs, or all with -a
+    /// List queued and running runs, or all runs with -a
     Ps(ps::Args),
-    /// Show all that is known of a run
+    /// Show a run's state, limits, sandbox and denials
     Show(show::Args),
     /// Print a run's output
     Logs(logs::Args),
-    /// Print what happened in a run
+    /// Print a run's events, such as output, tool calls and denials
     Events(events::Args),
     /// Find runs by the words in their prompts, commands, results and output
     Search(search::Args),
-    /// Say why a run failed or is stuck, and what would mend it
+    /// Explain why a run failed or is stuck, what was blocked, and how to fix it
     Why(why::Args),
-    /// Wait for a run to end, and exit as it did
+    /// Wait for a run to end, and exit with the run's exit code
     Wait(wait::Args),
-    /// Take over the terminal of a run that has one; Ctrl-P Ctrl-Q detaches
+    /// Connect your terminal to a run that has a terminal. Press Ctrl-P and then Ctrl-Q to detach
     Attach(attach::Args),
-    /// Stop a run: SIGTERM, its grace, then SIGKILL to all that it started
+    /// Stop a run. pinfold sends SIGTERM, waits for the grace period, and then sends SIGKILL to every process
+    /// of the run
     Stop(stop::Args),
-    /// Answer what runs ask under an `ask` rule; with nobody connected, it is denied
+    /// Allow or deny the requests that match a policy's `ask` rules. pinfold denies such requests while no
+    /// approver is connected
     Approve(approve::Args),
     /// Give a live run more time
     Extend(extend::Args),
-    /// Work on an isolated checkout, over as many runs as it takes
+    /// Manage tasks. A task is a series of runs on an isolated git checkout
     #[command(subcommand)]
     Task(Box<task::Command>),
-    /// List the agent CLIs that are installed, and the named agents
+    /// List the installed agent CLIs, and the named agents from config.toml
     Adapters(adapters::Args),
-    /// Sign an agent CLI in, within its private home
+    /// Sign in to an agent CLI, inside the CLI's private home
     Login(Box<login::Args>),
-    /// Total tokens and cost, by agent and day
+    /// Show the tokens used and their cost, by agent and day
     Usage(usage::Args),
-    /// Serve a console for the browser, on loopback
+    /// Serve the web console on 127.0.0.1
     Ui(ui::Args),
-    /// Show the daemon and its sandbox; fails if runs are refused for lack of one
+    /// Show the state of the daemon and its sandbox. Exits with 1 if the daemon refuses runs because it has
+    /// no sandbox
     Status(status::Args),
-    /// Try each backend on this host, and say how to mend what fails
+    /// Test each sandbox backend on this host, and say how to fix what fails
     Doctor(doctor::Args),
-    /// See what a run would be allowed
+    /// Write policies, and check what a policy lets a run do
     #[command(subcommand)]
-    Policy(Box<policy::Command>),
-    /// Remove ended runs that are past their retention
+    Policy(Box<policy::PolicyCommand>),
+    /// Remove ended runs that are past the retention limits
     Gc(gc::Args),
-    /// Build the indexes again from the runs' own files
+    /// Rebuild the run index and the search index from the runs' files
     Reindex(print::Format),
-    /// Take no new runs, and wait for the accepted ones to end
+    /// Make the daemon refuse new runs, and wait for the accepted runs to end
     Drain(drain::Args),
-    /// End every run, and then the daemon
+    /// Stop every run, and then stop the daemon
     Shutdown(shutdown::Args),
-    /// Change how much the daemon logs, until its next reload or restart
+    /// Show or change the daemon's log level. A change lasts until the daemon reloads or restarts
     LogLevel(log_level::Args),
-    /// Work with the daemon's config
+    /// Check the daemon's config
     #[command(subcommand)]
-    Config(config::Command),
+    Config(config::ConfigCommand),
     /// Print a script that completes pinfold's commands in a shell
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell to print the script for
+        shell: clap_complete::Shell,
+    },
     /// Write the man pages into a directory
-    Man { directory: PathBuf },
+    Man {
+        /// The directory to write to. pinfold creates the directory if it is missing
+        directory: PathBuf,
+    },
     /// Run the daemon in the foreground
     Serve(Box<Options>),
 }
-
-#[derive(Debug, thiserror::Error)]
-enum Failure {
-    #[error(transparent)]
-    Client(#[from] client::Error),
-    #[error(transparent)]
-    Start(#[from] daemon::StartError),
-    #[error(transparent)]
-    Config(#[from] crate::config::ConfigError),
-    #[error(transparent)]
-    Policy(#[from] ParseError),
-    #[error(transparent)]
-    NoHome(#[from] NoHome),
-    #[error("{0}")]
-    Usage(String),
-    #[error(transparent)]
-    Io(#[from] io::Error),
-}
-
-/// The exit code.
-type Done = Result<u8, Failure>;
 
 pub fn main() -> ExitCode {
     if let Some(code) = roles::play() {
@@ -171,7 +166,7 @@ pub fn main() -> ExitCode {
         Err(error) if !error.use_stderr() => error.exit(),
         Err(error) => {
             print::usage_error(&error);
-            Ok(if passes_code() { Outcome::REFUSED } else { 2 })
+            Ok(if exits_with_run_code() { Outcome::REFUSED } else { 2 })
         }
     };
     ExitCode::from(match done {
@@ -180,13 +175,13 @@ pub fn main() -> ExitCode {
         Err(Failure::Io(error)) if error.kind() == io::ErrorKind::BrokenPipe => Signal::PIPE.exit_code(),
         Err(failure) => {
             print::say(failure);
-            if passes_code() { Outcome::REFUSED } else { 1 }
+            if exits_with_run_code() { Outcome::REFUSED } else { 1 }
         }
     })
 }
 
 /// Whether the command that was typed can exit as a run did. Its own failure then needs a code that runs rarely use.
-fn passes_code() -> bool {
+fn exits_with_run_code() -> bool {
     let typed = Cli::command().ignore_errors(true).try_get_matches().unwrap_or_default();
     match typed.subcommand() {
         Some(("task", task)) => {
@@ -201,11 +196,12 @@ fn dispatch(Cli { socket, command }: Cli) -> Done {
     let command = match command {
         Command::Serve(mut options) => {
             options.socket = socket;
-            return Ok(daemon::serve(*options).map(|()| 0)?);
+            daemon::serve(*options)?;
+            return Ok(0);
         }
         Command::Config(command) => return config::main(command),
-        Command::Completions { shell } => return manual::completions(shell),
-        Command::Man { directory } => return manual::pages(&directory),
+        Command::Completions { shell } => return manual::completions(Cli::command(), shell),
+        Command::Man { directory } => return manual::pages(Cli::command(), &directory),
         command => command,
     };
     let client = find_daemon(socket)?;
@@ -249,8 +245,11 @@ fn dispatch(Cli { socket, command }: Cli) -> Done {
 
 fn find_daemon(socket: Option<PathBuf>) -> Result<Client, NoHome> {
     let own = |layout| Client::new(crate::config::socket_of(&layout)).starting_daemon(true);
-    if let Some(client) = socket.map(Client::new).or_else(|| Layout::private().map(own)) {
-        return Ok(client);
+    if let Some(socket) = socket {
+        return Ok(Client::new(socket));
+    }
+    if let Some(layout) = Layout::private() {
+        return Ok(own(layout));
     }
     let system = crate::config::socket_of(&Layout::system());
     // A socket that is there but closed to this user is an error, and no reason to go around the admin.

@@ -19,22 +19,22 @@ pub struct Args {
     /// Include runs that have ended
     #[arg(short, long)]
     all: bool,
-    /// Only runs in these states: queued, running, succeeded, failed, timed_out, stopped, lost
+    /// List only runs in these states: queued, running, succeeded, failed, timed_out, stopped, lost
     #[arg(long, value_delimiter = ',')]
     state: Vec<State>,
-    /// Only runs with this label
+    /// List only runs with this label
     #[arg(long, value_name = "NAME[=VALUE]")]
     label: Vec<String>,
-    /// Only runs that run as this user
+    /// List only runs that run as this user
     #[arg(long)]
     user: Option<String>,
-    /// Only runs of this named agent
+    /// List only runs of this named agent
     #[arg(long)]
     agent: Option<String>,
-    /// Only runs of this adapter
+    /// List only runs of this adapter
     #[arg(long)]
     adapter: Option<String>,
-    /// List at most this many [default: 50 in a table with ended runs, else all]
+    /// List at most this many runs [default: 50 in a table that includes ended runs, otherwise all]
     #[arg(short = 'n', long, value_name = "N")]
     limit: Option<NonZeroUsize>,
     #[command(flatten)]
@@ -61,7 +61,8 @@ pub async fn main(client: &Client, args: Args) -> Done {
         filter.limit = Some(wanted - listed.runs.len());
         let page = client.list(&filter).await?;
         listed.runs.extend(page.runs);
-        (listed.next, filter.after) = (page.next, page.next);
+        listed.next = page.next;
+        filter.after = page.next;
         if page.next.is_none() || listed.runs.len() >= wanted {
             break;
         }

@@ -11,15 +11,17 @@ use crate::{client::Client, model::Progress};
 const PAUSE: Duration = Duration::from_secs(1);
 
 pub async fn main(client: &Client, format: Format) -> Done {
-    let mut told = Instant::now();
-    let tell = |Progress { stage, done, total, .. }: &Progress| {
-        if told.elapsed() >= PAUSE {
+    let mut last_report = Instant::now();
+    let report_progress = |Progress { stage, done, total, .. }: &Progress| {
+        if last_report.elapsed() >= PAUSE {
             print::say(format!("{stage}: {done} of {total}"));
-            told = Instant::now();
+            last_report = Instant::now();
         }
     };
-    let last = client.reindex(tell).await?;
-    last.error.clone().map_or(Ok(()), |error| Err(Failure::Usage(error)))?;
+    let last = client.reindex(report_progress).await?;
+    if let Some(error) = last.error {
+        return Err(Failure::Usage(error));
+    }
     format.report(&last, |last| vec![format!("indexed {}", words::runs(last.total))])?;
     Ok(0)
 }

@@ -10,10 +10,11 @@ use crate::{client::Client, model::Found};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// All must be in the run's prompt, command, result or output; one that ends in * is a prefix
+    /// The words to find. A run matches if every word is in its prompt, command, result or output. A word
+    /// that ends in * matches as a prefix
     #[arg(required = true)]
     words: Vec<String>,
-    /// List at most this many, newest first
+    /// List at most this many runs, newest first
     #[arg(short = 'n', long, value_name = "N", default_value = "20")]
     limit: NonZeroUsize,
     #[command(flatten)]

@@ -11,7 +11,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// An id, a unique prefix of one, or `last`
+    /// The run: its id, a unique prefix of its id, or `last` for your newest run
     run: String,
     #[command(flatten)]
     format: Format,
@@ -29,7 +29,7 @@ fn describe(run: &Run) -> Vec<String> {
         .map(|at| format!("{}, the last {}", Size(run.output_bytes).rounded(), words::ago(at)));
     let resources = run.resources.map(|used| {
         format!(
-            "{} of memory at most, {} of CPU",
+            "{} of memory at its peak, {} of CPU time",
             Size(used.peak_memory_bytes).rounded(),
             words::millis(used.cpu_time_ms)
         )

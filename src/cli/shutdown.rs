@@ -21,7 +21,7 @@ pub async fn main(client: Client, args: Args) -> Done {
             print::say(match daemon::left_running() {
                 0 => "no daemon is running".into(),
                 live => format!(
-                    "no daemon is running, but {live} of its runs outlived it; `pinfold stop --all` ends them"
+                    "no daemon is running, but {live} of its runs outlived it; `pinfold stop --all` ends those runs"
                 ),
             });
             RunPage { runs: Vec::new(), next: None }

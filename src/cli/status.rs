@@ -18,11 +18,12 @@ pub struct Args {
 }
 
 pub async fn main(client: &Client, args: Args) -> Done {
-    let (host, health) = (client.host().await?, client.health().await?);
+    let host = client.host().await?;
+    let health = client.health().await?;
     let uptime = words::duration(Duration::from_secs(health.uptime_seconds.max(1)));
     let limits = match host.limits.enforced_by {
-        Enforcement::Cgroup => "memory, processes and CPU by cgroup",
-        Enforcement::Keeper => "memory and processes by each run's keeper; CPU not at all",
+        Enforcement::Cgroup => "memory, processes and CPU are limited by cgroup",
+        Enforcement::Keeper => "memory and processes are limited by each run's keeper; CPU is not limited",
     };
     args.format.report(&host, |host| {
         let details = table::fields(vec![
@@ -38,7 +39,7 @@ pub async fn main(client: &Client, args: Args) -> Done {
             (
                 "runs",
                 Some(format!(
-                    "{} running, {} queued; {} at once at most",
+                    "{} running, {} queued; at most {} can run at once",
                     host.runs.running, host.runs.queued, host.limits.max_runs
                 )),
             ),
@@ -53,7 +54,7 @@ pub async fn main(client: &Client, args: Args) -> Done {
     if (version, git_sha) != (&health.version, &health.git_sha) {
         let daemon = format!("{} ({})", health.version, health.git_sha);
         print::say(format!(
-            "this is version {version} ({git_sha}), and the daemon is {daemon}; restart it to match, which keeps its runs"
+            "this is version {version} ({git_sha}), and the daemon is {daemon}; restart it to match; the daemon's runs survive a restart"
         ));
     }
     Ok((host.sandbox.state == SandboxState::Unavailable).into())

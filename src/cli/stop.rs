@@ -8,13 +8,13 @@ use crate::{client::Client, model::Run};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// An id, a unique prefix of one, or `last`
+    /// The run: its id, a unique prefix of its id, or `last` for your newest run
     #[arg(required_unless_present_any = ["all", "agent"])]
     run: Option<String>,
-    /// Stop all of your runs, queued ones too; as root, everyone's
+    /// Stop all of your runs, including queued runs. For root, this stops every user's runs
     #[arg(long, conflicts_with = "run")]
     all: bool,
-    /// Stop all such runs of this named agent
+    /// Like --all, but stop only the runs of this named agent
     #[arg(long, conflicts_with = "run")]
     agent: Option<String>,
     #[command(flatten)]

@@ -5,7 +5,7 @@ use crate::{client::Client, model::ProbeRequest, ui::Server};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The port on 127.0.0.1 [default: a free one]
+    /// The port to listen on, at 127.0.0.1 [default: any free port]
     #[arg(long)]
     port: Option<u16>,
 }
@@ -13,7 +13,8 @@ pub struct Args {
 pub async fn main(client: &Client, args: Args) -> Done {
     // A daemon that is out of reach is better reported here than in the browser.
     client.health().await?;
-    let (user, mut caller_env) = (run::user(client, None).await?, run::own_environment());
+    let user = run::user(client, None).await?;
+    let mut caller_env = run::own_environment();
     caller_env.0.retain(|name, _| name == "PATH" || name == "HOME");
     let probe = ProbeRequest { caller_env, user, ..ProbeRequest::default() };
     let port = args.port.unwrap_or(0);
@@ -21,6 +22,8 @@ pub async fn main(client: &Client, args: Args) -> Done {
         Failure::Usage(format!("cannot listen on 127.0.0.1:{port}: {error}; try another --port"))
     })?;
     print::line(server.url())?;
-    print::say("open that address in a browser, and keep it to yourself; Ctrl-C ends the console");
+    print::say(
+        "open this address in a browser; do not share it, because it contains your access token; Ctrl-C stops the console",
+    );
     match server.serve().await {}
 }

@@ -11,10 +11,10 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only runs that ended in this last span of time, such as 7d [default: all that are kept]
+    /// Count only runs that ended at most this long ago, such as 7d [default: all runs that pinfold has kept]
     #[arg(long, value_name = "DUR")]
     within: Option<Span>,
-    /// Only the runs of this named agent
+    /// Count only runs of this named agent
     #[arg(long)]
     agent: Option<String>,
     #[command(flatten)]

@@ -8,7 +8,7 @@ use crate::{client::Client, model::Outcome};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// An id, a unique prefix of one, or `last`
+    /// The run: its id, a unique prefix of its id, or `last` for your newest run
     run: String,
     #[command(flatten)]
     format: Format,
@@ -17,6 +17,8 @@ pub struct Args {
 pub async fn main(client: &Client, args: Args) -> Done {
     let run = client.wait(&args.run).await?;
     args.format.report(&run, |_| Vec::new())?;
-    run.message.iter().for_each(print::say);
+    if let Some(message) = &run.message {
+        print::say(message);
+    }
     Ok(run.outcome().map_or(Outcome::REFUSED, |outcome| outcome.process_exit_code()))
 }

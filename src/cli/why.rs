@@ -8,7 +8,7 @@ use crate::{client::Client, model::Why};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// An id, a unique prefix of one, or `last`
+    /// The run: its id, a unique prefix of its id, or `last` for your newest run
     pub run: String,
     #[command(flatten)]
     pub format: Format,

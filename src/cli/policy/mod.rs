@@ -18,49 +18,52 @@ use crate::{
 };
 
 #[derive(clap::Subcommand)]
-pub enum Command {
-    /// Write a starting policy for this project, with the hosts that its package managers and git use
+pub enum PolicyCommand {
+    /// Write a starting policy that allows the hosts which this project's package managers and git use
     Init(init::Args),
-    /// Show what a run with these flags would get here, and the layer that each part comes from
+    /// Show what a run with these flags could use, and which policy layer each rule comes from
     Show {
-        /// For a run of this adapter or @AGENT
+        /// Answer for a run of this adapter or @AGENT [default: a plain command]
         adapter: Option<String>,
         #[command(flatten)]
         flags: Flags,
         #[command(flatten)]
         format: Format,
     },
-    /// Say whether such a run could use a path or reach a host, and by which rule; fails if it could not
+    /// Say whether a run with these flags could use a path or reach a host, and which rule decides. Exits
+    /// with 1 if the run could not
     Check {
-        /// A path if it starts with /, . or ~, or is in the workspace; else a host, with port 443 unless given
+        /// The path or host to check. A value is a path if it starts with /, . or ~, or exists in the
+        /// workspace. Any other value is a host, whose port is 443 unless you give a port
         #[arg(value_name = "PATH|HOST")]
         subject: String,
-        /// For a run of this adapter or @AGENT
+        /// Answer for a run of this adapter or @AGENT [default: a plain command]
         adapter: Option<String>,
         #[command(flatten)]
         flags: Flags,
         #[command(flatten)]
         format: Format,
     },
-    /// Print the smallest policy that would have let a run through, and apply nothing
+    /// Print the smallest policy that allows what a run was denied. pinfold does not apply the policy
     Suggest(why::Args),
-    /// Print srt's settings as a policy, and list what cannot be carried over
+    /// Print a settings file of srt (sandbox-runtime) as a policy, and list the settings that have no
+    /// equivalent
     Import {
-        /// Such as ~/.srt-settings.json
+        /// The settings file, such as ~/.srt-settings.json
         file: PathBuf,
     },
     /// Print the JSON Schema of a policy, for editors
     Schema,
 }
 
-pub async fn main(client: &Client, command: Command) -> Done {
+pub async fn main(client: &Client, command: PolicyCommand) -> Done {
     match command {
-        Command::Init(args) => init::main(args).await,
-        Command::Show { adapter, flags, format } => {
+        PolicyCommand::Init(args) => init::main(args).await,
+        PolicyCommand::Show { adapter, flags, format } => {
             format.report(&client.inspect(&request(client, flags, adapter).await?, None).await?, describe)?;
             Ok(0)
         }
-        Command::Check { subject, adapter, flags, format } => {
+        PolicyCommand::Check { subject, adapter, flags, format } => {
             let request = request(client, flags, adapter).await?;
             let first = subject.split('/').next().unwrap_or_default();
             let is_below = first != subject && !first.contains(['.', ':']);
@@ -75,24 +78,29 @@ pub async fn main(client: &Client, command: Command) -> Done {
             })?;
             Ok(denied.into())
         }
-        Command::Import { file } => {
+        PolicyCommand::Import { file } => {
             let name = file.to_string_lossy();
             let bytes = disk::read_limited(&file, parse::MAX_FILE)
                 .map_err(|error| Failure::Usage(format!("cannot read {name}: {error}")))?;
             let imported = srt::import(parse::json_file(&name, &bytes)?);
             print::line(imported.policy.trim_end())?;
-            imported.notes.iter().for_each(print::say);
+            for note in &imported.notes {
+                print::say(note);
+            }
             Ok(0)
         }
-        Command::Schema => Ok(print::line(format!("{:#}", policy_schema().as_value())).map(|()| 0)?),
-        Command::Suggest(why::Args { run, format }) => {
+        PolicyCommand::Schema => {
+            print::line(format!("{:#}", policy_schema().as_value()))?;
+            Ok(0)
+        }
+        PolicyCommand::Suggest(why::Args { run, format }) => {
             let why = client.why(&run).await?;
             format.report(&why, |why| {
                 why.policy.iter().flat_map(|policy| policy.lines().map(String::from)).collect()
             })?;
             if why.policy.is_none() && !format.json {
                 print::say(format!(
-                    "the run was blocked from nothing that a policy could add; `pinfold why {run}` says more"
+                    "the run was denied nothing that a policy could add; `pinfold why {run}` says more"
                 ));
             }
             Ok(0)
@@ -102,7 +110,9 @@ pub async fn main(client: &Client, command: Command) -> Done {
 
 async fn request(client: &Client, flags: Flags, adapter: Option<String>) -> Result<RunRequest, Failure> {
     let mut request = flags.request(client).await?;
-    adapter.into_iter().for_each(|adapter| run::name(&mut request, adapter));
+    if let Some(adapter) = adapter {
+        run::name(&mut request, adapter);
+    }
     Ok(request)
 }
 

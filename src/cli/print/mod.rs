@@ -15,7 +15,7 @@ use crate::model::printable;
 // The flag of every command that reports. clap would take a doc comment here for each one's description.
 #[derive(clap::Args, Clone, Copy)]
 pub struct Format {
-    /// Print what the API returns, as JSON
+    /// Print the API's answer as JSON
     #[arg(long)]
     pub json: bool,
 }
@@ -27,10 +27,13 @@ impl Format {
         value: &T,
         for_people: impl FnOnce(&T) -> Vec<String>,
     ) -> io::Result<()> {
-        match self.json {
-            true => line(serde_json::to_string(value)?),
-            false => for_people(value).iter().try_for_each(|text| line(printable(text))),
+        if self.json {
+            return line(serde_json::to_string(value)?);
         }
+        for text in for_people(value) {
+            line(printable(&text))?;
+        }
+        Ok(())
     }
 }
 
@@ -46,5 +49,9 @@ pub fn say(text: impl Display) {
 pub fn usage_error(error: &clap::Error) {
     let text = error.render().to_string();
     let text = text.strip_prefix("error: ").map_or(text.clone(), |problem| format!("pinfold: {problem}"));
-    let _ = text.lines().try_for_each(|line| writeln!(io::stderr(), "{}", printable(line)));
+    for line in text.lines() {
+        if writeln!(io::stderr(), "{}", printable(line)).is_err() {
+            return;
+        }
+    }
 }

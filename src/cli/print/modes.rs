@@ -16,11 +16,11 @@ const MAX_SEQUENCE: usize = 64 << 10;
 pub struct Modes {
     parser: Parser,
     since_escape: usize,
-    changed: Changed,
+    changed: ChangedModes,
 }
 
 #[derive(Default)]
-struct Changed {
+struct ChangedModes {
     private: BTreeSet<u16>,
     keypad: bool,
     /// Entries on the stack of kitty's keyboard protocol.
@@ -42,8 +42,8 @@ impl Modes {
     }
 
     /// Empty after a program that has tidied up.
-    pub fn undoing(&self) -> String {
-        let Changed { private, keypad, keyboards, other_keys, margins, style } = &self.changed;
+    pub fn reset_sequence(&self) -> String {
+        let ChangedModes { private, keypad, keyboards, other_keys, margins, style } = &self.changed;
         // Each screen has its own keyboard stack, so that goes first. Setting margins moves the cursor.
         let others = [
             (*keyboards > 0, &*format!("\x1b[<{keyboards}u")),
@@ -58,7 +58,7 @@ impl Modes {
     }
 }
 
-impl Perform for Changed {
+impl Perform for ChangedModes {
     fn csi_dispatch(&mut self, params: &Params, intermediates: &[u8], _: bool, action: u8) {
         let numbers: Vec<u16> = params.iter().map(|param| param[0]).collect();
         let first = numbers.first().copied().unwrap_or(0);
@@ -100,10 +100,12 @@ mod tests {
             ("^[2;20r^[1;7m", "^7^[r^8^[m"),
             ("^[?1049h^c", ""),
         ];
-        for (output, undoing) in cases {
+        for (output, reset_sequence) in cases {
             let mut modes = super::Modes::default();
-            output.replace('^', "\x1b").as_bytes().chunks(3).for_each(|piece| modes.follow(piece));
-            assert_eq!(modes.undoing().replace('\x1b', "^"), undoing, "{output}");
+            for piece in output.replace('^', "\x1b").as_bytes().chunks(3) {
+                modes.follow(piece);
+            }
+            assert_eq!(modes.reset_sequence().replace('\x1b', "^"), reset_sequence, "{output}");
         }
     }
 }

@@ -100,8 +100,8 @@ pub fn asked(agent: Option<&String>, adapter: Option<&String>, prompt: Option<&S
 
 /// `None` for an empty list.
 pub fn list(items: impl IntoIterator<Item: Display>) -> Option<String> {
-    Some(items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", "))
-        .filter(|text| !text.is_empty())
+    let text = items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
+    if text.is_empty() { None } else { Some(text) }
 }
 
 pub fn runs(count: usize) -> String {

@@ -14,7 +14,7 @@ pub async fn misplaced_denies(client: &Client, request: &RunRequest) {
         };
         if let Some(meant) = workspace.map(|workspace| workspace.join(path)).filter(|meant| !meant.exists()) {
             print::say(format!(
-                "--deny starts at the workspace, so it names {meant:?}, which does not exist"
+                "--deny is relative to the workspace, so it names {meant:?}, which does not exist"
             ));
         }
     }
@@ -32,7 +32,7 @@ pub fn part_of_a_repository(request: &RunRequest) {
         && !grants
     {
         print::say(format!(
-            "the agent sees only this part of the repository, without git or a top-level AGENTS.md; -C {top:?} gives it all"
+            "the agent sees only this part of the repository, without git or a top-level AGENTS.md; -C {top:?} gives the agent the whole repository"
         ));
     }
 }

@@ -19,43 +19,44 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Flags {
-    /// The workspace, where the command starts [default: .]
+    /// The workspace: the directory that the run starts in and works on [default: .]
     #[arg(short = 'C', long, value_name = "DIR")]
     pub(super) cwd: Option<PathBuf>,
-    /// Whether the workspace is writable (edit, the default) or not
+    /// edit lets the run write the workspace. plan and review make the workspace read-only [default: edit]
     #[arg(long, hide_possible_values = true, value_name = "edit|plan|review")]
     mode: Option<Mode>,
-    /// Add a policy: the name of an installed one, or a file (with a / or . in it)
+    /// Add a policy. A value with a / or . in it is a file. Any other value names an installed policy
     #[arg(long, value_name = "NAME|FILE")]
     policy: Vec<String>,
-    /// Let it read this path; a relative one starts at the workspace
+    /// Let the run read this path. A relative path starts at the workspace
     #[arg(long, value_name = "PATH")]
     read: Vec<String>,
-    /// Let it read and write this path
+    /// Let the run read and write this path
     #[arg(long, value_name = "PATH")]
     write: Vec<String>,
-    /// Hide this path or glob, even inside one that is granted
+    /// Hide this path or glob from the run, even inside a directory that the run may read
     #[arg(long, value_name = "PATH")]
     deny: Vec<String>,
-    /// Let it reach this host: example.com, '*.example.com:443' or 127.0.0.1:5432
+    /// Let the run connect to this host, such as example.com, '*.example.com:443' or 127.0.0.1:5432
     #[arg(long, value_name = "HOST")]
     allow_host: Vec<HostPattern>,
-    /// Pass a variable from this environment if it is set, or set it
+    /// Give the run an environment variable. NAME alone passes your own value, if the variable is set
     #[arg(short, long, value_name = "NAME[=VALUE]")]
     env: Vec<String>,
-    /// End it after this long without output, or `none` [default: 15m]
+    /// End the run after this long without output. `none` removes the limit [default: 15m, or 10m in plan and
+    /// review mode]
     #[arg(long, value_name = "DUR", allow_hyphen_values = true)]
     quiet_timeout: Option<Limit<Span>>,
-    /// End it after this long in all, or `none` [default: 60m]
+    /// End the run after this much total time. `none` removes the limit [default: 60m]
     #[arg(long, value_name = "DUR", allow_hyphen_values = true)]
     timeout: Option<Limit<Span>>,
-    /// Use the private HOME of this name, and not the workspace's own
+    /// Use the private HOME with this name, instead of the workspace's own private HOME
     #[arg(long, value_name = "KEY")]
     home: Option<String>,
-    /// Run as this user, where the system daemon allows it
+    /// Run as this user. The system daemon must allow you to run as the user
     #[arg(long)]
     user: Option<String>,
-    /// Give it a terminal, and no time limit unless one is asked for
+    /// Give the run a terminal. The run then has no time limit unless you set a limit
     #[arg(short, long)]
     tty: bool,
 }
@@ -95,7 +96,8 @@ fn build(args: Flags) -> Result<RunRequest, Failure> {
         ..Policy::default()
     };
     policy.network.allow = args.allow_host;
-    (policy.limits.quiet, policy.limits.wall) = (args.quiet_timeout, args.timeout);
+    policy.limits.quiet = args.quiet_timeout;
+    policy.limits.wall = args.timeout;
     let mut given = Env::default();
     for variable in args.env {
         match variable.split_once('=') {
@@ -110,7 +112,7 @@ fn build(args: Flags) -> Result<RunRequest, Failure> {
     Ok(RunRequest {
         cwd: text(cwd.into())?.into(),
         tty: args.tty,
-        tty_size: console::size().filter(|_| args.tty),
+        tty_size: if args.tty { console::size() } else { None },
         mode: args.mode,
         policies: args.policy.into_iter().map(policy_ref).collect::<Result<_, _>>()?,
         policy: Some(policy),

@@ -45,7 +45,7 @@ pub async fn run(client: &Client, request: RunRequest) -> Done {
 }
 
 pub async fn pass_output(client: &Client, run: Run) -> Done {
-    let mut console = run.tty.then(|| Console::take(client, &run));
+    let mut console = if run.tty { Some(Console::take(client, &run)) } else { None };
     let mut follower = client.follow(&run, 0);
     let mut run = Run { denials: Vec::new(), ..run };
     while let Some(events) = follower.next().await? {
@@ -54,32 +54,38 @@ pub async fn pass_output(client: &Client, run: Run) -> Done {
         {
             run.apply(event.time, event.kind.clone());
         }
-        if events.iter().any(crate::cli::events::tells_of_damage) {
+        if events.iter().any(crate::cli::events::is_damage_warning) {
             print::say(crate::cli::events::INCOMPLETE);
         }
-        console.iter_mut().for_each(|console| console.see(&events));
+        if let Some(console) = &mut console {
+            console.track_modes(&events);
+        }
         // On another thread, so that signals still pass while nobody reads the output.
         if events.iter().any(|event| matches!(event.kind, EventKind::Stdout(_) | EventKind::Stderr(_))) {
             spawn_blocking(move || output::write(&events, [false; 2])).await.map_err(io::Error::from)??;
         }
     }
-    console.into_iter().for_each(|console| console.give_back(Some(&run)));
-    conclude(&run).map(|outcome| outcome.process_exit_code())
+    if let Some(console) = console {
+        console.restore(Some(&run));
+    }
+    report_end(&run).map(|outcome| outcome.process_exit_code())
 }
 
 /// Says what pinfold blocked, and why it ended the run if it did.
-pub fn conclude(run: &Run) -> Result<Outcome, Failure> {
+pub fn report_end(run: &Run) -> Result<Outcome, Failure> {
     let seen: Vec<_> = run.denials.iter().filter(|it| !it.denial.inferred && !it.denial.incidental).collect();
-    seen.iter()
-        .take(MAX_BLOCKED_LINES)
-        .for_each(|denial| print::say(format!("blocked {}", words::denial(denial))));
+    for denial in seen.iter().take(MAX_BLOCKED_LINES) {
+        print::say(format!("blocked {}", words::denial(denial)));
+    }
     if seen.len() > MAX_BLOCKED_LINES {
-        print::say(format!("and more; `pinfold events {}` lists them", run.id));
+        print::say(format!("the sandbox blocked more targets; `pinfold events {}` lists them", run.id));
     }
     let outcome = run
         .outcome()
         .ok_or_else(|| Failure::Usage(format!("the events of run {} stopped before its end", run.id)))?;
-    outcome.message.iter().for_each(print::say);
+    if let Some(message) = &outcome.message {
+        print::say(message);
+    }
     Ok(outcome)
 }
 

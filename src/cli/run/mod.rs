@@ -16,14 +16,18 @@ use crate::{
 };
 
 const AFTER_HELP: &str = "\
-The command gets a writable workspace, read-only system files, a private HOME and TMPDIR, a clean environment and
-no network. Its stdin, stdout and stderr pass byte for byte, and it ends if pinfold does.
+To run a command, put it after --. The command gets a writable workspace, read-only system files, a private HOME and \
+TMPDIR, a clean environment and no network. pinfold passes stdin, stdout and stderr through byte for byte. Unless you \
+give --detach, the run ends when this pinfold process exits.
 
-An adapter (claude, codex, gemini, opencode, copilot) also gets its provider's hosts and your key for them. Its progress
-goes to stderr and its result to stdout. What is piped in follows the PROMPT. With neither, it is interactive.
+To run an agent, name its ADAPTER (claude, codex, gemini, opencode, copilot), or a named @AGENT from config.toml. The \
+agent can also reach its provider's hosts, and gets your key for those hosts. pinfold prints the agent's progress to \
+stderr and the result to stdout. pinfold appends piped input to the PROMPT. With no PROMPT and no piped input, the \
+agent runs interactively. pinfold passes each EXTRA ARG to the agent CLI.
 
-Exit codes: the command's own, or 128 + the signal that ended it; 124 after a timeout; 125 if pinfold refused or
-failed; 126 or 127 if the command could not be run or found.
+pinfold exits with the command's own exit code, or with 128 + the number of the signal that ended the command. The \
+code is 124 after a timeout, and 125 if pinfold refused the run or failed. The code is 126 if the command could not \
+be executed, and 127 if the command was not found.
 
 Examples:
   pinfold run claude \"fix the failing test\"
@@ -37,19 +41,21 @@ Examples:
 pub struct Args {
     #[command(flatten)]
     flags: Flags,
-    /// Label the run, to find it with `ps --label`
+    /// Label the run, so that `pinfold ps --label` can find it
     #[arg(long, value_name = "NAME=VALUE")]
     label: Vec<String>,
-    /// Print the run's id and leave it running; without -t, its stdin is closed
+    /// Print the run's id, and leave the run going in the background. Without -t, the run's stdin is closed.
+    /// With -t, `pinfold attach` connects you to the run's terminal
     #[arg(short, long)]
     detach: bool,
-    /// The adapter's model
+    /// The model for the agent CLI to use
     #[arg(long)]
     model: Option<String>,
-    /// Go on with the conversation of this run, in its workspace and mode
+    /// Continue the agent's conversation from this earlier run, in the same workspace and mode
     #[arg(long, value_name = "RUN")]
     resume: Option<String>,
-    /// With --detach, print the whole run as JSON; else an adapter's events, one a line
+    /// With --detach, print the whole run as JSON. Otherwise, print an adapter's events as JSON, one event
+    /// per line
     #[arg(long)]
     json: bool,
     #[arg(hide = true)]
@@ -60,29 +66,32 @@ pub struct Args {
 
 /// Makes `request` one for the adapter or `@AGENT` of this name.
 pub fn name(request: &mut RunRequest, name: String) {
-    let field = if name.starts_with('@') { &mut request.agent } else { &mut request.adapter };
-    *field = Some(name);
+    if name.starts_with('@') {
+        request.agent = Some(name);
+    } else {
+        request.adapter = Some(name);
+    }
 }
 
 pub async fn main(client: &Client, args: Args) -> Done {
     let usage = |text: String| Err(Failure::Usage(text));
     let words: Vec<_> = args.command.into_iter().map(flags::text).collect::<Result<_, _>>()?;
     let labels = args.label.iter().map(|label| RunFilter::label(label));
-    let stays = args.resume.is_some() && args.flags.cwd.is_none();
+    let keeps_workspace = args.resume.is_some() && args.flags.cwd.is_none();
     let mut request = RunRequest {
         labels: labels.map(|(name, value)| (name, value.unwrap_or_default())).collect(),
         model: args.model,
         resume: args.resume,
         ..args.flags.request(client).await?
     };
-    if stays {
+    if keeps_workspace {
         request.cwd.clear();
     }
     let as_command =
         format!("To run a command, put -- before it: pinfold run -- {}", shell_words(&args.before_dashes));
     match &args.before_dashes[..] {
         [] if words.is_empty() => {
-            return usage("there is no command to run; name an adapter, or give one after --, as in: pinfold run -- make test".into());
+            return usage("there is no command to run; name an adapter, or give a command after --, as in: pinfold run -- make test".into());
         }
         [] if args.json && !args.detach => return usage("--json needs --detach, or an adapter".into()),
         [] => request.command = words,
@@ -102,11 +111,14 @@ pub async fn main(client: &Client, args: Args) -> Done {
     if request.command.is_empty() {
         caution::part_of_a_repository(&request);
     }
-    let (format, is_adapter) = (print::Format { json: args.json }, request.adapter.is_some());
-    let done = match args.detach {
-        true => detach(client, request, format).await,
-        false if request.command.is_empty() && !request.tty => progress::run(client, request, format).await,
-        false => foreground::run(client, request).await,
+    let format = print::Format { json: args.json };
+    let is_adapter = request.adapter.is_some();
+    let done = if args.detach {
+        detach(client, request, format).await
+    } else if request.command.is_empty() && !request.tty {
+        progress::run(client, request, format).await
+    } else {
+        foreground::run(client, request).await
     };
     match done {
         Err(Failure::Client(error)) if is_adapter && error.has_code("unknown_agent") => {
@@ -120,8 +132,13 @@ async fn detach(client: &Client, request: RunRequest, format: print::Format) -> 
     let run = client.create(&request).await?;
     format.report(&run, |run| vec![run.id.to_string()])?;
     // Nobody else will be there to say that it never started.
-    Ok(run.outcome().filter(|outcome| outcome.reason == Reason::SpawnError).map_or(0, |outcome| {
-        outcome.message.iter().for_each(print::say);
-        outcome.process_exit_code()
-    }))
+    if let Some(outcome) = run.outcome()
+        && outcome.reason == Reason::SpawnError
+    {
+        if let Some(message) = &outcome.message {
+            print::say(message);
+        }
+        return Ok(outcome.process_exit_code());
+    }
+    Ok(0)
 }

@@ -21,8 +21,10 @@ const CALL_WIDTH: usize = 160;
 
 pub async fn run(client: &Client, request: RunRequest, format: Format) -> Done {
     let run = client.create(&RunRequest { attached: true, ..request }).await?;
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let (stopper, id) = (client.clone(), run.id.clone());
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let stopper = client.clone();
+    let id = run.id.clone();
     // A CLI may answer a signal with exit 0 and any result, so this is a stop.
     let stop = async move {
         tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
@@ -44,7 +46,8 @@ pub async fn follow(client: &Client, run: &Run, format: Format) -> Done {
     if matches!(run.stream, None | Some(Stream::Text)) && !format.json {
         return foreground::pass_output(client, run.clone()).await;
     }
-    let (mut follower, mut screen) = (client.follow(run, 0), Screen::default());
+    let mut follower = client.follow(run, 0);
+    let mut screen = ProgressPrinter::default();
     let mut run = Run { denials: Vec::new(), ..run.clone() };
     while let Some(events) = follower.next().await? {
         for event in events {
@@ -53,28 +56,32 @@ pub async fn follow(client: &Client, run: &Run, format: Format) -> Done {
         }
     }
     screen.finish(&run, format)?;
-    let outcome = foreground::conclude(&run)?;
+    let outcome = foreground::report_end(&run)?;
     if run.started_at.is_some() && !matches!(run.state, State::Succeeded | State::Stopped) {
         let why = client.why(run.id.as_str()).await?;
-        why.remedy.iter().for_each(|remedy| print::say(format!("{}; {remedy}", why.summary)));
+        if let Some(remedy) = &why.remedy {
+            print::say(format!("{}; {remedy}", why.summary));
+        }
     }
     Ok(outcome.process_exit_code())
 }
 
 #[derive(Default)]
-struct Screen {
+struct ProgressPrinter {
     /// The last message, until it is clear that it is not the result.
     held: Option<String>,
     stderr: Vec<u8>,
 }
 
-impl Screen {
+impl ProgressPrinter {
     fn show(&mut self, event: &EventKind) -> io::Result<()> {
         match event {
             EventKind::Message { text } => {
-                return self.held.replace(text.clone()).map_or(Ok(()), |earlier| note(&earlier));
+                if let Some(earlier) = self.held.replace(text.clone()) {
+                    note(&earlier)?;
+                }
             }
-            EventKind::Result { text, .. } => drop(self.held.take_if(|held| held == text)),
+            EventKind::Result { text, .. } if self.held.as_ref() == Some(text) => self.held = None,
             EventKind::Stderr(chunk) => {
                 self.stderr.extend(&chunk.0);
                 if let Some(over) = self.stderr.len().checked_sub(STDERR_KEPT) {
@@ -86,7 +93,9 @@ impl Screen {
             EventKind::Approval(approval) => print::say(words::approval(approval)),
             EventKind::Warning { message, .. } => print::say(message),
             EventKind::ToolStarted { .. } => {
-                self.held.take().map_or(Ok(()), |message| note(&message))?;
+                if let Some(message) = self.held.take() {
+                    note(&message)?;
+                }
                 note(&format!("> {}", one_line(&event.call_in_brief().unwrap_or_default())))?;
             }
             EventKind::ToolFinished { ok: false, output, exit_code, .. } => {
@@ -103,7 +112,11 @@ impl Screen {
 
     fn finish(self, run: &Run, format: Format) -> io::Result<()> {
         let result = run.result.as_ref().filter(|_| run.state == State::Succeeded && !format.json);
-        self.held.filter(|held| Some(held) != result).map_or(Ok(()), |message| note(&message))?;
+        if let Some(message) = &self.held
+            && Some(message) != result
+        {
+            note(message)?;
+        }
         if let Some(result) = result {
             print::line(if io::stdout().is_terminal() {
                 as_text(result.as_bytes())
@@ -116,8 +129,9 @@ impl Screen {
         if run.state == State::Failed && !complaints.is_empty() {
             note(&complaints.join("\n"))?;
         }
-        if let Some((usage, took)) =
-            run.usage.as_ref().zip(run.duration_ms).filter(|_| io::stderr().is_terminal())
+        if io::stderr().is_terminal()
+            && let Some(usage) = &run.usage
+            && let Some(took) = run.duration_ms
         {
             print::say(format!("run {}, {}, {}", run.id, words::millis(took), words::usage(usage)));
         }

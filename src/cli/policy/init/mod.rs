@@ -18,7 +18,7 @@ const DEFAULT_FILE: &str = "pinfold.toml";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The file to write, which must not exist; - for stdout
+    /// The file to write, which must not exist yet. Give - to print the policy instead
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_FILE)]
     output: PathBuf,
 }

@@ -12,8 +12,10 @@ use url::{Position, Url};
 use super::tools::Tools;
 use crate::{model::Target, sys::disk};
 
+/// For each tool.
+pub const MAX_HOSTS: usize = 20;
 const MAX_FILE: usize = 16 << 20;
-/// Words on the lines that name a registry, in each family's settings and lock files.
+/// Words on the lines that name a registry, in each package manager's settings and lock files.
 const NPM_KEYS: &[&str] = &["registry", "resolved"];
 const PYTHON_KEYS: &[&str] = &["index", "find-links", "-i ", "-f ", "url = ", "git+", "@ "];
 const CARGO_KEYS: &[&str] = &["index", "registry", "git = "];
@@ -21,26 +23,26 @@ const CARGO_KEYS: &[&str] = &["index", "registry", "git = "];
 const PIP_DEFAULTS: &str = "from pip._internal.models.index import PyPI as it; print(it.simple_url, 'https://' + it.file_storage_domain)";
 
 /// What one tool uses.
-pub struct Finding {
+pub struct ToolHosts {
     pub tool: &'static str,
     /// Each with where it was found, which is never text from the project.
     pub hosts: Vec<(Target, String)>,
     /// Whether the tool's main registry is among them.
     pub is_complete: bool,
-    /// Variables that carry the user's own choice of registry into a run, which has another home.
+    /// Variables that pass_variable the user's own choice of registry into a run, which has another home.
     pub env: Vec<(&'static str, String)>,
 }
 
 #[derive(Default)]
-pub struct Survey {
-    pub findings: Vec<Finding>,
+pub struct ProjectSurvey {
+    pub findings: Vec<ToolHosts>,
     /// The first git remote over HTTPS, and its path.
     pub forge: Option<(Target, String)>,
 }
 
-pub async fn survey(project: &Path, tools: &Tools) -> Survey {
+pub async fn survey(project: &Path, tools: &Tools) -> ProjectSurvey {
     let has = |names: &[&str]| names.iter().any(|name| project.join(name).exists());
-    let mut survey = Survey::default();
+    let mut survey = ProjectSurvey::default();
     if has(&["package.json"]) {
         let tool =
             [("pnpm", "pnpm-lock.yaml"), ("yarn", "yarn.lock")].into_iter().find(|(_, lock)| has(&[lock]));
@@ -53,22 +55,23 @@ pub async fn survey(project: &Path, tools: &Tools) -> Survey {
         survey.findings.push(cargo(project));
     }
     if has(&["go.mod"]) {
-        let (mut go, said) =
-            (Finding::new("go"), tools.ask("go", &["env", "GOPROXY"]).await.unwrap_or_default());
-        go.is_complete = go.add(&said, "go env GOPROXY");
-        go.carry("GOPROXY", &said);
+        let mut go = ToolHosts::new("go");
+        let output = tools.ask("go", &["env", "GOPROXY"]).await.unwrap_or_default();
+        go.is_complete = go.add(&output, "go env GOPROXY");
+        go.pass_variable("GOPROXY", &output);
         survey.findings.push(go);
     }
     if has(&["pom.xml", "build.gradle", "build.gradle.kts", "Gemfile", "composer.json"]) {
-        survey.findings.push(Finding::new("Maven, Gradle, Bundler or Composer"));
+        survey.findings.push(ToolHosts::new("Maven, Gradle, Bundler or Composer"));
     }
     if project.ancestors().any(|directory| directory.join(".git").exists()) {
         // This reads the repository's config, and runs nothing that it names.
-        let said = tools.ask("git", &["-C", &project.to_string_lossy(), "--no-pager", "remote", "-v"]).await;
-        let mut git = Finding { is_complete: said.is_some(), ..Finding::new("git") };
-        for url in said
+        let output =
+            tools.ask("git", &["-C", &project.to_string_lossy(), "--no-pager", "remote", "-v"]).await;
+        let mut git = ToolHosts { is_complete: output.is_some(), ..ToolHosts::new("git") };
+        for url in output
             .iter()
-            .flat_map(|said| said.lines())
+            .flat_map(|output| output.lines())
             .filter_map(|line| remote(line.split_whitespace().nth(1)?))
         {
             git.add(url.as_str(), "git remote -v");
@@ -81,29 +84,31 @@ pub async fn survey(project: &Path, tools: &Tools) -> Survey {
     survey
 }
 
-async fn node(tool: &'static str, project: &Path, tools: &Tools) -> Finding {
-    let mut found = Finding::new(tool);
-    let said = match tool {
+async fn node(tool: &'static str, project: &Path, tools: &Tools) -> ToolHosts {
+    let mut found = ToolHosts::new(tool);
+    let output = match tool {
         "npm" => tools.ask(tool, &["config", "list", "--json"]).await,
         _ => tools.ask(tool, &["config", "get", "registry"]).await,
     };
-    let mut said = said.unwrap_or_default();
+    let mut output = output.unwrap_or_default();
     let mut variable = if tool == "yarn" { "YARN_REGISTRY" } else { "npm_config_registry" };
-    if tool == "yarn" && !said.contains("://") {
+    if tool == "yarn" && !output.contains("://") {
         variable = "YARN_NPM_REGISTRY_SERVER";
-        said = tools.ask(tool, &["config", "get", "npmRegistryServer"]).await.unwrap_or_default();
+        output = tools.ask(tool, &["config", "get", "npmRegistryServer"]).await.unwrap_or_default();
     }
-    let settings: Value = said.parse().unwrap_or_default();
+    let settings: Value = output.parse().unwrap_or_default();
     let scoped = settings.as_object().into_iter().flatten().filter(|(key, _)| key.ends_with(":registry"));
     let source = format!("{tool} config");
-    scoped.filter_map(|(_, url)| url.as_str()).for_each(|url| _ = found.add(url, &source));
+    for url in scoped.filter_map(|(_, url)| url.as_str()) {
+        found.add(url, &source);
+    }
 
     let is_main = |line: &str| line.starts_with("registry") || line.starts_with("npmRegistryServer");
     let own = [".npmrc", ".yarnrc", ".yarnrc.yml"];
     found.is_complete = own.iter().any(|name| read(&project.join(name)).lines().any(is_main));
     let users = read(&env::home_dir().unwrap_or("/".into()).join(".npmrc"));
     let registries = [
-        (settings["registry"].as_str().or(settings.is_null().then_some(&said)), &*source),
+        (settings["registry"].as_str().or(settings.is_null().then_some(&output)), &*source),
         // npm will not print a URL that has a password in it.
         (
             users.lines().find(|line| is_main(line)).and_then(|line| Some(line.split_once('=')?.1)),
@@ -113,7 +118,7 @@ async fn node(tool: &'static str, project: &Path, tools: &Tools) -> Finding {
     for (registry, source) in registries.into_iter().filter_map(|(it, source)| Some((it?, source))) {
         if !found.is_complete && found.add(registry, source) {
             found.is_complete = true;
-            found.carry(variable, registry);
+            found.pass_variable(variable, registry);
         }
     }
     found.add_files(project, &own, NPM_KEYS);
@@ -121,8 +126,8 @@ async fn node(tool: &'static str, project: &Path, tools: &Tools) -> Finding {
     found
 }
 
-async fn python(project: &Path, tools: &Tools) -> Finding {
-    let mut found = Finding::new("pip and uv");
+async fn python(project: &Path, tools: &Tools) -> ToolHosts {
+    let mut found = ToolHosts::new("pip and uv");
     let config = tools.ask("python3", &["-I", "-m", "pip", "config", "list"]).await.unwrap_or_default();
     found.add(&lines_with(&config.replace("\\n", " "), PYTHON_KEYS), "pip config");
     for name in ["UV_DEFAULT_INDEX", "UV_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL"] {
@@ -131,10 +136,10 @@ async fn python(project: &Path, tools: &Tools) -> Finding {
     // pip heeds the environment's, and else the last.
     let indexes = config.lines().filter_map(|line| line.split_once(".index-url="));
     if let Some((_, index)) = indexes.max_by_key(|(section, _)| *section == ":env:") {
-        found.carry("PIP_INDEX_URL", index);
+        found.pass_variable("PIP_INDEX_URL", index);
     }
     for name in ["UV_DEFAULT_INDEX", "UV_INDEX_URL"] {
-        found.carry(name, &env::var(name).unwrap_or_default());
+        found.pass_variable(name, &env::var(name).unwrap_or_default());
     }
     let uv = read(&directory("XDG_CONFIG_HOME", ".config").join("uv/uv.toml"));
     found.add(&lines_with(&uv, PYTHON_KEYS), "your uv.toml");
@@ -156,8 +161,9 @@ async fn python(project: &Path, tools: &Tools) -> Finding {
 }
 
 /// cargo is not run: it has no stable way to print its settings, and rustup may install a toolchain first.
-fn cargo(project: &Path) -> Finding {
-    let (mut found, home) = (Finding::new("cargo"), directory("CARGO_HOME", ".cargo"));
+fn cargo(project: &Path) -> ToolHosts {
+    let mut found = ToolHosts::new("cargo");
+    let home = directory("CARGO_HOME", ".cargo");
     let config = ["config.toml", "config"].map(|name| read(&home.join(name))).join("\n");
     found.add(&lines_with(&config, CARGO_KEYS), "your cargo config");
     let own = [".cargo/config.toml", ".cargo/config"];
@@ -187,13 +193,13 @@ fn cargo(project: &Path) -> Finding {
     found
 }
 
-impl Finding {
+impl ToolHosts {
     fn new(tool: &'static str) -> Self {
         Self { tool, hosts: Vec::new(), is_complete: false, env: Vec::new() }
     }
 
     /// `value` is from the user's own settings, and never from the project. Passwords are left behind.
-    fn carry(&mut self, variable: &'static str, value: &str) {
+    fn pass_variable(&mut self, variable: &'static str, value: &str) {
         let bare = |part: &str| {
             let word = part.trim_end_matches([',', '|']);
             let Ok(url) = word.parse::<Url>() else { return (!word.contains('@')).then(|| part.into()) };
@@ -202,7 +208,11 @@ impl Finding {
         };
         let value = value.trim().trim_matches(['"', '\'']);
         let value: Option<String> = value.split_inclusive([',', '|']).map(bare).collect();
-        self.env.extend(value.filter(|value| value.contains("://")).map(|value| (variable, value)));
+        if let Some(value) = value
+            && value.contains("://")
+        {
+            self.env.push((variable, value));
+        }
     }
 
     /// Takes the host of each URL in `text`, and returns whether there was any.
@@ -215,9 +225,7 @@ impl Finding {
         let targets: Vec<_> = urls.filter_map(|url| target(&url)).collect();
         for target in &targets {
             // One more than is written, so that the policy can say that there are more.
-            if self.hosts.len() <= super::text::MAX_HOSTS
-                && self.hosts.iter().all(|(known, _)| known != target)
-            {
+            if self.hosts.len() <= MAX_HOSTS && self.hosts.iter().all(|(known, _)| known != target) {
                 self.hosts.push((target.clone(), source.into()));
             }
         }
@@ -243,8 +251,10 @@ fn lines_with(text: &str, keys: &[&str]) -> String {
 
 /// Empty for anything but a plain file, since a pipe would never end.
 fn read(path: &Path) -> String {
-    let bytes = path.is_file().then(|| disk::read_limited(path, MAX_FILE).ok()).flatten();
-    String::from_utf8_lossy(&bytes.unwrap_or_default()).into()
+    if !path.is_file() {
+        return String::new();
+    }
+    String::from_utf8_lossy(&disk::read_limited(path, MAX_FILE).unwrap_or_default()).into()
 }
 
 fn directory(variable: &str, in_home: &str) -> PathBuf {

@@ -2,11 +2,8 @@
 
 use std::path::Path;
 
-use super::survey::{Finding, Survey};
+use super::survey::{MAX_HOSTS, ProjectSurvey, ToolHosts};
 use crate::model::{Host, Target};
-
-/// For each tool.
-pub const MAX_HOSTS: usize = 20;
 
 const HEAD: &str = "\
 # A starting policy. Read it before you use it: a run can send data to every host that it allows, and a host from the
@@ -25,7 +22,7 @@ const ENV: &str = "\
 ";
 
 /// `own` is where the policy will be.
-pub fn policy(survey: &Survey, own: &Path) -> String {
+pub fn policy(survey: &ProjectSurvey, own: &Path) -> String {
     let own = toml::Value::from(globset::escape(&own.to_string_lossy()));
     let files = format!("[files]\n# So that a run cannot widen the next one's policy.\nprotect = [{own}]\n");
     let hosts: String = survey.findings.iter().flat_map(lines).map(|line| format!("    {line}\n")).collect();
@@ -35,19 +32,22 @@ pub fn policy(survey: &Survey, own: &Path) -> String {
     format!("{HEAD}\n{files}\n{NETWORK}{hosts}]\n\n{ENV}{env}{forge}")
 }
 
-fn lines(Finding { tool, hosts, is_complete, .. }: &Finding) -> Vec<String> {
+fn lines(ToolHosts { tool, hosts, is_complete, .. }: &ToolHosts) -> Vec<String> {
     let line = |(target, source): &(Target, String)| {
         // To spell out an address is to open it, even one of this host's own.
-        match matches!(target.host, Host::Address(_)) || target.host.is_localhost() {
-            true => format!("# \"{target}\", # {tool}, from {source}; it may be private, so check it first"),
-            false => format!("\"{target}\", # {tool}, from {source}"),
+        if matches!(target.host, Host::Address(_)) || target.host.is_localhost() {
+            format!("# \"{target}\", # {tool}, from {source}; it may be private, so check it first")
+        } else {
+            format!("\"{target}\", # {tool}, from {source}")
         }
     };
     let mut lines: Vec<_> = hosts.iter().take(MAX_HOSTS).map(line).collect();
-    lines.extend(
-        (hosts.len() > MAX_HOSTS).then(|| format!("# {tool}: more hosts were found than these {MAX_HOSTS}")),
-    );
-    lines.extend((!is_complete).then(|| format!("# {tool}: could not tell all of its hosts; add them here")));
+    if hosts.len() > MAX_HOSTS {
+        lines.push(format!("# {tool}: more hosts were found than these {MAX_HOSTS}"));
+    }
+    if !is_complete {
+        lines.push(format!("# {tool}: could not tell all of its hosts; add them here"));
+    }
     lines
 }
 

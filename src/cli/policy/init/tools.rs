@@ -65,9 +65,9 @@ impl Tools {
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true);
         let mut child = command.spawn().ok()?;
         let answer = async {
-            let mut said = Vec::new();
-            child.stdout.take()?.take(MAX_OUTPUT).read_to_end(&mut said).await.ok()?;
-            child.wait().await.ok()?.success().then(|| String::from_utf8_lossy(&said).into_owned())
+            let mut output = Vec::new();
+            child.stdout.take()?.take(MAX_OUTPUT).read_to_end(&mut output).await.ok()?;
+            child.wait().await.ok()?.success().then(|| String::from_utf8_lossy(&output).into_owned())
         };
         timeout(TIME, answer).await.ok()?
     }
