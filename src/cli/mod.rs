@@ -36,7 +36,7 @@ use std::{io, path::PathBuf, process::ExitCode};
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use self::failure::{Done, Failure};
+pub(crate) use self::failure::{Done, Failure};
 use crate::{
     client::Client,
     config::Options,
