@@ -46,7 +46,9 @@ impl Cgroup {
 
     /// Removes it and those below it. The kernel refuses while any has a process.
     pub fn remove(&self) -> io::Result<()> {
-        self.children().iter().try_for_each(|(_, child)| child.remove())?;
+        for (_, child) in self.children() {
+            child.remove()?;
+        }
         fs::remove_dir(&self.0)
     }
 

@@ -18,19 +18,21 @@ pub mod cgroup;
 pub mod disk;
 pub mod fd;
 pub mod heap;
-#[cfg(any(target_os = "macos", test))]
-mod kin;
 pub mod layout;
 pub mod net;
 pub mod path;
 pub mod process;
 pub mod quota;
+mod records;
 pub mod socket;
 pub mod spawn;
 pub mod terminal;
 pub mod time;
+#[cfg(any(target_os = "macos", test))]
+mod tracker;
 pub mod tree;
 pub mod user;
+mod wait;
 
 #[cfg(target_os = "linux")]
 pub use os::notify;

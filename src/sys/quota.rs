@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 
 use super::os::files::OWN_DESCRIPTORS;
 
-/// For the guards, the daemon's orders, and the few that each of the keeper's blocking threads opens for a moment.
+/// For the guards, the daemon's commands, and the few that each of the keeper's blocking threads opens for a moment.
 const RESERVE: usize = 128;
 /// For connections that are only told that they are too many.
 const FOR_REFUSALS: usize = 8;

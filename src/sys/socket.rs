@@ -14,11 +14,9 @@ use nix::{
     sys::socket::{self, ControlMessage, ControlMessageOwned},
 };
 
+use super::os::socket::{self as os, MAX_ADDRESS, Shortcut};
 pub use super::os::socket::{peer, report_senders, splice, stop_pacing, wide_pipe};
-use super::{
-    os::socket::{self as os, MAX_ADDRESS, Shortcut},
-    process::Process,
-};
+pub use super::records::Peer;
 
 const MAX_FDS: usize = 8;
 
@@ -72,6 +70,7 @@ pub struct Attached {
 
 /// Reads into `buffer`, and returns how many bytes came.
 pub fn receive(stream: &UnixStream, buffer: &mut [u8], attached: &mut Attached) -> io::Result<usize> {
+    // Not rustix: it reads the sender's pid into a non-zero type, and Linux gives pid 0 at the end of a stream.
     let mut control = nix::cmsg_space!([RawFd; MAX_FDS], os::Credentials);
     retry(|| {
         let mut parts = [IoSliceMut::new(buffer)];
@@ -79,8 +78,10 @@ pub fn receive(stream: &UnixStream, buffer: &mut [u8], attached: &mut Attached) 
         for item in message.cmsgs()? {
             match item {
                 ControlMessageOwned::ScmRights(fds) => {
-                    // SAFETY: the kernel has just made these descriptors for this process; nothing else owns them.
-                    attached.fds.extend(fds.into_iter().map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }));
+                    for fd in fds {
+                        // SAFETY: the kernel has just made this descriptor for this process; nothing else owns it.
+                        attached.fds.push(unsafe { OwnedFd::from_raw_fd(fd) });
+                    }
                 }
                 other => attached.sender = os::sender(&other).or(attached.sender),
             }
@@ -97,15 +98,4 @@ fn retry<T>(mut call: impl FnMut() -> nix::Result<T>) -> io::Result<T> {
             done => return Ok(done?),
         }
     }
-}
-
-/// The process that connected, as the kernel recorded it at that moment.
-pub struct Peer {
-    pub uid: u32,
-    pub gid: u32,
-    pub groups: Vec<u32>,
-    /// `None` when the peer is outside this process's pid namespace.
-    pub pid: Option<i32>,
-    /// From Linux 6.5 on. While it is alive, `pid` has not been reused.
-    pub process: Option<Process>,
 }

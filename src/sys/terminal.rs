@@ -53,7 +53,8 @@ impl RawMode {
         let before = termios::tcgetattr(io::stdin().as_fd()).ok()?;
         let mut raw = before.clone();
         termios::cfmakeraw(&mut raw);
-        termios::tcsetattr(io::stdin().as_fd(), SetArg::TCSANOW, &raw).ok().map(|()| Self(before))
+        termios::tcsetattr(io::stdin().as_fd(), SetArg::TCSANOW, &raw).ok()?;
+        Some(Self(before))
     }
 }
 

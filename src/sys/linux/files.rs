@@ -16,7 +16,7 @@ use nix::{
     sys::stat::{Mode, fstat},
 };
 
-use crate::sys::path::Step;
+use crate::sys::records::Step;
 
 pub const OWN_DESCRIPTORS: &str = "/proc/self/fd";
 pub const MAX_OPEN: u64 = 65_536;

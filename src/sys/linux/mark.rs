@@ -13,8 +13,8 @@ use nix::{
 use procfs::{Current, LoadAverage};
 
 use super::{
+    proc::{all_pids, read_proc, try_stat},
     process::{Process, identify},
-    tree::{all_pids, read_proc},
 };
 use crate::model::{ProcessId, Signal};
 
@@ -70,14 +70,18 @@ pub fn kill_marked(init: ProcessId, uid: u32) -> io::Result<bool> {
         }
         pids = if newest > before { (before + 1..=newest).collect() } else { all_pids()? };
     }
-    if !killed { Err(io::Error::other("processes start too fast to be looked at")) } else { Ok(killed) }
+    if !killed {
+        Err(io::Error::other("processes start faster than pinfold can inspect them"))
+    } else {
+        Ok(killed)
+    }
 }
 
 fn kill_if_marked(pid: i32, init: ProcessId, uid: u32) -> io::Result<bool> {
     if !is_on(pid, init)? {
         return Ok(false);
     }
-    let Some(stat) = super::tree::try_stat(pid)? else { return Ok(false) };
+    let Some(stat) = try_stat(pid)? else { return Ok(false) };
     let id = ProcessId { pid, start: stat.starttime };
     let Some(process) = Process::try_open_owned(id, uid)? else { return Ok(false) };
     // Read again while the handle is held, since the pid may have passed to another process.

@@ -6,6 +6,7 @@ pub mod landlock;
 pub mod mark;
 pub mod notify;
 pub mod privilege;
+mod proc;
 pub mod process;
 pub mod socket;
 pub mod spawn;

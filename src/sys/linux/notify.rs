@@ -13,6 +13,9 @@ use nix::{
     errno::Errno,
     poll::{PollFd, PollFlags, PollTimeout, poll},
 };
+use rustix::process::{PidfdGetfdFlags, pidfd_getfd};
+
+use super::process::open_pidfd;
 
 /// Applies a filter, and returns the descriptor for its notifications.
 pub fn install(program: &[seccompiler::sock_filter]) -> io::Result<OwnedFd> {
@@ -20,12 +23,11 @@ pub fn install(program: &[seccompiler::sock_filter]) -> io::Result<OwnedFd> {
     // Without the second flag, a signal would restart a call that the keeper has already made.
     let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
     // SAFETY: seccompiler's instruction has the kernel's layout, and the kernel only reads the program.
-    owned(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) })
-}
-
-fn owned(returned: libc::c_long) -> io::Result<OwnedFd> {
-    // SAFETY: every caller passes the result of a call that has just made a descriptor.
-    Ok(Errno::result(returned).map(|fd| unsafe { OwnedFd::from_raw_fd(fd as RawFd) })?)
+    let fd = Errno::result(unsafe {
+        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program)
+    })?;
+    // SAFETY: the call has just made this descriptor, and nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd as RawFd) })
 }
 
 pub struct Listener(pub OwnedFd);
@@ -76,8 +78,7 @@ impl Listener {
             .and_then(|thread| thread.status())
             .map_err(io::Error::other)?
             .tgid;
-        // SAFETY: both calls take plain integers.
-        let process = owned(unsafe { libc::syscall(libc::SYS_pidfd_open, process, 0) })?;
+        let process = open_pidfd(process)?;
         let memory = File::open(format!("/proc/{}/mem", call.thread))?;
         // While the call is still waiting, the pid that was just used has been its thread's all along.
         // SAFETY: the request only reads the id.
@@ -86,11 +87,12 @@ impl Listener {
         })?;
         let mut bytes = vec![0; length];
         memory.read_exact_at(&mut bytes, address).map_err(|_| Errno::EFAULT)?;
-        // SAFETY: the call takes plain integers.
-        Ok((
-            owned(unsafe { libc::syscall(libc::SYS_pidfd_getfd, process.as_raw_fd(), fd as RawFd, 0) })?,
-            bytes,
-        ))
+        // The run chose this number, and rustix must not be given a negative one.
+        let fd = fd as RawFd;
+        if fd < 0 {
+            return Err(Errno::EBADF.into());
+        }
+        Ok((pidfd_getfd(&process, fd, PidfdGetfdFlags::empty())?, bytes))
     }
 
     /// Does nothing if the caller has died.

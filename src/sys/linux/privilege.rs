@@ -31,9 +31,9 @@ fn keep_only(wanted: &CapsHashSet) -> io::Result<()> {
         let held = caps::read(None, CapSet::Permitted)?;
         // The bounding set goes first, while CAP_SETPCAP is still held.
         if held.contains(&Capability::CAP_SETPCAP) {
-            caps::read(None, CapSet::Bounding)?
-                .difference(wanted)
-                .try_for_each(|cap| caps::drop(None, CapSet::Bounding, *cap))?;
+            for capability in caps::read(None, CapSet::Bounding)?.difference(wanted) {
+                caps::drop(None, CapSet::Bounding, *capability)?;
+            }
         }
         let kept = held.intersection(wanted).copied().collect();
         // Emptying the inheritable set empties the ambient one too.

@@ -2,16 +2,19 @@
 
 use std::{
     fs, io,
-    os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
     ptr,
 };
 
-use nix::errno::Errno;
+use rustix::{
+    io::Errno,
+    process::{Pid, PidfdFlags, pidfd_open},
+};
 
-use super::tree::{read_proc, try_stat};
+use super::proc::{read_proc, try_stat};
 use crate::{
     model::{Exit, ProcessId, Signal},
-    sys::tree::exit_of,
+    sys::wait::exit_of,
 };
 
 pub struct Process(OwnedFd);
@@ -31,15 +34,15 @@ impl AsFd for Process {
 impl Process {
     /// An error, such as a lack of descriptors, says nothing of the process.
     pub fn try_open(id: ProcessId) -> io::Result<Option<Self>> {
-        // SAFETY: pidfd_open takes plain integers.
-        let fd = match Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, id.pid, 0) }) {
-            Err(Errno::ESRCH | Errno::EINVAL | Errno::ENOENT) => return Ok(None),
-            opened => opened?,
+        let process = match open_pidfd(id.pid) {
+            Err(Errno::SRCH | Errno::INVAL | Errno::NOENT) => return Ok(None),
+            opened => Self(opened?),
         };
-        // SAFETY: the call above has just returned this descriptor, and nothing else owns it.
-        let process = Self(unsafe { OwnedFd::from_raw_fd(fd as RawFd) });
         // Checked after opening, so the handle is known to be of the process that started then.
-        Ok(try_stat(id.pid)?.filter(|stat| stat.starttime == id.start).map(|_| process))
+        match try_stat(id.pid)? {
+            Some(stat) if stat.starttime == id.start => Ok(Some(process)),
+            _ => Ok(None),
+        }
     }
 
     /// Like [`Self::try_open`], for an id that came from someone who may only name processes of `uid`.
@@ -68,11 +71,12 @@ impl Process {
         info.mask = wanted;
         // SAFETY: the request fills in at most that structure, whose size is part of its number.
         let answered = unsafe { libc::ioctl(self.0.as_raw_fd(), libc::PIDFD_GET_INFO, &mut info) } == 0;
-        (answered && info.mask & wanted != 0).then(|| exit_of(info.exit_code))
+        if answered && info.mask & wanted != 0 { Some(exit_of(info.exit_code)) } else { None }
     }
 
     /// Does nothing to a process that has gone.
     pub fn signal(&self, signal: Signal) {
+        // rustix cannot send the real-time signals.
         // SAFETY: the descriptor is open, and the call allows a null `siginfo`.
         unsafe {
             libc::syscall(
@@ -83,6 +87,15 @@ impl Process {
                 0,
             )
         };
+    }
+}
+
+/// The descriptor is close-on-exec. A pid below 1 gives `EINVAL`, as it does in the kernel.
+pub(super) fn open_pidfd(pid: i32) -> Result<OwnedFd, Errno> {
+    // A `Pid` must not be negative, and this number may have come from another process.
+    match Pid::from_raw(pid.max(0)) {
+        Some(pid) => pidfd_open(pid, PidfdFlags::empty()),
+        None => Err(Errno::INVAL),
     }
 }
 

@@ -16,7 +16,7 @@ use nix::{
 };
 
 use super::process::Process;
-use crate::sys::socket::Peer;
+use crate::sys::records::Peer;
 
 pub const MAX_ADDRESS: usize = 107;
 pub const SEND: MsgFlags = MsgFlags::MSG_NOSIGNAL;
@@ -60,7 +60,7 @@ pub fn peer(stream: impl AsFd) -> io::Result<Peer> {
         uid: credentials.uid(),
         gid: credentials.gid(),
         groups: peer_groups(stream.as_fd())?,
-        pid: Some(credentials.pid()).filter(|pid| *pid > 0),
+        pid: if credentials.pid() > 0 { Some(credentials.pid()) } else { None },
         process: getsockopt(&stream, sockopt::PeerPidfd).ok().map(Process::from),
     })
 }
@@ -82,7 +82,8 @@ fn peer_groups(stream: BorrowedFd) -> io::Result<Vec<u32>> {
         // On ERANGE too, the kernel says how much room the list takes.
         groups.resize(bytes as usize / size_of::<u32>(), 0);
         if result != Err(Errno::ERANGE) {
-            return Ok(result.map(|_| groups)?);
+            result?;
+            return Ok(groups);
         }
     }
 }

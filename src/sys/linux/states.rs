@@ -25,9 +25,10 @@ pub fn below(root: i32, limit: usize) -> io::Result<Vec<ProcessState>> {
         .into(),
         cpu_time_ms: millis(stat.utime + stat.stime),
         age_ms: uptime.saturating_sub(millis(stat.starttime)),
-        blocked_on: matches!(stat.state, 'S' | 'D')
-            .then(|| system_call(stat.pid).or_else(|| channel(stat.pid)))
-            .flatten(),
+        blocked_on: match stat.state {
+            'S' | 'D' => system_call(stat.pid).or_else(|| wait_channel(stat.pid)),
+            _ => None,
+        },
     };
     Ok(descendants(root)?.into_iter().take(limit).map(describe).collect())
 }
@@ -69,7 +70,7 @@ fn file(pid: i32, fd: u32) -> Option<String> {
 }
 
 /// The kernel function in which it sleeps. The calls that poll differ between architectures, and show here.
-fn channel(pid: i32) -> Option<String> {
+fn wait_channel(pid: i32) -> Option<String> {
     let name = fs::read_to_string(format!("/proc/{pid}/wchan")).ok().filter(|name| name != "0")?;
     Some(if name.contains("poll") || name.contains("select") {
         "input on any of its files or sockets".into()

@@ -1,4 +1,4 @@
-//! Families of processes on Linux, where orphans can be adopted and /proc shows the rest.
+//! Trees of processes on Linux, where orphans can be adopted and /proc shows the rest.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -14,15 +14,18 @@ use nix::{
     },
     unistd::Pid,
 };
-use procfs::{
-    FromRead,
-    process::{FDTarget, Process as Entry, Stat},
-};
+use procfs::process::{FDTarget, Process as Entry, Stat};
 
-use super::process::Process;
+use super::{
+    proc::{all_pids, read_proc, threads, try_stat},
+    process::Process,
+};
 use crate::{
     model::{ProcessId, Signal},
-    sys::tree::{Member, Reaped, TreeUsage, reap_child},
+    sys::{
+        records::{Member, TreeUsage},
+        wait::{Reaped, reap_child},
+    },
 };
 
 /// The bytes in one unit of `ru_maxrss`.
@@ -59,54 +62,6 @@ impl LastArgument {
     }
 }
 
-/// `None` if the process has gone. One that /proc hides is an error, like any other that cannot be read.
-fn unless_gone<T>(pid: i32, read: io::Result<T>) -> io::Result<Option<T>> {
-    let error = match read {
-        Ok(found) => return Ok(Some(found)),
-        Err(error) => error,
-    };
-    let is_missing = matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH));
-    if is_missing && !is_hidden(pid) {
-        return Ok(None);
-    }
-    Err(io::Error::new(error.kind(), format!("cannot read /proc/{pid}: {error}")))
-}
-
-fn is_hidden(pid: i32) -> bool {
-    let exists = || kill(Pid::from_raw(pid), None) != Err(Errno::ESRCH);
-    // Asked before and after, since the process may be starting or ending just now.
-    exists() && !Path::new(&format!("/proc/{pid}")).exists() && exists()
-}
-
-/// A file under /proc/PID. A process can put any bytes in its name, and so in several of these files.
-pub(super) fn read_proc(pid: i32, file: &str) -> io::Result<Option<String>> {
-    let bytes = unless_gone(pid, fs::read(format!("/proc/{pid}/{file}")))?;
-    Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).into()))
-}
-
-fn numbers_in(directory: &str) -> io::Result<Vec<i32>> {
-    let mut numbers = Vec::new();
-    for entry in fs::read_dir(directory)? {
-        numbers.extend(entry?.file_name().to_str().and_then(|name| name.parse::<i32>().ok()));
-    }
-    Ok(numbers)
-}
-
-pub(super) fn all_pids() -> io::Result<Vec<i32>> {
-    numbers_in("/proc")
-}
-
-fn threads(pid: i32) -> io::Result<Vec<i32>> {
-    Ok(unless_gone(pid, numbers_in(&format!("/proc/{pid}/task")))?.unwrap_or_default())
-}
-
-pub(super) fn try_stat(pid: i32) -> io::Result<Option<Stat>> {
-    match read_proc(pid, "stat")? {
-        Some(text) => Stat::from_read(text.as_bytes()).map(Some).map_err(io::Error::other),
-        None => Ok(None),
-    }
-}
-
 fn stat(pid: i32) -> Option<Stat> {
     try_stat(pid).ok().flatten()
 }
@@ -126,18 +81,21 @@ pub fn reap() -> Reaped {
 
 /// What a walk of a tree found. It goes on past an error, so that all that can be found is killed.
 #[derive(Default)]
-struct Walk {
+struct TreeWalk {
     /// Parents before their children.
     found: Vec<Stat>,
     failure: Option<io::Error>,
 }
 
-impl Walk {
-    fn or_note<T: Default>(&mut self, read: io::Result<T>) -> T {
-        read.unwrap_or_else(|error| {
-            self.failure = Some(error);
-            T::default()
-        })
+impl TreeWalk {
+    fn value_or_record_failure<T: Default>(&mut self, read: io::Result<T>) -> T {
+        match read {
+            Ok(value) => value,
+            Err(error) => {
+                self.failure = Some(error);
+                T::default()
+            }
+        }
     }
 
     fn descend(mut self, root: i32, mut children_of: impl FnMut(&mut Self, i32) -> Vec<Stat>) -> Self {
@@ -145,7 +103,11 @@ impl Walk {
         let mut parent = root;
         for next in 0.. {
             let children = children_of(&mut self, parent);
-            self.found.extend(children.into_iter().filter(|child| seen.insert(child.pid)));
+            for child in children {
+                if seen.insert(child.pid) {
+                    self.found.push(child);
+                }
+            }
             match self.found.get(next) {
                 Some(stat) => parent = stat.pid,
                 None => break,
@@ -162,11 +124,16 @@ impl Walk {
         }
         Self::default().descend(root, |walk, parent| {
             let mut children = Vec::new();
-            for thread in walk.or_note(threads(parent)) {
-                let list = walk.or_note(read_proc(parent, &format!("task/{thread}/children")));
+            for thread in walk.value_or_record_failure(threads(parent)) {
+                let list =
+                    walk.value_or_record_failure(read_proc(parent, &format!("task/{thread}/children")));
                 for pid in list.unwrap_or_default().split_whitespace().filter_map(|pid| pid.parse().ok()) {
                     // By now the pid may be another's.
-                    children.extend(walk.or_note(try_stat(pid)).filter(|child| child.ppid == parent));
+                    if let Some(child) = walk.value_or_record_failure(try_stat(pid))
+                        && child.ppid == parent
+                    {
+                        children.push(child);
+                    }
                 }
             }
             children
@@ -176,23 +143,26 @@ impl Walk {
     fn by_scan(root: i32) -> Self {
         let mut walk = Self::default();
         let mut children: HashMap<i32, Vec<Stat>> = HashMap::new();
-        for pid in walk.or_note(all_pids()) {
-            if let Some(stat) = walk.or_note(try_stat(pid)) {
+        for pid in walk.value_or_record_failure(all_pids()) {
+            if let Some(stat) = walk.value_or_record_failure(try_stat(pid)) {
                 children.entry(stat.ppid).or_default().push(stat);
             }
         }
         walk.descend(root, |_, parent| children.remove(&parent).unwrap_or_default())
     }
 
-    fn whole(self) -> io::Result<Vec<Stat>> {
-        self.failure.map_or(Ok(self.found), Err)
+    fn into_complete(self) -> io::Result<Vec<Stat>> {
+        match self.failure {
+            Some(error) => Err(error),
+            None => Ok(self.found),
+        }
     }
 
     /// Returns whether any was still alive. That none was is only said of a walk without errors.
     fn kill(mut self) -> io::Result<bool> {
         let mut any_alive = false;
         for stat in std::mem::take(&mut self.found) {
-            if let Some(process) = self.or_note(Process::try_open(id(&stat)))
+            if let Some(process) = self.value_or_record_failure(Process::try_open(id(&stat)))
                 && !process.has_exited()
             {
                 process.signal(Signal::KILL);
@@ -208,12 +178,12 @@ impl Walk {
 
 /// Parents before their children.
 pub(super) fn descendants(root: i32) -> io::Result<Vec<Stat>> {
-    Walk::by_children(root).whole()
+    TreeWalk::by_children(root).into_complete()
 }
 
 /// Sends SIGKILL to all that is below `root` now, and returns whether any of it was still alive.
 pub fn kill_below(root: i32) -> io::Result<bool> {
-    Walk::by_scan(root).kill()
+    TreeWalk::by_scan(root).kill()
 }
 
 /// Sends SIGKILL to this process's descendants. It may miss one, so the caller repeats it until none is left to reap.
@@ -224,17 +194,17 @@ pub fn kill_own() -> io::Result<()> {
             Ok(()) | Err(Errno::ESRCH) => Ok(()),
             Err(errno) => Err(errno.into()),
         },
-        own => Walk::by_children(own as i32).kill().map(drop),
+        own => TreeWalk::by_children(own as i32).kill().map(drop),
     }
 }
 
 pub fn census(root: i32) -> io::Result<TreeUsage> {
-    let mut census = TreeUsage { tasks: 0, memory: 0 };
+    let mut usage = TreeUsage { tasks: 0, memory: 0 };
     for process in descendants(root)? {
-        census.tasks += process.num_threads.max(1) as u64;
-        census.memory += memory_of(&process)?;
+        usage.tasks += process.num_threads.max(1) as u64;
+        usage.memory += memory_of(&process)?;
     }
-    Ok(census)
+    Ok(usage)
 }
 
 fn memory_of(process: &Stat) -> io::Result<u64> {
@@ -290,7 +260,7 @@ pub fn command_behind(root: i32, from_port: u16, to_port: u16) -> Option<Vec<Str
         .find(|s| s.local_address.port() == from_port && s.remote_address.port() == to_port)?
         .inode;
     // From the youngest generation up, since a shell shares its sockets with the command that uses them.
-    let owner = Walk::by_children(root)
+    let owner = TreeWalk::by_children(root)
         .found
         .iter()
         .rev()

@@ -22,11 +22,15 @@ impl Watch {
         Ok(self.0.add_watch(directory, changes | On::IN_ONLYDIR).map(drop)?)
     }
 
-    /// Returns `settle` after the next change, and forgets those that came meanwhile.
-    pub async fn changed(&self, settle: Duration) {
+    /// Returns `delay` after the next change, and forgets those that came meanwhile.
+    pub async fn changed(&self, delay: Duration) {
         let _ = crate::sys::fd::readable(self.0.as_fd()).await;
-        tokio::time::sleep(settle).await;
-        (0..1000).find(|_| !self.has_changed());
+        tokio::time::sleep(delay).await;
+        for _ in 0..1000 {
+            if !self.has_changed() {
+                break;
+            }
+        }
     }
 
     /// Whether anything may have changed since this was last asked. The kernel queues its notice before the

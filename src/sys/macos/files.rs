@@ -13,7 +13,7 @@ use std::{
 
 use nix::errno::Errno;
 
-use crate::sys::path::Step;
+use crate::sys::records::Step;
 
 pub const OWN_DESCRIPTORS: &str = "/dev/fd";
 /// OPEN_MAX, above which setrlimit may refuse whatever the hard limit says.
@@ -65,7 +65,7 @@ pub fn step(directory: &OwnedFd, path: &Path, name: &OsStr) -> io::Result<Step> 
     if kind.is_symlink() {
         return fs::read_link(path).map(Step::Link);
     }
-    let opened = (kind.is_dir() || kind.is_file()).then(|| open(&path).ok()).flatten();
+    let opened = if kind.is_dir() || kind.is_file() { open(&path).ok() } else { None };
     let handle = opened.map_or_else(|| directory.try_clone(), Ok)?;
     // A volume usually ignores letter case, and rules are compared by the stored spelling, which realpath gives.
     let stored = path.canonicalize().ok().filter(|stored| name != ".." && stored.parent() == path.parent());

@@ -52,7 +52,10 @@ impl Process {
     /// Like [`Self::try_open`], for an id that came from someone who may only name processes of `uid`.
     pub fn try_open_owned(id: ProcessId, uid: u32) -> io::Result<Option<Self>> {
         let process = Self::try_open(id)?;
-        Ok(process.filter(|_| table::basics(id.pid).is_ok_and(|found| found.pbi_ruid == uid)))
+        match table::basics(id.pid) {
+            Ok(found) if found.pbi_ruid == uid => Ok(process),
+            _ => Ok(None),
+        }
     }
 
     /// Only a process's parent learns how it ended.

@@ -16,7 +16,7 @@ use nix::{
     unistd::mkdtemp,
 };
 
-use crate::sys::socket::Peer;
+use crate::sys::records::Peer;
 
 pub const MAX_ADDRESS: usize = 103;
 /// Rust's runtime ignores SIGPIPE, so a send needs no flag against it.
@@ -32,7 +32,8 @@ pub struct Shortcut(PathBuf);
 impl Shortcut {
     pub fn to(directory: &Path) -> io::Result<Self> {
         let shortcut = Self(mkdtemp("/tmp/pinfold-link-XXXXXXXX")?);
-        symlink(path::absolute(directory)?, shortcut.path()).map(|()| shortcut)
+        symlink(path::absolute(directory)?, shortcut.path())?;
+        Ok(shortcut)
     }
 
     pub fn path(&self) -> PathBuf {
@@ -48,7 +49,10 @@ impl Drop for Shortcut {
 
 /// Makes received descriptors close-on-exec. Keepers and inits receive on the thread that starts programs.
 pub fn seal(fds: &[OwnedFd]) -> nix::Result<()> {
-    fds.iter().try_for_each(|fd| fcntl(fd, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).map(drop))
+    for fd in fds {
+        fcntl(fd, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+    }
+    Ok(())
 }
 
 pub fn sender(_: &ControlMessageOwned) -> Option<i32> {

@@ -7,7 +7,7 @@ use nix::{
     unistd::{Pid, getsid},
 };
 
-use crate::{model::ProcessId, sys::kin::Row};
+use crate::{model::ProcessId, sys::tracker::ProcessRow};
 
 const PROC_PIDFDSOCKETINFO: i32 = 3;
 const SOCKINFO_TCP: i32 = 2;
@@ -68,7 +68,7 @@ pub fn footprint(pid: i32) -> Option<u64> {
     }
 }
 
-pub fn rows() -> Vec<Row> {
+pub fn rows() -> Vec<ProcessRow> {
     // SAFETY: with no buffer, the call only counts.
     let count = unsafe { libc::proc_listallpids(ptr::null_mut(), 0) };
     // With room for those that start meanwhile.
@@ -78,7 +78,7 @@ pub fn rows() -> Vec<Row> {
     pids.truncate(count.max(0) as usize);
     let row = |pid: i32| {
         let found = basics(pid).ok()?;
-        Some(Row {
+        Some(ProcessRow {
             id: id(&found),
             parent: found.pbi_ppid as i32,
             group: found.pbi_pgid as i32,

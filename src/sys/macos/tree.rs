@@ -1,4 +1,4 @@
-//! Families of processes on macOS, where an orphan goes to launchd, and so has to be remembered.
+//! Trees of processes on macOS, where an orphan goes to launchd, and so has to be remembered.
 
 use std::{ffi::CStr, io, thread, time::Duration};
 
@@ -8,8 +8,9 @@ use super::{process::send, table};
 use crate::{
     model::{ProcessId, Signal},
     sys::{
-        kin::Kin,
-        tree::{Member, Reaped, TreeUsage, reap_child},
+        records::{Member, TreeUsage},
+        tracker::TreeTracker,
+        wait::{Reaped, reap_child},
     },
 };
 
@@ -17,23 +18,23 @@ use crate::{
 pub const RSS_UNIT: u64 = 1;
 const READING_INTERVAL: Duration = Duration::from_millis(250);
 
-/// This process's own family, after [`adopt_orphans`].
-static OWN: Mutex<Option<Kin>> = Mutex::new(None);
+/// This process's own tree, after [`adopt_orphans`].
+static OWN: Mutex<Option<TreeTracker>> = Mutex::new(None);
 
-fn own() -> MutexGuard<'static, Option<Kin>> {
+fn own() -> MutexGuard<'static, Option<TreeTracker>> {
     OWN.lock()
 }
 
-fn own_family() -> Option<Vec<ProcessId>> {
-    own().as_mut().map(|kin| kin.update(std::process::id() as i32, &table::rows()))
+fn own_descendants() -> Option<Vec<ProcessId>> {
+    own().as_mut().map(|tracker| tracker.update(std::process::id() as i32, &table::rows()))
 }
 
 /// Starts to keep track of what is below this process, which is the nearest thing to adopting it.
 pub fn adopt_orphans() -> io::Result<()> {
-    *own() = Some(Kin::default());
+    *own() = Some(TreeTracker::default());
     let follow = || loop {
         thread::sleep(READING_INTERVAL);
-        own_family();
+        own_descendants();
     };
     thread::Builder::new().spawn::<_, ()>(follow).map(drop)
 }
@@ -63,9 +64,9 @@ pub fn member(pid: i32) -> Option<Member> {
     Some(Member { id: table::id(&found), parent: found.pbi_ppid as i32, name })
 }
 
-/// A keeper asks only about its init, and its own record of that family also has the orphans.
+/// A keeper asks only about its init, and its own record of that tree also has the orphans.
 pub(super) fn descendants(root: i32) -> Vec<ProcessId> {
-    let mut found = own_family().unwrap_or_else(|| Kin::default().update(root, &table::rows()));
+    let mut found = own_descendants().unwrap_or_else(|| TreeTracker::default().update(root, &table::rows()));
     found.retain(|id| id.pid != root);
     found
 }
@@ -92,7 +93,7 @@ pub fn has_live_below(root: i32) -> io::Result<bool> {
 /// Collects one child that has ended, without waiting. An orphan that is still alive counts as one that has not.
 pub fn reap() -> Reaped {
     // Read first: until a child is reaped, its pid still leads to the session that it started.
-    let any_alive = own_family().is_some_and(|family| !family.is_empty());
+    let any_alive = own_descendants().is_some_and(|tree| !tree.is_empty());
     match reap_child(0) {
         Reaped::NoneLeft if any_alive => Reaped::NoneReady,
         reaped => reaped,
@@ -100,18 +101,18 @@ pub fn reap() -> Reaped {
 }
 
 pub fn census(root: i32) -> io::Result<TreeUsage> {
-    let mut census = TreeUsage { tasks: 0, memory: 0 };
+    let mut usage = TreeUsage { tasks: 0, memory: 0 };
     for id in descendants(root) {
-        census.tasks += table::task(id.pid).map_or(1, |task| task.pti_threadnum.max(1) as u64);
+        usage.tasks += table::task(id.pid).map_or(1, |task| task.pti_threadnum.max(1) as u64);
         match table::footprint(id.pid) {
-            Some(bytes) => census.memory += bytes,
+            Some(bytes) => usage.memory += bytes,
             None if table::task(id.pid).is_some() => {
                 return Err(io::Error::other(format!("cannot read the memory of process {}", id.pid)));
             }
             None => {}
         }
     }
-    Ok(census)
+    Ok(usage)
 }
 
 /// The far port of the connection that `pid` has accepted on `port`.
