@@ -200,14 +200,14 @@ impl Catalogue {
     }
 
     pub fn adapter(&self, name: &str) -> Result<&Adapter, CatalogueError> {
-        self.adapters.get(name).ok_or_else(|| match self.agents.contains_key(name) {
-            true => CatalogueError::Unknown {
-                kind: "adapter",
-                name: name.into(),
-                advice: format!("did you mean @{name}?"),
-            },
-            false => unknown("adapter", name, &self.adapters),
-        })
+        if let Some(adapter) = self.adapters.get(name) {
+            return Ok(adapter);
+        }
+        if self.agents.contains_key(name) {
+            let advice = format!("did you mean @{name}?");
+            return Err(CatalogueError::Unknown { kind: "adapter", name: name.into(), advice });
+        }
+        Err(unknown("adapter", name, &self.adapters))
     }
 
     /// By its exact name or a unique prefix, with or without the `@`.

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{
     line::{self, Partial},
     parser::{self, AgentEvent, McpFailure, StreamParser},
-    repeats::{Call, Repeats},
+    repeats::{CallFingerprint, Repeats},
 };
 use crate::model::{AgentSpec, Concern, Env, EventKind, Outcome, Reason, clip};
 
@@ -27,7 +27,7 @@ const FAILURES_PER_REPEAT: u32 = 3;
 
 /// What one piece of output or one prompt comes to.
 #[derive(Default)]
-pub struct Step {
+pub struct ConversationStep {
     pub events: Vec<EventKind>,
     /// For the CLI's stdin.
     pub send: Vec<u8>,
@@ -50,7 +50,7 @@ pub enum Phase {
 
 pub struct Conversation {
     name: String,
-    dialect: Option<Box<dyn StreamParser>>,
+    parser: Option<Box<dyn StreamParser>>,
     stdout: Partial,
     stderr: Partial,
     /// The end of stdout, for a CLI that only prints text.
@@ -61,7 +61,7 @@ pub struct Conversation {
     fragments: String,
     last_message: String,
     /// Each open call and its tool's name, by its id.
-    open: HashMap<String, (String, Call)>,
+    open: HashMap<String, (String, CallFingerprint)>,
     repeats: Repeats,
     loop_limit: Option<u32>,
     /// Whether the CLI has given up on a loop by itself.
@@ -81,15 +81,15 @@ pub struct Conversation {
 }
 
 impl Conversation {
-    pub fn new(assignment: &AgentSpec, cwd: &str, files: &Env, loop_limit: Option<u32>) -> Self {
+    pub fn new(agent_spec: &AgentSpec, cwd: &str, files: &Env, loop_limit: Option<u32>) -> Self {
         Self {
-            name: assignment.adapter.clone(),
-            dialect: parser::of(assignment, cwd, files),
+            name: agent_spec.adapter.clone(),
+            parser: parser::for_agent(agent_spec, cwd, files),
             stdout: Partial::new(MAX_LINE),
             stderr: Partial::new(MAX_STDERR_LINE),
             text: Vec::new(),
             session: None,
-            new_session: assignment.new_session.clone(),
+            new_session: agent_spec.new_session.clone(),
             fragments: String::new(),
             last_message: String::new(),
             open: HashMap::new(),
@@ -101,25 +101,29 @@ impl Conversation {
             cut_short: Vec::new(),
             busy: false,
             in_call: false,
-            in_turn: !assignment.takes_turns,
+            in_turn: !agent_spec.takes_turns,
             result: None,
         }
     }
 
     /// Whether it can tell progress from other output.
     pub fn is_structured(&self) -> bool {
-        self.dialect.is_some()
+        self.parser.is_some()
     }
 
     pub fn phase(&self) -> Phase {
-        match self.in_turn {
-            _ if !self.open.is_empty() => Phase::InTool,
-            // Its subagents and commands may be silent for long, as an open call may.
-            true if self.in_call || !self.awaited.is_empty() => Phase::InTool,
-            true => Phase::Working,
-            false if !self.awaited.is_empty() => Phase::Waiting,
-            false if self.busy => Phase::Busy,
-            false => Phase::Idle,
+        let awaits_work = !self.awaited.is_empty();
+        // Its subagents and commands may be silent for long, as an open call may.
+        if !self.open.is_empty() || self.in_turn && (self.in_call || awaits_work) {
+            Phase::InTool
+        } else if self.in_turn {
+            Phase::Working
+        } else if awaits_work {
+            Phase::Waiting
+        } else if self.busy {
+            Phase::Busy
+        } else {
+            Phase::Idle
         }
     }
 
@@ -127,19 +131,19 @@ impl Conversation {
         self.result.is_some()
     }
 
-    pub fn greet(&mut self) -> Step {
-        self.with_dialect(|dialect| dialect.greet())
+    pub fn greet(&mut self) -> ConversationStep {
+        self.step_with_parser(|parser| parser.greet())
     }
 
     /// Starts a turn, for a CLI that takes turns.
-    pub fn ask(&mut self, prompt: &str) -> Step {
+    pub fn ask(&mut self, prompt: &str) -> ConversationStep {
         self.begin_work();
-        Step { progress: true, ..self.with_dialect(|dialect| dialect.ask(prompt)) }
+        ConversationStep { progress: true, ..self.step_with_parser(|parser| parser.ask(prompt)) }
     }
 
-    pub fn feed(&mut self, stdout: &[u8]) -> Step {
-        let mut step = Step::default();
-        if self.dialect.is_none() {
+    pub fn feed(&mut self, stdout: &[u8]) -> ConversationStep {
+        let mut step = ConversationStep::default();
+        if self.parser.is_none() {
             self.text.extend(stdout);
             self.text.drain(..self.text.len().saturating_sub(MAX_MESSAGE));
             return step;
@@ -153,31 +157,31 @@ impl Conversation {
         step
     }
 
-    pub fn feed_stderr(&mut self, stderr: &[u8]) -> Step {
-        let mut step = Step::default();
+    pub fn feed_stderr(&mut self, stderr: &[u8]) -> ConversationStep {
+        let mut step = ConversationStep::default();
         for piece in stderr.split_inclusive(|byte| *byte == b'\n') {
             self.stderr.add(piece);
             if piece.ends_with(b"\n")
                 && let Some(line) = self.stderr.take()
             {
                 let line = String::from_utf8_lossy(line.trim_ascii());
-                self.follow(|dialect| dialect.hear_stderr(&line), &mut step);
+                self.run_parser(|parser| parser.parse_stderr_line(&line), &mut step);
             }
         }
         step
     }
 
     /// After the last of the output. `report` is the file that the CLI has left.
-    pub fn finish(&mut self, report: Option<&str>) -> Step {
-        let mut step = Step::default();
+    pub fn finish(&mut self, report: Option<&str>) -> ConversationStep {
+        let mut step = ConversationStep::default();
         if let Some(report) = report.and_then(|json| json.parse::<Value>().ok()) {
-            self.follow(|dialect| dialect.review(&report), &mut step);
+            self.run_parser(|parser| parser.parse_report(&report), &mut step);
         }
-        match self.dialect {
+        match self.parser {
             Some(_) => self.end_line(&mut step),
             None => self.fragments = String::from_utf8_lossy(&self.text).trim().into(),
         }
-        self.follow(|dialect| dialect.finish(), &mut step);
+        self.run_parser(|parser| parser.finish(), &mut step);
         self.flush(&mut step);
         step
     }
@@ -186,7 +190,7 @@ impl Conversation {
     pub fn judge(&self, natural: Outcome) -> Outcome {
         let name = &self.name;
         let (reason, message) = match &self.result {
-            _ if self.dialect.is_none() || natural.reason != Reason::Exited => return natural,
+            _ if self.parser.is_none() || natural.reason != Reason::Exited => return natural,
             _ if self.looped => (Reason::Loop, format!("{name} found itself in a loop, and gave up")),
             Some((true, _)) => return Outcome { message: self.unfinished_work(), ..natural },
             Some((false, text)) => {
@@ -213,7 +217,7 @@ impl Conversation {
             }
             Some((true, _)) | None => {
                 let message =
-                    format!("{} took up more work as it was being ended after its result", self.name);
+                    format!("{} started more work after its result, while pinfold was ending it", self.name);
                 Outcome::imposed(Reason::NoResult, message)
             }
             Some((false, _)) => self.judge(Outcome { message: None, ..Outcome::imposed(Reason::Exited, "") }),
@@ -229,26 +233,33 @@ impl Conversation {
         Some(format!("{} left background work unfinished: {work}", self.name))
     }
 
-    fn with_dialect(&mut self, act: impl FnOnce(&mut dyn StreamParser) -> Vec<AgentEvent>) -> Step {
-        let mut step = Step::default();
-        self.follow(act, &mut step);
+    fn step_with_parser(
+        &mut self,
+        act: impl FnOnce(&mut dyn StreamParser) -> Vec<AgentEvent>,
+    ) -> ConversationStep {
+        let mut step = ConversationStep::default();
+        self.run_parser(act, &mut step);
         step
     }
 
-    fn follow(&mut self, act: impl FnOnce(&mut dyn StreamParser) -> Vec<AgentEvent>, step: &mut Step) {
-        let Some(dialect) = &mut self.dialect else { return };
-        for sign in act(&mut **dialect) {
-            self.take(sign, step);
+    fn run_parser(
+        &mut self,
+        act: impl FnOnce(&mut dyn StreamParser) -> Vec<AgentEvent>,
+        step: &mut ConversationStep,
+    ) {
+        let Some(parser) = &mut self.parser else { return };
+        for event in act(&mut **parser) {
+            self.apply(event, step);
         }
     }
 
-    fn end_line(&mut self, step: &mut Step) {
+    fn end_line(&mut self, step: &mut ConversationStep) {
         let Some(bytes) = self.stdout.take() else {
             step.progress = true;
             return;
         };
         if let Some(line) = line::object(&bytes) {
-            self.follow(|dialect| dialect.hear(&line), step);
+            self.run_parser(|parser| parser.parse_line(&line), step);
         }
     }
 
@@ -257,16 +268,19 @@ impl Conversation {
         self.result = None;
     }
 
-    fn take(&mut self, sign: AgentEvent, step: &mut Step) {
-        step.progress |= sign.is_progress();
-        if let Some(id) = self.new_session.take_if(|_| step.progress) {
+    fn apply(&mut self, event: AgentEvent, step: &mut ConversationStep) {
+        step.progress |= event.is_progress();
+        if step.progress
+            && let Some(id) = self.new_session.take()
+        {
             self.note_session(id, step);
         }
-        if matches!(sign, AgentEvent::Message(_) | AgentEvent::Fragment(_) | AgentEvent::ToolStarted { .. }) {
+        if matches!(event, AgentEvent::Message(_) | AgentEvent::Fragment(_) | AgentEvent::ToolStarted { .. })
+        {
             self.begin_work();
         }
         if matches!(
-            sign,
+            event,
             AgentEvent::Message(_)
                 | AgentEvent::ToolStarted { .. }
                 | AgentEvent::Usage(_)
@@ -274,7 +288,7 @@ impl Conversation {
         ) {
             self.flush(step);
         }
-        match sign {
+        match event {
             AgentEvent::Progress => {}
             AgentEvent::Session(id) => self.note_session(id, step),
             AgentEvent::Message(text) => {
@@ -316,8 +330,10 @@ impl Conversation {
             AgentEvent::Looped => self.looped = true,
             AgentEvent::Result { ok, text } => {
                 let ok = ok && !self.looped;
-                let text = text
-                    .map_or_else(|| std::mem::take(&mut self.last_message), |text| clip(&text, MAX_MESSAGE));
+                let text = match text {
+                    Some(text) => clip(&text, MAX_MESSAGE),
+                    None => std::mem::take(&mut self.last_message),
+                };
                 step.events.push(EventKind::Result { ok, text: text.clone() });
                 self.in_turn = false;
                 self.result = Some((ok, text));
@@ -329,7 +345,7 @@ impl Conversation {
         }
     }
 
-    fn flush(&mut self, step: &mut Step) {
+    fn flush(&mut self, step: &mut ConversationStep) {
         let text = std::mem::take(&mut self.fragments);
         if !text.trim().is_empty() {
             self.last_message = clip(&text, MAX_MESSAGE);
@@ -338,7 +354,7 @@ impl Conversation {
     }
 
     /// It becomes an argument of the run that resumes this one, so it must not read as a flag.
-    fn note_session(&mut self, id: String, step: &mut Step) {
+    fn note_session(&mut self, id: String, step: &mut ConversationStep) {
         let plain = id.len() <= MAX_NAME
             && id.starts_with(|c: char| c.is_ascii_alphanumeric())
             && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte));
@@ -349,7 +365,7 @@ impl Conversation {
     }
 
     /// Says each thing once.
-    fn warn(&mut self, concern: Concern, message: String, step: &mut Step) {
+    fn warn(&mut self, concern: Concern, message: String, step: &mut ConversationStep) {
         let warning = (concern, clip(&message, MAX_TROUBLE));
         let given = self.warnings.iter().filter(|(about, _)| *about == concern).count();
         if given < MAX_WARNINGS && !self.warnings.contains(&warning) {
@@ -358,7 +374,7 @@ impl Conversation {
         }
     }
 
-    fn wait_for(&mut self, work: Vec<String>, step: &mut Step) {
+    fn wait_for(&mut self, work: Vec<String>, step: &mut ConversationStep) {
         if work.iter().any(|one| !self.awaited.contains(one)) {
             let message = format!("{} waits for background work: {}", self.name, work.join(", "));
             self.warn(Concern::Background, message, step);
@@ -366,7 +382,7 @@ impl Conversation {
         self.awaited = work;
     }
 
-    fn note_mcp_failure(&mut self, McpFailure { server, error }: McpFailure, step: &mut Step) {
+    fn note_mcp_failure(&mut self, McpFailure { server, error }: McpFailure, step: &mut ConversationStep) {
         let server =
             if server.is_empty() { "an MCP server".into() } else { format!("the MCP server {server}") };
         let error = if error.is_empty() { error } else { format!(": {error}") };
@@ -377,14 +393,21 @@ impl Conversation {
         );
     }
 
-    fn open_tool(&mut self, tool_id: String, name: String, input: Value, scope: &str, step: &mut Step) {
+    fn open_tool(
+        &mut self,
+        tool_id: String,
+        name: String,
+        input: Value,
+        scope: &str,
+        step: &mut ConversationStep,
+    ) {
         // Some CLIs announce a call before they know its input.
         if let Some((name, call)) = self.open.get_mut(&tool_id) {
-            *call = Call::new(scope, name, &input);
+            *call = CallFingerprint::new(scope, name, &input);
             return;
         }
         if self.open.len() < MAX_OPEN_TOOLS {
-            self.open.insert(tool_id.clone(), (name.clone(), Call::new(scope, &name, &input)));
+            self.open.insert(tool_id.clone(), (name.clone(), CallFingerprint::new(scope, &name, &input)));
         }
         // JSON that is nested too deeply could not be read back from inside an event.
         let json = input.to_string();
@@ -400,7 +423,7 @@ impl Conversation {
         ok: bool,
         exit_code: Option<i64>,
         output: String,
-        step: &mut Step,
+        step: &mut ConversationStep,
     ) {
         let (name, call) = self.open.remove(&tool_id).unzip();
         let name = name.unwrap_or_default();
@@ -423,7 +446,7 @@ impl Conversation {
 }
 
 /// Warns at half the limit, and ends the run at the limit.
-fn check_repeats(what: &str, count: u32, limit: u32, step: &mut Step) {
+fn check_repeats(what: &str, count: u32, limit: u32, step: &mut ConversationStep) {
     if count == limit.div_ceil(2).max(2) {
         let message = format!("{what} {count} times; at {limit} the run is ended");
         step.events.push(EventKind::concern(Concern::Loop, message));

@@ -6,21 +6,21 @@ use super::{Conversation, Phase};
 use crate::model::{AgentSpec, Concern, Env, EventKind, Exit, Outcome, Reason, State, Stream};
 
 /// A conversation, with all that it has come to.
-struct Heard {
+struct FakeCli {
     conversation: Conversation,
     events: Vec<EventKind>,
     end: Option<Outcome>,
 }
 
-impl Heard {
+impl FakeCli {
     fn new(stream: Stream) -> Self {
-        let assignment = AgentSpec { adapter: stream.to_string(), stream, ..AgentSpec::default() };
-        let conversation = Conversation::new(&assignment, "/ws", &Env::default(), Some(10));
+        let agent_spec = AgentSpec { adapter: stream.to_string(), stream, ..AgentSpec::default() };
+        let conversation = Conversation::new(&agent_spec, "/ws", &Env::default(), Some(10));
         Self { conversation, events: Vec::new(), end: None }
     }
 
     /// A string is a line of stderr.
-    fn hear(&mut self, lines: &[Value]) -> Phase {
+    fn prints(&mut self, lines: &[Value]) -> Phase {
         for line in lines {
             let step = match line.as_str() {
                 Some(text) => self.conversation.feed_stderr(format!("{text}\n").as_bytes()),
@@ -84,13 +84,13 @@ fn claude_call(name: &str, input: Value, subagent: Value) -> [Value; 2] {
 #[test]
 fn claude_is_done_only_after_the_turn_that_follows_its_background_task() {
     for start in [tasks("local_bash"), system("task_started", json!({"task_id": "b"}))] {
-        let mut claude = Heard::new(Stream::Claude);
-        assert_eq!(claude.hear(&[start]), Phase::Working);
-        assert_eq!(claude.hear(&[result()]), Phase::Waiting);
-        assert_eq!(claude.hear(&task_ends("completed")), Phase::Busy);
-        assert_eq!(claude.hear(&[system("init", json!({}))]), Phase::Working);
+        let mut claude = FakeCli::new(Stream::Claude);
+        assert_eq!(claude.prints(&[start]), Phase::Working);
+        assert_eq!(claude.prints(&[result()]), Phase::Waiting);
+        assert_eq!(claude.prints(&task_ends("completed")), Phase::Busy);
+        assert_eq!(claude.prints(&[system("init", json!({}))]), Phase::Working);
         assert_eq!(claude.conversation.lingering().state(), State::Failed);
-        assert_eq!(claude.hear(&[result()]), Phase::Idle);
+        assert_eq!(claude.prints(&[result()]), Phase::Idle);
         assert_eq!(claude.exit(), Outcome::natural(Exit::Code(0)));
     }
 }
@@ -102,10 +102,10 @@ fn background_work_that_claude_gives_up_on_is_named() {
         ("local_bash", false, State::Succeeded),
         ("local_agent", true, State::Failed),
     ] {
-        let mut claude = Heard::new(Stream::Claude);
-        claude.hear(&[tasks(kind), result()]);
+        let mut claude = FakeCli::new(Stream::Claude);
+        claude.prints(&[tasks(kind), result()]);
         if stops {
-            claude.hear(&task_ends("stopped"));
+            claude.prints(&task_ends("stopped"));
             assert!(claude.warnings(Concern::Background)[1].ends_with("had not finished: make"));
         }
         let outcome = claude.exit();
@@ -116,10 +116,10 @@ fn background_work_that_claude_gives_up_on_is_named() {
 
 #[test]
 fn a_command_that_claude_stopped_is_named_although_another_turn_followed() {
-    let mut claude = Heard::new(Stream::Claude);
-    claude.hear(&[tasks("local_bash"), result()]);
-    claude.hear(&task_ends("stopped"));
-    assert_eq!(claude.hear(&[system("init", json!({})), result()]), Phase::Idle);
+    let mut claude = FakeCli::new(Stream::Claude);
+    claude.prints(&[tasks("local_bash"), result()]);
+    claude.prints(&task_ends("stopped"));
+    assert_eq!(claude.prints(&[system("init", json!({})), result()]), Phase::Idle);
     assert!(claude.exit().message.unwrap().ends_with("unfinished: make"));
 }
 
@@ -127,21 +127,21 @@ fn a_command_that_claude_stopped_is_named_although_another_turn_followed() {
 fn claude_waits_for_a_wake_up_until_that_fires_or_is_cancelled() {
     let fires = json!({"type": "command_lifecycle", "state": "started", "wakeup_source": "loop_wakeup"});
     for ending in [vec![fires], claude_call("ScheduleWakeup", json!({"stop": true}), Value::Null).into()] {
-        let mut claude = Heard::new(Stream::Claude);
-        claude.hear(&claude_call("ScheduleWakeup", json!({"delaySeconds": 60}), Value::Null));
-        assert_eq!(claude.hear(&[result()]), Phase::Waiting);
-        assert_ne!(claude.hear(&ending), Phase::Idle);
-        assert_eq!(claude.hear(&[result()]), Phase::Idle);
+        let mut claude = FakeCli::new(Stream::Claude);
+        claude.prints(&claude_call("ScheduleWakeup", json!({"delaySeconds": 60}), Value::Null));
+        assert_eq!(claude.prints(&[result()]), Phase::Waiting);
+        assert_ne!(claude.prints(&ending), Phase::Idle);
+        assert_eq!(claude.prints(&[result()]), Phase::Idle);
     }
 }
 
 #[test]
 fn claude_is_believed_when_it_says_that_it_is_not_idle() {
     let state = |state| system("session_state_changed", json!({"state": state}));
-    let mut claude = Heard::new(Stream::Claude);
-    assert_eq!(claude.hear(&[state("running"), result()]), Phase::Busy);
-    assert_eq!(claude.hear(&[state("idle")]), Phase::Idle);
-    assert_eq!(claude.hear(&[json!({"type": "result", "queued_turn_count": 1})]), Phase::Busy);
+    let mut claude = FakeCli::new(Stream::Claude);
+    assert_eq!(claude.prints(&[state("running"), result()]), Phase::Busy);
+    assert_eq!(claude.prints(&[state("idle")]), Phase::Idle);
+    assert_eq!(claude.prints(&[json!({"type": "result", "queued_turn_count": 1})]), Phase::Busy);
 }
 
 fn stop() -> Value {
@@ -156,30 +156,30 @@ fn opencode_logs(message: &str) -> Value {
 fn opencode_goes_on_after_a_stop_with_calls_and_after_an_overflow() {
     let overflow = json!({"type": "error", "error": {"name": "ContextOverflowError"}});
     for cause in [json!({"type": "tool_use", "part": {"tool": "bash"}}), overflow.clone()] {
-        let mut opencode = Heard::new(Stream::Opencode);
-        assert_eq!(opencode.hear(&[cause]), Phase::Working);
-        assert_eq!(opencode.hear(&[stop()]), Phase::Working);
-        assert_eq!(opencode.hear(&[stop()]), Phase::Idle);
-        assert_eq!(opencode.hear(&[json!({"type": "step_start"})]), Phase::Working);
+        let mut opencode = FakeCli::new(Stream::Opencode);
+        assert_eq!(opencode.prints(&[cause]), Phase::Working);
+        assert_eq!(opencode.prints(&[stop()]), Phase::Working);
+        assert_eq!(opencode.prints(&[stop()]), Phase::Idle);
+        assert_eq!(opencode.prints(&[json!({"type": "step_start"})]), Phase::Working);
     }
-    let mut opencode = Heard::new(Stream::Opencode);
-    opencode.hear(&[overflow]);
+    let mut opencode = FakeCli::new(Stream::Opencode);
+    opencode.prints(&[overflow]);
     assert_eq!(opencode.exit().reason, Reason::AgentError);
 }
 
 #[test]
 fn opencode_is_busy_until_its_main_session_leaves_its_loop() {
-    let mut opencode = Heard::new(Stream::Opencode);
-    assert_eq!(opencode.hear(&[opencode_logs("loop session.id=main step=0"), stop()]), Phase::Busy);
-    assert_eq!(opencode.hear(&[opencode_logs("\"exiting loop\" session.id=sub")]), Phase::Busy);
-    assert_eq!(opencode.hear(&[opencode_logs("\"exiting loop\" session.id=main")]), Phase::Idle);
+    let mut opencode = FakeCli::new(Stream::Opencode);
+    assert_eq!(opencode.prints(&[opencode_logs("loop session.id=main step=0"), stop()]), Phase::Busy);
+    assert_eq!(opencode.prints(&[opencode_logs("\"exiting loop\" session.id=sub")]), Phase::Busy);
+    assert_eq!(opencode.prints(&[opencode_logs("\"exiting loop\" session.id=main")]), Phase::Idle);
 }
 
 #[test]
 fn opencodes_log_shows_a_call_that_its_stream_has_yet_to_tell_of() {
-    let mut opencode = Heard::new(Stream::Opencode);
-    assert_eq!(opencode.hear(&[opencode_logs("evaluated permission=bash pattern=make")]), Phase::InTool);
-    assert_eq!(opencode.hear(&[opencode_logs("loop session.id=main step=1")]), Phase::Working);
+    let mut opencode = FakeCli::new(Stream::Opencode);
+    assert_eq!(opencode.prints(&[opencode_logs("evaluated permission=bash pattern=make")]), Phase::InTool);
+    assert_eq!(opencode.prints(&[opencode_logs("loop session.id=main step=1")]), Phase::Working);
 }
 
 #[test]
@@ -187,9 +187,9 @@ fn an_error_that_ends_geminis_turn_is_no_success() {
     let error = json!({"type": "error", "severity": "error", "message": "Maximum session turns exceeded"});
     let words = json!({"type": "message", "role": "assistant", "content": "more"});
     for (lines, reason) in [(vec![error.clone()], Reason::AgentError), (vec![error, words], Reason::Exited)] {
-        let mut gemini = Heard::new(Stream::Gemini);
-        gemini.hear(&lines);
-        gemini.hear(&[json!({"type": "result", "status": "success"})]);
+        let mut gemini = FakeCli::new(Stream::Gemini);
+        gemini.prints(&lines);
+        gemini.prints(&[json!({"type": "result", "status": "success"})]);
         assert_eq!(gemini.exit().reason, reason);
     }
 }
@@ -208,14 +208,14 @@ fn copilot_reads_shell(id: u32, delay: u32) -> [Value; 2] {
 #[test]
 fn copilot_may_wait_for_a_silent_shell_in_the_background() {
     for (delay, loops) in [(30, false), (0, true)] {
-        let mut copilot = Heard::new(Stream::Copilot);
+        let mut copilot = FakeCli::new(Stream::Copilot);
         for id in 0..12 {
-            copilot.hear(&copilot_reads_shell(id, delay));
+            copilot.prints(&copilot_reads_shell(id, delay));
         }
         assert_eq!(copilot.end.is_some(), loops);
-        assert_eq!(copilot.hear(&[json!({"type": "assistant.idle"})]), Phase::InTool);
+        assert_eq!(copilot.prints(&[json!({"type": "assistant.idle"})]), Phase::InTool);
         let ended = json!({"type": "system.notification", "data": {"kind": {"shellId": "0"}}});
-        assert_eq!(copilot.hear(&[ended, json!({"type": "result", "exitCode": 0})]), Phase::Idle);
+        assert_eq!(copilot.prints(&[ended, json!({"type": "result", "exitCode": 0})]), Phase::Idle);
         assert_eq!(copilot.exit().message, None);
     }
 }
@@ -230,10 +230,10 @@ fn a_call_is_told_from_others_by_input_that_comes_late() {
     ];
     for item in kinds {
         for differ in [true, false] {
-            let mut codex = Heard::new(Stream::Codex);
+            let mut codex = FakeCli::new(Stream::Codex);
             for n in 0..12 {
                 let input = format!("topic {}", if differ { n } else { 0 });
-                codex.hear(&[
+                codex.prints(&[
                     json!({"type": "item.started", "item": item("")}),
                     json!({"type": "item.completed", "item": item(&input)}),
                 ]);
@@ -246,9 +246,9 @@ fn a_call_is_told_from_others_by_input_that_comes_late() {
 #[test]
 fn subagents_that_each_make_a_call_once_are_no_loop() {
     for differ in [true, false] {
-        let mut claude = Heard::new(Stream::Claude);
+        let mut claude = FakeCli::new(Stream::Claude);
         for n in 0..12 {
-            claude.hear(&claude_call(
+            claude.prints(&claude_call(
                 "Read",
                 json!({"file_path": "README"}),
                 json!(if differ { n } else { 0 }),
@@ -276,9 +276,9 @@ fn an_mcp_server_that_failed_is_reported_once() {
         (Stream::Opencode, opencode_logs("\"server unavailable\" key=db status=failed"), "server db"),
         (Stream::Gemini, json!("MCP issues detected. Run /mcp list for status."), "an MCP server"),
     ] {
-        let mut heard = Heard::new(stream);
-        heard.hear(&[line.clone(), line]);
-        let warnings = heard.warnings(Concern::Mcp);
+        let mut cli = FakeCli::new(stream);
+        cli.prints(&[line.clone(), line]);
+        let warnings = cli.warnings(Concern::Mcp);
         assert!(warnings.len() == 1 && warnings[0].contains(named), "{warnings:?}");
     }
 }

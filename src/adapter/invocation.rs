@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::{Adapter, mcp};
+use super::{
+    Adapter,
+    error::{InvocationError, MAX_MODEL},
+    mcp,
+};
 use crate::model::{AgentSpec, Capability, Env, McpServer, Policy, Purpose, Resume, Stream};
-
-const MAX_MODEL: usize = 200;
 
 #[derive(Default)]
 pub struct InvocationRequest {
@@ -35,25 +37,9 @@ pub struct Invocation {
     pub warnings: Vec<String>,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum InvocationError {
-    #[error(
-        "the adapter {0} has no program yet; set `program` and `args` under [adapters.{0}] in config.toml"
-    )]
-    NoProgram(String),
-    #[error("the adapter {0} cannot {1}")]
-    Unable(String, &'static str),
-    #[error("there is no prompt; give {0} one, or a terminal to work interactively")]
-    NoPrompt(String),
-    #[error("a model's name has 1 to {MAX_MODEL} characters, and does not start with a hyphen")]
-    Model,
-    #[error("mcpServers.{0} {1}")]
-    Mcp(String, &'static str),
-}
-
-pub fn invoke(adapter: &Adapter, wish: InvocationRequest) -> Result<Invocation, InvocationError> {
-    check(adapter, &wish)?;
-    let stream = stream_of(adapter, &wish);
+pub fn invoke(adapter: &Adapter, request: InvocationRequest) -> Result<Invocation, InvocationError> {
+    check(adapter, &request)?;
+    let stream = stream_of(adapter, &request);
     let InvocationRequest {
         purpose,
         prompt,
@@ -66,7 +52,7 @@ pub fn invoke(adapter: &Adapter, wish: InvocationRequest) -> Result<Invocation, 
         workspace,
         entropy,
         confined,
-    } = wish;
+    } = request;
     let by_acp = stream != adapter.stream;
     let mut mcp = mcp::render(stream, &mcp_servers)?;
     let has_own_log = [&adapter.env, &mcp.env].iter().any(|env| env.get(mcp::LOG_VARIABLE).is_some())
@@ -107,19 +93,19 @@ pub fn invoke(adapter: &Adapter, wish: InvocationRequest) -> Result<Invocation, 
     };
 
     let mut layer = Policy::default();
-    (layer.env.set, layer.files.read) = (adapter.env.clone(), adapter.read.clone());
-    layer.env.set.0.extend(adapter.unguarded_env.0.clone().into_iter().filter(|_| confined).chain(mcp.env.0));
+    layer.files.read = adapter.read.clone();
+    layer.env.set = adapter.env.clone();
+    if confined {
+        layer.env.set.0.extend(adapter.unguarded_env.0.clone());
+    }
+    layer.env.set.0.extend(mcp.env.0);
     if purpose != Purpose::Probe {
         layer.env.pass = adapter.pass.clone();
         layer.network.allow = adapter.hosts.clone();
     }
-    layer.network.allow.extend(
-        adapter
-            .login_hosts
-            .iter()
-            .filter(|_| matches!(purpose, Purpose::Login | Purpose::Interactive))
-            .cloned(),
-    );
+    if matches!(purpose, Purpose::Login | Purpose::Interactive) {
+        layer.network.allow.extend_from_slice(&adapter.login_hosts);
+    }
     let assignment = AgentSpec {
         adapter: adapter.name.clone(),
         agent: None,
@@ -144,58 +130,62 @@ pub fn invoke(adapter: &Adapter, wish: InvocationRequest) -> Result<Invocation, 
 }
 
 /// Gemini takes MCP servers over ACP. Otherwise it takes them only from files that root owns, or that outlast the run.
-fn stream_of(adapter: &Adapter, wish: &InvocationRequest) -> Stream {
+fn stream_of(adapter: &Adapter, request: &InvocationRequest) -> Stream {
     match adapter.stream {
-        Stream::Gemini if !wish.mcp_servers.is_empty() => Stream::Acp,
+        Stream::Gemini if !request.mcp_servers.is_empty() => Stream::Acp,
         own => own,
     }
 }
 
 /// Of version 4.
 fn uuid(mut bytes: [u8; 16]) -> String {
-    (bytes[6], bytes[8]) = (bytes[6] & 0x0f | 0x40, bytes[8] & 0x3f | 0x80);
+    bytes[6] = bytes[6] & 0x0f | 0x40;
+    bytes[8] = bytes[8] & 0x3f | 0x80;
     let hex = format!("{:032x}", u128::from_be_bytes(bytes));
     [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
 }
 
-fn check(adapter: &Adapter, wish: &InvocationRequest) -> Result<(), InvocationError> {
+fn check(adapter: &Adapter, request: &InvocationRequest) -> Result<(), InvocationError> {
     if adapter.program.is_empty() {
         return Err(InvocationError::NoProgram(adapter.name.clone()));
     }
-    let (able, interactive) = (adapter.capabilities(), wish.purpose == Purpose::Interactive);
-    let lacks = |capability| !able.contains(&capability);
-    let has_servers = !wish.mcp_servers.is_empty();
+    let (capabilities, interactive) = (adapter.capabilities(), request.purpose == Purpose::Interactive);
+    let lacks = |capability| !capabilities.contains(&capability);
+    let has_servers = !request.mcp_servers.is_empty();
     // Nothing is known of how a CLI that only prints text reads its stdin.
     let reads_to_the_end =
-        lacks(Capability::Turns) && !matches!(stream_of(adapter, wish), Stream::Text | Stream::Acp);
-    let beyond = [
-        (wish.purpose == Purpose::Login && lacks(Capability::Login), "sign in; pass its key with -e NAME"),
+        lacks(Capability::Turns) && !matches!(stream_of(adapter, request), Stream::Text | Stream::Acp);
+    let unsupported = [
+        (request.purpose == Purpose::Login && lacks(Capability::Login), "sign in; pass its key with -e NAME"),
         (
             interactive && lacks(Capability::Interactive),
             "work interactively; give it a prompt, and no terminal",
         ),
-        (interactive && wish.prompt.is_some() && adapter.prompt.is_none(), "take a prompt with a terminal"),
+        (
+            interactive && request.prompt.is_some() && adapter.prompt.is_none(),
+            "take a prompt with a terminal",
+        ),
         (interactive && has_servers && adapter.stream == Stream::Gemini, "take mcpServers with a terminal"),
-        (wish.model.is_some() && lacks(Capability::Model), "choose a model; pass its own flag after --"),
-        (wish.resume.is_some() && lacks(Capability::Resume), "resume a run"),
+        (request.model.is_some() && lacks(Capability::Model), "choose a model; pass its own flag after --"),
+        (request.resume.is_some() && lacks(Capability::Resume), "resume a run"),
         (has_servers && lacks(Capability::McpServers), "take mcpServers"),
         (
-            wish.purpose == Purpose::Work && wish.open_stdin && reads_to_the_end,
+            request.purpose == Purpose::Work && request.open_stdin && reads_to_the_end,
             "take openStdin, since it starts work only when its stdin is closed; give it a prompt, and resume the run for each further one",
         ),
     ];
-    if let Some((_, what)) = beyond.into_iter().find(|(asked, _)| *asked) {
+    if let Some((_, what)) = unsupported.into_iter().find(|(asked, _)| *asked) {
         return Err(InvocationError::Unable(adapter.name.clone(), what));
     }
-    if wish
+    if request
         .model
         .as_ref()
         .is_some_and(|model| !(1..=MAX_MODEL).contains(&model.len()) || model.starts_with('-'))
     {
         return Err(InvocationError::Model);
     }
-    let has_prompt = wish.prompt.as_ref().is_some_and(|prompt| !prompt.trim().is_empty());
-    if wish.purpose == Purpose::Work && !has_prompt && !wish.open_stdin {
+    let has_prompt = request.prompt.as_ref().is_some_and(|prompt| !prompt.trim().is_empty());
+    if request.purpose == Purpose::Work && !has_prompt && !request.open_stdin {
         return Err(InvocationError::NoPrompt(adapter.name.clone()));
     }
     Ok(())
@@ -206,9 +196,9 @@ mod tests {
     use super::{super::catalogue::tests::catalogue, *};
     use crate::model::Usage;
 
-    fn line(name: &str, wish: InvocationRequest) -> String {
+    fn line(name: &str, request: InvocationRequest) -> String {
         let found = catalogue("adapters.plain = { program = 'tool', args = ['-q'] }").unwrap();
-        invoke(found.adapter(name).unwrap(), wish)
+        invoke(found.adapter(name).unwrap(), request)
             .map_or_else(|error| error.to_string(), |it| it.command.join(" "))
     }
 
@@ -277,8 +267,8 @@ mod tests {
             ("plain", InvocationRequest { open_stdin: true, ..work() }, "tool -q"),
             ("acp", work(), "under [adapters.acp] in config.toml"),
         ];
-        for (name, wish, end) in cases {
-            let line = line(name, wish);
+        for (name, request, end) in cases {
+            let line = line(name, request);
             assert!(line.ends_with(end), "{line}");
         }
     }

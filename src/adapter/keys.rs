@@ -37,9 +37,10 @@ fn urls(text: &str) -> Vec<url::Url> {
 }
 
 fn secure_host(url: &url::Url) -> Option<HostPattern> {
-    format!("{}:{}", url.host_str().filter(|_| url.scheme() == "https")?, url.port_or_known_default()?)
-        .parse()
-        .ok()
+    if url.scheme() != "https" {
+        return None;
+    }
+    format!("{}:{}", url.host_str()?, url.port_or_known_default()?).parse().ok()
 }
 
 #[cfg(test)]

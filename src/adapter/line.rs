@@ -29,8 +29,13 @@ impl Partial {
 
 /// Text that is not Unicode is mended: JavaScript writes half a surrogate pair for a string that was cut in an emoji.
 pub fn object(line: &[u8]) -> Option<Value> {
-    let mended = || serde_json::from_str(&without_lone_surrogates(&String::from_utf8_lossy(line))).ok();
-    line.trim_ascii_start().starts_with(b"{").then(|| serde_json::from_slice(line).ok().or_else(mended))?
+    if !line.trim_ascii_start().starts_with(b"{") {
+        return None;
+    }
+    if let Ok(object) = serde_json::from_slice(line) {
+        return Some(object);
+    }
+    serde_json::from_str(&without_lone_surrogates(&String::from_utf8_lossy(line))).ok()
 }
 
 fn without_lone_surrogates(mut rest: &str) -> String {

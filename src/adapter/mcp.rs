@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
 
-use super::InvocationError;
+use super::error::InvocationError;
 use crate::{
     model::{Env, McpServer, McpTransport, Stream},
     policy::is_policy_name,
@@ -26,10 +26,13 @@ pub struct Rendered {
 pub fn render(stream: Stream, servers: &BTreeMap<String, McpServer>) -> Result<Rendered, InvocationError> {
     let mut rendered = Rendered::default();
     for (count, (name, server)) in servers.iter().enumerate() {
-        let problem =
-            problem_of(name, server).or((count == MAX_SERVERS).then_some("is one too many; a run takes 64"));
-        problem
-            .map_or(Ok(()), |problem| Err(InvocationError::Mcp(name.chars().take(64).collect(), problem)))?;
+        let mut problem = problem_of(name, server);
+        if problem.is_none() && count == MAX_SERVERS {
+            problem = Some("is over the limit; a run takes 64 MCP servers at most");
+        }
+        if let Some(problem) = problem {
+            return Err(InvocationError::Mcp(name.chars().take(64).collect(), problem));
+        }
     }
     let each = |entry: fn(&McpServer) -> Value| -> Map<_, _> {
         servers.iter().map(|(name, server)| (name.clone(), entry(server))).collect()
@@ -37,7 +40,9 @@ pub fn render(stream: Stream, servers: &BTreeMap<String, McpServer>) -> Result<R
     let file = match stream {
         _ if servers.is_empty() => return Ok(rendered),
         Stream::Codex => {
-            servers.iter().try_for_each(|(name, server)| for_codex(name, server, &mut rendered))?;
+            for (name, server) in servers {
+                for_codex(name, server, &mut rendered)?;
+            }
             return Ok(rendered);
         }
         Stream::Claude => {
@@ -141,7 +146,7 @@ fn for_codex(name: &str, server: &McpServer, rendered: &mut Rendered) -> Result<
         for (variable, value) in &server.env.0 {
             if rendered.env.0.insert(variable.clone(), value.clone()).is_some_and(|other| other != *value) {
                 return refuse(
-                    "gives a variable another value than an earlier server does, which codex cannot take",
+                    "sets a variable to a different value than an earlier server does, which codex does not support",
                 );
             }
         }

@@ -4,6 +4,7 @@ mod catalogue;
 mod conversation;
 #[cfg(test)]
 mod endings;
+mod error;
 mod invocation;
 mod keys;
 mod line;
@@ -22,11 +23,12 @@ pub const REPORT_FILE: &str = "pinfold-usage.json";
 
 pub use self::{
     catalogue::{Adapter, AdapterConfig, AgentConfig, Catalogue, CatalogueError, built_in_names},
-    conversation::{Conversation, Phase, Step},
-    invocation::{Invocation, InvocationError, InvocationRequest, invoke},
+    conversation::{Conversation, ConversationStep, ConversationStep as Step, Phase},
+    error::InvocationError,
+    invocation::{Invocation, InvocationRequest, invoke},
     keys::credentials,
-    parser::is_routine_log,
 };
+pub(crate) use crate::model::is_routine_log;
 
 /// The name of an adapter's private home.
 pub fn home_name(adapter: &str) -> String {

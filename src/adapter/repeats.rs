@@ -12,13 +12,13 @@ const MAX_CYCLE: usize = 3;
 const COMMENTS: [&str; 2] = ["description", "justification"];
 
 #[derive(Clone, Copy)]
-pub struct Call {
+pub struct CallFingerprint {
     digest: u64,
     /// Whether its command sleeps, as one does that polls.
     sleeps: bool,
 }
 
-impl Call {
+impl CallFingerprint {
     pub fn new(scope: &str, name: &str, input: &Value) -> Self {
         let digest = match input.as_object() {
             Some(fields) => {
@@ -53,7 +53,7 @@ pub struct Repeats {
 }
 
 impl Repeats {
-    pub fn count(&mut self, call: Call, ok: bool, output: &str) -> Count {
+    pub fn count(&mut self, call: CallFingerprint, ok: bool, output: &str) -> Count {
         let output = without_noise(output);
         let exchange = digest((call.digest, ok, &output));
         let same = self.results.note(exchange).count;
@@ -112,8 +112,8 @@ mod tests {
 
     use super::*;
 
-    fn shell(command: &str) -> Call {
-        Call::new("", "Bash", &json!({"command": command}))
+    fn shell(command: &str) -> CallFingerprint {
+        CallFingerprint::new("", "Bash", &json!({"command": command}))
     }
 
     #[test]
@@ -158,7 +158,7 @@ mod tests {
     #[test]
     fn a_calls_description_is_not_part_of_it() {
         let digest = |command, description| {
-            Call::new("", "Bash", &json!({"command": command, "description": description})).digest
+            CallFingerprint::new("", "Bash", &json!({"command": command, "description": description})).digest
         };
         assert_eq!(digest("ls", "one"), digest("ls", "two"));
         assert_ne!(digest("ls", "one"), digest("pwd", "one"));

@@ -3,7 +3,7 @@
 use super::{
     Client, Error,
     lines::Lines,
-    link::{Call, Outage},
+    link::{ApiCall, Outage},
 };
 use crate::model::{Approval, ApprovalList, Decision, DecisionRequest};
 
@@ -25,7 +25,7 @@ impl Approver {
                 Err(error) if !was_connected && outage.is_none() => return Err(error),
                 Err(error) => {
                     self.stream = None;
-                    outage.get_or_insert_with(|| Outage::begin(None)).endure(error).await?;
+                    outage.get_or_insert_with(|| Outage::begin(None)).pause_or_give_up(error).await?;
                 }
             }
         }
@@ -35,7 +35,7 @@ impl Approver {
         let stream = match &mut self.stream {
             Some(stream) => stream,
             None => self.stream.insert(Lines::new(
-                self.client.send(&Call::get("/api/approvals?follow=true"), outage).await?.into_body(),
+                self.client.send(&ApiCall::get("/api/approvals?follow=true"), outage).await?.into_body(),
             )),
         };
         Ok(stream.next().await?.ok_or_else(|| Error::Lost("it is ending".into()))?.pop())
@@ -49,10 +49,10 @@ impl Client {
 
     /// Those that are pending. The caller counts as a connected approver for the next ten seconds.
     pub async fn approvals(&self) -> Result<ApprovalList, Error> {
-        self.once(Call::get("/api/approvals")).await
+        self.once(ApiCall::get("/api/approvals")).await
     }
 
     pub async fn decide(&self, id: &str, decision: Decision) -> Result<Approval, Error> {
-        self.once(Call::post(super::of("approvals", id, "")).json(&DecisionRequest { decision })?).await
+        self.once(ApiCall::post(super::of("approvals", id, "")).json(&DecisionRequest { decision })?).await
     }
 }

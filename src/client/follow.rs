@@ -3,7 +3,7 @@
 use super::{
     Client, Error,
     lines::Lines,
-    link::{Call, Outage},
+    link::{ApiCall, Outage},
     pulse::while_alive,
 };
 use crate::{
@@ -46,7 +46,10 @@ impl Follower {
                 Err(error) if self.is_history && error.is_frozen() => return Err(error),
                 Err(error) => {
                     self.stream = None;
-                    outage.get_or_insert_with(|| Outage::begin(self.agent_pid)).endure(error).await?;
+                    outage
+                        .get_or_insert_with(|| Outage::begin(self.agent_pid))
+                        .pause_or_give_up(error)
+                        .await?;
                 }
             }
         }
@@ -59,7 +62,7 @@ impl Follower {
             None => {
                 let route =
                     self.after.map_or("attach".into(), |after| format!("events?follow=true&after={after}"));
-                let call = Call::get(format!("/api/runs/{}/{route}", self.id))
+                let call = ApiCall::get(format!("/api/runs/{}/{route}", self.id))
                     .with("accept", ipc::stream::MEDIA_TYPE);
                 let response = self.client.send(&call, outage.as_ref()).await?;
                 *outage = None;

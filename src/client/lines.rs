@@ -19,10 +19,9 @@ impl Lines {
 
     /// Those that the next piece completes, or `None` at a clean end. Safe to cancel.
     pub async fn next<T: DeserializeOwned>(&mut self) -> Result<Option<Vec<T>>, Error> {
-        let line = |bytes: &[u8]| {
-            memchr::memchr(b'\n', bytes)
-                .map(|end| Ok((serde_json::from_slice(&bytes[..end])?, end + 1)))
-                .transpose()
+        let line = |bytes: &[u8]| match memchr::memchr(b'\n', bytes) {
+            Some(end) => Ok(Some((serde_json::from_slice(&bytes[..end])?, end + 1))),
+            None => Ok(None),
         };
         self.next_by(line).await
     }

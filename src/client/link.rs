@@ -17,14 +17,18 @@ use hyper_util::rt::TokioIo;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::net::UnixStream;
 
-use super::{Error, pulse::while_alive, start};
+use super::{
+    error::{Error, is_absent},
+    pulse::while_alive,
+    start,
+};
 use crate::{
     model::{ErrorBody, ON_DEMAND_HEADER, ProcessId, RunId},
     sys::{layout::Layout, process, socket},
 };
 
 /// How long a daemon is waited for, once there is no live run to wait on behalf of.
-const PATIENCE: Duration = Duration::from_secs(60);
+const MAX_OUTAGE: Duration = Duration::from_secs(60);
 /// How long whoever started a daemon by hand has to start it again, before a client starts its own.
 const HEAD_START: Duration = Duration::from_secs(15);
 const SOCKET_RESTART: Duration = Duration::from_secs(2);
@@ -35,26 +39,27 @@ pub struct Client {
     /// Whether to start the daemon when there is none.
     starts_daemon: bool,
     /// What is known of the daemon that last answered.
-    heard: Arc<Heard>,
+    history: Arc<DaemonHistory>,
 }
 
 #[derive(Default)]
-struct Heard {
-    /// Whether one has taken a connection, and whether one has answered.
-    ever: AtomicBool,
+struct DaemonHistory {
+    /// Whether a daemon has ever taken a connection.
+    connected: AtomicBool,
+    /// Whether a daemon has ever answered.
     answered: AtomicBool,
     started_by_hand: AtomicBool,
 }
 
 #[derive(Clone)]
-pub struct Call {
+pub struct ApiCall {
     pub method: Method,
     pub path: String,
     pub header: Option<(&'static str, String)>,
     pub body: Bytes,
 }
 
-impl Call {
+impl ApiCall {
     pub fn new(method: Method, path: impl Into<String>) -> Self {
         Self { method, path: path.into(), header: None, body: Bytes::new() }
     }
@@ -91,20 +96,20 @@ impl Outage {
     pub fn begin(agent_pid: Option<i32>) -> Self {
         Self {
             began: Instant::now(),
-            give_up_at: Instant::now() + PATIENCE,
+            give_up_at: Instant::now() + MAX_OUTAGE,
             agent: agent_pid.and_then(process::identify),
         }
     }
 
     /// Pauses before the next try, or gives `error` back if there is no point in one.
-    pub async fn endure(&mut self, error: Error) -> Result<(), Error> {
-        let passing = matches!(error, Error::Lost(_) | Error::Unreachable { .. })
+    pub async fn pause_or_give_up(&mut self, error: Error) -> Result<(), Error> {
+        let is_temporary = matches!(error, Error::Lost(_) | Error::Unreachable { .. })
             || error.has_code("rate_limited")
             || error.has_code("too_many_connections");
         if self.agent.and_then(process::Process::open).is_some() {
-            self.give_up_at = Instant::now() + PATIENCE;
+            self.give_up_at = Instant::now() + MAX_OUTAGE;
         }
-        if !passing || Instant::now() > self.give_up_at {
+        if !is_temporary || Instant::now() > self.give_up_at {
             return Err(error);
         }
         tokio::time::sleep(
@@ -118,7 +123,7 @@ impl Outage {
 impl Client {
     /// A client of the daemon that listens on `socket`.
     pub fn new(socket: impl Into<PathBuf>) -> Self {
-        Self { socket: socket.into(), starts_daemon: false, heard: Arc::default() }
+        Self { socket: socket.into(), starts_daemon: false, history: Arc::default() }
     }
 
     /// Makes this client start the daemon, which only the pinfold binary can do.
@@ -138,7 +143,7 @@ impl Client {
         socket::connect(&self.socket).await.ok()?.peer_cred().ok()?.pid()
     }
 
-    pub(super) async fn once<T: DeserializeOwned>(&self, call: Call) -> Result<T, Error> {
+    pub(super) async fn once<T: DeserializeOwned>(&self, call: ApiCall) -> Result<T, Error> {
         match self.send(&call, None).await {
             // An idle daemon can leave just as a request comes in. Reading again does no harm.
             Err(Error::Lost(_)) if call.method == Method::GET => {
@@ -149,34 +154,35 @@ impl Client {
     }
 
     /// Like [`Self::once`] for any answer, even "too many connections", but waits for a daemon that went away.
-    pub(super) async fn until_answered<T: DeserializeOwned>(&self, call: Call) -> Result<T, Error> {
+    pub(super) async fn until_answered<T: DeserializeOwned>(&self, call: ApiCall) -> Result<T, Error> {
         match self.once(call.clone()).await {
             Err(error) if self.was_frozen_all_along(&error) => Err(error),
-            Err(Error::Lost(_) | Error::Unreachable { .. }) if self.heard.ever.load(Relaxed) => {
-                self.persist(call, None).await
+            Err(Error::Lost(_) | Error::Unreachable { .. }) if self.history.connected.load(Relaxed) => {
+                self.send_with_retries(call, None).await
             }
             answered => answered,
         }
     }
 
     /// Repeats `call`, with one key, until a daemon has answered it.
-    pub(super) async fn exactly_once<T: DeserializeOwned>(&self, call: Call) -> Result<T, Error> {
+    pub(super) async fn exactly_once<T: DeserializeOwned>(&self, call: ApiCall) -> Result<T, Error> {
         let key = RunId::random().map_err(|error| Error::Protocol(error.to_string()))?;
-        self.persist(call.with("idempotency-key", key.as_str()), None).await
+        self.send_with_retries(call.with("idempotency-key", key.as_str()), None).await
     }
 
     /// For a call that is safe to repeat. A daemon that was never there is an error at once.
-    pub(super) async fn persist<T: DeserializeOwned>(
+    pub(super) async fn send_with_retries<T: DeserializeOwned>(
         &self,
-        call: Call,
+        call: ApiCall,
         agent_pid: Option<i32>,
     ) -> Result<T, Error> {
         let mut outage: Option<Outage> = None;
         loop {
-            let (began, sent) = (Instant::now(), self.send(&call, outage.as_ref()).await);
+            let began = Instant::now();
+            let sent = self.send(&call, outage.as_ref()).await;
             let error = match async { self.parse(sent?).await }.await {
                 Err(error @ Error::Unreachable { .. })
-                    if outage.is_none() && !self.heard.ever.load(Relaxed) =>
+                    if outage.is_none() && !self.history.connected.load(Relaxed) =>
                 {
                     return Err(error);
                 }
@@ -188,13 +194,13 @@ impl Client {
             if began.elapsed() >= Duration::from_secs(1) && !error.is_frozen() {
                 outage = None;
             }
-            outage.get_or_insert_with(|| Outage::begin(agent_pid)).endure(error).await?;
+            outage.get_or_insert_with(|| Outage::begin(agent_pid)).pause_or_give_up(error).await?;
         }
     }
 
     /// Nothing of this client's is under way in such a daemon, so there is nothing to wait for.
     fn was_frozen_all_along(&self, error: &Error) -> bool {
-        error.is_frozen() && !self.heard.answered.load(Relaxed)
+        error.is_frozen() && !self.history.answered.load(Relaxed)
     }
 
     /// Sends a request once, as it is, and leaves the body of a success unread.
@@ -204,19 +210,19 @@ impl Client {
         target: &str,
         body: Bytes,
     ) -> Result<Response<Incoming>, Error> {
-        self.send(&Call { body, ..Call::new(method, target) }, None).await
+        self.send(&ApiCall { body, ..ApiCall::new(method, target) }, None).await
     }
 
     /// The response, if it is a success.
     pub(super) async fn send(
         &self,
-        call: &Call,
+        call: &ApiCall,
         outage: Option<&Outage>,
     ) -> Result<Response<Incoming>, Error> {
         let lost = |error: hyper::Error| Error::Lost(error.to_string());
         let stream = TokioIo::new(self.connect(outage).await?);
         // A daemon that dies before its first answer was there all the same.
-        self.heard.ever.store(true, Relaxed);
+        self.history.connected.store(true, Relaxed);
         let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await.map_err(lost)?;
         tokio::spawn(connection);
         let mut request =
@@ -228,8 +234,8 @@ impl Client {
             request.body(Full::new(call.body.clone())).map_err(|error| Error::Protocol(error.to_string()))?;
         let response =
             while_alive(&self.socket, async { sender.send_request(request).await.map_err(lost) }).await?;
-        self.heard.answered.store(true, Relaxed);
-        self.heard.started_by_hand.store(!response.headers().contains_key(ON_DEMAND_HEADER), Relaxed);
+        self.history.answered.store(true, Relaxed);
+        self.history.started_by_hand.store(!response.headers().contains_key(ON_DEMAND_HEADER), Relaxed);
         if response.status().is_success() {
             return Ok(response);
         }
@@ -247,9 +253,10 @@ impl Client {
 
     async fn connect(&self, outage: Option<&Outage>) -> Result<UnixStream, Error> {
         // One that was started by hand had flags of its own, and is likely to be back with them.
-        let may_be_back = self.heard.started_by_hand.load(Relaxed)
+        let may_be_back = self.history.started_by_hand.load(Relaxed)
             && outage.is_none_or(|outage| outage.began.elapsed() < HEAD_START);
-        let (began, mut connected) = (Instant::now(), socket::connect(&self.socket).await);
+        let began = Instant::now();
+        let mut connected = socket::connect(&self.socket).await;
         // systemd closes the system's socket for a moment when it restarts the daemon.
         let is_closed = |error: &io::Error| is_absent(error) && self.socket == Layout::system().socket;
         while connected.as_ref().is_err_and(is_closed) && began.elapsed() < SOCKET_RESTART {
@@ -263,8 +270,4 @@ impl Client {
             connected => connected.map_err(|cause| Error::Unreachable { socket: self.socket.clone(), cause }),
         }
     }
-}
-
-pub fn is_absent(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused)
 }

@@ -16,6 +16,7 @@
 //! nor miss anything. A call to a daemon that is frozen fails after about ten seconds. Wherever a method takes `run`, that is an id, a unique prefix of one, or `last`.
 
 mod approver;
+mod error;
 mod follow;
 mod lines;
 mod link;
@@ -23,65 +24,18 @@ mod pulse;
 mod start;
 mod tasks;
 
-use std::{io, path::PathBuf};
-
 use bytes::Bytes;
 use hyper::Method;
 use url::form_urlencoded::{Serializer, byte_serialize};
 
-use self::link::Call;
-pub use self::{approver::Approver, follow::Follower, link::Client};
+use self::link::ApiCall;
+pub use self::{approver::Approver, error::Error, follow::Follower, link::Client};
 use crate::model::{
     AdapterList, AgentList, Collected, EventPage, ExtendRequest, Health, HostInfo, Inspection, LifecyclePage,
     LogLevel, LogLevelRequest, ProbeRequest, Progress, Run, RunFilter, RunId, RunPage, RunRequest,
     SearchResults, Signal, SignalRequest, Span, TerminalSize, UsageReport, Why,
 };
 use crate::sys::process::{self, Process};
-
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    #[error("cannot reach the daemon at {}: {cause}; {}", socket.display(), advice(cause))]
-    Unreachable { socket: PathBuf, cause: io::Error },
-    #[error("the daemon did not start: {0}")]
-    NotStarted(String),
-    #[error("the connection to the daemon was lost: {0}")]
-    Lost(String),
-    /// The daemon's own refusal. `code` is one of those in docs/api.md.
-    #[error("{message}")]
-    Refused { status: u16, code: String, message: String },
-    #[error("cannot understand the daemon, which may be another version: {0}")]
-    Protocol(String),
-}
-
-fn advice(cause: &io::Error) -> &'static str {
-    match cause.kind() {
-        io::ErrorKind::PermissionDenied => {
-            "join the group that owns it, or set PINFOLD_HOME for a daemon of your own"
-        }
-        io::ErrorKind::TimedOut | io::ErrorKind::WouldBlock => {
-            "it is frozen, or still starting; resume it with SIGCONT or restart it, which keeps its runs"
-        }
-        _ => "start it with `systemctl start pinfold` or `pinfold serve`",
-    }
-}
-
-impl Error {
-    /// Whether nothing listens on the socket.
-    pub fn is_no_daemon(&self) -> bool {
-        matches!(self, Self::Unreachable { cause, .. } if link::is_absent(cause))
-    }
-
-    /// Whether a daemon has the socket, and answers nothing.
-    pub fn is_frozen(&self) -> bool {
-        let Self::Unreachable { cause, .. } = self else { return false };
-        matches!(cause.kind(), io::ErrorKind::TimedOut | io::ErrorKind::WouldBlock)
-    }
-
-    pub fn has_code(&self, wanted: &str) -> bool {
-        matches!(self, Self::Refused { code, .. } if code == wanted)
-    }
-}
 
 /// The path of one of the runs, say, and then `rest`.
 fn of(sort: &str, name: &str, rest: &str) -> String {
@@ -102,15 +56,15 @@ fn with_query<const N: usize>(path: &str, parameters: [(&str, Option<String>); N
 
 impl Client {
     pub async fn health(&self) -> Result<Health, Error> {
-        self.once(Call::get("/healthz")).await
+        self.once(ApiCall::get("/healthz")).await
     }
 
     pub async fn host(&self) -> Result<HostInfo, Error> {
-        self.once(Call::get("/api/host")).await
+        self.once(ApiCall::get("/api/host")).await
     }
 
     pub async fn create(&self, request: &RunRequest) -> Result<Run, Error> {
-        self.exactly_once(Call::post("/api/runs").json(request)?).await
+        self.exactly_once(ApiCall::post("/api/runs").json(request)?).await
     }
 
     pub async fn list(&self, filter: &RunFilter) -> Result<RunPage, Error> {
@@ -126,21 +80,21 @@ impl Client {
             .extend_pairs(filter.limit.map(|limit| ("limit", limit.to_string())))
             .extend_pairs(filter.after.map(|after| ("after", after.to_string())))
             .finish();
-        self.once(Call::get(format!("/api/runs?{query}"))).await
+        self.once(ApiCall::get(format!("/api/runs?{query}"))).await
     }
 
     pub async fn get(&self, run: &str) -> Result<Run, Error> {
-        self.once(Call::get(of_run(run, ""))).await
+        self.once(ApiCall::get(of_run(run, ""))).await
     }
 
     /// [`Self::get`], as the first step of something that rides out a restart.
     pub(crate) async fn get_patiently(&self, run: &str) -> Result<Run, Error> {
-        self.until_answered(Call::get(of_run(run, ""))).await
+        self.until_answered(ApiCall::get(of_run(run, ""))).await
     }
 
     /// One page of a run's events. The page is empty once there are no more so far.
     pub async fn events(&self, id: &RunId, after: u64) -> Result<EventPage, Error> {
-        self.once(Call::get(of_run(id.as_str(), &format!("/events?after={after}")))).await
+        self.once(ApiCall::get(of_run(id.as_str(), &format!("/events?after={after}")))).await
     }
 
     /// A run's events from `after` to its end.
@@ -150,23 +104,23 @@ impl Client {
 
     /// One page of the stages that all of the caller's runs have reached.
     pub async fn lifecycle(&self, after: u64) -> Result<LifecyclePage, Error> {
-        self.once(Call::get(format!("/api/events?after={after}"))).await
+        self.once(ApiCall::get(format!("/api/events?after={after}"))).await
     }
 
     pub async fn wait(&self, run: &str) -> Result<Run, Error> {
         // By its id, since `last` may mean another run after a reconnection.
         let run = self.get_patiently(run).await?;
-        self.persist(Call::post(of_run(run.id.as_str(), "/wait")), run.pid).await
+        self.send_with_retries(ApiCall::post(of_run(run.id.as_str(), "/wait")), run.pid).await
     }
 
     pub async fn stop(&self, run: &str) -> Result<Run, Error> {
-        // By its id where that can be had. A caller with too many connections is heard only if it stops a run.
+        // By its id where that can be had. A caller with too many connections is served only if it stops a run.
         let known = match self.get_patiently(run).await {
             Err(error) if error.is_frozen() => return Err(error),
             known => known.ok(),
         };
         let path = of_run(known.as_ref().map_or(run, |known| known.id.as_str()), "/stop");
-        match (self.persist(Call::post(path), None).await, known) {
+        match (self.send_with_retries(ApiCall::post(path), None).await, known) {
             // It was live just now, so this stop or its own end got there first.
             (Err(error), Some(known)) if error.has_code("run_ended") && !known.state.is_final() => {
                 self.get_patiently(known.id.as_str()).await
@@ -177,11 +131,11 @@ impl Client {
 
     /// Stops all of the caller's runs, or those of one named agent.
     pub async fn stop_all(&self, agent: Option<&str>) -> Result<RunPage, Error> {
-        self.once(Call::post(with_query("/api/runs/stop", [("agent", agent.map(String::from))]))).await
+        self.once(ApiCall::post(with_query("/api/runs/stop", [("agent", agent.map(String::from))]))).await
     }
 
     pub async fn search(&self, words: &str, limit: usize) -> Result<SearchResults, Error> {
-        self.once(Call::get(with_query(
+        self.once(ApiCall::get(with_query(
             "/api/search",
             [("q", Some(words.into())), ("limit", Some(limit.to_string()))],
         )))
@@ -190,10 +144,12 @@ impl Client {
 
     /// Builds the indexes again, tells `report` how far that is, and returns its last report.
     pub async fn reindex(&self, mut report: impl FnMut(&Progress)) -> Result<Progress, Error> {
-        let mut lines = lines::Lines::new(self.send(&Call::post("/api/reindex"), None).await?.into_body());
-        while let Some(some) = pulse::while_alive(self.socket(), lines.next::<Progress>()).await? {
-            some.iter().for_each(&mut report);
-            if let Some(last) = some.into_iter().find(|it| it.finished || it.error.is_some()) {
+        let mut lines = lines::Lines::new(self.send(&ApiCall::post("/api/reindex"), None).await?.into_body());
+        while let Some(batch) = pulse::while_alive(self.socket(), lines.next::<Progress>()).await? {
+            for progress in &batch {
+                report(progress);
+            }
+            if let Some(last) = batch.into_iter().find(|it| it.finished || it.error.is_some()) {
                 return Ok(last);
             }
         }
@@ -201,27 +157,27 @@ impl Client {
     }
 
     pub async fn why(&self, run: &str) -> Result<Why, Error> {
-        self.once(Call::get(of_run(run, "/why"))).await
+        self.once(ApiCall::get(of_run(run, "/why"))).await
     }
 
     pub async fn adapters(&self, request: &ProbeRequest) -> Result<AdapterList, Error> {
-        self.once(Call::post("/api/adapters").json(request)?).await
+        self.once(ApiCall::post("/api/adapters").json(request)?).await
     }
 
     pub async fn agents(&self) -> Result<AgentList, Error> {
-        self.once(Call::get("/api/agents")).await
+        self.once(ApiCall::get("/api/agents")).await
     }
 
     /// Of the runs that ended `within` that long, or of all that are kept.
     pub async fn usage(&self, within: Option<Span>, agent: Option<&str>) -> Result<UsageReport, Error> {
         let query = [("within", within.map(|span| span.to_string())), ("agent", agent.map(String::from))];
-        self.once(Call::get(with_query("/api/usage", query))).await
+        self.once(ApiCall::get(with_query("/api/usage", query))).await
     }
 
     /// `offset` is how many bytes were sent before these.
     pub async fn send_stdin(&self, run: &Run, bytes: Bytes, offset: u64, close: bool) -> Result<Run, Error> {
-        let call = Call::post(of_run(run.id.as_str(), &format!("/stdin?offset={offset}&close={close}")));
-        self.persist(Call { body: bytes, ..call }, run.pid).await
+        let call = ApiCall::post(of_run(run.id.as_str(), &format!("/stdin?offset={offset}&close={close}")));
+        self.send_with_retries(ApiCall { body: bytes, ..call }, run.pid).await
     }
 
     /// Follows a run that has a terminal, from a little before now.
@@ -231,11 +187,11 @@ impl Client {
 
     /// Sends keys to a terminal that others may be typing into too.
     pub async fn type_in(&self, id: &RunId, keys: Bytes) -> Result<Run, Error> {
-        self.once(Call { body: keys, ..Call::post(of_run(id.as_str(), "/stdin")) }).await
+        self.once(ApiCall { body: keys, ..ApiCall::post(of_run(id.as_str(), "/stdin")) }).await
     }
 
     pub async fn resize(&self, run: &str, size: TerminalSize) -> Result<Run, Error> {
-        self.once(Call::post(of_run(run, "/resize")).json(&size)?).await
+        self.once(ApiCall::post(of_run(run, "/resize")).json(&size)?).await
     }
 
     /// What `request` would get. `check` is `("path", PATH)` or `("host", HOST)`, for a verdict on that.
@@ -245,33 +201,33 @@ impl Client {
         check: Option<(&str, &str)>,
     ) -> Result<Inspection, Error> {
         let query = Serializer::new(String::new()).extend_pairs(check).finish();
-        self.once(Call::post(format!("/api/policy?{query}")).json(request)?).await
+        self.once(ApiCall::post(format!("/api/policy?{query}")).json(request)?).await
     }
 
     pub async fn signal(&self, run: &str, signal: Signal) -> Result<Run, Error> {
-        self.once(Call::post(of_run(run, "/signal")).json(&SignalRequest { signal })?).await
+        self.once(ApiCall::post(of_run(run, "/signal")).json(&SignalRequest { signal })?).await
     }
 
     pub async fn extend(&self, run: &str, by: ExtendRequest) -> Result<Run, Error> {
-        self.once(Call::post(of_run(run, "/extend")).json(&by)?).await
+        self.once(ApiCall::post(of_run(run, "/extend")).json(&by)?).await
     }
 
     pub async fn collect(&self, older_than: Option<Span>, dry_run: bool) -> Result<Collected, Error> {
         let age = older_than.map(|age| format!("&olderThan={}ms", age.as_millis())).unwrap_or_default();
-        self.once(Call::post(format!("/api/gc?dryRun={dry_run}{age}"))).await
+        self.once(ApiCall::post(format!("/api/gc?dryRun={dry_run}{age}"))).await
     }
 
     /// Stops new runs. With `wait`, answers once the accepted ones have ended.
     pub async fn drain(&self, wait: bool) -> Result<HostInfo, Error> {
-        self.once(Call::post(format!("/api/drain?wait={wait}"))).await
+        self.once(ApiCall::post(format!("/api/drain?wait={wait}"))).await
     }
 
     pub async fn cancel_drain(&self) -> Result<HostInfo, Error> {
-        self.once(Call::new(Method::DELETE, "/api/drain")).await
+        self.once(ApiCall::new(Method::DELETE, "/api/drain")).await
     }
 
     pub async fn set_log_level(&self, level: LogLevel) -> Result<HostInfo, Error> {
-        self.once(Call::new(Method::PUT, "/api/log-level").json(&LogLevelRequest { level })?).await
+        self.once(ApiCall::new(Method::PUT, "/api/log-level").json(&LogLevelRequest { level })?).await
     }
 
     /// Ends every run and then the daemon. Returns the runs that it ended, once the daemon is gone.
@@ -283,7 +239,7 @@ impl Client {
             .await
             .filter(|peer| *peer == 1 || *peer as u32 == pid)
             .and(process::identify(pid as i32));
-        let ended = self.once(Call::post("/api/shutdown")).await?;
+        let ended = self.once(ApiCall::post("/api/shutdown")).await?;
         if daemon.is_some() {
             Process::gone(daemon).await;
         }

@@ -32,18 +32,24 @@ async fn start(socket: &Path) -> io::Result<UnixStream> {
     let open = |path: &Path| {
         File::options().append(true).create(true).mode(0o600).open(path).map_err(|error| named(path, error))
     };
-    socket.parent().map_or(Ok(()), |directory| {
-        disk::make_dirs(directory, 0o700).map_err(|error| named(directory, error))
-    })?;
-    let (lock, log_path, began) =
-        (open(&socket.with_extension("lock"))?, socket.with_extension("log"), Instant::now());
+    if let Some(directory) = socket.parent() {
+        disk::make_dirs(directory, 0o700).map_err(|error| named(directory, error))?;
+    }
+    let lock = open(&socket.with_extension("lock"))?;
+    let log_path = socket.with_extension("log");
+    let began = Instant::now();
     let mut started: Option<Child> = None;
     while began.elapsed() < START_TIME {
         // The lock before the socket: whoever gives the lock up has seen their daemon answer, or fail.
         let ours_to_start = started.is_none() && lock.try_lock().is_ok();
-        let failed = started.as_mut().map(Child::try_wait).transpose()?.flatten();
+        let failed = match &mut started {
+            Some(daemon) => daemon.try_wait()?,
+            None => None,
+        };
         if let Ok(stream) = socket::connect(socket).await {
-            started.into_iter().for_each(|daemon| let_go(daemon, &stream));
+            if let Some(daemon) = started {
+                detach(daemon, &stream);
+            }
             return Ok(stream);
         }
         if let Some(status) = failed {
@@ -74,7 +80,7 @@ fn launch(log: File) -> io::Result<Child> {
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).spawn()
 }
 
-fn let_go(mut daemon: Child, answered: &UnixStream) {
+fn detach(mut daemon: Child, answered: &UnixStream) {
     // One that was started by hand got there first. Ours is waiting for the state, and must never get it.
     if answered.peer_cred().ok().and_then(|peer| peer.pid()) != Some(daemon.id() as i32) {
         let _ = daemon.kill();

@@ -5,24 +5,24 @@
 use hyper::Method;
 use serde_json::{Value, json};
 
-use super::{Client, Error, link::Call, of};
+use super::{Client, Error, link::ApiCall, of};
 use crate::model::{Cleanup, Diff, Env, Task, TaskEventPage, TaskId, TaskList, TaskRequest};
 
 impl Client {
     pub async fn create_task(&self, request: &TaskRequest) -> Result<Task, Error> {
-        self.exactly_once(Call::post("/api/tasks").json(request)?).await
+        self.exactly_once(ApiCall::post("/api/tasks").json(request)?).await
     }
 
     pub async fn tasks(&self, limit: usize) -> Result<TaskList, Error> {
-        self.once(Call::get(format!("/api/tasks?limit={limit}"))).await
+        self.once(ApiCall::get(format!("/api/tasks?limit={limit}"))).await
     }
 
     pub async fn task(&self, task: &str) -> Result<Task, Error> {
-        self.once(Call::get(of("tasks", task, "/status"))).await
+        self.once(ApiCall::get(of("tasks", task, "/status"))).await
     }
 
     pub async fn set_task_prompt(&self, task: &str, prompt: &str) -> Result<Task, Error> {
-        self.once(Call::new(Method::PATCH, of("tasks", task, "")).json(&json!({"prompt": prompt}))?).await
+        self.once(ApiCall::new(Method::PATCH, of("tasks", task, "")).json(&json!({"prompt": prompt}))?).await
     }
 
     pub async fn run_task(&self, task: &str, offered: Option<&Env>) -> Result<Task, Error> {
@@ -57,28 +57,32 @@ impl Client {
             Ok(id) => id,
             Err(_) => self.task(task).await?.id,
         };
-        self.exactly_once(Call::post(of("tasks", id.as_str(), route)).json(&body)?).await
+        self.exactly_once(ApiCall::post(of("tasks", id.as_str(), route)).json(&body)?).await
     }
 
     pub async fn stop_task(&self, task: &str) -> Result<Task, Error> {
-        self.once(Call::post(of("tasks", task, "/stop"))).await
+        self.once(ApiCall::post(of("tasks", task, "/stop"))).await
     }
 
     pub async fn task_events(&self, task: &str, after: u64) -> Result<TaskEventPage, Error> {
-        self.once(Call::get(of("tasks", task, &format!("/events?after={after}")))).await
+        self.once(ApiCall::get(of("tasks", task, &format!("/events?after={after}")))).await
     }
 
     pub async fn task_diff(&self, task: &str) -> Result<Diff, Error> {
-        self.once(Call::get(of("tasks", task, "/diff"))).await
+        self.once(ApiCall::get(of("tasks", task, "/diff"))).await
     }
 
     /// Removes the checkout. `force` also gives up commits that the repository lacks.
     pub async fn clean_up(&self, task: &str, dry_run: bool, force: bool) -> Result<Cleanup, Error> {
-        self.once(Call::post(of("tasks", task, &format!("/cleanup-worktree?dryRun={dry_run}&force={force}"))))
-            .await
+        self.once(ApiCall::post(of(
+            "tasks",
+            task,
+            &format!("/cleanup-worktree?dryRun={dry_run}&force={force}"),
+        )))
+        .await
     }
 
     pub async fn delete_task(&self, task: &str) -> Result<Cleanup, Error> {
-        self.once(Call::new(Method::DELETE, of("tasks", task, ""))).await
+        self.once(ApiCall::new(Method::DELETE, of("tasks", task, ""))).await
     }
 }

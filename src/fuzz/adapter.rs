@@ -1,4 +1,4 @@
-//! A CLI's stdout, read in every dialect.
+//! A CLI's stdout, read by every parser.
 
 use std::collections::HashSet;
 
@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{dice::Dice, log::assert_same};
 use crate::{
-    adapter::{Conversation, Phase, Step},
+    adapter::{Conversation, ConversationStep, Phase},
     model::{AgentSpec, Concern, Env, EventKind, Exit, Outcome, Resume, State, Stream, Usage},
 };
 
@@ -23,7 +23,7 @@ const MAX_EVENT: usize = 512 << 10;
 const MAX_TEXT: usize = (64 << 10) + 16;
 
 #[derive(Debug, PartialEq)]
-struct Reading {
+struct FuzzedOutput {
     events: Vec<EventKind>,
     sent: Vec<u8>,
     progress: bool,
@@ -39,24 +39,26 @@ pub fn check(input: &[u8]) {
         Some(at) => [&input[..at], r"\u0001é".repeat(25_000).as_bytes(), &input[at + LONG.len()..]].concat(),
         None => input.into(),
     };
-    // Lines are put together before any dialect sees them, so one is enough for this.
+    // Lines are put together before any parser sees them, so one is enough for this.
     let cut = STREAMS[dice.below(STREAMS.len())];
     for stream in STREAMS {
-        let assignment = assignment(stream, &mut dice);
-        let whole = read(&assignment, &[&stdout]);
+        let agent_spec = agent_spec(stream, &mut dice);
+        let whole = read(&agent_spec, &[&stdout]);
         if stream == cut {
-            assert_eq!(read(&assignment, &dice.cut(&stdout)), whole);
+            assert_eq!(read(&agent_spec, &dice.cut(&stdout)), whole);
         }
-        whole.events.iter().for_each(check_event);
-        for event in Conversation::new(&assignment, "/ws", &Env::default(), None).feed_stderr(input).events {
+        for event in &whole.events {
+            check_event(event);
+        }
+        for event in Conversation::new(&agent_spec, "/ws", &Env::default(), None).feed_stderr(input).events {
             check_event(&event);
         }
         check_story(stream, &whole);
-        check_sent(&assignment, &whole.sent);
+        check_sent(&agent_spec, &whole.sent);
     }
 }
 
-fn assignment(stream: Stream, dice: &mut Dice) -> AgentSpec {
+fn agent_spec(stream: Stream, dice: &mut Dice) -> AgentSpec {
     let usage = Usage { input_tokens: 9, cached_input_tokens: 3, output_tokens: 5, cost_usd: Some(0.5) };
     let run = "0123456789abcdef".parse().expect("it is an id");
     AgentSpec {
@@ -69,13 +71,15 @@ fn assignment(stream: Stream, dice: &mut Dice) -> AgentSpec {
     }
 }
 
-fn read(assignment: &AgentSpec, pieces: &[&[u8]]) -> Reading {
-    let mut conversation = Conversation::new(assignment, "/ws", &Env::default(), Some(2));
+fn read(agent_spec: &AgentSpec, pieces: &[&[u8]]) -> FuzzedOutput {
+    let mut conversation = Conversation::new(agent_spec, "/ws", &Env::default(), Some(2));
     let mut steps = Vec::new();
-    if assignment.takes_turns {
+    if agent_spec.takes_turns {
         steps.extend([conversation.greet(), conversation.ask("the prompt")]);
     }
-    steps.extend(pieces.iter().map(|piece| conversation.feed(piece)));
+    for piece in pieces {
+        steps.push(conversation.feed(piece));
+    }
     // The last line serves as the report that the CLI leaves, too.
     let stdout = pieces.concat();
     let report = stdout.trim_ascii_end().rsplit(|byte| *byte == b'\n').next().unwrap_or_default();
@@ -83,13 +87,13 @@ fn read(assignment: &AgentSpec, pieces: &[&[u8]]) -> Reading {
     let outcome = conversation.judge(Outcome::natural(Exit::Code(0)));
     let (mut events, mut sent, mut progress, mut end) = (Vec::new(), Vec::new(), false, None);
     for step in steps {
-        let Step { events: more, send, .. } = step;
+        let ConversationStep { events: more, send, .. } = step;
         events.extend(more);
         sent.extend(send);
         progress |= step.progress;
         end = end.or(step.end);
     }
-    Reading { events, sent, progress, end, phase: conversation.phase(), outcome }
+    FuzzedOutput { events, sent, progress, end, phase: conversation.phase(), outcome }
 }
 
 /// It fits in the log, a client can read it inside a page, and a session's id is safe as an argument.
@@ -109,7 +113,7 @@ fn check_event(event: &EventKind) {
 }
 
 /// A success needs a result that says so, with no work begun after it.
-fn check_story(stream: Stream, reading: &Reading) {
+fn check_story(stream: Stream, reading: &FuzzedOutput) {
     let (mut open, mut last_word) = (HashSet::new(), None);
     for event in &reading.events {
         match event {
@@ -117,7 +121,9 @@ fn check_story(stream: Stream, reading: &Reading) {
                 open.insert(tool_id);
                 last_word = None;
             }
-            EventKind::ToolFinished { tool_id, .. } => drop(open.remove(tool_id)),
+            EventKind::ToolFinished { tool_id, .. } => {
+                open.remove(tool_id);
+            }
             EventKind::Message { .. } => last_word = None,
             EventKind::Result { ok, .. } => {
                 open.clear();
@@ -137,8 +143,8 @@ fn check_story(stream: Stream, reading: &Reading) {
 }
 
 /// Only JSON-RPC is sent, and the prompt at most once and to a session.
-fn check_sent(assignment: &AgentSpec, sent: &[u8]) {
-    assert!(assignment.takes_turns || sent.is_empty());
+fn check_sent(agent_spec: &AgentSpec, sent: &[u8]) {
+    assert!(agent_spec.takes_turns || sent.is_empty());
     let lines = sent.split_inclusive(|byte| *byte == b'\n');
     let messages: Vec<Value> = lines.map(|line| serde_json::from_slice(line).unwrap()).collect();
     assert!(messages.iter().all(|message| message["jsonrpc"] == "2.0" && !message["id"].is_null()));

@@ -9,7 +9,9 @@ pub fn check(input: &[u8]) {
     let words = words(input);
     let patterns: Vec<HostPattern> = words.iter().flat_map(|word| word.parse()).collect();
     let mut targets: Vec<Target> = words.iter().flat_map(|word| word.parse()).collect();
-    targets.iter().for_each(assert_reads_back);
+    for target in &targets {
+        assert_reads_back(target);
+    }
     for host in words.iter().flat_map(|word| word.parse()) {
         assert_normal(&host);
         targets.push(Target { host, port: 80 });

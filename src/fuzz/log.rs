@@ -80,7 +80,9 @@ fn check_damage(log: &[u8], events: &[Event], dice: &mut Dice) {
     let mut damaged = log.to_vec();
     // A CRC-32 catches every burst of up to four bytes, so a miss here is the reader's.
     let (at, length, fill) = (dice.below(log.len()), 1 + dice.below(4), dice.below(256) as u8);
-    damaged.iter_mut().skip(at).take(length).for_each(|byte| *byte = fill);
+    for byte in damaged.iter_mut().skip(at).take(length) {
+        *byte = fill;
+    }
     let mut reader = reader_of(&damaged);
     let read = rest_of(&mut reader);
     assert!(read.len() == events.len() || read.len() < events.len() && reader.is_damaged());
@@ -102,7 +104,9 @@ fn check_writer(events: &[Event]) {
     }
     let again = rest_of(&mut Reader::new(file, Position::default()));
     assert_eq!(again.len(), events.len());
-    again.iter().zip(events).for_each(|(again, event)| assert_same(&again.kind, &event.kind));
+    for (again, event) in again.iter().zip(events) {
+        assert_same(&again.kind, &event.kind);
+    }
 }
 
 /// Equal, but for fractions: serde_json may read the last digit of one otherwise.

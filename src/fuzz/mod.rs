@@ -15,6 +15,7 @@ mod request;
 mod seeded;
 pub mod socks;
 mod srt;
+mod team;
 mod trickle;
 
 use std::{

@@ -2,35 +2,16 @@
 
 use std::{net::IpAddr, sync::LazyLock};
 
-use super::{request, srt};
+use super::{request, srt, team::on_team};
 use crate::{
-    model::{Env, Mode, NetworkRules, Policy, PolicyRef, Rules, Target},
+    model::{Env, NetworkRules, Policy, Rules, Target},
     policy::{
-        Layer, LayerError, Library, env, layers, merge,
-        network::{Route, check_address, check_target},
+        env, merge,
+        network::{TargetRoute, check_address, check_target},
         parse,
         tighten::excess,
     },
 };
-
-static TEAM: LazyLock<Policy> = LazyLock::new(|| {
-    let text = "files.read = ['/data']\nnetwork.allow = ['*.a.test', '10.0.0.0/8:5432']\n\
-                network.deny = ['ads.a.test']\nlimits.memory = '1G'";
-    parse::toml("team", text.as_bytes()).expect("it is a policy")
-});
-
-/// Has the admin's `team`, and the input as `self`, so that it can extend itself.
-struct Shelf<'a>(&'a Policy);
-
-impl Library for Shelf<'_> {
-    fn load(&self, name: &str) -> Result<Option<Policy>, LayerError> {
-        Ok([("team", &*TEAM), ("self", self.0)].iter().find(|it| it.0 == name).map(|it| it.1.clone()))
-    }
-
-    fn names(&self) -> Vec<String> {
-        vec!["team".into(), "self".into()]
-    }
-}
 
 pub fn check(input: &[u8]) {
     request::check(input);
@@ -57,10 +38,6 @@ pub fn check(input: &[u8]) {
     let Ok(rules) = merge(&stack) else { return };
     check_spec(rules.clone());
     check_ceiling(&policy, &rules);
-}
-
-pub(super) fn on_team(policy: &Policy) -> Result<Vec<Layer>, LayerError> {
-    layers(&Shelf(policy), Mode::Edit, None, &[PolicyRef::Name("team".into())], Some(policy.clone()))
 }
 
 /// The keeper reads from the spec the very rules that the daemon merged.
@@ -90,9 +67,9 @@ fn check_ceiling(policy: &Policy, rules: &Rules) {
 fn reaches(rules: &NetworkRules, target: &Target) -> bool {
     let address = match check_target(rules, target) {
         Err(_) => return false,
-        Ok(Route::Fixed(_)) => return true,
-        Ok(Route::Literal(address)) => address,
-        Ok(Route::Resolve(_)) => IpAddr::from([203, 0, 113, 1]),
+        Ok(TargetRoute::Fixed(_)) => return true,
+        Ok(TargetRoute::Literal(address)) => address,
+        Ok(TargetRoute::Resolve(_)) => IpAddr::from([203, 0, 113, 1]),
     };
     check_address(rules, address, target.port, &[]).is_ok()
 }

@@ -1,4 +1,4 @@
-//! The body of a push, read by the gate and then as git's `receive-pack` reads it.
+//! The body of a push, read by the credential filter and then as git's `receive-pack` reads it.
 
 use std::{convert::Infallible, sync::LazyLock};
 
@@ -34,29 +34,31 @@ fn check_body(body: &[u8]) {
     assert_eq!(read(Dice::of(body).cut(body)), whole);
     let Ok(push) = whole else { return };
 
-    let (lines, pack) = packets(body).expect("a server can read what the gate could");
+    let (lines, pack) = packets(body).expect("a server can read what the credential filter could");
     assert!(!push.updates.is_empty() || pack.is_empty(), "data passes with no command");
-    let orders: Vec<_> = lines.iter().filter(|line| !line.starts_with(b"shallow ")).map(order).collect();
+    let commands_sent: Vec<_> =
+        lines.iter().filter(|line| !line.starts_with(b"shallow ")).map(ref_update).collect();
     let updates: Vec<_> = push.updates.iter().map(|it| (it.name.as_bytes(), it.deletes)).collect();
-    assert_eq!(updates, orders);
+    assert_eq!(updates, commands_sent);
     let asks_for = |name: &str| lines.iter().any(|line| capabilities(line).any(|it| it == name.as_bytes()));
     assert!(push.has_options() || !asks_for("push-options"));
 
     if push.updates.iter().all(|it| judge_push(&CREDENTIAL, &it.name, it.deletes) == RequestDecision::Allow) {
-        for (name, deletes) in &orders {
+        for (name, deletes) in &commands_sent {
             let climbs = name.split(|byte| *byte == b'/').any(|part| matches!(part, b"" | b"." | b".."));
-            let is_allowed = match deletes {
-                true => *name == b"refs/heads/tmp",
-                false => name.starts_with(b"refs/heads/agent/") && !climbs,
+            let is_allowed = if *deletes {
+                *name == b"refs/heads/tmp"
+            } else {
+                name.starts_with(b"refs/heads/agent/") && !climbs
             };
             assert!(is_allowed, "{}", name.escape_ascii());
         }
     }
 
-    match push.refusal(&vec!["no".into(); orders.len()]) {
+    match push.refusal(&vec!["no".into(); commands_sent.len()]) {
         None => assert!(!asks_for("report-status") && !asks_for("report-status-v2")),
         Some(answer) => {
-            let refused = orders.iter().map(|(name, _)| [b"ng ", *name, b" no\n"].concat());
+            let refused = commands_sent.iter().map(|(name, _)| [b"ng ", *name, b" no\n"].concat());
             let expected: Vec<_> = [b"unpack ok\n".into()].into_iter().chain(refused).collect();
             assert_eq!(report(&answer, asks_for("side-band-64k")), expected);
         }
@@ -83,7 +85,7 @@ fn packets(mut bytes: &[u8]) -> Option<(Vec<&[u8]>, &[u8])> {
 }
 
 /// The ref that a command changes, and whether it deletes it. To C, the command ends at the first NUL.
-fn order<'a>(line: &&'a [u8]) -> (&'a [u8], bool) {
+fn ref_update<'a>(line: &&'a [u8]) -> (&'a [u8], bool) {
     let command = line.strip_suffix(b"\n").unwrap_or(line).split(|byte| *byte == 0).next();
     match command.unwrap_or_default().splitn(3, |byte| *byte == b' ').collect::<Vec<_>>()[..] {
         [_, new, name] => (name, new.iter().all(|digit| *digit == b'0')),

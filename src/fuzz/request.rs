@@ -8,11 +8,15 @@ use crate::{
 
 pub fn check(input: &[u8]) {
     let words = words(input);
-    words.iter().flat_map(|word| word.parse::<RefPattern>()).for_each(|it| assert_reads_back(&it));
+    for pattern in words.iter().flat_map(|word| word.parse::<RefPattern>()) {
+        assert_reads_back(&pattern);
+    }
     // Those with a path: any word alone is a method.
     let with_path = words.iter().filter(|word| word.contains(" /") || word.contains(" refs/"));
     let patterns: Vec<RequestPattern> = with_path.flat_map(|word| word.parse()).take(2).collect();
-    patterns.iter().for_each(assert_reads_back);
+    for pattern in &patterns {
+        assert_reads_back(pattern);
+    }
 
     for path in words.iter().flat_map(|word| RequestPath::parse(word)) {
         assert_eq!(RequestPath::parse(&path.normal).as_ref(), Some(&path), "it changes when read again");

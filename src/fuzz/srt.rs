@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::policy::on_team;
+use super::team::on_team;
 use crate::{
     model::{HostPattern, Policy},
     policy::{LayerError, merge, parse, srt::import},

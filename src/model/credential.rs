@@ -176,20 +176,21 @@ impl FromStr for RequestPattern {
         let (method, path) = (method.to_ascii_uppercase(), path.trim());
         let is_method = method == "*"
             || (1..=20).contains(&method.len()) && method.bytes().all(|b| b.is_ascii_uppercase());
-        let path = match method == Self::PUSH {
-            true => path.parse::<RefPattern>()?.0,
-            false if is_method && path.starts_with('/') => {
-                let path = normal_spelling(path);
-                check_meant(&path).and_then(|()| glob(&path, true))?
-            }
-            false => return Err(PatternError::Request(text.into())),
+        let path = if method == Self::PUSH {
+            path.parse::<RefPattern>()?.0
+        } else if is_method && path.starts_with('/') {
+            let path = normal_spelling(path);
+            reject_placeholders_and_queries(&path)?;
+            glob(&path, true)?
+        } else {
+            return Err(PatternError::Request(text.into()));
         };
         Ok(Self { method, path })
     }
 }
 
 /// Refuses what is copied from an API's manual, and would as a glob match nothing: an `ask` would then never ask.
-fn check_meant(path: &str) -> Result<(), PatternError> {
+fn reject_placeholders_and_queries(path: &str) -> Result<(), PatternError> {
     let is_name =
         |word: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
     let braced = path.split('{').skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));

@@ -19,13 +19,13 @@ pub enum Host {
 
 #[derive(Debug, thiserror::Error)]
 pub enum HostError {
-    #[error("{typed:?} is a URL, and a host belongs here; write {host:?}")]
+    #[error("{typed:?} is a URL, but this setting takes a host; write {host:?}")]
     Url { typed: String, host: String },
     #[error("{typed:?} is not a host; to match its subdomains, write \"*{typed}\"")]
     LeadingDot { typed: String },
     #[error("{0:?} has a bad port; a port is a number from 1 to 65535")]
     Port(String),
-    #[error("{0:?} matches many hosts, and one belongs here")]
+    #[error("{0:?} matches many hosts, but this setting takes a single host")]
     Many(String),
     #[error(
         "{0:?} is not a host; write one such as \"example.com\", \"*.example.com:443\" or \"10.0.0.0/8\""
@@ -69,7 +69,7 @@ impl FromStr for Host {
                     !label.is_empty()
                         && label.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-' || b == b'_')
                 };
-                name.split('.').all(sound).then(|| Self::Name(name.into())).ok_or_else(malformed)
+                if name.split('.').all(sound) { Ok(Self::Name(name.into())) } else { Err(malformed()) }
             }
         }
     }

@@ -33,7 +33,11 @@ impl FromStr for RunId {
     type Err = InvalidRunId;
 
     fn from_str(text: &str) -> Result<Self, InvalidRunId> {
-        (text.len() == LENGTH && Self::could_start_with(text)).then(|| Self(text.into())).ok_or(InvalidRunId)
+        if text.len() == LENGTH && Self::could_start_with(text) {
+            Ok(Self(text.into()))
+        } else {
+            Err(InvalidRunId)
+        }
     }
 }
 

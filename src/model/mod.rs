@@ -67,7 +67,7 @@ pub use task::{
     ActivityKind, AgentStatus, Cleanup, Diff, FileChange, FileStatus, Task, TaskEvent, TaskEventPage, TaskId,
     TaskList, TaskRequest,
 };
-pub(crate) use text::{clip, hex_digest, nearest, printable, shell_words, string_serde};
+pub(crate) use text::{clip, hex_digest, is_routine_log, nearest, printable, shell_words, string_serde};
 pub use time::Timestamp;
 pub(crate) use trace::Trace;
 pub use units::{Limit, Quantity, Size, Span, UnitError};

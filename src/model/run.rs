@@ -224,8 +224,11 @@ impl Run {
     pub(crate) fn apply(&mut self, time: Timestamp, event: EventKind) {
         match event {
             EventKind::Started { pid, sandbox, limits_enforced_by, program } => {
-                (self.state, self.program) = (State::Running, program);
-                (self.pid, self.started_at, self.sandbox) = (Some(pid), Some(time), sandbox);
+                self.state = State::Running;
+                self.program = program;
+                self.pid = Some(pid);
+                self.started_at = Some(time);
+                self.sandbox = sandbox;
                 self.limits.enforced_by = Some(limits_enforced_by);
             }
             EventKind::Stdout(chunk) | EventKind::Stderr(chunk) => {
@@ -238,7 +241,9 @@ impl Run {
                 let is_own = approval.run_id == self.id && approval.id.starts_with(self.id.as_str());
                 let waits =
                     is_own && approval.state == ApprovalState::Pending && self.approvals.len() < MAX_DENIALS;
-                self.approvals.extend(waits.then_some(approval));
+                if waits {
+                    self.approvals.push(approval);
+                }
             }
             EventKind::Traffic { hosts } => {
                 self.hosts.retain(|known| hosts.iter().all(|host| host.target != known.target));
@@ -246,23 +251,31 @@ impl Run {
                 self.hosts.truncate(HostTraffic::MOST + 1);
             }
             EventKind::Tampered { path } => {
-                self.tampered.extend((self.tampered.len() < MAX_DENIALS).then_some(path))
+                if self.tampered.len() < MAX_DENIALS {
+                    self.tampered.push(path);
+                }
             }
             EventKind::Extended { timeout_ms, quiet_timeout_ms, busy_timeout_ms } => {
                 self.limits = RunLimits { timeout_ms, quiet_timeout_ms, busy_timeout_ms, ..self.limits };
             }
             EventKind::Ended { outcome, duration_ms, resources, state: _ } => {
-                (self.state, self.reason) = (outcome.state(), Some(outcome.reason));
-                (self.exit_code, self.signal) = (outcome.exit_code, outcome.signal);
-                (self.stopped_by, self.message) = (outcome.stopped_by, outcome.message);
+                self.state = outcome.state();
+                self.reason = Some(outcome.reason);
+                self.exit_code = outcome.exit_code;
+                self.signal = outcome.signal;
+                self.stopped_by = outcome.stopped_by;
+                self.message = outcome.message;
                 self.approvals.clear();
-                (self.ended_at, self.resources) = (Some(time), resources);
+                self.ended_at = Some(time);
+                self.resources = resources;
                 self.duration_ms = duration_ms.or(self.elapsed_ms(time));
             }
             EventKind::Session { session_id } => self.session_id = Some(session_id),
             EventKind::Usage(usage) => self.usage = Some(usage),
             EventKind::Message { text } | EventKind::Result { text, .. } => {
-                self.result = Some(text).filter(|text| !text.is_empty()).or(self.result.take());
+                if !text.is_empty() {
+                    self.result = Some(text);
+                }
             }
             EventKind::Warning { about: Some(Concern::Survivors), .. } => {
                 self.sandbox.enforced.remove(&Protection::TreeKill);

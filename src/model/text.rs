@@ -64,6 +64,12 @@ pub fn clip(text: &str, bytes: usize) -> String {
     format!("{} […] {}", &text[..boundary(bytes / 2)], &text[boundary(text.len() - bytes / 2)..])
 }
 
+/// Whether a line of stderr is one of those that opencode logs when all is well.
+pub fn is_routine_log(line: &str) -> bool {
+    let level = line.split(' ').find_map(|pair| pair.strip_prefix("level="));
+    line.starts_with("timestamp=") && level.is_some_and(|level| level.trim_matches('"') == "INFO")
+}
+
 /// The SHA-256 of `parts`, one after another, in hexadecimal.
 pub fn hex_digest(parts: &[&[u8]]) -> String {
     let mut context = Context::new(&SHA256);

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 pub enum UnitError {
     #[error("{0:?} is not a duration; write a number and a unit, such as \"500ms\", \"90s\" or \"1h 30m\"")]
     Duration(String),
-    #[error("{0:?} is too long; the most is 3650 days")]
+    #[error("{0:?} is too long; the maximum is 3650 days")]
     TooLong(String),
     #[error("{0:?} is not a size; write a number and a unit, such as \"512MiB\" or \"4G\"")]
     Size(String),

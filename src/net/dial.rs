@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     model::{Host, NetworkRules, Target, Upstream},
-    policy::network::{self, Refusal, Route},
+    policy::network::{self, Refusal, TargetRoute},
     sys::net::own_addresses,
 };
 
@@ -87,11 +87,11 @@ impl<'a> Dialer<'a> {
             _ => None,
         };
         let route = network::check_target(self.rules, target).map_err(DialError::Refused)?;
-        let by_name = matches!(route, Route::Resolve(_));
+        let by_name = matches!(route, TargetRoute::Resolve(_));
         let addresses = match route {
-            Route::Fixed(addresses) => addresses,
-            Route::Literal(address) => allowed_addresses(self.rules, vec![address], port)?,
-            Route::Resolve(name) => {
+            TargetRoute::Fixed(addresses) => addresses,
+            TargetRoute::Literal(address) => allowed_addresses(self.rules, vec![address], port)?,
+            TargetRoute::Resolve(name) => {
                 let lookup = tokio::net::lookup_host((name, port));
                 let found = match upstream {
                     None => lookup.await?,

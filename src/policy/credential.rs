@@ -66,7 +66,7 @@ fn credential_problem(credential: &Credential, earlier: &[Credential]) -> Option
     } else if earlier.iter().any(|other| other.env == credential.env) {
         Some("has the `env` of another credential")
     } else if earlier.len() == MAX_CREDENTIALS {
-        Some("is one too many; a run takes 32")
+        Some("is over the limit; a run takes 32 credentials at most")
     } else {
         problem_of(&credential.scope)
     }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, num::NonZeroU16};
 
 use super::{
     Layer, credential, env,
-    network::{self, Route},
+    network::{self, TargetRoute},
 };
 use crate::model::{Env, Limit, LimitPolicy, Limits, NetworkRules, Setting, Target, Verdict};
 
@@ -89,11 +89,11 @@ pub fn limits(layers: &[Layer], limits: &Limits) -> Vec<Setting> {
 /// No name is looked up, so an allowed one may still resolve to an address that is refused.
 pub fn host(rules: &NetworkRules, target: &Target, own: &[std::net::IpAddr]) -> Verdict {
     let decided = network::check_target(rules, target).and_then(|route| match route {
-        Route::Literal(address) => network::check_address(rules, address, target.port, own),
-        Route::Resolve(_) if target.host.is_localhost() => {
+        TargetRoute::Literal(address) => network::check_address(rules, address, target.port, own),
+        TargetRoute::Resolve(_) if target.host.is_localhost() => {
             network::check_address(rules, [127, 0, 0, 1].into(), target.port, own)
         }
-        Route::Fixed(_) | Route::Resolve(_) => Ok(()),
+        TargetRoute::Fixed(_) | TargetRoute::Resolve(_) => Ok(()),
     });
     let allow = rules.allow.iter().find(|rule| rule.value.matches(&target.host, target.port));
     let credential = rules.credentials.iter().find(|it| credential::applies(it, target));

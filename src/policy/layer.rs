@@ -60,7 +60,7 @@ pub enum LayerError {
         "the paths of a run take at most {MAX_GLOB_NAMES} names with wildcards, of 64 KiB in all; name a parent directory"
     )]
     TooManyGlobs,
-    #[error("port {0} is in both network.forward and network.publish, and can lead only one way")]
+    #[error("port {0} is in both network.forward and network.publish, but a port can be in only one of them")]
     PortBothWays(u16),
     #[error(
         "a run takes at most {MAX_PORTS} ports in network.forward and network.publish; reach the rest through network.allow"

@@ -23,7 +23,7 @@ impl Refusal {
 
 /// Where an allowed target is.
 #[derive(Debug, PartialEq)]
-pub enum Route {
+pub enum TargetRoute {
     /// The policy itself gives the addresses.
     Fixed(Vec<IpAddr>),
     /// These addresses, where they pass [`check_address`].
@@ -34,7 +34,7 @@ pub enum Route {
 
 const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 
-pub fn check_target(rules: &NetworkRules, target: &Target) -> Result<Route, Refusal> {
+pub fn check_target(rules: &NetworkRules, target: &Target) -> Result<TargetRoute, Refusal> {
     let Target { host, port } = target;
     if rules.mode == NetworkMode::None {
         let remedy = format!("set network.mode = \"allowlist\", and --allow-host {}", suggestion(target));
@@ -47,13 +47,13 @@ pub fn check_target(rules: &NetworkRules, target: &Target) -> Result<Route, Refu
     let fixed = match (rules.hosts.get(host), host) {
         (Some(pinned), _) => vec![pinned.to_canonical()],
         (None, _) if host.is_localhost() && has_literal_rule(rules, host, *port) => LOOPBACK.into(),
-        (None, Host::Address(address)) => return Ok(Route::Literal(*address)),
-        (None, Host::Name(name)) => return Ok(Route::Resolve(name.clone())),
+        (None, Host::Address(address)) => return Ok(TargetRoute::Literal(*address)),
+        (None, Host::Name(name)) => return Ok(TargetRoute::Resolve(name.clone())),
     };
     for address in &fixed {
         check_denies(rules, &Host::Address(*address), *port)?;
     }
-    Ok(Route::Fixed(fixed))
+    Ok(TargetRoute::Fixed(fixed))
 }
 
 /// The `ask` rule that holds a target which has passed [`check_target`]. Only a more specific `allow` lifts one.
@@ -131,9 +131,9 @@ mod tests {
     fn verdict(network: &str, host: &str, resolved: &str) -> Result<(), Refusal> {
         let rules = rules(network);
         match check_target(&rules, &Target { host: host.parse().unwrap(), port: 443 })? {
-            Route::Fixed(_) => Ok(()),
-            Route::Literal(address) => check_address(&rules, address, 443, &[]),
-            Route::Resolve(_) => check_address(&rules, resolved.parse().unwrap(), 443, &[]),
+            TargetRoute::Fixed(_) => Ok(()),
+            TargetRoute::Literal(address) => check_address(&rules, address, 443, &[]),
+            TargetRoute::Resolve(_) => check_address(&rules, resolved.parse().unwrap(), 443, &[]),
         }
     }
 

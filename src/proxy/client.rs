@@ -7,7 +7,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::{
     Asker, Notice, Question, Subject, Tls, Token, Vault,
-    http::{Reply, sentence},
+    http::{ProxyReply, sentence},
 };
 use crate::{
     model::{DenialKind, NetworkRules, Target, Upstream, clip},
@@ -53,7 +53,7 @@ pub struct ProxyClient {
 
 impl ProxyClient {
     /// Checks `target` by its name, and asks about it if a rule says to.
-    pub async fn admit(&self, target: &Target) -> Result<(), Box<Reply>> {
+    pub async fn admit(&self, target: &Target) -> Result<(), Box<ProxyReply>> {
         let rules = &self.proxy.rules;
         if let Err(refusal) = network::check_target(rules, target) {
             return Err(self.not_reached(target, DialError::Refused(refusal)).await.into());
@@ -63,7 +63,7 @@ impl ProxyClient {
         self.ask(subject, rule).await.map_err(|refusal| blocked(target, &refusal).into())
     }
 
-    pub async fn not_reached(&self, target: &Target, error: DialError) -> Reply {
+    pub async fn not_reached(&self, target: &Target, error: DialError) -> ProxyReply {
         match error {
             DialError::Refused(refusal) => blocked(
                 target,
@@ -112,7 +112,7 @@ impl ProxyClient {
     }
 }
 
-fn blocked(target: &Target, Refusal { rule, remedy, .. }: &Refusal) -> Reply {
+fn blocked(target: &Target, Refusal { rule, remedy, .. }: &Refusal) -> ProxyReply {
     let advice = "Retrying will not help: do without it, or ask the user to allow it";
     sentence(StatusCode::FORBIDDEN, format!("the sandbox blocked {target} ({rule}). {advice} ({remedy})"))
 }

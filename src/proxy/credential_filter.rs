@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use super::{
     client::ProxyClient,
     forward::{ServerConnection, strip_hop_by_hop, wants_websocket},
-    http::{ProxyBody, Reply, TEXT, reply, sentence},
+    http::{ProxyBody, ProxyReply, TEXT, reply, sentence},
     push::{RefUpdate, commands},
     vault::VaultEntry,
 };
@@ -53,7 +53,7 @@ pub async fn pass(
     client: &Rc<ProxyClient>,
     connection: &mut ServerConnection,
     request: Request<Incoming>,
-) -> Reply {
+) -> ProxyReply {
     let target = connection.target.clone();
     let entries = client.proxy.vault.for_target(&target);
     if entries.is_empty() {
@@ -70,7 +70,7 @@ pub async fn pass(
     let Some(path) = normalise(&mut head) else {
         return sentence(
             StatusCode::BAD_REQUEST,
-            "servers could take this path in different ways, so it is not sent",
+            "servers could interpret this path in different ways, so the proxy does not send it",
         );
     };
     let carried = entries.iter().copied().filter(|entry| entry.is_in(&head.headers)).collect();
@@ -112,7 +112,7 @@ fn normalise(head: &mut Parts) -> Option<RequestPath> {
     Some(path)
 }
 
-fn refuse(status: StatusCode, text: impl std::fmt::Display) -> Box<Reply> {
+fn refuse(status: StatusCode, text: impl std::fmt::Display) -> Box<ProxyReply> {
     reply(status, TEXT, format!("pinfold policy: {text}.\n")).into()
 }
 
@@ -127,7 +127,12 @@ impl CredentialFilter<'_> {
         }
     }
 
-    async fn check(&self, head: &Parts, path: &RequestPath, body: Incoming) -> Result<ProxyBody, Box<Reply>> {
+    async fn check(
+        &self,
+        head: &Parts,
+        path: &RequestPath,
+        body: Incoming,
+    ) -> Result<ProxyBody, Box<ProxyReply>> {
         let has_type = |part: &str| {
             let mut types = head.headers.get_all(header::CONTENT_TYPE).iter();
             types.any(|kind| String::from_utf8_lossy(kind.as_bytes()).to_lowercase().contains(part))
@@ -143,7 +148,7 @@ impl CredentialFilter<'_> {
                 && head.uri.query().is_none()
         };
         if is_push && !is_git(RECEIVE_PACK, PUSH_TYPE) {
-            return Err(refuse(StatusCode::BAD_REQUEST, "this is not a push as git makes one"));
+            return Err(refuse(StatusCode::BAD_REQUEST, "this request is not a well-formed git push"));
         }
         let method = if wants_websocket(&head.headers) {
             RequestPattern::WEBSOCKET
@@ -197,7 +202,7 @@ impl CredentialFilter<'_> {
         head: &Parts,
         path: &RequestPath,
         mut body: Incoming,
-    ) -> Result<ProxyBody, Box<Reply>> {
+    ) -> Result<ProxyBody, Box<ProxyReply>> {
         if head.headers.contains_key(header::CONTENT_ENCODING) {
             return Err(refuse(
                 StatusCode::UNSUPPORTED_MEDIA_TYPE,

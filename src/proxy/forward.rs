@@ -15,7 +15,7 @@ use tokio::{task::spawn_local, time::timeout};
 use super::{
     abrupt::MayEndAbruptly,
     client::ProxyClient,
-    http::{MAX_HEADERS, ProxyBody, Reply, sentence},
+    http::{MAX_HEADERS, ProxyBody, ProxyReply, sentence},
     scrub,
 };
 use crate::{
@@ -71,7 +71,7 @@ impl ServerConnection {
         client: &Rc<ProxyClient>,
         mut request: Request<ProxyBody>,
         mut secrets: Vec<String>,
-    ) -> Reply {
+    ) -> ProxyReply {
         let upgrade =
             if wants_websocket(request.headers()) { Some(hyper::upgrade::on(&mut request)) } else { None };
         strip_hop_by_hop(request.headers_mut(), upgrade.is_some());

@@ -27,9 +27,9 @@ pub const HEAD_TIME: Duration = Duration::from_secs(120);
 pub const BRIEF_TIME: Duration = Duration::from_secs(10);
 
 pub type ProxyBody = UnsyncBoxBody<Bytes, hyper::Error>;
-pub type Reply = Response<ProxyBody>;
+pub type ProxyReply = Response<ProxyBody>;
 
-pub fn reply(status: StatusCode, kind: &'static str, body: impl Into<Bytes>) -> Reply {
+pub fn reply(status: StatusCode, kind: &'static str, body: impl Into<Bytes>) -> ProxyReply {
     let mut reply = Response::new(Full::new(body.into()).map_err(|never| match never {}).boxed_unsync());
     *reply.status_mut() = status;
     reply.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(kind));
@@ -38,12 +38,16 @@ pub fn reply(status: StatusCode, kind: &'static str, body: impl Into<Bytes>) -> 
 
 pub const TEXT: &str = "text/plain; charset=utf-8";
 
-pub fn sentence(status: StatusCode, text: impl std::fmt::Display) -> Reply {
+pub fn sentence(status: StatusCode, text: impl std::fmt::Display) -> ProxyReply {
     reply(status, TEXT, format!("pinfold: {text}.\n"))
 }
 
 /// Answers the requests on `stream`, until it ends or becomes a tunnel.
-pub async fn serve_http(stream: impl Io, keep_alive: bool, answer: impl AsyncFn(Request<Incoming>) -> Reply) {
+pub async fn serve_http(
+    stream: impl Io,
+    keep_alive: bool,
+    answer: impl AsyncFn(Request<Incoming>) -> ProxyReply,
+) {
     let mut server = http1::Builder::new();
     server
         .timer(TokioTimer::new())

@@ -21,7 +21,7 @@ use super::{
     client::{Proxy, ProxyClient},
     credential_filter,
     forward::ServerConnection,
-    http::{BRIEF_TIME, HEAD_TIME, Reply, sentence, serve_http},
+    http::{BRIEF_TIME, HEAD_TIME, ProxyReply, sentence, serve_http},
     intercept, socks,
 };
 use crate::{
@@ -32,16 +32,16 @@ use crate::{
 
 const MAX_CONNECTIONS: usize = 512;
 
-pub enum Listener {
+pub enum ProxyListener {
     Tcp(TcpListener),
     Relayed(UnixListener),
 }
 
 impl Proxy {
     /// Serves for ever, on a `LocalSet`.
-    pub async fn serve(self, listener: Listener) {
+    pub async fn serve(self, listener: ProxyListener) {
         let proxy = Rc::new(self);
-        if let Listener::Tcp(listener) = &listener {
+        if let ProxyListener::Tcp(listener) = &listener {
             let _ = stop_pacing(listener);
         }
         loop {
@@ -52,16 +52,16 @@ impl Proxy {
         }
     }
 
-    async fn accept(self: &Rc<Self>, listener: &Listener) -> io::Result<()> {
+    async fn accept(self: &Rc<Self>, listener: &ProxyListener) -> io::Result<()> {
         match listener {
-            Listener::Tcp(listener) => {
+            ProxyListener::Tcp(listener) => {
                 let (stream, from) = listener.accept().await?;
                 let _ = stream.set_nodelay(true);
                 let socket = Socket::new(stream);
                 let vouched = (self.is_vouched)(from);
                 self.spawn_client(socket.clone(), Some(socket), Asker::Port(from.port()), vouched);
             }
-            Listener::Relayed(listener) => {
+            ProxyListener::Relayed(listener) => {
                 let (stream, _) = listener.accept().await?;
                 let relay = stream.peer_cred().ok().and_then(|peer| peer.pid());
                 self.spawn_client(stream, None, Asker::Relay(relay.unwrap_or(0)), false);
@@ -128,7 +128,7 @@ impl ProxyClient {
         self: &Rc<Self>,
         request: Request<Incoming>,
         connection: &mut Option<ServerConnection>,
-    ) -> Reply {
+    ) -> ProxyReply {
         if !self.admitted {
             let text = format!(
                 "this run has {MAX_CONNECTIONS} connections open, or all that the limit on open files allows; close some"
@@ -165,13 +165,13 @@ impl ProxyClient {
                     let stream = hyper::upgrade::on(request).await.map_err(io::Error::other)?;
                     client.run_tunnel(TokioIo::new(stream), server, target).await
                 });
-                Reply::default()
+                ProxyReply::default()
             }
         }
     }
 
     /// The connection to the server; none for a credential's host, which is dialled only for a request that passes.
-    async fn open_tunnel(&self, target: &Target) -> Result<Option<Counted>, Box<Reply>> {
+    async fn open_tunnel(&self, target: &Target) -> Result<Option<Counted>, Box<ProxyReply>> {
         self.admit(target).await?;
         if !self.proxy.vault.for_target(target).is_empty() {
             return Ok(None);

@@ -5,7 +5,7 @@ use std::io;
 use hyper::{HeaderMap, StatusCode, header};
 use ring::digest::{SHA256, digest};
 
-use super::Refusal;
+use super::error::ConsoleError;
 
 pub struct ConsoleAuth {
     port: u16,
@@ -23,31 +23,31 @@ impl ConsoleAuth {
     }
 
     /// Another site can point a name of its own at loopback, but the browser then sends that name as `Host`.
-    pub fn check_site(&self, headers: &HeaderMap) -> Result<(), Refusal> {
-        let refuse = |code, sentence| Refusal::new(StatusCode::FORBIDDEN, code, sentence);
+    pub fn check_site(&self, headers: &HeaderMap) -> Result<(), ConsoleError> {
+        let refuse = |code, sentence| ConsoleError::new(StatusCode::FORBIDDEN, code, sentence);
         let host = headers.get(header::HOST).and_then(|host| host.to_str().ok());
         let host = host
             .filter(|host| self.is_own(host))
             .ok_or_else(|| refuse("wrong_host", "use the address that `pinfold ui` printed"))?;
-        match headers.get_all(header::ORIGIN).iter().all(|origin| *origin == format!("http://{host}")) {
-            true => Ok(()),
-            false => Err(refuse("wrong_origin", "only the console's own page may call it")),
+        if headers.get_all(header::ORIGIN).iter().any(|origin| *origin != format!("http://{host}")) {
+            return Err(refuse("wrong_origin", "only the console's own page may call it"));
         }
+        Ok(())
     }
 
-    pub fn check_token(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+    pub fn check_token(&self, headers: &HeaderMap) -> Result<(), ConsoleError> {
         let given = headers.get(header::AUTHORIZATION).and_then(|it| it.as_bytes().strip_prefix(b"Bearer "));
         // Digests, so that the time of the comparison tells nothing of the token.
-        match given.is_some_and(|given| {
-            digest(&SHA256, given.as_ref()).as_ref() == digest(&SHA256, self.token.as_ref()).as_ref()
-        }) {
-            true => Ok(()),
-            false => Err(Refusal::new(
-                StatusCode::UNAUTHORIZED,
-                "wrong_token",
-                "open the whole address that `pinfold ui` printed, with its token",
-            )),
+        if let Some(given) = given
+            && digest(&SHA256, given).as_ref() == digest(&SHA256, self.token.as_ref()).as_ref()
+        {
+            return Ok(());
         }
+        Err(ConsoleError::new(
+            StatusCode::UNAUTHORIZED,
+            "wrong_token",
+            "open the whole address that `pinfold ui` printed, with its token",
+        ))
     }
 
     fn is_own(&self, host: &str) -> bool {

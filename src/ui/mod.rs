@@ -4,29 +4,21 @@
 
 mod assets;
 mod auth;
+mod error;
 mod relay;
 
 use std::{convert::Infallible, io, net::Ipv4Addr, sync::Arc, time::Duration};
 
-use axum::{
-    Json,
-    response::{IntoResponse, Response},
-};
-use hyper::{
-    Method, Request, StatusCode, body::Incoming, header::HeaderValue, server::conn::http1,
-    service::service_fn,
-};
+use axum::response::{IntoResponse, Response};
+use hyper::{Method, Request, body::Incoming, header::HeaderValue, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream};
 
-use self::{auth::ConsoleAuth, relay::Relay};
-use crate::{
-    client::Client,
-    model::{ErrorBody, ProbeRequest},
-};
+use self::{auth::ConsoleAuth, error::ConsoleError, relay::Relay};
+use crate::{client::Client, model::ProbeRequest};
 
 /// How long a connection may take over a request's head.
-const PATIENCE: Duration = Duration::from_secs(10);
+const HEAD_TIME: Duration = Duration::from_secs(10);
 const MAX_HEAD: usize = 64 << 10;
 
 /// Trusted Types with no policy make the browser refuse any string as markup.
@@ -46,7 +38,7 @@ const HEADERS: [(&str, &str); 7] = [
 
 pub struct Server {
     listener: TcpListener,
-    gate: ConsoleAuth,
+    auth: ConsoleAuth,
     relay: Relay,
 }
 
@@ -54,27 +46,29 @@ impl Server {
     /// Port 0 is any free one. `probe` says where adapters are looked for.
     pub async fn bind(port: u16, client: Client, probe: ProbeRequest) -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
-        let gate = ConsoleAuth::new(listener.local_addr()?.port())?;
-        Ok(Self { listener, gate, relay: Relay::new(client, probe) })
+        let auth = ConsoleAuth::new(listener.local_addr()?.port())?;
+        Ok(Self { listener, auth, relay: Relay::new(client, probe) })
     }
 
     /// With the token, so it is a secret.
     pub fn url(&self) -> String {
-        self.gate.url()
+        self.auth.url()
     }
 
     pub async fn serve(self) -> Infallible {
         let server = Arc::new(self);
         loop {
             match server.listener.accept().await {
-                Ok((stream, _)) => drop(tokio::spawn(server.clone().converse(stream))),
+                Ok((stream, _)) => {
+                    tokio::spawn(server.clone().serve_connection(stream));
+                }
                 // Out of descriptors, until some connection closes.
                 Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
             }
         }
     }
 
-    async fn converse(self: Arc<Self>, stream: TcpStream) {
+    async fn serve_connection(self: Arc<Self>, stream: TcpStream) {
         let service = service_fn(|request| async {
             let mut response = self.answer(request).await.into_response();
             for (name, value) in HEADERS {
@@ -84,35 +78,20 @@ impl Server {
         });
         let _ = stream.set_nodelay(true);
         let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(MAX_HEAD);
+        http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIME).max_buf_size(MAX_HEAD);
         // A connection that fails has failed for its own client alone.
         let _ = http.serve_connection(TokioIo::new(stream), service).await;
     }
 
-    async fn answer(&self, request: Request<Incoming>) -> Result<Response, Refusal> {
-        self.gate.check_site(request.headers())?;
+    async fn answer(&self, request: Request<Incoming>) -> Result<Response, ConsoleError> {
+        self.auth.check_site(request.headers())?;
         // A browser sends no fragment, so the page has to load without the token. It holds no data.
         if request.method() == Method::GET
             && let Some(asset) = assets::find(request.uri().path())
         {
             return Ok(asset);
         }
-        self.gate.check_token(request.headers())?;
+        self.auth.check_token(request.headers())?;
         self.relay.pass(request).await
-    }
-}
-
-/// An error, in the form of the daemon's own.
-struct Refusal(StatusCode, ErrorBody);
-
-impl Refusal {
-    fn new(status: StatusCode, code: &str, sentence: impl ToString) -> Self {
-        Self(status, ErrorBody { error: sentence.to_string(), code: code.into() })
-    }
-}
-
-impl IntoResponse for Refusal {
-    fn into_response(self) -> Response {
-        (self.0, Json(self.1)).into_response()
     }
 }

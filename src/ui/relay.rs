@@ -8,11 +8,8 @@ use axum::{
 use http_body_util::{BodyExt, Limited};
 use hyper::{Method, Request, StatusCode, body::Incoming, header};
 
-use super::Refusal;
-use crate::{
-    client::{self, Client},
-    model::ProbeRequest,
-};
+use super::error::ConsoleError;
+use crate::{client::Client, model::ProbeRequest};
 
 /// `*` is an id. None of these starts a run, feeds one, or changes the daemon.
 const ROUTES: [(Method, &str); 16] = [
@@ -45,7 +42,7 @@ impl Relay {
         Self { client, probe }
     }
 
-    pub async fn pass(&self, request: Request<Incoming>) -> Result<Response, Refusal> {
+    pub async fn pass(&self, request: Request<Incoming>) -> Result<Response, ConsoleError> {
         let (head, body) = request.into_parts();
         let path = head.uri.path();
         // The page asks for this when it opens. If its polling started a daemon too, none could be shut down.
@@ -57,13 +54,13 @@ impl Relay {
         }
         if !is_allowed(&head.method, path) {
             let sentence = "the console does not pass this request on";
-            return Err(Refusal::new(StatusCode::FORBIDDEN, "not_for_console", sentence));
+            return Err(ConsoleError::new(StatusCode::FORBIDDEN, "not_for_console", sentence));
         }
         let body = Limited::new(body, MAX_BODY).collect().await;
         let body = body.map_err(|_| {
             let sentence =
                 format!("the console takes a whole body of up to {MAX_BODY} bytes; use the daemon's socket");
-            Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", sentence)
+            ConsoleError::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", sentence)
         })?;
         let target = head.uri.path_and_query().map_or(path, |target| target.as_str());
         let (answer, body) = client.pass(head.method.clone(), target, body.to_bytes()).await?.into_parts();
@@ -80,16 +77,4 @@ fn is_allowed(method: &Method, path: &str) -> bool {
         None => path == route,
     };
     ROUTES.iter().any(|(allowed, route)| allowed == method && fits(route))
-}
-
-impl From<client::Error> for Refusal {
-    fn from(error: client::Error) -> Self {
-        match error {
-            client::Error::Refused { status, code, message } => {
-                Self::new(StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY), &code, message)
-            }
-            client::Error::Protocol(_) => Self::new(StatusCode::BAD_GATEWAY, "bad_answer", error),
-            _ => Self::new(StatusCode::BAD_GATEWAY, "no_daemon", error),
-        }
-    }
 }

@@ -5,8 +5,9 @@ use std::collections::VecDeque;
 use serde_json::{Value, json};
 
 use super::{
-    AgentEvent, StreamParser, claude_tasks::Tasks, count, dollars, finished, items, mcp_failure, started_in,
-    text, total, with_status, word,
+    AgentEvent, StreamParser,
+    claude_tasks::BackgroundTasks,
+    fields::{count, dollars, finished, items, mcp_failure, started_in, text, total, with_status, word},
 };
 use crate::model::{Usage, clip};
 
@@ -20,7 +21,7 @@ pub struct Claude {
     /// The turn so far, for a run that is ended before its result.
     turn: Usage,
     counted: VecDeque<String>,
-    tasks: Tasks,
+    tasks: BackgroundTasks,
 }
 
 impl Claude {
@@ -30,7 +31,7 @@ impl Claude {
             used: Usage::default(),
             turn: Usage::default(),
             counted: VecDeque::new(),
-            tasks: Tasks::default(),
+            tasks: BackgroundTasks::default(),
         }
     }
 
@@ -96,10 +97,10 @@ impl Claude {
 }
 
 impl StreamParser for Claude {
-    fn hear(&mut self, line: &Value) -> Vec<AgentEvent> {
-        let mut signs = self.translate(line);
-        signs.extend(self.tasks.hear(line));
-        signs
+    fn parse_line(&mut self, line: &Value) -> Vec<AgentEvent> {
+        let mut events = self.translate(line);
+        events.extend(self.tasks.parse_line(line));
+        events
     }
 
     fn ask(&mut self, prompt: &str) -> Vec<AgentEvent> {

@@ -5,13 +5,16 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::{AgentEvent, items, text, word};
+use super::{
+    AgentEvent,
+    fields::{items, text, word},
+};
 use crate::model::clip;
 
 const MAX_TASKS: usize = 256;
 const MAX_TEXT: usize = 200;
 
-struct Task {
+struct BackgroundTask {
     description: String,
     /// Whether a model is at work in it, as in a subagent or a workflow.
     is_agent: bool,
@@ -19,9 +22,9 @@ struct Task {
 }
 
 #[derive(Default)]
-pub struct Tasks {
+pub struct BackgroundTasks {
     /// By id. A task stays until its notification, which may come after it has left claude's own list.
-    known: BTreeMap<String, Task>,
+    known: BTreeMap<String, BackgroundTask>,
     /// The call that asks for a wake-up, and whether it sets one or cancels it.
     wake_up_call: Option<(String, bool)>,
     wakes_up: bool,
@@ -32,11 +35,11 @@ pub struct Tasks {
     owes_turn: bool,
 }
 
-impl Tasks {
+impl BackgroundTasks {
     /// Follows every line of the stream.
-    pub fn hear(&mut self, line: &Value) -> Vec<AgentEvent> {
+    pub fn parse_line(&mut self, line: &Value) -> Vec<AgentEvent> {
         let (waited_for, was_busy) = (self.waits_for(), self.is_busy());
-        let mut signs = Vec::new();
+        let mut events = Vec::new();
         match (word(&line["type"]), word(&line["subtype"])) {
             ("system", "init") => self.between_turns = false,
             ("system", "session_state_changed") => {
@@ -45,7 +48,7 @@ impl Tasks {
             }
             ("system", "background_tasks_changed") => self.replace(&line["tasks"]),
             ("system", "task_started") if line["is_backgrounded"] != false => self.add(line),
-            ("system", "task_notification") => signs = self.end(line),
+            ("system", "task_notification") => events = self.end(line),
             ("assistant" | "user", _) => {
                 for block in items(&line["message"]["content"]) {
                     self.follow_wake_up(block);
@@ -63,12 +66,12 @@ impl Tasks {
         }
         let waits_for = self.waits_for();
         if waits_for != waited_for {
-            signs.push(AgentEvent::WaitsFor(waits_for));
+            events.push(AgentEvent::WaitsFor(waits_for));
         }
         if self.is_busy() != was_busy {
-            signs.push(AgentEvent::Busy(self.is_busy()));
+            events.push(AgentEvent::Busy(self.is_busy()));
         }
-        signs
+        events
     }
 
     fn is_busy(&self) -> bool {
@@ -77,7 +80,7 @@ impl Tasks {
 
     /// claude holds its result back while a subagent runs, so it may be waiting for one in the middle of a turn.
     fn waits_for(&self) -> Vec<String> {
-        let is_awaited = |task: &&Task| task.running && (self.between_turns || task.is_agent);
+        let is_awaited = |task: &&BackgroundTask| task.running && (self.between_turns || task.is_agent);
         let mut work: Vec<_> =
             self.known.values().filter(is_awaited).map(|task| task.description.clone()).collect();
         if self.wakes_up && self.between_turns {
@@ -105,7 +108,7 @@ impl Tasks {
         let (id, kind) = (clip(&text(&task["task_id"]), MAX_TEXT), word(&task["task_type"]));
         let description = task["description"].as_str().map_or(id.clone(), |said| clip(said, MAX_TEXT));
         let is_agent = kind.ends_with("agent") || kind.ends_with("workflow");
-        self.known.insert(id, Task { description, is_agent, running: true });
+        self.known.insert(id, BackgroundTask { description, is_agent, running: true });
     }
 
     fn end(&mut self, notification: &Value) -> Vec<AgentEvent> {
@@ -117,12 +120,12 @@ impl Tasks {
         if !self.between_turns || !matches!(word(&notification["status"]), "stopped" | "killed") {
             return vec![AgentEvent::Progress];
         }
-        let mut signs = vec![AgentEvent::CutShort(task.description)];
+        let mut events = vec![AgentEvent::CutShort(task.description)];
         if task.is_agent {
             // Part of the agent's own work is undone, so only a later result counts.
-            signs.push(AgentEvent::Resumed);
+            events.push(AgentEvent::Resumed);
         }
-        signs
+        events
     }
 
     fn follow_wake_up(&mut self, block: &Value) {

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{
-    AgentEvent, McpFailure, StreamParser, count, finished, log_field, started, started_in, text, word,
+    AgentEvent, McpFailure, StreamParser,
+    fields::{count, finished, log_field, started, started_in, text, word},
 };
 use crate::model::Usage;
 
@@ -19,7 +20,7 @@ impl Codex {
 }
 
 impl StreamParser for Codex {
-    fn hear(&mut self, line: &Value) -> Vec<AgentEvent> {
+    fn parse_line(&mut self, line: &Value) -> Vec<AgentEvent> {
         match word(&line["type"]) {
             "thread.started" => vec![AgentEvent::Session(text(&line["thread_id"])), AgentEvent::Progress],
             "turn.started" => vec![AgentEvent::Resumed],
@@ -44,7 +45,7 @@ impl StreamParser for Codex {
         }
     }
 
-    fn hear_stderr(&mut self, line: &str) -> Vec<AgentEvent> {
+    fn parse_stderr_line(&mut self, line: &str) -> Vec<AgentEvent> {
         let Some((_, fields)) = line.split_once("MCP server startup failed ") else { return Vec::new() };
         let server = log_field(fields, "server_name").unwrap_or_default().into();
         // The start of its error is a list of Rust types.

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{
-    AgentEvent, StreamParser, count, finished, items, mcp_failure, started_in, text, with_status, word,
+    AgentEvent, StreamParser,
+    fields::{count, finished, items, mcp_failure, started_in, text, with_status, word},
 };
 use crate::model::{Usage, clip};
 
@@ -71,7 +72,7 @@ pub fn without_shell_id(output: String) -> String {
 }
 
 impl StreamParser for Copilot {
-    fn hear(&mut self, line: &Value) -> Vec<AgentEvent> {
+    fn parse_line(&mut self, line: &Value) -> Vec<AgentEvent> {
         let data = &line["data"];
         match word(&line["type"]) {
             "assistant.message" => vec![AgentEvent::Message(text(&data["content"]))],
@@ -95,15 +96,15 @@ impl StreamParser for Copilot {
             }
             "result" => {
                 let ok = line["exitCode"] == 0;
-                let text = (!ok).then(|| self.error.take().unwrap_or_default());
-                let mut signs = vec![
-                    AgentEvent::Session(super::text(&line["sessionId"])),
+                let text = if ok { None } else { Some(self.error.take().unwrap_or_default()) };
+                let mut events = vec![
+                    AgentEvent::Session(super::fields::text(&line["sessionId"])),
                     AgentEvent::Result { ok, text },
                 ];
                 // Its result is its last line, and comes when it waits no longer.
-                signs.push(AgentEvent::WaitsFor(Vec::new()));
-                signs.extend(std::mem::take(&mut self.background).into_iter().map(AgentEvent::CutShort));
-                signs
+                events.push(AgentEvent::WaitsFor(Vec::new()));
+                events.extend(std::mem::take(&mut self.background).into_iter().map(AgentEvent::CutShort));
+                events
             }
             "session.mcp_server_status_changed" => {
                 mcp_failure(&data["serverName"], data).into_iter().collect()
@@ -125,7 +126,7 @@ impl StreamParser for Copilot {
         }
     }
 
-    fn review(&mut self, report: &Value) -> Vec<AgentEvent> {
+    fn parse_report(&mut self, report: &Value) -> Vec<AgentEvent> {
         let of_model = |model: &Value| Usage {
             input_tokens: count(&model["usage"]["inputTokens"]),
             cached_input_tokens: count(&model["usage"]["cacheReadTokens"]),

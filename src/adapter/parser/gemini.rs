@@ -2,7 +2,10 @@
 
 use serde_json::Value;
 
-use super::{AgentEvent, McpFailure, StreamParser, count, finished, started, text, word};
+use super::{
+    AgentEvent, McpFailure, StreamParser,
+    fields::{count, finished, started, text, word},
+};
 use crate::model::Usage;
 
 #[derive(Default)]
@@ -13,14 +16,15 @@ pub struct Gemini {
 
 /// It names the server only in its interactive mode.
 pub fn mcp_failure_in(stderr: &str) -> Vec<AgentEvent> {
-    match stderr.contains("MCP issues detected") {
-        true => vec![AgentEvent::McpFailed(McpFailure::default())],
-        false => Vec::new(),
+    if stderr.contains("MCP issues detected") {
+        vec![AgentEvent::McpFailed(McpFailure::default())]
+    } else {
+        Vec::new()
     }
 }
 
 impl StreamParser for Gemini {
-    fn hear(&mut self, line: &Value) -> Vec<AgentEvent> {
+    fn parse_line(&mut self, line: &Value) -> Vec<AgentEvent> {
         let ok = line["status"] == "success";
         if line["type"] == "tool_use" || line["role"] == "assistant" {
             self.error = None;
@@ -61,7 +65,7 @@ impl StreamParser for Gemini {
         }
     }
 
-    fn hear_stderr(&mut self, line: &str) -> Vec<AgentEvent> {
+    fn parse_stderr_line(&mut self, line: &str) -> Vec<AgentEvent> {
         mcp_failure_in(line)
     }
 }

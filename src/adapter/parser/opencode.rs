@@ -6,8 +6,8 @@
 use serde_json::Value;
 
 use super::{
-    AgentEvent, McpFailure, StreamParser, count, dollars, finished, log_field, started, text, total,
-    with_status, word,
+    AgentEvent, McpFailure, StreamParser,
+    fields::{count, dollars, finished, log_field, started, text, total, with_status, word},
 };
 use crate::model::Usage;
 
@@ -20,11 +20,6 @@ pub struct Opencode {
     overflow: Option<String>,
     /// The first session in its log. The others are subagents'.
     main_session: Option<String>,
-}
-
-/// Whether a line of stderr is one of those that opencode logs when all is well.
-pub fn is_routine_log(line: &str) -> bool {
-    line.starts_with("timestamp=") && log_field(line, "level") == Some("INFO")
 }
 
 impl Opencode {
@@ -58,9 +53,9 @@ impl Opencode {
 }
 
 impl StreamParser for Opencode {
-    fn hear(&mut self, line: &Value) -> Vec<AgentEvent> {
+    fn parse_line(&mut self, line: &Value) -> Vec<AgentEvent> {
         let (part, state, error) = (&line["part"], &line["part"]["state"], &line["error"]);
-        let signs = match word(&line["type"]) {
+        let events = match word(&line["type"]) {
             "step_start" => vec![AgentEvent::Resumed],
             // Its own prompt to go on after a compaction.
             "text" if part["synthetic"] == true => vec![AgentEvent::Resumed],
@@ -78,10 +73,15 @@ impl StreamParser for Opencode {
             "error" => self.error(error),
             _ => vec![AgentEvent::Progress],
         };
-        line["sessionID"].as_str().map(|id| AgentEvent::Session(id.into())).into_iter().chain(signs).collect()
+        line["sessionID"]
+            .as_str()
+            .map(|id| AgentEvent::Session(id.into()))
+            .into_iter()
+            .chain(events)
+            .collect()
     }
 
-    fn hear_stderr(&mut self, line: &str) -> Vec<AgentEvent> {
+    fn parse_stderr_line(&mut self, line: &str) -> Vec<AgentEvent> {
         let Some((_, message)) =
             line.strip_prefix("timestamp=").and_then(|rest| rest.split_once(" message="))
         else {
@@ -98,10 +98,12 @@ impl StreamParser for Opencode {
         let (loops, exits) = (message.starts_with("loop "), message.starts_with("\"exiting loop\""));
         match log_field(message, "session.id") {
             Some(session) if loops || exits => {
-                match self.main_session.get_or_insert_with(|| session.into()) == session {
-                    true => vec![AgentEvent::InCall(false), AgentEvent::Busy(loops)],
+                let main_session = self.main_session.get_or_insert_with(|| session.into());
+                if main_session == session {
+                    vec![AgentEvent::InCall(false), AgentEvent::Busy(loops)]
+                } else {
                     // Nothing else shows that a subagent is at work.
-                    false => vec![AgentEvent::InCall(false), AgentEvent::Progress],
+                    vec![AgentEvent::InCall(false), AgentEvent::Progress]
                 }
             }
             // A retry may follow, within the same step.

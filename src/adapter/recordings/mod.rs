@@ -31,7 +31,7 @@ fn recordings() -> Vec<(String, String)> {
 fn begin(name: &str, resume: Option<Resume>) -> Conversation {
     let cli = name.split('-').next().unwrap();
     let stream = serde_json::from_value(json!(if name.contains("-acp-") { "acp" } else { cli })).unwrap();
-    let assignment = AgentSpec {
+    let agent_spec = AgentSpec {
         adapter: cli.into(),
         stream,
         takes_turns: stream == Stream::Acp,
@@ -40,8 +40,8 @@ fn begin(name: &str, resume: Option<Resume>) -> Conversation {
         unguarded: true,
         ..AgentSpec::default()
     };
-    let mut conversation = Conversation::new(&assignment, "/site/ws", &Env::default(), Some(10));
-    if assignment.takes_turns {
+    let mut conversation = Conversation::new(&agent_spec, "/site/ws", &Env::default(), Some(10));
+    if agent_spec.takes_turns {
         conversation.greet();
         conversation.ask("the prompt");
     }
@@ -49,13 +49,13 @@ fn begin(name: &str, resume: Option<Resume>) -> Conversation {
 }
 
 #[derive(Debug, PartialEq)]
-struct Reading {
+struct Replay {
     events: Vec<EventKind>,
     /// Given that the CLI then exited with 0.
     reason: Reason,
 }
 
-impl Reading {
+impl Replay {
     fn of<'a>(mut conversation: Conversation, pieces: impl IntoIterator<Item = &'a [u8]>) -> Self {
         let mut events: Vec<_> =
             pieces.into_iter().flat_map(|piece| conversation.feed(piece).events).collect();
@@ -100,7 +100,7 @@ impl Reading {
 #[test]
 fn a_turn_and_its_resume_read_the_same_from_every_cli() {
     for cli in CLIS.iter().chain(&ACP_AGENTS) {
-        let first = Reading::whole(&format!("{cli}-turn"), None);
+        let first = Replay::whole(&format!("{cli}-turn"), None);
         let story = ["call true", "true tool-42", "say MOCK DONE", "result true MOCK DONE"];
         assert_eq!(first.story(), story, "{cli}");
 
@@ -109,7 +109,7 @@ fn a_turn_and_its_resume_read_the_same_from_every_cli() {
             session_id: first.session(),
             usage: first.usage(),
         };
-        let second = Reading::whole(&format!("{cli}-resume"), Some(resume));
+        let second = Replay::whole(&format!("{cli}-resume"), Some(resume));
         assert_eq!(second.story(), story[2..], "{cli}");
         assert_eq!(
             (second.session(), first.reason, second.reason),
@@ -127,7 +127,7 @@ fn a_turn_and_its_resume_read_the_same_from_every_cli() {
 
 #[test]
 fn claudes_tokens_are_for_a_turn_and_its_cost_is_for_them_all() {
-    let [one, two] = ["claude-turn", "claude-turns"].map(|name| Reading::whole(name, None).usage());
+    let [one, two] = ["claude-turn", "claude-turns"].map(|name| Replay::whole(name, None).usage());
     assert_eq!((two.input_tokens, two.output_tokens), (300, 21));
     assert!((two.cost_usd.unwrap() / one.cost_usd.unwrap() - 1.5).abs() < 1e-6);
 }
@@ -135,7 +135,7 @@ fn claudes_tokens_are_for_a_turn_and_its_cost_is_for_them_all() {
 #[test]
 fn claudes_tokens_count_once_without_a_result_and_with_those_of_its_subagents() {
     let whole = recording("claude-turn");
-    let input = |text: String| Reading::of(begin("claude", None), [text.as_bytes()]).usage().input_tokens;
+    let input = |text: String| Replay::of(begin("claude", None), [text.as_bytes()]).usage().input_tokens;
     let unfinished = whole.lines().filter(|line| !line.contains("total_cost_usd"));
     assert_eq!(input(unfinished.map(|line| format!("{line}\n{line}\n")).collect()), 200);
     assert_eq!(input(whole.replace("\"inputTokens\":200", "\"inputTokens\":600")), 600);
@@ -150,7 +150,7 @@ fn an_acp_agents_cached_tokens_count_once_whether_or_not_its_input_has_them() {
     for (total, input) in [(107, 100), (147, 140)] {
         let with_cache = format!("\"cachedReadTokens\":40,\"totalTokens\":{total}");
         let text = recording("opencode-acp-turn").replace("\"totalTokens\":107", &with_cache);
-        let usage = Reading::of(begin("opencode-acp-turn", None), [text.as_bytes()]).usage();
+        let usage = Replay::of(begin("opencode-acp-turn", None), [text.as_bytes()]).usage();
         assert_eq!((usage.input_tokens, usage.cached_input_tokens), (input, 40));
     }
 }
@@ -158,13 +158,13 @@ fn an_acp_agents_cached_tokens_count_once_whether_or_not_its_input_has_them() {
 #[test]
 fn an_error_or_a_loop_is_no_success_whatever_the_exit_code() {
     for cli in CLIS {
-        let reading = Reading::whole(&format!("{cli}-error"), None);
+        let reading = Replay::whole(&format!("{cli}-error"), None);
         let last = reading.story().pop().unwrap();
         let said = if cli == "copilot" { "HTTP 401" } else { "mock failure" };
         assert!(last.starts_with("result false") && last.contains(said), "{cli}: {last}");
         assert_eq!(reading.reason, Reason::AgentError);
     }
-    assert_eq!(Reading::whole("gemini-loop", None).reason, Reason::Loop);
+    assert_eq!(Replay::whole("gemini-loop", None).reason, Reason::Loop);
 }
 
 #[test]
@@ -173,7 +173,7 @@ fn a_turn_that_is_cut_short_has_no_result() {
         let name = format!("{cli}-turn");
         let text = recording(&name);
         let cut = &text.as_bytes()[..text.find("DONE").unwrap()];
-        assert_eq!(Reading::of(begin(&name, None), [cut]).reason, Reason::NoResult, "{cli}");
+        assert_eq!(Replay::of(begin(&name, None), [cut]).reason, Reason::NoResult, "{cli}");
     }
 }
 
@@ -195,10 +195,10 @@ fn a_retry_is_a_warning_and_not_progress() {
 #[test]
 fn where_the_output_is_split_changes_nothing() {
     for (name, text) in recordings() {
-        let whole = Reading::whole(&name, None);
-        assert_eq!(Reading::of(begin(&name, None), text.as_bytes().chunks(1)), whole, "{name}");
+        let whole = Replay::whole(&name, None);
+        assert_eq!(Replay::of(begin(&name, None), text.as_bytes().chunks(1)), whole, "{name}");
         let with_returns = text.replace('\n', "\r\n");
-        assert_eq!(Reading::of(begin(&name, None), [with_returns.trim_end().as_bytes()]), whole, "{name}");
+        assert_eq!(Replay::of(begin(&name, None), [with_returns.trim_end().as_bytes()]), whole, "{name}");
     }
 }
 
@@ -230,7 +230,7 @@ fn broken_unknown_and_over_long_lines_are_passed_over() {
     for (name, text) in recordings() {
         let lines = text.split_inclusive('\n').flat_map(|line| [line.as_bytes(), &garbage]);
         let long = long.as_bytes().chunks(1 << 20).filter(|_| name.ends_with("-turn"));
-        assert_eq!(Reading::of(begin(&name, None), long.chain(lines)), Reading::whole(&name, None), "{name}");
+        assert_eq!(Replay::of(begin(&name, None), long.chain(lines)), Replay::whole(&name, None), "{name}");
     }
 }
 
@@ -239,7 +239,7 @@ fn a_result_that_was_cut_inside_a_character_is_still_a_result() {
     for cli in CLIS {
         let name = format!("{cli}-turn");
         let cut = recording(&name).replace("DONE", r"\ud83d");
-        let story = Reading::of(begin(&name, None), [cut.as_bytes()]).story();
+        let story = Replay::of(begin(&name, None), [cut.as_bytes()]).story();
         assert_eq!(story.last().unwrap(), "result true MOCK \u{fffd}", "{cli}");
     }
 }
@@ -273,7 +273,7 @@ fn a_field_of_the_wrong_type_gives_only_events_that_can_be_read_back() {
                 format!("{line}\n")
             };
             let spoiled: String = lines.iter().zip(&fields).map(spoil).collect();
-            for event in Reading::of(begin(&name, None), [spoiled.as_bytes()]).events {
+            for event in Replay::of(begin(&name, None), [spoiled.as_bytes()]).events {
                 let json = serde_json::to_string(&event).unwrap();
                 assert_eq!(serde_json::from_str::<EventKind>(&json).unwrap(), event, "{spoiled}");
                 assert!(!json.contains("\"sessionId\":\"-"), "{spoiled}");

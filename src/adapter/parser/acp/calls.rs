@@ -4,26 +4,30 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use super::MAX_ID;
 use crate::{
-    adapter::parser::{AgentEvent, copilot::without_shell_id, finished, started, text, word},
+    adapter::parser::{
+        AgentEvent,
+        copilot::without_shell_id,
+        fields::{finished, started, text, word},
+    },
     model::clip,
 };
 
+pub const MAX_ID: usize = 200;
 const MAX_CALLS: usize = 256;
 const MAX_OUTPUT: usize = 16 << 10;
 
-enum Call {
+enum CallState {
     Open { output: String, has_input: bool },
     Ended,
 }
 
 #[derive(Default)]
-pub struct Calls(HashMap<String, Call>);
+pub struct ToolCalls(HashMap<String, CallState>);
 
-impl Calls {
+impl ToolCalls {
     /// Any message on a call may be the first, and its input may come only with a later one.
-    pub fn hear(&mut self, call: &Value) -> Vec<AgentEvent> {
+    pub fn parse_line(&mut self, call: &Value) -> Vec<AgentEvent> {
         let (id, status) = (&call["toolCallId"], word(&call["status"]));
         let input = match &call["rawInput"] {
             Value::Null => json!({"title": call["title"]}),
@@ -36,10 +40,10 @@ impl Calls {
         let key = clip(&text(id), MAX_ID);
         let (earlier, had_input) = match self.0.get(&key) {
             // Such as a better title. No end would follow if this opened the call again.
-            Some(Call::Ended) if status.is_empty() && call["sessionUpdate"] == "tool_call_update" => {
+            Some(CallState::Ended) if status.is_empty() && call["sessionUpdate"] == "tool_call_update" => {
                 return vec![AgentEvent::Progress];
             }
-            Some(Call::Open { output, has_input }) => (output.clone(), Some(*has_input)),
+            Some(CallState::Open { output, has_input }) => (output.clone(), Some(*has_input)),
             _ => (String::new(), None),
         };
         let gives_input = !call["rawInput"].is_null() && call["rawInput"] != json!({});
@@ -54,17 +58,24 @@ impl Calls {
         let is_over = matches!(status, "completed" | "failed");
         self.keep(
             key,
-            if is_over { Call::Ended } else { Call::Open { output: clip(&output, MAX_OUTPUT), has_input } },
+            if is_over {
+                CallState::Ended
+            } else {
+                CallState::Open { output: clip(&output, MAX_OUTPUT), has_input }
+            },
         );
         // The protocol has no place for an exit code. These are opencode's and copilot's.
         let code = raw.pointer("/metadata/exit").unwrap_or(&raw["contents"][0]["exitCode"]);
-        let end = is_over.then(|| finished(id, status == "completed", code, without_shell_id(output)));
-        [start].into_iter().chain(end).collect()
+        let mut events = vec![start];
+        if is_over {
+            events.push(finished(id, status == "completed", code, without_shell_id(output)));
+        }
+        events
     }
 
-    fn keep(&mut self, key: String, call: Call) {
+    fn keep(&mut self, key: String, call: CallState) {
         if self.0.len() == MAX_CALLS {
-            self.0.retain(|_, call| matches!(call, Call::Open { .. }));
+            self.0.retain(|_, call| matches!(call, CallState::Open { .. }));
         }
         if self.0.len() < MAX_CALLS || self.0.contains_key(&key) {
             self.0.insert(key, call);

@@ -7,12 +7,14 @@ mod tests;
 
 use serde_json::{Value, json};
 
-use self::calls::Calls;
-use super::{AgentEvent, StreamParser, count, dollars, items, text, total, word};
+use self::calls::{MAX_ID, ToolCalls};
+use super::{
+    AgentEvent, StreamParser,
+    fields::{count, dollars, items, text, total, word},
+};
 use crate::model::{AgentSpec, Usage};
 
 const METHOD_NOT_FOUND: i64 = -32601;
-const MAX_ID: usize = 200;
 
 /// The request that the agent has yet to answer. There is one at a time.
 #[derive(Clone, Copy, PartialEq)]
@@ -28,42 +30,43 @@ pub struct Acp {
     awaited: Awaited,
     last_id: u64,
     /// The parameters of the request that opens the session.
-    opening: Value,
+    session_params: Value,
     session: Option<String>,
     model: Option<String>,
     /// One that came before there was a session.
     prompt: Option<String>,
     /// Why there will be no session.
     refusal: Option<String>,
-    permits: bool,
-    calls: Calls,
+    grants_permissions: bool,
+    calls: ToolCalls,
     /// Whether the tokens that end a turn are those of all turns since the agent started.
-    counts_on: bool,
+    usage_is_cumulative: bool,
     before: Usage,
     used: Usage,
 }
 
 impl Acp {
-    pub fn new(assignment: &AgentSpec, cwd: &str, mcp_servers: Option<&str>) -> Self {
+    pub fn new(agent_spec: &AgentSpec, cwd: &str, mcp_servers: Option<&str>) -> Self {
         let servers = mcp_servers.and_then(|json| json.parse().ok()).unwrap_or(json!([]));
         Self {
             awaited: Awaited::Greeting,
             last_id: 0,
-            opening: json!({"cwd": cwd, "mcpServers": servers}),
-            session: assignment.resume.as_ref().map(|resume| resume.session_id.clone()),
-            model: assignment.model.clone(),
+            session_params: json!({"cwd": cwd, "mcpServers": servers}),
+            session: agent_spec.resume.as_ref().map(|resume| resume.session_id.clone()),
+            model: agent_spec.model.clone(),
             prompt: None,
             refusal: None,
-            permits: assignment.unguarded,
-            calls: Calls::default(),
-            counts_on: false,
-            before: assignment.resume.as_ref().map(|resume| resume.usage).unwrap_or_default(),
+            grants_permissions: agent_spec.unguarded,
+            calls: ToolCalls::default(),
+            usage_is_cumulative: false,
+            before: agent_spec.resume.as_ref().map(|resume| resume.usage).unwrap_or_default(),
             used: Usage::default(),
         }
     }
 
     fn request(&mut self, awaited: Awaited, method: &str, params: Value) -> AgentEvent {
-        (self.awaited, self.last_id) = (awaited, self.last_id + 1);
+        self.awaited = awaited;
+        self.last_id += 1;
         AgentEvent::Send(json!({"jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params}))
     }
 
@@ -82,28 +85,28 @@ impl Acp {
 
     fn fail(&mut self, why: String) -> Vec<AgentEvent> {
         if std::mem::replace(&mut self.awaited, Awaited::Nothing) != Awaited::Turn {
-            (self.refusal, self.prompt) = (Some(why.clone()), None);
+            self.refusal = Some(why.clone());
+            self.prompt = None;
         }
         vec![AgentEvent::Result { ok: false, text: Some(why) }]
     }
 
-    fn answered(&mut self, result: &Value) -> Vec<AgentEvent> {
+    fn on_response(&mut self, result: &Value) -> Vec<AgentEvent> {
         match self.awaited {
             Awaited::Greeting => self.open_session(result),
             Awaited::Session => {
-                self.session = result["sessionId"].as_str().map(String::from).or(self.session.take());
-                if self.session.is_none() {
-                    return self.fail("the agent gave its new session no id".into());
+                if let Some(id) = result["sessionId"].as_str() {
+                    self.session = Some(id.into());
                 }
-                let next =
-                    self.model.take().map(|model| self.choose(model, result)).or_else(|| self.next_turn());
-                self.session
-                    .clone()
-                    .map(AgentEvent::Session)
-                    .into_iter()
-                    .chain([AgentEvent::Progress])
-                    .chain(next)
-                    .collect()
+                let Some(session) = self.session.clone() else {
+                    return self.fail("the agent gave its new session no id".into());
+                };
+                let mut events = vec![AgentEvent::Session(session), AgentEvent::Progress];
+                match self.model.take() {
+                    Some(model) => events.push(self.choose_model(model, result)),
+                    None => events.extend(self.next_turn()),
+                }
+                events
             }
             Awaited::Model => self.next_turn().into_iter().collect(),
             Awaited::Turn => {
@@ -121,12 +124,14 @@ impl Acp {
     }
 
     fn open_session(&mut self, greeting: &Value) -> Vec<AgentEvent> {
-        let (able, mut params) = (&greeting["agentCapabilities"], self.opening.take());
-        self.counts_on = greeting["agentInfo"]["name"] == "Copilot";
-        let is_beyond = |server: &&Value| {
-            server["type"].as_str().is_some_and(|transport| able["mcpCapabilities"][transport] != true)
+        let (capabilities, mut params) = (&greeting["agentCapabilities"], self.session_params.take());
+        self.usage_is_cumulative = greeting["agentInfo"]["name"] == "Copilot";
+        let is_unsupported = |server: &&Value| {
+            server["type"]
+                .as_str()
+                .is_some_and(|transport| capabilities["mcpCapabilities"][transport] != true)
         };
-        if let Some(server) = items(&params["mcpServers"]).find(is_beyond) {
+        if let Some(server) = items(&params["mcpServers"]).find(is_unsupported) {
             let (name, transport) = (word(&server["name"]), word(&server["type"]));
             return self
                 .fail(format!("the agent cannot reach mcpServers.{name}, since it lacks {transport}"));
@@ -136,16 +141,18 @@ impl Acp {
                 return self.fail("the agent does not speak version 1 of the Agent Client Protocol".into());
             }
             None => "session/new",
-            Some(_) if able["sessionCapabilities"]["resume"].is_object() => "session/resume",
-            Some(_) if able["loadSession"] == true => "session/load",
+            Some(_) if capabilities["sessionCapabilities"]["resume"].is_object() => "session/resume",
+            Some(_) if capabilities["loadSession"] == true => "session/load",
             Some(_) => return self.fail("the agent cannot resume a session".into()),
         };
-        self.session.iter().for_each(|id| params["sessionId"] = id.as_str().into());
+        if let Some(id) = &self.session {
+            params["sessionId"] = id.as_str().into();
+        }
         vec![AgentEvent::Progress, self.request(Awaited::Session, method, params)]
     }
 
     /// Agents offer the model as one of the session's options, or through an older method of its own.
-    fn choose(&mut self, model: String, session: &Value) -> AgentEvent {
+    fn choose_model(&mut self, model: String, session: &Value) -> AgentEvent {
         let (method, params) =
             match items(&session["configOptions"]).find(|option| option["category"] == "model") {
                 Some(option) => (
@@ -169,10 +176,11 @@ impl Acp {
             output_tokens: count(output),
             cost_usd: None,
         };
-        (turn != Usage::default()).then(|| {
-            self.used = self.used + if self.counts_on { turn.since(self.used) } else { turn };
-            AgentEvent::Usage(self.used)
-        })
+        if turn == Usage::default() {
+            return None;
+        }
+        self.used = self.used + if self.usage_is_cumulative { turn.since(self.used) } else { turn };
+        Some(AgentEvent::Usage(self.used))
     }
 
     fn update(&mut self, update: &Value) -> Vec<AgentEvent> {
@@ -185,22 +193,25 @@ impl Acp {
             // A session that is being loaded tells its whole history again.
             _ if self.awaited != Awaited::Turn => Vec::new(),
             "agent_message_chunk" => vec![AgentEvent::Fragment(text(&update["content"]["text"]))],
-            "tool_call" | "tool_call_update" => self.calls.hear(update),
+            "tool_call" | "tool_call_update" => self.calls.parse_line(update),
             "usage_update" => Vec::new(),
             _ => vec![AgentEvent::Progress],
         }
     }
 
     /// Inside the sandbox the agent may do whatever it asks. Without one, nobody is there to allow it.
-    fn asked(&mut self, line: &Value) -> Vec<AgentEvent> {
+    fn on_request(&mut self, line: &Value) -> Vec<AgentEvent> {
         let (params, mut reply) = (&line["params"], json!({"jsonrpc": "2.0", "id": line["id"]}));
         if line["method"] != "session/request_permission" {
             reply["error"] =
                 json!({"code": METHOD_NOT_FOUND, "message": "pinfold does not offer this method"});
             return vec![AgentEvent::Send(reply)];
         }
-        let kinds =
-            if self.permits { ["allow_once", "allow_always"] } else { ["reject_once", "reject_always"] };
+        let kinds = if self.grants_permissions {
+            ["allow_once", "allow_always"]
+        } else {
+            ["reject_once", "reject_always"]
+        };
         let chosen =
             kinds.iter().find_map(|kind| items(&params["options"]).find(|option| option["kind"] == *kind));
         reply["result"] = match chosen.map(|option| word(&option["optionId"])).filter(|id| id.len() <= MAX_ID)
@@ -208,7 +219,7 @@ impl Acp {
             Some(id) => json!({"outcome": {"outcome": "selected", "optionId": id}}),
             None => json!({"outcome": {"outcome": "cancelled"}}),
         };
-        self.calls.hear(&params["toolCall"]).into_iter().chain([AgentEvent::Send(reply)]).collect()
+        self.calls.parse_line(&params["toolCall"]).into_iter().chain([AgentEvent::Send(reply)]).collect()
     }
 }
 
@@ -220,26 +231,34 @@ impl StreamParser for Acp {
         vec![self.request(Awaited::Greeting, "initialize", params)]
     }
 
-    fn hear(&mut self, line: &Value) -> Vec<AgentEvent> {
+    fn parse_line(&mut self, line: &Value) -> Vec<AgentEvent> {
         let (id, error) = (&line["id"], &line["error"]);
         match line["method"].as_str() {
             Some("session/update") => self.update(&line["params"]["update"]),
-            Some(_) if id.is_number() || id.as_str().is_some_and(|id| id.len() <= MAX_ID) => self.asked(line),
-            None if *id == self.last_id && self.awaited != Awaited::Nothing => match error.is_null() {
-                true => self.answered(&line["result"]),
-                false => self.fail(format!("{} {}", text(error), text(&error["data"])).trim().into()),
-            },
+            Some(_) if id.is_number() || id.as_str().is_some_and(|id| id.len() <= MAX_ID) => {
+                self.on_request(line)
+            }
+            None if *id == self.last_id && self.awaited != Awaited::Nothing => {
+                if error.is_null() {
+                    self.on_response(&line["result"])
+                } else {
+                    self.fail(format!("{} {}", text(error), text(&error["data"])).trim().into())
+                }
+            }
             _ => Vec::new(),
         }
     }
 
     /// The protocol has no message for a server that failed, and gemini gets its servers this way.
-    fn hear_stderr(&mut self, line: &str) -> Vec<AgentEvent> {
+    fn parse_stderr_line(&mut self, line: &str) -> Vec<AgentEvent> {
         super::gemini::mcp_failure_in(line)
     }
 
     fn ask(&mut self, prompt: &str) -> Vec<AgentEvent> {
         self.prompt = Some(prompt.into());
-        (self.awaited == Awaited::Nothing).then(|| self.next_turn()).flatten().into_iter().collect()
+        if self.awaited != Awaited::Nothing {
+            return Vec::new();
+        }
+        self.next_turn().into_iter().collect()
     }
 }

@@ -3,20 +3,20 @@
 use serde_json::{Value, json};
 
 use crate::{
-    adapter::{Conversation, Phase, Step, mcp},
+    adapter::{Conversation, ConversationStep, Phase, mcp},
     model::{AgentSpec, Env, EventKind, Stream},
 };
 
 fn asked(servers: Value) -> Conversation {
-    let assignment = AgentSpec { stream: Stream::Acp, takes_turns: true, ..AgentSpec::default() };
+    let agent_spec = AgentSpec { stream: Stream::Acp, takes_turns: true, ..AgentSpec::default() };
     let files = Env([(mcp::FILE.into(), servers.to_string())].into());
-    let mut conversation = Conversation::new(&assignment, "/ws", &files, None);
+    let mut conversation = Conversation::new(&agent_spec, "/ws", &files, None);
     conversation.greet();
     conversation.ask("the prompt");
     conversation
 }
 
-fn answer(conversation: &mut Conversation, id: u32, result: Value) -> Step {
+fn answer(conversation: &mut Conversation, id: u32, result: Value) -> ConversationStep {
     conversation.feed(format!("{}\n", json!({"id": id, "result": result})).as_bytes())
 }
 
@@ -33,7 +33,7 @@ fn update(conversation: &mut Conversation, mut call: Value) -> Vec<EventKind> {
     conversation.feed(format!("{line}\n").as_bytes()).events
 }
 
-fn assert_fails(step: Step, why: &str) {
+fn assert_fails(step: ConversationStep, why: &str) {
     assert_eq!(step.events, [EventKind::Result { ok: false, text: why.into() }]);
     assert!(step.send.is_empty());
 }
