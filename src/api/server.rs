@@ -71,7 +71,7 @@ async fn converse(
     router: Router,
     daemon: Arc<ApiState>,
 ) {
-    let system = daemon.runs.setup().system;
+    let system = daemon.system;
     let Ok(caller) = tokio::task::spawn_blocking(move || callers::identify(peer, system)).await else {
         return;
     };

@@ -4,6 +4,7 @@ mod network;
 mod policies;
 mod secrets;
 mod settings;
+mod telemetry;
 
 use std::{
     collections::BTreeMap,
@@ -21,12 +22,12 @@ pub use self::{
     policies::PolicyDir,
     secrets::{Secret, SecretConfig},
     settings::{CallerSettings, Settings},
+    telemetry::TelemetrySettings,
 };
 use crate::{
     adapter::{AdapterConfig, AgentConfig, Catalogue},
     model::{Env, Limit, LogLevel, Mode, PolicyRef, Size, Span},
     policy::{self, LayerError, Library, parse},
-    runs::Telemetry,
     sys::{
         disk, host,
         layout::{Layout, NoHome},
@@ -244,7 +245,7 @@ impl Config {
             secrets: written.secrets.into_iter().map(secret).collect::<Result<_, _>>()?,
             telemetry: written
                 .otlp_endpoint
-                .map(|url| Telemetry::new(&url, &written.otlp_headers, written.capture_content))
+                .map(|url| TelemetrySettings::new(&url, &written.otlp_headers, written.capture_content))
                 .transpose()
                 .map_err(invalid)?,
             upstream: written.upstream_proxy.map(|written| written.0),

@@ -5,10 +5,10 @@ use std::{collections::BTreeMap, num::NonZeroUsize};
 use serde::Deserialize;
 
 use super::Secret;
+use super::TelemetrySettings;
 use crate::{
     adapter::Catalogue,
     model::{Size, Span, Upstream},
-    runs::Telemetry,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -27,7 +27,7 @@ pub struct Settings {
     pub upstream: Option<Upstream>,
     /// Those of `ca_files`, in DER.
     pub authorities: Vec<Vec<u8>>,
-    pub telemetry: Option<Telemetry>,
+    pub telemetry: Option<TelemetrySettings>,
     pub retention_age: Option<Span>,
     pub retention_size: Option<Size>,
     pub user_quota: Option<Size>,

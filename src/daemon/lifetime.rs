@@ -79,7 +79,7 @@ impl Lifetime {
             }
             // From a worker and through the table's lock, so that a daemon which is stuck stops saying it is well.
             let runs = daemon.runs.clone();
-            let idle = tokio::spawn(async move { runs.is_idle() }).await.unwrap_or(false);
+            let idle = tokio::spawn(async move { runs.scheduler.is_idle() }).await.unwrap_or(false);
             if watchdog.is_some() {
                 let _ = sd_notify::notify(&[NotifyState::Watchdog]);
             }
@@ -106,7 +106,7 @@ fn reload(daemon: &ApiState, flags: &Options, config: &mut Config) {
                     "some of the new config, such as the sandbox, socket or state, takes effect only at a restart"
                 );
             }
-            daemon.runs.reconfigure(new.settings);
+            daemon.runs.scheduler.reconfigure(new.settings);
             config.idle_exit = new.idle_exit;
             logging::set_level(new.log_level);
             tracing::info!(target: logging::ALWAYS, "config reloaded from {}", new.file.display());

@@ -1,42 +1,19 @@
 //! The daemon: its start-up, its reloads and its end.
 
 pub mod doctor;
+mod error;
 mod health;
+mod housekeeping;
 mod lifetime;
 mod listen;
 mod sandbox;
 mod startup;
 
-use std::{io, path::PathBuf};
-
-pub use self::startup::serve;
-use crate::{
-    config::{self, ConfigError},
-    store::{RunFiles, StoreError},
-};
+pub use self::{error::StartError, startup::serve};
+use crate::{config, store::RunFiles};
 
 /// How many runs of the daemon that the command line starts still have their keepers.
 pub fn left_running() -> usize {
     let config = config::Config::load(&config::Options::default());
     config.map_or(0, |config| RunFiles::count_live(&config.fixed.state_dir.join(RunFiles::DIRECTORY)))
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum StartError {
-    #[error(transparent)]
-    Config(#[from] ConfigError),
-    #[error(transparent)]
-    Store(#[from] StoreError),
-    #[error("`serve --system` must be started as root, since it runs agents as their callers")]
-    NotRoot,
-    #[error("AGENT_TIMEOUT_MS is {0:?}, and must be a number of milliseconds above 0")]
-    AgentTimeout(std::ffi::OsString),
-    #[error("another daemon is already listening on {}; stop it first, or give this one another --socket", .0.display())]
-    SocketInUse(PathBuf),
-    #[error("{} is in the way of the socket, and is not one; remove it, or give another --socket", .0.display())]
-    NotASocket(PathBuf),
-    #[error("cannot listen on {place}: {cause}")]
-    Listen { place: String, cause: io::Error },
-    #[error("cannot start the daemon: {0}")]
-    Io(#[from] io::Error),
 }

@@ -11,7 +11,7 @@ use nix::sys::stat::{Mode, umask};
 use sd_notify::NotifyState;
 
 use super::{
-    StartError, health,
+    StartError, health, housekeeping,
     lifetime::{IDLE_CHECK, Lifetime},
     listen::Place,
     sandbox,
@@ -19,10 +19,11 @@ use super::{
 use crate::{
     api::{ApiState, callers::Connections, logging, server},
     config::{Config, Options},
+    history::{Retention, SearchIndexer, Telemetry},
     ipc::launch::OwnPaths,
     model::{SandboxState, Span, Timestamp},
-    runs::{Cgroups, Launcher, Runs, Setup},
-    store::{Index, Pending, SearchIndex, StateDir, StoreError},
+    runs::{Cgroups, Launcher, RunStore, Runs, RunsConfig, keep_awake},
+    store::{Index, Pending, RunFiles, SearchIndex, StateDir, StoreError},
     sys::{disk, fd, heap, privilege, process},
     task::Tasks,
 };
@@ -62,26 +63,35 @@ async fn run(
     place: Place,
     descriptors: u64,
 ) -> Result<(), StartError> {
-    let (lifetime, task_timeout) = (Lifetime::begin()?, task_timeout()?);
-    let (index, search) =
-        (Index::open(&state.path().join("index.db"))?, SearchIndex::open(&state.path().join("search.db"))?);
+    let lifetime = Lifetime::begin()?;
+    let task_timeout = task_timeout()?;
+    let index = Index::open(&state.path().join("index.db"))?;
+    let search = Arc::new(SearchIndex::open(&state.path().join("search.db"))?);
     let pending = Pending::beside(&place.path)?;
-    let cgroups = config.fixed.cgroup.as_deref().and_then(|path| {
-        let warn = |error: &_| {
-            tracing::warn!("runs get no cgroups, so under systemd a restart will end them: {error}")
-        };
-        Cgroups::open(path).inspect_err(warn).ok()
-    });
+    let cgroups = config.fixed.cgroup.as_deref().and_then(open_cgroups);
     let own = own_paths(&config, &place.path, &pending);
-    let (server_id, launcher) = (state.server_id()?, Launcher::new(state, own, cgroups));
+    let server_id = state.server_id()?;
+    let launcher = Launcher::new(state, own, cgroups);
     let (backend, sandbox) = sandbox::choose(&config, &launcher).await;
     let health_listener = health::listen(config.fixed.health_address).await?;
 
-    let (policies, system) = (config.policies(), config.fixed.system);
-    let setup =
-        Setup { launcher, index, search, pending, policies, backend, boot_id: process::boot_id()?, system };
+    let system = config.fixed.system;
+    let boot_id = process::boot_id()?;
     let began = Timestamp::now();
-    let runs = Runs::recover(setup, config.settings.clone())?;
+    let files = RunFiles::open(&launcher.state.path().join(RunFiles::DIRECTORY))?;
+    let store = RunStore { files, index, pending, boot_id };
+    let runs = Arc::new(Runs::recover(
+        store,
+        launcher,
+        RunsConfig { policies: config.policies(), backend, system },
+    )?);
+    let indexer = Arc::new(SearchIndexer::new(&runs, search.clone()));
+    if let Err(error) = indexer.repair() {
+        tracing::error!("cannot bring the search index up to date: {error}");
+    }
+    let retention = Arc::new(Retention::new(&runs, search.clone()));
+    // Every live keeper has been counted by now, so the scheduler may give out slots.
+    runs.scheduler.reconfigure(config.settings.clone());
     let tasks = Tasks::recover(runs.clone(), task_timeout)?;
     let (listener, socket_file) = place.listen()?;
     match sandbox.state {
@@ -91,33 +101,49 @@ async fn run(
     }
     sd_notify::notify(&[NotifyState::Ready, NotifyState::Status(&sandbox.note)])?;
 
-    let (connections, on_demand) = (Connections::new(descriptors), flags.on_demand);
     let daemon = Arc::new(ApiState {
-        runs,
+        runs: runs.clone(),
+        indexer: indexer.clone(),
+        retention: retention.clone(),
         tasks,
         sandbox,
         server_id,
         started: Instant::now(),
-        on_demand,
-        connections,
+        system,
+        on_demand: flags.on_demand,
+        connections: Connections::new(descriptors),
         shut_down: Default::default(),
     });
-    tokio::spawn(daemon.runs.clone().sweep());
+    tokio::spawn(housekeeping::run(runs.clone(), retention, search));
     tokio::spawn(daemon.tasks.clone().sweep());
-    tokio::spawn(daemon.runs.clone().keep_searchable());
-    tokio::spawn(daemon.runs.clone().export_spans(began));
-    tokio::spawn(daemon.runs.clone().keep_awake());
-    tokio::spawn(daemon.runs.clone().deny_unattended());
-    health_listener.map(|listener| tokio::spawn(health::serve(listener, daemon.clone())));
+    tokio::spawn(indexer.keep_searchable());
+    tokio::spawn(Arc::new(Telemetry::new(&runs)).export_spans(began));
+    tokio::spawn(keep_awake(runs.scheduler.clone()));
+    tokio::spawn(runs.approvals.clone().deny_unattended());
+    if let Some(listener) = health_listener {
+        tokio::spawn(health::serve(listener, daemon.clone()));
+    }
     let serving = tokio::spawn(server::serve(listener, daemon.clone()));
     let ending = lifetime.until_the_end(&daemon, &flags, config, socket_file.as_ref()).await;
 
     sd_notify::notify(&[NotifyState::Stopping])?;
-    socket_file.filter(|_| !system).inspect(|file| file.remove());
+    if !system && let Some(file) = socket_file {
+        file.remove();
+    }
     serving.abort();
     daemon.connections.close(ending.farewell()).await;
-    daemon.runs.setup().launcher.spares.dismiss().await;
+    runs.launcher.spares.dismiss().await;
     Ok(ending.tell_systemd()?)
+}
+
+fn open_cgroups(path: &Path) -> Option<Cgroups> {
+    match Cgroups::open(path) {
+        Ok(cgroups) => Some(cgroups),
+        Err(error) => {
+            tracing::warn!("runs get no cgroups, so under systemd a restart will end them: {error}");
+            None
+        }
+    }
 }
 
 fn task_timeout() -> Result<Option<Span>, StartError> {
@@ -145,15 +171,15 @@ fn own_paths(config: &Config, socket: &Path, pending: &Pending) -> OwnPaths {
     let sealed = [&config.fixed.state_dir, &config.file, &config.policies().0, socket, pending.path()];
     // A directory is masked only if it is pinfold's by convention, and not one such as /tmp.
     let usual = [Some(&*config.layout.config_dir), config.layout.socket.parent()];
-    let masked = usual
-        .into_iter()
-        .flatten()
-        .filter(|directory| sealed.iter().any(|path| path.parent() == Some(directory)));
-    // One that did not exist could not be covered, and a run could then make it and write the config.
-    let masked = masked.inspect(|directory| {
-        drop(disk::make_dirs(directory, if config.fixed.system { 0o755 } else { 0o700 }))
-    });
-    OwnPaths { masked: masked.map(real).collect(), sealed: sealed.map(real).into() }
+    let mut masked = Vec::new();
+    for directory in usual.into_iter().flatten() {
+        if sealed.iter().any(|path| path.parent() == Some(directory)) {
+            // A missing directory could not be covered, and a run could then make it and write the config.
+            let _ = disk::make_dirs(directory, if config.fixed.system { 0o755 } else { 0o700 });
+            masked.push(real(directory));
+        }
+    }
+    OwnPaths { masked, sealed: sealed.map(real).into() }
 }
 
 /// `path` with its links resolved, as far as it exists.

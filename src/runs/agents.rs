@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use super::{RunError, Runs, blocking};
+use super::{RunError, RunReader, blocking};
 use crate::{
     adapter::{AgentConfig, CatalogueError},
     model::{AgentInfo, AgentList, Limit, RunCounts, Span, State, Timestamp, Usage, UsageReport},
 };
 
-impl Runs {
+impl RunReader {
     pub fn agents(&self, scope: Option<u32>) -> AgentList {
-        let live = self.all_live(scope);
+        let live = self.scheduler.all_live(scope);
         let describe = |(name, agent): (&String, &AgentConfig)| {
             let count =
                 |state| live.iter().filter(|run| run.agent() == Some(name) && run.state() == state).count();
@@ -26,7 +26,7 @@ impl Runs {
                 runs: RunCounts { running: count(State::Running), queued: count(State::Queued) },
             }
         };
-        AgentList { agents: self.settings().catalogue.agents.iter().map(describe).collect() }
+        AgentList { agents: self.scheduler.settings().catalogue.agents.iter().map(describe).collect() }
     }
 
     /// The whole name of the agent that `name` starts. One that has left the config is still found by its runs.
@@ -35,11 +35,12 @@ impl Runs {
         scope: Option<u32>,
         name: Option<String>,
     ) -> Result<Option<String>, RunError> {
-        let (runs, Some(name)) = (self.clone(), name) else { return Ok(None) };
+        let Some(name) = name else { return Ok(None) };
+        let this = self.clone();
         blocking(move || {
             let bare = name.trim_start_matches('@');
-            match runs.settings().catalogue.agent(&name) {
-                Err(CatalogueError::Unknown { .. }) if runs.setup.index.has_agent(scope, bare)? => {
+            match this.scheduler.settings().catalogue.agent(&name) {
+                Err(CatalogueError::Unknown { .. }) if this.store.index.has_agent(scope, bare)? => {
                     Ok(Some(bare.into()))
                 }
                 found => Ok(Some(found?.0.clone())),
@@ -55,9 +56,10 @@ impl Runs {
         agent: Option<String>,
     ) -> Result<UsageReport, RunError> {
         let since = within.map_or(0, |span| Timestamp::now().as_millis() - span.as_millis() as i64);
-        let (runs, agent) = (self.clone(), self.agent_named(scope, agent).await?);
+        let agent = self.agent_named(scope, agent).await?;
+        let this = self.clone();
         let days =
-            blocking(move || runs.setup.index.usage(scope, Timestamp::from_millis(since), agent.as_deref()))
+            blocking(move || this.store.index.usage(scope, Timestamp::from_millis(since), agent.as_deref()))
                 .await?;
         Ok(UsageReport { total: days.iter().fold(Usage::default(), |total, day| total + day.usage), days })
     }

@@ -1,19 +1,30 @@
 //! The part of a request that names an adapter or an agent: what to start, and which session to go on with.
 
-use super::{Caller, Placement, RunError, Runs};
+use std::sync::Arc;
+
+use super::{Caller, Placement, RunError, RunReader, RunStore, user};
 use crate::{
     adapter::{self, AgentConfig, Invocation, InvocationRequest, MAX_PROMPT},
     config::Settings,
-    model::{Access, Backend, Origin, Policy, PolicyRef, Purpose, Resume, Run, RunRequest, Spec},
+    model::{Access, Origin, Policy, PolicyRef, Purpose, Resume, Run, RunRequest, Spec},
 };
 
 fn invalid<T>(sentence: impl Into<String>) -> Result<T, RunError> {
     Err(RunError::Invalid(sentence.into()))
 }
 
-impl Runs {
-    /// `None` for a plain command. What an agent or a resumed run settles is filled into `request`.
-    pub(super) fn assign(
+pub struct Assigner {
+    pub reader: Arc<RunReader>,
+    pub store: Arc<RunStore>,
+    /// Whether runs are other users', as under `serve --system`.
+    pub system: bool,
+    /// Whether runs have a sandbox.
+    pub confined: bool,
+}
+
+impl Assigner {
+    /// `None` for a plain command. What an agent or a resumed run decides is filled into `request`.
+    pub fn assign(
         &self,
         settings: &Settings,
         caller: &Caller,
@@ -40,11 +51,15 @@ impl Runs {
             }
         }
         let agent = request.agent.as_ref().map(|name| settings.catalogue.agent(name)).transpose()?;
-        agent.inspect(|(_, agent)| apply(agent, request));
+        if let Some((_, agent)) = agent {
+            apply(agent, request);
+        }
         let adapter = settings.catalogue.adapter(request.adapter.as_deref().unwrap_or_default())?;
         if let Some((run, spec, _)) = &resumed {
-            request.mode = request.mode.or(task.is_none().then_some(spec.mode));
-            let user = self.user_for(settings, caller, request.user.as_deref())?;
+            if task.is_none() {
+                request.mode = request.mode.or(Some(spec.mode));
+            }
+            let user = user::choose(self.system, settings, caller, request.user.as_deref())?;
             if run.adapter.as_ref() != Some(&adapter.name)
                 || spec.user.uid != user.uid
                 || spec.home != request.home
@@ -58,7 +73,7 @@ impl Runs {
         }
         let mut entropy = [0; 16];
         getrandom::fill(&mut entropy).map_err(std::io::Error::other)?;
-        let wish = InvocationRequest {
+        let wanted = InvocationRequest {
             purpose: match (probe, request.login, request.tty) {
                 (true, ..) => Purpose::Probe,
                 (_, true, _) => Purpose::Login,
@@ -74,9 +89,9 @@ impl Runs {
             variables: named_variables(request),
             workspace: request.cwd.to_string_lossy().into(),
             entropy,
-            confined: self.setup.backend.as_ref().is_ok_and(|backend| *backend != Backend::None),
+            confined: self.confined,
         };
-        let mut invocation = adapter::invoke(adapter, wish)?;
+        let mut invocation = adapter::invoke(adapter, wanted)?;
         invocation.assignment.agent = agent.map(|(name, _)| name.clone());
         invocation.warnings = adapter.shadowed(request);
         Ok(Some(invocation))
@@ -84,38 +99,27 @@ impl Runs {
 
     fn resumable(&self, caller: &Caller, name: &str) -> Result<(Run, Spec, Resume), RunError> {
         let stored = |id| {
-            let (run, spec) = (self.setup.index.get(&id)?, self.files.spec(&id)?);
+            let (run, spec) = (self.store.index.get(&id)?, self.store.files.spec(&id)?);
             run.zip(spec).ok_or(RunError::NotFound(id.to_string()))
         };
-        let (run, spec) = stored(self.find(caller, name)?)?;
+        let (run, spec) = stored(self.reader.find(caller, name)?)?;
         if !run.state.is_final() {
             return Err(RunError::SessionBusy(run.id));
         }
         let Some(session_id) = run.session_id.clone() else {
-            let why = match run.tty && run.adapter.is_some() {
-                true => "it was interactive; give the CLI's own flag after --",
-                false => "no adapter's CLI reported one",
+            let why = if run.tty && run.adapter.is_some() {
+                "it was interactive; give the CLI's own flag after --"
+            } else {
+                "no adapter's CLI reported one"
             };
             return invalid(format!("run {} has no session to resume: {why}", run.id));
         };
         // The CLI goes on from the session's end, whichever of its runs was named.
-        let (last, last_spec) = stored(self.setup.index.last_in_session(&run)?.unwrap_or(run.id.clone()))?;
+        let (last, last_spec) = stored(self.store.index.last_in_session(&run)?.unwrap_or(run.id.clone()))?;
         let before = last_spec.assignment.and_then(|it| it.resume).map(|it| it.usage).unwrap_or_default();
         let resume =
             Resume { run: run.id.clone(), session_id, usage: before + last.usage.unwrap_or_default() };
         Ok((run, spec, resume))
-    }
-
-    /// Two CLIs in one session would garble it, and each would count the other's tokens.
-    pub(super) fn check_session_is_free(&self, spec: &Spec) -> Result<(), RunError> {
-        let session = |spec: &Spec| {
-            let assignment = spec.assignment.as_ref()?;
-            Some((spec.user.uid, assignment.adapter.clone(), assignment.resume.as_ref()?.session_id.clone()))
-        };
-        let Some(wanted) = session(spec) else { return Ok(()) };
-        let mut live = self.all_live(None).into_iter().filter(|live| !live.state().is_final());
-        live.find(|live| session(&live.spec).as_ref() == Some(&wanted))
-            .map_or(Ok(()), |live| Err(RunError::SessionBusy(live.spec.id.clone())))
     }
 }
 
@@ -133,19 +137,24 @@ fn names_an_adapter(request: &mut RunRequest) -> Result<bool, RunError> {
             ("mcpServers", !request.mcp_servers.is_empty()),
             ("login", request.login),
         ];
-        return own.into_iter().find(|(_, given)| *given).map_or(Ok(false), |(field, _)| {
-            invalid(format!("`{field}` needs an adapter or an agent, and not a plain command"))
-        });
+        for (field, given) in own {
+            if given {
+                return invalid(format!("`{field}` needs an adapter or an agent, and not a plain command"));
+            }
+        }
+        return Ok(false);
     }
     // Text for an unattended CLI's stdin is its prompt.
     if !request.tty && !request.login {
         let texts: Vec<_> = request.prompt.take().into_iter().chain(request.stdin.take()).collect();
-        request.prompt = Some(texts.join("\n\n")).filter(|_| !texts.is_empty());
+        if !texts.is_empty() {
+            request.prompt = Some(texts.join("\n\n"));
+        }
     }
-    match request.prompt.as_ref().is_some_and(|prompt| prompt.len() > MAX_PROMPT) {
-        true => invalid("the prompt is over 4 MiB; put the rest in a file that the agent can read"),
-        false => Ok(true),
+    if request.prompt.as_ref().is_some_and(|prompt| prompt.len() > MAX_PROMPT) {
+        return invalid("the prompt is over 4 MiB; put the rest in a file that the agent can read");
     }
+    Ok(true)
 }
 
 fn named_variables(request: &RunRequest) -> Vec<String> {
@@ -188,7 +197,8 @@ fn apply(agent: &AgentConfig, request: &mut RunRequest) {
     request.model = request.model.take().or(agent.model.clone());
     request.mode = request.mode.or(agent.mode);
     let mut limits = Policy::default();
-    (limits.limits.quiet, limits.limits.wall) = (agent.quiet_timeout, agent.timeout);
+    limits.limits.quiet = agent.quiet_timeout;
+    limits.limits.wall = agent.timeout;
     let own = PolicyRef::Inline {
         name: format!("of the agent {}", request.agent.as_deref().unwrap_or_default()),
         policy: limits.into(),

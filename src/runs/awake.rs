@@ -4,27 +4,26 @@ use std::{io, process::Stdio, sync::Arc};
 
 use tokio::process::{Child, Command};
 
-use super::Runs;
+use super::Scheduler;
 use crate::sys::host::STAY_AWAKE;
 
-impl Runs {
-    /// Never returns.
-    pub async fn keep_awake(self: Arc<Self>) {
-        let (mut changes, mut inhibitor) = (self.changes(), None);
-        loop {
-            match (self.settings().keep_awake && self.counts(None).running > 0, &inhibitor) {
-                (true, None) => {
-                    inhibitor = Some(
-                        inhibit()
-                            .inspect_err(|error| tracing::warn!("keep_awake needs {}: {error}", STAY_AWAKE.0))
-                            .ok(),
-                    )
-                }
-                (true, Some(_)) => {}
-                (false, _) => inhibitor = None,
+/// Never returns.
+pub async fn keep_awake(scheduler: Arc<Scheduler>) {
+    let mut changes = scheduler.changes();
+    // `Some` while the host should stay awake, even if the inhibitor failed to start: one warning is enough.
+    let mut inhibitor = None;
+    loop {
+        let is_wanted = scheduler.settings().keep_awake && scheduler.counts(None).running > 0;
+        if !is_wanted {
+            inhibitor = None;
+        } else if inhibitor.is_none() {
+            let started = inhibit();
+            if let Err(error) = &started {
+                tracing::warn!("keep_awake needs {}: {error}", STAY_AWAKE.0);
             }
-            let _ = changes.changed().await;
+            inhibitor = Some(started);
         }
+        let _ = changes.changed().await;
     }
 }
 

@@ -14,7 +14,7 @@ use std::{
 
 use tokio::{task::JoinHandle, time::timeout};
 
-use super::{Runs, blocking, log_follower::LogFollower, orders};
+use super::{RunStore, blocking, control, log_follower::LogFollower};
 use crate::{
     ipc::control::Request,
     model::{Enforcement, Outcome, ProcessId, Reason, RunLimits, Signal, Span, Spec, State, Timestamp},
@@ -70,27 +70,28 @@ impl Backstop {
     }
 
     /// To be called whenever the log has been read.
-    pub fn observe(&mut self, tail: &LogFollower) {
-        if let (None, Some(started_at)) = (self.age_at_origin, tail.run.started_at) {
+    pub fn observe(&mut self, follower: &LogFollower) {
+        if let (None, Some(started_at)) = (self.age_at_origin, follower.run.started_at) {
             // Only the log can say how old an adopted run is. From here on, the time of day is not used.
             self.origin = Instant::now();
             self.age_at_origin = Some(Timestamp::now().since(started_at));
         }
-        if tail.seq() != self.last_seq {
-            self.last_seq = tail.seq();
+        if follower.seq() != self.last_seq {
+            self.last_seq = follower.seq();
             self.last_growth = self.origin.elapsed();
         }
     }
 
     /// Waits until a question is due, and asks it. Safe to cancel.
-    pub async fn ask_when_due(&mut self, runs: &Arc<Runs>, spec: &Spec, tail: &LogFollower) -> Sign {
+    pub async fn ask_when_due(&mut self, store: &Arc<RunStore>, spec: &Spec, follower: &LogFollower) -> Sign {
         if self.question.is_none() {
-            let due = self.due(&tail.run.limits, tail.run.state);
+            let due = self.due(&follower.run.limits, follower.run.state);
             until(due.and_then(|due| self.origin.checked_add(due))).await;
-            let (runs, id) = (runs.clone(), spec.id.clone());
-            let (keeper, init, uid) = (tail.keeper, tail.helpers.last().copied(), spec.user.uid);
-            let ping = async move { orders::ask(&runs.files, &id, Request::Ping, None).await.map(drop) };
-            self.question = Some(tokio::spawn(question(ping, keeper, init, uid)));
+            let store = store.clone();
+            let id = spec.id.clone();
+            let init = follower.helpers.last().copied();
+            let ping = async move { control::ask(&store.files, &id, Request::Ping, None).await.map(drop) };
+            self.question = Some(tokio::spawn(question(ping, follower.keeper, init, spec.user.uid)));
         }
         let Some(question) = &mut self.question else { return pending().await };
         let sign = question.await.unwrap_or(Sign::Unreachable { agent_lives: false });
@@ -98,9 +99,9 @@ impl Backstop {
         sign
     }
 
-    /// Why the keeper must now be killed, if it must. `tail` has been read since the sign came.
-    pub fn judge(&mut self, sign: Sign, tail: &LogFollower) -> Option<Outcome> {
-        self.judge_at(self.origin.elapsed(), sign, &tail.run.limits, tail.run.state)
+    /// Why the keeper must now be killed, if it must. `follower` has been read since the sign came.
+    pub fn judge(&mut self, sign: Sign, follower: &LogFollower) -> Option<Outcome> {
+        self.judge_at(self.origin.elapsed(), sign, &follower.run.limits, follower.run.state)
     }
 
     fn wall_due(&self, limits: &RunLimits) -> Option<Duration> {
@@ -135,7 +136,10 @@ impl Backstop {
             due.is_some_and(|due| now >= due + Duration::from_millis(limits.grace_ms) + ANSWER_TIME)
         };
         let is_running = agent_lives && state == State::Running;
-        if let Some(limit) = limits.timeout_ms.filter(|_| is_running && is_past(self.wall_due(limits))) {
+        if let Some(limit) = limits.timeout_ms
+            && is_running
+            && is_past(self.wall_due(limits))
+        {
             let message = format!(
                 "the run passed its wall limit of {} while its keeper did not respond",
                 Span::from(Duration::from_millis(limit))

@@ -11,7 +11,8 @@ use std::{
 use super::{
     Launcher,
     internal::{InternalRun, Report},
-    launcher::{LEASE, LaunchParams},
+    keeper_pool::LEASE,
+    launcher::LaunchParams,
 };
 use crate::{
     ipc::launch::OwnPaths,
@@ -44,12 +45,17 @@ pub async fn prove(launcher: &Launcher, backend: &Backend, user: Account) -> io:
     let directory = launcher.state.path().join("canary");
     // A daemon that was killed at this point has left one.
     let _ = fs::remove_dir_all(&directory);
-    let proven = fly(launcher, backend, user, &directory).await;
+    let proven = run_canary(launcher, backend, user, &directory).await;
     let _ = fs::remove_dir_all(&directory);
     proven
 }
 
-async fn fly(launcher: &Launcher, backend: &Backend, user: Account, directory: &Path) -> io::Result<()> {
+async fn run_canary(
+    launcher: &Launcher,
+    backend: &Backend,
+    user: Account,
+    directory: &Path,
+) -> io::Result<()> {
     disk::make_dirs(&directory.join("workspace"), 0o755)?;
     let names = [canary::WRITABLE, canary::READ_ONLY, canary::HIDDEN].map(String::from);
     for name in names.into_iter().chain(protected(backend)) {
@@ -65,16 +71,16 @@ async fn fly(launcher: &Launcher, backend: &Backend, user: Account, directory: &
     let spec = spec(backend, user, directory, port)?;
 
     // The canary's workspace is in the state directory, which is sealed to every other run.
-    let order = LaunchParams {
+    let params = LaunchParams {
         spec: &spec,
         values: SensitiveInputs::default(),
         backend,
         own: &OwnPaths::default(),
         settings: &Default::default(),
     };
-    let mut errand = InternalRun::begin(launcher, order, &directory.join("run"))?;
-    errand.wait(LEASE).await?;
-    let Report { run, stdout, stderr } = errand.report(launcher)?;
+    let mut canary_run = InternalRun::begin(launcher, params, &directory.join("run"))?;
+    canary_run.wait(LEASE).await?;
+    let Report { run, stdout, stderr } = canary_run.report(launcher)?;
     let said = printable(String::from_utf8_lossy(&[stdout, stderr].concat()).trim());
     Err(io::Error::other(match run.message {
         _ if run.state == State::Succeeded && said == canary::PASSED => return Ok(()),
@@ -132,7 +138,7 @@ fn spec(backend: &Backend, user: Account, directory: &Path, host_port: u16) -> i
         trace: None,
         mode: Mode::Edit,
         rules: rules.map_err(io::Error::other)?,
-        umask: super::request::DEFAULT_UMASK,
+        umask: super::spec_builder::DEFAULT_UMASK,
         real_home: None,
         home: None,
         open_stdin: false,

@@ -1,12 +1,11 @@
 //! Reads a run's events for a caller, straight from its log. A slow reader holds up nobody else.
 
-use std::{collections::VecDeque, io, sync::Arc};
+use std::{io, sync::Arc};
 
-use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::{
-    RunError, Runs, blocking,
+    RunError, RunReader, blocking,
     live::View,
     log_follower::{DAMAGED, and_damaged},
 };
@@ -16,28 +15,9 @@ use crate::{
 };
 
 const REPLAY: u64 = 64 << 10;
-const MAX_BOOKMARKS: usize = 256;
-
-/// Where recent pages ended, so that paging through a long log does not read it from the start each time.
-#[derive(Default)]
-pub struct Bookmarks(Mutex<VecDeque<(RunId, Position)>>);
-
-impl Bookmarks {
-    fn nearest(&self, id: &RunId, after: u64) -> Position {
-        let marks = self.0.lock();
-        let usable = marks.iter().filter(|(marked, position)| marked == id && position.seq <= after);
-        usable.map(|(_, position)| *position).max_by_key(|position| position.seq).unwrap_or_default()
-    }
-
-    fn add(&self, id: RunId, position: Position) {
-        let mut marks = self.0.lock();
-        marks.truncate(MAX_BOOKMARKS - 1);
-        marks.push_front((id, position));
-    }
-}
 
 pub struct Feed {
-    runs: Arc<Runs>,
+    run_reader: Arc<RunReader>,
     id: RunId,
     reader: Reader,
     after: u64,
@@ -53,19 +33,23 @@ enum Source {
     Ended(Box<Run>),
 }
 
-impl Runs {
+impl RunReader {
     /// A feed that starts with the last screenfuls of a terminal's output.
     pub async fn recent_feed(self: &Arc<Self>, id: &RunId) -> Result<Feed, RunError> {
-        let run = Some(self.get(id).await?)
-            .filter(|run| run.tty)
-            .ok_or_else(|| RunError::NoTerminal(id.clone()))?;
-        let mut reader = self.files.read_log_or_empty(id, Position::default())?;
+        let run = self.get(id).await?;
+        if !run.tty {
+            return Err(RunError::NoTerminal(id.clone()));
+        }
+        let mut reader = self.open_log(id, Position::default()).await?;
         let skipped = blocking(move || {
             let (mut to_skip, mut position) = (run.output_bytes.saturating_sub(REPLAY), Position::default());
             while let Some((_, entry)) = reader.next_entry()? {
                 let length = if let LogEntry::Output(length) = entry { length } else { 0 };
-                let Some(left) = to_skip.checked_sub(length).filter(|_| to_skip > 0) else { break };
-                (to_skip, position) = (left, reader.position());
+                if to_skip == 0 || length > to_skip {
+                    break;
+                }
+                to_skip -= length;
+                position = reader.position();
             }
             io::Result::Ok(position)
         });
@@ -76,7 +60,7 @@ impl Runs {
 
     /// The `seq` of the last event of a run that has ended.
     pub async fn last_seq(self: &Arc<Self>, id: &RunId) -> Result<u64, RunError> {
-        let mut reader = self.files.read_log_or_empty(id, Position::default())?;
+        let mut reader = self.open_log(id, Position::default()).await?;
         blocking(move || {
             let mut has_end = false;
             while let Some((_, entry)) = reader.next_entry()? {
@@ -89,13 +73,13 @@ impl Runs {
     }
 
     pub async fn feed(self: &Arc<Self>, id: &RunId, after: u64) -> Result<Feed, RunError> {
-        let source = match self.live(id) {
+        let source = match self.scheduler.live(id) {
             Some(live) => Source::Live(live.watch()),
             None => Source::Ended(self.get(id).await?.into()),
         };
-        let reader = self.files.read_log_or_empty(id, self.bookmarks.nearest(id, after))?;
+        let reader = self.open_log(id, self.bookmarks.nearest(id, after)).await?;
         Ok(Feed {
-            runs: self.clone(),
+            run_reader: self.clone(),
             id: id.clone(),
             reader,
             after,
@@ -106,15 +90,21 @@ impl Runs {
         })
     }
 
+    async fn open_log(&self, id: &RunId, position: Position) -> Result<Reader, RunError> {
+        let store = self.store.clone();
+        let id = id.clone();
+        Ok(blocking(move || store.files.read_log_or_empty(&id, position)).await?)
+    }
+
     /// The run, with a word in its `message` if it has ended and its log has since lost its start or its end.
     pub async fn get_checked(self: &Arc<Self>, id: &RunId) -> Result<Run, RunError> {
         let mut run = self.get(id).await?;
         if !run.state.is_final() {
             return Ok(run);
         }
-        let runs = self.clone();
+        let store = self.store.clone();
         blocking(move || {
-            if !runs.files.read_log_or_empty(&run.id, Position::default())?.has_both_ends()? {
+            if !store.files.read_log_or_empty(&run.id, Position::default())?.has_both_ends()? {
                 run.message = Some(and_damaged(run.message));
             }
             Ok(run)
@@ -152,7 +142,7 @@ impl Feed {
     /// Lets the next page start where this one stopped.
     pub fn bookmark(self) {
         if !self.finished {
-            self.runs.bookmarks.add(self.id, self.reader.position());
+            self.run_reader.bookmarks.add(self.id, self.reader.position());
         }
     }
 

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{Caller, Placement, RunError, Runs, blocking, launcher::LaunchParams, request::check_sizes};
+use super::{
+    Caller, CallerPermits, ChosenBackend, Launcher, Placement, RunError, Scheduler, SpecBuilder, blocking,
+    launcher::LaunchParams, spec_builder::check_sizes,
+};
 use crate::{
     ipc::launch::Inspect,
     model::{Backend, Inspection, RunRequest, Setting, Target, Verdict},
@@ -10,7 +13,15 @@ use crate::{
     sys::net::own_addresses,
 };
 
-impl Runs {
+pub struct Inspector {
+    pub(super) scheduler: Arc<Scheduler>,
+    pub(super) specs: Arc<SpecBuilder>,
+    pub(super) launcher: Arc<Launcher>,
+    pub(super) backend: ChosenBackend,
+    pub(super) permits: Arc<CallerPermits>,
+}
+
+impl Inspector {
     pub async fn inspect(
         self: &Arc<Self>,
         caller: Caller,
@@ -18,28 +29,34 @@ impl Runs {
         path: Option<String>,
         host: Option<Target>,
     ) -> Result<Inspection, RunError> {
-        let (runs, turn) = (self.clone(), self.turns.take(caller.account.uid).await);
-        match request.adapter.is_some() || request.agent.is_some() {
-            true => request.prompt = request.prompt.or(Some("inspect".into())).filter(|_| !request.login),
-            false => request.command = vec!["true".into()],
+        let permit = self.permits.acquire(caller.account.uid).await;
+        if request.adapter.is_none() && request.agent.is_none() {
+            request.command = vec!["true".into()];
+        } else if request.login {
+            request.prompt = None;
+        } else if request.prompt.is_none() {
+            request.prompt = Some("inspect".into());
         }
+        let this = self.clone();
         blocking(move || {
             check_sizes(&request)?;
-            let (setup, offered, given) = (&runs.setup, request.caller_env.clone(), request.env.clone());
+            let offered = request.caller_env.clone();
+            let given = request.env.clone();
             let (spec, values, layers) =
-                runs.draft(&runs.settings(), &caller, request, Placement::default())?;
-            let backend = setup.backend.as_ref().map_err(|line| RunError::NoSandbox(line.clone()))?;
-            let order = LaunchParams {
+                this.specs.draft(&this.scheduler.settings(), &caller, request, Placement::default())?;
+            let backend = this.backend.as_ref().map_err(|line| RunError::NoSandbox(line.clone()))?;
+            let params = LaunchParams {
                 spec: &spec,
                 values,
                 backend,
-                own: &setup.launcher.own,
-                settings: &runs.settings(),
+                own: &this.launcher.own,
+                settings: &this.scheduler.settings(),
             };
-            let found = setup.launcher.inspect(order, Inspect { path })?.map_err(RunError::Invalid)?;
-            drop(turn);
+            let found = this.launcher.inspect(params, Inspect { path })?.map_err(RunError::Invalid)?;
+            drop(permit);
 
-            let (network, own) = (&spec.rules.network, own_addresses()?);
+            let network = &spec.rules.network;
+            let own = own_addresses()?;
             let on_host = host.map(|target| match backend {
                 Backend::None => Verdict {
                     subject: target.to_string(),

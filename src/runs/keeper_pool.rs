@@ -11,7 +11,6 @@ use std::{
 use parking_lot::{Mutex, MutexGuard};
 use tokio::process::{Child, Command};
 
-use super::launcher::LEASE;
 use crate::{
     ipc::{
         channel::Channel,
@@ -21,6 +20,8 @@ use crate::{
     sys::{process, spawn},
 };
 
+/// How long a keeper has to get its run started.
+pub const LEASE: Duration = Duration::from_secs(30);
 /// How long a spare waits for its caller's next run.
 const LIFE: Duration = Duration::from_secs(60);
 
@@ -32,15 +33,16 @@ pub struct IdleKeeper {
 }
 
 impl IdleKeeper {
-    pub fn start(prelude: &KeeperConfig) -> io::Result<Self> {
+    pub fn start(config: &KeeperConfig) -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_write_timeout(Some(LEASE))?;
         // Its stderr is a pipe only until it has a run. Before that it writes at most one error, as it leaves.
         let mut command = Command::from(spawn::own_role(launch::ROLE));
         command.arg(launch::NO_RUN).stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::piped());
-        let (process, channel) = (command.spawn()?, Channel(ours));
+        let process = command.spawn()?;
+        let channel = Channel(ours);
         drop(command);
-        channel.send(prelude, &[])?;
+        channel.send(config, &[])?;
         let id = process.id().and_then(|pid| process::identify(pid as i32));
         Ok(Self { id: id.ok_or_else(|| io::Error::other("the keeper was gone at once"))?, process, channel })
     }
@@ -61,7 +63,7 @@ pub fn with_last_words(error: io::Error, keeper: &mut Child) -> io::Error {
 
 struct Spare {
     keeper: IdleKeeper,
-    prelude: KeeperConfig,
+    config: KeeperConfig,
     since: Instant,
 }
 
@@ -74,20 +76,24 @@ impl KeeperPool {
         self.0.lock()
     }
 
-    /// The caller's spare if it was given the same `prelude`, and otherwise a new keeper. Blocks.
-    pub fn take(&self, caller: u32, prelude: &KeeperConfig) -> io::Result<IdleKeeper> {
-        let spare = self.all().remove(&caller).filter(|spare| spare.prelude == *prelude);
-        let alive =
-            |mut spare: Spare| matches!(spare.keeper.process.try_wait(), Ok(None)).then_some(spare.keeper);
-        spare.and_then(alive).map_or_else(|| IdleKeeper::start(prelude), Ok)
+    /// The caller's spare if it was given the same `config`, and otherwise a new keeper. Blocks.
+    pub fn take(&self, caller: u32, config: &KeeperConfig) -> io::Result<IdleKeeper> {
+        let spare = self.all().remove(&caller);
+        if let Some(mut spare) = spare
+            && spare.config == *config
+            && matches!(spare.keeper.process.try_wait(), Ok(None))
+        {
+            return Ok(spare.keeper);
+        }
+        IdleKeeper::start(config)
     }
 
     /// The caller's next run is likely to be like their last. If this fails, that run starts a keeper itself. Blocks.
-    pub fn restock(&self, caller: u32, prelude: KeeperConfig) {
+    pub fn restock(&self, caller: u32, config: KeeperConfig) {
         if !self.all().contains_key(&caller)
-            && let Ok(keeper) = IdleKeeper::start(&prelude)
+            && let Ok(keeper) = IdleKeeper::start(&config)
         {
-            self.all().insert(caller, Spare { keeper, prelude, since: Instant::now() });
+            self.all().insert(caller, Spare { keeper, config, since: Instant::now() });
         }
     }
 

@@ -4,14 +4,13 @@ use std::{
     fs::File,
     io,
     os::{fd::AsFd, unix::fs::OpenOptionsExt},
-    time::Duration,
 };
 
 use tokio::process::Child;
 
 use super::{
     Cgroups,
-    keeper_pool::{IdleKeeper, KeeperPool, with_last_words},
+    keeper_pool::{IdleKeeper, KeeperPool, LEASE, with_last_words},
     log_follower::LogFollower,
 };
 use crate::{
@@ -26,8 +25,8 @@ use crate::{
     sys::{cgroup::Cgroup, socket},
 };
 
-/// How long a keeper has to get its run started.
-pub const LEASE: Duration = Duration::from_secs(30);
+/// The backend that runs use. The error is the startup line that says why there is none.
+pub type ChosenBackend = Result<Backend, String>;
 
 pub struct Launcher {
     pub state: StateDir,
@@ -57,29 +56,31 @@ impl Launcher {
         Self { state, own, cgroups, secrets: HostSecrets::default(), spares: KeeperPool::default() }
     }
 
-    pub fn prelude(&self, spec: &Spec, backend: &Backend) -> KeeperConfig {
+    pub fn keeper_config(&self, spec: &Spec, backend: &Backend) -> KeeperConfig {
         // An init that was started before its keeper was moved would be left in the daemon's cgroup.
-        let init = sandbox::setup_ahead(backend, &spec.rules).filter(|_| self.cgroups.is_none());
+        let init = if self.cgroups.is_none() { sandbox::setup_ahead(backend, &spec.rules) } else { None };
         KeeperConfig { user: spec.user.clone(), init, clear: None }
     }
 
-    /// `log` is locked and unclaimed, and `tail` has read all of it. The lock passes to the keeper. Blocks.
+    /// `log` is locked and unclaimed, and `follower` has read all of it. The lock passes to the keeper. Blocks.
     pub fn launch(
         &self,
-        order: LaunchParams,
+        params: LaunchParams,
         files: &RunFiles,
         log: File,
-        tail: &LogFollower,
+        follower: &LogFollower,
     ) -> io::Result<Keeper> {
-        let spec = order.spec;
+        let spec = params.spec;
         let IdleKeeper { mut process, id: keeper, channel } =
-            self.spares.take(spec.caller_uid, &self.prelude(spec, order.backend))?;
+            self.spares.take(spec.caller_uid, &self.keeper_config(spec, params.backend))?;
         // From here on, an error closes the channel, and the keeper leaves without having claimed the run.
-        tail.writer(files, &log)?.note(&RecoveryRecord::Keeper(keeper))?;
-        let cgroup =
-            self.cgroups.as_ref().map(|cgroups| cgroups.place(spec, keeper.pid)).transpose()?.flatten();
+        follower.writer(files, &log)?.note(&RecoveryRecord::Keeper(keeper))?;
+        let cgroup = match &self.cgroups {
+            Some(cgroups) => cgroups.place(spec, keeper.pid)?,
+            None => None,
+        };
         let control = socket::listen(&files.control_socket(&spec.id))?;
-        let launch = self.message(order, cgroup, None)?;
+        let launch = self.message(params, cgroup, None)?;
         let unsynced = files.to_sync(&spec.id)?;
         let stderr = File::options()
             .read(true)
@@ -101,12 +102,14 @@ impl Launcher {
     }
 
     /// Has a keeper resolve the run's paths, and start nothing. The inner error is the keeper's own. Blocks.
-    pub fn inspect(&self, order: LaunchParams, inspect: Inspect) -> io::Result<Result<Inspection, String>> {
+    pub fn inspect(&self, params: LaunchParams, inspect: Inspect) -> io::Result<Result<Inspection, String>> {
         let IdleKeeper { mut process, channel, .. } =
-            IdleKeeper::start(&KeeperConfig { user: order.spec.user.clone(), init: None, clear: None })?;
-        let limiting = self.cgroups.as_ref().filter(|cgroups| cgroups.enforcement() == Enforcement::Cgroup);
-        channel
-            .send(&self.message(order, limiting.map(|_| Cgroup::at("/".as_ref())), Some(inspect))?, &[])?;
+            IdleKeeper::start(&KeeperConfig { user: params.spec.user.clone(), init: None, clear: None })?;
+        let can_limit =
+            self.cgroups.as_ref().is_some_and(|cgroups| cgroups.enforcement() == Enforcement::Cgroup);
+        // The keeper only needs to know whether a run would have a cgroup.
+        let cgroup = if can_limit { Some(Cgroup::at("/".as_ref())) } else { None };
+        channel.send(&self.message(params, cgroup, Some(inspect))?, &[])?;
         channel.0.set_read_timeout(Some(LEASE))?;
         match channel.receive() {
             Ok((answer, _)) => Ok(answer),
@@ -119,15 +122,15 @@ impl Launcher {
 
     fn message(
         &self,
-        order: LaunchParams,
+        params: LaunchParams,
         cgroup: Option<Cgroup>,
         inspect: Option<Inspect>,
     ) -> io::Result<Launch> {
-        let LaunchParams { spec, values, backend, own, settings } = order;
+        let LaunchParams { spec, values, backend, own, settings } = params;
         let mut own = own.clone();
         own.sealed.extend(settings.secrets.values().map(|secret| secret.file.clone()));
-        let (homes, secrets) =
-            (self.state.homes_of(&spec.user).map_err(io::Error::other)?, self.secrets.list());
+        let homes = self.state.homes_of(&spec.user).map_err(io::Error::other)?;
+        let secrets = self.secrets.list();
         Ok(Launch {
             spec: spec.clone(),
             values,

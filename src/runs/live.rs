@@ -37,6 +37,11 @@ impl Live {
         Run { duration_ms: run.duration_ms.or(run.elapsed_ms(Timestamp::now())), ..run }
     }
 
+    /// `scope` is the caller whose runs may be seen, or `None` for all.
+    pub fn is_visible_to(&self, scope: Option<u32>) -> bool {
+        scope.is_none_or(|uid| uid == self.spec.caller_uid)
+    }
+
     pub fn state(&self) -> State {
         self.view.borrow().run.state
     }
@@ -55,7 +60,10 @@ impl Live {
 
     pub fn publish(&self, run: &Run, seq: u64) {
         if self.view.borrow().seq != seq || self.state() != run.state {
-            self.view.send_modify(|view| (view.run, view.seq) = (run.clone(), seq));
+            self.view.send_modify(|view| {
+                view.run = run.clone();
+                view.seq = seq;
+            });
         }
     }
 
@@ -84,7 +92,11 @@ impl Live {
 
     /// Asks the run to end. The first reason stands.
     pub fn ask_to_stop(&self, outcome: Outcome) {
-        self.stop.send_modify(|asked| *asked = asked.take().or(Some(outcome)));
+        self.stop.send_modify(|asked| {
+            if asked.is_none() {
+                *asked = Some(outcome);
+            }
+        });
     }
 
     pub async fn stop_asked(&self) -> Outcome {

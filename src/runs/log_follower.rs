@@ -131,12 +131,18 @@ impl LogFollower {
     }
 
     /// Ends a run that has no keeper to do so. It ends even if its log cannot say so.
-    pub fn settle(&mut self, files: &RunFiles, log: &File, outcome: Outcome) {
-        self.settle_with(files, log, outcome, Vec::new());
+    pub fn finalize(&mut self, files: &RunFiles, log: &File, outcome: Outcome) {
+        self.finalize_with(files, log, outcome, Vec::new());
     }
 
     /// The same, with `warnings` before the end. They are written only after the log has been looked at for damage.
-    pub fn settle_with(&mut self, files: &RunFiles, log: &File, outcome: Outcome, warnings: Vec<EventKind>) {
+    pub fn finalize_with(
+        &mut self,
+        files: &RunFiles,
+        log: &File,
+        outcome: Outcome,
+        warnings: Vec<EventKind>,
+    ) {
         let id = self.run.id.clone();
         // The socket goes only once the run has ended, so this log has lost its end. State from another boot may have
         // come from a backup, which keeps no sockets.

@@ -1,11 +1,11 @@
 //! What the daemon has counted since it started, in Prometheus's text format. As with runs, a caller sees only
 //! their own.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 
-use super::Runs;
+use super::Scheduler;
 use crate::model::{Run, SandboxState, SandboxStatus};
 
 const ENDED: &str = "pinfold_runs_total";
@@ -13,18 +13,26 @@ const DENIED: &str = "pinfold_denials_total";
 const LAUNCH: &str = "pinfold_launch_duration_seconds";
 const BUCKETS: [f64; 10] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0, f64::INFINITY];
 
-/// Each sample, by its name with its labels, and then by its caller.
-#[derive(Default)]
-pub struct Meters(Mutex<BTreeMap<(String, u32), f64>>);
+pub struct Metrics {
+    scheduler: Arc<Scheduler>,
+    /// Each sample, by its name with its labels, and then by its caller.
+    samples: Mutex<BTreeMap<(String, u32), f64>>,
+}
 
 fn bucket(bound: f64) -> String {
     format!("{LAUNCH}_bucket{{le=\"{}\"}}", if bound.is_finite() { bound.to_string() } else { "+Inf".into() })
 }
 
-impl Meters {
+impl Metrics {
+    pub fn new(scheduler: Arc<Scheduler>) -> Self {
+        Self { scheduler, samples: Mutex::default() }
+    }
+
     fn add(&self, caller: u32, samples: impl IntoIterator<Item = (String, f64)>) {
-        let mut all = self.0.lock();
-        samples.into_iter().for_each(|(name, by)| *all.entry((name, caller)).or_default() += by);
+        let mut all = self.samples.lock();
+        for (name, by) in samples {
+            *all.entry((name, caller)).or_default() += by;
+        }
     }
 
     pub fn launched(&self, caller: u32, took: Duration) {
@@ -45,17 +53,15 @@ impl Meters {
             .map(|it| (format!("{DENIED}{{kind=\"{}\"}}", it.denial.kind), it.count as f64));
         self.add(caller, denied.chain(ended));
     }
-}
 
-impl Runs {
-    pub fn metrics(&self, scope: Option<u32>, sandbox: &SandboxStatus) -> String {
+    pub fn render(&self, scope: Option<u32>, sandbox: &SandboxStatus) -> String {
         // These are there from the start, so that the first of each shows as an increase.
         let zeroes = [
             format!("{ENDED}{{state=\"succeeded\",reason=\"exited\"}}"),
             format!("{DENIED}{{kind=\"network\"}}"),
         ];
         let mut counted: BTreeMap<String, f64> = zeroes.map(|name| (name, 0.0)).into();
-        for ((name, caller), value) in self.meters.0.lock().iter() {
+        for ((name, caller), value) in self.samples.lock().iter() {
             if scope.is_none_or(|uid| uid == *caller) {
                 *counted.entry(name.clone()).or_default() += value;
             }
@@ -71,7 +77,8 @@ impl Runs {
             BUCKETS.map(bucket).into_iter().chain([format!("{LAUNCH}_sum"), format!("{LAUNCH}_count")]);
         let launches =
             launches.map(|name| (name.clone(), counted.get(&name).copied().unwrap_or(0.0))).collect();
-        let (counts, backend) = (self.counts(scope), sandbox.backend.as_deref().unwrap_or_default());
+        let (counts, backend) =
+            (self.scheduler.counts(scope), sandbox.backend.as_deref().unwrap_or_default());
         let state = |(state, name)| {
             (
                 format!("pinfold_sandbox_state{{state=\"{name}\",backend=\"{backend}\"}}"),

@@ -9,7 +9,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::{Caller, Placement, RunError, Runs, blocking, internal::Report};
+use super::{Caller, InternalRuns, Placement, Report, RunError, Scheduler, SpecBuilder, blocking};
 use crate::{
     adapter::{self, Adapter},
     model::{
@@ -33,14 +33,23 @@ struct Question {
     env: Env,
 }
 
-#[derive(Default)]
-pub struct Probes(Mutex<VecDeque<(Question, Instant, watch::Receiver<AdapterInfo>)>>);
+pub struct Probes {
+    scheduler: Arc<Scheduler>,
+    specs: Arc<SpecBuilder>,
+    internal: Arc<InternalRuns>,
+    /// Recent findings and those under way, oldest first, each with the time when it was asked for.
+    kept: Mutex<VecDeque<(Question, Instant, watch::Receiver<AdapterInfo>)>>,
+}
 
 fn is_checking(finding: &watch::Receiver<AdapterInfo>) -> bool {
     finding.borrow().state == AdapterState::Checking
 }
 
-impl Runs {
+impl Probes {
+    pub fn new(scheduler: Arc<Scheduler>, specs: Arc<SpecBuilder>, internal: Arc<InternalRuns>) -> Self {
+        Self { scheduler, specs, internal, kept: Mutex::default() }
+    }
+
     pub async fn adapters(
         self: &Arc<Self>,
         caller: Caller,
@@ -50,14 +59,14 @@ impl Runs {
             .caller_env
             .0
             .retain(|name, value| matches!(&**name, "PATH" | "HOME") && value.len() < 32 << 10);
-        let (runs, wait) = (self.clone(), request.wait);
+        let (probes, wait) = (self.clone(), request.wait);
         let findings = blocking(move || {
-            let settings = runs.settings();
+            let settings = probes.scheduler.settings();
             settings
                 .catalogue
                 .adapters
                 .values()
-                .map(|adapter| runs.finding(&caller, &request, adapter))
+                .map(|adapter| probes.finding(&caller, &request, adapter))
                 .collect::<Result<Vec<_>, _>>()
         });
         let mut adapters = Vec::new();
@@ -77,15 +86,15 @@ impl Runs {
         request: &ProbeRequest,
         adapter: &Adapter,
     ) -> Result<watch::Receiver<AdapterInfo>, RunError> {
-        let user = self.user_for(&self.settings(), caller, request.user.as_deref())?;
-        let home = self.place_for(&user, &adapter::home_name(&adapter.name))?;
+        let user = self.specs.user_for(&self.scheduler.settings(), caller, request.user.as_deref())?;
+        let home = self.specs.place_for(&user, &adapter::home_name(&adapter.name))?;
         let question = Question {
             caller: caller.account.uid,
             user: user.uid,
             adapter: adapter.clone(),
             env: request.caller_env.clone(),
         };
-        let mut kept = self.probes.0.lock();
+        let mut kept = self.kept.lock();
         kept.retain(|(asked, at, finding)| {
             is_checking(finding) || at.elapsed() < FRESH_FOR && !(request.refresh && *asked == question)
         });
@@ -96,7 +105,7 @@ impl Runs {
             let oldest = kept.iter().position(|(.., finding)| !is_checking(finding));
             kept.remove(oldest.ok_or(RunError::ManyProbes(MAX_KEPT))?);
         }
-        let (tell, finding) = watch::channel(AdapterInfo {
+        let (sender, finding) = watch::channel(AdapterInfo {
             name: adapter.name.clone(),
             state: AdapterState::Checking,
             version: None,
@@ -109,23 +118,32 @@ impl Runs {
             home,
         });
         kept.push_back((question, Instant::now(), finding.clone()));
-        let (runs, caller, request) = (self.clone(), caller.clone(), version_request(adapter, request));
+        let probes = self.clone();
+        let caller = caller.clone();
+        let request = version_request(adapter, request);
         tokio::spawn(async move {
-            let report = runs.probe(caller, request).await;
-            tell.send_modify(|info| conclude(info, report));
+            let report = probes.probe(caller, request).await;
+            sender.send_modify(|info| conclude(info, report));
         });
         Ok(finding)
     }
 
     async fn probe(self: &Arc<Self>, caller: Caller, request: RunRequest) -> Result<Report, RunError> {
-        let runs = self.clone();
+        let probes = self.clone();
         let (mut spec, values, _) = blocking(move || {
-            runs.draft(&runs.settings(), &caller, request, Placement { probe: true, ..Placement::default() })
+            probes.specs.draft(
+                &probes.scheduler.settings(),
+                &caller,
+                request,
+                Placement { probe: true, ..Placement::default() },
+            )
         })
         .await?;
         let limits = &mut spec.rules.limits;
-        (limits.wall, limits.grace, limits.output) = (Some(PROBE_TIME), Span::from_secs(0), Some(MAX_OUTPUT));
-        self.errand(spec, values).await
+        limits.wall = Some(PROBE_TIME);
+        limits.grace = Span::from_secs(0);
+        limits.output = Some(MAX_OUTPUT);
+        self.internal.run(spec, values).await
     }
 }
 
@@ -146,7 +164,8 @@ fn conclude(info: &mut AdapterInfo, report: Result<Report, RunError>) {
         Err(error) => {
             let missing = matches!(error, RunError::Invocation(_));
             info.state = if missing { AdapterState::NotFound } else { AdapterState::Broken };
-            return info.message = Some(error.to_string());
+            info.message = Some(error.to_string());
+            return;
         }
     };
     let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned());
@@ -161,8 +180,9 @@ fn conclude(info: &mut AdapterInfo, report: Result<Report, RunError>) {
             run.message.or(Some(format!("it failed to tell its version: {}", clip(&stderr, 300)))),
         ),
     };
-    info.version =
-        version(if stdout.is_empty() { &stderr } else { &stdout }).filter(|_| run.state == State::Succeeded);
+    if run.state == State::Succeeded {
+        info.version = version(if stdout.is_empty() { &stderr } else { &stdout });
+    }
     info.path = run.program;
 }
 

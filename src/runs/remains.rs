@@ -26,21 +26,21 @@ const PAUSE: Duration = Duration::from_millis(10);
 const REMOVAL_TIME: Duration = Duration::from_secs(5);
 
 /// Returns once all that can be found of the run is gone. The error says why some of it may live on.
-pub async fn kill(launcher: &Launcher, spec: &Spec, tail: &LogFollower) -> Result<(), String> {
+pub async fn kill(launcher: &Launcher, spec: &Spec, follower: &LogFollower) -> Result<(), String> {
     let uid = spec.user.uid;
     let mut below_helpers = Ok(());
-    for id in tail.helpers.iter().rev() {
+    for id in follower.helpers.iter().rev() {
         below_helpers = below_helpers.and(kill_helper(*id, uid).await);
     }
     if let Some(cgroups) = &launcher.cgroups {
         cgroups.empty(&spec.id).await;
     }
     // A run that was accepted under one backend may have started under another.
-    let backend = tail.run.sandbox.backend.as_str();
-    let Some(init) = tail.marked else {
+    let backend = follower.run.sandbox.backend.as_str();
+    let Some(init) = follower.marked else {
         return match backend {
             // The kernel empties a pid namespace before its init is seen to exit.
-            "bwrap" if !tail.helpers.is_empty() => below_helpers.map_err(|error| error.to_string()),
+            "bwrap" if !follower.helpers.is_empty() => below_helpers.map_err(|error| error.to_string()),
             _ if !host::KEEPS_ORPHANS => Err("this system does not keep track of orphans".into()),
             _ => Err("they have no mark by which to find them without the run's init".into()),
         };
@@ -95,9 +95,9 @@ pub async fn remove_temp_dir(spec: &Spec) -> Result<(), String> {
         return Ok(());
     }
     let left = |why: String| format!("the run's temporary directory {} is left: {why}", path.display());
-    let prelude = KeeperConfig { user: spec.user.clone(), init: None, clear: Some(spec.id.clone()) };
+    let config = KeeperConfig { user: spec.user.clone(), init: None, clear: Some(spec.id.clone()) };
     let remover =
-        blocking(move || IdleKeeper::start(&prelude)).await.map_err(|error| left(error.to_string()))?;
+        blocking(move || IdleKeeper::start(&config)).await.map_err(|error| left(error.to_string()))?;
     match timeout(REMOVAL_TIME, remover.process.wait_with_output()).await {
         Ok(Ok(output)) if !output.status.success() => Err(left(one_line(&output.stderr))),
         Ok(Err(error)) => Err(left(error.to_string())),

@@ -1,6 +1,6 @@
 //! Who a run runs as.
 
-use super::{Caller, RunError, Runs};
+use super::{Caller, RunError};
 use crate::{
     config::{CallerSettings, Settings},
     model::Account,
@@ -9,32 +9,26 @@ use crate::{
 
 const MAX_NAME: usize = 256;
 
-impl Runs {
-    /// Who a run of `caller` is, if it asks to be `named`.
-    pub fn user_for(
-        &self,
-        settings: &Settings,
-        caller: &Caller,
-        named: Option<&str>,
-    ) -> Result<Account, RunError> {
-        if named.is_some_and(|name| name.len() > MAX_NAME) {
-            return Err(RunError::Invalid(format!("`user` is over {MAX_NAME} bytes")));
-        }
-        if settings.is_in_doubt(&caller.account.name) {
-            return Err(RunError::Forbidden(format!(
-                "uid {0} has no name, and may be a deleted user of config.toml; an admin can remove that user's table, or add [callers.{0}]",
-                caller.account.uid
-            )));
-        }
-        match self.setup.system {
-            true => system_user(
-                caller,
-                named,
-                &settings.of(&caller.account.name),
-                settings.default_user.as_deref(),
-            ),
-            false => owner(named),
-        }
+/// Who a run of `caller` runs as, if the request has `named` that user. `system` is set under `serve --system`.
+pub fn choose(
+    system: bool,
+    settings: &Settings,
+    caller: &Caller,
+    named: Option<&str>,
+) -> Result<Account, RunError> {
+    if named.is_some_and(|name| name.len() > MAX_NAME) {
+        return Err(RunError::Invalid(format!("`user` is over {MAX_NAME} bytes")));
+    }
+    if settings.is_in_doubt(&caller.account.name) {
+        return Err(RunError::Forbidden(format!(
+            "uid {0} has no name, and may be a deleted user of config.toml; an admin can remove that user's table, or add [callers.{0}]",
+            caller.account.uid
+        )));
+    }
+    if system {
+        system_user(caller, named, &settings.of(&caller.account.name), settings.default_user.as_deref())
+    } else {
+        owner(named)
     }
 }
 
@@ -64,8 +58,9 @@ fn system_user(
             "runs are never root's; name a user with --user, or set default_user in config.toml".into(),
         )
     };
-    let Some(name) = named.or(default.filter(|_| caller.uid == 0)) else {
-        return Some(caller.clone()).filter(|caller| caller.uid != 0).ok_or_else(never_root);
+    let default = if caller.uid == 0 { default } else { None };
+    let Some(name) = named.or(default) else {
+        return if caller.uid == 0 { Err(never_root()) } else { Ok(caller.clone()) };
     };
     let found = user::find(name)?;
     let listed = |user: &Account| {

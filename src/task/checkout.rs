@@ -76,7 +76,7 @@ impl Tasks {
 
     /// Goes on from where the last daemon was interrupted.
     pub(super) async fn finish_removals(self: Arc<Self>) {
-        if let Err(error) = self.runs.end_abandoned_errands().await {
+        if let Err(error) = self.runs.internal.end_abandoned().await {
             tracing::error!("{error}");
         }
         for slot in self.within(None) {

@@ -102,7 +102,9 @@ impl Tasks {
         older_than: Option<Span>,
         dry_run: bool,
     ) -> Result<Vec<TaskId>, TaskError> {
-        let Some(age) = older_than.or(self.runs.settings().retention_age) else { return Ok(Vec::new()) };
+        let Some(age) = older_than.or(self.runs.scheduler.settings().retention_age) else {
+            return Ok(Vec::new());
+        };
         let (mut removed, mut failure) = (Vec::new(), None);
         for slot in self.within(scope) {
             let id = lock(&slot.record).id.clone();

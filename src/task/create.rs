@@ -70,7 +70,7 @@ impl Tasks {
             self.values.remove(record.id.as_str())?;
             return Err(error.into());
         }
-        self.runs.setup().launcher.state.hold_task_room();
+        self.runs.launcher.state.hold_task_room();
         Ok(())
     }
 
@@ -89,7 +89,7 @@ impl Tasks {
         }
         let request = fields.over(&RunRequest::default())?;
         let (id, user) = (TaskId::random().map_err(RunError::from)?, request.user.as_deref());
-        let user = self.runs.user_for(&self.runs.settings(), &caller, user)?;
+        let user = self.runs.specs.user_for(&self.runs.scheduler.settings(), &caller, user)?;
         let mut record = Record {
             version: record::VERSION,
             directory: self.directory_of(&user, &id),
@@ -141,7 +141,8 @@ impl Tasks {
     fn adopt(&self, record: &mut Record, request: RunRequest) -> Result<Fields, TaskError> {
         let (stored, withheld) = Fields::withhold(&request)?;
         let (request, placement) = self.place(record, request);
-        let (spec, ..) = self.runs.draft(&self.runs.settings(), &record.caller(), request, placement)?;
+        let (spec, ..) =
+            self.runs.specs.draft(&self.runs.scheduler.settings(), &record.caller(), request, placement)?;
         record.request = stored;
         record.withheld = withheld.names();
         record.timeout_ms = spec.rules.limits.wall.map(Span::as_millis);

@@ -37,7 +37,7 @@ impl Tasks {
             if count.is_some() && before <= after {
                 continue;
             }
-            let feed = match self.runs.feed(&id, after.saturating_sub(start)).await {
+            let feed = match self.runs.reader.feed(&id, after.saturating_sub(start)).await {
                 Err(RunError::NotFound(_)) => continue,
                 feed => feed?,
             };

@@ -161,7 +161,7 @@ impl Git<'_> {
 
     /// A step on the way to freeing space, which therefore has to work on a full disk.
     async fn freeing_step(&self, name: &str, reach: Reach, limit: Span) -> Result<Report, TaskError> {
-        let _room = self.runs.setup().launcher.state.lend_task_room();
+        let _room = self.runs.launcher.state.lend_task_room();
         self.step(name, reach, limit, &[&self.task.base_commit, self.task.saved()]).await
     }
 
@@ -201,7 +201,12 @@ impl Git<'_> {
         let lent = (!matches!(reach, Reach::Repository(_))).then(|| directory.clone());
         let (runs, caller) = (self.runs.clone(), task.caller());
         let draft = move || {
-            runs.draft(&runs.settings(), &caller, request, Placement { lent, ..Placement::default() })
+            runs.specs.draft(
+                &runs.scheduler.settings(),
+                &caller,
+                request,
+                Placement { lent, ..Placement::default() },
+            )
         };
         let (mut spec, mut values, _) = blocking(draft).await?;
         let rules = &mut spec.rules;
@@ -217,7 +222,7 @@ impl Git<'_> {
         let limits = &mut rules.limits;
         (limits.wall, limits.quiet, limits.grace, limits.output) =
             (Some(limit), None, Span::from_secs(1), Some(MAX_OUTPUT));
-        Ok(self.runs.errand(spec, values).await?)
+        Ok(self.runs.internal.run(spec, values).await?)
     }
 }
 

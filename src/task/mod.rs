@@ -113,8 +113,8 @@ impl Tasks {
         struct Versioned {
             version: u32,
         }
-        let records = Folder::open(runs.setup().launcher.state.path().join("tasks"))?;
-        let values = Folder::open(runs.setup().pending.path().join("tasks"))?;
+        let records = Folder::open(runs.launcher.state.path().join("tasks"))?;
+        let values = Folder::open(runs.store.pending.path().join("tasks"))?;
         let tasks = Arc::new(Self {
             runs,
             records,
@@ -146,19 +146,19 @@ impl Tasks {
             tasks.watch(&slot);
         }
         if !lock(&tasks.all).is_empty() {
-            tasks.runs.setup().launcher.state.hold_task_room();
+            tasks.runs.launcher.state.hold_task_room();
         }
         tokio::spawn(tasks.clone().finish_removals());
         Ok(tasks)
     }
 
     fn directory_of(&self, user: &Account, id: &TaskId) -> PathBuf {
-        self.runs.setup().launcher.state.homes_path(user).join(format!("task-{id}"))
+        self.runs.launcher.state.homes_path(user).join(format!("task-{id}"))
     }
 
     fn list_new(&self, record: Record) -> Arc<Slot> {
         if let Some(run) = record.open_run() {
-            self.runs.pin(&run);
+            self.runs.scheduler.pin(&run);
         }
         let id = record.id.clone();
         let slot = Arc::new(Slot {
@@ -218,7 +218,7 @@ impl Tasks {
 
     async fn glance(&self, record: &Record) -> Task {
         let Some(id) = record.open_run() else { return record.view(None, false) };
-        record.view(self.runs.get(&id).await.ok().as_ref(), self.runs.has_keeper(&id))
+        record.view(self.runs.reader.get(&id).await.ok().as_ref(), self.runs.reader.has_keeper(&id))
     }
 
     /// Puts a change on disk, and only then into effect. The caller has the task's turn.
@@ -232,7 +232,7 @@ impl Tasks {
 
     /// The same for a change that must not wait for free space: the end of a run, or a step of a clean-up.
     async fn save_on_full_disk(&self, slot: &Slot, record: Record) -> Result<(), TaskError> {
-        let _room = self.runs.setup().launcher.state.lend_task_room();
+        let _room = self.runs.launcher.state.lend_task_room();
         self.save(slot, record).await
     }
 }

@@ -28,7 +28,7 @@ impl Tasks {
         }
         tokio::spawn(async move {
             if let Some(id) = record.open_run() {
-                let _ = tasks.runs.wait(&id).await;
+                let _ = tasks.runs.reader.wait(&id).await;
             }
             loop {
                 match tasks.settle_past_a_drain(&slot).await {
@@ -41,14 +41,14 @@ impl Tasks {
     }
 
     async fn settle_past_a_drain(self: &Arc<Self>, slot: &Arc<Slot>) -> Result<(), TaskError> {
-        let mut changes = self.runs.changes();
+        let mut changes = self.runs.scheduler.changes();
         loop {
             drop(self.take_turn(slot).await?);
             let record = slot.record();
             if record.open_run().is_some() || record.follow_ups.is_empty() {
                 return Ok(());
             }
-            while self.runs.intake() != Intake::Open && changes.changed().await.is_ok() {}
+            while self.runs.scheduler.intake() != Intake::Open && changes.changed().await.is_ok() {}
         }
     }
 
@@ -56,7 +56,7 @@ impl Tasks {
     pub(super) async fn catch_up(self: &Arc<Self>, slot: &Arc<Slot>) {
         let record = slot.record();
         let is_due = match record.open_run() {
-            Some(id) => self.runs.get(&id).await.map_or(true, |run| run.state.is_final()),
+            Some(id) => self.runs.reader.get(&id).await.map_or(true, |run| run.state.is_final()),
             None => !record.follow_ups.is_empty(),
         };
         if is_due {
@@ -91,7 +91,7 @@ impl Tasks {
             let last = record.runs().next_back().and_then(|(_, settled)| settled);
             if !go_on || last.is_some_and(|last| matches!(last.state, State::Stopped | State::Lost)) {
                 self.drop_follow_up(slot, "the run before it was stopped or lost").await?;
-            } else if self.runs.intake() != Intake::Open {
+            } else if self.runs.scheduler.intake() != Intake::Open {
                 return Ok(());
             } else {
                 match self.start_waiting(slot, next.clone()).await {
@@ -129,13 +129,13 @@ impl Tasks {
         let mut record = slot.record();
         let Some(id) = record.open_run() else { return Ok(()) };
         let before_start = record.before_start.take();
-        match self.runs.get(&id).await {
+        match self.runs.reader.get(&id).await {
             Ok(run) if !run.state.is_final() => return Ok(()),
             Ok(run) => self.conclude(&mut record, &run).await?,
             Err(RunError::NotFound(_)) => {
                 // Retention leaves an open run alone, so one with no file at all was never accepted.
                 let (runs, run) = (self.runs.clone(), id.clone());
-                let has_files = blocking(move || runs.has_files(&run)).await;
+                let has_files = blocking(move || runs.reader.has_files(&run)).await;
                 match before_start {
                     Some(before) if !has_files => record.undo_start(&id, before),
                     _ => self.conclude_missing(&mut record, &id).await,
@@ -145,7 +145,7 @@ impl Tasks {
         }
         let was_delivered = record.follow_ups.first().is_none_or(|waiting| waiting.run != id);
         self.save_on_full_disk(slot, record).await?;
-        self.runs.unpin(&id);
+        self.runs.scheduler.unpin(&id);
         if was_delivered {
             let values = self.values.clone();
             blocking(move || values.remove(id.as_str())).await?;
@@ -156,7 +156,7 @@ impl Tasks {
     async fn conclude(&self, record: &mut Record, run: &Run) -> Result<(), TaskError> {
         let settled = Settled {
             state: run.state,
-            events: self.runs.last_seq(&run.id).await?,
+            events: self.runs.reader.last_seq(&run.id).await?,
             has_session: run.session_id.is_some() && run.last_output_at.is_some(),
         };
         record.history.pop();

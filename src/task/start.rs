@@ -83,7 +83,7 @@ impl Tasks {
         // With the turn, so that a run which is just being started is the one that stops.
         let _turn = slot.turn.lock().await;
         let stopped = match slot.record().open_run() {
-            Some(id) => self.runs.stop(&id, &caller.account.name).await.is_ok(),
+            Some(id) => self.runs.control.stop(&id, &caller.account.name).await.is_ok(),
             None => false,
         };
         let waited = !slot.record().follow_ups.is_empty();
@@ -165,7 +165,7 @@ impl Tasks {
             return RunRequest { stdin: Some(message), ..request };
         }
         if let Some(run) = self.last_session(record, &request).await {
-            let settings = self.runs.settings();
+            let settings = self.runs.scheduler.settings();
             let adapter = settings.catalogue.adapter(run.adapter.as_deref().unwrap_or_default());
             if run.cwd == record.checkout() || adapter.is_ok_and(|adapter| adapter.resumes_after_move) {
                 let resume = Some(run.id.to_string());
@@ -184,7 +184,7 @@ impl Tasks {
     /// The task's last run that had a session, if that was of the agent that `request` names.
     async fn last_session(&self, record: &Record, request: &RunRequest) -> Option<Run> {
         let (id, _) = record.runs().rfind(|(_, settled)| settled.is_some_and(|it| it.has_session))?;
-        let run = self.runs.get(id).await.ok()?;
+        let run = self.runs.reader.get(id).await.ok()?;
         let is_same = run.agent == request.agent && (run.agent.is_some() || run.adapter == request.adapter);
         is_same.then_some(run)
     }
@@ -224,15 +224,18 @@ impl Tasks {
         record.before_start = Some(before);
         self.save(slot, record).await?;
 
-        self.runs.pin(&id);
-        let accepted =
-            self.runs.accept(caller, request, None, Placement { id: Some(id.clone()), ..placement }).await;
+        self.runs.scheduler.pin(&id);
+        let accepted = self
+            .runs
+            .admission
+            .accept(caller, request, None, Placement { id: Some(id.clone()), ..placement })
+            .await;
         let mut record = slot.record();
         let before = record.before_start.take();
         if let (Err(refusal), Some(before)) = (accepted, before) {
             record.undo_start(&id, before);
             self.save_on_full_disk(slot, record).await?;
-            self.runs.unpin(&id);
+            self.runs.scheduler.unpin(&id);
             return Err(refusal.into());
         }
         lock(&slot.record).before_start = None;

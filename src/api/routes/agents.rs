@@ -12,19 +12,23 @@ use crate::{
 pub async fn adapters(daemon: Shared, caller: Caller, query: Query) -> Answer<AdapterList> {
     let (refresh, wait, user) = (query.flag("refresh")?, query.flag("wait")?, query.get("user")?);
     Ok(Json(
-        daemon.runs.adapters(caller, ProbeRequest { refresh, wait, user, ..ProbeRequest::default() }).await?,
+        daemon
+            .runs
+            .probes
+            .adapters(caller, ProbeRequest { refresh, wait, user, ..ProbeRequest::default() })
+            .await?,
     ))
 }
 
 /// The same, on the caller's own `PATH`.
 pub async fn adapters_for(daemon: Shared, caller: Caller, body: Bytes) -> Answer<AdapterList> {
-    Ok(Json(daemon.runs.adapters(caller, super::runs::json(&body).await?).await?))
+    Ok(Json(daemon.runs.probes.adapters(caller, super::runs::json(&body).await?).await?))
 }
 
 pub async fn list(daemon: Shared, caller: Caller) -> Json<AgentList> {
-    Json(daemon.runs.agents(caller.scope()))
+    Json(daemon.runs.reader.agents(caller.scope()))
 }
 
 pub async fn usage(daemon: Shared, caller: Caller, query: Query) -> Answer<UsageReport> {
-    Ok(Json(daemon.runs.usage(caller.scope(), query.get("within")?, query.get("agent")?).await?))
+    Ok(Json(daemon.runs.reader.usage(caller.scope(), query.get("within")?, query.get("agent")?).await?))
 }

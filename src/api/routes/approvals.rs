@@ -27,10 +27,10 @@ pub async fn list(
 ) -> Result<Response, ApiError> {
     let format = Format::of(&query, &headers)?;
     if format == Format::Page {
-        return Ok(Json(daemon.runs.poll_approvals(caller.scope())).into_response());
+        return Ok(Json(daemon.runs.approvals.poll(caller.scope())).into_response());
     }
     Ok(format.respond(try_unfold(
-        (daemon.runs.approver(caller.scope()), None),
+        (daemon.runs.approvals.follow(caller.scope()), None),
         move |(mut approver, told)| async move {
             loop {
                 if let Some(comment) = format.idle(approver.changed()).await {
@@ -47,5 +47,5 @@ pub async fn list(
 
 pub async fn decide(daemon: Shared, caller: Caller, Name(id): Name, body: Bytes) -> Answer<Approval> {
     let DecisionRequest { decision } = super::runs::json(&body).await?;
-    Ok(Json(daemon.runs.decide(&caller, &id, decision).await?))
+    Ok(Json(daemon.runs.approvals.decide(&caller, &id, decision).await?))
 }

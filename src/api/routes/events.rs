@@ -103,7 +103,7 @@ pub async fn of_run(
     headers: HeaderMap,
 ) -> Result<Response, ApiError> {
     let Reading { format, after, limit } = Reading::of(query, &headers)?;
-    let feed = daemon.runs.feed(&id, after).await?;
+    let feed = daemon.runs.reader.feed(&id, after).await?;
     if format == Format::Page {
         let page = move |events: Vec<Event>| {
             Json(EventPage { next: events.last().map_or(after, |event| event.seq), events }).into_response()
@@ -120,7 +120,7 @@ pub async fn attach(
     NamedRun(id): NamedRun,
     headers: HeaderMap,
 ) -> Result<Response, ApiError> {
-    Ok(follow(daemon.runs.recent_feed(&id).await?, Format::Lines, &headers))
+    Ok(follow(daemon.runs.reader.recent_feed(&id).await?, Format::Lines, &headers))
 }
 
 fn follow(feed: Feed, format: Format, headers: &HeaderMap) -> Response {
@@ -159,13 +159,13 @@ pub async fn of_all(
     let Reading { format, after, limit } = Reading::of(query, &headers)?;
     let (runs, scope) = (daemon.runs.clone(), caller.scope());
     if format == Format::Page {
-        return Ok(Json(runs.lifecycle(scope, after, limit).await?).into_response());
+        return Ok(Json(runs.reader.lifecycle(scope, after, limit).await?).into_response());
     }
     Ok(format.respond(try_unfold((runs, after), move |(runs, after)| async move {
         // Taken before the reading, so that nothing falls between the two.
-        let mut changes = runs.changes();
+        let mut changes = runs.scheduler.changes();
         loop {
-            let page = runs.lifecycle(scope, after, DEFAULT_PAGE).await.map_err(io::Error::other)?;
+            let page = runs.reader.lifecycle(scope, after, DEFAULT_PAGE).await.map_err(io::Error::other)?;
             let piece = match page.events.is_empty() {
                 true => format.idle(changes.changed()).await,
                 false => Some(format.encode(&page.events, |event| event.cursor)?),

@@ -57,7 +57,7 @@ impl FromRequestParts<Arc<ApiState>> for NamedRun {
 
     async fn from_request_parts(head: &mut Parts, daemon: &Arc<ApiState>) -> Result<Self, ApiError> {
         let Name(name) = Name::from_request_parts(head, daemon).await?;
-        Ok(Self(daemon.runs.resolve(&Caller::from_request_parts(head, daemon).await?, &name).await?))
+        Ok(Self(daemon.runs.reader.resolve(&Caller::from_request_parts(head, daemon).await?, &name).await?))
     }
 }
 

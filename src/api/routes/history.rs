@@ -21,11 +21,11 @@ const PROGRESS_PAUSE: Duration = Duration::from_millis(100);
 
 pub async fn search(daemon: Shared, caller: Caller, query: Query) -> Answer<SearchResults> {
     let (words, limit) = (query.get("q")?.unwrap_or_default(), query.limit()?.unwrap_or(DEFAULT_RESULTS));
-    Ok(Json(daemon.runs.search(caller.scope(), words, limit).await?))
+    Ok(Json(daemon.indexer.search(caller.scope(), words, limit).await?))
 }
 
 pub async fn reindex(daemon: Shared, _: Admin) -> Response {
-    Format::Lines.respond(unfold(daemon.runs.reindex(), |mut progress| async move {
+    Format::Lines.respond(unfold(daemon.indexer.reindex(), |mut progress| async move {
         tokio::time::sleep(PROGRESS_PAUSE).await;
         progress.changed().await.ok()?;
         let line = Format::Lines.encode(&[progress.borrow_and_update().clone()], |_| 0);
@@ -36,6 +36,6 @@ pub async fn reindex(daemon: Shared, _: Admin) -> Response {
 pub async fn metrics(daemon: Shared, caller: Caller) -> impl IntoResponse {
     (
         [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
-        daemon.runs.metrics(caller.scope(), &daemon.sandbox),
+        daemon.runs.metrics.render(caller.scope(), &daemon.sandbox),
     )
 }

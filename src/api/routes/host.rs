@@ -11,7 +11,7 @@ use crate::{
     api::logging,
     model::{
         API_VERSION, Collected, Enforcement, Health, HostInfo, HostLimits, LogLevelRequest,
-        MAX_REQUEST_BYTES, RunPage,
+        MAX_REQUEST_BYTES, Outcome, RunPage,
     },
     runs::{Caller, Cgroups, Intake, RunError},
     store::SCHEMA_VERSION,
@@ -32,49 +32,45 @@ pub async fn health(daemon: Shared) -> Json<Health> {
 }
 
 pub async fn describe(daemon: Shared, caller: Caller) -> Json<HostInfo> {
-    let (runs, settings) = (&daemon.runs, daemon.runs.settings());
+    let (runs, settings) = (&daemon.runs, daemon.runs.scheduler.settings());
     Json(HostInfo {
         pid: std::process::id(),
         version: env!("CARGO_PKG_VERSION").into(),
-        system: runs.setup().system,
-        draining: runs.intake() != Intake::Open,
+        system: daemon.system,
+        draining: runs.scheduler.intake() != Intake::Open,
         log_level: logging::level(),
         sandbox: daemon.sandbox.clone(),
         limits: HostLimits {
             max_runs: settings.max_runs,
             max_queued: settings.max_queued,
             max_request_bytes: MAX_REQUEST_BYTES,
-            enforced_by: runs
-                .setup()
-                .launcher
-                .cgroups
-                .as_ref()
-                .map_or(Enforcement::Keeper, Cgroups::enforcement),
+            enforced_by: runs.launcher.cgroups.as_ref().map_or(Enforcement::Keeper, Cgroups::enforcement),
         },
-        runs: runs.counts(caller.scope()),
+        runs: runs.scheduler.counts(caller.scope()),
     })
 }
 
 /// Takes no new runs, and answers when the accepted ones have ended or the drain has been cancelled.
 pub async fn drain(daemon: Shared, caller: Caller, _: Admin, query: Query) -> Answer<HostInfo> {
     let wait = query.get("wait")?.unwrap_or(true);
-    daemon.runs.close_intake(Intake::Draining).await;
-    let mut changes = daemon.runs.changes();
-    while wait && !daemon.runs.is_idle() && daemon.runs.intake() != Intake::Open {
+    daemon.runs.admission.close(Intake::Draining).await;
+    let mut changes = daemon.runs.scheduler.changes();
+    while wait && !daemon.runs.scheduler.is_idle() && daemon.runs.scheduler.intake() != Intake::Open {
         let _ = changes.changed().await;
     }
     Ok(describe(daemon, caller).await)
 }
 
 pub async fn undrain(daemon: Shared, caller: Caller, _: Admin) -> Json<HostInfo> {
-    daemon.runs.set_intake(Intake::Open);
+    daemon.runs.scheduler.set_intake(Intake::Open);
     describe(daemon, caller).await
 }
 
 pub async fn shutdown(daemon: Shared, _: Admin) -> Answer<RunPage> {
     // In a task of its own, since a caller who hangs up must not leave the daemon half shut down.
     let shutting_down = tokio::spawn(async move {
-        let runs = daemon.runs.shut_down().await;
+        daemon.runs.admission.close(Intake::ShuttingDown).await;
+        let runs = daemon.runs.control.stop_all(None, None, Outcome::shutdown()).await;
         daemon.shut_down.notify_one();
         RunPage { runs, next: None }
     });
@@ -85,7 +81,7 @@ pub async fn collect(daemon: Shared, caller: Caller, query: Query) -> Answer<Col
     let (scope, age, dry_run) = (caller.scope(), query.get("olderThan")?, query.flag("dryRun")?);
     // Tasks go first, since on a full disk their checkouts make the room that the index needs to forget runs.
     let tasks = tokio::spawn(daemon.tasks.clone().collect(scope, age, dry_run)).await;
-    let runs = daemon.runs.collect(scope, age, dry_run).await?;
+    let runs = daemon.retention.collect(scope, age, dry_run).await?;
     Ok(Json(Collected { tasks: tasks.map_err(|error| RunError::Io(error.into()))??, ..runs }))
 }
 

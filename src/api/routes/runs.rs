@@ -10,7 +10,7 @@ use super::{
     extract::{self, IdempotencyKey, NamedRun, Query, Traced},
 };
 use crate::{
-    history::diagnose,
+    history::{diagnose, notable_events},
     model::{ExtendRequest, Inspection, Outcome, Run, RunFilter, RunPage, SignalRequest, Trace, Why},
     policy::parse,
     runs::{Accepted, Caller, Placement, RunError, blocking},
@@ -37,10 +37,9 @@ pub async fn create(
     body: Bytes,
 ) -> Result<impl IntoResponse, ApiError> {
     let trace = trace.and_then(|(parent, state)| Trace::parse(&parent, Some(&state)));
-    let Accepted { run, replayed } = daemon
-        .runs
-        .accept(caller, json(&body).await?, key, Placement { trace, ..Placement::default() })
-        .await?;
+    let request = json(&body).await?;
+    let placement = Placement { trace, ..Placement::default() };
+    let Accepted { run, replayed } = daemon.runs.admission.accept(caller, request, key, placement).await?;
     let location = [(header::LOCATION, format!("/api/runs/{}", run.id))];
     Ok((StatusCode::CREATED, location, replayed.then_some([("idempotent-replayed", "true")]), Json(run)))
 }
@@ -52,7 +51,7 @@ pub async fn list(daemon: Shared, caller: Caller, query: Query) -> Answer<RunPag
         states: states.collect::<Result<_, _>>()?,
         labels: query.all("label").map(RunFilter::label).collect(),
         user: query.get("user")?,
-        agent: daemon.runs.agent_named(caller.scope(), query.get("agent")?).await?,
+        agent: daemon.runs.reader.agent_named(caller.scope(), query.get("agent")?).await?,
         adapter: query.get("adapter")?,
         limit: query.limit()?,
         after: query.get("after")?,
@@ -62,43 +61,48 @@ pub async fn list(daemon: Shared, caller: Caller, query: Query) -> Answer<RunPag
             "a list takes at most {MAX_FILTERS} states and {MAX_FILTERS} labels"
         )));
     }
-    Ok(Json(daemon.runs.list(&caller, filter).await?))
+    Ok(Json(daemon.runs.reader.list(&caller, filter).await?))
 }
 
 pub async fn get(daemon: Shared, NamedRun(id): NamedRun) -> Answer<Run> {
-    Ok(Json(daemon.runs.get_checked(&id).await?))
+    Ok(Json(daemon.runs.reader.get_checked(&id).await?))
 }
 
 pub async fn why(daemon: Shared, NamedRun(id): NamedRun) -> Answer<Why> {
-    let (run, events) = (daemon.runs.get(&id).await?, daemon.runs.notable_events(&id).await?);
-    let found = tokio::task::spawn_blocking(move || diagnose::why(&run, &events)).await;
-    Ok(Json(found.map_err(|error| RunError::Io(error.into()))?))
+    let run = daemon.runs.reader.get(&id).await?;
+    let store = daemon.runs.store.clone();
+    let found = tokio::task::spawn_blocking(move || {
+        let events = notable_events(&store.files, &id, run.state.is_final())?;
+        Ok::<_, RunError>(diagnose::why(&run, &events))
+    });
+    Ok(Json(found.await.map_err(|error| RunError::Io(error.into()))??))
 }
 
 pub async fn wait(daemon: Shared, NamedRun(id): NamedRun) -> Answer<Run> {
-    Ok(Json(daemon.runs.wait(&id).await?))
+    Ok(Json(daemon.runs.reader.wait(&id).await?))
 }
 
 pub async fn stop(daemon: Shared, caller: Caller, NamedRun(id): NamedRun) -> Answer<Run> {
-    Ok(Json(daemon.runs.stop(&id, &caller.account.name).await?))
+    Ok(Json(daemon.runs.control.stop(&id, &caller.account.name).await?))
 }
 
 pub async fn stop_all(daemon: Shared, caller: Caller, query: Query) -> Answer<RunPage> {
-    let agent = daemon.runs.agent_named(caller.scope(), query.get("agent")?).await?;
+    let agent = daemon.runs.reader.agent_named(caller.scope(), query.get("agent")?).await?;
     let runs = daemon
         .runs
+        .control
         .stop_all(caller.scope(), agent.as_deref(), Outcome::stopped_by(&caller.account.name))
         .await;
     Ok(Json(RunPage { runs, next: None }))
 }
 
 pub async fn stdin(daemon: Shared, NamedRun(id): NamedRun, query: Query, body: Bytes) -> Answer<Run> {
-    Ok(Json(daemon.runs.feed_stdin(&id, &body, query.get("offset")?, query.flag("close")?).await?))
+    Ok(Json(daemon.runs.control.feed_stdin(&id, &body, query.get("offset")?, query.flag("close")?).await?))
 }
 
 pub async fn signal(daemon: Shared, NamedRun(id): NamedRun, body: Bytes) -> Answer<Run> {
     let SignalRequest { signal } = json(&body).await?;
-    Ok(Json(daemon.runs.signal(&id, signal).await?))
+    Ok(Json(daemon.runs.control.signal(&id, signal).await?))
 }
 
 pub async fn extend(daemon: Shared, caller: Caller, NamedRun(id): NamedRun, body: Bytes) -> Answer<Run> {
@@ -108,18 +112,26 @@ pub async fn extend(daemon: Shared, caller: Caller, NamedRun(id): NamedRun, body
             "give timeoutMs or quietTimeoutMs: the milliseconds to add to that limit",
         ));
     }
-    if caller.scope().is_some() && daemon.runs.settings().of(&caller.account.name).policies.is_some() {
+    if caller.scope().is_some()
+        && daemon.runs.scheduler.settings().of(&caller.account.name).policies.is_some()
+    {
         return Err(ApiError::forbidden(
             "you are held to the limits of the admin's policies; root can extend the run",
         ));
     }
-    Ok(Json(daemon.runs.extend(&id, by).await?))
+    Ok(Json(daemon.runs.control.extend(&id, by).await?))
 }
 
 pub async fn resize(daemon: Shared, NamedRun(id): NamedRun, body: Bytes) -> Answer<Run> {
-    Ok(Json(daemon.runs.resize(&id, json(&body).await?).await?))
+    Ok(Json(daemon.runs.control.resize(&id, json(&body).await?).await?))
 }
 
 pub async fn inspect(daemon: Shared, caller: Caller, query: Query, body: Bytes) -> Answer<Inspection> {
-    Ok(Json(daemon.runs.inspect(caller, json(&body).await?, query.get("path")?, query.get("host")?).await?))
+    Ok(Json(
+        daemon
+            .runs
+            .inspector
+            .inspect(caller, json(&body).await?, query.get("path")?, query.get("host")?)
+            .await?,
+    ))
 }

@@ -1,4 +1,4 @@
-//! Ends the errands that a dead daemon has left at work, and removes their logs.
+//! Ends the internal runs that a dead daemon has left at work, and removes their logs.
 
 use std::{
     io,
@@ -16,12 +16,12 @@ use crate::{
         log::{LogEntry, Position, RecoveryRecord},
     },
     model::{Outcome, ProcessId, RunId, Signal},
-    runs::{blocking, orders},
+    runs::{blocking, control},
     store::RunFiles,
     sys::process::Process,
 };
 
-/// How long a keeper has to stop its errand, and then its sandbox to go.
+/// How long a keeper has to stop its run, and then its sandbox to go.
 const PATIENCE: Duration = Duration::from_secs(5);
 /// The processes are noted before any output.
 const MAX_ENTRIES: usize = 256;
@@ -40,7 +40,7 @@ async fn end(files: Arc<RunFiles>, id: RunId) -> io::Result<()> {
     if files.is_locked(&id) {
         // Asked first, so that git can take its locks away.
         let began = Instant::now();
-        let _ = timeout(PATIENCE, orders::ask(&files, &id, Request::Stop(Outcome::shutdown()), None)).await;
+        let _ = timeout(PATIENCE, control::ask(&files, &id, Request::Stop(Outcome::shutdown()), None)).await;
         while files.is_locked(&id) && began.elapsed() < PATIENCE {
             sleep(Duration::from_millis(10)).await;
         }

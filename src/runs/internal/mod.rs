@@ -1,24 +1,20 @@
-//! Errands: short runs of pinfold's own. Each goes through a real keeper and sandbox, and leaves no history.
+//! Internal runs: short runs of pinfold's own. Each goes through a real keeper and sandbox, and leaves no history.
 
 mod abandoned;
 
 use std::{
-    collections::HashMap,
     io,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
 
-use parking_lot::Mutex;
-use tokio::{
-    sync::{OnceCell, OwnedSemaphorePermit, Semaphore},
-    time::timeout,
-};
+use tokio::{sync::OnceCell, time::timeout};
 
 use super::{
-    Launcher, RunError, Runs, blocking,
-    launcher::{Keeper, LEASE, LaunchParams},
+    CallerPermits, ChosenBackend, Launcher, RunError, Scheduler, blocking,
+    keeper_pool::LEASE,
+    launcher::{Keeper, LaunchParams},
     log_follower::LogFollower,
     remains,
 };
@@ -32,28 +28,10 @@ use crate::{
 /// In the state directory.
 pub const DIRECTORY: &str = "errands";
 
-const MAX_AT_ONCE: usize = 8;
-
-/// Bounds each caller's keepers that do not queue as runs do.
-#[derive(Default)]
-pub struct Turns {
-    by_caller: Mutex<HashMap<u32, Arc<Semaphore>>>,
-    /// Set once no errand of an earlier daemon is at work any more.
-    abandoned_ended: OnceCell<()>,
-}
-
-impl Turns {
-    pub async fn take(&self, caller: u32) -> Option<OwnedSemaphorePermit> {
-        let new = || Semaphore::new(MAX_AT_ONCE).into();
-        let own = self.by_caller.lock().entry(caller).or_insert_with(new).clone();
-        own.acquire_owned().await.ok()
-    }
-}
-
-/// One whose keeper has been started.
+/// An internal run whose keeper has been started.
 pub struct InternalRun {
     files: RunFiles,
-    tail: LogFollower,
+    follower: LogFollower,
     keeper: Keeper,
 }
 
@@ -72,12 +50,18 @@ fn keep_cause(error: StoreError) -> io::Error {
 
 impl InternalRun {
     /// Blocks.
-    pub fn begin(launcher: &Launcher, order: LaunchParams, directory: &Path) -> io::Result<Self> {
-        let (files, id) = (RunFiles::open(directory).map_err(keep_cause)?, order.spec.id.clone());
+    pub fn begin(launcher: &Launcher, params: LaunchParams, directory: &Path) -> io::Result<Self> {
+        let files = RunFiles::open(directory).map_err(keep_cause)?;
+        let id = params.spec.id.clone();
         let log = files.lock_log(&id).map_err(keep_cause)?.ok_or(io::ErrorKind::ResourceBusy)?;
-        let tail = LogFollower::open(&files, order.spec).map_err(io::Error::other)?;
-        let keeper = launcher.launch(order, &files, log, &tail).inspect_err(|_| drop(files.remove(&id)))?;
-        Ok(Self { files, tail, keeper })
+        let follower = LogFollower::open(&files, params.spec).map_err(io::Error::other)?;
+        match launcher.launch(params, &files, log, &follower) {
+            Ok(keeper) => Ok(Self { files, follower, keeper }),
+            Err(error) => {
+                let _ = files.remove(&id);
+                Err(error)
+            }
+        }
     }
 
     /// Kills the keeper if it is not done within `limit`.
@@ -88,15 +72,15 @@ impl InternalRun {
         }
     }
 
-    /// If the keeper has died, ends what it left, so that the next errand does not overlap with this one.
+    /// If the keeper has died, ends what it left, so that the next internal run does not overlap with this one.
     async fn clear_away(&mut self, launcher: &Launcher, spec: &Spec) -> io::Result<()> {
-        while !self.tail.step()? {
+        while !self.follower.step()? {
             tokio::task::yield_now().await;
         }
-        if self.tail.has_ended() || !self.tail.is_claimed() {
+        if self.follower.has_ended() || !self.follower.is_claimed() {
             return Ok(());
         }
-        let killed = remains::kill(launcher, spec, &self.tail).await;
+        let killed = remains::kill(launcher, spec, &self.follower).await;
         if let Err(why) = killed.and(remains::remove_temp_dir(spec).await) {
             tracing::warn!("the keeper of one of pinfold's own runs died, and something may be left: {why}");
         }
@@ -105,15 +89,15 @@ impl InternalRun {
 
     /// Blocks. The run's own output limit bounds what is read.
     pub fn report(mut self, launcher: &Launcher) -> io::Result<Report> {
-        let id = self.tail.run.id.clone();
-        launcher.cgroups.as_ref().inspect(|cgroups| cgroups.remove(&id));
+        let id = self.follower.run.id.clone();
+        if let Some(cgroups) = &launcher.cgroups {
+            cgroups.remove(&id);
+        }
         let log = self.files.read_log(&id, Position::default());
         self.files.remove(&id).map_err(io::Error::other)?;
-        self.tail.read_all()?;
-        let (mut log, mut report) = (
-            log.map_err(io::Error::other)?,
-            Report { run: self.tail.run, stdout: Vec::new(), stderr: Vec::new() },
-        );
+        self.follower.read_all()?;
+        let mut log = log.map_err(io::Error::other)?;
+        let mut report = Report { run: self.follower.run, stdout: Vec::new(), stderr: Vec::new() };
         while let Some(event) = log.next_event(0, u64::MAX)? {
             match event.kind {
                 EventKind::Stdout(Chunk(bytes)) => report.stdout.extend(bytes),
@@ -125,52 +109,71 @@ impl InternalRun {
     }
 }
 
-impl Runs {
-    /// `spec` has a wall limit and an output limit. A caller who hangs up does not cut the errand short.
-    pub async fn errand(self: &Arc<Self>, spec: Spec, values: SensitiveInputs) -> Result<Report, RunError> {
-        let (runs, limits) = (self.clone(), &spec.rules.limits);
-        let limit = LEASE + limits.grace.duration() + limits.wall.map(Span::duration).unwrap_or_default();
-        let errand = tokio::spawn(async move {
-            runs.end_abandoned_errands().await?;
-            let (_turn, starting) = (runs.turns.take(spec.caller_uid).await, runs.clone());
-            let (mut errand, spec) = blocking(move || {
-                let (launcher, backend) = (&starting.setup.launcher, starting.setup.backend.as_ref());
-                let backend = backend.map_err(|line| io::Error::other(line.clone()))?;
-                let order = LaunchParams {
-                    spec: &spec,
-                    values,
-                    backend,
-                    own: &launcher.own,
-                    settings: &starting.settings(),
-                };
-                let errand = InternalRun::begin(launcher, order, &starting.errands_directory())?;
-                io::Result::Ok((errand, spec))
-            })
-            .await?;
-            errand.wait(limit).await?;
-            errand.clear_away(&runs.setup.launcher, &spec).await?;
-            blocking(move || errand.report(&runs.setup.launcher)).await
-        });
-        match errand.await.map_err(io::Error::from)? {
+/// Starts internal runs, and waits for their reports.
+pub struct InternalRuns {
+    scheduler: Arc<Scheduler>,
+    launcher: Arc<Launcher>,
+    backend: ChosenBackend,
+    permits: Arc<CallerPermits>,
+    /// Set once no internal run of an earlier daemon is at work any more.
+    abandoned_ended: OnceCell<()>,
+}
+
+impl InternalRuns {
+    pub fn new(
+        scheduler: Arc<Scheduler>,
+        launcher: Arc<Launcher>,
+        backend: ChosenBackend,
+        permits: Arc<CallerPermits>,
+    ) -> Self {
+        Self { scheduler, launcher, backend, permits, abandoned_ended: OnceCell::new() }
+    }
+
+    /// `spec` has a wall limit and an output limit. A caller who hangs up does not cut the run short.
+    pub async fn run(self: &Arc<Self>, spec: Spec, values: SensitiveInputs) -> Result<Report, RunError> {
+        let running = tokio::spawn(self.clone().run_to_end(spec, values));
+        match running.await.map_err(io::Error::from)? {
             Err(cause) if disk::is_full(&cause) => {
-                Err(StoreError::Io { action: "write a log in", path: self.errands_directory(), cause }.into())
+                Err(StoreError::Io { action: "write a log in", path: self.directory(), cause }.into())
             }
             report => Ok(report?),
         }
     }
 
-    fn errands_directory(&self) -> PathBuf {
-        self.setup.launcher.state.path().join(DIRECTORY)
+    async fn run_to_end(self: Arc<Self>, spec: Spec, values: SensitiveInputs) -> io::Result<Report> {
+        let limits = &spec.rules.limits;
+        let limit = LEASE + limits.grace.duration() + limits.wall.map(Span::duration).unwrap_or_default();
+        self.end_abandoned().await?;
+        let _permit = self.permits.acquire(spec.caller_uid).await;
+        let this = self.clone();
+        let (begun, spec) = blocking(move || (this.begin(&spec, values), spec)).await;
+        let mut run = begun?;
+        run.wait(limit).await?;
+        run.clear_away(&self.launcher, &spec).await?;
+        blocking(move || run.report(&self.launcher)).await
     }
 
-    /// Ends the errands that outlived the last daemon, before this one starts any. A removal that went on could
-    /// take a later run's work.
-    pub async fn end_abandoned_errands(&self) -> io::Result<()> {
-        let end = || abandoned::end_all(self.errands_directory());
-        self.turns.abandoned_ended.get_or_try_init(end).await.copied()
+    /// Blocks.
+    fn begin(&self, spec: &Spec, values: SensitiveInputs) -> io::Result<InternalRun> {
+        let backend = self.backend.as_ref().map_err(|line| io::Error::other(line.clone()))?;
+        let settings = self.scheduler.settings();
+        let params = LaunchParams { spec, values, backend, own: &self.launcher.own, settings: &settings };
+        InternalRun::begin(&self.launcher, params, &self.directory())
     }
 
-    pub(super) fn is_errand(&self, id: &RunId) -> bool {
-        self.errands_directory().join(format!("{id}.log")).exists()
+    fn directory(&self) -> PathBuf {
+        self.launcher.state.path().join(DIRECTORY)
+    }
+
+    /// Ends the internal runs that outlived the last daemon, before this daemon starts any. A removal that went on
+    /// could take a later run's work.
+    pub async fn end_abandoned(&self) -> io::Result<()> {
+        self.abandoned_ended.get_or_try_init(|| abandoned::end_all(self.directory())).await?;
+        Ok(())
+    }
+
+    /// Blocks.
+    pub fn contains(&self, id: &RunId) -> bool {
+        self.directory().join(format!("{id}.log")).exists()
     }
 }

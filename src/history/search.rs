@@ -2,9 +2,10 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use super::{RunError, Runs, blocking};
+use super::text;
 use crate::{
     model::{Found, SearchResults, clip},
+    runs::{Admission, CallerPermits, RunError, RunReader, RunStore, Runs, Scheduler, blocking},
     store::{Index, SearchIndex, StoreError},
 };
 
@@ -21,10 +22,42 @@ const MAX_RESULTS: usize = 100;
 const MAX_LIVE: usize = 100;
 const MAX_SNIPPET: usize = 300;
 
-impl Runs {
+pub struct SearchIndexer {
+    pub(super) search: Arc<SearchIndex>,
+    pub(super) store: Arc<RunStore>,
+    pub(super) scheduler: Arc<Scheduler>,
+    pub(super) admission: Arc<Admission>,
+    reader: Arc<RunReader>,
+    permits: Arc<CallerPermits>,
+    /// Held by whoever adds to the full-text index, or rebuilds either index.
+    pub(super) indexing: tokio::sync::Mutex<()>,
+}
+
+impl SearchIndexer {
+    pub fn new(runs: &Runs, search: Arc<SearchIndex>) -> Self {
+        Self {
+            search,
+            store: runs.store.clone(),
+            scheduler: runs.scheduler.clone(),
+            admission: runs.admission.clone(),
+            reader: runs.reader.clone(),
+            permits: runs.permits.clone(),
+            indexing: tokio::sync::Mutex::default(),
+        }
+    }
+
+    /// Takes out the text that a killed gc has left, or starts a damaged search index afresh. Blocks.
+    pub fn repair(&self) -> Result<(), StoreError> {
+        let serials = self.store.index.serials()?;
+        match self.search.reached().and_then(|_| self.search.keep_only(&serials)) {
+            Err(error) if error.is_corrupt() => self.search.start_afresh(),
+            repaired => repaired,
+        }
+    }
+
     /// Never returns.
     pub async fn keep_searchable(self: Arc<Self>) {
-        let mut changes = self.changes();
+        let mut changes = self.scheduler.changes();
         loop {
             tokio::time::sleep(PAUSE).await;
             changes.mark_unchanged();
@@ -37,10 +70,10 @@ impl Runs {
 
     async fn index_ended(self: &Arc<Self>) -> Result<(), StoreError> {
         loop {
-            let runs = self.clone();
+            let indexer = self.clone();
             let batch = move || {
-                let _turn = runs.indexing.blocking_lock();
-                runs.index_batch(&runs.setup.index, &runs.setup.search)
+                let _turn = indexer.indexing.blocking_lock();
+                indexer.index_batch(&indexer.store.index, &indexer.search)
             };
             if blocking(batch).await? < BATCH {
                 return Ok(());
@@ -52,8 +85,10 @@ impl Runs {
     pub(super) fn index_batch(&self, index: &Index, search: &SearchIndex) -> Result<usize, StoreError> {
         let ended = index.ended_after(search.reached()?, BATCH)?;
         // One that has been removed meanwhile has no log.
-        let documents: Vec<_> =
-            ended.iter().filter_map(|it| self.document(it.serial, it.caller, &it.run).ok()).collect();
+        let documents: Vec<_> = ended
+            .iter()
+            .filter_map(|it| text::document(&self.store.files, it.serial, it.caller, &it.run).ok())
+            .collect();
         if let Some(last) = ended.last() {
             search.add(&documents, Some(last.cursor))?;
         }
@@ -76,15 +111,18 @@ impl Runs {
                 "a search may have {MAX_PARTS} parts between spaces and punctuation, and the same part {MAX_REPEATS} times"
             )));
         }
-        let (runs, _turn) = (self.clone(), self.turns.take(scope.unwrap_or(0)).await);
+        let _permit = self.permits.acquire(scope.unwrap_or(0)).await;
+        let indexer = self.clone();
         // Live runs first: one that ends in between is then indexed twice, and not never.
         let live = blocking(move || {
-            let _turn = runs.indexing.blocking_lock();
-            let live = runs.all_live(scope).into_iter().take(MAX_LIVE);
+            let _turn = indexer.indexing.blocking_lock();
+            let live = indexer.scheduler.all_live(scope).into_iter().take(MAX_LIVE);
             let documents: Vec<_> = live
-                .filter_map(|it| runs.document(it.spec.serial, it.spec.caller_uid, &it.run()).ok())
+                .filter_map(|it| {
+                    text::document(&indexer.store.files, it.spec.serial, it.spec.caller_uid, &it.run()).ok()
+                })
                 .collect();
-            runs.setup.search.add(&documents, None)
+            indexer.search.add(&documents, None)
         });
         let caught_up =
             tokio::time::timeout(CATCH_UP_TIME, async { live.await.and(self.index_ended().await) }).await;
@@ -92,9 +130,9 @@ impl Runs {
         if let Ok(Err(error)) = caught_up {
             tracing::error!("cannot bring the search index up to date: {error}");
         }
-        let runs = self.clone();
+        let indexer = self.clone();
         let find = move || {
-            runs.setup.search.find(
+            indexer.search.find(
                 scope,
                 &Vec::from_iter(query.split_whitespace().collect::<BTreeSet<_>>()),
                 limit.min(MAX_RESULTS),
@@ -103,7 +141,11 @@ impl Runs {
         let mut results = Vec::new();
         for (id, snippet) in blocking(find).await? {
             results.extend(
-                self.get(&id).await.ok().map(|run| Found { run, snippet: clip(snippet.trim(), MAX_SNIPPET) }),
+                self.reader
+                    .get(&id)
+                    .await
+                    .ok()
+                    .map(|run| Found { run, snippet: clip(snippet.trim(), MAX_SNIPPET) }),
             );
         }
         Ok(SearchResults { results })

@@ -1,8 +1,11 @@
 //! Takes a new run in: checks that there is room for it, puts it on disk, and queues it.
 
-use std::{collections::HashMap, sync::Arc, time::Instant};
+use std::{collections::HashMap, path::PathBuf, sync::Arc, time::Instant};
 
-use super::{Caller, Intake, Placement, RunError, Runs, TokenBucket, blocking, live::Live, request};
+use super::{
+    Caller, Intake, Placement, RunError, RunReader, RunStore, Scheduler, SpecBuilder, TokenBucket, blocking,
+    driver::Drivers, live::Live, spec_builder,
+};
 use crate::{
     config::Settings,
     model::{Outcome, Reason, Run, RunId, RunRequest, SensitiveInputs, Size, Spec, State},
@@ -22,17 +25,30 @@ pub struct Accepted {
 }
 
 pub struct Admission {
-    last_serial: u64,
-    allowances: HashMap<u32, TokenBucket>,
+    pub(super) specs: Arc<SpecBuilder>,
+    pub(super) scheduler: Arc<Scheduler>,
+    pub(super) store: Arc<RunStore>,
+    pub(super) reader: Arc<RunReader>,
+    pub(super) drivers: Arc<Drivers>,
+    /// New runs need free space here.
+    pub(super) state_dir: PathBuf,
+    /// Locked while a run is accepted, which keeps each caller's runs in order and their keys unique.
+    pub(super) counters: tokio::sync::Mutex<Counters>,
 }
 
-impl Admission {
+pub(super) struct Counters {
+    last_serial: u64,
+    /// By caller.
+    rate_limits: HashMap<u32, TokenBucket>,
+}
+
+impl Counters {
     pub fn after(last_serial: u64) -> Self {
-        Self { last_serial, allowances: HashMap::new() }
+        Self { last_serial, rate_limits: HashMap::new() }
     }
 }
 
-impl Runs {
+impl Admission {
     /// Answers once the run has started or failed to, or at once if it has to queue.
     pub async fn accept(
         self: &Arc<Self>,
@@ -41,20 +57,23 @@ impl Runs {
         key: Option<String>,
         placement: Placement,
     ) -> Result<Accepted, RunError> {
-        let runs = self.clone();
+        let admission = self.clone();
         // One piece of blocking work, which a caller who hangs up cannot cancel half-way.
-        let (id, replayed) = blocking(move || runs.admit(&caller, request, key, placement)).await?;
-        let live = self.table().live.get(&id).cloned();
+        let (id, replayed) = blocking(move || admission.admit(&caller, request, key, placement)).await?;
+        let live = self.scheduler.live(&id);
         let run = match &live {
             Some(live) => live.launched().await,
-            None => self.get(&id).await?,
+            None => self.reader.get(&id).await?,
         };
         // A keeper does this before it starts its agent, while it sets the sandbox up.
         if run.started_at.is_none() {
-            let runs = self.clone();
-            let synced = blocking(move || runs.files.sync(&id)).await;
+            let admission = self.clone();
+            let synced = blocking(move || admission.store.files.sync(&id)).await;
             // A caller who is told of a failure does not expect the run to start later.
-            if let (Err(error), Some(live), false) = (&synced, live, replayed) {
+            if let Err(error) = &synced
+                && let Some(live) = live
+                && !replayed
+            {
                 live.ask_to_stop(Outcome::imposed(Reason::SpawnError, error.to_string()));
             }
             synced?;
@@ -62,65 +81,95 @@ impl Runs {
         Ok(Accepted { run, replayed })
     }
 
+    /// Stops taking runs. Returns once any run that was just being accepted is in the scheduler.
+    pub async fn close(&self, intake: Intake) {
+        self.scheduler.set_intake(intake);
+        drop(self.counters.lock().await);
+    }
+
+    /// Does `work` while no run is being accepted. Blocks.
+    pub fn while_paused<T>(&self, work: impl FnOnce() -> T) -> T {
+        let _paused = self.counters.blocking_lock();
+        work()
+    }
+
+    /// Returns the run's id, and whether an earlier request with the same key made the run. Blocks.
     fn admit(
-        self: &Arc<Self>,
+        &self,
         caller: &Caller,
         request: RunRequest,
         key: Option<String>,
         placement: Placement,
     ) -> Result<(RunId, bool), RunError> {
-        let (uid, settings) = (caller.account.uid, self.settings());
-        request::check_sizes(&request)?;
-        let repeated = key.as_ref().map(|_| request::canonical(&request)).transpose()?;
-        let drafted = self.draft(&settings, caller, request, placement);
+        let uid = caller.account.uid;
+        let settings = self.scheduler.settings();
+        spec_builder::check_sizes(&request)?;
+        let canonical = if key.is_some() { Some(spec_builder::canonical(&request)?) } else { None };
+        let drafted = self.specs.draft(&settings, caller, request, placement);
 
-        let mut admission = self.admission.blocking_lock();
+        let mut counters = self.counters.blocking_lock();
         // A repeat gets its run whatever has changed since, and whatever the load is.
-        if let (Some(key), Some(request)) = (&key, &repeated)
+        if let (Some(key), Some(request)) = (&key, &canonical)
             && let Some((id, digest)) = self.made_with(uid, key)?
         {
-            return if digest == request::digest_of(&id, request) {
+            return if digest == spec_builder::digest_of(&id, request) {
                 Ok((id, true))
             } else {
                 Err(RunError::KeyReused(id))
             };
         }
-        drop(repeated);
+        drop(canonical);
         let (spec, values, _) = drafted?;
         self.check_session_is_free(&spec)?;
         self.check_room(uid, &settings)?;
         self.check_queued_bytes(&spec, &values)?;
         let rate = f64::from(settings.max_rate);
-        if !admission.allowances.entry(uid).or_default().take(rate, rate * BURST_SECONDS, Instant::now()) {
+        if !counters.rate_limits.entry(uid).or_default().take(rate, rate * BURST_SECONDS, Instant::now()) {
             return Err(RunError::TooFast(settings.max_rate));
         }
-        admission.last_serial += 1;
-        let spec = Spec { serial: admission.last_serial, idempotency_key: key, ..spec };
+        counters.last_serial += 1;
+        let spec = Spec { serial: counters.last_serial, idempotency_key: key, ..spec };
         let id = spec.id.clone();
-        if let Err(error) = self.store(&spec, &values) {
-            self.setup.pending.remove(&id);
-            return Err(self.files.remove(&id).map_or_else(RunError::from, |()| error));
+        if let Err(error) = self.save(&spec, &values) {
+            self.store.pending.remove(&id);
+            self.store.files.remove(&id)?;
+            return Err(error);
         }
         tracing::debug!(run_id = %id, user = spec.user.name, caller = spec.caller_name, "run accepted");
-        self.take_on(Live::new(spec), false);
+        self.drivers.spawn(Live::new(spec), false);
         Ok((id, false))
     }
 
     /// The run that `caller` made with this key, and its request's digest. On a full disk the index may lack a run,
     /// which then stays among the live ones. It leaves them only once it is indexed, so they are looked at first.
     fn made_with(&self, caller: u32, key: &str) -> Result<Option<(RunId, String)>, RunError> {
-        for live in self.all_live(Some(caller)) {
+        for live in self.scheduler.all_live(Some(caller)) {
             if live.spec.idempotency_key.as_deref() == Some(key) {
                 return Ok(Some((live.spec.id.clone(), live.spec.digest.clone())));
             }
         }
-        Ok(self.setup.index.with_key(caller, key)?)
+        Ok(self.store.index.with_key(caller, key)?)
     }
 
-    fn store(&self, spec: &Spec, values: &SensitiveInputs) -> Result<(), RunError> {
-        self.setup.pending.put(&spec.id, values)?;
-        self.files.create(spec)?;
-        Ok(self.setup.index.record(spec, &Run::queued(spec), 0)?)
+    fn save(&self, spec: &Spec, values: &SensitiveInputs) -> Result<(), RunError> {
+        self.store.pending.put(&spec.id, values)?;
+        self.store.files.create(spec)?;
+        Ok(self.store.index.record(spec, &Run::queued(spec), 0)?)
+    }
+
+    /// Two CLIs in one session would garble it, and each would count the other's tokens.
+    fn check_session_is_free(&self, spec: &Spec) -> Result<(), RunError> {
+        let session = |spec: &Spec| {
+            let assignment = spec.assignment.as_ref()?;
+            Some((spec.user.uid, assignment.adapter.clone(), assignment.resume.as_ref()?.session_id.clone()))
+        };
+        let Some(wanted) = session(spec) else { return Ok(()) };
+        for live in self.scheduler.all_live(None) {
+            if !live.state().is_final() && session(&live.spec).as_ref() == Some(&wanted) {
+                return Err(RunError::SessionBusy(live.spec.id.clone()));
+            }
+        }
+        Ok(())
     }
 
     /// Values wait in memory. Small ones are bounded well enough by the length of the queue.
@@ -132,9 +181,12 @@ impl Runs {
         let large =
             variables.chain(values.stdin.as_ref().map(String::len)).sum::<usize>() + prompt(spec) > 32 << 10;
         let waiting = || {
-            let queued =
-                self.all_live(Some(spec.caller_uid)).into_iter().filter(|live| live.state() == State::Queued);
-            queued.map(|live| self.setup.pending.size(&live.spec.id) + prompt(&live.spec) as u64).sum::<u64>()
+            let queued = self
+                .scheduler
+                .all_live(Some(spec.caller_uid))
+                .into_iter()
+                .filter(|live| live.state() == State::Queued);
+            queued.map(|live| self.store.pending.size(&live.spec.id) + prompt(&live.spec) as u64).sum::<u64>()
         };
         if large && waiting() > MAX_QUEUED_BYTES.0 {
             Err(RunError::QueueHeavy(MAX_QUEUED_BYTES))
@@ -144,22 +196,22 @@ impl Runs {
     }
 
     fn check_room(&self, caller: u32, settings: &Settings) -> Result<(), RunError> {
-        match self.intake() {
+        match self.scheduler.intake() {
             Intake::Open => {}
             Intake::Draining => return Err(RunError::Draining),
             Intake::ShuttingDown => return Err(RunError::ShuttingDown),
         }
-        if self.counts(Some(caller)).queued >= settings.max_queued {
+        if self.scheduler.counts(Some(caller)).queued >= settings.max_queued {
             return Err(RunError::QueueFull(settings.max_queued));
         }
-        let space = disk::space(self.setup.launcher.state.path())?;
+        let space = disk::space(&self.state_dir)?;
         let floor = settings.min_free_space.unwrap_or(Size((space.total / 100).min(MAX_DEFAULT_FLOOR)));
         if space.free < floor.0 {
             return Err(RunError::LowDisk { free: Size(space.free), floor });
         }
         // Ended runs make way for new ones, so only live ones can fill a quota.
         match settings.user_quota {
-            Some(quota) if self.live_bytes().get(&caller).is_some_and(|used| *used >= quota.0) => {
+            Some(quota) if self.scheduler.live_bytes().get(&caller).is_some_and(|used| *used >= quota.0) => {
                 Err(RunError::OverQuota(quota))
             }
             _ => Ok(()),

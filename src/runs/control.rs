@@ -5,7 +5,7 @@ use std::{io, sync::Arc, time::Duration};
 use futures_util::future::join_all;
 use tokio::{net::UnixStream, time::timeout};
 
-use super::{Intake, RunError, Runs, live::Live};
+use super::{RunError, RunStore, Scheduler, live::Live};
 use crate::{
     ipc::{
         channel,
@@ -32,9 +32,17 @@ pub async fn ask(files: &RunFiles, id: &RunId, request: Request, bytes: Option<&
     channel::read(&mut keeper).await
 }
 
-impl Runs {
+pub struct RunControl {
+    pub(super) scheduler: Arc<Scheduler>,
+    pub(super) store: Arc<RunStore>,
+}
+
+impl RunControl {
     fn unfinished(&self, id: &RunId) -> Result<Arc<Live>, RunError> {
-        self.live(id).filter(|live| !live.state().is_final()).ok_or_else(|| RunError::Ended(id.clone()))
+        self.scheduler
+            .live(id)
+            .filter(|live| !live.state().is_final())
+            .ok_or_else(|| RunError::Ended(id.clone()))
     }
 
     pub async fn stop(&self, id: &RunId, by: &str) -> Result<Run, RunError> {
@@ -45,29 +53,29 @@ impl Runs {
 
     /// Stops the runs of one caller or of all, of one named agent or of any, and returns them newest first.
     pub async fn stop_all(&self, scope: Option<u32>, agent: Option<&str>, outcome: Outcome) -> Vec<Run> {
-        let mut stopping = self.all_live(scope);
+        let mut stopping = self.scheduler.all_live(scope);
         stopping.retain(|live| !live.state().is_final() && (agent.is_none() || live.agent() == agent));
         // Newest first also means that a queued run is told before a live one can give it a slot.
         stopping.sort_by_key(|live| std::cmp::Reverse(live.spec.serial));
-        stopping.iter().for_each(|live| live.ask_to_stop(outcome.clone()));
+        for live in &stopping {
+            live.ask_to_stop(outcome.clone());
+        }
         join_all(stopping.iter().map(|live| live.ended())).await
-    }
-
-    pub async fn shut_down(&self) -> Vec<Run> {
-        self.close_intake(Intake::ShuttingDown).await;
-        self.stop_all(None, None, Outcome::shutdown()).await
     }
 
     pub async fn signal(&self, id: &RunId, signal: Signal) -> Result<Run, RunError> {
         let live = self.started(id).await?;
-        self.order(&live, Request::Signal(signal)).await?;
+        self.send(&live, Request::Signal(signal)).await?;
         Ok(live.run())
     }
 
     pub async fn resize(&self, id: &RunId, size: TerminalSize) -> Result<Run, RunError> {
         let live = self.started(id).await?;
-        live.spec.terminal.ok_or_else(|| RunError::NoTerminal(id.clone()))?;
-        self.order(&live, Request::Resize(size)).await.map(|()| live.run())
+        if live.spec.terminal.is_none() {
+            return Err(RunError::NoTerminal(id.clone()));
+        }
+        self.send(&live, Request::Resize(size)).await?;
+        Ok(live.run())
     }
 
     pub async fn extend(&self, id: &RunId, by: ExtendRequest) -> Result<Run, RunError> {
@@ -75,7 +83,7 @@ impl Runs {
         let before = live.run().limits;
         let moves = (by.timeout_ms > 0 && before.timeout_ms.is_some())
             || (by.quiet_timeout_ms > 0 && before.quiet_timeout_ms.is_some());
-        self.order(&live, Request::Extend(by)).await?;
+        self.send(&live, Request::Extend(by)).await?;
         // The new limits reach the daemon through the log.
         let _ = timeout(
             ANSWER_TIME,
@@ -98,8 +106,9 @@ impl Runs {
             return Err(RunError::StdinClosed(id.clone()));
         }
         live.until(|view| view.run.state != State::Queued).await;
-        let reply = ask(&self.files, id, Request::Stdin { offset, close }, Some(bytes)).await;
-        interpret(id, reply).map(|()| live.run())
+        let reply = ask(&self.store.files, id, Request::Stdin { offset, close }, Some(bytes)).await;
+        interpret(id, reply)?;
+        Ok(live.run())
     }
 
     /// A run that is being launched is waited for, and one that is in the queue is not.
@@ -111,9 +120,9 @@ impl Runs {
         }
     }
 
-    pub(super) async fn order(&self, live: &Live, request: Request) -> Result<(), RunError> {
+    pub(super) async fn send(&self, live: &Live, request: Request) -> Result<(), RunError> {
         let id = &live.spec.id;
-        let reply = timeout(ANSWER_TIME, ask(&self.files, id, request, None)).await;
+        let reply = timeout(ANSWER_TIME, ask(&self.store.files, id, request, None)).await;
         interpret(id, reply.map_err(|_| RunError::Unresponsive(id.clone()))?)
     }
 }

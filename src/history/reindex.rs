@@ -4,29 +4,30 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
-use super::{Runs, blocking, log_follower::LogFollower};
+use super::SearchIndexer;
 use crate::{
     model::{Progress, Run, RunId, Spec},
+    runs::{LogFollower, blocking},
     store::{Index, StoreError},
 };
 
-impl Runs {
+impl SearchIndexer {
     /// It goes on to its end, whether or not anybody watches.
     pub fn reindex(self: &Arc<Self>) -> watch::Receiver<Progress> {
-        let runs = self.clone();
-        let (tell, progress) = watch::channel(Progress { stage: "runs".into(), ..Progress::default() });
+        let indexer = self.clone();
+        let (sender, progress) = watch::channel(Progress { stage: "runs".into(), ..Progress::default() });
         tokio::spawn(blocking(move || {
             let report = |stage: &str, done, total| {
-                tell.send_replace(Progress { stage: stage.into(), done, total, ..Progress::default() });
+                sender.send_replace(Progress { stage: stage.into(), done, total, ..Progress::default() });
             };
-            let _turn = runs.indexing.blocking_lock();
-            match runs.rebuild(report) {
-                Ok(()) => tell.send_modify(|last| last.finished = true),
+            let _turn = indexer.indexing.blocking_lock();
+            match indexer.rebuild(report) {
+                Ok(()) => sender.send_modify(|last| last.finished = true),
                 Err(error) => {
-                    runs.setup.index.discard_successor();
-                    runs.setup.search.discard_successor();
+                    indexer.store.index.discard_successor();
+                    indexer.search.discard_successor();
                     tracing::error!("the reindex failed: {error}");
-                    tell.send_modify(|last| last.error = Some(explain(&error)));
+                    sender.send_modify(|last| last.error = Some(explain(&error)));
                 }
             }
         }));
@@ -35,20 +36,20 @@ impl Runs {
 
     /// Neither index is replaced until both new ones are whole on disk.
     fn rebuild(&self, report: impl Fn(&str, usize, usize)) -> Result<(), StoreError> {
-        let old = &self.setup.index;
+        let old = &self.store.index;
         let new = old.successor()?;
-        let ids = self.files.ids()?;
+        let ids = self.store.files.ids()?;
         for (done, id) in ids.iter().enumerate() {
             report("runs", done, ids.len());
-            if self.live(id).is_none()
-                && let Some((spec, tail)) = self.read_run(id, old)?
-                && tail.has_ended()
+            if self.scheduler.live(id).is_none()
+                && let Some((spec, follower)) = self.read_run(id, old)?
+                && follower.has_ended()
             {
-                new.record(&spec, &tail.run, self.files.size(id))?;
+                new.record(&spec, &follower.run, self.store.files.size(id))?;
             }
         }
 
-        let search = self.setup.search.successor()?;
+        let search = self.search.successor()?;
         let total = new.serials()?.len();
         let mut done = 0;
         loop {
@@ -60,18 +61,16 @@ impl Runs {
         }
         search.flush()?;
 
-        let admission = self.admission.blocking_lock();
-        old.adopt(new, |new, old| self.complete(new, old))?;
-        drop(admission);
-        self.setup.search.adopt(search)?;
-        self.changed.send_replace(());
+        self.admission.while_paused(|| old.adopt(new, |new, old| self.complete(new, old)))?;
+        self.search.adopt(search)?;
+        self.scheduler.notify();
         // gc may have removed runs meanwhile.
-        self.setup.search.keep_only(&old.serials()?)
+        self.search.keep_only(&old.serials()?)
     }
 
     /// Adds the runs that are live or have come meanwhile, and takes out those that have gone.
     fn complete(&self, new: &Index, old: &Index) -> Result<(), StoreError> {
-        let on_disk = self.files.ids()?;
+        let on_disk = self.store.files.ids()?;
         let ended = new.ids(true)?;
         for id in &ended {
             if !on_disk.contains(id) {
@@ -80,7 +79,7 @@ impl Runs {
         }
         for id in on_disk.iter().filter(|id| !ended.contains(id)) {
             if let Some((spec, run)) = self.as_it_is_now(id, old)? {
-                new.record(&spec, &run, self.files.size(id))?;
+                new.record(&spec, &run, self.store.files.size(id))?;
             }
         }
         Ok(())
@@ -88,21 +87,21 @@ impl Runs {
 
     /// No run is being accepted, so one that is not live has ended.
     fn as_it_is_now(&self, id: &RunId, old: &Index) -> Result<Option<(Spec, Run)>, StoreError> {
-        if let Some(live) = self.live(id) {
+        if let Some(live) = self.scheduler.live(id) {
             return Ok(Some((live.spec.clone(), live.run())));
         }
-        let Some((spec, mut tail)) = self.read_run(id, old)? else { return Ok(None) };
-        if !tail.has_ended() {
-            tail.give_up();
+        let Some((spec, mut follower)) = self.read_run(id, old)? else { return Ok(None) };
+        if !follower.has_ended() {
+            follower.give_up();
         }
-        Ok(Some((spec, tail.run)))
+        Ok(Some((spec, follower.run)))
     }
 
     /// From its files, and from the `old` index where they have lost what it still knows.
     fn read_run(&self, id: &RunId, old: &Index) -> Result<Option<(Spec, LogFollower)>, StoreError> {
-        let spec = match self.files.spec(id) {
+        let spec = match self.store.files.spec(id) {
             Ok(Some(spec)) => spec,
-            lost => match (old.stand_in(id, &self.setup.boot_id), lost) {
+            lost => match (old.stand_in(id, &self.store.boot_id), lost) {
                 (Ok(Some((spec, _))), _) => spec,
                 // Such as a lack of descriptors, which says nothing about the run.
                 (Err(_), Err(error)) if error.is_from_the_system() => return Err(error),
@@ -113,15 +112,15 @@ impl Runs {
                 _ => return Ok(None),
             },
         };
-        let mut tail = LogFollower::open(&self.files, &spec)?;
+        let mut follower = LogFollower::open(&self.store.files, &spec)?;
         // As far as it can be read.
-        let _ = tail.read_all();
-        if !tail.has_ended()
+        let _ = follower.read_all();
+        if !follower.has_ended()
             && let Ok(Some(run)) = old.get(id)
         {
-            tail.run = run;
+            follower.run = run;
         }
-        Ok(Some((spec, tail)))
+        Ok(Some((spec, follower)))
     }
 }
 

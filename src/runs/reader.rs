@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, sync::Arc};
 
-use super::{Caller, RunError, Runs, blocking, live::Live};
+use super::{Caller, RunError, RunStore, Scheduler, blocking, bookmarks::Bookmarks};
 use crate::{
     model::{LifecyclePage, Run, RunFilter, RunId, RunPage},
     store::IndexRow,
@@ -12,31 +12,43 @@ pub const MAX_PAGE: usize = 1000;
 const PAGE_BYTES: usize = 4 << 20;
 const DEFAULT_PAGE: usize = 100;
 
-impl Runs {
+pub struct RunReader {
+    pub(super) scheduler: Arc<Scheduler>,
+    pub(super) store: Arc<RunStore>,
+    pub(super) bookmarks: Bookmarks,
+}
+
+impl RunReader {
+    pub fn new(scheduler: Arc<Scheduler>, store: Arc<RunStore>) -> Self {
+        Self { scheduler, store, bookmarks: Bookmarks::default() }
+    }
+
     /// `name` is an id, a unique prefix of one, or `last`.
     pub async fn resolve(self: &Arc<Self>, caller: &Caller, name: &str) -> Result<RunId, RunError> {
-        let live = name.parse().ok().and_then(|id| self.live(&id));
-        if let Some(live) = live.filter(|live| is_visible(live, caller.scope())) {
+        let live = name.parse().ok().and_then(|id| self.scheduler.live(&id));
+        if let Some(live) = live.filter(|live| live.is_visible_to(caller.scope())) {
             return Ok(live.spec.id.clone());
         }
-        let (runs, caller, name) = (self.clone(), caller.clone(), name.to_owned());
-        blocking(move || runs.find(&caller, &name)).await
+        let this = self.clone();
+        let caller = caller.clone();
+        let name = name.to_owned();
+        blocking(move || this.find(&caller, &name)).await
     }
 
     /// The same, for work that may block. On a full disk a run may be among the live ones, and not in the index.
     pub(super) fn find(&self, caller: &Caller, name: &str) -> Result<RunId, RunError> {
         let mut found = match name.to_ascii_lowercase().as_str() {
             "last" => {
-                let live = self.all_live(Some(caller.account.uid));
+                let live = self.scheduler.all_live(Some(caller.account.uid));
                 let live = live.iter().map(|live| (live.spec.serial, live.spec.id.clone()));
-                let newest = live.chain(self.setup.index.newest_of(caller.account.uid)?).max();
+                let newest = live.chain(self.store.index.newest_of(caller.account.uid)?).max();
                 Vec::from_iter(newest.map(|(_, id)| id))
             }
             prefix if RunId::could_start_with(prefix) => {
                 let mut ids: Vec<_> =
-                    self.all_live(caller.scope()).iter().map(|live| live.spec.id.clone()).collect();
+                    self.scheduler.all_live(caller.scope()).iter().map(|live| live.spec.id.clone()).collect();
                 ids.retain(|id| id.as_str().starts_with(prefix));
-                ids.extend(self.setup.index.ids_starting(prefix, caller.scope())?);
+                ids.extend(self.store.index.ids_starting(prefix, caller.scope())?);
                 ids.sort();
                 ids.dedup();
                 ids.truncate(5);
@@ -51,44 +63,42 @@ impl Runs {
         found.pop().ok_or_else(|| RunError::NotFound(name.chars().take(64).collect()))
     }
 
-    pub(super) fn live(&self, id: &RunId) -> Option<Arc<Live>> {
-        self.table().live.get(id).cloned()
-    }
-
-    pub(super) fn all_live(&self, scope: Option<u32>) -> Vec<Arc<Live>> {
-        self.table().live.values().filter(|live| is_visible(live, scope)).cloned().collect()
-    }
-
     pub async fn get(self: &Arc<Self>, id: &RunId) -> Result<Run, RunError> {
-        if let Some(live) = self.live(id) {
+        if let Some(live) = self.scheduler.live(id) {
             return Ok(live.run());
         }
-        let (runs, id) = (self.clone(), id.clone());
-        blocking(move || runs.setup.index.get(&id)?.ok_or_else(|| RunError::NotFound(id.to_string()))).await
+        let (this, id) = (self.clone(), id.clone());
+        blocking(move || this.store.index.get(&id)?.ok_or_else(|| RunError::NotFound(id.to_string()))).await
     }
 
     /// Whether a keeper holds the run's lock at this moment.
     pub fn has_keeper(&self, id: &RunId) -> bool {
-        self.files.is_locked(id)
+        self.store.files.is_locked(id)
+    }
+
+    /// Whether the run has any file, or that cannot be told. Blocks.
+    pub fn has_files(&self, id: &RunId) -> bool {
+        self.store.files.ids().map_or(true, |ids| ids.contains(id))
     }
 
     pub async fn wait(self: &Arc<Self>, id: &RunId) -> Result<Run, RunError> {
-        match self.live(id) {
+        match self.scheduler.live(id) {
             Some(live) => Ok(live.ended().await),
             None => self.get(id).await,
         }
     }
 
     pub async fn list(self: &Arc<Self>, caller: &Caller, filter: RunFilter) -> Result<RunPage, RunError> {
-        let (runs, scope, limit) =
-            (self.clone(), caller.scope(), filter.limit.unwrap_or(DEFAULT_PAGE).clamp(1, MAX_PAGE));
+        let this = self.clone();
+        let scope = caller.scope();
+        let limit = filter.limit.unwrap_or(DEFAULT_PAGE).clamp(1, MAX_PAGE);
         blocking(move || {
             // Live runs first: one that ends in between is then in both lists, and not in neither.
-            let mut live = runs.all_live(scope);
+            let mut live = this.scheduler.all_live(scope);
             live.sort_by_key(|live| Reverse(live.spec.serial));
             let live = live.iter().map(|live| IndexRow { serial: live.spec.serial, run: live.run() });
             let (live, more_live) = page(live.filter(|row| passes(row, &filter)), limit);
-            let mut rows = runs.setup.index.list_ended(scope, &filter, limit + 1, PAGE_BYTES)?;
+            let mut rows = this.store.index.list_ended(scope, &filter, limit + 1, PAGE_BYTES)?;
             rows.extend(live.into_iter().chain(more_live));
             rows.sort_by_key(|row| Reverse(row.serial));
             rows.dedup_by_key(|row| row.serial);
@@ -105,8 +115,8 @@ impl Runs {
         after: u64,
         limit: usize,
     ) -> Result<LifecyclePage, RunError> {
-        let runs = self.clone();
-        let events = blocking(move || runs.setup.index.lifecycle(scope, after, limit.min(MAX_PAGE))).await?;
+        let this = self.clone();
+        let events = blocking(move || this.store.index.lifecycle(scope, after, limit.min(MAX_PAGE))).await?;
         Ok(LifecyclePage { next: events.last().map_or(after, |event| event.cursor), events })
     }
 }
@@ -122,10 +132,6 @@ fn page(rows: impl Iterator<Item = IndexRow>, limit: usize) -> (Vec<IndexRow>, O
         page.push(row);
     }
     (page, None)
-}
-
-fn is_visible(live: &Live, scope: Option<u32>) -> bool {
-    scope.is_none_or(|uid| uid == live.spec.caller_uid)
 }
 
 fn passes(IndexRow { serial, run }: &IndexRow, filter: &RunFilter) -> bool {

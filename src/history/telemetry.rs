@@ -3,19 +3,17 @@
 
 use std::{io, sync::Arc, time::Duration};
 
-use hyper::{
-    HeaderMap,
-    header::{CONTENT_TYPE, HeaderName, HeaderValue},
-};
+use hyper::HeaderMap;
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
 use url::Url;
 
-use super::{RunError, Runs, blocking, spans};
+use super::spans;
 use crate::{
     ipc::log::{LogEntry, Position},
-    model::{Env, Event, EventKind, Run, Timestamp},
+    model::{Event, EventKind, Run, Timestamp},
     net,
+    runs::{RunError, RunStore, Runs, Scheduler, blocking},
 };
 
 const BATCH: usize = 16;
@@ -26,55 +24,47 @@ const RETRY_PAUSE: Duration = Duration::from_secs(5);
 /// A run that ended longer ago is given up, as when the collector was down or the index was rebuilt.
 const MAX_AGE: Duration = Duration::from_secs(600);
 
-#[derive(Clone, Debug)]
 pub struct Telemetry {
-    url: Url,
-    headers: HeaderMap,
-    capture_content: bool,
+    scheduler: Arc<Scheduler>,
+    store: Arc<RunStore>,
 }
 
 impl Telemetry {
-    pub fn new(endpoint: &str, more_headers: &Env, capture_content: bool) -> Result<Self, String> {
-        let url = Url::parse(endpoint.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let mut url = url.ok_or(
-            "otlp_endpoint must be the URL of an OTLP/HTTP collector, such as http://localhost:4318",
-        )?;
-        if !url.path().ends_with("/v1/traces") {
-            url.set_path(&format!("{}/v1/traces", url.path().trim_end_matches('/')));
-        }
-        let mut headers =
-            HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
-        for (name, value) in &more_headers.0 {
-            let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
-            let (name, mut value) = header
-                .ok_or(format!("otlp_headers has {name:?}, whose name or value cannot be in a header"))?;
-            value.set_sensitive(true);
-            headers.insert(name, value);
-        }
-        Ok(Self { url, headers, capture_content })
+    pub fn new(runs: &Runs) -> Self {
+        Self { scheduler: runs.scheduler.clone(), store: runs.store.clone() }
     }
-}
 
-impl Runs {
     /// `since` is when the daemon began to start. Never returns.
     pub async fn export_spans(self: Arc<Self>, since: Timestamp) {
-        let (mut changes, mut cursor, mut failing) = (self.changes(), since.as_millis() as u64 * 1000, false);
+        let mut changes = self.scheduler.changes();
+        let mut cursor = since.as_millis() as u64 * 1000;
+        let mut failing = false;
         loop {
             changes.mark_unchanged();
-            let exported = match self.settings().telemetry.clone() {
-                Some(telemetry) => self.export_after(cursor, telemetry).await,
+            let collector = self.scheduler.settings().telemetry.clone();
+            let exported = match collector {
+                Some(collector) => {
+                    self.export_after(cursor, &collector.url, &collector.headers, collector.capture_content)
+                        .await
+                }
                 None => {
                     cursor = Timestamp::now().as_millis() as u64 * 1000;
                     Ok(None)
                 }
             };
             match exported {
-                Ok(Some(reached)) => (cursor, failing) = (reached, false),
-                Ok(None) => drop(changes.changed().await),
+                Ok(Some(reached)) => {
+                    cursor = reached;
+                    failing = false;
+                }
+                Ok(None) => {
+                    let _ = changes.changed().await;
+                }
                 Err(error) => {
-                    if !std::mem::replace(&mut failing, true) {
+                    if !failing {
                         tracing::warn!("cannot export spans, and will keep trying: {error}");
                     }
+                    failing = true;
                     sleep(RETRY_PAUSE).await;
                 }
             }
@@ -85,23 +75,26 @@ impl Runs {
     async fn export_after(
         self: &Arc<Self>,
         cursor: u64,
-        telemetry: Telemetry,
+        url: &Url,
+        headers: &HeaderMap,
+        content: bool,
     ) -> Result<Option<u64>, RunError> {
-        let (runs, content) = (self.clone(), telemetry.capture_content);
+        let this = self.clone();
         let (reached, spans) = blocking(move || {
             let (mut reached, mut spans) = (None, Vec::new());
-            for ended in runs.setup.index.ended_after(cursor, BATCH)? {
+            for ended in this.store.index.ended_after(cursor, BATCH)? {
                 if spans.len() < SPANS_IN_A_REQUEST {
                     reached = Some(ended.cursor);
-                    spans.extend(runs.spans_of(&ended.run, content).unwrap_or_default());
+                    spans.extend(this.spans_of(&ended.run, content).unwrap_or_default());
                 }
             }
             Ok::<_, RunError>((reached, spans))
         })
         .await?;
         for some in spans.chunks(SPANS_IN_A_REQUEST) {
-            let (body, settings) = (spans::request(some.into()).to_string(), self.settings());
-            let sent = net::post(&telemetry.url, telemetry.headers.clone(), body, &settings.authorities);
+            let body = spans::request(some.into()).to_string();
+            let settings = self.scheduler.settings();
+            let sent = net::post(url, headers.clone(), body, &settings.authorities);
             match timeout(ANSWER_TIME, sent).await.map_err(io::Error::from)?? {
                 status if status.is_success() => {}
                 // The specification says to repeat only these.
@@ -115,11 +108,15 @@ impl Runs {
     }
 
     fn spans_of(&self, run: &Run, content: bool) -> Option<Vec<Value>> {
-        run.ended_at.filter(|ended| Timestamp::now().since(*ended) < MAX_AGE)?;
-        let trace = self.files.spec(&run.id).ok()??.trace.filter(|trace| trace.sampled)?;
-        let (mut log, mut calls) = (self.files.read_log(&run.id, Position::default()).ok()?, Vec::new());
-        while let Some((time, entry)) =
-            log.next_entry().ok()?.filter(|_| run.adapter.is_some() && calls.len() < MAX_TOOL_EVENTS)
+        if Timestamp::now().since(run.ended_at?) >= MAX_AGE {
+            return None;
+        }
+        let trace = self.store.files.spec(&run.id).ok()??.trace.filter(|trace| trace.sampled)?;
+        let (mut log, mut calls) =
+            (self.store.files.read_log(&run.id, Position::default()).ok()?, Vec::new());
+        while let Some((time, entry)) = log.next_entry().ok()?
+            && run.adapter.is_some()
+            && calls.len() < MAX_TOOL_EVENTS
         {
             if let LogEntry::Event(kind @ (EventKind::ToolStarted { .. } | EventKind::ToolFinished { .. })) =
                 entry

@@ -1,14 +1,17 @@
 //! Turns a caller's request into a spec, or into the reason why not. It opens no path that the caller names.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
-use super::{RunError, Runs};
+use super::{Caller, ChosenBackend, Launcher, Placement, RunError, assign::Assigner, user};
 use crate::{
     adapter,
-    config::Settings,
+    config::{PolicyDir, Settings},
     model::{
-        Account, Backend, Env, Limit, Mode, Origin, Policy, PolicyRef, ProcessId, Rules, RunId, RunRequest,
-        SPEC_VERSION, SensitiveInputs, Span, Spec, TaskId, Timestamp, Trace, hex_digest,
+        Account, Backend, Env, Limit, Mode, Origin, Policy, PolicyRef, Rules, RunId, RunRequest,
+        SPEC_VERSION, SensitiveInputs, Span, Spec, Timestamp, Trace, hex_digest,
     },
     policy::{self, Layer, Library, credential, env::MAX_STRING, tighten},
     sandbox,
@@ -22,35 +25,6 @@ const MAX_VARIABLE_NAMES: usize = 1 << 20;
 const MAX_LABELS: usize = 32;
 const MAX_LABEL_NAME: usize = 64;
 const MAX_LABEL_VALUE: usize = 256;
-
-/// Whoever is at the other end of a connection.
-#[derive(Clone, Debug)]
-pub struct Caller {
-    pub account: Account,
-    /// `None` for a process that the daemon cannot see.
-    pub process: Option<ProcessId>,
-}
-
-impl Caller {
-    /// Whose runs this caller sees; `None` for root, who sees all.
-    pub fn scope(&self) -> Option<u32> {
-        Some(self.account.uid).filter(|uid| *uid != 0)
-    }
-}
-
-/// What pinfold itself settles about a run, and no request can.
-#[derive(Clone, Default)]
-pub struct Placement {
-    pub id: Option<RunId>,
-    /// The request's adapter is only asked for its version.
-    pub probe: bool,
-    pub lent: Option<PathBuf>,
-    pub task: Option<TaskId>,
-    /// In place of the built-in one.
-    pub default_wall: Option<Span>,
-    /// From the request's headers, which a repeat of it need not have the same.
-    pub trace: Option<Trace>,
-}
 
 /// Salted, so that a stored digest is no help in guessing the values of another run.
 pub fn digest(id: &RunId, request: &RunRequest) -> Result<String, RunError> {
@@ -93,7 +67,17 @@ fn is_too_long(words: &[String]) -> bool {
         || words.iter().map(|word| word.len() + 8).sum::<usize>() > MAX_COMMAND
 }
 
-impl Runs {
+pub struct SpecBuilder {
+    pub(super) assigner: Assigner,
+    /// For the state directory, which holds the users' private homes.
+    pub(super) launcher: Arc<Launcher>,
+    pub(super) policies: PolicyDir,
+    pub(super) backend: ChosenBackend,
+    pub(super) boot_id: String,
+    pub(super) system: bool,
+}
+
+impl SpecBuilder {
     /// The spec, still without its serial and key, the values that go with it, and the layers that made it.
     /// Blocks.
     pub fn draft(
@@ -103,27 +87,37 @@ impl Runs {
         mut request: RunRequest,
         placement: Placement,
     ) -> Result<(Spec, SensitiveInputs, Vec<Layer>), RunError> {
-        let (setup, id) = (&self.setup, placement.id.clone().map_or_else(RunId::random, Ok)?);
+        let id = match &placement.id {
+            Some(id) => id.clone(),
+            None => RunId::random()?,
+        };
         check_sizes(&request)?;
         let digest = digest(&id, &request)?;
-        let (mut assignment, mut needs, mut files, mut warnings) = (None, None, Env::default(), Vec::new());
-        if let Some(invocation) = self.assign(settings, caller, &mut request, &placement)? {
+        let mut assignment = None;
+        let mut needs = None;
+        let mut files = Env::default();
+        let mut warnings = Vec::new();
+        if let Some(invocation) = self.assigner.assign(settings, caller, &mut request, &placement)? {
             let origin = Origin::Adapter(invocation.assignment.adapter.clone());
             needs = Some(Layer { origin, policy: invocation.layer, installed: true });
-            (request.command, files, warnings) = (invocation.command, invocation.files, invocation.warnings);
+            request.command = invocation.command;
+            files = invocation.files;
+            warnings = invocation.warnings;
             assignment = Some(invocation.assignment);
         }
         let Placement { probe, lent, task, default_wall, trace, .. } = placement;
         let own_workspace = probe || request.login;
         validate(&request, own_workspace)?;
-        let backend: &Backend = setup.backend.as_ref().map_err(|line| RunError::NoSandbox(line.clone()))?;
-        let (own, user) =
-            (settings.of(&caller.account.name), self.user_for(settings, caller, request.user.as_deref())?);
-        let layered = |needs| rules(&setup.policies, &request, needs, own.policies.as_deref());
+        let backend: &Backend = self.backend.as_ref().map_err(|line| RunError::NoSandbox(line.clone()))?;
+        let caller_settings = settings.of(&caller.account.name);
+        let user = self.user_for(settings, caller, request.user.as_deref())?;
+        let layered = |needs| rules(&self.policies, &request, needs, caller_settings.policies.as_deref());
         let (mut layers, mut rules) = layered(needs.clone())?;
         // Where an adapter's keys go depends on the environment that all the layers make.
-        if let Some((assigned, mut needs)) =
-            assignment.as_ref().filter(|it| it.unguarded && !own_workspace).zip(needs)
+        if let Some(assigned) = &assignment
+            && assigned.unguarded
+            && !own_workspace
+            && let Some(mut needs) = needs
         {
             let env = policy::env::build(&layers, &request.caller_env, &request.env)?.env;
             needs.policy.credentials =
@@ -136,7 +130,7 @@ impl Runs {
         {
             rules.limits.wall = default_wall;
         }
-        if request.tty && own.policies.is_none() && task.is_none() {
+        if request.tty && caller_settings.policies.is_none() && task.is_none() {
             policy::lift_default_deadlines(&layers, &mut rules.limits);
         }
         if let Some(denied) = sandbox::unenforced_deny(backend, &rules) {
@@ -146,10 +140,8 @@ impl Runs {
             RunError::Invalid("`attached` needs a caller in the daemon's pid namespace; use --detach".into())
         };
         // A caller who is held to the admin's policies must not choose what `~` means in them.
-        let callers_home = request
-            .caller_env
-            .get("HOME")
-            .filter(|_| user.uid == caller.account.uid && own.policies.is_none());
+        let may_choose_home = user.uid == caller.account.uid && caller_settings.policies.is_none();
+        let callers_home = if may_choose_home { request.caller_env.get("HOME") } else { None };
         let mut values = SensitiveInputs {
             stdin: request.stdin.take(),
             files,
@@ -164,18 +156,21 @@ impl Runs {
             &secrets,
         )?);
         let offered = |name| request.env.get(name).or(request.caller_env.get(name));
-        let trace = trace.or_else(|| Trace::parse(offered("TRACEPARENT")?, offered("TRACESTATE")));
-        let trace =
-            trace.map(Ok).or_else(|| settings.telemetry.as_ref().map(|_| Trace::new())).transpose()?;
-        values.env.0.retain(|name, _| trace.is_none() || !matches!(&**name, "TRACEPARENT" | "TRACESTATE"));
-        let empty = own_workspace.then(|| self.place_for(&user, &format!("empty-{id}"))).transpose()?;
+        let mut trace = trace.or_else(|| Trace::parse(offered("TRACEPARENT")?, offered("TRACESTATE")));
+        if trace.is_none() && settings.telemetry.is_some() {
+            trace = Some(Trace::new()?);
+        }
+        if trace.is_some() {
+            values.env.0.retain(|name, _| !matches!(&**name, "TRACEPARENT" | "TRACESTATE"));
+        }
+        let empty = if own_workspace { Some(self.place_for(&user, &format!("empty-{id}"))?) } else { None };
         let spec = Spec {
             version: SPEC_VERSION,
             digest,
             id,
             serial: 0,
             created_at: Timestamp::now(),
-            boot_id: setup.boot_id.clone(),
+            boot_id: self.boot_id.clone(),
             caller_uid: caller.account.uid,
             caller_name: caller.account.name.clone(),
             idempotency_key: None,
@@ -194,16 +189,26 @@ impl Runs {
             home: request.home,
             open_stdin: request.open_stdin || request.tty,
             terminal: request.tty.then(|| request.tty_size.unwrap_or_default()),
-            attached_to: request.attached.then(|| caller.process.ok_or_else(unseen)).transpose()?,
+            attached_to: if request.attached { Some(caller.process.ok_or_else(unseen)?) } else { None },
             labels: request.labels,
             warnings,
         };
         Ok((spec, values, layers))
     }
 
+    /// Who a run of `caller` runs as, if the request has `named` that user.
+    pub fn user_for(
+        &self,
+        settings: &Settings,
+        caller: &Caller,
+        named: Option<&str>,
+    ) -> Result<Account, RunError> {
+        user::choose(self.system, settings, caller, named)
+    }
+
     /// The path of a directory that can be lent to the runs of `user`. The daemon never looks inside.
     pub fn place_for(&self, user: &Account, name: &str) -> Result<PathBuf, RunError> {
-        Ok(self.setup.launcher.state.homes_of(user)?.join(name))
+        Ok(self.launcher.state.homes_of(user)?.join(name))
     }
 }
 
@@ -234,19 +239,22 @@ fn validate(request: &RunRequest, own_workspace: bool) -> Result<(), RunError> {
         ),
         (request.policies.iter().any(long_name), "a policy's name is over 512 bytes"),
     ];
-    faults
-        .into_iter()
-        .find(|(found, _)| *found)
-        .map_or(Ok(()), |(_, fault)| Err(RunError::Invalid(fault.into())))
+    for (found, fault) in faults {
+        if found {
+            return Err(RunError::Invalid(fault.into()));
+        }
+    }
+    Ok(())
 }
 
 /// The request's own policy, with its timeouts in it.
 fn own_layer(request: &RunRequest) -> Result<Policy, RunError> {
     let limit = |field: &str, millis: Option<u64>| {
-        let span = millis.map(|millis| Span::from_millis(millis).filter(|_| millis > 0).ok_or(()));
-        let out_of_range =
-            |()| RunError::Invalid(format!("`{field}` must be from 1 to {}", Span::MAX.as_millis()));
-        span.transpose().map(|span| span.map(|span| Limit(Some(span)))).map_err(out_of_range)
+        let Some(millis) = millis else { return Ok(None) };
+        match Span::from_millis(millis) {
+            Some(span) if millis > 0 => Ok(Some(Limit(Some(span)))),
+            _ => Err(RunError::Invalid(format!("`{field}` must be from 1 to {}", Span::MAX.as_millis()))),
+        }
     };
     let mut policy = request.policy.clone().unwrap_or_default();
     policy.limits.quiet = limit("quietTimeoutMs", request.quiet_timeout_ms)?.or(policy.limits.quiet);
@@ -261,10 +269,12 @@ fn rules(
     adapter: Option<Layer>,
     allowed: Option<&[String]>,
 ) -> Result<(Vec<Layer>, Rules), RunError> {
-    let (mode, own): (Mode, _) = (request.mode.unwrap_or_default(), own_layer(request)?);
+    let mode: Mode = request.mode.unwrap_or_default();
+    let own = own_layer(request)?;
     let Some(allowed) = allowed else {
         let layers = policy::layers(library, mode, adapter, &request.policies, Some(own))?;
-        return policy::merge(&layers).map(|rules| (layers, rules)).map_err(RunError::from);
+        let rules = policy::merge(&layers)?;
+        return Ok((layers, rules));
     };
     let refuse = |what: String| {
         let allowed = if allowed.is_empty() { "base".into() } else { allowed.join(", ") };
@@ -272,7 +282,7 @@ fn rules(
             "you may only use and tighten the policies {allowed}, and this request asks for {what}"
         )))
     };
-    // The admin's layers go first and the caller's own on top, so the one is the ceiling of the other.
+    // The admin's layers go first and the caller's own on top, so the admin's are the ceiling.
     let (mut named, inline): (Vec<_>, Vec<_>) =
         request.policies.iter().cloned().partition(|policy| matches!(policy, PolicyRef::Name(_)));
     let mut names = request

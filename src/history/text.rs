@@ -2,11 +2,11 @@
 
 use std::{collections::VecDeque, io};
 
-use super::{RunError, Runs};
 use crate::{
     ipc::log::{LogEntry, Position, Reader},
     model::{Chunk, EventKind, Run, clip},
-    store::Document,
+    runs::RunError,
+    store::{Document, RunFiles},
 };
 
 /// In bytes, half from each end.
@@ -30,12 +30,14 @@ impl<T> Ends<T> {
     fn push(&mut self, piece: T, size: usize) {
         if self.first.1 < self.half {
             self.first.0.push(piece);
-            return self.first.1 += size;
+            self.first.1 += size;
+            return;
         }
         self.last.0.push_back((piece, size));
         self.last.1 += size;
         while let Some((_, size)) = self.last.0.front().filter(|(_, size)| self.last.1 - size >= self.half) {
-            (self.last.1, self.has_gap) = (self.last.1 - size, true);
+            self.last.1 -= size;
+            self.has_gap = true;
             self.last.0.pop_front();
         }
     }
@@ -47,30 +49,30 @@ impl<T> Ends<T> {
     }
 }
 
-impl Runs {
-    /// Blocks.
-    pub(super) fn document(&self, serial: u64, caller: u32, run: &Run) -> Result<Document, RunError> {
-        let (messages, output) = read(self.files.read_log(&run.id, Position::default())?)?;
-        // The run shows only the ends of a long one.
-        let spec = run.prompt.as_ref().and_then(|_| self.files.spec(&run.id).ok()?);
-        let prompt = spec.and_then(|spec| spec.assignment?.prompt).unwrap_or_default();
-        let [prompt, command, result] =
-            [prompt, run.command.join(" "), run.result.clone().unwrap_or_default()]
-                .map(|text| clip(&text, MAX_FIELD));
-        let texts = [prompt, command, result, clip(&messages, MAX_MESSAGES), clip(&output, MAX_OUTPUT)]
-            .map(|text| plain(&text));
-        Ok(Document { serial, id: run.id.clone(), caller, texts })
-    }
+/// Blocks.
+pub fn document(files: &RunFiles, serial: u64, caller: u32, run: &Run) -> Result<Document, RunError> {
+    let (messages, output) = read(files.read_log(&run.id, Position::default())?)?;
+    // The run shows only the ends of a long one.
+    let spec = run.prompt.as_ref().and_then(|_| files.spec(&run.id).ok()?);
+    let prompt = spec.and_then(|spec| spec.assignment?.prompt).unwrap_or_default();
+    let [prompt, command, result] = [prompt, run.command.join(" "), run.result.clone().unwrap_or_default()]
+        .map(|text| clip(&text, MAX_FIELD));
+    let texts = [prompt, command, result, clip(&messages, MAX_MESSAGES), clip(&output, MAX_OUTPUT)]
+        .map(|text| plain(&text));
+    Ok(Document { serial, id: run.id.clone(), caller, texts })
 }
 
 fn read(mut log: Reader) -> io::Result<(String, String)> {
-    let (mut messages, mut output, mut before) =
-        (Ends::new(MAX_MESSAGES), Ends::new(MAX_OUTPUT), log.position());
+    let mut messages = Ends::new(MAX_MESSAGES);
+    let mut output = Ends::new(MAX_OUTPUT);
+    let mut before = log.position();
     while let Some((_, entry)) = log.next_entry()? {
         match entry {
             LogEntry::Output(size) => output.push(before, size as usize),
             LogEntry::Event(event) => {
-                event.text().into_iter().for_each(|text| messages.push(format!("{text}\n"), text.len() + 1))
+                if let Some(text) = event.text() {
+                    messages.push(format!("{text}\n"), text.len() + 1);
+                }
             }
             LogEntry::RecoveryRecord(_) => {}
         }
@@ -79,12 +81,21 @@ fn read(mut log: Reader) -> io::Result<(String, String)> {
     // Each stream by itself, since a word may be split between two of its pieces.
     let mut streams = [Vec::new(), Vec::new()];
     for at in output.pieces() {
-        let event =
-            at.inspect(|at| log.seek(*at)).map(|at| log.next_event(at.seq, u64::MAX)).transpose()?.flatten();
+        let event = match at {
+            Some(at) => {
+                log.seek(at);
+                log.next_event(at.seq, u64::MAX)?
+            }
+            None => None,
+        };
         match event.map(|event| event.kind) {
             Some(EventKind::Stdout(Chunk(bytes))) => streams[0].extend(bytes),
             Some(EventKind::Stderr(Chunk(bytes))) => streams[1].extend(bytes),
-            _ => streams.iter_mut().for_each(|stream| stream.push(b'\n')),
+            _ => {
+                for stream in &mut streams {
+                    stream.push(b'\n');
+                }
+            }
         }
     }
     Ok((messages.pieces().flatten().collect(), String::from_utf8_lossy(&streams.join(&b'\n')).into()))

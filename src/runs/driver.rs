@@ -14,19 +14,20 @@ use std::{
 use tokio::{io::AsyncReadExt, net::UnixStream, time::sleep};
 
 use super::{
-    Runs,
+    ChosenBackend, Intake, Launcher, Recorder, RunStore, Scheduler,
     backstop::Backstop,
-    blocking,
-    launcher::{Keeper, LEASE, LaunchParams},
+    blocking, control,
+    keeper_pool::LEASE,
+    launcher::{Keeper, LaunchParams},
     live::Live,
     log_follower::LogFollower,
-    orders,
+    metrics::Metrics,
     postmortem::{Handle, Postmortem, with_fate},
     remains,
 };
 use crate::{
     ipc::control::Request,
-    model::{Backend, Concern, EventKind, Exit, Outcome, Reason, Signal, State},
+    model::{Backend, Concern, EventKind, Exit, Outcome, Reason, Signal, Spec, State},
     sys::{disk, process::Process, time::until},
 };
 
@@ -37,8 +38,50 @@ const STOP_TIME: Duration = Duration::from_secs(10);
 /// A keeper that died before it claimed the run has started nothing, so another can be tried.
 const MAX_KEEPERS: u32 = 3;
 
+/// What the drivers of all runs share.
+pub struct Drivers {
+    pub scheduler: Arc<Scheduler>,
+    pub store: Arc<RunStore>,
+    pub launcher: Arc<Launcher>,
+    pub backend: ChosenBackend,
+    pub recorder: Arc<Recorder>,
+    pub metrics: Arc<Metrics>,
+}
+
+impl Drivers {
+    /// Gives a run to the scheduler, and starts the task that sees it through.
+    pub fn spawn(self: &Arc<Self>, live: Live, has_slot: bool) {
+        let live = Arc::new(live);
+        self.scheduler.add(&live, has_slot);
+        tokio::spawn(drive(self.clone(), live));
+    }
+
+    /// Blocks.
+    fn start_keeper(&self, spec: &Spec, log: File, follower: &LogFollower) -> io::Result<Keeper> {
+        let backend = self.backend.as_ref().map_err(|line| io::Error::other(line.clone()))?;
+        if *backend == Backend::None && spec.backend != backend.name() {
+            return Err(io::Error::other("it was accepted with the sandbox on, and the sandbox is now off"));
+        }
+        let Some(values) = self.store.pending.get(&spec.id) else {
+            return Err(io::Error::other("its environment was lost while it was queued"));
+        };
+        let settings = self.scheduler.settings();
+        let params = LaunchParams { spec, values, backend, own: &self.launcher.own, settings: &settings };
+        self.launcher.launch(params, &self.store.files, log, follower)
+    }
+
+    /// Starts a spare keeper for the next run of the same caller. Blocks.
+    fn restock(&self, spec: &Spec) {
+        if let Ok(backend) = &self.backend
+            && self.scheduler.intake() == Intake::Open
+        {
+            self.launcher.spares.restock(spec.caller_uid, self.launcher.keeper_config(spec, backend));
+        }
+    }
+}
+
 struct Driver {
-    runs: Arc<Runs>,
+    shared: Arc<Drivers>,
     live: Arc<Live>,
     keepers_started: u32,
     launched_at: Option<Instant>,
@@ -56,10 +99,10 @@ struct Driver {
     warnings: Vec<EventKind>,
 }
 
-pub async fn drive(runs: Arc<Runs>, live: Arc<Live>) {
+async fn drive(shared: Arc<Drivers>, live: Arc<Live>) {
     let lease_ends = Instant::now() + LEASE;
     let mut driver = Driver {
-        runs,
+        shared,
         live,
         keepers_started: 0,
         launched_at: None,
@@ -72,47 +115,48 @@ pub async fn drive(runs: Arc<Runs>, live: Arc<Live>) {
         killed_for: None,
         warnings: Vec::new(),
     };
-    let tail = loop {
+    let follower = loop {
         match driver.run().await {
-            Ok(tail) => break tail,
+            Ok(follower) => break follower,
             // Such as a lack of descriptors. The run is on disk, and the next look may go better.
             Err(error) => tracing::error!(run_id = %driver.live.spec.id, "cannot follow the run: {error}"),
         }
         sleep(SWEEP).await;
     };
-    let Driver { runs, live, .. } = driver;
+    let Driver { shared, live, .. } = driver;
     blocking(move || {
-        runs.announce_end(&live.spec, &tail.run);
-        runs.conclude(&live, &tail);
+        shared.recorder.announce_end(&live.spec, &follower.run);
+        shared.recorder.conclude(&live, &follower);
     })
     .await;
 }
 
 impl Driver {
     async fn run(&mut self) -> io::Result<LogFollower> {
-        let (runs, live) = (self.runs.clone(), self.live.clone());
-        let lock = || runs.files.lock_log(&live.spec.id).map_err(io::Error::other);
+        let (shared, live) = (self.shared.clone(), self.live.clone());
+        let lock = || shared.store.files.lock_log(&live.spec.id).map_err(io::Error::other);
         // This also makes the log again, empty, if someone has removed it.
         let mut held = lock()?;
-        let mut tail = LogFollower::open(&runs.files, &live.spec).map_err(io::Error::other)?;
-        tail.recall(live.run());
+        let mut follower = LogFollower::open(&shared.store.files, &live.spec).map_err(io::Error::other)?;
+        follower.recall(live.run());
         let mut pause = Duration::from_millis(1);
         loop {
-            self.catch_up(&mut tail).await?;
+            self.catch_up(&mut follower).await?;
             match held.take() {
-                Some(_) if tail.has_ended() => {
-                    self.see_off(&tail).await;
-                    return Ok(tail);
+                Some(_) if follower.has_ended() => {
+                    self.reap_keeper(&follower).await;
+                    return Ok(follower);
                 }
-                Some(log) => match self.obstacle(&tail).await {
-                    Some(outcome) => return Ok(self.settle(tail, log, outcome).await),
-                    None => tail = self.launch(tail, log).await?,
+                Some(log) => match self.wait_for_slot(&follower).await {
+                    Some(outcome) => return Ok(self.finalize(follower, log, outcome).await),
+                    None => follower = self.launch(follower, log).await?,
                 },
                 None => {
-                    self.adopt(&tail);
-                    let watch = orders::connect(&runs.files, &live.spec.id, Request::Watch).await.ok();
+                    self.adopt(&follower);
+                    let watch =
+                        control::connect(&shared.store.files, &live.spec.id, Request::Watch).await.ok();
                     // A keeper on its way out holds the lock a moment longer than its socket.
-                    self.follow(&mut tail, watch, pause).await?;
+                    self.follow(&mut follower, watch, pause).await?;
                     pause = (pause * 2).min(SWEEP);
                 }
             }
@@ -121,8 +165,8 @@ impl Driver {
     }
 
     /// Takes a handle on a keeper that an earlier daemon started, to learn how it ends.
-    fn adopt(&mut self, tail: &LogFollower) {
-        if let (None, Some(id)) = (&self.keeper, tail.keeper)
+    fn adopt(&mut self, follower: &LogFollower) {
+        if let (None, Some(id)) = (&self.keeper, follower.keeper)
             && let Ok(Some(process)) = Process::try_open_owned(id, self.live.spec.user.uid)
         {
             self.keeper = Some(Handle::Adopted(process, id));
@@ -130,35 +174,37 @@ impl Driver {
     }
 
     /// For a keeper that has recorded the run's end. Nothing can follow that in the log.
-    async fn see_off(&mut self, tail: &LogFollower) {
+    async fn reap_keeper(&mut self, follower: &LogFollower) {
         let Some(keeper @ Handle::Child(_)) = self.keeper.take() else { return };
         let spec = &self.live.spec;
-        let found = Postmortem::of(Some(keeper), &self.runs.files, &spec.id).await;
+        let found = Postmortem::of(Some(keeper), &self.shared.store.files, &spec.id).await;
         if found.exit.is_some_and(|exit| exit != Exit::Code(0)) {
             tracing::warn!(run_id = %spec.id, "the run's keeper failed after the run had ended{}", found.in_brackets());
-            if let Err(why) = remains::kill(&self.runs.setup.launcher, spec, tail).await {
+            if let Err(why) = remains::kill(&self.shared.launcher, spec, follower).await {
                 tracing::warn!(run_id = %spec.id, "some of the run's processes may live on: {why}");
             }
         }
     }
 
-    /// With no keeper alive: why the run must end now. Otherwise waits for the run's turn to start.
-    async fn obstacle(&mut self, tail: &LogFollower) -> Option<Outcome> {
+    /// For a run with no live keeper. Returns `None` once the run may start, or the outcome with which it must end.
+    async fn wait_for_slot(&mut self, follower: &LogFollower) -> Option<Outcome> {
         let live = self.live.clone();
         let spec = &live.spec;
         // Only the spec is synced before a launch, so after a reboot the log cannot show that there was none.
-        if spec.boot_id != self.runs.setup.boot_id {
-            self.warnings.extend(remains::remove_temp_dir(spec).await.err().map(EventKind::warning));
+        if spec.boot_id != self.shared.store.boot_id {
+            if let Err(why) = remains::remove_temp_dir(spec).await {
+                self.warnings.push(EventKind::warning(why));
+            }
             return Some(Outcome::imposed(
                 Reason::HostRestart,
                 "the host restarted before the run had ended",
             ));
         }
-        if tail.is_claimed() {
-            return Some(self.clear_away(tail).await);
+        if follower.is_claimed() {
+            return Some(self.clear_away(follower).await);
         }
         if let Some(keeper) = self.keeper.take() {
-            let found = Postmortem::of(Some(keeper), &self.runs.files, &spec.id).await;
+            let found = Postmortem::of(Some(keeper), &self.shared.store.files, &spec.id).await;
             let message = format!("the run's keeper ended before it took the run{}", found.in_brackets());
             tracing::warn!(run_id = %spec.id, "{message}");
             self.failure.get_or_insert(Outcome::imposed(Reason::SpawnError, message));
@@ -177,38 +223,14 @@ impl Driver {
         }
     }
 
-    async fn launch(&mut self, tail: LogFollower, log: File) -> io::Result<LogFollower> {
-        let (runs, live) = (self.runs.clone(), self.live.clone());
-        (self.keepers_started, self.lease_ends) = (self.keepers_started + 1, Instant::now() + LEASE);
+    async fn launch(&mut self, follower: LogFollower, log: File) -> io::Result<LogFollower> {
+        let (shared, live) = (self.shared.clone(), self.live.clone());
+        self.keepers_started += 1;
+        self.lease_ends = Instant::now() + LEASE;
         self.launched_at.get_or_insert_with(Instant::now);
-        let (mut tail, launched) = blocking(move || {
-            let (setup, spec) = (&runs.setup, &live.spec);
-            let launch = || {
-                let backend = setup.backend.as_ref().map_err(|line| io::Error::other(line.clone()))?;
-                if *backend == Backend::None && spec.backend != backend.name() {
-                    return Err(io::Error::other(
-                        "it was accepted with the sandbox on, and the sandbox is now off",
-                    ));
-                }
-                let values = setup
-                    .pending
-                    .get(&spec.id)
-                    .ok_or_else(|| io::Error::other("its environment was lost while it was queued"))?;
-                setup.launcher.launch(
-                    LaunchParams {
-                        spec,
-                        values,
-                        backend,
-                        own: &setup.launcher.own,
-                        settings: &runs.settings(),
-                    },
-                    &runs.files,
-                    log,
-                    &tail,
-                )
-            };
-            let launched = launch();
-            (tail, launched)
+        let (mut follower, launched) = blocking(move || {
+            let launched = shared.start_keeper(&live.spec, log, &follower);
+            (follower, launched)
         })
         .await;
         match launched {
@@ -216,29 +238,29 @@ impl Driver {
                 // An earlier keeper's failure must not pass for this one's, which may start the agent.
                 self.failure = None;
                 self.keeper = Some(Handle::Child(process));
-                let (runs, live) = (self.runs.clone(), self.live.clone());
-                tokio::task::spawn_blocking(move || runs.restock(&live.spec));
-                self.follow(&mut tail, Some(watch), SWEEP).await?;
+                let (shared, live) = (self.shared.clone(), self.live.clone());
+                tokio::task::spawn_blocking(move || shared.restock(&live.spec));
+                self.follow(&mut follower, Some(watch), SWEEP).await?;
             }
             Err(error) => {
                 let reason = if disk::is_full(&error) { Reason::DiskFull } else { Reason::SpawnError };
                 self.failure = Some(Outcome::imposed(reason, format!("cannot start the run: {error}")));
             }
         }
-        Ok(tail)
+        Ok(follower)
     }
 
     /// Reads the log as it grows, until the keeper's end of `watch` closes. With no `watch`, waits for `pause`.
     async fn follow(
         &mut self,
-        tail: &mut LogFollower,
+        follower: &mut LogFollower,
         mut watch: Option<UnixStream>,
         pause: Duration,
     ) -> io::Result<()> {
         let give_up = watch.is_none().then(|| Instant::now() + pause);
         let mut notices = [0; 512];
         loop {
-            let starting = tail.run.state == State::Queued;
+            let starting = follower.run.state == State::Queued;
             let kill_at = self.stop_by.into_iter().chain(starting.then_some(self.lease_ends)).min();
             let noticed = async {
                 match &mut watch {
@@ -247,25 +269,27 @@ impl Driver {
                 }
             };
             tokio::select! {
-                more = noticed => match more {
-                    true => self.catch_up(tail).await?,
-                    false => return Ok(()),
-                },
+                is_open = noticed => {
+                    if !is_open {
+                        return Ok(());
+                    }
+                    self.catch_up(follower).await?;
+                }
                 () = until(give_up) => return Ok(()),
                 outcome = self.live.stop_asked(), if self.stop_by.is_none() => {
                     self.stop_by = Some(Instant::now() + self.live.spec.rules.limits.grace.duration() + STOP_TIME);
-                    let (runs, id) = (self.runs.clone(), self.live.spec.id.clone());
-                    tokio::spawn(async move { orders::ask(&runs.files, &id, Request::Stop(outcome), None).await });
+                    let (shared, id) = (self.shared.clone(), self.live.spec.id.clone());
+                    tokio::spawn(async move { control::ask(&shared.store.files, &id, Request::Stop(outcome), None).await });
                 }
                 () = until(kill_at) => {
-                    self.give_up_on_keeper(tail);
+                    self.give_up_on_keeper(follower);
                     return Ok(());
                 }
-                sign = self.backstop.ask_when_due(&self.runs, &self.live.spec, tail) => {
-                    self.catch_up(tail).await?;
-                    if let Some(cause) = self.backstop.judge(sign, tail) {
+                sign = self.backstop.ask_when_due(&self.shared.store, &self.live.spec, follower) => {
+                    self.catch_up(follower).await?;
+                    if let Some(cause) = self.backstop.judge(sign, follower) {
                         self.killed_for.get_or_insert(cause);
-                        self.kill_keeper(tail);
+                        self.kill_keeper(follower);
                         return Ok(());
                     }
                 }
@@ -274,8 +298,8 @@ impl Driver {
     }
 
     /// For a keeper that has not started or stopped its run in time, as on a dead network file system.
-    fn give_up_on_keeper(&mut self, tail: &LogFollower) {
-        self.kill_keeper(tail);
+    fn give_up_on_keeper(&mut self, follower: &LogFollower) {
+        self.kill_keeper(follower);
         if self.stop_by.is_some() {
             self.failure = None;
             let message = "the run's keeper did not respond to a stop";
@@ -288,16 +312,18 @@ impl Driver {
             self.failure = Some(Outcome::imposed(Reason::SpawnError, message));
         }
         self.lease_ends = Instant::now() + SWEEP;
-        self.stop_by = self.stop_by.and(Some(self.lease_ends));
+        if self.stop_by.is_some() {
+            self.stop_by = Some(self.lease_ends);
+        }
     }
 
     /// If this fails, the keeper still holds the log, and the caller's deadline comes again.
-    fn kill_keeper(&self, tail: &LogFollower) {
+    fn kill_keeper(&self, follower: &LogFollower) {
         let spec = &self.live.spec;
         tracing::warn!(run_id = %spec.id, "the run's keeper does not respond, and is killed");
-        let Some(id) = tail.keeper else { return };
+        let Some(id) = follower.keeper else { return };
         // Before its claim, only the daemon has written to the log. Afterwards the keeper could name any process.
-        let opened = if tail.is_claimed() {
+        let opened = if follower.is_claimed() {
             Process::try_open_owned(id, spec.user.uid)
         } else {
             Process::try_open(id)
@@ -310,10 +336,10 @@ impl Driver {
     }
 
     /// Ends all that a dead keeper left, and returns the run's outcome. Its init has begun on that by itself.
-    async fn clear_away(&mut self, tail: &LogFollower) -> Outcome {
+    async fn clear_away(&mut self, follower: &LogFollower) -> Outcome {
         let spec = &self.live.spec;
-        let killed = remains::kill(&self.runs.setup.launcher, spec, tail).await;
-        let found = Postmortem::of(self.keeper.take(), &self.runs.files, &spec.id).await;
+        let killed = remains::kill(&self.shared.launcher, spec, follower).await;
+        let found = Postmortem::of(self.keeper.take(), &self.shared.store.files, &spec.id).await;
         let died = format!("the run's keeper died{}", found.in_brackets());
         if found.exit.is_some() || !found.said.is_empty() {
             tracing::warn!(run_id = %spec.id, "{died}");
@@ -323,48 +349,55 @@ impl Driver {
             let message = format!("some of the run's processes may live on: {why}");
             self.warnings.push(EventKind::concern(Concern::Survivors, message));
         }
-        self.warnings.extend(remains::remove_temp_dir(spec).await.err().map(EventKind::warning));
-        match self.failure.take().filter(|_| tail.run.state == State::Queued) {
-            Some(never_started) => never_started,
-            None => {
+        if let Err(why) = remains::remove_temp_dir(spec).await {
+            self.warnings.push(EventKind::warning(why));
+        }
+        match self.failure.take() {
+            Some(never_started) if follower.run.state == State::Queued => never_started,
+            _ => {
                 let cause = self.killed_for.take().unwrap_or(Outcome::imposed(Reason::KeeperLost, died));
                 with_fate(cause, &killed)
             }
         }
     }
 
-    async fn settle(&mut self, mut tail: LogFollower, log: File, outcome: Outcome) -> LogFollower {
-        let (runs, warnings) = (self.runs.clone(), std::mem::take(&mut self.warnings));
+    async fn finalize(&mut self, mut follower: LogFollower, log: File, outcome: Outcome) -> LogFollower {
+        let (shared, warnings) = (self.shared.clone(), std::mem::take(&mut self.warnings));
         blocking(move || {
-            tail.settle_with(&runs.files, &log, outcome, warnings);
-            tail
+            follower.finalize_with(&shared.store.files, &log, outcome, warnings);
+            follower
         })
         .await
     }
 
     /// Reads what is new and tells those who wait. The end is told later, once the keeper is gone.
-    async fn catch_up(&mut self, tail: &mut LogFollower) -> io::Result<()> {
+    async fn catch_up(&mut self, follower: &mut LogFollower) -> io::Result<()> {
         loop {
-            let done = tail.step()?;
-            self.backstop.observe(tail);
+            let done = follower.step()?;
+            self.backstop.observe(follower);
             // The keeper's stderr is a file by now, and the pipe would cost the daemon a descriptor for each run.
-            if let Some(Handle::Child(keeper)) = self.keeper.as_mut().filter(|_| tail.is_claimed()) {
+            if follower.is_claimed()
+                && let Some(Handle::Child(keeper)) = &mut self.keeper
+            {
                 keeper.stderr = None;
             }
-            if tail.is_claimed() && !std::mem::replace(&mut self.values_removed, true) {
-                self.runs.setup.pending.remove(&self.live.spec.id);
+            if follower.is_claimed() && !self.values_removed {
+                self.values_removed = true;
+                self.shared.store.pending.remove(&self.live.spec.id);
             }
-            if let Some(launched) = self.launched_at.take_if(|_| tail.run.started_at.is_some()) {
-                self.runs.meters.launched(self.live.spec.caller_uid, launched.elapsed());
+            if follower.run.started_at.is_some()
+                && let Some(launched) = self.launched_at.take()
+            {
+                self.shared.metrics.launched(self.live.spec.caller_uid, launched.elapsed());
             }
-            if !tail.has_ended() {
-                if self.live.state() == State::Queued && tail.run.state == State::Running {
-                    self.runs.note_start(&self.live, &tail.run).await;
+            if !follower.has_ended() {
+                if self.live.state() == State::Queued && follower.run.state == State::Running {
+                    self.shared.recorder.record_start(&self.live, &follower.run).await;
                 }
-                let asks_anew = self.live.approvals() != tail.run.approvals;
-                self.live.publish(&tail.run, tail.seq());
+                let asks_anew = self.live.approvals() != follower.run.approvals;
+                self.live.publish(&follower.run, follower.seq());
                 if asks_anew {
-                    self.runs.approvers.changed.send_replace(());
+                    self.shared.scheduler.notify_approvers();
                 }
             }
             if done {

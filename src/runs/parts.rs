@@ -1,0 +1,117 @@
+//! Builds the parts that handle runs, and connects them.
+
+use std::sync::Arc;
+
+use super::{
+    Admission, Approvals, CallerPermits, ChosenBackend, InternalRuns, Launcher, Recorder, RunControl,
+    RunReader, RunStore, Scheduler, SpecBuilder, admission::Counters, assign::Assigner, driver::Drivers,
+    inspect::Inspector, metrics::Metrics, probe::Probes, recover,
+};
+use crate::{config::PolicyDir, model::Backend, store::StoreError};
+
+/// What the daemon decides at start-up, and no reload changes.
+pub struct RunsConfig {
+    pub policies: PolicyDir,
+    pub backend: ChosenBackend,
+    /// Whether runs are other users', as under `serve --system`.
+    pub system: bool,
+}
+
+pub struct Runs {
+    pub store: Arc<RunStore>,
+    pub launcher: Arc<Launcher>,
+    pub scheduler: Arc<Scheduler>,
+    pub permits: Arc<CallerPermits>,
+    pub reader: Arc<RunReader>,
+    pub control: Arc<RunControl>,
+    pub approvals: Arc<Approvals>,
+    pub metrics: Arc<Metrics>,
+    pub recorder: Arc<Recorder>,
+    pub specs: Arc<SpecBuilder>,
+    pub admission: Arc<Admission>,
+    pub internal: Arc<InternalRuns>,
+    pub probes: Arc<Probes>,
+    pub inspector: Arc<Inspector>,
+}
+
+impl Runs {
+    /// Builds the parts, and takes up the stored runs. No queued run starts until the scheduler has its settings.
+    /// Blocks.
+    pub fn recover(store: RunStore, launcher: Launcher, config: RunsConfig) -> Result<Self, StoreError> {
+        let RunsConfig { policies, backend, system } = config;
+        let found = recover::scan(&store)?;
+
+        let store = Arc::new(store);
+        let launcher = Arc::new(launcher);
+        let scheduler = Arc::new(Scheduler::default());
+        let permits = Arc::new(CallerPermits::default());
+        let reader = Arc::new(RunReader::new(scheduler.clone(), store.clone()));
+        let control = Arc::new(RunControl { scheduler: scheduler.clone(), store: store.clone() });
+        let approvals = Arc::new(Approvals::new(scheduler.clone(), reader.clone(), control.clone()));
+        let metrics = Arc::new(Metrics::new(scheduler.clone()));
+        let recorder = Arc::new(Recorder {
+            scheduler: scheduler.clone(),
+            store: store.clone(),
+            launcher: launcher.clone(),
+            metrics: metrics.clone(),
+        });
+        let drivers = Arc::new(Drivers {
+            scheduler: scheduler.clone(),
+            store: store.clone(),
+            launcher: launcher.clone(),
+            backend: backend.clone(),
+            recorder: recorder.clone(),
+            metrics: metrics.clone(),
+        });
+        let confined = backend.as_ref().is_ok_and(|backend| *backend != Backend::None);
+        let specs = Arc::new(SpecBuilder {
+            assigner: Assigner { reader: reader.clone(), store: store.clone(), system, confined },
+            launcher: launcher.clone(),
+            policies,
+            backend: backend.clone(),
+            boot_id: store.boot_id.clone(),
+            system,
+        });
+        let admission = Arc::new(Admission {
+            specs: specs.clone(),
+            scheduler: scheduler.clone(),
+            store: store.clone(),
+            reader: reader.clone(),
+            drivers: drivers.clone(),
+            state_dir: launcher.state.path().into(),
+            counters: Counters::after(found.last_serial).into(),
+        });
+        let internal = Arc::new(InternalRuns::new(
+            scheduler.clone(),
+            launcher.clone(),
+            backend.clone(),
+            permits.clone(),
+        ));
+        let probes = Arc::new(Probes::new(scheduler.clone(), specs.clone(), internal.clone()));
+        let inspector = Arc::new(Inspector {
+            scheduler: scheduler.clone(),
+            specs: specs.clone(),
+            launcher: launcher.clone(),
+            backend,
+            permits: permits.clone(),
+        });
+
+        recover::Recovery { store: &store, recorder: &recorder, drivers: &drivers }.take_up_all(found);
+        Ok(Self {
+            store,
+            launcher,
+            scheduler,
+            permits,
+            reader,
+            control,
+            approvals,
+            metrics,
+            recorder,
+            specs,
+            admission,
+            internal,
+            probes,
+            inspector,
+        })
+    }
+}

@@ -1,0 +1,19 @@
+//! What pinfold itself decides about a run, and no request can.
+
+use std::path::PathBuf;
+
+use crate::model::{RunId, Span, TaskId, Trace};
+
+#[derive(Clone, Default)]
+pub struct Placement {
+    pub id: Option<RunId>,
+    /// The request's adapter is only asked for its version.
+    pub probe: bool,
+    /// A directory of pinfold's own that the run may use.
+    pub lent: Option<PathBuf>,
+    pub task: Option<TaskId>,
+    /// In place of the built-in one.
+    pub default_wall: Option<Span>,
+    /// From the request's headers, which a repeat of it need not have the same.
+    pub trace: Option<Trace>,
+}

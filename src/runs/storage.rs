@@ -1,0 +1,14 @@
+//! The places where the daemon stores runs.
+
+use crate::store::{Index, Pending, RunFiles};
+
+pub struct RunStore {
+    /// Each run's spec and log. These are the truth.
+    pub files: RunFiles,
+    /// A summary of the files, which can be built again from them.
+    pub index: Index,
+    /// The environment and stdin of each queued run.
+    pub pending: Pending,
+    /// The current boot. A spec with another boot id was stored before the host restarted.
+    pub boot_id: String,
+}
