@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     ipc::launch::{Launch, temp_dir},
-    model::{Backend, Env, RunId, hex_digest},
+    model::{Env, RunId, hex_digest},
     sandbox::{Provided, ResolveError, Resolved, Workspace},
     sys::disk,
 };
@@ -29,7 +29,7 @@ impl RunDirs {
         let workspace = Workspace::open(&launch.spec, &launch.own)?;
         let (home, git_config) = (home::make(launch, &workspace.path)?, git_identity(launch, &workspace)?);
         let temp_dir =
-            Some(temp_dir(&launch.spec.id)).filter(|_| !matches!(launch.backend, Backend::Bwrap(_)));
+            if launch.backend.features().uses_mounts { None } else { Some(temp_dir(&launch.spec.id)) };
         temp_dir.iter().try_for_each(|path| fs::DirBuilder::new().mode(0o700).create(path))?;
         Ok(Self { workspace, provided: Provided { home, temp_dir, git_config } })
     }

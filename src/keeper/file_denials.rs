@@ -56,7 +56,7 @@ pub struct FileDenialDetector {
 impl FileDenialDetector {
     pub fn new(backend: Backend, plan: Plan, journal: &Rc<RunLogger>, secrets: Secrets) -> Rc<Self> {
         Rc::new(Self {
-            unread: Cell::new(if backend == Backend::None { 0 } else { MAX_READ }),
+            unread: Cell::new(if backend.features().confines { MAX_READ } else { 0 }),
             host: Arc::new((backend, plan)),
             journal: journal.clone(),
             secrets,

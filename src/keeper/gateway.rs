@@ -25,7 +25,7 @@ use crate::{
     model::{Env, EventKind, NetworkRules, Plan},
     net::{Traffic, ports},
     proxy::{Listener, Proxy, Tls, Token, Vault, bundle},
-    sandbox::landlock::{Broker, VOUCHED},
+    sandbox::backend::landlock::{Broker, VOUCHED},
     sys::quota,
 };
 

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     ipc::launch::Launch,
-    model::{Backend, Env, Inspection, Setting},
+    model::{Env, Inspection, Setting},
     sandbox::{self, ResolveError, verdict},
 };
 
@@ -30,7 +30,7 @@ pub fn inspect(launch: &Launch, path: Option<&str>) -> Result<Inspection, Resolv
         placeholders: Env(with_values.map(|it| (it.env.clone(), String::new())).collect()),
         ..ProxyEndpoint::default()
     };
-    let way = Some(&way).filter(|_| launch.backend != Backend::None);
+    let way = if launch.backend.features().confines { Some(&way) } else { None };
     let (env, warnings) = environment::complete(launch, &around, &resolved, None, way);
     let path = path.map(|path| around.workspace.anchor(path)).transpose()?;
     Ok(Inspection {

@@ -26,7 +26,7 @@ use crate::{
         launch::Launch,
         log::RecoveryRecord,
     },
-    model::{Access, Backend, Env, Exit, Grant, Outcome, Reason, SandboxReport},
+    model::{Access, Env, Exit, Grant, Outcome, Reason, SandboxReport},
     sandbox::{self, Prepared, ResolveError, Resolved},
     sys::{
         mark, process,
@@ -170,7 +170,7 @@ fn begin(
         &[],
     );
     // While the sandbox is being set up.
-    let guard = TamperMonitor::new(&mut resolved, matches!(launch.backend, Backend::Bwrap(_)));
+    let guard = TamperMonitor::new(&mut resolved, launch.backend.features().uses_mounts);
     resolved.handles.clear();
     Ok((family, resolved, report, guard, prepared))
 }

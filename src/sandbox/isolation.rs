@@ -18,7 +18,10 @@ use nix::{
     sys::socket::{AddressFamily, SockFlag, SockType, socket},
 };
 
-use super::{landlock, seccomp};
+use super::{
+    backend::{bwrap, landlock},
+    seccomp,
+};
 use crate::{
     ipc::{
         channel::Channel,
@@ -36,7 +39,7 @@ pub fn close(setup: &InitSetup) -> io::Result<(Vec<OwnedFd>, Option<u16>)> {
     let mut has_capabilities = nix::unistd::geteuid().is_root();
     if let Isolation::Namespaces { masks, binds, .. } = &setup.cage {
         has_capabilities |= !masks.is_empty() || !binds.is_empty();
-        super::binds::apply(binds)?;
+        bwrap::binds::apply(binds)?;
         for (path, is_dir) in masks {
             mask(path, *is_dir)
                 .map_err(|error| io::Error::other(format!("cannot cover {path:?}: {error}")))?;

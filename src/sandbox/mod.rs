@@ -1,24 +1,18 @@
 //! Confinement: from a run's rules to a plan, from a plan to a launch, and what runs inside.
 
-mod backend;
-#[cfg(target_os = "linux")]
-mod binds;
-mod bwrap;
+pub mod backend;
 pub mod canary;
-pub mod detect;
 pub mod init;
 #[cfg_attr(target_os = "macos", path = "macos/isolation.rs")]
 mod isolation;
-pub mod landlock;
 mod resolve;
-mod seatbelt;
 #[cfg(target_os = "linux")]
 mod seccomp;
 mod unstarted;
 pub mod verdict;
 pub mod walk;
 
-pub use backend::{Prepared, baseline, plan, prepare, setup_ahead, unenforced_deny};
+pub use backend::{Prepared, baseline, detect, plan, prepare, setup_ahead, unenforced_deny};
 pub use resolve::{
     FEW_IN_PLACE, FileId, HostSecrets, Provided, ResolveError, Resolved, Shortfall, Workspace, glob,
     is_absent, is_usual_commondir,

@@ -4,7 +4,11 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};
 
-use super::{bwrap, resolve::is_private, seatbelt, walk::walk};
+use super::{
+    backend::{bwrap, seatbelt},
+    resolve::is_private,
+    walk::walk,
+};
 use crate::model::{Access, Backend, Denial, DenialKind, Origin, Plan, PolicyLine, Verdict, shell_words};
 
 /// A path that a program in the run said it could not use.
@@ -34,7 +38,7 @@ pub fn behind(backend: &Backend, plan: &Plan, complaint: &Complaint) -> Option<D
     // A file that is yet to be made needs its directory. Where the run has its own /tmp, it could have made it.
     let needed =
         real.ancestors().take(if wanted == Access::Write { 2 } else { 1 }).find(|path| path.exists())?;
-    let is_own = matches!(backend, Backend::Bwrap(_)) && needed == bwrap::temp_dir(plan);
+    let is_own = backend.features().uses_mounts && needed == bwrap::temp_dir(plan);
     let how = if wanted == Access::Write { AccessFlags::W_OK } else { AccessFlags::R_OK };
     access(needed, how).ok().filter(|()| !is_own && needed != Path::new("/"))?;
 
@@ -75,7 +79,7 @@ pub fn behind(backend: &Backend, plan: &Plan, complaint: &Complaint) -> Option<D
 fn decide(backend: &Backend, plan: &Plan, path: &Path) -> (PathBuf, Access, String) {
     let walked = walk(path);
     let real = &walked.real;
-    let has_own_mounts = matches!(backend, Backend::Bwrap(_));
+    let has_own_mounts = backend.features().uses_mounts;
     let unseen = |link: &&crate::model::Link| {
         has_own_mounts && plan.access(&link.path) == Access::Deny && !plan.links.contains(link)
     };
@@ -89,10 +93,10 @@ fn decide(backend: &Backend, plan: &Plan, path: &Path) -> (PathBuf, Access, Stri
         .iter()
         .find(|deny| !has_own_mounts && deny.access == Access::Deny && real.starts_with(&deny.path));
     // Seatbelt's rules name paths, so there a protection does too.
-    let by_path = *backend == Backend::Seatbelt;
+    let by_path = backend.features().matches_paths;
     let absent = absent.or(plan.absent.iter().find(|rule| by_path && real.starts_with(&rule.path)));
     let (access, rule) = match (walked.links.iter().find(unseen), absent.or(rule)) {
-        _ if *backend == Backend::None => (Access::Write, "the sandbox is off".into()),
+        _ if !backend.features().confines => (Access::Write, "the sandbox is off".into()),
         _ if plan.devices.iter().any(|device| real.starts_with(device)) => {
             (Access::Write, "files.devices".into())
         }

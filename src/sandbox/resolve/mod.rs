@@ -35,7 +35,7 @@ use self::{git::Repository, rules::Rules};
 use super::walk::{Walked, walk};
 use crate::{
     ipc::launch::Launch,
-    model::{Access, Backend, Env, Link, Origin, Plan, Rule},
+    model::{Access, Env, Link, Origin, Plan, Rule},
     sys::host::SETTINGS,
 };
 
@@ -268,7 +268,7 @@ impl<'a> Work<'a> {
     /// Takes the real home and the host's secrets back out of any grant that happens to hold them.
     fn hide_from_grants(&mut self) -> Result<(), ResolveError> {
         // The settings cannot be hidden whole, as a directory in them is when it cannot be searched.
-        if self.launch.backend != Backend::None
+        if self.launch.backend.features().confines
             && self.launch.secrets.iter().any(|it| it == Path::new(SETTINGS))
         {
             return Err(ResolveError::SecretsUnknown(SETTINGS.into()));

@@ -4,8 +4,8 @@ use std::{fs, os::unix::fs::FileTypeExt, path::PathBuf};
 
 use super::{ResolveError, Work, built_in};
 use crate::{
-    model::{Access, Backend, Rule},
-    sandbox::{backend::owns_binary, bwrap, walk::walk},
+    model::{Access, Rule},
+    sandbox::{backend::bwrap, walk::walk},
 };
 
 const SSH_DROP_INS: &str = "/etc/ssh/ssh_config.d";
@@ -30,7 +30,7 @@ impl Work<'_> {
     }
 
     pub(super) fn for_ssh(&mut self) {
-        let has_namespaces = matches!(self.launch.backend, Backend::Bwrap(_));
+        let has_namespaces = self.launch.backend.features().uses_mounts;
         // In a user namespace root's files seem to be nobody's, and ssh will not start with such a file included.
         if has_namespaces
             && self.launch.spec.user.uid != 0
@@ -38,7 +38,7 @@ impl Work<'_> {
         {
             self.rules.hide(SSH_DROP_INS.as_ref(), built_in("ssh's check of owners"));
         }
-        if has_namespaces && owns_binary() {
+        if has_namespaces && bwrap::user_owns_binary() {
             return self.resolved.helper = Some(bwrap::INIT_PATH.into());
         }
         // After an upgrade this is the new one, whose helpers do the same.

@@ -138,12 +138,7 @@ fn unheld(plan: &Plan, backend: &Backend) -> Result<HashSet<PathBuf>, ResolveErr
     if plan.grants.len() - built_in > MAX_GRANTS {
         return Err(ResolveError::TooManyPaths(MAX_GRANTS));
     }
-    let takes_many = match backend {
-        Backend::Bwrap(bwrap) => bwrap.binds_in_init,
-        Backend::Landlock { .. } | Backend::None => true,
-        Backend::Seatbelt => false,
-    };
-    if takes_many && in_place.len() > FEW_IN_PLACE {
+    if backend.features().takes_many_paths && in_place.len() > FEW_IN_PLACE {
         return Ok(in_place.into_iter().map(|grant| grant.path.clone()).collect());
     }
     if plan.grants.len() > MAX_GRANTS {

@@ -1,13 +1,20 @@
-//! Turns a plan into bubblewrap's arguments, and says what that leaves open. Pure.
+//! Turns a plan into bubblewrap's arguments, and says what that leaves open.
+
+#[cfg(target_os = "linux")]
+pub mod binds;
 
 use std::{
     collections::{BTreeSet, HashMap},
     ffi::{OsStr, OsString},
-    os::fd::RawFd,
+    fs,
+    os::{fd::RawFd, unix::fs::MetadataExt},
     path::{Path, PathBuf},
 };
 
-use crate::model::{Access, Grant, Link, Origin, Plan, Protection};
+use crate::{
+    model::{Access, Grant, Link, Origin, Plan, Protection},
+    sys::spawn,
+};
 
 /// Where init's binary is mounted when it has to be. /dev is the one directory that is always the sandbox's own.
 pub const INIT_PATH: &str = "/dev/pinfold";
@@ -25,6 +32,12 @@ const ISOLATION: [&str; 9] = [
     "--cap-drop",
     "ALL",
 ];
+
+/// Whether this user could change pinfold's binary, as it is on disk now.
+pub fn user_owns_binary() -> bool {
+    fs::metadata(spawn::own_binary())
+        .is_ok_and(|found| found.uid() == nix::unistd::geteuid().as_raw() && found.nlink() > 0)
+}
 
 /// The run's private temporary directory: /tmp, unless the host's own is granted.
 pub fn temp_dir(plan: &Plan) -> &'static Path {

@@ -6,8 +6,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::walk::walk;
-use crate::sys::path::{Step, bind, own_mounts, step};
+use crate::{
+    sandbox::walk::walk,
+    sys::path::{Step, bind, own_mounts, step},
+};
 
 /// Each path comes with whether it becomes read-only. Init must have one thread, and must drop its capabilities next.
 pub fn apply(binds: &[(PathBuf, bool)]) -> io::Result<()> {

@@ -7,7 +7,7 @@ pub mod filter;
 #[cfg(target_os = "linux")]
 mod ruleset;
 #[cfg(target_os = "macos")]
-#[path = "../macos/landlock.rs"]
+#[path = "../../macos/landlock.rs"]
 mod unavailable;
 
 use std::{collections::BTreeSet, net::Ipv4Addr};
@@ -16,8 +16,10 @@ use std::{collections::BTreeSet, net::Ipv4Addr};
 pub use self::unavailable::{Broker, Ruleset};
 #[cfg(target_os = "linux")]
 pub use self::{broker::Broker, ruleset::Ruleset};
-use super::ResolveError;
-use crate::model::{Access, Origin, Plan, Protection};
+use crate::{
+    model::{Access, Origin, Plan, Protection},
+    sandbox::resolve::ResolveError,
+};
 
 /// At this address a run finds its proxy too, and needs no password: the keeper, which makes the connection, knows
 /// whose it is. That is for the JVM, which cannot be given one.
@@ -29,12 +31,13 @@ pub const MIN_ABI: u32 = 2;
 const SCOPES_SIGNALS: u32 = 6;
 
 /// What any run lacks under this ABI.
-pub fn gaps(abi: u32) -> BTreeSet<Protection> {
+pub fn weaknesses(abi: u32) -> &'static [Protection] {
     use Protection::*;
-    [SharedProc, SharedShm, SharedLoopback, Metadata]
-        .into_iter()
-        .chain((abi < SCOPES_SIGNALS).then_some(Signals))
-        .collect()
+    if abi < SCOPES_SIGNALS {
+        &[SharedProc, SharedShm, SharedLoopback, Metadata, Signals]
+    } else {
+        &[SharedProc, SharedShm, SharedLoopback, Metadata]
+    }
 }
 
 /// Landlock only ever adds rights, so nothing inside a writable grant can have fewer. This drops such rules

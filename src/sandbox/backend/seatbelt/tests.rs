@@ -19,7 +19,7 @@ fn profile(plan: &Plan, binary: &str, online: bool) -> Result<Profile, UnfitPath
         mode: if online { NetworkMode::Open } else { NetworkMode::None },
         ..NetworkRules::default()
     };
-    Profile::of(&Run { plan, binary: binary.as_ref(), proxy_port: 50123, network })
+    Profile::of(&ProfileInputs { plan, binary: binary.as_ref(), proxy_port: 50123, network })
 }
 
 /// The run's own rules, with each parameter's value in its place.
@@ -97,7 +97,7 @@ fn an_empty_allowlist_is_offline() {
 #[test]
 fn what_is_reported_as_enforced_is_what_the_manual_says() {
     let enforced = crate::sandbox::baseline(&crate::model::Backend::Seatbelt, false).enforced;
-    let rows = include_str!("../../../docs/backends.md").lines();
+    let rows = include_str!("../../../../docs/backends.md").lines();
     let rows = rows.map(|row| row.split('|').map(|cell| cell.trim_matches([' ', '`'])).collect::<Vec<_>>());
     let promised = rows.filter(|cells| cells.get(4).is_some_and(|cell| cell.starts_with("yes")));
     let promised: Vec<&str> = promised.map(|cells| cells[1]).collect();
@@ -109,7 +109,8 @@ fn ports_and_sockets_are_allowed_one_by_one() {
     let network = &NetworkRules { forward: [5432].into(), publish: [3000].into(), ..NetworkRules::default() };
     let plan = &Plan { sockets: vec!["/private/tmp/db.sock".into()], ..Plan::default() };
     let profile =
-        Profile::of(&Run { plan, binary: "/bin/pinfold".as_ref(), proxy_port: 1, network }).unwrap();
+        Profile::of(&ProfileInputs { plan, binary: "/bin/pinfold".as_ref(), proxy_port: 1, network })
+            .unwrap();
     for rule in [
         "(allow network-outbound (remote tcp \"localhost:5432\"))",
         "(allow network-bind network-inbound (local tcp \"localhost:3000\"))",

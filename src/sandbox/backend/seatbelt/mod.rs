@@ -27,12 +27,9 @@ const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/random", "/dev/urand
 /// The host's keychain and password hashes, which a wide grant would open to a run as root.
 const SECRETS: [&str; 3] = ["/Library/Keychains", "/private/var/db/SystemKey", "/private/var/db/dslocal"];
 
-/// What any run lacks. Root has no capabilities to drop, and so keeps what the profile does not take.
-pub fn gaps(as_root: bool) -> BTreeSet<Protection> {
-    use Protection::*;
-    let always = [Processes, Seccomp, TreeKill, SharedShm, SharedLoopback, TrustService];
-    always.into_iter().chain(as_root.then_some(NoPrivileges)).collect()
-}
+/// What any run lacks.
+pub const WEAKNESSES: &[Protection] =
+    &[Protection::SharedShm, Protection::SharedLoopback, Protection::TrustService];
 
 /// Whether the run may reach any host. Only then does it get the trust service, which is a way round the proxy.
 pub fn is_online(network: &NetworkRules) -> bool {
@@ -45,7 +42,7 @@ pub fn device_access(path: &Path) -> Access {
     if standard { Access::Write } else { Access::Deny }
 }
 
-pub struct Run<'a> {
+pub struct ProfileInputs<'a> {
     pub plan: &'a Plan,
     /// pinfold's own, which runs inside as init.
     pub binary: &'a Path,
@@ -69,7 +66,7 @@ pub struct Profile {
 }
 
 impl Profile {
-    pub fn of(run: &Run) -> Result<Self, UnfitPath> {
+    pub fn of(run: &ProfileInputs) -> Result<Self, UnfitPath> {
         let mut profile = Self { rules: String::new(), paths: Vec::new() };
         profile.grants(run.plan);
         profile.devices(run.plan);
@@ -123,7 +120,7 @@ impl Profile {
     }
 
     /// What holds whatever was granted. Nothing can have been granted below a path that is absent.
-    fn covers(&mut self, Run { plan, binary, .. }: &Run) {
+    fn covers(&mut self, ProfileInputs { plan, binary, .. }: &ProfileInputs) {
         for rule in &plan.absent {
             let tree = self.filter("subpath", &rule.path);
             if rule.access == Access::Deny {
@@ -141,7 +138,7 @@ impl Profile {
 
     /// The directories and links that lead to a rule's path can be looked at, and stay where they are: a rename
     /// would carry files out from under a rule or in under it, and a link in a grant's place would move the grant.
-    fn ways_there(&mut self, Run { plan, binary, .. }: &Run) {
+    fn ways_there(&mut self, ProfileInputs { plan, binary, .. }: &ProfileInputs) {
         let granted =
             plan.grants.iter().filter(|grant| grant.access != Access::Deny).map(|grant| &*grant.path);
         let links = plan.links.iter().map(|link| &*link.path);
@@ -159,7 +156,7 @@ impl Profile {
         }
     }
 
-    fn network(&mut self, run: &Run) {
+    fn network(&mut self, run: &ProfileInputs) {
         // A filter on the local address would match every connection.
         self.rule("allow", "network-outbound", &format!("(remote tcp \"localhost:{}\")", run.proxy_port));
         for port in &run.network.forward {

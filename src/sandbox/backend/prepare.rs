@@ -1,0 +1,134 @@
+//! Prepares the process that starts a run's init under a backend.
+
+use std::{
+    collections::HashMap,
+    fs::{self, File},
+    io,
+    net::{Ipv4Addr, TcpListener},
+    os::fd::{AsRawFd, OwnedFd},
+    path::PathBuf,
+    process::Command,
+};
+
+use super::{bwrap, landlock::Ruleset, seatbelt};
+use crate::{
+    ipc::{
+        init::{self, InitSetup, Isolation},
+        launch::Launch,
+    },
+    model::{Access, Backend, Bwrap, NetworkRules, Plan, Rules},
+    sandbox::resolve::Resolved,
+    sys::{fd, spawn},
+};
+
+/// How to start a run's init.
+pub struct Prepared {
+    /// Its standard streams are the caller's to set.
+    pub command: Command,
+    /// Must stay open until the command has started, and no longer.
+    pub inherited: Vec<OwnedFd>,
+    pub cage: Isolation,
+    pub ruleset: Option<Ruleset>,
+    /// The proxy's, where the sandbox must know its port from the start.
+    pub listener: Option<TcpListener>,
+    /// The run's `TMPDIR`, where the backend provides one.
+    pub temp_dir: Option<PathBuf>,
+}
+
+/// What to tell an init that is started before its run is known, where that can be done.
+pub fn setup_ahead(backend: &Backend, rules: &Rules) -> Option<InitSetup> {
+    match *backend {
+        Backend::Landlock { abi } => {
+            Some(InitSetup { cage: Isolation::Landlock { abi }, nested: rules.nested })
+        }
+        Backend::Bwrap(_) | Backend::Seatbelt | Backend::None => None,
+    }
+}
+
+pub fn prepare(launch: &Launch, resolved: &Resolved) -> io::Result<Prepared> {
+    let directly = |cage, ruleset| Prepared {
+        command: spawn::own_role(init::ROLE),
+        inherited: Vec::new(),
+        cage,
+        ruleset,
+        listener: None,
+        temp_dir: None,
+    };
+    match &launch.backend {
+        Backend::Bwrap(bwrap) => under_bwrap(bwrap, resolved, &launch.spec.rules.network),
+        Backend::Landlock { abi } => Ok(directly(
+            Isolation::Landlock { abi: *abi },
+            Some(Ruleset::build(*abi, &resolved.plan, &resolved.handles)?),
+        )),
+        Backend::Seatbelt => under_seatbelt(&resolved.plan, &launch.spec.rules.network),
+        Backend::None => Ok(directly(Isolation::None, None)),
+    }
+}
+
+/// Init goes inside, as under bwrap, so that sandbox-exec never has the agent's environment.
+fn under_seatbelt(plan: &Plan, network: &NetworkRules) -> io::Result<Prepared> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    let binary = spawn::own_binary();
+    let run = seatbelt::ProfileInputs { plan, binary, proxy_port: listener.local_addr()?.port(), network };
+    let profile = seatbelt::Profile::of(&run).map_err(io::Error::other)?;
+    let mut command = Command::new(seatbelt::PROGRAM);
+    command.env_clear().current_dir("/").args(profile.arguments()).arg("--").arg(binary).arg(init::ROLE);
+    Ok(Prepared {
+        command,
+        inherited: Vec::new(),
+        cage: Isolation::Seatbelt,
+        ruleset: None,
+        listener: Some(listener),
+        temp_dir: None,
+    })
+}
+
+fn under_bwrap(
+    bwrap: &Bwrap,
+    Resolved { plan, handles, unheld, .. }: &Resolved,
+    network: &NetworkRules,
+) -> io::Result<Prepared> {
+    let mut plan = plan.clone();
+    let masks = if bwrap.masks_in_init { bwrap::take_masks(&mut plan) } else { Vec::new() };
+    let binds = bwrap::take_binds(&mut plan, |path| unheld.contains_key(path));
+    let (mut descriptors, mut inherited) = (HashMap::new(), Vec::new());
+    for grant in plan.grants.iter().filter(|grant| bwrap.binds_descriptors && grant.access != Access::Deny) {
+        let handle = handles[&grant.path].try_clone()?;
+        descriptors.insert(grant.path.clone(), handle.as_raw_fd());
+        inherited.push(handle);
+    }
+    // Init normally runs from a descriptor, which works wherever the binary is and after an upgrade has removed
+    // it. But /proc/self/exe then leads to the host's own mount of it, where its owner could change its mode.
+    let binary = File::open(spawn::own_binary())?;
+    let mounted = if bwrap::user_owns_binary() { Some(fs::read_link(spawn::own_binary())?) } else { None };
+    let mut command = Command::new(&bwrap.program);
+    command.env_clear().current_dir("/").args(bwrap::arguments(&plan, &descriptors, mounted.as_deref()));
+    if !masks.is_empty() || !binds.is_empty() {
+        command.args(bwrap::FOR_MOUNTING);
+    }
+    command.arg("--");
+    if mounted.is_some() {
+        command.arg(bwrap::INIT_PATH);
+    } else {
+        command.arg(format!("/proc/self/fd/{}", binary.as_raw_fd()));
+        inherited.push(binary.into());
+    }
+    command.arg(init::ROLE);
+    for descriptor in &inherited {
+        fd::inherit(descriptor)?;
+    }
+    let cage = Isolation::Namespaces {
+        socat: bwrap.socat.clone(),
+        masks,
+        binds,
+        ports: network.forward.union(&network.publish).copied().collect(),
+    };
+    Ok(Prepared {
+        command,
+        inherited,
+        cage,
+        ruleset: None,
+        listener: None,
+        temp_dir: Some(bwrap::temp_dir(&plan).into()),
+    })
+}
