@@ -76,7 +76,7 @@ pub fn hex_digest(parts: &[&[u8]]) -> String {
     for part in parts {
         context.update(part);
     }
-    context.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(context.finish())
 }
 
 #[cfg(test)]

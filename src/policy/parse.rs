@@ -78,17 +78,11 @@ fn decode(bytes: &[u8]) -> Result<String, String> {
             MAX_FILE / 1024
         ));
     }
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = bytes.as_chunks();
-        let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-        String::from_utf16(&units).ok().filter(|_| odd.is_empty())
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.into()).ok(),
-    };
-    let text = text.ok_or("the file is not UTF-8 text; save it as UTF-8")?;
+    // A byte order mark chooses the encoding, and is removed.
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed {
+        return Err("the file is not UTF-8 text; save it as UTF-8".into());
+    }
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 

@@ -3,7 +3,7 @@
 
 use std::{cell::RefCell, collections::HashMap, io, sync::Arc};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
+use pem::{EncodeConfig, LineEnding, Pem};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
     KeyPair, KeyUsagePurpose, SerialNumber, date_time_ymd,
@@ -35,11 +35,8 @@ pub struct Tls {
 
 /// Certificates as one PEM file.
 pub fn bundle<'a>(certificates: impl Iterator<Item = &'a CertificateDer<'static>>) -> String {
-    let entry = |der: &CertificateDer| {
-        let lines: Vec<_> = der.chunks(48).map(|line| BASE64_STANDARD.encode(line)).collect();
-        format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
-    };
-    certificates.map(entry).collect()
+    let config = EncodeConfig::new().set_line_ending(LineEnding::LF);
+    certificates.map(|der| pem::encode_config(&Pem::new("CERTIFICATE", der.to_vec()), config)).collect()
 }
 
 fn params(name: &str) -> io::Result<CertificateParams> {
