@@ -34,3 +34,4 @@ mod store;
 mod sys;
 mod task;
 mod ui;
+mod workspace;

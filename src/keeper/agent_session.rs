@@ -22,7 +22,7 @@ use super::{
     streams::Inlet,
 };
 use crate::{
-    adapter::{Conversation, MAX_PROMPT, Phase, Step},
+    adapter::{Conversation, ConversationStep, MAX_PROMPT, Phase},
     ipc::{launch::Launch, log::Stream},
     model::{self, AgentSpec, EventKind, Outcome, Purpose, Reason},
 };
@@ -141,9 +141,9 @@ impl AgentSession {
         }
     }
 
-    fn step(&self, act: impl FnOnce(&mut Conversation) -> Step) {
+    fn step(&self, act: impl FnOnce(&mut Conversation) -> ConversationStep) {
         let before = self.stance();
-        let Step { events, send, progress, end } = act(&mut self.conversation.borrow_mut());
+        let ConversationStep { events, send, progress, end } = act(&mut self.conversation.borrow_mut());
         for event in events.iter().filter(|_| self.journal.failure().is_none()) {
             self.journal.event(event);
             if let EventKind::ToolFinished { output, .. } = event {

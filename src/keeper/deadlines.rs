@@ -85,7 +85,7 @@ impl Deadlines {
             return if now >= due { Verdict::Lingers } else { Verdict::WaitUntil(Some(due)) };
         }
         if let Some((_, limit)) = wall.filter(|(due, _)| now >= *due) {
-            let message = format!("the run reached its wall limit of {limit}; --timeout sets another");
+            let message = format!("the run reached its wall limit of {limit}; --timeout changes the limit");
             return Verdict::End(Outcome::imposed(Reason::WallTimeout, message));
         }
         let mut next = wall.map(|(due, _)| due);
@@ -101,8 +101,9 @@ impl Deadlines {
                 ));
             }
             if now >= due {
-                let message =
-                    format!("no {sign} for {limit}, which is the run's {name} limit; {remedy} sets another");
+                let message = format!(
+                    "no {sign} for {limit}, which is the run's {name} limit; {remedy} changes the limit"
+                );
                 return Verdict::End(Outcome::imposed(Reason::QuietTimeout, message));
             }
             let soonest = if self.warned == Some(since) { due } else { warning };

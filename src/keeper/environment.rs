@@ -14,8 +14,9 @@ use super::{
 use crate::{
     ipc::launch::{Launch, temp_dir},
     model::{Env, RunId, hex_digest},
-    sandbox::{Provided, ResolveError, Resolved, Workspace},
+    sandbox::{Provided, ResolveError, Resolved},
     sys::disk,
+    workspace::Workspace,
 };
 
 /// Dropping this removes the temporary directory, if one was made on the host.

@@ -24,7 +24,7 @@ use crate::{
     ipc::{channel::Channel, init::Isolation, launch::Launch},
     model::{Env, EventKind, NetworkRules, Plan},
     net::{Traffic, ports},
-    proxy::{Listener, Proxy, Tls, Token, Vault, bundle},
+    proxy::{Proxy, ProxyListener, Tls, Token, Vault, bundle},
     sandbox::backend::landlock::{Broker, VOUCHED},
     sys::quota,
 };
@@ -174,7 +174,7 @@ fn new_sockets(maker: &Mutex<Channel>) -> io::Result<Vec<TcpSocket>> {
     Ok(attached.fds.into_iter().map(|fd| TcpSocket::from_std_stream(TcpStream::from(fd))).collect())
 }
 
-type Listening = (Listener, u16, Option<Arc<Broker>>);
+type Listening = (ProxyListener, u16, Option<Arc<Broker>>);
 
 fn listen(
     cage: &Isolation,
@@ -182,11 +182,12 @@ fn listen(
     rules: &NetworkRules,
     offer: InitSockets,
 ) -> io::Result<Option<Listening>> {
-    let missing = || io::Error::other("init passed out no way to the proxy");
+    let missing =
+        || io::Error::other("cannot start the proxy: the sandbox's init process did not send its socket");
     let tcp = |listener: TcpListener, broker| {
         let port = listener.local_addr()?.port();
         listener.set_nonblocking(true)?;
-        Ok(Some((Listener::Tcp(listener.try_into()?), port, broker)))
+        Ok(Some((ProxyListener::Tcp(listener.try_into()?), port, broker)))
     };
     match cage {
         Isolation::None => Ok(None),
@@ -197,7 +198,7 @@ fn listen(
         Isolation::Namespaces { .. } => {
             let (listener, port) = offer.fd.map(UnixListener::from).zip(offer.port).ok_or_else(missing)?;
             listener.set_nonblocking(true)?;
-            Ok(Some((Listener::Relayed(listener.try_into()?), port, None)))
+            Ok(Some((ProxyListener::Relayed(listener.try_into()?), port, None)))
         }
         Isolation::Landlock { .. } => {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;

@@ -84,8 +84,9 @@ impl RunLogger {
             self.append(|writer| writer.output(stream, kept));
         }
         if let Some(limit) = self.output_limit.filter(|_| kept.len() < bytes.len()) {
-            let message =
-                format!("the run wrote more than its output limit of {limit}; limits.output sets another");
+            let message = format!(
+                "the run wrote more than its output limit of {limit}; limits.output changes the limit"
+            );
             self.fail(Outcome::imposed(Reason::OutputLimit, message));
         }
     }

@@ -109,12 +109,12 @@ impl Meter {
         let memory = self.memory.filter(|_| memory).map(|limit| {
             Outcome::imposed(
                 Reason::MemoryLimit,
-                format!("the run went over its memory limit of {limit}; limits.memory sets another"),
+                format!("the run went over its memory limit of {limit}; limits.memory changes the limit"),
             )
         });
         memory.or(self.processes.filter(|_| processes).map(|limit| {
             let message = format!(
-                "the run went over its limit of {limit} processes and threads; limits.processes sets another"
+                "the run went over its limit of {limit} processes and threads; limits.processes changes the limit"
             );
             Outcome::imposed(Reason::ProcessLimit, message)
         }))

@@ -10,10 +10,6 @@ mod resolve;
 mod seccomp;
 mod unstarted;
 pub mod verdict;
-pub mod walk;
 
 pub use backend::{Prepared, baseline, detect, plan, prepare, setup_ahead, unenforced_deny};
-pub use resolve::{
-    FEW_IN_PLACE, FileId, HostSecrets, Provided, ResolveError, Resolved, Shortfall, Workspace, glob,
-    is_absent, is_usual_commondir,
-};
+pub use resolve::{FEW_IN_PLACE, HostSecrets, Provided, ResolveError, Resolved};

@@ -6,8 +6,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::walk::{Walked, walk};
-use crate::model::shell_words;
+use crate::{
+    model::shell_words,
+    workspace::walk::{Walked, walk},
+};
 
 /// The sentence, and the exit code that a shell would give. `search` is the run's `PATH`.
 pub fn explain(program: &str, search: &str, error: &io::Error, confined: bool) -> (String, u8) {

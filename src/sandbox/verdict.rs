@@ -4,12 +4,11 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};
 
-use super::{
-    backend::{bwrap, seatbelt},
-    resolve::is_private,
-    walk::walk,
+use super::backend::{bwrap, seatbelt};
+use crate::{
+    model::{Access, Backend, Denial, DenialKind, Grant, Origin, Plan, PolicyLine, Verdict, shell_words},
+    workspace::{is_private, walk::walk},
 };
-use crate::model::{Access, Backend, Denial, DenialKind, Origin, Plan, PolicyLine, Verdict, shell_words};
 
 /// A path that a program in the run said it could not use.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -40,7 +39,9 @@ pub fn behind(backend: &Backend, plan: &Plan, complaint: &Complaint) -> Option<D
         real.ancestors().take(if wanted == Access::Write { 2 } else { 1 }).find(|path| path.exists())?;
     let is_own = backend.features().uses_mounts && needed == bwrap::temp_dir(plan);
     let how = if wanted == Access::Write { AccessFlags::W_OK } else { AccessFlags::R_OK };
-    access(needed, how).ok().filter(|()| !is_own && needed != Path::new("/"))?;
+    if access(needed, how).is_err() || is_own || needed == Path::new("/") {
+        return None;
+    }
 
     let cover = plan
         .rule_for(&real)
@@ -49,11 +50,13 @@ pub fn behind(backend: &Backend, plan: &Plan, complaint: &Complaint) -> Option<D
     let protected = cover.filter(|cover| cover.access == Access::Read);
     let needed = protected.map_or(needed, |cover| &cover.path).to_string_lossy().into_owned();
     let (remedy, allowed_by) = match cover.map(|cover| &cover.origin) {
-        Some(Origin::OwnFiles) => ("nothing opens pinfold's own files".into(), None),
+        Some(Origin::OwnFiles) => ("no policy can grant pinfold's own files".into(), None),
         // All of the host's /tmp is far more than a program needs for a file of its own.
-        None if needed == "/tmp" => {
-            ("have the program use $TMPDIR; or --write /tmp, with all that is there".into(), None)
-        }
+        None if needed == "/tmp" => (
+            "have the program use $TMPDIR; or --write /tmp, which exposes everything in the host's /tmp"
+                .into(),
+            None,
+        ),
         Some(origin) if !origin.is_built_in() => (
             format!("remove the {} from {origin}", if protected.is_some() { "protection" } else { "deny" }),
             None,
@@ -117,13 +120,28 @@ fn decide(backend: &Backend, plan: &Plan, path: &Path) -> (PathBuf, Access, Stri
             (access, "every run has /proc, and the standard part of /dev".into())
         }
         (Some(link), _) => (Access::Deny, format!("the link {} is not granted", link.path.display())),
-        (None, Some(rule)) => {
-            (rule.access, format!("{} {}, from {}", rule.access, rule.path.display(), rule.origin))
-        }
+        (None, Some(rule)) => (rule.access, describe_rule(plan, rule)),
         (None, None) if has_own_mounts && real.starts_with(temp_dir) => {
             (Access::Deny, format!("the run has a {} of its own", temp_dir.display()))
         }
         (None, None) => (Access::Deny, "no rule grants it".into()),
     };
     (walked.real, access, rule)
+}
+
+/// What `rule` does to its path, and where the rule comes from.
+fn describe_rule(plan: &Plan, rule: &Grant) -> String {
+    let effect = match rule.access {
+        Access::Write => "is writable",
+        Access::Read if plan.access_around(rule) == Access::Write => "is protected against writes",
+        Access::Read => "is read-only",
+        Access::Deny => "is denied",
+    };
+    let path = rule.path.display();
+    match &rule.origin {
+        Origin::OwnFiles => format!("{path} {effect}, because it is among pinfold's own files"),
+        Origin::RealHome => format!("{path} {effect}, because it is the real home of the run's user"),
+        Origin::BuiltIn(name) => format!("{path} {effect}, by a built-in rule from {name}"),
+        origin => format!("{path} {effect}, by a rule from {origin}"),
+    }
 }

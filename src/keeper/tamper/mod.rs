@@ -19,8 +19,9 @@ use self::{record::Record, survey::Survey};
 use super::logger::RunLogger;
 use crate::{
     model::{Access, EventKind, Outcome, Reason},
-    sandbox::{FileId, Resolved, Shortfall, glob, is_absent, is_usual_commondir},
+    sandbox::Resolved,
     sys::watch::Watch,
+    workspace::{FileId, Shortfall, glob, is_absent, is_usual_commondir},
 };
 
 /// A shorter run is looked at only when it ends: closing a watch takes the kernel longer than such a run.
@@ -229,7 +230,7 @@ impl TamperMonitor {
                 }
                 Err(error) if !cover.has_warned => {
                     journal.event(&EventKind::warning(format!(
-                        "the watch on the denied {path:?} fell short: {error}; if it is replaced from outside, the run may read it"
+                        "the watch on the denied {path:?} is incomplete: {error}; if it is replaced from outside, the run may read it"
                     )));
                     cover.has_warned = true;
                 }

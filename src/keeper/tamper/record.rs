@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::{keeper::logger::RunLogger, model::EventKind, sandbox::Shortfall};
+use crate::{keeper::logger::RunLogger, model::EventKind, workspace::Shortfall};
 
 /// Each pattern has this many events at once. Its other changes wait for the end of the run.
 const AT_ONCE: usize = 10;
@@ -64,9 +64,11 @@ impl Record {
             return;
         }
         journal.event(&EventKind::warning(if findings.warned_of.len() > MAX_WARNINGS {
-            format!("the watch for tampering fell short at more paths of {name:?}; review them all")
+            format!("pinfold could not watch for tampering at more paths of {name:?}; review them all")
         } else {
-            format!("the watch for tampering fell short at {shortfall}; a change there may not be recorded")
+            format!(
+                "pinfold could not watch for tampering at {shortfall}; a change there may not be recorded"
+            )
         }));
     }
 

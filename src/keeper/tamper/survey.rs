@@ -11,7 +11,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use crate::sandbox::{Shortfall, is_absent};
+use crate::workspace::{Shortfall, is_absent};
 
 /// Of the entries below one pattern's matches.
 pub const MAX_ENTRIES: usize = 10_000;

@@ -4,8 +4,9 @@ use super::{bwrap, landlock, seatbelt};
 use crate::{
     ipc::launch::Launch,
     model::{Access, Backend, NetworkMode, Plan, Protection, Rules, SandboxReport},
-    sandbox::resolve::{Provided, ResolveError, Resolved, Workspace, resolve},
+    sandbox::resolve::{Provided, ResolveError, Resolved, resolve},
     sys::host,
+    workspace::Workspace,
 };
 
 /// Every report lists each of these, either as enforced or as a gap.

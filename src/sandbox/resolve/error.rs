@@ -2,28 +2,18 @@
 
 use std::{io, path::PathBuf};
 
-use crate::model::Protection;
+use crate::{model::Protection, workspace::WorkspaceError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ResolveError {
-    #[error("cannot use {path:?} as the workspace: {cause}")]
-    Workspace { path: PathBuf, cause: io::Error },
-    #[error(
-        "{path:?} cannot be a workspace, because {why}; run in a project's directory, or name one with --cwd"
-    )]
-    UnfitWorkspace { path: PathBuf, why: &'static str },
-    #[error("{0:?} needs a home directory, and the run's user has none; write the full path")]
-    NoHome(String),
+    #[error(transparent)]
+    Workspace(#[from] WorkspaceError),
     #[error("cannot grant {path:?}: {cause}")]
     Grant { path: PathBuf, cause: io::Error },
     #[error("{0:?} changed while the sandbox was being prepared; try again")]
     Changed(PathBuf),
     #[error("cannot deny {path:?}: {cause}")]
     Deny { path: PathBuf, cause: io::Error },
-    #[error(
-        "{0:?} has too many directories to find every submodule's hooks; remove those that are no longer used"
-    )]
-    TooManySubmodules(PathBuf),
     #[error(
         "cannot open {path:?}: {cause}; raise the limit on open files, or name a directory and not each file in it"
     )]
@@ -36,8 +26,6 @@ pub enum ResolveError {
         "the repository's worktrees and submodules bring the run to more than {0} paths, which is all that this host's sandbox takes; remove those that are no longer used"
     )]
     TooManyGitPaths(usize),
-    #[error("cannot expand {pattern:?}: {problem}")]
-    Glob { pattern: PathBuf, problem: String },
     #[error("cannot grant {0:?}: a sandbox has a /proc and a /dev of its own; files.devices grants a device")]
     Private(PathBuf),
     #[error("files.devices has {0:?}, which is not in /dev")]
@@ -61,7 +49,7 @@ pub enum ResolveError {
     )]
     Unenforceable { backend: &'static str, path: PathBuf },
     #[error(
-        "the policy requires `{0}`, which would be a gap in this run; docs/backends.md says what closes each gap"
+        "the policy requires `{0}`, which the sandbox cannot enforce for this run; docs/backends.md says what closes each gap"
     )]
     Required(Protection),
     #[error("{0}")]

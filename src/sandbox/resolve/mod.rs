@@ -1,83 +1,30 @@
 //! Resolves a run's path rules against the host. It runs in the keeper, as the run's user.
 
 mod error;
-mod git;
-mod git_config;
-pub mod glob;
 mod network;
 mod program;
 mod protect;
 mod prune;
+mod resolved;
+mod resolver;
 mod rules;
 mod secrets;
-mod shortfall;
 mod toolchain;
-mod workspace;
 
-use std::{
-    collections::HashMap,
-    fs,
-    os::{fd::OwnedFd, unix::fs::MetadataExt},
-    path::{Path, PathBuf},
-    time::SystemTime,
-};
+use std::collections::HashMap;
 
 pub use self::{
     error::ResolveError,
-    git::is_usual_commondir,
-    program::Program,
+    resolved::{Program, Provided, Resolved},
     rules::FEW_IN_PLACE,
     secrets::HostSecrets,
-    shortfall::{Shortfall, is_absent},
-    workspace::{Workspace, is_private},
 };
-use self::{git::Repository, rules::Rules};
-use super::walk::{Walked, walk};
+use self::{resolver::Resolver, rules::GrantTable};
 use crate::{
     ipc::launch::Launch,
-    model::{Access, Env, Link, Origin, Plan, Rule},
-    sys::host::SETTINGS,
+    model::{Env, Plan},
+    workspace::Workspace,
 };
-
-/// What pinfold has made for a run.
-pub struct Provided {
-    pub home: PathBuf,
-    /// For a backend that has no temporary directory of its own.
-    pub temp_dir: Option<PathBuf>,
-    pub git_config: Option<PathBuf>,
-}
-
-/// Which file is at a path. The time of its birth tells it from a later file that was given the same number.
-#[derive(Clone, Copy, PartialEq)]
-pub struct FileId {
-    device: u64,
-    inode: u64,
-    born: Option<SystemTime>,
-}
-
-impl FileId {
-    pub fn of(found: &fs::Metadata) -> Self {
-        Self { device: found.dev(), inode: found.ino(), born: found.created().ok() }
-    }
-}
-
-pub struct Resolved {
-    pub plan: Plan,
-    pub handles: HashMap<PathBuf, OwnedFd>,
-    /// The grants that have no handle, because there are many. All are [in place](Plan::in_place).
-    pub unheld: HashMap<PathBuf, FileId>,
-    /// Where the search for protected files fell short. With any, `protect` is a gap.
-    pub unprotected: Vec<Shortfall>,
-    /// What to watch for tampering: each a directory and a pattern under it.
-    pub protected: Vec<(PathBuf, PathBuf)>,
-    /// Defaults for variables that the run's tools need.
-    pub env: Env,
-    pub warnings: Vec<String>,
-    /// For a run of an adapter.
-    pub program: Option<Program>,
-    /// Where pinfold's binary is inside, for the helpers that git starts.
-    pub helper: Option<PathBuf>,
-}
 
 pub fn resolve(
     launch: &Launch,
@@ -96,237 +43,35 @@ pub fn resolve(
         program: None,
         helper: None,
     };
-    let mut work =
-        Work { launch, workspace, rules: Rules::default(), writable: vec![workspace.path.clone()], resolved };
-    work.rules.links.extend(workspace.links.iter().cloned());
+    let mut resolver = Resolver {
+        launch,
+        workspace,
+        rules: GrantTable::default(),
+        writable: vec![workspace.path.clone()],
+        resolved,
+    };
+    resolver.rules.links.extend(workspace.links.iter().cloned());
 
-    let through_links = work.written_paths()?;
-    work.provide(provided);
-    let repository = work.git();
-    work.hide_from_grants()?;
+    let through_links = resolver.written_paths()?;
+    resolver.provide(provided);
+    let repository = resolver.git();
+    resolver.hide_from_grants()?;
     if let Some(repository) = repository {
-        work.other_worktrees(repository);
+        resolver.other_worktrees(repository);
     }
     if launch.spec.rules.toolchains {
-        work.toolchains();
+        resolver.toolchains();
     }
-    work.program()?;
-    through_links.into_iter().try_for_each(|grant| work.linked_grant(grant))?;
-    work.sockets()?;
-    work.for_ssh();
-    work.protect(repository, &provided.home)?;
-    work.devices()?;
-    let Work { rules, mut resolved, .. } = work;
-    rules.settle(&mut resolved, &launch.backend)?;
+    resolver.program()?;
+    for grant in through_links {
+        resolver.linked_grant(grant)?;
+    }
+    resolver.sockets()?;
+    resolver.for_ssh();
+    resolver.protect(repository, &provided.home)?;
+    resolver.devices()?;
+    let Resolver { rules, mut resolved, .. } = resolver;
+    rules.finalize(&mut resolved, &launch.backend)?;
     protect::warn_of_shortfalls(&mut resolved);
     Ok(resolved)
-}
-
-fn built_in(what: &str) -> Origin {
-    Origin::BuiltIn(what.into())
-}
-
-struct Work<'a> {
-    launch: &'a Launch,
-    workspace: &'a Workspace,
-    rules: Rules,
-    /// Where an agent may have left links. That includes a workspace which is read-only this time.
-    writable: Vec<PathBuf>,
-    resolved: Resolved,
-}
-
-type Wanted = (Walked, Access, Origin);
-
-impl<'a> Work<'a> {
-    /// The first link on a walk that an agent could have made.
-    fn planted(&self, walked: &Walked) -> Option<PathBuf> {
-        let mut links = walked.links.iter().map(|link| &link.path);
-        links.find(|link| self.writable.iter().any(|top| link.starts_with(top))).cloned()
-    }
-
-    /// Adds the policy's `read`, `write` and `deny`, and returns the grants that must wait for all the rest.
-    fn written_paths(&mut self) -> Result<Vec<Wanted>, ResolveError> {
-        let mut wanted: Vec<Wanted> = Vec::new();
-        for rule in &self.launch.spec.rules.paths {
-            let (base, pattern) = self.workspace.anchor(&rule.path)?;
-            self.resolved.plan.has_globs |= rule.access == Access::Deny && glob::is_glob(pattern);
-            let matches = glob::search(base, pattern, glob::MAX_MATCHES)?;
-            matches.check(base, pattern)?;
-            if let (Access::Deny, Some(unseen)) = (rule.access, matches.foreign.first()) {
-                let warning =
-                    format!("the deny of {:?} covers nothing in {unseen}; deny that directory", rule.path);
-                self.resolved.warnings.push(warning);
-            }
-            wanted.extend(matches.paths.iter().map(|path| (walk(path), rule.access, rule.origin.clone())));
-        }
-        self.writable.extend(
-            wanted
-                .iter()
-                .filter(|(_, access, _)| *access == Access::Write)
-                .map(|(walked, ..)| walked.real.clone()),
-        );
-        let mut through_links = Vec::new();
-        for (walked, access, origin) in wanted {
-            match (access, self.planted(&walked)) {
-                (Access::Deny, link) => {
-                    // The target is covered. The link can be pointed elsewhere, for the next run to follow.
-                    self.resolved.plan.has_loose_links |= link.is_some();
-                    self.resolved.protected.extend(link.map(|link| (link, PathBuf::new())));
-                    self.rules.add(walked, access, origin);
-                }
-                (_, Some(_)) => through_links.push((walked, access, origin)),
-                (_, None) => self.grant((walked, access, origin))?,
-            }
-        }
-        Ok(through_links)
-    }
-
-    /// A link that an agent could have made must not give its target more than that already has.
-    fn linked_grant(&mut self, (walked, access, origin): Wanted) -> Result<(), ResolveError> {
-        if walked.found.is_ok() && !(access..Access::Deny).contains(&self.rules.access(&walked.real)) {
-            return Err(ResolveError::PlantedLink {
-                link: self.planted(&walked).unwrap_or_default(),
-                real: walked.real,
-            });
-        }
-        self.grant((walked, access, origin))
-    }
-
-    fn grant(&mut self, (walked, access, origin): Wanted) -> Result<(), ResolveError> {
-        let path = &walked.real;
-        let is_lent = self.workspace.lent.as_ref().is_some_and(|lent| path.starts_with(lent));
-        match (walked.found, &origin) {
-            (Err(cause), _) if shortfall::is_exhaustion(&cause) => {
-                return Err(ResolveError::Exhausted { path: walked.real, cause });
-            }
-            // A shared policy may name what this host lacks. A flag was typed for this run, and is a mistake.
-            (Err(_), Origin::BuiltIn(_)) => {}
-            (Err(cause), Origin::Request) => return Err(ResolveError::Grant { path: walked.real, cause }),
-            (Err(cause), _) => {
-                self.resolved.warnings.push(format!("{origin} grants {path:?}, which is skipped: {cause}"))
-            }
-            (Ok(_), _) if is_private(path) => return Err(ResolveError::Private(walked.real)),
-            (Ok(_), _)
-                if !is_lent && self.launch.own.sealed.iter().any(|sealed| path.starts_with(sealed)) =>
-            {
-                self.resolved.warnings.push(format!("{path:?} is pinfold's own, and stays hidden"));
-            }
-            (found, _) => self.rules.add(Walked { found, ..walked }, access, origin),
-        }
-        Ok(())
-    }
-
-    fn provide(&mut self, provided: &Provided) {
-        self.rules.add(walk(&provided.home), Access::Write, built_in("the private home"));
-        provided
-            .temp_dir
-            .iter()
-            .for_each(|path| self.rules.add(walk(path), Access::Write, built_in("TMPDIR")));
-        provided
-            .git_config
-            .iter()
-            .for_each(|path| self.rules.add(walk(path), Access::Read, built_in("git's identity")));
-        for path in self.launch.own.sealed.iter().chain(&self.launch.own.masked) {
-            self.rules.add(walk(path), Access::Deny, Origin::OwnFiles);
-        }
-    }
-
-    /// Grants a worktree's or submodule's repository as the workspace is granted.
-    fn git(&mut self) -> Option<&'a Repository> {
-        let workspace = self.workspace;
-        let repository = workspace.repository.as_ref()?;
-        if !repository.common.starts_with(&workspace.path) {
-            if self.rules.rule_for(&repository.common).is_some_and(|rule| rule.access == Access::Deny) {
-                return None;
-            }
-            let access = self.rules.access(&workspace.path);
-            self.rules.add(walk(&repository.common), access, built_in("the workspace's repository"));
-        }
-        Some(repository)
-    }
-
-    /// `git gc` and `git worktree prune` remove the index and `HEAD` of a worktree that they cannot see. A link that
-    /// leads nowhere is enough for them, and makes no checkout of that place.
-    fn other_worktrees(&mut self, repository: &Repository) {
-        if self.rules.access(&repository.common) != Access::Write {
-            return;
-        }
-        let (files, shortfall) = repository.worktree_files();
-        if let Some(shortfall) = shortfall {
-            self.resolved.warnings.push(format!(
-                "`git gc` or `git worktree prune` in this run may prune worktrees that it cannot see, because of \
-                 {shortfall}; `git worktree lock` protects a worktree from that"
-            ));
-        }
-        for path in files {
-            if self.rules.rule_for(&path).is_none_or(|rule| rule.origin == Origin::RealHome) {
-                self.rules.links.insert(Link { path, target: "outside-the-sandbox".into() });
-            }
-        }
-    }
-
-    /// Takes the real home and the host's secrets back out of any grant that happens to hold them.
-    fn hide_from_grants(&mut self) -> Result<(), ResolveError> {
-        // The settings cannot be hidden whole, as a directory in them is when it cannot be searched.
-        if self.launch.backend.features().confines
-            && self.launch.secrets.iter().any(|it| it == Path::new(SETTINGS))
-        {
-            return Err(ResolveError::SecretsUnknown(SETTINGS.into()));
-        }
-        // A system account's home may be /bin, which is no secret and not its own.
-        let is_own =
-            |home: &&PathBuf| fs::metadata(home).is_ok_and(|found| found.uid() == self.launch.spec.user.uid);
-        let inside_workspace = |home: &&PathBuf| home.starts_with(&self.workspace.path);
-        for home in self.workspace.real_homes.iter().filter(|home| is_own(home) || inside_workspace(home)) {
-            self.rules.hide(home, Origin::RealHome);
-        }
-        for secret in secrets::to_hide(&self.launch.secrets, &self.rules) {
-            self.rules.hide(secret, built_in("a secret of the host"));
-        }
-        Ok(())
-    }
-
-    fn toolchains(&mut self) {
-        let is_settled = |rules: &Rules, path: &Path| {
-            rules.rule_for(path).is_some_and(|rule| rule.origin != Origin::RealHome)
-        };
-        let needs =
-            toolchain::needs(&self.launch.values.env, &self.workspace.real_homes, &self.writable, &|path| {
-                is_settled(&self.rules, path)
-            });
-        self.resolved.env = needs.env;
-        for walked in needs.paths.iter().map(|path| walk(path)) {
-            let holds_home = self.workspace.real_homes.iter().any(|home| home.starts_with(&walked.real));
-            if walked.found.is_err()
-                || holds_home
-                || is_private(&walked.real)
-                || self.planted(&walked).is_some()
-            {
-                continue;
-            }
-            match is_settled(&self.rules, &walked.real) {
-                true => self.rules.links.extend(walked.links),
-                false => self.rules.add(walked, Access::Read, built_in("PATH")),
-            }
-        }
-    }
-
-    fn devices(&mut self) -> Result<(), ResolveError> {
-        for Rule { value, origin } in &self.launch.spec.rules.devices {
-            let (base, pattern) = self.workspace.anchor(value)?;
-            for Walked { real, found, .. } in glob::expand(base, pattern)?.iter().map(|path| walk(path)) {
-                match found {
-                    _ if !real.parent().is_some_and(|parent| parent.starts_with("/dev")) => {
-                        return Err(ResolveError::NotADevice(real));
-                    }
-                    Ok(_) => self.resolved.plan.devices.push(real),
-                    Err(cause) => self
-                        .resolved
-                        .warnings
-                        .push(format!("{origin} grants {real:?}, which is skipped: {cause}")),
-                }
-            }
-        }
-        Ok(())
-    }
 }

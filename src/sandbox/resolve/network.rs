@@ -2,15 +2,19 @@
 
 use std::{fs, os::unix::fs::FileTypeExt, path::PathBuf};
 
-use super::{ResolveError, Work, built_in};
+use super::{
+    ResolveError,
+    resolver::{Resolver, built_in},
+};
 use crate::{
     model::{Access, Rule},
-    sandbox::{backend::bwrap, walk::walk},
+    sandbox::backend::bwrap,
+    workspace::walk::walk,
 };
 
 const SSH_DROP_INS: &str = "/etc/ssh/ssh_config.d";
 
-impl Work<'_> {
+impl Resolver<'_> {
     pub(super) fn sockets(&mut self) -> Result<(), ResolveError> {
         for Rule { value, origin } in &self.launch.spec.rules.network.sockets {
             let walked = self.workspace.anchor(value).map(|(base, rest)| walk(&base.join(rest)))?;
@@ -24,7 +28,9 @@ impl Work<'_> {
             if self.rules.access(&real) != Access::Write {
                 self.grant((walked, Access::Read, origin.clone()))?;
             }
-            self.resolved.plan.sockets.extend((self.rules.access(&real) != Access::Deny).then_some(real));
+            if self.rules.access(&real) != Access::Deny {
+                self.resolved.plan.sockets.push(real);
+            }
         }
         Ok(())
     }
@@ -39,7 +45,8 @@ impl Work<'_> {
             self.rules.hide(SSH_DROP_INS.as_ref(), built_in("ssh's check of owners"));
         }
         if has_namespaces && bwrap::user_owns_binary() {
-            return self.resolved.helper = Some(bwrap::INIT_PATH.into());
+            self.resolved.helper = Some(bwrap::INIT_PATH.into());
+            return;
         }
         // After an upgrade this is the new one, whose helpers do the same.
         let binary = std::env::current_exe()

@@ -4,30 +4,26 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};
 
-use super::{ResolveError, Work, is_private, toolchain::is_too_wide};
+use super::{Program, ResolveError, resolver::Resolver, toolchain::is_too_wide};
 use crate::{
     model::{Access, AgentSpec, Origin},
-    sandbox::walk::walk,
+    workspace::{is_private, walk::walk},
 };
 
-pub struct Program {
-    /// As it is to be started, which some CLIs look at.
-    pub path: PathBuf,
-    pub real: PathBuf,
-}
-
-impl Work<'_> {
+impl Resolver<'_> {
     pub(super) fn program(&mut self) -> Result<(), ResolveError> {
         let (spec, search) = (&self.launch.spec, self.launch.values.env.get("PATH").unwrap_or_default());
         let (Some(assignment), Some(name)) = (&spec.assignment, spec.command.first()) else { return Ok(()) };
         let is_spelled_out = name.contains('/');
-        let candidates: Vec<PathBuf> = match is_spelled_out {
-            true => self.workspace.anchor(name).map(|(base, rest)| vec![base.join(rest)])?,
-            false => search
+        let candidates: Vec<PathBuf> = if is_spelled_out {
+            let (base, rest) = self.workspace.anchor(name)?;
+            vec![base.join(rest)]
+        } else {
+            search
                 .split(':')
                 .map(|entry| Path::new(entry).join(name))
                 .filter(|path| path.is_absolute())
-                .collect(),
+                .collect()
         };
         for path in
             candidates.into_iter().filter(|path| path.is_file() && access(path, AccessFlags::X_OK).is_ok())
@@ -63,10 +59,8 @@ fn installation(program: &Path, real_homes: &[PathBuf]) -> PathBuf {
 }
 
 fn not_found(AgentSpec { adapter, install, .. }: &AgentSpec, name: &str, search: &str) -> ResolveError {
-    let place = match name.contains('/') {
-        true => ", or is not executable".into(),
-        false => format!(" on the PATH {search}"),
-    };
+    let place =
+        if name.contains('/') { ", or is not executable".into() } else { format!(" on the PATH {search}") };
     let install =
         install.as_ref().map(|command| format!("install it with `{command}`, or ")).unwrap_or_default();
     ResolveError::NoProgram(format!(

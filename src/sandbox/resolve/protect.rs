@@ -3,13 +3,18 @@
 use std::path::{Path, PathBuf};
 
 use super::{
-    ResolveError, Resolved, Shortfall, Work, built_in,
-    git::{self, Repository},
-    glob,
+    ResolveError, Resolved,
+    resolver::{Resolver, built_in},
 };
 use crate::{
     model::{Access, AgentSpec, Origin, Rule},
-    sandbox::walk::walk,
+    workspace::{
+        Shortfall,
+        git::{self, Repository},
+        glob,
+        protected::GitPaths,
+        walk::walk,
+    },
 };
 
 /// Of a built-in pattern, which has a match for each worktree or submodule.
@@ -19,7 +24,7 @@ const MAX_WARNINGS: usize = 10;
 /// A directory, a pattern under it, and whose rule that is.
 type Pattern<'a> = (PathBuf, &'a Path, Origin);
 
-impl<'a> Work<'a> {
+impl<'a> Resolver<'a> {
     pub(super) fn protect(
         &mut self,
         repository: Option<&Repository>,
@@ -35,7 +40,10 @@ impl<'a> Work<'a> {
         }
         patterns.sort_by(|a, b| (&a.0, a.1).cmp(&(&b.0, b.1)));
         patterns.dedup();
-        patterns.into_iter().try_for_each(|pattern| self.cover(pattern))
+        for pattern in patterns {
+            self.cover(pattern)?;
+        }
+        Ok(())
     }
 
     /// The policy's. One under `.git` applies to each git directory that the repository has.
@@ -43,14 +51,9 @@ impl<'a> Work<'a> {
         &mut self,
         repository: Option<&Repository>,
     ) -> Result<Vec<Pattern<'a>>, ResolveError> {
-        let (mut submodules, mut hooks, mut included) = (Vec::new(), Vec::new(), Vec::new());
-        let mut unseen = Vec::from_iter(git::unread_link(&self.workspace.path));
-        if let Some(repository) = repository {
-            let real_home = self.workspace.real_homes.first().map(PathBuf::as_path);
-            submodules = repository.submodules(&mut unseen)?;
-            [hooks, included] = repository.extensions(&self.workspace.path, real_home, &mut unseen);
-        }
-        for directory in &submodules {
+        let mut unseen = Vec::new();
+        let git_paths = GitPaths::find(self.workspace, repository, &mut unseen)?;
+        for directory in &git_paths.submodules {
             // Only watched: a mount on each would keep git from moving or removing its submodule.
             if let Some(file) = git::submodule_file(directory, &mut unseen)
                 && self.rules.access(&file) == Access::Write
@@ -70,26 +73,8 @@ impl<'a> Work<'a> {
         for Rule { value, origin } in &self.launch.spec.rules.protect {
             let (base, pattern) = self.workspace.anchor(value)?;
             self.resolved.plan.has_globs |= glob::is_glob(pattern) && !origin.is_built_in();
-            let mut add = |base: &Path, pattern| patterns.push((base.into(), pattern, origin.clone()));
-            match (repository, pattern.strip_prefix(".git")) {
-                (Some(repository), Ok(inside)) if base == self.workspace.path => {
-                    [&repository.common, &repository.own].into_iter().for_each(|it| add(it, inside));
-                    if !glob::is_glob(inside) {
-                        submodules.iter().for_each(|directory| add(directory, inside));
-                    }
-                    if repository.is_linked {
-                        add(base, Path::new(".git"));
-                    } else if repository.common == base {
-                        // It is bare, and git would prefer a `.git` that appeared in it.
-                        add(base, pattern);
-                    }
-                    for (_, more) in
-                        [("hooks", &hooks), ("config", &included)].iter().filter(|it| inside == it.0)
-                    {
-                        more.iter().for_each(|path| add(path, Path::new("")));
-                    }
-                }
-                _ => add(base, pattern),
+            for (base, pattern) in git_paths.places(base, pattern) {
+                patterns.push((base, pattern, origin.clone()));
             }
         }
         Ok(patterns)
@@ -100,7 +85,7 @@ impl<'a> Work<'a> {
         // Nobody wrote a built-in pattern, so nobody can narrow it. Past its bound the run starts, with a gap.
         let most = if origin.is_built_in() { MAX_BUILT_IN_MATCHES } else { glob::MAX_MATCHES };
         let mut matches = glob::search(&base, pattern, most)?;
-        let stopped = matches.stopped.take_if(|_| origin.is_built_in());
+        let stopped = if origin.is_built_in() { matches.stopped.take() } else { None };
         matches.check(&base, pattern)?;
         for shortfall in stopped.into_iter().chain(matches.foreign) {
             if self.rules.access(&shortfall.path) == Access::Write {
@@ -119,7 +104,9 @@ impl<'a> Work<'a> {
                 self.rules.protect(walked, origin.clone());
             }
         }
-        self.resolved.protected.extend(matters.then(|| (base, pattern.to_owned())));
+        if matters {
+            self.resolved.protected.push((base, pattern.to_owned()));
+        }
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! Gathers a run's rules once their paths have been opened, and settles them into a plan.
+//! Gathers a run's rules once their paths have been opened, and turns them into a plan.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
@@ -7,14 +7,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{
-    FileId, ResolveError, Resolved, Shortfall,
-    prune::prune,
-    shortfall::{is_absent, is_exhaustion},
-};
+use super::{ResolveError, Resolved, prune::prune};
 use crate::{
     model::{Access, Backend, Grant, Link, Origin, Plan},
-    sandbox::walk::{Walked, walk},
+    workspace::{
+        FileId, Shortfall, WorkspaceError, is_absent, is_private,
+        shortfall::is_exhaustion,
+        walk::{Walked, walk},
+    },
 };
 
 /// bwrap takes 9,000 arguments, and a path needs up to five.
@@ -23,7 +23,7 @@ const MAX_GRANTS: usize = 1500;
 pub const FEW_IN_PLACE: usize = 32;
 
 #[derive(Default)]
-pub struct Rules {
+pub struct GrantTable {
     /// Each path's rules, in the order in which they came.
     by_path: HashMap<PathBuf, Vec<Grant>>,
     /// Rules whose path could not be opened.
@@ -33,7 +33,7 @@ pub struct Rules {
     pub links: BTreeSet<Link>,
 }
 
-impl Rules {
+impl GrantTable {
     pub fn add(&mut self, walked: Walked, access: Access, origin: Origin) {
         let is_dir = walked.found.as_ref().is_ok_and(|found| found.is_dir);
         let rule = Grant { path: walked.real, access, is_dir, origin };
@@ -41,7 +41,9 @@ impl Rules {
             Err(cause) => self.missed.push((rule, cause)),
             Ok(found) => {
                 self.handles.insert(rule.path.clone(), found.handle);
-                self.links.extend(walked.links.into_iter().filter(|_| access != Access::Deny));
+                if access != Access::Deny {
+                    self.links.extend(walked.links);
+                }
                 self.by_path.entry(rule.path.clone()).or_default().push(rule);
             }
         }
@@ -81,16 +83,15 @@ impl Rules {
     }
 
     /// Fills in the plan, and opens the file or directory of each of its grants.
-    pub fn settle(mut self, resolved: &mut Resolved, backend: &Backend) -> Result<(), ResolveError> {
+    pub fn finalize(mut self, resolved: &mut Resolved, backend: &Backend) -> Result<(), ResolveError> {
         let plan = &mut resolved.plan;
         plan.grants = prune(self.by_path.into_values().flatten().collect());
         let unheld = unheld(plan, backend)?;
         let mut unseen = Vec::new();
         if plan.access(&plan.workspace) == Access::Deny {
-            return Err(ResolveError::UnfitWorkspace {
-                path: plan.workspace.clone(),
-                why: "the policy denies it",
-            });
+            return Err(
+                WorkspaceError::Unfit { path: plan.workspace.clone(), why: "the policy denies it" }.into()
+            );
         }
         for (rule, cause) in self.missed {
             let absent = matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory);
@@ -115,14 +116,16 @@ impl Rules {
                 _ => return Err(ResolveError::Deny { path: rule.path, cause }),
             }
         }
-        let missing_inside =
-            |link: &Link| plan.access(&link.path) == Access::Deny && !super::is_private(&link.path);
+        let missing_inside = |link: &Link| plan.access(&link.path) == Access::Deny && !is_private(&link.path);
         plan.links = self.links.into_iter().filter(missing_inside).collect();
         for Grant { path, .. } in &plan.grants {
             if unheld.contains(path) {
                 resolved.unheld.insert(path.clone(), identify(path)?);
             } else {
-                let handle = self.handles.remove(path).map_or_else(|| reopen(path), Ok)?;
+                let handle = match self.handles.remove(path) {
+                    Some(handle) => handle,
+                    None => reopen(path)?,
+                };
                 resolved.handles.insert(path.clone(), handle);
             }
         }

@@ -11,10 +11,11 @@ use std::{
 use nix::unistd::{AccessFlags, access, geteuid};
 use parking_lot::Mutex;
 
-use super::{rules::Rules, shortfall::is_absent};
+use super::rules::GrantTable;
 use crate::{
     model::{Access, Grant},
     sys::{host::SETTINGS, watch::Watch},
+    workspace::shortfall::is_absent,
 };
 
 /// Bounds the search. A directory that lies beyond it is hidden whole.
@@ -102,7 +103,7 @@ fn list(directory: &Path) -> io::Result<Vec<(PathBuf, fs::Metadata)>> {
 
 /// Those of `secrets` that this process's user could get at, as root or through a group, and that no rule is
 /// meant to open. Whoever grants something within the settings means all of it; granting them whole does not.
-pub(super) fn to_hide<'a>(secrets: &'a [PathBuf], rules: &Rules) -> Vec<&'a PathBuf> {
+pub(super) fn to_hide<'a>(secrets: &'a [PathBuf], rules: &GrantTable) -> Vec<&'a PathBuf> {
     let within = |rule: &&Grant| rule.path.parent().is_some_and(|parent| parent.starts_with(SETTINGS));
     let granted: Vec<_> = rules.all().filter(|rule| rule.access != Access::Deny).filter(within).collect();
     let reachable = |secret: &&PathBuf| {

@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::{model::Env, sandbox::walk::walk};
+use crate::{model::Env, workspace::walk::walk};
 
 /// Bound the work that a caller's `PATH` can cause.
 const MAX_ENTRIES: usize = 64;
@@ -64,21 +64,21 @@ struct Search<'a> {
     env: &'a Env,
     real_homes: &'a [PathBuf],
     writable: &'a [PathBuf],
-    is_settled: &'a dyn Fn(&Path) -> bool,
+    is_decided: &'a dyn Fn(&Path) -> bool,
     seen: Vec<PathBuf>,
     needs: Needs,
 }
 
-/// `is_settled` says that a rule already decides a directory, which is then not looked into. An agent may have
+/// `is_decided` says that a rule already decides a directory, which is then not looked into. An agent may have
 /// made whatever is under one of `writable`.
 pub fn needs(
     env: &Env,
     real_homes: &[PathBuf],
     writable: &[PathBuf],
-    is_settled: &dyn Fn(&Path) -> bool,
+    is_decided: &dyn Fn(&Path) -> bool,
 ) -> Needs {
     let mut search =
-        Search { env, real_homes, writable, is_settled, seen: Vec::new(), needs: Needs::default() };
+        Search { env, real_homes, writable, is_decided, seen: Vec::new(), needs: Needs::default() };
     let entries =
         env.get("PATH").unwrap_or_default().split(':').map(Path::new).filter(|entry| entry.is_absolute());
     entries.take(MAX_ENTRIES).for_each(|entry| search.directory(entry));
@@ -112,7 +112,7 @@ impl Search<'_> {
                 .filter(|manager| real.join(manager.program).exists())
                 .for_each(|it| self.manager(it));
         }
-        if (self.is_settled)(&real) || self.seen.contains(&real) {
+        if (self.is_decided)(&real) || self.seen.contains(&real) {
             return;
         }
         self.seen.push(real.clone());

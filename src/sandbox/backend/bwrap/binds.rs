@@ -7,8 +7,8 @@ use std::{
 };
 
 use crate::{
-    sandbox::walk::walk,
     sys::path::{Step, bind, own_mounts, step},
+    workspace::walk::walk,
 };
 
 /// Each path comes with whether it becomes read-only. Init must have one thread, and must drop its capabilities next.

@@ -89,7 +89,7 @@ impl Ruleset {
         for entry in fs::read_dir(path).into_iter().flatten().flatten() {
             let (path, is_link) = (entry.path(), entry.file_type()?.is_symlink());
             let own_rule = denies().any(|deny| deny.path == path)
-                || (path.parent() == Some("/".as_ref()) && crate::sandbox::resolve::is_private(&path));
+                || (path.parent() == Some("/".as_ref()) && crate::workspace::is_private(&path));
             if let Some(file) = open(&path, libc::O_NOFOLLOW).ok().filter(|_| !is_link && !own_rule) {
                 self.allow_around_denies(plan, &path, file.as_fd(), access)?;
             }

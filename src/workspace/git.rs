@@ -7,11 +7,11 @@ use std::{
 };
 
 use super::{
-    ResolveError, Shortfall,
-    git_config::{Settings, read},
-    shortfall::is_absent,
+    Shortfall, WorkspaceError,
+    git_config::{GitConfig, read_text},
+    is_absent,
+    walk::walk,
 };
-use crate::sandbox::walk::walk;
 
 /// Of the directories that are searched for submodules.
 const MAX_SEARCHED: usize = 5000;
@@ -37,7 +37,13 @@ impl Repository {
         let dot_git = workspace.join(".git");
         let Some(own) = named_by(&dot_git) else {
             let is_bare = || workspace.join("HEAD").is_file() && workspace.join("objects").is_dir();
-            let own = if dot_git.is_dir() { dot_git } else { is_bare().then(|| workspace.to_owned())? };
+            let own = if dot_git.is_dir() {
+                dot_git
+            } else if is_bare() {
+                workspace.to_owned()
+            } else {
+                return None;
+            };
             return Some(Self { common: own.clone(), own, is_linked: false });
         };
         // A worktree's directory is COMMON/worktrees/NAME. Its place says where COMMON is; no file is believed on that.
@@ -61,7 +67,7 @@ impl Repository {
     }
 
     /// The git directories of its submodules, at any depth.
-    pub fn submodules(&self, unseen: &mut Vec<Shortfall>) -> Result<Vec<PathBuf>, ResolveError> {
+    pub fn submodules(&self, unseen: &mut Vec<Shortfall>) -> Result<Vec<PathBuf>, WorkspaceError> {
         let mut ahead = vec![self.common.join("modules"), self.own.join("modules")];
         ahead.dedup();
         let (mut found, mut seen) = (Vec::new(), 0);
@@ -90,10 +96,12 @@ impl Repository {
                     seen += 1;
                 }
                 if seen > MAX_SEARCHED || found.len() > MAX_SUBMODULES {
-                    return Err(ResolveError::TooManySubmodules(self.common.join("modules")));
+                    return Err(WorkspaceError::TooManySubmodules(self.common.join("modules")));
                 }
             }
-            found.extend(has_contents.then_some(directory));
+            if has_contents {
+                found.push(directory);
+            }
         }
         Ok(found)
     }
@@ -105,7 +113,7 @@ impl Repository {
         real_home: Option<&Path>,
         unseen: &mut Vec<Shortfall>,
     ) -> [Vec<PathBuf>; 2] {
-        let mut settings = Settings::of_user(real_home, &self.own);
+        let mut settings = GitConfig::of_user(real_home, &self.own);
         settings.read(&self.common.join("config"));
         settings.read(&self.own.join("config.worktree"));
         unseen.append(&mut settings.unread);
@@ -138,8 +146,12 @@ impl Repository {
             if others > MAX_WORKTREES {
                 return (files, Some(Shortfall::new(&top, format!("it has over {MAX_WORKTREES} worktrees"))));
             }
-            files
-                .extend(points_at(&own).filter(|file| file.ends_with(".git") && named_by(file) == Some(own)));
+            if let Some(file) = points_at(&own)
+                && file.ends_with(".git")
+                && named_by(&file) == Some(own)
+            {
+                files.push(file);
+            }
         }
         (files, None)
     }
@@ -148,12 +160,12 @@ impl Repository {
 /// Why it is unknown which repository the `.git` file in `workspace` leads to.
 pub fn unread_link(workspace: &Path) -> Option<Shortfall> {
     let file = workspace.join(".git");
-    Shortfall::of(&file, &read(&file).err()?)
+    Shortfall::of(&file, &read_text(&file).err()?)
 }
 
 /// The `.git` file in the checkout of the submodule whose git directory this is.
 pub fn submodule_file(directory: &Path, unseen: &mut Vec<Shortfall>) -> Option<PathBuf> {
-    let mut settings = Settings::of_user(None, directory);
+    let mut settings = GitConfig::of_user(None, directory);
     settings.read(&directory.join("config"));
     unseen.append(&mut settings.unread);
     Some(follow(directory, settings.path("core", "worktree")?.to_str()?)?.join(".git"))
@@ -170,7 +182,7 @@ pub fn is_usual_commondir(path: &Path) -> io::Result<bool> {
     if !walked.links.is_empty() {
         return Ok(false);
     }
-    match walked.found.and_then(|_| read(path)) {
+    match walked.found.and_then(|_| read_text(path)) {
         Ok(text) => Ok(text.is_empty() || text == "../..\n"),
         Err(error) if is_absent(&error) => Ok(!own.try_exists()?),
         Err(error) => Err(error),
@@ -179,14 +191,17 @@ pub fn is_usual_commondir(path: &Path) -> io::Result<bool> {
 
 /// The `.git` file that a worktree's directory names.
 fn points_at(own: &Path) -> Option<PathBuf> {
-    follow(own, &read(&own.join("gitdir")).ok()?)
+    follow(own, &read_text(&own.join("gitdir")).ok()?)
 }
 
 /// The directory that a `.git` file names.
 fn named_by(file: &Path) -> Option<PathBuf> {
-    follow(file.parent()?, read(file).ok()?.strip_prefix("gitdir:")?)
+    follow(file.parent()?, read_text(file).ok()?.strip_prefix("gitdir:")?)
 }
 
 fn follow(from: &Path, written: &str) -> Option<PathBuf> {
-    (written.len() < MAX_PATH).then(|| walk(&from.join(written.trim())).real)
+    if written.len() >= MAX_PATH {
+        return None;
+    }
+    Some(walk(&from.join(written.trim())).real)
 }

@@ -9,7 +9,7 @@ use std::{
 use globset::GlobMatcher;
 use nix::unistd::{AccessFlags, access};
 
-use super::{ResolveError, Shortfall};
+use super::{Shortfall, WorkspaceError};
 use crate::model::compile_glob;
 
 const MAX_ENTRIES: usize = 1_000_000;
@@ -48,13 +48,13 @@ impl Matches {
     }
 
     /// Fails unless the search saw all that this user could.
-    pub fn check(&self, base: &Path, pattern: &Path) -> Result<(), ResolveError> {
+    pub fn check(&self, base: &Path, pattern: &Path) -> Result<(), WorkspaceError> {
         let problem = match (&self.stopped, self.unseen.first()) {
             (Some(stopped), _) => format!("{}; name a directory", stopped.cause),
             (None, Some(unseen)) => format!("cannot list {unseen}"),
             (None, None) => return Ok(()),
         };
-        Err(ResolveError::Glob { pattern: base.join(pattern), problem })
+        Err(WorkspaceError::Glob { pattern: base.join(pattern), problem })
     }
 
     fn note(&mut self, path: &Path, error: &io::Error) {
@@ -73,7 +73,7 @@ impl Matches {
 }
 
 /// All that `pattern` matches under `base`, or an error.
-pub fn expand(base: &Path, pattern: &Path) -> Result<Vec<PathBuf>, ResolveError> {
+pub fn expand(base: &Path, pattern: &Path) -> Result<Vec<PathBuf>, WorkspaceError> {
     let matches = search(base, pattern, MAX_MATCHES)?;
     matches.check(base, pattern)?;
     Ok(matches.paths)
@@ -81,12 +81,12 @@ pub fn expand(base: &Path, pattern: &Path) -> Result<Vec<PathBuf>, ResolveError>
 
 /// Up to `most` of what `pattern` matches under `base`, whose own name is never read as a glob. A path without
 /// globs is returned whether or not it exists. Only a malformed pattern is an error.
-pub fn search(base: &Path, pattern: &Path, most: usize) -> Result<Matches, ResolveError> {
+pub fn search(base: &Path, pattern: &Path, most: usize) -> Result<Matches, WorkspaceError> {
     if !is_glob(pattern) {
         // By its components, since an empty pattern would leave a slash at the end.
         return Ok(Matches { paths: vec![base.join(pattern).components().collect()], ..Matches::default() });
     }
-    let failed = |problem: String| ResolveError::Glob { pattern: base.join(pattern), problem };
+    let failed = |problem: String| WorkspaceError::Glob { pattern: base.join(pattern), problem };
     let part = |name| match Path::new(name) {
         name if name == Path::new("**") => Ok(Part::AnyDepth),
         name if name == Path::new("*") => Ok(Part::AnyName),
@@ -221,7 +221,9 @@ mod tests {
     fn a_glob_may_match_and_search_only_so_much() {
         let top = tempfile::tempdir().unwrap();
         let matches = |pattern: &str| expand(top.path(), pattern.as_ref()).map(|found| found.len());
-        (0..MAX_MATCHES).for_each(|name| fs::create_dir(top.path().join(name.to_string())).unwrap());
+        for name in 0..MAX_MATCHES {
+            fs::create_dir(top.path().join(name.to_string())).unwrap();
+        }
         assert_eq!(matches("*").unwrap(), MAX_MATCHES);
         fs::write(top.path().join("more"), "").unwrap();
         // The second lists the directory again for each name in it, and matches nothing.

@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::sandbox::walk::walk;
+use super::walk::walk;
 
 /// A place that a search did not see all of, and why.
 #[derive(Clone, Debug, PartialEq)]

@@ -19,14 +19,14 @@ const MAX_LINE: usize = 4096;
 /// A system-level config that gives git the user's name and address, if they have set either. At that level a
 /// repository's own setting still wins.
 pub fn identity(real_home: &Path, git_directory: &Path) -> Option<String> {
-    let settings = Settings::of_user(Some(real_home), git_directory);
+    let settings = GitConfig::of_user(Some(real_home), git_directory);
     let line = |key| settings.written("user", key).map(|value| format!("\t{key} = {value}\n"));
     let lines: String = ["name", "email"].into_iter().filter_map(line).collect();
     (!lines.is_empty()).then(|| format!("[include]\n\tpath = /etc/gitconfig\n[user]\n{lines}"))
 }
 
 /// What some files and their includes say, for one repository.
-pub struct Settings<'a> {
+pub struct GitConfig<'a> {
     real_home: Option<&'a Path>,
     git_directory: &'a Path,
     /// The last value as it is written, by its section and key in lower case.
@@ -36,7 +36,7 @@ pub struct Settings<'a> {
     pub unread: Vec<Shortfall>,
 }
 
-impl<'a> Settings<'a> {
+impl<'a> GitConfig<'a> {
     /// Begins with the user's global files. Without a home there are none, and no include is followed.
     pub fn of_user(real_home: Option<&'a Path>, git_directory: &'a Path) -> Self {
         let mut settings = Self {
@@ -55,7 +55,7 @@ impl<'a> Settings<'a> {
     }
 
     pub fn read(&mut self, file: &Path) {
-        let text = match read(file) {
+        let text = match read_text(file) {
             Ok(text) => text,
             Err(error) => return self.unread.extend(Shortfall::of(file, &error)),
         };
@@ -155,7 +155,7 @@ fn plain(value: &str) -> &str {
 
 /// Up to one byte more than [`MAX_FILE`]. It never waits: what is not a plain file, such as a pipe that an agent
 /// has left there, counts as absent.
-pub fn read(path: &Path) -> io::Result<String> {
+pub fn read_text(path: &Path) -> io::Result<String> {
     if !fs::metadata(path)?.is_file() {
         return Err(io::Error::from_raw_os_error(libc::ENOENT));
     }

@@ -5,11 +5,15 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{ResolveError, git::Repository, git_config};
+use super::{
+    WorkspaceError,
+    git::Repository,
+    git_config,
+    walk::{Walked, walk},
+};
 use crate::{
     ipc::launch::OwnPaths,
     model::{Link, Spec},
-    sandbox::walk::{Walked, walk},
     sys::disk,
 };
 
@@ -17,37 +21,42 @@ use crate::{
 #[derive(Clone)]
 pub struct Workspace {
     pub path: PathBuf,
-    pub(super) links: Vec<Link>,
+    pub links: Vec<Link>,
     /// What `~` means, and then the home in the user database.
-    pub(super) real_homes: Vec<PathBuf>,
+    pub real_homes: Vec<PathBuf>,
     pub lent: Option<PathBuf>,
-    pub(super) repository: Option<Repository>,
+    pub repository: Option<Repository>,
 }
 
 impl Workspace {
-    pub fn open(spec: &Spec, own: &OwnPaths) -> Result<Self, ResolveError> {
-        spec.lent.iter().try_for_each(|lent| disk::make_dirs(lent, 0o700))?;
+    pub fn open(spec: &Spec, own: &OwnPaths) -> Result<Self, WorkspaceError> {
+        if let Some(lent) = &spec.lent {
+            disk::make_dirs(lent, 0o700)?;
+        }
         let lent = spec.lent.as_ref().map(|lent| walk(lent).real);
         let Walked { real: path, links, found } = walk(&spec.cwd);
         let found = found
             .and_then(|found| if found.is_dir { Ok(()) } else { Err(io::ErrorKind::NotADirectory.into()) });
-        found.map_err(|cause| ResolveError::Workspace { path: spec.cwd.clone(), cause })?;
+        found.map_err(|cause| WorkspaceError::Unusable { path: spec.cwd.clone(), cause })?;
         let real_homes: Vec<_> =
             spec.real_home.iter().chain(&spec.user.home).map(|home| walk(home).real).collect();
         let why = if lent.as_ref().is_some_and(|lent| path.starts_with(lent)) {
-            return Ok(Self { repository: Repository::of(&path), path, links, real_homes, lent });
+            None
         } else if path == Path::new("/") {
-            "it is the whole file system"
+            Some("it is the whole file system")
         } else if real_homes.contains(&path) {
-            "it is your home directory"
+            Some("it is your home directory")
         } else if own.sealed.iter().any(|sealed| path.starts_with(sealed)) || own.masked.contains(&path) {
-            "it holds pinfold's own files"
+            Some("it holds pinfold's own files")
         } else if is_private(&path) || path.starts_with("/sys") {
-            "it belongs to the kernel"
+            Some("it belongs to the kernel")
         } else {
-            return Ok(Self { repository: Repository::of(&path), path, links, real_homes, lent });
+            None
         };
-        Err(ResolveError::UnfitWorkspace { path, why })
+        if let Some(why) = why {
+            return Err(WorkspaceError::Unfit { path, why });
+        }
+        Ok(Self { repository: Repository::of(&path), path, links, real_homes, lent })
     }
 
     /// A config for git with the name and address that the user has here.
@@ -57,11 +66,11 @@ impl Workspace {
     }
 
     /// The directory that a written path starts from, and the rest of it.
-    pub fn anchor<'a>(&'a self, written: &'a str) -> Result<(&'a Path, &'a Path), ResolveError> {
+    pub fn anchor<'a>(&'a self, written: &'a str) -> Result<(&'a Path, &'a Path), WorkspaceError> {
         let path = Path::new(written);
         match (path.strip_prefix("~"), path.strip_prefix("/")) {
             (Ok(rest), _) => {
-                Ok((self.real_homes.first().ok_or_else(|| ResolveError::NoHome(written.into()))?, rest))
+                Ok((self.real_homes.first().ok_or_else(|| WorkspaceError::NoHome(written.into()))?, rest))
             }
             (_, Ok(rest)) => Ok((Path::new("/"), rest)),
             _ => Ok((&self.path, path)),

@@ -22,10 +22,10 @@ pub struct Walked {
     /// Where the path leads. If the walk failed, the part that was not reached is appended as written.
     pub real: PathBuf,
     pub links: Vec<Link>,
-    pub found: io::Result<Found>,
+    pub found: io::Result<OpenedPath>,
 }
 
-pub struct Found {
+pub struct OpenedPath {
     pub handle: OwnedFd,
     pub is_dir: bool,
 }
@@ -34,11 +34,11 @@ pub struct Found {
 pub fn walk(path: &Path) -> Walked {
     let real: PathBuf = path.components().collect();
     let is_plain = real.has_root() && !real.iter().any(|name| name == "..");
-    if let Some(found) = is_plain.then(|| leap(&real)).flatten() {
+    if is_plain && let Some(found) = leap(&real) {
         return Walked {
             real,
             links: Vec::new(),
-            found: found.map(|(handle, is_dir)| Found { handle, is_dir }),
+            found: found.map(|(handle, is_dir)| OpenedPath { handle, is_dir }),
         };
     }
     let (mut real, mut links, mut ahead) = (PathBuf::from("/"), Vec::new(), steps(path));
@@ -54,8 +54,8 @@ fn steps(path: &Path) -> Vec<OsString> {
     named.map(|part| part.as_os_str().into()).collect()
 }
 
-fn follow(real: &mut PathBuf, links: &mut Vec<Link>, ahead: &mut Vec<OsString>) -> io::Result<Found> {
-    let root = || open_root().map(|handle| Found { handle, is_dir: true });
+fn follow(real: &mut PathBuf, links: &mut Vec<Link>, ahead: &mut Vec<OsString>) -> io::Result<OpenedPath> {
+    let root = || open_root().map(|handle| OpenedPath { handle, is_dir: true });
     let mut here = root()?;
     while let Some(name) = ahead.last() {
         let target = match step(&here.handle, real, name)? {
@@ -66,7 +66,7 @@ fn follow(real: &mut PathBuf, links: &mut Vec<Link>, ahead: &mut Vec<OsString>) 
                 } else {
                     real.push(name);
                 }
-                here = Found { handle, is_dir };
+                here = OpenedPath { handle, is_dir };
                 ahead.pop();
                 continue;
             }
@@ -76,7 +76,8 @@ fn follow(real: &mut PathBuf, links: &mut Vec<Link>, ahead: &mut Vec<OsString>) 
         }
         let link = Link { path: real.join(name), target };
         if link.target.is_absolute() {
-            (*real, here) = ("/".into(), root()?);
+            here = root()?;
+            *real = "/".into();
         }
         ahead.pop();
         ahead.extend(steps(&link.target));

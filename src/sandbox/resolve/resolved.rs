@@ -1,0 +1,40 @@
+//! What the resolver is given, and what it returns.
+
+use std::{collections::HashMap, os::fd::OwnedFd, path::PathBuf};
+
+use crate::{
+    model::{Env, Plan},
+    workspace::{FileId, Shortfall},
+};
+
+/// What pinfold has made for a run.
+pub struct Provided {
+    pub home: PathBuf,
+    /// For a backend that has no temporary directory of its own.
+    pub temp_dir: Option<PathBuf>,
+    pub git_config: Option<PathBuf>,
+}
+
+pub struct Resolved {
+    pub plan: Plan,
+    pub handles: HashMap<PathBuf, OwnedFd>,
+    /// The grants that have no handle, because there are many. All are [in place](Plan::in_place).
+    pub unheld: HashMap<PathBuf, FileId>,
+    /// Where the search for protected files fell short. With any, `protect` is a gap.
+    pub unprotected: Vec<Shortfall>,
+    /// What to watch for tampering: each a directory and a pattern under it.
+    pub protected: Vec<(PathBuf, PathBuf)>,
+    /// Defaults for variables that the run's tools need.
+    pub env: Env,
+    pub warnings: Vec<String>,
+    /// For a run of an adapter.
+    pub program: Option<Program>,
+    /// Where pinfold's binary is inside, for the helpers that git starts.
+    pub helper: Option<PathBuf>,
+}
+
+pub struct Program {
+    /// As it is to be started, which some CLIs look at.
+    pub path: PathBuf,
+    pub real: PathBuf,
+}

@@ -1,0 +1,19 @@
+//! A run's workspace as it is on the host: its git repository, git's settings, and the files to protect in it.
+
+mod directory;
+mod error;
+mod file_id;
+pub mod git;
+mod git_config;
+pub mod glob;
+pub mod protected;
+pub mod shortfall;
+pub mod walk;
+
+pub use self::{
+    directory::{Workspace, is_private},
+    error::WorkspaceError,
+    file_id::FileId,
+    git::is_usual_commondir,
+    shortfall::{Shortfall, is_absent},
+};
