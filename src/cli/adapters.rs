@@ -1,8 +1,8 @@
 //! `pinfold adapters`.
 
 use super::{
-    Done,
-    print::{self, Format, table, words},
+    CommandResult,
+    print::{self, OutputFormat, table, words},
     run,
 };
 use crate::{
@@ -19,10 +19,10 @@ pub struct Args {
     #[arg(long)]
     user: Option<String>,
     #[command(flatten)]
-    format: Format,
+    format: OutputFormat,
 }
 
-pub async fn main(client: &Client, args: Args) -> Done {
+pub async fn main(client: &Client, args: Args) -> CommandResult {
     let user = run::user(client, args.user).await?;
     let mut request =
         ProbeRequest { caller_env: run::own_environment(), user, refresh: args.refresh, wait: true };

@@ -6,8 +6,8 @@ use nix::sys::termios::{FlushArg, tcflush};
 use tokio::{sync::watch, task::spawn_blocking};
 
 use super::{
-    Done,
-    print::{self, Format, table, words},
+    CommandResult,
+    print::{self, OutputFormat, table, words},
 };
 use crate::{
     client::Client,
@@ -25,10 +25,10 @@ pub struct Args {
     #[arg(long, conflicts_with = "id")]
     list: bool,
     #[command(flatten)]
-    format: Format,
+    format: OutputFormat,
 }
 
-pub async fn main(client: &Client, args: Args) -> Done {
+pub async fn main(client: &Client, args: Args) -> CommandResult {
     match args.id.zip(args.decision) {
         Some((id, decision)) => {
             args.format.report(&client.decide(&id, decision).await?, |it| vec![words::approval(it)])?
@@ -46,7 +46,7 @@ fn rows(list: &ApprovalList) -> Vec<String> {
     table::headed(["ID", "EXPIRES", "TARGET", "COMMAND"], list.approvals.iter().map(row))
 }
 
-async fn prompt_until_interrupted(client: &Client) -> Done {
+async fn prompt_until_interrupted(client: &Client) -> CommandResult {
     let mut approver = client.approver();
     let (sender, pending) = watch::channel(approver.next().await?);
     print::say("connected; runs now wait for your answers, until you press Ctrl-C");
@@ -62,7 +62,7 @@ async fn prompt_until_interrupted(client: &Client) -> Done {
 }
 
 /// A question stays until it is answered, even if it runs out, so that an answer never lands on the next one.
-async fn answer(client: &Client, mut pending: watch::Receiver<ApprovalList>) -> Done {
+async fn answer(client: &Client, mut pending: watch::Receiver<ApprovalList>) -> CommandResult {
     let mut answered = Vec::new();
     loop {
         let is_new = |it: &&Approval| !answered.contains(&it.id);

@@ -3,7 +3,7 @@
 use tokio::task::spawn_blocking;
 
 use super::{
-    Done, Failure,
+    CommandResult, Failure,
     console::{self, Console},
     print::{self, output},
 };
@@ -18,7 +18,7 @@ pub struct Args {
     run: String,
 }
 
-pub async fn main(client: &Client, args: Args) -> Done {
+pub async fn main(client: &Client, args: Args) -> CommandResult {
     let run = client.get(&args.run).await?;
     if !run.tty {
         return Err(Failure::Usage(format!(

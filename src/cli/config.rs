@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use super::{
-    Done,
-    print::{self, Format, words},
+    CommandResult,
+    print::{self, OutputFormat, words},
 };
 use crate::{
     config::{Config, Options},
@@ -25,11 +25,11 @@ pub enum ConfigCommand {
         #[arg(long)]
         system: bool,
         #[command(flatten)]
-        format: Format,
+        format: OutputFormat,
     },
 }
 
-pub fn main(ConfigCommand::Check { file, config, system, format }: ConfigCommand) -> Done {
+pub fn main(ConfigCommand::Check { file, config, system, format }: ConfigCommand) -> CommandResult {
     let mut flags = Options::default();
     flags.config = file.or(config);
     flags.system = system || (Layout::private().is_none() && Layout::system().config_file().exists());

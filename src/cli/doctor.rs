@@ -1,8 +1,8 @@
 //! `pinfold doctor`.
 
 use super::{
-    Done,
-    print::{Format, table},
+    CommandResult,
+    print::{OutputFormat, table},
 };
 use crate::{
     client::Client,
@@ -15,16 +15,16 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    format: Format,
+    format: OutputFormat,
 }
 
-pub async fn main(client: &Client, args: Args) -> Done {
+pub async fn main(client: &Client, args: Args) -> CommandResult {
     let mut flags = Options::default();
     flags.system =
         !client.starts_daemon() && Layout::private().is_none() && Layout::system().config_file().exists();
     let config = Config::load(&flags)?;
     let mut diagnosis = doctor::examine(&config, client.socket()).await?;
-    // One that is running has flags of its own, and made its choice when it started.
+    // A running daemon has its own flags, and chose its backend when it started.
     let answer = client.clone().starting_daemon(false).host().await;
     let is_frozen = answer.as_ref().is_err_and(|error| error.is_frozen());
     if is_frozen && let Err(error) = &answer {

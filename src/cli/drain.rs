@@ -1,8 +1,8 @@
 //! `pinfold drain`.
 
 use super::{
-    Done,
-    print::{Format, words},
+    CommandResult,
+    print::{OutputFormat, words},
 };
 use crate::client::Client;
 
@@ -15,10 +15,10 @@ pub struct Args {
     #[arg(long, conflicts_with = "no_wait")]
     cancel: bool,
     #[command(flatten)]
-    format: Format,
+    format: OutputFormat,
 }
 
-pub async fn main(client: &Client, args: Args) -> Done {
+pub async fn main(client: &Client, args: Args) -> CommandResult {
     let host = if args.cancel { client.cancel_drain().await? } else { client.drain(!args.no_wait).await? };
     args.format.report(&host, |host| {
         vec![match (host.draining, host.runs.running + host.runs.queued) {

@@ -3,8 +3,8 @@
 use std::io;
 
 use super::{
-    Done, Failure,
-    print::{Format, table, words},
+    CommandResult, Failure,
+    print::{OutputFormat, table, words},
 };
 use crate::{
     client::Client,
@@ -17,12 +17,12 @@ pub struct Args {
     #[arg(short, long)]
     pub follow: bool,
     #[command(flatten)]
-    pub format: Format,
+    pub format: OutputFormat,
     /// The run: its id, a unique prefix of its id, or `last` for your newest run
     pub run: String,
 }
 
-pub async fn main(client: &Client, args: Args) -> Done {
+pub async fn main(client: &Client, args: Args) -> CommandResult {
     each_batch(client, &args, |events| {
         for event in events {
             args.format.report(event, describe)?;
@@ -37,7 +37,7 @@ pub async fn each_batch(
     client: &Client,
     args: &Args,
     mut take: impl FnMut(&[Event]) -> io::Result<()>,
-) -> Done {
+) -> CommandResult {
     let mut is_damaged = false;
     let noting = |events: &[Event]| {
         is_damaged |= events.iter().any(is_damage_warning);
@@ -56,7 +56,11 @@ pub fn is_damage_warning(event: &Event) -> bool {
     matches!(event.kind, EventKind::Warning { about: Some(Concern::Damaged), .. })
 }
 
-async fn read(client: &Client, args: &Args, mut take: impl FnMut(&[Event]) -> io::Result<()>) -> Done {
+async fn read(
+    client: &Client,
+    args: &Args,
+    mut take: impl FnMut(&[Event]) -> io::Result<()>,
+) -> CommandResult {
     let run =
         if args.follow { client.get_patiently(&args.run).await? } else { client.get(&args.run).await? };
     if args.follow || run.state.is_final() {

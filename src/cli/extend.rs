@@ -1,8 +1,8 @@
 //! `pinfold extend`.
 
 use super::{
-    Done,
-    print::{Format, words},
+    CommandResult,
+    print::{OutputFormat, words},
 };
 use crate::{
     client::Client,
@@ -20,10 +20,10 @@ pub struct Args {
     #[arg(long, value_name = "DUR")]
     quiet_timeout: Option<Span>,
     #[command(flatten)]
-    format: Format,
+    format: OutputFormat,
 }
 
-pub async fn main(client: &Client, args: Args) -> Done {
+pub async fn main(client: &Client, args: Args) -> CommandResult {
     let [timeout_ms, quiet_timeout_ms] =
         [args.timeout, args.quiet_timeout].map(|more| more.map_or(0, Span::as_millis));
     let run = client.extend(&args.run, ExtendRequest { timeout_ms, quiet_timeout_ms }).await?;

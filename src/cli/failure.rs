@@ -23,4 +23,4 @@ pub enum Failure {
 }
 
 /// `Ok` holds the exit code.
-pub type Done = Result<u8, Failure>;
+pub type CommandResult = Result<u8, Failure>;

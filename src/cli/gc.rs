@@ -1,8 +1,8 @@
 //! `pinfold gc`.
 
 use super::{
-    Done,
-    print::{Format, words},
+    CommandResult,
+    print::{OutputFormat, words},
 };
 use crate::{
     client::Client,
@@ -18,10 +18,10 @@ pub struct Args {
     #[arg(long, value_name = "DUR")]
     older_than: Option<Span>,
     #[command(flatten)]
-    format: Format,
+    format: OutputFormat,
 }
 
-pub async fn main(client: &Client, args: Args) -> Done {
+pub async fn main(client: &Client, args: Args) -> CommandResult {
     args.format.report(&client.collect(args.older_than, args.dry_run).await?, |collected| {
         let verb = if collected.dry_run { "would remove" } else { "removed" };
         let mut lines = Vec::new();

@@ -1,6 +1,6 @@
 //! `pinfold log-level`.
 
-use super::{Done, print::Format};
+use super::{CommandResult, print::OutputFormat};
 use crate::{client::Client, model::LogLevel};
 
 #[derive(clap::Args)]
@@ -8,10 +8,10 @@ pub struct Args {
     /// The new level [default: print the current level]
     level: Option<LogLevel>,
     #[command(flatten)]
-    format: Format,
+    format: OutputFormat,
 }
 
-pub async fn main(client: &Client, args: Args) -> Done {
+pub async fn main(client: &Client, args: Args) -> CommandResult {
     let host = match args.level {
         Some(level) => client.set_log_level(level).await?,
         None => client.host().await?,

@@ -2,7 +2,7 @@
 
 use std::io::{self, IsTerminal};
 
-use super::{Done, console, run};
+use super::{CommandResult, console, run};
 use crate::{client::Client, model::RunRequest};
 
 const AFTER_HELP: &str = "\
@@ -24,7 +24,7 @@ pub struct Args {
     args: Vec<String>,
 }
 
-pub async fn main(client: &Client, args: Args) -> Done {
+pub async fn main(client: &Client, args: Args) -> CommandResult {
     let mut request = RunRequest { login: true, args: args.args, ..args.flags.request(client).await? };
     run::name(&mut request, args.adapter);
     if io::stdin().is_terminal() {

@@ -2,7 +2,7 @@
 
 use std::io::{self, IsTerminal};
 
-use super::{Done, events, print::output};
+use super::{CommandResult, events, print::output};
 use crate::{client::Client, model::EventKind};
 
 #[derive(clap::Args)]
@@ -15,7 +15,7 @@ pub struct Args {
     raw: bool,
 }
 
-pub async fn main(client: &Client, Args { events: args, raw }: Args) -> Done {
+pub async fn main(client: &Client, Args { events: args, raw }: Args) -> CommandResult {
     let escape = [io::stdout().is_terminal(), io::stderr().is_terminal()].map(|terminal| terminal && !raw);
     events::each_batch(client, &args, |events| {
         if !args.format.json {

@@ -13,10 +13,10 @@ use clap_mangen::{
     roff::{Roff, bold, roman},
 };
 
-use super::Done;
+use super::CommandResult;
 use crate::adapter;
 
-pub fn completions(command: Command, shell: Shell) -> Done {
+pub fn completions(command: Command, shell: Shell) -> CommandResult {
     // The generators offer hidden options too, and `serve` has one. An option cannot be removed from a command.
     let mut command = command.mut_subcommand("serve", |mut serve| {
         // Its options are deferred until now. The new command adds its own `--help`.
@@ -48,7 +48,7 @@ fn suggesting(command: Command, shell: Shell) -> Command {
     command.mut_args(suggest).mut_subcommands(|command| suggesting(command, shell))
 }
 
-pub fn pages(command: Command, directory: &Path) -> Done {
+pub fn pages(command: Command, directory: &Path) -> CommandResult {
     let mut command = command.disable_help_subcommand(true);
     command.build();
     let explain = |error| io::Error::other(format!("cannot write to {}: {error}", directory.display()));

@@ -36,7 +36,7 @@ use std::{io, path::PathBuf, process::ExitCode};
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-pub(crate) use self::failure::{Done, Failure};
+pub(crate) use self::failure::{CommandResult, Failure};
 use crate::{
     client::Client,
     config::Options,
@@ -113,7 +113,7 @@ enum Command {
     Extend(extend::Args),
     /// Manage tasks. A task is a series of runs on an isolated git checkout
     #[command(subcommand)]
-    Task(Box<task::Command>),
+    Task(Box<task::TaskCommand>),
     /// List the installed agent CLIs, and the named agents from config.toml
     Adapters(adapters::Args),
     /// Sign in to an agent CLI, inside the CLI's private home
@@ -133,7 +133,7 @@ enum Command {
     /// Remove ended runs that are past the retention limits
     Gc(gc::Args),
     /// Rebuild the run index and the search index from the runs' files
-    Reindex(print::Format),
+    Reindex(print::OutputFormat),
     /// Make the daemon refuse new runs, and wait for the accepted runs to end
     Drain(drain::Args),
     /// Stop every run, and then stop the daemon
@@ -191,7 +191,7 @@ fn exits_with_run_code() -> bool {
     }
 }
 
-fn dispatch(Cli { socket, command }: Cli) -> Done {
+fn dispatch(Cli { socket, command }: Cli) -> CommandResult {
     let socket = socket.filter(|socket| !socket.is_empty()).map(PathBuf::from);
     let command = match command {
         Command::Serve(mut options) => {

@@ -3,8 +3,8 @@
 use std::num::NonZeroUsize;
 
 use super::{
-    Done,
-    print::{self, Format, table, words},
+    CommandResult,
+    print::{self, OutputFormat, table, words},
 };
 use crate::{
     client::Client,
@@ -38,10 +38,10 @@ pub struct Args {
     #[arg(short = 'n', long, value_name = "N")]
     limit: Option<NonZeroUsize>,
     #[command(flatten)]
-    format: Format,
+    format: OutputFormat,
 }
 
-pub async fn main(client: &Client, args: Args) -> Done {
+pub async fn main(client: &Client, args: Args) -> CommandResult {
     let only_live = !args.all && args.state.is_empty();
     let wanted =
         args.limit.map_or(if only_live || args.format.json { usize::MAX } else { HISTORY }, usize::from);

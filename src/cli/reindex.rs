@@ -3,14 +3,14 @@
 use std::time::{Duration, Instant};
 
 use super::{
-    Done, Failure,
-    print::{self, Format, words},
+    CommandResult, Failure,
+    print::{self, OutputFormat, words},
 };
 use crate::{client::Client, model::Progress};
 
 const PAUSE: Duration = Duration::from_secs(1);
 
-pub async fn main(client: &Client, format: Format) -> Done {
+pub async fn main(client: &Client, format: OutputFormat) -> CommandResult {
     let mut last_report = Instant::now();
     let report_progress = |Progress { stage, done, total, .. }: &Progress| {
         if last_report.elapsed() >= PAUSE {

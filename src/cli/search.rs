@@ -3,8 +3,8 @@
 use std::num::NonZeroUsize;
 
 use super::{
-    Done,
-    print::{Format, table, words},
+    CommandResult,
+    print::{OutputFormat, table, words},
 };
 use crate::{client::Client, model::Found};
 
@@ -18,10 +18,10 @@ pub struct Args {
     #[arg(short = 'n', long, value_name = "N", default_value = "20")]
     limit: NonZeroUsize,
     #[command(flatten)]
-    format: Format,
+    format: OutputFormat,
 }
 
-pub async fn main(client: &Client, args: Args) -> Done {
+pub async fn main(client: &Client, args: Args) -> CommandResult {
     let row = |Found { run, snippet }: &Found| {
         [
             run.id.to_string(),

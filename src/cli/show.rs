@@ -1,8 +1,8 @@
 //! `pinfold show`.
 
 use super::{
-    Done,
-    print::{Format, table, words},
+    CommandResult,
+    print::{OutputFormat, table, words},
 };
 use crate::{
     client::Client,
@@ -14,10 +14,10 @@ pub struct Args {
     /// The run: its id, a unique prefix of its id, or `last` for your newest run
     run: String,
     #[command(flatten)]
-    format: Format,
+    format: OutputFormat,
 }
 
-pub async fn main(client: &Client, args: Args) -> Done {
+pub async fn main(client: &Client, args: Args) -> CommandResult {
     args.format.report(&client.get(&args.run).await?, describe)?;
     Ok(0)
 }

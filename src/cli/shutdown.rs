@@ -1,8 +1,8 @@
 //! `pinfold shutdown`.
 
 use super::{
-    Done,
-    print::{self, Format},
+    CommandResult,
+    print::{self, OutputFormat},
     stop,
 };
 use crate::{client::Client, daemon, model::RunPage};
@@ -10,10 +10,10 @@ use crate::{client::Client, daemon, model::RunPage};
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    format: Format,
+    format: OutputFormat,
 }
 
-pub async fn main(client: Client, args: Args) -> Done {
+pub async fn main(client: Client, args: Args) -> CommandResult {
     let was_own = client.starts_daemon();
     let ended = match client.starting_daemon(false).shutdown().await {
         // A socket that was named, or the system's, is expected to answer.

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::{
-    Done,
-    print::{self, Format, table, words},
+    CommandResult,
+    print::{self, OutputFormat, table, words},
 };
 use crate::{
     client::Client,
@@ -14,10 +14,10 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    format: Format,
+    format: OutputFormat,
 }
 
-pub async fn main(client: &Client, args: Args) -> Done {
+pub async fn main(client: &Client, args: Args) -> CommandResult {
     let host = client.host().await?;
     let health = client.health().await?;
     let uptime = words::duration(Duration::from_secs(health.uptime_seconds.max(1)));

@@ -1,8 +1,8 @@
 //! `pinfold stop`.
 
 use super::{
-    Done,
-    print::{Format, words},
+    CommandResult,
+    print::{OutputFormat, words},
 };
 use crate::{client::Client, model::Run};
 
@@ -18,10 +18,10 @@ pub struct Args {
     #[arg(long, conflicts_with = "run")]
     agent: Option<String>,
     #[command(flatten)]
-    format: Format,
+    format: OutputFormat,
 }
 
-pub async fn main(client: &Client, args: Args) -> Done {
+pub async fn main(client: &Client, args: Args) -> CommandResult {
     match &args.run {
         Some(run) => args.format.report(&client.stop(run).await?, |run| vec![ended(run)]),
         None => args.format.report(&client.stop_all(args.agent.as_deref()).await?, |stopped| {

@@ -1,6 +1,6 @@
 //! `pinfold ui`.
 
-use super::{Done, Failure, print, run};
+use super::{CommandResult, Failure, print, run};
 use crate::{client::Client, model::ProbeRequest, ui::Server};
 
 #[derive(clap::Args)]
@@ -10,7 +10,7 @@ pub struct Args {
     port: Option<u16>,
 }
 
-pub async fn main(client: &Client, args: Args) -> Done {
+pub async fn main(client: &Client, args: Args) -> CommandResult {
     // A daemon that is out of reach is better reported here than in the browser.
     client.health().await?;
     let user = run::user(client, None).await?;

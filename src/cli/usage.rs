@@ -1,8 +1,8 @@
 //! `pinfold usage`.
 
 use super::{
-    Done,
-    print::{Format, table},
+    CommandResult,
+    print::{OutputFormat, table},
 };
 use crate::{
     client::Client,
@@ -18,10 +18,10 @@ pub struct Args {
     #[arg(long)]
     agent: Option<String>,
     #[command(flatten)]
-    format: Format,
+    format: OutputFormat,
 }
 
-pub async fn main(client: &Client, args: Args) -> Done {
+pub async fn main(client: &Client, args: Args) -> CommandResult {
     args.format.report(&client.usage(args.within, args.agent.as_deref()).await?, rows)?;
     Ok(0)
 }

@@ -1,8 +1,8 @@
 //! `pinfold wait`.
 
 use super::{
-    Done,
-    print::{self, Format},
+    CommandResult,
+    print::{self, OutputFormat},
 };
 use crate::{client::Client, model::Outcome};
 
@@ -11,10 +11,10 @@ pub struct Args {
     /// The run: its id, a unique prefix of its id, or `last` for your newest run
     run: String,
     #[command(flatten)]
-    format: Format,
+    format: OutputFormat,
 }
 
-pub async fn main(client: &Client, args: Args) -> Done {
+pub async fn main(client: &Client, args: Args) -> CommandResult {
     let run = client.wait(&args.run).await?;
     args.format.report(&run, |_| Vec::new())?;
     if let Some(message) = &run.message {

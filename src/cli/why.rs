@@ -1,8 +1,8 @@
 //! `pinfold why`.
 
 use super::{
-    Done, events,
-    print::{Format, table},
+    CommandResult, events,
+    print::{OutputFormat, table},
 };
 use crate::{client::Client, model::Why};
 
@@ -11,10 +11,10 @@ pub struct Args {
     /// The run: its id, a unique prefix of its id, or `last` for your newest run
     pub run: String,
     #[command(flatten)]
-    pub format: Format,
+    pub format: OutputFormat,
 }
 
-pub async fn main(client: &Client, args: Args) -> Done {
+pub async fn main(client: &Client, args: Args) -> CommandResult {
     args.format.report(&client.why(&args.run).await?, describe)?;
     Ok(0)
 }

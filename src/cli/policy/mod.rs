@@ -5,8 +5,8 @@ mod init;
 use std::path::PathBuf;
 
 use super::{
-    Done, Failure,
-    print::{self, Format, table, words},
+    CommandResult, Failure,
+    print::{self, OutputFormat, table, words},
     run::{self, Flags},
     why,
 };
@@ -28,7 +28,7 @@ pub enum PolicyCommand {
         #[command(flatten)]
         flags: Flags,
         #[command(flatten)]
-        format: Format,
+        format: OutputFormat,
     },
     /// Say whether a run with these flags could use a path or reach a host, and which rule decides. Exits
     /// with 1 if the run could not
@@ -42,7 +42,7 @@ pub enum PolicyCommand {
         #[command(flatten)]
         flags: Flags,
         #[command(flatten)]
-        format: Format,
+        format: OutputFormat,
     },
     /// Print the smallest policy that allows what a run was denied. pinfold does not apply the policy
     Suggest(why::Args),
@@ -56,7 +56,7 @@ pub enum PolicyCommand {
     Schema,
 }
 
-pub async fn main(client: &Client, command: PolicyCommand) -> Done {
+pub async fn main(client: &Client, command: PolicyCommand) -> CommandResult {
     match command {
         PolicyCommand::Init(args) => init::main(args).await,
         PolicyCommand::Show { adapter, flags, format } => {

@@ -14,13 +14,13 @@ use crate::model::printable;
 
 // The flag of every command that reports. clap would take a doc comment here for each one's description.
 #[derive(clap::Args, Clone, Copy)]
-pub struct Format {
+pub struct OutputFormat {
     /// Print the API's answer as JSON
     #[arg(long)]
     pub json: bool,
 }
 
-impl Format {
+impl OutputFormat {
     /// Prints `value` as JSON if that was asked for, and else the lines that `for_people` makes.
     pub fn report<T: serde::Serialize>(
         self,

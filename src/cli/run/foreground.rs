@@ -15,7 +15,7 @@ use tokio::{
 
 use crate::{
     cli::{
-        Done, Failure,
+        CommandResult, Failure,
         console::{self, Console},
         print::{self, output, words},
     },
@@ -28,7 +28,7 @@ const FORWARDED: [Signal; 7] =
     [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT, Signal::USR1, Signal::USR2, Signal::TSTP];
 const MAX_BLOCKED_LINES: usize = 10;
 
-pub async fn run(client: &Client, request: RunRequest) -> Done {
+pub async fn run(client: &Client, request: RunRequest) -> CommandResult {
     let request = RunRequest { attached: true, open_stdin: request.tty || !stdin_is_null(), ..request };
     // Until there is a run, a signal ends the client as usual, and the run with it.
     let run = client.create(&request).await?;
@@ -44,7 +44,7 @@ pub async fn run(client: &Client, request: RunRequest) -> Done {
     }
 }
 
-pub async fn pass_output(client: &Client, run: Run) -> Done {
+pub async fn pass_output(client: &Client, run: Run) -> CommandResult {
     let mut console = if run.tty { Some(Console::take(client, &run)) } else { None };
     let mut follower = client.follow(&run, 0);
     let mut run = Run { denials: Vec::new(), ..run };

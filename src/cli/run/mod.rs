@@ -9,7 +9,7 @@ pub mod prompt;
 use std::ffi::OsString;
 
 pub use self::flags::{Flags, own_environment, user};
-use super::{Done, Failure, print};
+use super::{CommandResult, Failure, print};
 use crate::{
     client::Client,
     model::{Reason, RunFilter, RunRequest, shell_words},
@@ -73,7 +73,7 @@ pub fn name(request: &mut RunRequest, name: String) {
     }
 }
 
-pub async fn main(client: &Client, args: Args) -> Done {
+pub async fn main(client: &Client, args: Args) -> CommandResult {
     let usage = |text: String| Err(Failure::Usage(text));
     let words: Vec<_> = args.command.into_iter().map(flags::text).collect::<Result<_, _>>()?;
     let labels = args.label.iter().map(|label| RunFilter::label(label));
@@ -111,7 +111,7 @@ pub async fn main(client: &Client, args: Args) -> Done {
     if request.command.is_empty() {
         caution::part_of_a_repository(&request);
     }
-    let format = print::Format { json: args.json };
+    let format = print::OutputFormat { json: args.json };
     let is_adapter = request.adapter.is_some();
     let done = if args.detach {
         detach(client, request, format).await
@@ -128,7 +128,7 @@ pub async fn main(client: &Client, args: Args) -> Done {
     }
 }
 
-async fn detach(client: &Client, request: RunRequest, format: print::Format) -> Done {
+async fn detach(client: &Client, request: RunRequest, format: print::OutputFormat) -> CommandResult {
     let run = client.create(&request).await?;
     format.report(&run, |run| vec![run.id.to_string()])?;
     // Nobody else will be there to say that it never started.

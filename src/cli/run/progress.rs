@@ -6,20 +6,19 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::foreground;
 use crate::{
-    adapter::is_routine_log,
     cli::{
-        Done,
-        print::{self, Format, output::as_text, table, words},
+        CommandResult,
+        print::{self, OutputFormat, output::as_text, table, words},
     },
     client::Client,
-    model::{EventKind, Run, RunRequest, Signal, State, Stream, printable},
+    model::{EventKind, Run, RunRequest, Signal, State, Stream, is_routine_log, printable},
 };
 
 /// Of the CLI's own stderr, which is shown only if the run fails.
 const STDERR_KEPT: usize = 4096;
 const CALL_WIDTH: usize = 160;
 
-pub async fn run(client: &Client, request: RunRequest, format: Format) -> Done {
+pub async fn run(client: &Client, request: RunRequest, format: OutputFormat) -> CommandResult {
     let run = client.create(&RunRequest { attached: true, ..request }).await?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
@@ -42,7 +41,7 @@ pub async fn run(client: &Client, request: RunRequest, format: Format) -> Done {
 }
 
 /// Shows a run to its end, and returns its exit code.
-pub async fn follow(client: &Client, run: &Run, format: Format) -> Done {
+pub async fn follow(client: &Client, run: &Run, format: OutputFormat) -> CommandResult {
     if matches!(run.stream, None | Some(Stream::Text)) && !format.json {
         return foreground::pass_output(client, run.clone()).await;
     }
@@ -110,7 +109,7 @@ impl ProgressPrinter {
         Ok(())
     }
 
-    fn finish(self, run: &Run, format: Format) -> io::Result<()> {
+    fn finish(self, run: &Run, format: OutputFormat) -> io::Result<()> {
         let result = run.result.as_ref().filter(|_| run.state == State::Succeeded && !format.json);
         if let Some(message) = &self.held
             && Some(message) != result

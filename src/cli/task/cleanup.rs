@@ -2,9 +2,9 @@
 
 use std::io::{self, IsTerminal, Write};
 
-use super::Named;
+use super::args::TaskArgs;
 use crate::{
-    cli::{Done, Failure},
+    cli::{CommandResult, Failure},
     client::Client,
 };
 
@@ -13,16 +13,17 @@ const UNSAVED: &str = "uncommitted work, or commits that the repository lacks";
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    named: Named,
-    /// Discard work that is only in the checkout, without asking
+    common: TaskArgs,
+    /// Do not ask before discarding work that exists only in the checkout
     #[arg(short, long, alias = "yes", short_alias = 'y')]
     force: bool,
 }
 
-pub async fn main(client: &Client, Args { named, force }: Args, and_the_task: bool) -> Done {
-    let task = client.task(&named.task).await?;
-    let (id, mut done) = (task.id.as_str(), None);
-    if task.checkout.is_some() || !and_the_task {
+pub async fn main(client: &Client, Args { common, force }: Args, also_remove_task: bool) -> CommandResult {
+    let task = client.task(&common.task).await?;
+    let id = task.id.as_str();
+    let mut done = None;
+    if task.checkout.is_some() || !also_remove_task {
         let unsaved = !force && client.clean_up(id, true, false).await?.unsaved == Some(true);
         if unsaved && !confirmed(id)? {
             let place = task.checkout.unwrap_or_default();
@@ -34,10 +35,10 @@ pub async fn main(client: &Client, Args { named, force }: Args, and_the_task: bo
         }
         done = Some(client.clean_up(id, false, force || unsaved).await?);
     }
-    if and_the_task {
+    if also_remove_task {
         done = Some(client.delete_task(id).await?);
     }
-    named.format.report(&done, |_| Vec::new())?;
+    common.format.report(&done, |_| Vec::new())?;
     Ok(0)
 }
 

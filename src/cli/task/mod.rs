@@ -1,12 +1,14 @@
 //! `pinfold task`.
 
+mod args;
 mod cleanup;
 mod new;
 mod show;
 
+use self::args::TaskArgs;
 use super::{
-    Done,
-    print::{self, Format},
+    CommandResult,
+    print::{self, OutputFormat},
     run::{own_environment, progress, prompt},
 };
 use crate::{
@@ -15,125 +17,129 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-pub struct Named {
-    /// An id, a unique prefix of one, or `last`
-    task: String,
+pub struct StartArgs {
     #[command(flatten)]
-    format: Format,
-}
-
-#[derive(clap::Args)]
-pub struct Start {
-    #[command(flatten)]
-    named: Named,
-    /// Show the run until it ends, and exit as it did; Ctrl-C leaves it running
+    common: TaskArgs,
+    /// Show the run's progress until the run ends, and exit with the run's exit code. Ctrl-C does not stop
+    /// the run
     #[arg(short, long)]
     follow: bool,
 }
 
 #[derive(clap::Subcommand)]
-pub enum Command {
-    /// Make a task on this repository, and print its id
+pub enum TaskCommand {
+    /// Create a task on a git repository, and print the task's id. `task run` starts the task
     New(Box<new::Args>),
     /// List tasks
     #[command(alias = "ls")]
-    List(Format),
-    /// Start a run, in a new conversation; the first makes the checkout
+    List(OutputFormat),
+    /// Start a run of the task, in a new conversation. The first run creates the checkout
     Run {
         #[command(flatten)]
-        start: Start,
-        /// Replace the task's prompt first
+        start: StartArgs,
+        /// Replace the task's prompt before the run starts. Give - to read the prompt from stdin
         #[arg(long)]
         prompt: Option<String>,
     },
-    /// Stop its run, and keep the checkout
-    Stop(Named),
-    /// Show where it stands
-    Status(Named),
-    /// Print what has happened, across its runs
-    Events(Named),
-    /// Print all of its work, committed or not, against the base
+    /// Stop the task's live run, and keep the checkout
+    Stop(TaskArgs),
+    /// Show the task's status, branch, checkout and last run
+    Status(TaskArgs),
+    /// Print the events of all of the task's runs
+    Events(TaskArgs),
+    /// Print the task's changes since its base commit, both committed and uncommitted
     Diff {
         #[command(flatten)]
-        named: Named,
-        /// Only list the files
+        common: TaskArgs,
+        /// List only the changed files, with their counts of changed lines
         #[arg(long)]
         stat: bool,
     },
-    /// Go on with the agent's conversation, after the live run if there is one
+    /// Continue the agent's conversation with a message. If a run is live, the message waits for that run to
+    /// end
     FollowUp {
         #[command(flatten)]
-        start: Start,
+        start: StartArgs,
+        /// The message for the agent. Give - to read the message from stdin
         message: String,
     },
-    /// Start a round of rework; after three, the task needs a human
+    /// Ask the agent to rework its changes. After three rounds of rework, pinfold marks the task as needing a
+    /// human instead
     RequestChanges {
         #[command(flatten)]
-        start: Start,
+        start: StartArgs,
+        /// The changes that you want. Give - to read the note from stdin
         note: String,
     },
-    /// Remove its checkout; what was fetched stays on its branch
+    /// Remove the task's checkout. Commits that pinfold fetched stay on the task's branch in the repository
     Cleanup(cleanup::Args),
-    /// Remove its checkout, and then the task
+    /// Remove the task's checkout, and then the task
     Rm(cleanup::Args),
 }
 
-pub async fn main(client: &Client, command: Command) -> Done {
+pub async fn main(client: &Client, command: TaskCommand) -> CommandResult {
     let offered = Some(own_environment());
     match command {
-        Command::New(args) => return new::main(client, *args).await,
-        Command::Cleanup(args) => return cleanup::main(client, args, false).await,
-        Command::Rm(args) => return cleanup::main(client, args, true).await,
-        Command::Run { start, prompt } => {
+        TaskCommand::New(args) => return new::main(client, *args).await,
+        TaskCommand::Cleanup(args) => return cleanup::main(client, args, false).await,
+        TaskCommand::Rm(args) => return cleanup::main(client, args, true).await,
+        TaskCommand::Run { start, prompt } => {
             if let Some(prompt) = prompt {
-                client.set_task_prompt(&start.named.task, &prompt::given(prompt)?).await?;
+                client.set_task_prompt(&start.common.task, &prompt::given(prompt)?).await?;
             }
-            return started(client, client.run_task(&start.named.task, offered.as_ref()).await?, start).await;
+            return started(client, client.run_task(&start.common.task, offered.as_ref()).await?, start)
+                .await;
         }
-        Command::FollowUp { start, message } => {
+        TaskCommand::FollowUp { start, message } => {
             return started(
                 client,
-                client.follow_up(&start.named.task, &prompt::given(message)?, offered.as_ref()).await?,
+                client.follow_up(&start.common.task, &prompt::given(message)?, offered.as_ref()).await?,
                 start,
             )
             .await;
         }
-        Command::RequestChanges { start, note } => {
+        TaskCommand::RequestChanges { start, note } => {
             return started(
                 client,
-                client.request_changes(&start.named.task, &prompt::given(note)?, offered.as_ref()).await?,
+                client.request_changes(&start.common.task, &prompt::given(note)?, offered.as_ref()).await?,
                 start,
             )
             .await;
         }
-        Command::List(format) => format.report(&client.tasks(usize::MAX).await?, show::list)?,
-        Command::Stop(Named { task, format }) => {
+        TaskCommand::List(format) => format.report(&client.tasks(usize::MAX).await?, show::list)?,
+        TaskCommand::Stop(TaskArgs { task, format }) => {
             format.report(&client.stop_task(&task).await?, show::brief)?
         }
-        Command::Status(Named { task, format }) => format.report(&client.task(&task).await?, show::status)?,
-        Command::Events(named) => show::events(client, named).await?,
-        Command::Diff { named, stat } => {
-            show::diff(&client.task_diff(&named.task).await?, named.format, stat)?
+        TaskCommand::Status(TaskArgs { task, format }) => {
+            format.report(&client.task(&task).await?, show::status)?
+        }
+        TaskCommand::Events(common) => show::events(client, common).await?,
+        TaskCommand::Diff { common, stat } => {
+            show::diff(&client.task_diff(&common.task).await?, common.format, stat)?
         }
     }
     Ok(0)
 }
 
-async fn started(client: &Client, mut task: Task, Start { named, follow }: Start) -> Done {
+async fn started(client: &Client, mut task: Task, StartArgs { common, follow }: StartArgs) -> CommandResult {
     if task.agent_status == AgentStatus::NeedsHuman {
-        named.format.report(&task, show::status)?;
-        print::say("three rounds of rework were not enough, so no run was started; look at the checkout");
+        common.format.report(&task, show::status)?;
+        print::say(
+            "three rounds of rework were not enough, so pinfold started no run; review the checkout yourself",
+        );
         return Ok(0);
     }
     if !follow {
-        named.format.report(&task, show::brief)?;
+        common.format.report(&task, show::brief)?;
         return Ok(0);
     }
     // A follow-up may be waiting behind other runs.
-    let (mut followed, mut code) = (task.runs.len().saturating_sub(1), 0);
+    let mut followed = task.runs.len().saturating_sub(1);
+    let mut code = 0;
     while let Some(run) = task.runs.get(followed) {
-        code = progress::follow(client, &client.get(run.as_str()).await?, named.format).await?;
-        (followed, task) = (followed + 1, client.task(task.id.as_str()).await?);
+        code = progress::follow(client, &client.get(run.as_str()).await?, common.format).await?;
+        followed += 1;
+        task = client.task(task.id.as_str()).await?;
     }
     Ok(code)
 }

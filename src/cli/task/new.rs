@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::{
-    cli::{Done, Failure, print::Format, run},
+    cli::{CommandResult, Failure, print::OutputFormat, run},
     client::Client,
     model::{RunRequest, TaskRequest},
 };
@@ -13,19 +13,19 @@ use crate::{
     override_usage = "pinfold task new [OPTIONS] <ADAPTER|@AGENT> <PROMPT> [-- EXTRA ARG...]\n       pinfold task new [OPTIONS] -- <COMMAND> [ARG]..."
 )]
 pub struct Args {
-    /// The repository [default: the one that the workspace is in]
+    /// The git repository [default: the repository that contains the workspace]
     #[arg(long, value_name = "DIR")]
     repo: Option<PathBuf>,
     /// The branch, tag or commit to start from [default: HEAD]
     #[arg(long, value_name = "REV")]
     base: Option<String>,
-    /// The adapter's model
+    /// The model for the agent CLI to use
     #[arg(long)]
     model: Option<String>,
     #[command(flatten)]
     flags: run::Flags,
     #[command(flatten)]
-    format: Format,
+    format: OutputFormat,
     #[arg(hide = true, requires = "prompt")]
     adapter: Option<String>,
     #[arg(hide = true)]
@@ -34,7 +34,7 @@ pub struct Args {
     words: Vec<String>,
 }
 
-pub async fn main(client: &Client, args: Args) -> Done {
+pub async fn main(client: &Client, args: Args) -> CommandResult {
     if args.prompt.as_ref().is_some_and(|prompt| prompt != "-") {
         run::prompt::say_if_input_is_unread();
     }

@@ -2,11 +2,11 @@
 
 use std::io::{self, IsTerminal, Write};
 
-use super::Named;
+use super::args::TaskArgs;
 use crate::{
     cli::{
         Failure, events,
-        print::{self, Format, output::as_text, table, words},
+        print::{self, OutputFormat, output::as_text, table, words},
     },
     client::Client,
     model::{Diff, FileChange, Task, TaskList, shell_words},
@@ -44,7 +44,7 @@ pub fn brief(task: &Task) -> Vec<String> {
 }
 
 pub fn status(task: &Task) -> Vec<String> {
-    let some = |count: usize| Some(count.to_string()).filter(|_| count > 0);
+    let some = |count: usize| if count > 0 { Some(count.to_string()) } else { None };
     table::fields(vec![
         ("id", Some(task.id.to_string())),
         ("status", Some(task.agent_status.to_string())),
@@ -59,11 +59,14 @@ pub fn status(task: &Task) -> Vec<String> {
     ])
 }
 
-pub async fn events(client: &Client, Named { task, format }: Named) -> Result<(), Failure> {
-    let (task, mut after) = (client.task(&task).await?.id, 0);
+pub async fn events(client: &Client, TaskArgs { task, format }: TaskArgs) -> Result<(), Failure> {
+    let task = client.task(&task).await?.id;
+    let mut after = 0;
     loop {
         let page = client.task_events(task.as_str(), after).await?;
-        page.events.iter().try_for_each(|event| format.report(event, |it| events::describe(&it.event)))?;
+        for event in &page.events {
+            format.report(event, |it| events::describe(&it.event))?;
+        }
         if page.events.is_empty() {
             return Ok(());
         }
@@ -71,7 +74,7 @@ pub async fn events(client: &Client, Named { task, format }: Named) -> Result<()
     }
 }
 
-pub fn diff(diff: &Diff, format: Format, stat: bool) -> io::Result<()> {
+pub fn diff(diff: &Diff, format: OutputFormat, stat: bool) -> io::Result<()> {
     let row = |file: &FileChange| {
         let counts =
             if file.binary { "binary".into() } else { format!("+{} -{}", file.additions, file.deletions) };

@@ -1,10 +1,7 @@
 //! Causes at the model's provider, as the CLI reports them. No two CLIs use the same words or exit codes.
 
 use super::case::{Case, RunFinding, excerpt, text_of};
-use crate::{
-    adapter::is_routine_log,
-    model::{Concern, EventKind},
-};
+use crate::model::{Concern, EventKind, is_routine_log};
 
 /// Words and HTTP statuses in an error, what they mean, and the remedy. `{}` is the adapter, and `{on}`
 /// the way to go on.

@@ -12,7 +12,7 @@ use std::{
 };
 
 use self::tools::Tools;
-use crate::cli::{Done, Failure, print};
+use crate::cli::{CommandResult, Failure, print};
 
 const DEFAULT_FILE: &str = "pinfold.toml";
 
@@ -23,7 +23,7 @@ pub struct Args {
     output: PathBuf,
 }
 
-pub async fn main(Args { output }: Args) -> Done {
+pub async fn main(Args { output }: Args) -> CommandResult {
     let project = env::current_dir()?;
     let found = survey::survey(&project, &Tools::outside(&project)).await;
     if output == Path::new("-") {
