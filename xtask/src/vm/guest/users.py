@@ -55,10 +55,10 @@ def check_sudo_runs_as_the_invoking_user() -> None:
 
 def check_root_runs_as_the_default_user_and_never_as_root() -> None:
     sh("install -d -o pinfold-agent /srv/job")
-    refused("pinfold run -C /srv/job -- true", "root", "never root's")
+    refused("pinfold run -C /srv/job -- true", "root", "cannot run as root")
     configure('default_user = "pinfold-agent"')
     same(sh("pinfold run -C /srv/job -- id -un").stdout, "pinfold-agent")
-    refused("pinfold run -C /srv/job --user root -- true", "root", "never root's")
+    refused("pinfold run -C /srv/job --user root -- true", "root", "cannot run as root")
 
 
 def check_run_as_lets_one_caller_name_another_user() -> None:
