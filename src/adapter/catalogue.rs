@@ -181,7 +181,9 @@ impl Catalogue {
                 configured: own.env.0.keys().cloned().collect(),
                 ..base.amended(&own)
             };
-            if let Some(problem) = written.get(name).and_then(|_| problem_of(&adapter)) {
+            if written.contains_key(name)
+                && let Some(problem) = problem_of(&adapter)
+            {
                 return Err(invalid(problem.into()));
             }
             adapters.insert(name.clone(), adapter);
@@ -192,9 +194,9 @@ impl Catalogue {
             if !is_policy_name(name) {
                 return Err(invalid(BAD_NAME.into()));
             }
-            adapters
-                .get(&agent.adapter)
-                .ok_or_else(|| invalid(unknown("adapter", &agent.adapter, &adapters).to_string()))?;
+            if !adapters.contains_key(&agent.adapter) {
+                return Err(invalid(unknown("adapter", &agent.adapter, &adapters).to_string()));
+            }
         }
         Ok(Self { adapters, agents })
     }

@@ -78,13 +78,13 @@ fn transport(server: &McpServer) -> McpTransport {
 }
 
 fn problem_of(name: &str, server: &McpServer) -> Option<&'static str> {
+    if !is_policy_name(name) {
+        return Some("needs a name of up to 64 letters, digits, hyphens and underscores");
+    }
     let local = server.command.is_some() && server.url.is_none() && server.headers.0.is_empty();
     let remote =
         server.url.is_some() && server.command.is_none() && server.args.is_empty() && server.env.0.is_empty();
     match transport(server) {
-        _ if !is_policy_name(name) => {
-            Some("needs a name of up to 64 letters, digits, hyphens and underscores")
-        }
         McpTransport::Stdio if local => None,
         McpTransport::Http | McpTransport::Sse if remote => None,
         _ => Some("needs either `command`, with any `args` and `env`, or `url`, with any `headers`"),

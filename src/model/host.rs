@@ -201,9 +201,6 @@ impl FromStr for HostPattern {
         };
         let malformed = || url_advice(text).unwrap_or_else(|| HostError::Malformed(text.into()));
         let unfit = |error| if matches!(error, HostError::TooLong(_)) { error } else { malformed() };
-        let port = port.map(|port| port.parse().ok().filter(|port| *port > 0));
-        let port =
-            port.map(|port| port.ok_or_else(|| url_advice(text).unwrap_or(HostError::Port(text.into()))));
         let hosts = if hosts == "*" {
             Hosts::Any
         } else if let Ok(range) = hosts.trim_matches(['[', ']']).parse::<IpNet>() {
@@ -219,7 +216,12 @@ impl FromStr for HostPattern {
         } else {
             Hosts::One(hosts.parse().map_err(unfit)?)
         };
-        Ok(Self { hosts, port: port.transpose()? })
+        let port = match port.map(str::parse) {
+            None => None,
+            Some(Ok(port @ 1..)) => Some(port),
+            Some(_) => return Err(url_advice(text).unwrap_or(HostError::Port(text.into()))),
+        };
+        Ok(Self { hosts, port })
     }
 }
 

@@ -43,7 +43,10 @@ impl Trace {
         let state = tracestate.map(str::trim).filter(|state| {
             (1..=MAX_STATE).contains(&state.len()) && state.bytes().all(|byte| (b' '..=b'~').contains(&byte))
         });
-        (is_known && is_id(id, 32) && is_id(parent, 16) && is_hex(flags, 2)).then(|| Self {
+        if !(is_known && is_id(id, 32) && is_id(parent, 16) && is_hex(flags, 2)) {
+            return None;
+        }
+        Some(Self {
             id: id.into(),
             parent: Some(parent.into()),
             sampled: u8::from_str_radix(flags, 16).is_ok_and(|flags| flags & 1 == 1),

@@ -27,7 +27,11 @@ pub fn connect(host: &str, port: &str) -> io::Result<()> {
     let carried = runtime.block_on(async {
         let (mut from, mut to) =
             split(upstream::tunnel(&proxy, upstream::connect(&proxy).await?, &target).await?);
-        tokio::spawn(async move { copy(&mut tokio::io::stdin(), &mut to).await.and(to.shutdown().await) });
+        tokio::spawn(async move {
+            // The server sees the end of the input, whether or not the copy failed.
+            let _ = copy(&mut tokio::io::stdin(), &mut to).await;
+            let _ = to.shutdown().await;
+        });
         copy(&mut from, &mut tokio::io::stdout()).await.map(drop)
     });
     // The read of stdin may never return.

@@ -61,7 +61,10 @@ pub async fn serve_http(
     let _ = (&mut connection).await;
     // Closing on an upload that was refused unread would reset the connection, and the client would miss the refusal.
     if let Some(mut stream) = connection.into_parts().map(|parts| parts.io.into_inner()) {
-        let drain = async { stream.shutdown().await.and(copy(&mut stream, &mut sink()).await) };
+        let drain = async {
+            let _ = stream.shutdown().await;
+            let _ = copy(&mut stream, &mut sink()).await;
+        };
         let _ = timeout(BRIEF_TIME, drain).await;
     }
 }

@@ -36,7 +36,7 @@ impl Claude {
     }
 
     fn count_message(&mut self, message: &Value) -> Option<AgentEvent> {
-        let (id, used) = (clip(message["id"].as_str()?, 200), tokens(&message["usage"], OF_THE_API));
+        let (id, used) = (clip(message["id"].as_str()?, 200), tokens(&message["usage"], API_FIELDS));
         if used.input_tokens == 0 || self.counted.contains(&id) {
             return None;
         }
@@ -49,10 +49,12 @@ impl Claude {
     fn result(&mut self, line: &Value) -> Vec<AgentEvent> {
         // Only the count by model has subagents in it, and only later versions give that for a turn.
         let by_model = line["model_usage_since_last_result"].as_object().map(|models| {
-            models.values().fold(Usage::default(), |sum, model| sum + tokens(model, OF_A_MODEL))
+            models.values().fold(Usage::default(), |sum, model| sum + tokens(model, MODEL_FIELDS))
         });
-        let (seen, told) = (std::mem::take(&mut self.turn), tokens(&line["usage"], OF_THE_API));
-        let turn = by_model.unwrap_or(if seen.input_tokens > told.input_tokens { seen } else { told });
+        let counted = std::mem::take(&mut self.turn);
+        let reported = tokens(&line["usage"], API_FIELDS);
+        let turn =
+            by_model.unwrap_or(if counted.input_tokens > reported.input_tokens { counted } else { reported });
         let cost =
             Usage { cost_usd: dollars(&line["total_cost_usd"]), ..Usage::default() }.since(self.before);
         self.used = Usage { cost_usd: cost.cost_usd.or(self.used.cost_usd), ..self.used + turn };
@@ -60,11 +62,14 @@ impl Claude {
         let ok = line["is_error"] != true
             && !word(&line["subtype"]).starts_with("error")
             && !word(&line["terminal_reason"]).starts_with("aborted");
-        let said = ["result", "errors", "terminal_reason", "subtype"].iter().take(if ok { 1 } else { 4 });
-        let said = said.map(|key| text(&line[key])).find(|said| !said.is_empty());
+        let message = ["result", "errors", "terminal_reason", "subtype"].iter().take(if ok { 1 } else { 4 });
+        let message = message.map(|key| text(&line[key])).find(|message| !message.is_empty());
         vec![
             AgentEvent::Usage(self.used),
-            AgentEvent::Result { ok, text: said.map(|said| with_status(said, &line["api_error_status"])) },
+            AgentEvent::Result {
+                ok,
+                text: message.map(|message| with_status(message, &line["api_error_status"])),
+            },
         ]
     }
 
@@ -86,8 +91,10 @@ impl Claude {
             ("system", "model_fallback") => vec![AgentEvent::Trouble(text(&line["content"]))],
             ("system" | "tool_progress" | "rate_limit_event" | "keep_alive" | "auth_status", _) => Vec::new(),
             ("assistant", _) => {
-                let said = blocks.map(|block| said(block, &line["parent_tool_use_id"]));
-                said.chain(self.count_message(&line["message"])).collect()
+                let mut events: Vec<_> =
+                    blocks.map(|block| assistant_event(block, &line["parent_tool_use_id"])).collect();
+                events.extend(self.count_message(&line["message"]));
+                events
             }
             ("user", _) => blocks.filter(|block| block["type"] == "tool_result").map(tool_result).collect(),
             ("result", _) => session.into_iter().chain(self.result(line)).collect(),
@@ -113,12 +120,13 @@ impl StreamParser for Claude {
 }
 
 /// The names for fresh input, input put into the cache, input read from it, and output.
-type Names = [&'static str; 4];
-const OF_THE_API: Names =
+type TokenFields = [&'static str; 4];
+const API_FIELDS: TokenFields =
     ["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens"];
-const OF_A_MODEL: Names = ["inputTokens", "cacheCreationInputTokens", "cacheReadInputTokens", "outputTokens"];
+const MODEL_FIELDS: TokenFields =
+    ["inputTokens", "cacheCreationInputTokens", "cacheReadInputTokens", "outputTokens"];
 
-fn tokens(usage: &Value, names: Names) -> Usage {
+fn tokens(usage: &Value, names: TokenFields) -> Usage {
     let [fresh, stored, cached, output] = names.map(|name| &usage[name]);
     Usage {
         input_tokens: total(&[fresh, stored, cached]),
@@ -129,7 +137,7 @@ fn tokens(usage: &Value, names: Names) -> Usage {
 }
 
 /// Many subagents may each make the same call once.
-fn said(block: &Value, subagent: &Value) -> AgentEvent {
+fn assistant_event(block: &Value, subagent: &Value) -> AgentEvent {
     match word(&block["type"]) {
         "text" => AgentEvent::Message(text(&block["text"])),
         "tool_use" => started_in(subagent, &block["id"], word(&block["name"]), &block["input"]),
@@ -140,5 +148,6 @@ fn said(block: &Value, subagent: &Value) -> AgentEvent {
 fn tool_result(block: &Value) -> AgentEvent {
     let (output, failed) = (text(&block["content"]), block["is_error"] == true);
     let code = output.strip_prefix("Exit code ").and_then(|rest| rest.lines().next()?.parse::<i64>().ok());
-    finished(&block["tool_use_id"], !failed, &code.filter(|_| failed).into(), output)
+    let code = if failed { code } else { None };
+    finished(&block["tool_use_id"], !failed, &code.into(), output)
 }

@@ -90,9 +90,12 @@ fn item(item: &Value, completed: bool) -> Vec<AgentEvent> {
         _ => return vec![AgentEvent::Progress],
     };
     let ok = !matches!(word(&item["status"]), "failed" | "declined");
-    let end = completed.then(|| finished(id, ok, &item["exit_code"], output));
     // A subagent's work is not in the stream, so one wait for it looks like the next.
     let is_wait = kind == "collab_tool_call" && name == "wait" && ok;
     let start = if is_wait { started_in(id, id, &name, &input) } else { started(id, &name, &input) };
-    [start].into_iter().chain(end).collect()
+    let mut events = vec![start];
+    if completed {
+        events.push(finished(id, ok, &item["exit_code"], output));
+    }
+    events
 }

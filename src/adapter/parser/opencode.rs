@@ -40,15 +40,15 @@ impl Opencode {
     }
 
     fn error(&mut self, error: &Value) -> Vec<AgentEvent> {
-        let said = error["data"]["message"].as_str().map_or_else(|| text(&error["name"]), String::from);
-        let said = with_status(said, &error["data"]["statusCode"]);
+        let message = error["data"]["message"].as_str().map_or_else(|| text(&error["name"]), String::from);
+        let message = with_status(message, &error["data"]["statusCode"]);
         if error["name"] != "ContextOverflowError" {
             self.overflow = None;
-            return vec![AgentEvent::Result { ok: false, text: Some(said) }];
+            return vec![AgentEvent::Result { ok: false, text: Some(message) }];
         }
-        let said = format!("the context window overflowed: {said}");
-        self.overflow = Some(said.clone());
-        vec![AgentEvent::Resumed, AgentEvent::Trouble(said)]
+        let message = format!("the context window overflowed: {message}");
+        self.overflow = Some(message.clone());
+        vec![AgentEvent::Resumed, AgentEvent::Trouble(message)]
     }
 }
 

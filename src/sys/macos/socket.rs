@@ -43,7 +43,8 @@ impl Shortcut {
 
 impl Drop for Shortcut {
     fn drop(&mut self) {
-        let _ = fs::remove_file(self.path()).and(fs::remove_dir(&self.0));
+        let _ = fs::remove_file(self.path());
+        let _ = fs::remove_dir(&self.0);
     }
 }
 
