@@ -23,12 +23,11 @@ pub const REPORT_FILE: &str = "pinfold-usage.json";
 
 pub use self::{
     catalogue::{Adapter, AdapterConfig, AgentConfig, Catalogue, CatalogueError, built_in_names},
-    conversation::{Conversation, ConversationStep, ConversationStep as Step, Phase},
+    conversation::{Conversation, ConversationStep, Phase},
     error::InvocationError,
     invocation::{Invocation, InvocationRequest, invoke},
     keys::credentials,
 };
-pub(crate) use crate::model::is_routine_log;
 
 /// The name of an adapter's private home.
 pub fn home_name(adapter: &str) -> String {

@@ -20,7 +20,7 @@ pub use self::{
     authority::{Tls, bundle},
     client::Proxy,
     notice::{Asker, Notice, Question, Subject},
-    server::{ProxyListener, ProxyListener as Listener},
+    server::ProxyListener,
     token::Token,
     vault::Vault,
 };
