@@ -6,10 +6,10 @@ use parking_lot::RwLock;
 use tracing::Level;
 use tracing_subscriber::{Layer, filter::dynamic_filter_fn, layer::SubscriberExt, util::SubscriberInitExt};
 
-use crate::model::LogLevel;
+use crate::{config, model::LogLevel};
 
 /// Lines with this target are logged at every level.
-pub const ALWAYS: &str = "always";
+pub const ALWAYS: &str = config::LOG_ALWAYS;
 
 static LEVEL: RwLock<LogLevel> = RwLock::new(LogLevel::Info);
 
@@ -23,7 +23,7 @@ pub fn set_level(level: LogLevel) {
 
 pub fn start(level: LogLevel) {
     set_level(level);
-    let journal = stderr_is_the_journal().then(tracing_journald::layer).and_then(Result::ok);
+    let journal = if stderr_is_the_journal() { tracing_journald::layer().ok() } else { None };
     let sink = match journal {
         Some(journal) => journal.with_field_prefix(None).with_syslog_identifier("pinfold".into()).boxed(),
         // A log that cannot be written, as on a full disk, must not take the daemon with it.

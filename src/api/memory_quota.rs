@@ -9,7 +9,7 @@ use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::routes::ApiError;
+use super::error::ApiError;
 use crate::model::MAX_REQUEST_BYTES;
 
 /// A body up to this size is free, so that a stop or a signal never waits behind large ones.
@@ -33,7 +33,7 @@ impl Default for MemoryQuota {
     }
 }
 
-/// Bytes that count against a budget until the last copy of them is dropped.
+/// Bytes that count against a quota until the last copy of them is dropped.
 struct Charged<T>(T, #[expect(dead_code, reason = "it is held for its drop")] Option<OwnedSemaphorePermit>);
 
 impl<T: AsRef<[u8]>> AsRef<[u8]> for Charged<T> {
@@ -57,8 +57,10 @@ impl MemoryQuota {
             let frame = frame
                 .map_err(|error| ApiError::invalid(format!("cannot read the request's body: {error}")))?;
             let more = frame.into_data().unwrap_or_default();
-            kept = kept.filter(|kept| kept.len() + more.len() <= limit);
-            kept.iter_mut().for_each(|kept| kept.extend_from_slice(&more));
+            match &mut kept {
+                Some(bytes) if bytes.len() + more.len() <= limit => bytes.extend_from_slice(&more),
+                _ => kept = None,
+            }
         }
         let kept = kept.ok_or_else(|| ApiError::too_large(limit))?;
         let used = room.as_mut().and_then(|room| room.split(kept.len()));
@@ -68,14 +70,14 @@ impl MemoryQuota {
     /// With no room left, a whole response becomes a 429, and a stream breaks off for its client to resume.
     pub async fn send(&self, response: Response) -> Result<Response, ApiError> {
         let (head, body) = response.into_parts();
-        let budget = self.clone();
+        let quota = self.clone();
         let body = match body.size_hint().exact() {
             Some(_) => {
                 let whole = body.collect().await.map(|whole| whole.to_bytes()).unwrap_or_default();
-                Body::from(budget.charge(whole).ok_or_else(|| ApiError::unread_responses(MAX_RESPONSES))?)
+                Body::from(quota.charge(whole).ok_or_else(|| ApiError::unread_responses(MAX_RESPONSES))?)
             }
             None => Body::from_stream(body.into_data_stream().map(move |piece| {
-                budget
+                quota
                     .charge(piece.map_err(io::Error::other)?)
                     .ok_or_else(|| io::Error::other("too much is unread"))
             })),

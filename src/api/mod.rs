@@ -1,6 +1,8 @@
 //! The HTTP API on the daemon's socket: who calls, what each caller may hold, and the routes.
 
+mod auth;
 pub mod callers;
+mod error;
 pub mod logging;
 mod memory_quota;
 pub mod routes;

@@ -25,9 +25,11 @@ use tokio::{
 
 use super::{
     ApiState,
-    callers::{self, AuthError, ConnectionPermit},
+    auth::{self, AuthError},
+    callers::ConnectionPermit,
+    error::ApiError,
     memory_quota::SMALL,
-    routes::{self, ApiError},
+    routes,
 };
 use crate::{
     model::{MAX_REQUEST_BYTES, ON_DEMAND_HEADER},
@@ -45,8 +47,8 @@ pub async fn serve(listener: UnixListener, daemon: Arc<ApiState>) {
     loop {
         match listener.accept().await.and_then(|(stream, _)| Ok((socket::peer(&stream)?, stream))) {
             Ok((peer, stream)) => {
-                if let Some(seat) = daemon.connections.seat(peer.uid) {
-                    tokio::spawn(converse(stream, peer, seat, router.clone(), daemon.clone()));
+                if let Some(permit) = daemon.connections.admit(peer.uid) {
+                    tokio::spawn(serve_connection(stream, peer, permit, router.clone(), daemon.clone()));
                 }
             }
             Err(error) => {
@@ -64,31 +66,31 @@ pub fn http(patience: Duration) -> http1::Builder {
     http
 }
 
-async fn converse(
+async fn serve_connection(
     stream: UnixStream,
     peer: Peer,
-    seat: ConnectionPermit,
+    permit: ConnectionPermit,
     router: Router,
     daemon: Arc<ApiState>,
 ) {
     let system = daemon.system;
-    let Ok(caller) = tokio::task::spawn_blocking(move || callers::identify(peer, system)).await else {
+    let Ok(caller) = tokio::task::spawn_blocking(move || auth::identify(peer, system)).await else {
         return;
     };
     let router = TowerToHyperService::new(router);
     let service = service_fn(|request| async {
         let mut response =
-            answer(request, &caller, &seat, &router).await.unwrap_or_else(ApiError::into_response);
+            answer(request, &caller, &permit, &router).await.unwrap_or_else(ApiError::into_response);
         if daemon.on_demand {
             response.headers_mut().insert(ON_DEMAND_HEADER, HeaderValue::from_static("true"));
         }
         Ok::<_, Infallible>(response)
     });
-    let mut http = http(if seat.overflow { OVERFLOW_PATIENCE } else { PATIENCE });
+    let mut http = http(if permit.overflow { OVERFLOW_PATIENCE } else { PATIENCE });
     let mut connection = pin!(
-        http.keep_alive(!seat.overflow && caller.is_ok()).serve_connection(TokioIo::new(stream), service)
+        http.keep_alive(!permit.overflow && caller.is_ok()).serve_connection(TokioIo::new(stream), service)
     );
-    let mut closing = seat.closing.clone();
+    let mut closing = permit.closing.clone();
     // A connection that fails has failed for its own client alone.
     tokio::select! {
         _ = connection.as_mut() => return,
@@ -101,23 +103,23 @@ async fn converse(
 async fn answer(
     request: Request<Incoming>,
     caller: &Result<Caller, AuthError>,
-    seat: &ConnectionPermit,
+    permit: &ConnectionPermit,
     router: &TowerToHyperService<Router>,
 ) -> Result<Response, ApiError> {
     let (mut head, body) = request.into_parts();
     let caller = caller.clone()?;
     tracing::debug!(caller = caller.account.name, "{} {}", head.method, head.uri.path());
     let is_stop = head.method == Method::POST && head.uri.path().ends_with("/stop");
-    if seat.overflow && !is_stop {
-        return Err(ApiError::too_many_connections(seat.limit));
+    if permit.overflow && !is_stop {
+        return Err(ApiError::too_many_connections(permit.limit));
     }
     let body =
-        timeout(PATIENCE, seat.budget.read(body, if is_stop { SMALL } else { MAX_REQUEST_BYTES })).await;
+        timeout(PATIENCE, permit.quota.read(body, if is_stop { SMALL } else { MAX_REQUEST_BYTES })).await;
     let body = body.map_err(|_| ApiError::slow_body(PATIENCE))??;
     let reads_only = head.method == Method::GET || head.uri.path().ends_with("/wait");
     head.extensions.insert(caller);
     let response =
         router.call(Request::from_parts(head, Body::from(body))).await.unwrap_or_else(|never| match never {});
     // What was done must be reported as done.
-    if reads_only { seat.budget.send(response).await } else { Ok(response) }
+    if reads_only { permit.quota.send(response).await } else { Ok(response) }
 }

@@ -35,6 +35,9 @@ use crate::{
     },
 };
 
+/// The target of log lines that are written whatever `log_level` is.
+pub const LOG_ALWAYS: &str = "always";
+
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub enum Switch {
@@ -68,40 +71,40 @@ pub enum Bridge {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, clap::Args)]
 #[serde(default, deny_unknown_fields)]
 pub struct Options {
-    /// Serve every user of the host, and run each agent as its caller (needs root)
+    /// Serve every user of the host, and run each agent as the user who asked for it. This needs root
     #[arg(long)]
     pub system: bool,
-    /// Whether runs are confined [default: on]
+    /// Whether the daemon confines runs [default: on]
     #[arg(long)]
     pub sandbox: Option<Switch>,
-    /// How runs are confined [default: auto]
+    /// The sandbox backend that confines runs [default: auto]
     #[arg(long)]
     pub backend: Option<BackendChoice>,
-    /// How runs reach their proxy [default: builtin]
+    /// How a run's connections get from the sandbox to the run's proxy [default: builtin]
     #[arg(long)]
     pub bridge: Option<Bridge>,
-    /// The bwrap to use [default: the first on PATH]
+    /// The bwrap program to use [default: the first bwrap on PATH]
     #[arg(long, value_name = "PATH")]
     pub bwrap: Option<PathBuf>,
     #[arg(skip)]
     pub socket: Option<PathBuf>,
-    /// The group that may use the socket of --system [default: pinfold]
+    /// The group whose members may use the socket of a --system daemon [default: pinfold]
     #[arg(long, value_name = "GROUP")]
     pub socket_group: Option<String>,
-    /// The config file; named policies are in policies/ beside it
+    /// The config file. The daemon reads named policies from the policies/ directory beside this file
     #[arg(long, value_name = "FILE")]
     #[serde(skip)]
     pub config: Option<PathBuf>,
-    /// Where runs' specs, logs and private homes are kept
+    /// The directory where the daemon keeps each run's spec, log and private home
     #[arg(long, value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
-    /// How many runs may be live at once; the rest queue [default: 64]
+    /// How many runs may run at once. Further runs wait in a queue [default: 64]
     #[arg(long, value_name = "N")]
     pub max_runs: Option<NonZeroUsize>,
-    /// How much to log [default: info]
+    /// How much the daemon logs [default: info]
     #[arg(long, value_name = "LEVEL")]
     pub log_level: Option<LogLevel>,
-    /// A cgroup v2 directory that is delegated to pinfold, to hold runs and enforce their limits
+    /// A cgroup v2 directory that is delegated to pinfold. The daemon puts runs there to enforce their limits
     #[arg(long, value_name = "DIR")]
     pub cgroup: Option<PathBuf>,
     /// Also serve /healthz, and nothing else, on this TCP address
@@ -205,8 +208,10 @@ impl Config {
             if system { Ok(Layout::system()) } else { Layout::private().map_or_else(Layout::per_user, Ok) }
         };
         let given = |path: &Option<PathBuf>| path.as_ref().and_then(|path| path::absolute(path).ok());
-        let file = given(&flags.config)
-            .map_or_else(|| layout_for(flags.system).map(|layout| layout.config_file()), Ok)?;
+        let file = match given(&flags.config) {
+            Some(file) => file,
+            None => layout_for(flags.system)?.config_file(),
+        };
         let written: Options = match disk::read_limited(&file, parse::MAX_FILE) {
             Ok(bytes) => parse::toml(&file.to_string_lossy(), &bytes)?,
             Err(error) if error.kind() == io::ErrorKind::NotFound && flags.config.is_none() => {
@@ -233,8 +238,8 @@ impl Config {
             cgroup: flags.cgroup.clone().or(written.cgroup),
             health_address: flags.health_address.or(written.health_address),
         };
-        let (directory, invalid) =
-            (file.with_file_name(""), |problem| ConfigError::Invalid { path: file.clone(), problem });
+        let directory = file.with_file_name("");
+        let invalid = |problem| ConfigError::Invalid { path: file.clone(), problem };
         let secret = |(name, written): (String, _)| match Secret::new(&name, written, &directory, system) {
             Ok(secret) => Ok((name, secret)),
             Err(problem) => Err(invalid(format!("[secrets.{name}] {problem}"))),
@@ -283,7 +288,7 @@ impl Config {
 
     pub fn log_warnings(&self) {
         for warning in &self.warnings {
-            tracing::warn!(target: crate::api::logging::ALWAYS, "{}: {warning}", self.file.display());
+            tracing::warn!(target: LOG_ALWAYS, "{}: {warning}", self.file.display());
         }
     }
 
@@ -307,12 +312,12 @@ impl Config {
                 self.fixed.backend
             ));
         }
-        self.settings
-            .callers
-            .values()
-            .flat_map(|caller| caller.policies.iter().flatten())
-            .chain(self.settings.catalogue.agents.values().flat_map(|agent| &agent.policies))
-            .try_for_each(|name| self.check_policy(name))
+        let of_callers = self.settings.callers.values().flat_map(|caller| caller.policies.iter().flatten());
+        let of_agents = self.settings.catalogue.agents.values().flat_map(|agent| &agent.policies);
+        for name in of_callers.chain(of_agents) {
+            self.check_policy(name)?;
+        }
+        Ok(())
     }
 
     /// A user who has been deleted must not stop the daemon for everyone else. A name that nobody has grants nothing.
@@ -356,7 +361,9 @@ impl Config {
                     "{key} names {name:?}, who is no user of this host; runs as that user are refused"
                 )),
                 Some(user) if user.uid == 0 => {
-                    return invalid(format!("{key} names {name:?}, and runs are never root's"));
+                    return invalid(format!(
+                        "{key} names {name:?}, but agents cannot run as root; name another user"
+                    ));
                 }
                 Some(_) => {}
             }
@@ -374,13 +381,17 @@ impl Config {
     /// Loads every installed policy, as a run that named it would. Returns their names.
     pub fn check_policies(&self) -> Result<Vec<String>, ConfigError> {
         let names = self.policies().names();
-        names.iter().try_for_each(|name| self.check_policy(name)).map(|()| names)
+        for name in &names {
+            self.check_policy(name)?;
+        }
+        Ok(names)
     }
 
     fn check_policy(&self, name: &str) -> Result<(), ConfigError> {
         let layers =
             policy::layers(&self.policies(), Mode::default(), None, &[PolicyRef::Name(name.into())], None)?;
-        Ok(policy::merge(&layers).map(drop)?)
+        policy::merge(&layers)?;
+        Ok(())
     }
 }
 

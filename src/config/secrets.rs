@@ -7,10 +7,9 @@ use std::{
 
 use serde::Deserialize;
 
-use super::Settings;
 use crate::{
-    model::{Account, Credential, HostPattern, Origin, RefPattern, RequestPattern, Scope},
-    policy::credential::{CredentialError, MAX_VALUE, problem_of, read_only},
+    model::{Account, HostPattern, RefPattern, RequestPattern, Scope},
+    policy::credential::{MAX_VALUE, problem_of, read_only},
     sys::disk,
 };
 
@@ -36,7 +35,7 @@ pub struct Secret {
     pub file: PathBuf,
     /// `*` is anyone.
     pub callers: Vec<String>,
-    scope: Scope,
+    pub scope: Scope,
 }
 
 impl Secret {
@@ -44,14 +43,17 @@ impl Secret {
     pub fn new(name: &str, written: SecretConfig, directory: &Path, system: bool) -> Result<Self, String> {
         let SecretConfig { file, credential, callers, hosts, allow, ask, push, delete } = written;
         let scope = Scope { hosts, allow: allow.unwrap_or_else(read_only), ask, push, delete };
-        if let Some(problem) =
-            problem_of(&scope).or(scope.hosts.is_empty().then_some("needs `hosts`: where it may be sent"))
-        {
+        if let Some(problem) = problem_of(&scope) {
             return Err(problem.into());
         }
-        let callers = callers
-            .or((!system).then(|| vec!["*".into()]))
-            .ok_or("needs `callers`: who may use it, or [\"*\"]")?;
+        if scope.hosts.is_empty() {
+            return Err("needs `hosts`: where it may be sent".into());
+        }
+        let callers = match callers {
+            Some(callers) => callers,
+            None if system => return Err("needs `callers`: who may use it, or [\"*\"]".into()),
+            None => vec!["*".into()],
+        };
         // Outside the unit, as for `config check`, the variable is not set.
         let from_systemd = || {
             let passed =
@@ -62,6 +64,10 @@ impl Secret {
         Ok(Self { file: file.canonicalize().unwrap_or(file), callers, scope })
     }
 
+    pub fn may_be_used_by(&self, caller: &Account) -> bool {
+        self.callers.iter().any(|may| may == "*" || *may == caller.name || *may == caller.uid.to_string())
+    }
+
     /// It is read for each run, so a new value needs no reload.
     pub fn read(&self) -> Result<String, String> {
         let text = disk::read_limited(&self.file, MAX_VALUE)
@@ -70,36 +76,6 @@ impl Secret {
             Ok("") => Err(format!("{} is empty", self.file.display())),
             Ok(value) => Ok(value.into()),
             Err(error) => Err(format!("cannot read {}: {error}", self.file.display())),
-        }
-    }
-}
-
-impl Settings {
-    /// The secret with the name of `credential` or of its variable, if there is one.
-    pub fn secret_for(
-        &self,
-        caller: &Account,
-        credential: &Credential,
-    ) -> Result<Option<(String, Scope)>, CredentialError> {
-        let Some((name, secret)) =
-            [&credential.name, &credential.env].into_iter().find_map(|name| self.secrets.get_key_value(name))
-        else {
-            return Ok(None);
-        };
-        match secret
-            .callers
-            .iter()
-            .any(|may| may == "*" || *may == caller.name || *may == caller.uid.to_string())
-        {
-            true => match secret.read() {
-                Ok(value) => Ok(Some((value, secret.scope.clone()))),
-                Err(problem) => {
-                    Err(CredentialError::Unreadable(format!("the secret {name} is not available: {problem}")))
-                }
-            },
-            // An adapter has only looked whether there is one.
-            false if matches!(credential.origin, Origin::Adapter(_)) => Ok(None),
-            false => Err(CredentialError::NotYours { secret: name.clone(), caller: caller.name.clone() }),
         }
     }
 }

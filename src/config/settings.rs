@@ -4,11 +4,11 @@ use std::{collections::BTreeMap, num::NonZeroUsize};
 
 use serde::Deserialize;
 
-use super::Secret;
-use super::TelemetrySettings;
+use super::{Secret, TelemetrySettings};
 use crate::{
     adapter::Catalogue,
-    model::{Size, Span, Upstream},
+    model::{Account, Credential, Origin, Scope, Size, Span, Upstream},
+    policy::credential::CredentialError,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -80,6 +80,31 @@ impl Settings {
             settings.policies = settings.policies.or(table.policies.clone());
         }
         settings
+    }
+
+    /// The secret with the name of `credential` or of its variable, if there is one.
+    pub fn secret_for(
+        &self,
+        caller: &Account,
+        credential: &Credential,
+    ) -> Result<Option<(String, Scope)>, CredentialError> {
+        let names = [&credential.name, &credential.env];
+        let Some((name, secret)) = names.into_iter().find_map(|name| self.secrets.get_key_value(name)) else {
+            return Ok(None);
+        };
+        if !secret.may_be_used_by(caller) {
+            // An adapter has only looked whether there is such a secret.
+            if matches!(credential.origin, Origin::Adapter(_)) {
+                return Ok(None);
+            }
+            return Err(CredentialError::NotYours { secret: name.clone(), caller: caller.name.clone() });
+        }
+        match secret.read() {
+            Ok(value) => Ok(Some((value, secret.scope.clone()))),
+            Err(problem) => {
+                Err(CredentialError::Unreadable(format!("the secret {name} is not available: {problem}")))
+            }
+        }
     }
 
     /// Whether `caller` may be any of several users who were held to different policies. None is then safe to apply.

@@ -20,7 +20,7 @@ use crate::{
 };
 
 #[derive(Serialize)]
-pub struct Finding {
+pub struct HostCheck {
     pub name: String,
     pub ok: bool,
     pub detail: String,
@@ -31,14 +31,14 @@ pub struct Finding {
 pub struct Diagnosis {
     /// The backend that a daemon would choose now.
     pub backend: Option<&'static str>,
-    pub checks: Vec<Finding>,
+    pub checks: Vec<HostCheck>,
     /// Whether nothing in its state would stop a daemon from starting.
     #[serde(skip)]
     pub can_start: bool,
 }
 
-fn finding(name: impl ToString, ok: bool, detail: impl ToString, remedy: Option<&str>) -> Finding {
-    Finding { name: name.to_string(), ok, detail: detail.to_string(), remedy: remedy.map(String::from) }
+fn finding(name: impl ToString, ok: bool, detail: impl ToString, remedy: Option<&str>) -> HostCheck {
+    HostCheck { name: name.to_string(), ok, detail: detail.to_string(), remedy: remedy.map(String::from) }
 }
 
 pub async fn examine(config: &Config, socket: &Path) -> io::Result<Diagnosis> {
@@ -54,7 +54,7 @@ pub async fn examine(config: &Config, socket: &Path) -> io::Result<Diagnosis> {
         diagnosis.checks.push(finding("config", false, warning, Some("Correct config.toml")));
     }
     diagnosis.checks.push(socket_access(socket).await);
-    match obstacle(config) {
+    match check_state(config) {
         Ok(findings) => diagnosis.checks.extend(findings),
         Err(error) => {
             diagnosis.can_start = false;
@@ -62,7 +62,7 @@ pub async fn examine(config: &Config, socket: &Path) -> io::Result<Diagnosis> {
                 "state",
                 false,
                 error,
-                Some("No daemon can start until this is put right"),
+                Some("No daemon can start until this is fixed"),
             ));
         }
     }
@@ -70,7 +70,7 @@ pub async fn examine(config: &Config, socket: &Path) -> io::Result<Diagnosis> {
 }
 
 /// The error is what a daemon would refuse to start with.
-fn obstacle(config: &Config) -> Result<Vec<Finding>, StartError> {
+fn check_state(config: &Config) -> Result<Vec<HostCheck>, StartError> {
     let Fixed { state_dir, socket, system, .. } = &config.fixed;
     let own = nix::unistd::geteuid();
     if *system && !own.is_root() {
@@ -108,8 +108,9 @@ async fn try_backends(config: &Config, scratch: &Path) -> io::Result<Diagnosis> 
         diagnosis.checks.push(match sandbox::proven(candidate, config, &launcher).await {
             Err(failed) => finding(candidate, false, failed.cause, Some(&failed.hint)),
             Ok(backend) => {
-                diagnosis.backend =
-                    diagnosis.backend.or(sandbox::is_wanted(config, candidate).then(|| backend.name()));
+                if diagnosis.backend.is_none() && sandbox::is_wanted(config, candidate) {
+                    diagnosis.backend = Some(backend.name());
+                }
                 let gaps: Vec<_> = baseline(&backend, sandbox::runs_as_root(config))
                     .gaps
                     .iter()
@@ -124,23 +125,23 @@ async fn try_backends(config: &Config, scratch: &Path) -> io::Result<Diagnosis> 
 }
 
 /// What the running daemon says of itself. `would_work` is the backend that has just passed here.
-pub fn daemon(sandbox: &SandboxStatus, would_work: Option<&str>) -> Finding {
+pub fn daemon(sandbox: &SandboxStatus, would_work: Option<&str>) -> HostCheck {
     let remedy = match sandbox.state {
         SandboxState::On => None,
         SandboxState::Off => Some("Restart it with the sandbox on"),
         SandboxState::Unavailable => {
-            would_work.map(|_| "Restart it, and check its flags if it says the same")
+            would_work.map(|_| "Restart the daemon, and check its flags if this message stays")
         }
     };
     finding("daemon", sandbox.state == SandboxState::On, &sandbox.note, remedy)
 }
 
 /// For a daemon that is there, and has failed to say how it is.
-pub fn silent_daemon(problem: impl ToString) -> Finding {
+pub fn silent_daemon(problem: impl ToString) -> HostCheck {
     finding("daemon", false, problem, None)
 }
 
-fn cgroups(config: &Config) -> Finding {
+fn cgroups(config: &Config) -> HostCheck {
     let without = "so each run's keeper watches memory and processes, and CPU is not limited";
     let root = Cgroup::at("/".as_ref());
     let Ok(controllers) = root.read("cgroup.controllers") else {
@@ -178,7 +179,7 @@ fn cgroups(config: &Config) -> Finding {
     }
 }
 
-async fn socket_access(socket: &Path) -> Finding {
+async fn socket_access(socket: &Path) -> HostCheck {
     let found = match fs::metadata(socket) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
             return finding(
@@ -201,7 +202,7 @@ async fn socket_access(socket: &Path) -> Finding {
             "socket",
             false,
             detail("is open to every user"),
-            Some("Take away the write permission of others"),
+            Some("Remove the write permission of other users"),
         ),
         Ok(_) => finding("socket", true, detail("takes connections"), None),
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => finding(
@@ -214,7 +215,7 @@ async fn socket_access(socket: &Path) -> Finding {
             "socket",
             false,
             detail("has no daemon behind it"),
-            Some("Start one; `pinfold status` starts your own"),
+            Some("Start a daemon; `pinfold status` starts your own daemon"),
         ),
     }
 }

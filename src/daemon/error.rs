@@ -16,7 +16,7 @@ pub enum StartError {
     AgentTimeout(std::ffi::OsString),
     #[error("another daemon is already listening on {}; stop it first, or give this one another --socket", .0.display())]
     SocketInUse(PathBuf),
-    #[error("{} is in the way of the socket, and is not one; remove it, or give another --socket", .0.display())]
+    #[error("{} is in the way of the socket, and is not a socket itself; remove it, or give another --socket", .0.display())]
     NotASocket(PathBuf),
     #[error("cannot listen on {place}: {cause}")]
     Listen { place: String, cause: io::Error },

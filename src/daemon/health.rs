@@ -21,7 +21,7 @@ pub async fn listen(address: Option<SocketAddr>) -> Result<Option<TcpListener>, 
 
 pub async fn serve(listener: TcpListener, daemon: Arc<ApiState>) {
     let (router, room) = (routes::health_only(daemon), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
-    while let Ok(place) = room.clone().acquire_owned().await {
+    while let Ok(permit) = room.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
@@ -29,6 +29,9 @@ pub async fn serve(listener: TcpListener, daemon: Arc<ApiState>) {
         let service = TowerToHyperService::new(router.clone());
         let connection =
             server::http(CONNECTION_TIME).keep_alive(false).serve_connection(TokioIo::new(stream), service);
-        tokio::spawn(async move { (tokio::time::timeout(CONNECTION_TIME, connection).await, place) });
+        tokio::spawn(async move {
+            let _ = tokio::time::timeout(CONNECTION_TIME, connection).await;
+            drop(permit);
+        });
     }
 }

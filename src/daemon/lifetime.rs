@@ -18,13 +18,13 @@ use crate::{
 
 pub const IDLE_CHECK: Duration = Duration::from_secs(5);
 
-pub enum Ending {
+pub enum DaemonExit {
     /// The runs go on, and their clients will reconnect.
     Leave,
     ShutDown,
 }
 
-impl Ending {
+impl DaemonExit {
     /// How long open requests get to finish. After a shutdown they have the end of a run to deliver.
     pub fn farewell(&self) -> Duration {
         match self {
@@ -53,7 +53,8 @@ pub struct Lifetime {
 impl Lifetime {
     /// From here on, a signal waits its turn and does not kill the daemon.
     pub fn begin() -> io::Result<Self> {
-        let (terminate, interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let terminate = signal(SignalKind::terminate())?;
+        let interrupt = signal(SignalKind::interrupt())?;
         Ok(Self { terminate, interrupt, hangup: signal(SignalKind::hangup())? })
     }
 
@@ -63,7 +64,7 @@ impl Lifetime {
         flags: &Options,
         mut config: Config,
         socket: Option<&SocketFile>,
-    ) -> Ending {
+    ) -> DaemonExit {
         let watchdog = sd_notify::watchdog_enabled().map(|limit| limit / 3);
         let mut busy_at = Instant::now();
         loop {
@@ -71,9 +72,9 @@ impl Lifetime {
                 .on_demand
                 .then(|| config.idle_exit.duration().clamp(Duration::from_millis(10), IDLE_CHECK));
             tokio::select! {
-                _ = self.terminate.recv() => return Ending::Leave,
-                _ = self.interrupt.recv() => return Ending::Leave,
-                () = daemon.shut_down.notified() => return Ending::ShutDown,
+                _ = self.terminate.recv() => return DaemonExit::Leave,
+                _ = self.interrupt.recv() => return DaemonExit::Leave,
+                () = daemon.shut_down.notified() => return DaemonExit::ShutDown,
                 _ = self.hangup.recv() => reload(daemon, flags, &mut config),
                 () = until(watchdog.into_iter().chain(rest).min().map(|pause| Instant::now() + pause)) => {}
             }
@@ -90,7 +91,7 @@ impl Lifetime {
                 && (busy_at.elapsed() > config.idle_exit.duration().max(Duration::from_millis(10))
                     || unreachable)
             {
-                return Ending::Leave;
+                return DaemonExit::Leave;
             }
         }
     }

@@ -39,7 +39,9 @@ pub async fn choose(config: &Config, launcher: &Launcher) -> (Result<Backend, St
         (Some(backend), remedy) => {
             let hint =
                 remedy.map(|remedy| format!("a stronger backend is not available: {causes}. {remedy}"));
-            hint.iter().for_each(|hint| tracing::warn!("{hint}"));
+            if let Some(hint) = &hint {
+                tracing::warn!("{hint}");
+            }
             (SandboxState::On, format!("agent sandbox ON ({})", describe(backend)), hint)
         }
         (None, remedy) => {

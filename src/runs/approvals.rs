@@ -44,13 +44,13 @@ impl Default for Presence {
 }
 
 /// A connected approver, for as long as this lives.
-pub struct Approver {
+pub struct ConnectedApprover {
     approvals: Arc<Approvals>,
     scope: Option<u32>,
     changes: watch::Receiver<()>,
 }
 
-impl Approver {
+impl ConnectedApprover {
     /// Returns at once the first time, and then when the list may be another.
     pub async fn changed(&mut self) {
         let _ = self.changes.changed().await;
@@ -61,7 +61,7 @@ impl Approver {
     }
 }
 
-impl Drop for Approver {
+impl Drop for ConnectedApprover {
     fn drop(&mut self) {
         if let Some(presence) = self.approvals.present.lock().get_mut(&self.scope) {
             presence.followers -= 1;
@@ -91,11 +91,11 @@ impl Approvals {
         self.pending(scope)
     }
 
-    pub fn follow(self: &Arc<Self>, scope: Option<u32>) -> Approver {
+    pub fn follow(self: &Arc<Self>, scope: Option<u32>) -> ConnectedApprover {
         self.present.lock().entry(scope).or_default().followers += 1;
         let mut changes = self.scheduler.approval_changes();
         changes.mark_changed();
-        Approver { approvals: self.clone(), scope, changes }
+        ConnectedApprover { approvals: self.clone(), scope, changes }
     }
 
     pub async fn decide(

@@ -43,7 +43,7 @@ impl Assigner {
                 (_, Some(_)) => {}
                 (Some(own), None) => {
                     return invalid(format!(
-                        "run {} is a task's; go on with `pinfold task follow-up {own}`",
+                        "run {} belongs to a task; go on with `pinfold task follow-up {own}`",
                         run.id
                     ));
                 }

@@ -33,7 +33,7 @@ const ENDING_TIME: Duration = Duration::from_secs(300);
 
 /// What asking a keeper showed.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Sign {
+pub enum PingResult {
     Answered,
     Silent {
         agent_lives: bool,
@@ -53,7 +53,7 @@ pub struct Backstop {
     last_growth: Duration,
     next_question: Duration,
     silent_since: Option<Duration>,
-    question: Option<JoinHandle<Sign>>,
+    question: Option<JoinHandle<PingResult>>,
 }
 
 impl Backstop {
@@ -83,7 +83,12 @@ impl Backstop {
     }
 
     /// Waits until a question is due, and asks it. Safe to cancel.
-    pub async fn ask_when_due(&mut self, store: &Arc<RunStore>, spec: &Spec, follower: &LogFollower) -> Sign {
+    pub async fn ask_when_due(
+        &mut self,
+        store: &Arc<RunStore>,
+        spec: &Spec,
+        follower: &LogFollower,
+    ) -> PingResult {
         if self.question.is_none() {
             let due = self.due(&follower.run.limits, follower.run.state);
             until(due.and_then(|due| self.origin.checked_add(due))).await;
@@ -94,14 +99,14 @@ impl Backstop {
             self.question = Some(tokio::spawn(question(ping, follower.keeper, init, spec.user.uid)));
         }
         let Some(question) = &mut self.question else { return pending().await };
-        let sign = question.await.unwrap_or(Sign::Unreachable { agent_lives: false });
+        let ping_result = question.await.unwrap_or(PingResult::Unreachable { agent_lives: false });
         self.question = None;
-        sign
+        ping_result
     }
 
     /// Why the keeper must now be killed, if it must. `follower` has been read since the sign came.
-    pub fn judge(&mut self, sign: Sign, follower: &LogFollower) -> Option<Outcome> {
-        self.judge_at(self.origin.elapsed(), sign, &follower.run.limits, follower.run.state)
+    pub fn judge(&mut self, ping_result: PingResult, follower: &LogFollower) -> Option<Outcome> {
+        self.judge_at(self.origin.elapsed(), ping_result, &follower.run.limits, follower.run.state)
     }
 
     fn wall_due(&self, limits: &RunLimits) -> Option<Duration> {
@@ -126,9 +131,16 @@ impl Backstop {
         Some(due.max(self.next_question))
     }
 
-    fn judge_at(&mut self, now: Duration, sign: Sign, limits: &RunLimits, state: State) -> Option<Outcome> {
+    fn judge_at(
+        &mut self,
+        now: Duration,
+        ping_result: PingResult,
+        limits: &RunLimits,
+        state: State,
+    ) -> Option<Outcome> {
         self.next_question = now + INTERVAL;
-        let (Sign::Silent { agent_lives } | Sign::Unreachable { agent_lives }) = sign else {
+        let (PingResult::Silent { agent_lives } | PingResult::Unreachable { agent_lives }) = ping_result
+        else {
             self.silent_since = None;
             return None;
         };
@@ -146,7 +158,7 @@ impl Backstop {
             );
             return Some(Outcome::imposed(Reason::WallTimeout, message));
         }
-        if matches!(sign, Sign::Unreachable { .. }) {
+        if matches!(ping_result, PingResult::Unreachable { .. }) {
             return None;
         }
         let silent_for = now - *self.silent_since.get_or_insert(now);
@@ -175,7 +187,7 @@ async fn question(
     keeper: Option<ProcessId>,
     init: Option<ProcessId>,
     uid: u32,
-) -> Sign {
+) -> PingResult {
     let mut ping = pin!(ping);
     let mut answer = timeout(PROMPT, &mut ping).await;
     if !matches!(answer, Ok(Ok(())))
@@ -188,13 +200,13 @@ async fn question(
         answer = timeout(ANSWER_TIME, &mut ping).await;
     }
     let is_silent = match answer {
-        Ok(Ok(())) => return Sign::Answered,
+        Ok(Ok(())) => return PingResult::Answered,
         // With this error, its socket's queue is full.
         Ok(Err(error)) => error.kind() == io::ErrorKind::WouldBlock,
         Err(_) => true,
     };
     let agent_lives = blocking(move || may_have_processes(init, uid)).await;
-    if is_silent { Sign::Silent { agent_lives } } else { Sign::Unreachable { agent_lives } }
+    if is_silent { PingResult::Silent { agent_lives } } else { PingResult::Unreachable { agent_lives } }
 }
 
 /// What cannot be looked at may be alive.
@@ -211,7 +223,7 @@ fn may_have_processes(init: Option<ProcessId>, uid: u32) -> bool {
 mod tests {
     use super::*;
 
-    const SILENT: Sign = Sign::Silent { agent_lives: true };
+    const SILENT: PingResult = PingResult::Silent { agent_lives: true };
 
     fn limits(wall: Option<u64>, quiet: Option<u64>, memory_bytes: Option<u64>) -> RunLimits {
         RunLimits {
@@ -227,12 +239,12 @@ mod tests {
         }
     }
 
-    /// Gives `sign` at each question for an hour, and returns the second at which the keeper is killed, and why.
-    fn play(age: u64, limits: &RunLimits, sign: Sign) -> Option<(u64, Reason)> {
+    /// Gives `ping_result` at each question for an hour, and returns the second at which the keeper is killed, and why.
+    fn play(age: u64, limits: &RunLimits, ping_result: PingResult) -> Option<(u64, Reason)> {
         let mut backstop = Backstop { age_at_origin: Some(Duration::from_secs(age)), ..Backstop::new() };
         loop {
             let now = backstop.due(limits, State::Running).filter(|due| due.as_secs() < 3600)?;
-            if let Some(outcome) = backstop.judge_at(now, sign, limits, State::Running) {
+            if let Some(outcome) = backstop.judge_at(now, ping_result, limits, State::Running) {
                 return Some((now.as_secs(), outcome.reason));
             }
         }
@@ -242,24 +254,24 @@ mod tests {
     fn only_a_keeper_that_stays_silent_past_a_limit_and_its_grace_is_killed() {
         let wall = limits(Some(100), None, None);
         let quiet = limits(None, Some(100), None);
-        let unreachable = Sign::Unreachable { agent_lives: true };
+        let unreachable = PingResult::Unreachable { agent_lives: true };
         let cases = [
             (0, &wall, SILENT, Some((132, Reason::WallTimeout))),
             (0, &wall, unreachable, Some((132, Reason::WallTimeout))),
             // Adopted halfway.
             (50, &wall, SILENT, Some((82, Reason::WallTimeout))),
             // After a suspend, the time of day is far ahead of the keeper's clock.
-            (86_400, &wall, Sign::Answered, None),
+            (86_400, &wall, PingResult::Answered, None),
             // It is clearing up after a run that has ended.
-            (0, &wall, Sign::Silent { agent_lives: false }, Some((402, Reason::KeeperLost))),
+            (0, &wall, PingResult::Silent { agent_lives: false }, Some((402, Reason::KeeperLost))),
             (0, &quiet, SILENT, Some((132, Reason::KeeperLost))),
-            (0, &quiet, Sign::Answered, None),
+            (0, &quiet, PingResult::Answered, None),
             (0, &quiet, unreachable, None),
             (0, &limits(None, None, Some(1)), SILENT, Some((5, Reason::KeeperLost))),
             (0, &limits(None, None, None), SILENT, None),
         ];
-        for (age, limits, sign, expected) in cases {
-            assert_eq!(play(age, limits, sign), expected, "{age} {limits:?} {sign:?}");
+        for (age, limits, ping_result, expected) in cases {
+            assert_eq!(play(age, limits, ping_result), expected, "{age} {limits:?} {sign:?}");
         }
     }
 

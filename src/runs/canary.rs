@@ -82,8 +82,10 @@ async fn run_canary(
     canary_run.wait(LEASE).await?;
     let Report { run, stdout, stderr } = canary_run.report(launcher)?;
     let said = printable(String::from_utf8_lossy(&[stdout, stderr].concat()).trim());
+    if run.state == State::Succeeded && said == canary::PASSED {
+        return Ok(());
+    }
     Err(io::Error::other(match run.message {
-        _ if run.state == State::Succeeded && said == canary::PASSED => return Ok(()),
         _ if !run.state.is_final() => {
             format!("the canary did not finish in {} seconds, or its keeper died", LEASE.as_secs())
         }

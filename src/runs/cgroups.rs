@@ -26,7 +26,8 @@ impl Cgroups {
             |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", root.path().display()));
         let available = root.read("cgroup.controllers").map_err(named)?;
         let has = |controller: &&str| available.split_whitespace().any(|name| name == *controller);
-        Ok(Self { can_limit: CONTROLLERS.iter().all(has) && enable_controllers(&root).is_ok(), root })
+        let can_limit = CONTROLLERS.iter().all(has) && enable_controllers(&root).is_ok();
+        Ok(Self { root, can_limit })
     }
 
     pub fn enforcement(&self) -> Enforcement {
@@ -42,16 +43,20 @@ impl Cgroups {
             return Ok(None);
         }
         // The root is made anew, without its controllers, whenever its unit restarts.
-        [&self.root, &run].into_iter().try_for_each(enable_controllers)?;
-        let (agent, limits) = (run.child(AGENT), &spec.rules.limits);
+        enable_controllers(&self.root)?;
+        enable_controllers(&run)?;
+        let agent = run.child(AGENT);
+        let limits = &spec.rules.limits;
         agent.create()?;
         if let Some(memory) = limits.memory {
             agent.write("memory.max", memory.0)?;
             agent.write("memory.oom.group", 1)?;
             // Swap would let the run past its limit. The file is absent where the kernel has none.
-            agent
-                .write("memory.swap.max", 0)
-                .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })?;
+            if let Err(error) = agent.write("memory.swap.max", 0)
+                && error.kind() != io::ErrorKind::NotFound
+            {
+                return Err(error);
+            }
         }
         if let Some(processes) = limits.processes {
             // One more for init. The kernel refuses a number above its own limit on pids.
@@ -85,8 +90,13 @@ impl Cgroups {
     }
 
     pub fn remove_strays(&self, is_live: impl Fn(&RunId) -> bool) {
-        let ids = self.root.children().into_iter().filter_map(|(name, _)| name.parse().ok());
-        ids.filter(|id| !is_live(id)).for_each(|id| self.remove(&id));
+        for (name, _) in self.root.children() {
+            if let Ok(id) = name.parse()
+                && !is_live(&id)
+            {
+                self.remove(&id);
+            }
+        }
     }
 }
 

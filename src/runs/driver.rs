@@ -14,7 +14,7 @@ use std::{
 use tokio::{io::AsyncReadExt, net::UnixStream, time::sleep};
 
 use super::{
-    ChosenBackend, Intake, Launcher, Recorder, RunStore, Scheduler,
+    ChosenBackend, Intake, Launcher, RunRecorder, RunStore, Scheduler,
     backstop::Backstop,
     blocking, control,
     keeper_pool::LEASE,
@@ -22,7 +22,7 @@ use super::{
     live::Live,
     log_follower::LogFollower,
     metrics::Metrics,
-    postmortem::{Handle, Postmortem, with_fate},
+    postmortem::{KeeperHandle, Postmortem, with_fate},
     remains,
 };
 use crate::{
@@ -44,7 +44,7 @@ pub struct Drivers {
     pub store: Arc<RunStore>,
     pub launcher: Arc<Launcher>,
     pub backend: ChosenBackend,
-    pub recorder: Arc<Recorder>,
+    pub recorder: Arc<RunRecorder>,
     pub metrics: Arc<Metrics>,
 }
 
@@ -91,7 +91,7 @@ struct Driver {
     /// Why the last keeper failed before its run began.
     failure: Option<Outcome>,
     values_removed: bool,
-    keeper: Option<Handle>,
+    keeper: Option<KeeperHandle>,
     backstop: Backstop,
     /// Why this daemon killed the keeper of a run that had started.
     killed_for: Option<Outcome>,
@@ -133,12 +133,15 @@ async fn drive(shared: Arc<Drivers>, live: Arc<Live>) {
 
 impl Driver {
     async fn run(&mut self) -> io::Result<LogFollower> {
-        let (shared, live) = (self.shared.clone(), self.live.clone());
-        let lock = || shared.store.files.lock_log(&live.spec.id).map_err(io::Error::other);
-        // This also makes the log again, empty, if someone has removed it.
-        let mut held = lock()?;
-        let mut follower = LogFollower::open(&shared.store.files, &live.spec).map_err(io::Error::other)?;
-        follower.recall(live.run());
+        let shared = self.shared.clone();
+        let live = self.live.clone();
+        let opened = blocking(move || {
+            // This also makes the log again, empty, if someone has removed it.
+            let held = shared.store.files.lock_log(&live.spec.id)?;
+            LogFollower::open(&shared.store.files, &live.spec).map(|follower| (held, follower))
+        });
+        let (mut held, mut follower) = opened.await.map_err(io::Error::other)?;
+        follower.recall(self.live.run());
         let mut pause = Duration::from_millis(1);
         loop {
             self.catch_up(&mut follower).await?;
@@ -154,14 +157,23 @@ impl Driver {
                 None => {
                     self.adopt(&follower);
                     let watch =
-                        control::connect(&shared.store.files, &live.spec.id, Request::Watch).await.ok();
+                        control::connect(&self.shared.store.files, &self.live.spec.id, Request::Watch)
+                            .await
+                            .ok();
                     // A keeper on its way out holds the lock a moment longer than its socket.
                     self.follow(&mut follower, watch, pause).await?;
                     pause = (pause * 2).min(SWEEP);
                 }
             }
-            held = lock()?;
+            held = self.lock_log().await?;
         }
+    }
+
+    /// `None` while a keeper holds the lock.
+    async fn lock_log(&self) -> io::Result<Option<File>> {
+        let store = self.shared.store.clone();
+        let id = self.live.spec.id.clone();
+        blocking(move || store.files.lock_log(&id)).await.map_err(io::Error::other)
     }
 
     /// Takes a handle on a keeper that an earlier daemon started, to learn how it ends.
@@ -169,13 +181,13 @@ impl Driver {
         if let (None, Some(id)) = (&self.keeper, follower.keeper)
             && let Ok(Some(process)) = Process::try_open_owned(id, self.live.spec.user.uid)
         {
-            self.keeper = Some(Handle::Adopted(process, id));
+            self.keeper = Some(KeeperHandle::Adopted(process, id));
         }
     }
 
     /// For a keeper that has recorded the run's end. Nothing can follow that in the log.
     async fn reap_keeper(&mut self, follower: &LogFollower) {
-        let Some(keeper @ Handle::Child(_)) = self.keeper.take() else { return };
+        let Some(keeper @ KeeperHandle::Child(_)) = self.keeper.take() else { return };
         let spec = &self.live.spec;
         let found = Postmortem::of(Some(keeper), &self.shared.store.files, &spec.id).await;
         if found.exit.is_some_and(|exit| exit != Exit::Code(0)) {
@@ -237,7 +249,7 @@ impl Driver {
             Ok(Keeper { process, watch }) => {
                 // An earlier keeper's failure must not pass for this one's, which may start the agent.
                 self.failure = None;
-                self.keeper = Some(Handle::Child(process));
+                self.keeper = Some(KeeperHandle::Child(process));
                 let (shared, live) = (self.shared.clone(), self.live.clone());
                 tokio::task::spawn_blocking(move || shared.restock(&live.spec));
                 self.follow(&mut follower, Some(watch), SWEEP).await?;
@@ -285,9 +297,9 @@ impl Driver {
                     self.give_up_on_keeper(follower);
                     return Ok(());
                 }
-                sign = self.backstop.ask_when_due(&self.shared.store, &self.live.spec, follower) => {
+                ping_result = self.backstop.ask_when_due(&self.shared.store, &self.live.spec, follower) => {
                     self.catch_up(follower).await?;
-                    if let Some(cause) = self.backstop.judge(sign, follower) {
+                    if let Some(cause) = self.backstop.judge(ping_result, follower) {
                         self.killed_for.get_or_insert(cause);
                         self.kill_keeper(follower);
                         return Ok(());
@@ -341,7 +353,7 @@ impl Driver {
         let killed = remains::kill(&self.shared.launcher, spec, follower).await;
         let found = Postmortem::of(self.keeper.take(), &self.shared.store.files, &spec.id).await;
         let died = format!("the run's keeper died{}", found.in_brackets());
-        if found.exit.is_some() || !found.said.is_empty() {
+        if found.exit.is_some() || !found.stderr.is_empty() {
             tracing::warn!(run_id = %spec.id, "{died}");
             self.warnings.push(EventKind::warning(&died));
         }
@@ -377,7 +389,7 @@ impl Driver {
             self.backstop.observe(follower);
             // The keeper's stderr is a file by now, and the pipe would cost the daemon a descriptor for each run.
             if follower.is_claimed()
-                && let Some(Handle::Child(keeper)) = &mut self.keeper
+                && let Some(KeeperHandle::Child(keeper)) = &mut self.keeper
             {
                 keeper.stderr = None;
             }

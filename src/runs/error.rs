@@ -19,11 +19,11 @@ pub enum RunError {
     Catalogue(#[from] CatalogueError),
     #[error(transparent)]
     Invocation(#[from] InvocationError),
-    #[error("run {0} is still at work in this session; wait for it, or stop it")]
+    #[error("run {0} is still using this agent session; wait for that run, or stop it")]
     SessionBusy(RunId),
     #[error(transparent)]
     Credential(#[from] CredentialError),
-    #[error("there is no approval {0:?} of yours; `pinfold approve --list` shows those that wait")]
+    #[error("there is no approval {0:?} of yours; `pinfold approve --list` shows the pending approvals")]
     NoApproval(String),
     #[error("that approval has already been answered, or has run out of time")]
     Settled,
@@ -47,17 +47,17 @@ pub enum RunError {
         "the stdin of run {0} is closed; a run takes input only if it was made with openStdin, and until that is closed"
     )]
     StdinClosed(RunId),
-    #[error("run {0} has no terminal; a run gets one if it is made with tty")]
+    #[error("run {0} has no terminal; start a run with --tty (`tty` in the API) to give it a terminal")]
     NoTerminal(RunId),
-    #[error("the offset is past the {0} bytes that the run has had; send the missing ones first")]
+    #[error("the offset is past the {0} bytes that the run has received; send the missing bytes first")]
     StdinGap(u64),
     #[error("run {0} was started by a version of pinfold that cannot do this")]
     OldKeeper(RunId),
     #[error("the keeper of run {0} does not answer; stop the run if this lasts")]
     Unresponsive(RunId),
-    #[error("you already have {0} runs waiting, which is the most; try again when some have started")]
+    #[error("you already have {0} runs waiting, which is the limit; try again when some have started")]
     QueueFull(usize),
-    #[error("{0} adapters are already being checked, which is the most; try again when some have answered")]
+    #[error("{0} adapters are already being checked, which is the limit; try again when some have answered")]
     ManyProbes(usize),
     #[error("your waiting runs hold over {0} of stdin and variables; try again when some have started")]
     QueueHeavy(Size),
@@ -77,4 +77,11 @@ pub enum RunError {
     Store(#[from] StoreError),
     #[error("the daemon failed: {0}")]
     Io(#[from] std::io::Error),
+}
+
+impl RunError {
+    /// Whether the name that the caller gave starts the names of several agents.
+    pub fn is_ambiguous_agent(&self) -> bool {
+        matches!(self, Self::Catalogue(CatalogueError::Ambiguous { .. }))
+    }
 }

@@ -16,7 +16,7 @@ use crate::{
 
 const REPLAY: u64 = 64 << 10;
 
-pub struct Feed {
+pub struct EventFeed {
     run_reader: Arc<RunReader>,
     id: RunId,
     reader: Reader,
@@ -35,7 +35,7 @@ enum Source {
 
 impl RunReader {
     /// A feed that starts with the last screenfuls of a terminal's output.
-    pub async fn recent_feed(self: &Arc<Self>, id: &RunId) -> Result<Feed, RunError> {
+    pub async fn recent_feed(self: &Arc<Self>, id: &RunId) -> Result<EventFeed, RunError> {
         let run = self.get(id).await?;
         if !run.tty {
             return Err(RunError::NoTerminal(id.clone()));
@@ -72,13 +72,13 @@ impl RunReader {
         .await
     }
 
-    pub async fn feed(self: &Arc<Self>, id: &RunId, after: u64) -> Result<Feed, RunError> {
+    pub async fn feed(self: &Arc<Self>, id: &RunId, after: u64) -> Result<EventFeed, RunError> {
         let source = match self.scheduler.live(id) {
             Some(live) => Source::Live(live.watch()),
             None => Source::Ended(self.get(id).await?.into()),
         };
         let reader = self.open_log(id, self.bookmarks.nearest(id, after)).await?;
-        Ok(Feed {
+        Ok(EventFeed {
             run_reader: self.clone(),
             id: id.clone(),
             reader,
@@ -113,7 +113,7 @@ impl RunReader {
     }
 }
 
-impl Feed {
+impl EventFeed {
     /// Whether `ended` has been read, or lay before the start.
     pub fn is_finished(&self) -> bool {
         self.finished

@@ -18,12 +18,13 @@ pub const ROLE: &str = "__hold";
 
 pub fn main() -> io::Result<()> {
     let mut stop = Signals::new([SIGTERM])?;
-    // A cgroup that hands controllers to its children can have no process of its own.
-    let root = Cgroup::own().and_then(|root| {
-        root.child("holder").create()?;
-        root.child("holder").add(std::process::id() as i32).map(|()| root)
-    });
-    let root = root.inspect_err(|error| eprintln!("pinfold: cannot hold runs: {error}")).ok();
+    let root = match enter_child_cgroup() {
+        Ok(root) => Some(root),
+        Err(error) => {
+            eprintln!("pinfold: cannot hold runs: {error}");
+            None
+        }
+    };
     sd_notify::notify(&[sd_notify::NotifyState::Ready])?;
     stop.forever().next();
 
@@ -34,16 +35,27 @@ pub fn main() -> io::Result<()> {
         if live.is_empty() {
             return Ok(());
         }
-        live.iter()
-            .flat_map(|run| run.child(KEEPER).pids())
-            .filter_map(keeper)
-            .for_each(|keeper| keeper.signal(Signal::TERM));
+        for pid in live.iter().flat_map(|run| run.child(KEEPER).pids()) {
+            if let Some(keeper) = keeper(pid) {
+                keeper.signal(Signal::TERM);
+            }
+        }
         thread::sleep(Duration::from_millis(200));
     }
+}
+
+/// Moves this process down, and returns the unit's cgroup. A cgroup that hands controllers to its children can have
+/// no process of its own.
+fn enter_child_cgroup() -> io::Result<Cgroup> {
+    let root = Cgroup::own()?;
+    let holder = root.child("holder");
+    holder.create()?;
+    holder.add(std::process::id() as i32)?;
+    Ok(root)
 }
 
 /// bwrap shares the keeper's cgroup, and must be left for the keeper to end.
 fn keeper(pid: i32) -> Option<Process> {
     let (id, name) = tree::ancestors(pid)?.into_iter().next()?;
-    Process::open(id).filter(|_| name.as_bytes() == PROCESS_NAME.to_bytes())
+    if name.as_bytes() == PROCESS_NAME.to_bytes() { Process::open(id) } else { None }
 }

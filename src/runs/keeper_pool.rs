@@ -44,7 +44,11 @@ impl IdleKeeper {
         drop(command);
         channel.send(config, &[])?;
         let id = process.id().and_then(|pid| process::identify(pid as i32));
-        Ok(Self { id: id.ok_or_else(|| io::Error::other("the keeper was gone at once"))?, process, channel })
+        Ok(Self {
+            id: id.ok_or_else(|| io::Error::other("the keeper process exited as soon as it started"))?,
+            process,
+            channel,
+        })
     }
 }
 

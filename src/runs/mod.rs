@@ -5,7 +5,7 @@
 //! 1. [`Admission`] has [`SpecBuilder`] turn the request into a spec, checks the caller's limits, and stores the run.
 //! 2. [`Scheduler`] queues the run, and gives it a slot.
 //! 3. The run's driver waits for that slot, has [`Launcher`] start a keeper, and follows the run's log.
-//! 4. [`Recorder`] writes the run's start and end to the index.
+//! 4. [`RunRecorder`] writes the run's start and end to the index.
 //!
 //! A restart loses nothing, because the daemon can read all that it holds in memory from the specs and logs again.
 
@@ -58,7 +58,7 @@ pub use self::{
     control::RunControl,
     driver::SWEEP,
     error::RunError,
-    feed::Feed,
+    feed::EventFeed,
     internal::{InternalRuns, Report},
     launcher::{ChosenBackend, Launcher},
     log_follower::{DAMAGED, LogFollower},
@@ -66,7 +66,7 @@ pub use self::{
     permits::CallerPermits,
     placement::Placement,
     reader::RunReader,
-    recorder::Recorder,
+    recorder::RunRecorder,
     scheduler::{Intake, Scheduler},
     spec_builder::SpecBuilder,
     storage::RunStore,

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Admission, Approvals, CallerPermits, ChosenBackend, InternalRuns, Launcher, Recorder, RunControl,
-    RunReader, RunStore, Scheduler, SpecBuilder, admission::Counters, assign::Assigner, driver::Drivers,
+    Admission, Approvals, CallerPermits, ChosenBackend, InternalRuns, Launcher, RunControl, RunReader,
+    RunRecorder, RunStore, Scheduler, SpecBuilder, admission::Counters, assign::Assigner, driver::Drivers,
     inspect::Inspector, metrics::Metrics, probe::Probes, recover,
 };
 use crate::{config::PolicyDir, model::Backend, store::StoreError};
@@ -26,7 +26,7 @@ pub struct Runs {
     pub control: Arc<RunControl>,
     pub approvals: Arc<Approvals>,
     pub metrics: Arc<Metrics>,
-    pub recorder: Arc<Recorder>,
+    pub recorder: Arc<RunRecorder>,
     pub specs: Arc<SpecBuilder>,
     pub admission: Arc<Admission>,
     pub internal: Arc<InternalRuns>,
@@ -49,7 +49,7 @@ impl Runs {
         let control = Arc::new(RunControl { scheduler: scheduler.clone(), store: store.clone() });
         let approvals = Arc::new(Approvals::new(scheduler.clone(), reader.clone(), control.clone()));
         let metrics = Arc::new(Metrics::new(scheduler.clone()));
-        let recorder = Arc::new(Recorder {
+        let recorder = Arc::new(RunRecorder {
             scheduler: scheduler.clone(),
             store: store.clone(),
             launcher: launcher.clone(),

@@ -8,6 +8,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
+use super::blocking;
 use crate::{
     ipc::launch::{MAX_STDERR, last_words, one_line},
     model::{Exit, Outcome, ProcessId, RunId},
@@ -19,7 +20,7 @@ use crate::{
 const EXIT_TIME: Duration = Duration::from_secs(1);
 
 /// The daemon's hold on a keeper's process.
-pub enum Handle {
+pub enum KeeperHandle {
     Child(Child),
     Adopted(Process, ProcessId),
 }
@@ -29,15 +30,15 @@ pub struct Postmortem {
     /// Unknown if no daemon was running at the time.
     pub exit: Option<Exit>,
     /// The end of its stderr.
-    pub said: String,
+    pub stderr: String,
 }
 
 impl Postmortem {
     /// For a keeper that has let go of its log.
-    pub async fn of(keeper: Option<Handle>, files: &RunFiles, id: &RunId) -> Self {
+    pub async fn of(keeper: Option<KeeperHandle>, files: &RunFiles, id: &RunId) -> Self {
         let mut found = Self::default();
         match keeper {
-            Some(Handle::Child(mut child)) => {
+            Some(KeeperHandle::Child(mut child)) => {
                 if let Ok(Ok(status)) = timeout(EXIT_TIME, child.wait()).await {
                     found.exit = Some(exit_of(status.into_raw()));
                 }
@@ -45,10 +46,10 @@ impl Postmortem {
                 if let Some(pipe) = child.stderr.take() {
                     let mut bytes = Vec::new();
                     let _ = timeout(EXIT_TIME, pipe.take(MAX_STDERR as u64).read_to_end(&mut bytes)).await;
-                    found.said = one_line(&bytes);
+                    found.stderr = one_line(&bytes);
                 }
             }
-            Some(Handle::Adopted(process, id)) => {
+            Some(KeeperHandle::Adopted(process, id)) => {
                 // The status may show only once the keeper's new parent has reaped it.
                 let shown = async {
                     while process.exit(id).is_none() {
@@ -60,11 +61,12 @@ impl Postmortem {
             }
             None => {}
         }
-        match File::open(files.keeper_stderr(id)).and_then(|file| last_words(&file)) {
-            Ok(said) => found.said += &said,
+        let path = files.keeper_stderr(id);
+        match blocking(move || last_words(&File::open(path)?)).await {
+            Ok(stderr) => found.stderr += &stderr,
             // A keeper of an older version has no such file.
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            Err(error) => found.said += &format!("(cannot be read: {error})"),
+            Err(error) => found.stderr += &format!("(cannot be read: {error})"),
         }
         found
     }
@@ -75,8 +77,8 @@ impl Postmortem {
             Exit::Code(code) => format!("exit code {code}"),
             Exit::Signal(signal) => signal.to_string(),
         });
-        let said = (!self.said.is_empty()).then(|| format!("stderr: {}", self.said.replace(';', ",")));
-        let known: Vec<_> = exit.into_iter().chain(said).collect();
+        let stderr = (!self.stderr.is_empty()).then(|| format!("stderr: {}", self.stderr.replace(';', ",")));
+        let known: Vec<_> = exit.into_iter().chain(stderr).collect();
         if known.is_empty() { String::new() } else { format!(" ({})", known.join(", ")) }
     }
 }
@@ -84,7 +86,7 @@ impl Postmortem {
 /// Adds to `cause` what became of the run's processes. `killed` has the reason why some may live on.
 pub fn with_fate(cause: Outcome, killed: &Result<(), String>) -> Outcome {
     let fate = match killed {
-        Ok(()) => "so the run was killed; run it again, in its workspace, which is as it left it".into(),
+        Ok(()) => "so the run was killed; run it again; the workspace is as the run left it".into(),
         Err(why) => format!(
             "so pinfold killed what it found of the run, but some of its processes may live on: {why}; \
              look for them among the user's processes before you use its workspace"

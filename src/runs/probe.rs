@@ -26,7 +26,7 @@ const MAX_KEPT: usize = 256;
 
 /// All that a finding depends on.
 #[derive(PartialEq)]
-struct Question {
+struct ProbeKey {
     caller: u32,
     user: u32,
     adapter: Adapter,
@@ -38,7 +38,7 @@ pub struct Probes {
     specs: Arc<SpecBuilder>,
     internal: Arc<InternalRuns>,
     /// Recent findings and those under way, oldest first, each with the time when it was asked for.
-    kept: Mutex<VecDeque<(Question, Instant, watch::Receiver<AdapterInfo>)>>,
+    kept: Mutex<VecDeque<(ProbeKey, Instant, watch::Receiver<AdapterInfo>)>>,
 }
 
 fn is_checking(finding: &watch::Receiver<AdapterInfo>) -> bool {
@@ -88,7 +88,7 @@ impl Probes {
     ) -> Result<watch::Receiver<AdapterInfo>, RunError> {
         let user = self.specs.user_for(&self.scheduler.settings(), caller, request.user.as_deref())?;
         let home = self.specs.place_for(&user, &adapter::home_name(&adapter.name))?;
-        let question = Question {
+        let question = ProbeKey {
             caller: caller.account.uid,
             user: user.uid,
             adapter: adapter.clone(),
@@ -173,11 +173,11 @@ fn conclude(info: &mut AdapterInfo, report: Result<Report, RunError>) {
         State::Succeeded => (AdapterState::Ready, None),
         _ if run.started_at.is_none() && run.exit_code == Some(127) => (AdapterState::NotFound, run.message),
         State::TimedOut => {
-            (AdapterState::Broken, Some(format!("it did not tell its version within {PROBE_TIME}")))
+            (AdapterState::Broken, Some(format!("it did not print its version within {PROBE_TIME}")))
         }
         _ => (
             AdapterState::Broken,
-            run.message.or(Some(format!("it failed to tell its version: {}", clip(&stderr, 300)))),
+            run.message.or(Some(format!("it failed to print its version: {}", clip(&stderr, 300)))),
         ),
     };
     if run.state == State::Succeeded {

@@ -85,7 +85,9 @@ mod tests {
 
     fn queue(runs: &[u32]) -> Queue {
         let mut queue = Queue::default();
-        runs.iter().for_each(|run| queue.push(run / 10, id(*run)));
+        for run in runs {
+            queue.push(run / 10, id(*run));
+        }
         queue
     }
 
@@ -101,7 +103,9 @@ mod tests {
     #[test]
     fn a_free_slot_goes_to_the_caller_with_the_fewest() {
         let mut queue = queue(&[13, 21, 22]);
-        [11, 12].into_iter().for_each(|run| queue.occupy(1, id(run)));
+        for run in [11, 12] {
+            queue.occupy(1, id(run));
+        }
         let admitted: Vec<_> = std::iter::from_fn(|| queue.admit(4, |_| None)).collect();
         assert_eq!(admitted, [id(21), id(22)]);
     }

@@ -71,7 +71,7 @@ impl RunReader {
         blocking(move || this.store.index.get(&id)?.ok_or_else(|| RunError::NotFound(id.to_string()))).await
     }
 
-    /// Whether a keeper holds the run's lock at this moment.
+    /// Whether a keeper holds the run's lock at this moment. Blocks.
     pub fn has_keeper(&self, id: &RunId) -> bool {
         self.store.files.is_locked(id)
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Launcher, LogFollower, RunStore, Scheduler, blocking, live::Live, metrics::Metrics};
 use crate::model::{Run, Spec};
 
-pub struct Recorder {
+pub struct RunRecorder {
     pub(super) scheduler: Arc<Scheduler>,
     pub(super) store: Arc<RunStore>,
     /// For the cgroup of a run that has ended.
@@ -13,7 +13,7 @@ pub struct Recorder {
     pub(super) metrics: Arc<Metrics>,
 }
 
-impl Recorder {
+impl RunRecorder {
     pub(super) async fn record_start(self: &Arc<Self>, live: &Arc<Live>, run: &Run) {
         tracing::info!(run_id = %run.id, user = run.user, adapter = adapter(run), pid = run.pid, "run {} started", run.id);
         let recorder = self.clone();

@@ -3,7 +3,7 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use super::{DAMAGED, LogFollower, Recorder, RunStore, driver::Drivers, live::Live};
+use super::{DAMAGED, LogFollower, RunRecorder, RunStore, driver::Drivers, live::Live};
 use crate::{
     model::{Outcome, Reason, Run, RunId, Spec},
     store::{RunFiles, StoreError},
@@ -57,7 +57,7 @@ pub fn scan(store: &RunStore) -> Result<Unfinished, StoreError> {
         };
         match (store.index.stand_in(id, &store.boot_id), problem) {
             (Ok(Some((spec, _))), _) => {
-                tracing::error!(run_id = %id, "the run's spec is damaged, so the index stands in for it");
+                tracing::error!(run_id = %id, "the run's spec is damaged, so pinfold uses the run's entry in the index instead");
                 stand_ins.insert(id.clone());
                 specs.push(spec);
             }
@@ -97,7 +97,7 @@ pub fn scan(store: &RunStore) -> Result<Unfinished, StoreError> {
 
 pub struct Recovery<'a> {
     pub store: &'a RunStore,
-    pub recorder: &'a Recorder,
+    pub recorder: &'a RunRecorder,
     pub drivers: &'a Arc<Drivers>,
 }
 

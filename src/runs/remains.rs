@@ -48,7 +48,7 @@ pub async fn kill(launcher: &Launcher, spec: &Spec, follower: &LogFollower) -> R
     let swept = until_none_is_left(move || mark::kill_marked(init, uid)).await;
     mark::check_all_are_listed().and(swept).map_err(|error| error.to_string())?;
     if backend == Backend::None.name() {
-        return Err("with the sandbox off, a process can shed the mark by which it is found".into());
+        return Err("with the sandbox off, a process can remove the mark that pinfold uses to find it".into());
     }
     Ok(())
 }
@@ -91,7 +91,12 @@ fn undying() -> io::Error {
 /// Has a keeper remove the run's temporary directory, as the run's user. The error is a sentence for the record.
 pub async fn remove_temp_dir(spec: &Spec) -> Result<(), String> {
     let path = temp_dir(&spec.id);
-    if fs::symlink_metadata(&path).is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
+    let found = blocking({
+        let path = path.clone();
+        move || fs::symlink_metadata(path)
+    })
+    .await;
+    if found.is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
         return Ok(());
     }
     let left = |why: String| format!("the run's temporary directory {} is left: {why}", path.display());

@@ -1,6 +1,6 @@
 //! The places where the daemon stores runs.
 
-use crate::store::{Index, Pending, RunFiles};
+use crate::store::{self, Index, Pending, RunFiles};
 
 pub struct RunStore {
     /// Each run's spec and log. These are the truth.
@@ -11,4 +11,9 @@ pub struct RunStore {
     pub pending: Pending,
     /// The current boot. A spec with another boot id was stored before the host restarted.
     pub boot_id: String,
+}
+
+impl RunStore {
+    /// The version of the index that this daemon writes.
+    pub const SCHEMA_VERSION: u32 = store::SCHEMA_VERSION;
 }

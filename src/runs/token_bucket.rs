@@ -19,7 +19,9 @@ impl TokenBucket {
         self.tokens = (self.tokens + per_second * (now - self.as_of).as_secs_f64()).min(burst);
         self.as_of = now;
         let granted = self.tokens >= 1.0;
-        self.tokens -= f64::from(granted);
+        if granted {
+            self.tokens -= 1.0;
+        }
         granted
     }
 }
@@ -32,10 +34,9 @@ mod tests {
 
     #[test]
     fn a_burst_is_allowed_and_then_the_rate() {
-        let (mut allowance, start) = (TokenBucket::default(), Instant::now());
-        let mut granted_at = |second| {
-            (0..100).filter(|_| allowance.take(2.0, 20.0, start + Duration::from_secs(second))).count()
-        };
+        let (mut bucket, start) = (TokenBucket::default(), Instant::now());
+        let mut granted_at =
+            |second| (0..100).filter(|_| bucket.take(2.0, 20.0, start + Duration::from_secs(second))).count();
         assert_eq!([0, 0, 1, 4, 1000].map(&mut granted_at), [20, 0, 2, 6, 20]);
     }
 }

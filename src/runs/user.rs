@@ -54,9 +54,7 @@ fn system_user(
 ) -> Result<Account, RunError> {
     let caller = &caller.account;
     let never_root = || {
-        RunError::Forbidden(
-            "runs are never root's; name a user with --user, or set default_user in config.toml".into(),
-        )
+        RunError::Forbidden("cannot run as root: pass --user NAME, or set default_user in config.toml".into())
     };
     let default = if caller.uid == 0 { default } else { None };
     let Some(name) = named.or(default) else {

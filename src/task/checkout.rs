@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::{Slot, TaskError, Tasks, git::Git, lock};
+use super::{Slot, TaskError, Tasks, git::Git};
 use crate::{
     model::{ActivityKind, Diff},
     runs::RunError,
@@ -80,7 +80,7 @@ impl Tasks {
             tracing::error!("{error}");
         }
         for slot in self.within(None) {
-            if !lock(&slot.record).has_leftovers {
+            if !slot.record.lock().has_leftovers {
                 continue;
             }
             let removed = match self.take_turn(&slot).await {

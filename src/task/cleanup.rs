@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::timeout;
 
-use super::{PATIENCE, Slot, TaskError, Tasks, git::Git, lock};
+use super::{PATIENCE, Slot, TaskError, Tasks, git::Git};
 use crate::{
     model::{Cleanup, Span, TaskId, Timestamp},
     runs::blocking,
@@ -22,7 +22,7 @@ impl Tasks {
         force: bool,
     ) -> Result<Cleanup, TaskError> {
         let _turn = self.take_turn(&slot).await?;
-        let record = slot.at_rest()?;
+        let record = slot.record_if_idle()?;
         if !record.has_checkout && !record.has_leftovers {
             return Err(TaskError::NoCheckout);
         }
@@ -72,7 +72,7 @@ impl Tasks {
     /// Its branch and its runs stay.
     pub async fn delete(self: Arc<Self>, slot: Arc<Slot>) -> Result<Cleanup, TaskError> {
         let _turn = self.take_turn(&slot).await?;
-        let record = slot.at_rest()?;
+        let record = slot.record_if_idle()?;
         if record.has_checkout {
             return Err(TaskError::Invalid("this task still has its checkout; clean that up first".into()));
         }
@@ -89,7 +89,7 @@ impl Tasks {
         blocking(move || {
             tasks.values.remove(id.as_str())?;
             tasks.records.remove(id.as_str())?;
-            lock(&tasks.all).remove(&id);
+            tasks.all.lock().remove(&id);
             Ok(())
         })
         .await
@@ -107,7 +107,7 @@ impl Tasks {
         };
         let (mut removed, mut failure) = (Vec::new(), None);
         for slot in self.within(scope) {
-            let id = lock(&slot.record).id.clone();
+            let id = slot.record.lock().id.clone();
             match self.expire(&slot, age, dry_run).await {
                 Ok(true) => removed.push(id),
                 Ok(false) => {}
@@ -122,13 +122,13 @@ impl Tasks {
 
     /// Whether the task is old, at rest, and holds no unsaved work. Unless `dry_run`, it is then removed.
     async fn expire(self: &Arc<Self>, slot: &Slot, age: Span, dry_run: bool) -> Result<bool, TaskError> {
-        let is_old = || Timestamp::now().since(lock(&slot.record).updated_at) >= age.duration();
+        let is_old = || Timestamp::now().since(slot.record.lock().updated_at) >= age.duration();
         if !is_old() {
             return Ok(false);
         }
         let Ok(_turn) = timeout(PATIENCE, slot.turn.lock()).await else { return Ok(false) };
-        let Ok(record) = slot.at_rest() else { return Ok(false) };
-        if !is_old() || !record.follow_ups.is_empty() || !lock(&self.all).contains_key(&record.id) {
+        let Ok(record) = slot.record_if_idle() else { return Ok(false) };
+        if !is_old() || !record.follow_ups.is_empty() || !self.all.lock().contains_key(&record.id) {
             return Ok(false);
         }
         let git = Git { runs: &self.runs, task: &record };

@@ -3,10 +3,9 @@
 use std::{path::PathBuf, sync::Arc};
 
 use super::{
-    Answer, Fields, Key, Slot, TaskError, Tasks,
+    Fields, Key, Slot, TaskError, TaskReply, Tasks,
     git::Git,
-    lock,
-    record::{self, Record},
+    record::{self, TaskRecord},
 };
 use crate::{
     model::{ActivityKind, RunId, RunRequest, Span, Task, TaskId, Timestamp},
@@ -24,10 +23,10 @@ impl Tasks {
         caller: Caller,
         fields: Fields,
         key: Option<Key>,
-    ) -> Result<Answer, TaskError> {
+    ) -> Result<TaskReply, TaskError> {
         let uid = caller.account.uid;
         if let Some(earlier) = self.admit(uid, key.as_ref())? {
-            return Ok(Answer::replayed(self.glance(&earlier).await));
+            return Ok(TaskReply::replayed(self.snapshot(&earlier).await));
         }
         let tasks = self.clone();
         let (mut record, withheld) = blocking(move || tasks.new_record(caller, fields)).await?;
@@ -39,32 +38,32 @@ impl Tasks {
         // Others may have made tasks while git was at work.
         let _creating = self.creation.lock().await;
         if let Some(earlier) = self.admit(uid, key.as_ref())? {
-            return Ok(Answer::replayed(self.glance(&earlier).await));
+            return Ok(TaskReply::replayed(self.snapshot(&earlier).await));
         }
         let tasks = self.clone();
         let record = blocking(move || tasks.store_new(&record, &withheld).map(|()| record)).await?;
-        Ok(Answer::new(self.list_new(record).record().view(None, false)))
+        Ok(TaskReply::new(self.list_new(record).record().view(None, false)))
     }
 
     /// The task that this request has already made, if it is a repeat. Otherwise checks that there is room for one.
-    fn admit(&self, caller: u32, key: Option<&Key>) -> Result<Option<Record>, TaskError> {
+    fn admit(&self, caller: u32, key: Option<&Key>) -> Result<Option<TaskRecord>, TaskError> {
         let own = self.within(Some(caller));
         for slot in &own {
-            let record = lock(&slot.record);
+            let record = slot.record.lock();
             if record.is_repeat(key)? {
                 return Ok(Some(record.clone()));
             }
         }
         if own.len() >= MAX_TASKS {
             return Err(TaskError::Full(format!(
-                "you have {MAX_TASKS} tasks, which is the most; remove some with `pinfold task rm`"
+                "you have {MAX_TASKS} tasks, which is the limit; remove some with `pinfold task rm`"
             )));
         }
         Ok(None)
     }
 
     /// Blocks.
-    fn store_new(&self, record: &Record, withheld: &Fields) -> Result<(), TaskError> {
+    fn store_new(&self, record: &TaskRecord, withheld: &Fields) -> Result<(), TaskError> {
         self.store_values(&record.id, withheld)?;
         if let Err(error) = self.records.put(record.id.as_str(), record) {
             self.values.remove(record.id.as_str())?;
@@ -75,7 +74,7 @@ impl Tasks {
     }
 
     /// A task that still lacks its base commit, and the fields of its request that hold values. Blocks.
-    fn new_record(&self, caller: Caller, mut fields: Fields) -> Result<(Record, Fields), TaskError> {
+    fn new_record(&self, caller: Caller, mut fields: Fields) -> Result<(TaskRecord, Fields), TaskError> {
         let invalid = |sentence: &str| TaskError::Invalid(sentence.into());
         let repo = fields
             .take::<PathBuf>("repo")?
@@ -90,7 +89,7 @@ impl Tasks {
         let request = fields.over(&RunRequest::default())?;
         let (id, user) = (TaskId::random().map_err(RunError::from)?, request.user.as_deref());
         let user = self.runs.specs.user_for(&self.runs.scheduler.settings(), &caller, user)?;
-        let mut record = Record {
+        let mut record = TaskRecord {
             version: record::VERSION,
             directory: self.directory_of(&user, &id),
             id,
@@ -134,11 +133,11 @@ impl Tasks {
         })
         .await?;
         self.save(&slot, record).await?;
-        Ok(self.glance(&slot.record()).await)
+        Ok(self.snapshot(&slot.record()).await)
     }
 
     /// Makes `request` the task's, if a run could be made of it. Returns its fields that hold values. Blocks.
-    fn adopt(&self, record: &mut Record, request: RunRequest) -> Result<Fields, TaskError> {
+    fn adopt(&self, record: &mut TaskRecord, request: RunRequest) -> Result<Fields, TaskError> {
         let (stored, withheld) = Fields::withhold(&request)?;
         let (request, placement) = self.place(record, request);
         let (spec, ..) =
@@ -174,7 +173,7 @@ impl Tasks {
         .await
     }
 
-    pub(super) fn place(&self, record: &Record, request: RunRequest) -> (RunRequest, Placement) {
+    pub(super) fn place(&self, record: &TaskRecord, request: RunRequest) -> (RunRequest, Placement) {
         let (lent, task) = (Some(record.directory.clone()), Some(record.id.clone()));
         let request = RunRequest { cwd: record.checkout(), user: Some(record.user.name.clone()), ..request };
         (request, Placement { lent, task, default_wall: self.default_timeout, ..Placement::default() })

@@ -39,11 +39,16 @@ fn files(list: &[u8]) -> Vec<FileChange> {
                 Some(b'R' | b'C') => FileStatus::Renamed,
                 _ => FileStatus::Modified,
             };
-            statuses
-                .extend(fields.nth(usize::from(status == FileStatus::Renamed)).map(|path| (path, status)));
+            if status == FileStatus::Renamed {
+                // The old path comes first.
+                fields.next();
+            }
+            if let Some(path) = fields.next() {
+                statuses.insert(path, status);
+            }
         } else if let [added, deleted, path] = field.splitn(3, |byte| *byte == b'\t').collect::<Vec<_>>()[..]
         {
-            let old_path = path.is_empty().then(|| fields.next()).flatten().map(text);
+            let old_path = if path.is_empty() { fields.next().map(text) } else { None };
             let Some(path) = (if path.is_empty() { fields.next() } else { Some(path) }) else { break };
             let status = statuses.get(path).copied().unwrap_or(FileStatus::Modified);
             let [additions, deletions] = [added, deleted].map(|count| text(count).parse().unwrap_or(0));

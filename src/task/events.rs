@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Slot, TaskError, Tasks, record::Entry};
+use super::{Slot, TaskError, Tasks, record::HistoryEntry};
 use crate::{
     model::{Event, EventKind, TaskEvent, TaskEventPage},
     runs::RunError,
@@ -22,15 +22,19 @@ impl Tasks {
         self.catch_up(slot).await;
         let (mut events, mut before, mut bytes) = (Vec::new(), 0u64, 0);
         for entry in slot.record().history {
+            if events.len() == limit || bytes >= PAGE_BYTES {
+                break;
+            }
             let (id, count) = match entry {
-                _ if events.len() == limit || bytes >= PAGE_BYTES => break,
-                Entry::Activity { time, kind, message } => {
+                HistoryEntry::Activity { time, kind, message } => {
                     before += 1;
                     let event = Event { seq: before, time, kind: EventKind::Activity { kind, message } };
-                    events.extend((before > after).then_some(TaskEvent { run_id: None, event }));
+                    if before > after {
+                        events.push(TaskEvent { run_id: None, event });
+                    }
                     continue;
                 }
-                Entry::Run { id, settled } => (id, settled.map(|settled| settled.events)),
+                HistoryEntry::Run { id, settled } => (id, settled.map(|settled| settled.events)),
             };
             let start = before;
             before += count.unwrap_or(0);

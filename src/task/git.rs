@@ -1,8 +1,8 @@
-//! Runs the steps of `git.sh`, each as an errand that is granted no more than it needs.
+//! Runs the steps of `git.sh`, each as an internal run that is granted no more than it needs.
 
 use std::sync::Arc;
 
-use super::{TaskError, diff, record::Record};
+use super::{TaskError, diff, record::TaskRecord};
 use crate::{
     model::{
         Access, Diff, Env, Mode, NetworkMode, NetworkRules, Origin, PathRule, Reason, RunRequest, Size, Span,
@@ -36,7 +36,7 @@ enum Reach {
 
 pub struct Git<'a> {
     pub runs: &'a Arc<Runs>,
-    pub task: &'a Record,
+    pub task: &'a TaskRecord,
 }
 
 impl Git<'_> {
@@ -53,7 +53,7 @@ impl Git<'_> {
                  --shared, --reference or --separate-git-dir; use a plain clone or a linked worktree"
             ),
             (Some(Reason::SpawnError), _) => {
-                format!("{repo} cannot be a task's repository: {}", complaint(&report))
+                format!("{repo} cannot be a task's repository: {}", failure_message(&report))
             }
             _ => return commit(&report),
         };
@@ -111,12 +111,13 @@ impl Git<'_> {
 
     pub async fn diff(&self) -> Result<Diff, TaskError> {
         let look = async |step, reach| self.step(step, reach, LOOK_TIME, &[&self.task.base_commit]).await;
-        let report = match self.task.has_checkout {
-            false => look("diff-repository", Reach::Repository(Access::Read)).await?,
-            true => match look("diff", Reach::Own(Access::Read)).await? {
+        let report = if self.task.has_checkout {
+            match look("diff", Reach::Own(Access::Read)).await? {
                 report if report.run.state == State::Succeeded => report,
                 _ => look("diff-damaged", Reach::Both(Access::Read, Access::Read)).await?,
-            },
+            }
+        } else {
+            look("diff-repository", Reach::Repository(Access::Read)).await?
         };
         diff::parse(succeeded(&report)?)
             .ok_or_else(|| TaskError::Git("its list of changes cannot be read".into()))
@@ -138,7 +139,7 @@ impl Git<'_> {
             return Ok(Ok(()));
         }
         if report.run.state != State::Succeeded {
-            return Ok(Err(complaint(&report)));
+            return Ok(Err(failure_message(&report)));
         }
         let report = self.freeing_step("holds", Reach::Repository(Access::Read), LOOK_TIME).await?;
         if report.run.state != State::Succeeded {
@@ -211,22 +212,22 @@ impl Git<'_> {
         let (mut spec, mut values, _) = blocking(draft).await?;
         let rules = &mut spec.rules;
         let origin = Origin::BuiltIn("the task".into());
-        rules.paths.extend(beside.map(|(path, access)| PathRule {
-            path: globset::escape(&path.to_string_lossy()),
-            access,
-            origin,
-        }));
+        if let Some((path, access)) = beside {
+            rules.paths.push(PathRule { path: globset::escape(&path.to_string_lossy()), access, origin });
+        }
         // Whatever the admin's own layers give to runs, these need no network and no credential.
         rules.network = NetworkRules { mode: NetworkMode::None, ..Default::default() };
         values.credentials = Env::default();
         let limits = &mut rules.limits;
-        (limits.wall, limits.quiet, limits.grace, limits.output) =
-            (Some(limit), None, Span::from_secs(1), Some(MAX_OUTPUT));
+        limits.wall = Some(limit);
+        limits.quiet = None;
+        limits.grace = Span::from_secs(1);
+        limits.output = Some(MAX_OUTPUT);
         Ok(self.runs.internal.run(spec, values).await?)
     }
 }
 
-fn complaint(report: &Report) -> String {
+fn failure_message(report: &Report) -> String {
     let said = String::from_utf8_lossy(&report.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
     match &report.run.message {
         Some(message) => message.clone(),
@@ -240,12 +241,15 @@ fn succeeded(report: &Report) -> Result<&[u8], TaskError> {
     match (report.run.state, report.run.exit_code) {
         (State::Succeeded, _) => Ok(&report.stdout),
         (_, Some(NO_BASE)) => Err(TaskError::Git("the base commit is gone from the checkout's .git".into())),
-        _ => Err(TaskError::Git(complaint(report))),
+        _ => Err(TaskError::Git(failure_message(report))),
     }
 }
 
 fn commit(report: &Report) -> Result<String, TaskError> {
     let id = str::from_utf8(succeeded(report)?).unwrap_or_default().trim();
     let is_id = matches!(id.len(), 40 | 64) && id.bytes().all(|digit| digit.is_ascii_hexdigit());
-    is_id.then(|| id.into()).ok_or_else(|| TaskError::Git("it named no commit".into()))
+    if !is_id {
+        return Err(TaskError::Git("it named no commit".into()));
+    }
+    Ok(id.into())
 }

@@ -1,4 +1,4 @@
-# All the git that pinfold does for a task. Each step is an errand: it runs as the task's user, in a sandbox with no
+# All the git that pinfold does for a task. Each step is an internal run: it runs as the task's user, in a sandbox with no
 # network. No step obeys a hook, filter or config of the agent's, and the one that can write the repository cannot
 # see the checkout.
 #

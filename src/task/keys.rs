@@ -1,8 +1,9 @@
 //! Idempotency keys on a task's routes. A key is stored in the same write as the change that it asked for.
 
-use serde::{Deserialize, Serialize};
-
-use super::{TaskError, record::Record};
+use super::{
+    TaskError,
+    record::{TaskRecord, UsedKey},
+};
 use crate::model::{RunId, Task, hex_digest};
 
 /// The key of one request. It holds for one caller on one route of one task.
@@ -14,24 +15,13 @@ pub struct Key {
     pub digest: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct UsedKey {
-    caller: u32,
-    route: String,
-    text: String,
-    /// Salted with the task's id, so that it is no help in guessing the values of another task.
-    digest: String,
-    /// The run that the request started at once. The key is forgotten if that is never accepted.
-    pub started: Option<RunId>,
-}
-
-pub struct Answer {
+pub struct TaskReply {
     pub task: Task,
     /// Whether an earlier request with the same key had already taken effect.
     pub replayed: bool,
 }
 
-impl Answer {
+impl TaskReply {
     pub(super) fn new(task: Task) -> Self {
         Self { task, replayed: false }
     }
@@ -41,7 +31,7 @@ impl Answer {
     }
 }
 
-impl Record {
+impl TaskRecord {
     /// It is an error if the key came with another request.
     pub(super) fn is_repeat(&self, key: Option<&Key>) -> Result<bool, TaskError> {
         let Some(key) = key else { return Ok(false) };

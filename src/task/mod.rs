@@ -5,75 +5,35 @@ mod checkout;
 mod cleanup;
 mod create;
 pub(crate) mod diff;
+mod error;
 mod events;
 mod fields;
+mod finalize;
 mod git;
 mod keys;
 mod record;
-mod settle;
 mod start;
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
-use self::record::Record;
+use self::record::TaskRecord;
 pub use self::{
+    error::TaskError,
     fields::Fields,
-    keys::{Answer, Key},
+    keys::{Key, TaskReply},
 };
 use crate::{
-    model::{Account, RunId, Span, Task, TaskId, TaskList, Timestamp},
-    runs::{Caller, RunError, Runs, TokenBucket, blocking},
+    model::{Account, Span, Task, TaskId, TaskList, Timestamp},
+    runs::{Caller, Runs, TokenBucket, blocking},
     store::{Folder, StoreError},
 };
 
 /// How long a request about many tasks waits for one that is busy. A list then shows that task as still at work,
 /// and retention passes it over.
 const PATIENCE: Duration = Duration::from_secs(1);
-
-#[derive(Debug, thiserror::Error)]
-pub enum TaskError {
-    #[error(transparent)]
-    Run(#[from] RunError),
-    #[error("{0}")]
-    Invalid(String),
-    #[error("there is no task {0:?}, or more than one starts so; `pinfold task list` lists yours")]
-    NotFound(String),
-    #[error("this task's run {0} is still live; stop it or wait for it, or send a follow-up")]
-    Busy(RunId),
-    #[error("no running agent for this task")]
-    NotRunning,
-    #[error("no worktree to clean up")]
-    NoCheckout,
-    #[error("this task is being started and stopped more than once a second; slow down")]
-    TooFast,
-    #[error("{0}")]
-    Full(String),
-    #[error(
-        "the values in this task's `{0}` are never stored for good, and did not outlast a reboot; send that field again"
-    )]
-    ValuesLost(String),
-    #[error(
-        "the checkout is kept, since it may have the only copy of some commits: {0}; mend that, or force the clean-up to discard them"
-    )]
-    Unsaved(String),
-    #[error("follow-ups still wait for this task; let them run, or drop them with `pinfold task stop`")]
-    FollowUpsWait,
-    #[error("this Idempotency-Key came with another request for task {0}; use a new key for a new request")]
-    KeyReused(TaskId),
-    #[error("retention went through all runs and tasks, but failed on task {id}: {cause}")]
-    Uncollected { id: TaskId, cause: String },
-    #[error("git failed: {0}")]
-    Git(String),
-}
-
-impl From<StoreError> for TaskError {
-    fn from(error: StoreError) -> Self {
-        Self::Run(error.into())
-    }
-}
 
 pub struct Tasks {
     runs: Arc<Runs>,
@@ -88,21 +48,17 @@ pub struct Tasks {
 
 /// One task.
 pub struct Slot {
-    record: Mutex<Record>,
+    record: Mutex<TaskRecord>,
     /// Held by whatever changes the task, for as long as that takes.
     turn: tokio::sync::Mutex<()>,
     /// Held by a diff, so that the checkout is not removed under it.
     reading: Arc<tokio::sync::Mutex<()>>,
-    allowance: Mutex<TokenBucket>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock()
+    rate_limit: Mutex<TokenBucket>,
 }
 
 impl Slot {
-    fn record(&self) -> Record {
-        lock(&self.record).clone()
+    fn record(&self) -> TaskRecord {
+        self.record.lock().clone()
     }
 }
 
@@ -133,7 +89,7 @@ impl Tasks {
                     known: record::VERSION,
                 });
             }
-            match tasks.records.get::<Record>(&name) {
+            match tasks.records.get::<TaskRecord>(&name) {
                 Ok(Some(mut record)) => {
                     record.directory = tasks.directory_of(&record.user, &record.id);
                     tasks.list_new(record);
@@ -145,7 +101,7 @@ impl Tasks {
         for slot in tasks.within(None) {
             tasks.watch(&slot);
         }
-        if !lock(&tasks.all).is_empty() {
+        if !tasks.all.lock().is_empty() {
             tasks.runs.launcher.state.hold_task_room();
         }
         tokio::spawn(tasks.clone().finish_removals());
@@ -156,7 +112,7 @@ impl Tasks {
         self.runs.launcher.state.homes_path(user).join(format!("task-{id}"))
     }
 
-    fn list_new(&self, record: Record) -> Arc<Slot> {
+    fn list_new(&self, record: TaskRecord) -> Arc<Slot> {
         if let Some(run) = record.open_run() {
             self.runs.scheduler.pin(&run);
         }
@@ -165,17 +121,17 @@ impl Tasks {
             record: record.into(),
             turn: Default::default(),
             reading: Default::default(),
-            allowance: Mutex::default(),
+            rate_limit: Mutex::default(),
         });
-        lock(&self.all).insert(id, slot.clone());
+        self.all.lock().insert(id, slot.clone());
         slot
     }
 
     /// Those of one caller, or of all, newest first.
     fn within(&self, scope: Option<u32>) -> Vec<Arc<Slot>> {
-        let mut found: Vec<_> = lock(&self.all).values().cloned().collect();
-        found.retain(|slot| scope.is_none_or(|uid| uid == lock(&slot.record).caller.uid));
-        found.sort_by_cached_key(|slot| std::cmp::Reverse(lock(&slot.record).created_at));
+        let mut found: Vec<_> = self.all.lock().values().cloned().collect();
+        found.retain(|slot| scope.is_none_or(|uid| uid == slot.record.lock().caller.uid));
+        found.sort_by_cached_key(|slot| std::cmp::Reverse(slot.record.lock().created_at));
         found
     }
 
@@ -184,14 +140,14 @@ impl Tasks {
         let mut found = self.within(if name == "last" { Some(caller.account.uid) } else { caller.scope() });
         match name {
             "last" => found.truncate(1),
-            _ => found.retain(|slot| lock(&slot.record).id.as_str().starts_with(name)),
+            _ => found.retain(|slot| slot.record.lock().id.as_str().starts_with(name)),
         }
-        let slot = found
-            .pop()
-            .filter(|_| found.is_empty())
-            .ok_or_else(|| TaskError::NotFound(name.chars().take(64).collect()))?;
+        if found.len() != 1 {
+            return Err(TaskError::NotFound(name.chars().take(64).collect()));
+        }
+        let slot = found.remove(0);
         // Its runs have the groups that its owner has now.
-        let mut record = lock(&slot.record);
+        let mut record = slot.record.lock();
         if record.caller.uid == caller.account.uid {
             record.caller = caller.account.clone();
         }
@@ -205,7 +161,7 @@ impl Tasks {
         let _ = tokio::time::timeout(PATIENCE, join_all(slots.iter().map(|slot| self.catch_up(slot)))).await;
         let mut tasks = Vec::new();
         for slot in &slots {
-            tasks.push(self.glance(&slot.record()).await);
+            tasks.push(self.snapshot(&slot.record()).await);
         }
         TaskList { tasks }
     }
@@ -213,25 +169,28 @@ impl Tasks {
     /// A task whose run has ended is shown as it is once that has been dealt with.
     pub async fn view(self: &Arc<Self>, slot: &Arc<Slot>) -> Task {
         self.catch_up(slot).await;
-        self.glance(&slot.record()).await
+        self.snapshot(&slot.record()).await
     }
 
-    async fn glance(&self, record: &Record) -> Task {
+    async fn snapshot(&self, record: &TaskRecord) -> Task {
         let Some(id) = record.open_run() else { return record.view(None, false) };
-        record.view(self.runs.reader.get(&id).await.ok().as_ref(), self.runs.reader.has_keeper(&id))
+        let run = self.runs.reader.get(&id).await.ok();
+        let reader = self.runs.reader.clone();
+        let has_keeper = blocking(move || reader.has_keeper(&id)).await;
+        record.view(run.as_ref(), has_keeper)
     }
 
     /// Puts a change on disk, and only then into effect. The caller has the task's turn.
-    async fn save(&self, slot: &Slot, mut record: Record) -> Result<(), TaskError> {
+    async fn save(&self, slot: &Slot, mut record: TaskRecord) -> Result<(), TaskError> {
         record.updated_at = Timestamp::now();
         let records = self.records.clone();
-        *lock(&slot.record) =
+        *slot.record.lock() =
             blocking(move || records.put(record.id.as_str(), &record).map(|()| record)).await?;
         Ok(())
     }
 
     /// The same for a change that must not wait for free space: the end of a run, or a step of a clean-up.
-    async fn save_on_full_disk(&self, slot: &Slot, record: Record) -> Result<(), TaskError> {
+    async fn save_on_full_disk(&self, slot: &Slot, record: TaskRecord) -> Result<(), TaskError> {
         let _room = self.runs.launcher.state.lend_task_room();
         self.save(slot, record).await
     }

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::keys::UsedKey;
 use crate::{
     model::{
         Account, ActivityKind, AgentStatus, Mode, Run, RunId, RunRequest, State, Task, TaskId, Timestamp,
@@ -18,7 +17,7 @@ const MAX_MESSAGE: usize = 4096;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Record {
+pub struct TaskRecord {
     pub version: u32,
     pub id: TaskId,
     /// Whose it is, and who its runs are.
@@ -45,7 +44,7 @@ pub struct Record {
     pub search_path: String,
     pub real_home: Option<String>,
     pub timeout_ms: Option<u64>,
-    pub history: Vec<Entry>,
+    pub history: Vec<HistoryEntry>,
     pub follow_ups: Vec<FollowUp>,
     pub rework_rounds: u32,
     pub needs_human: bool,
@@ -54,6 +53,18 @@ pub struct Record {
     /// Stored with the open run, before that is accepted.
     #[serde(default)]
     pub before_start: Option<BeforeStart>,
+}
+
+/// An idempotency key that has taken effect.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct UsedKey {
+    pub caller: u32,
+    pub route: String,
+    pub text: String,
+    /// Salted with the task's id, so that it is no help in guessing the values of another task.
+    pub digest: String,
+    /// The run that the request started at once. The key is forgotten if that is never accepted.
+    pub started: Option<RunId>,
 }
 
 /// What the start of a run changed in its task. It is put back if the run turns out never to have been accepted.
@@ -69,7 +80,7 @@ pub struct BeforeStart {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", rename_all_fields = "camelCase")]
-pub enum Entry {
+pub enum HistoryEntry {
     Activity {
         time: Timestamp,
         kind: ActivityKind,
@@ -78,14 +89,14 @@ pub enum Entry {
     /// It is written before the run is accepted, so that a crash leaves no run without its task.
     Run {
         id: RunId,
-        settled: Option<Settled>,
+        settled: Option<EndedRun>,
     },
 }
 
 /// What is still needed of a run once retention has removed it.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Settled {
+pub struct EndedRun {
     pub state: State,
     pub events: u64,
     pub has_session: bool,
@@ -102,7 +113,7 @@ pub struct FollowUp {
     pub has_fields: bool,
 }
 
-impl Record {
+impl TaskRecord {
     pub fn caller(&self) -> Caller {
         Caller { account: self.caller.clone(), process: None }
     }
@@ -120,16 +131,19 @@ impl Record {
         self.head.as_ref().unwrap_or(&self.base_commit)
     }
 
-    pub fn runs(&self) -> impl DoubleEndedIterator<Item = (&RunId, Option<Settled>)> {
+    pub fn runs(&self) -> impl DoubleEndedIterator<Item = (&RunId, Option<EndedRun>)> {
         self.history.iter().filter_map(|entry| match entry {
-            Entry::Run { id, settled } => Some((id, *settled)),
-            Entry::Activity { .. } => None,
+            HistoryEntry::Run { id, settled } => Some((id, *settled)),
+            HistoryEntry::Activity { .. } => None,
         })
     }
 
     /// The run that is live, or whose end has yet to be dealt with. Nothing comes after it in the history.
     pub fn open_run(&self) -> Option<RunId> {
-        self.runs().next_back().filter(|(_, settled)| settled.is_none()).map(|(id, _)| id.clone())
+        match self.runs().next_back() {
+            Some((id, None)) => Some(id.clone()),
+            _ => None,
+        }
     }
 
     /// Takes back the start of `run`, which was never accepted.
@@ -145,7 +159,7 @@ impl Record {
     }
 
     pub fn note(&mut self, kind: ActivityKind, message: impl AsRef<str>) {
-        self.history.push(Entry::Activity {
+        self.history.push(HistoryEntry::Activity {
             time: Timestamp::now(),
             kind,
             message: clip(message.as_ref(), MAX_MESSAGE),

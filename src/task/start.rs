@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Instant};
 
 use super::{
-    Answer, Fields, Key, Slot, TaskError, Tasks, lock,
-    record::{BeforeStart, Entry, FollowUp, Record},
+    Fields, Key, Slot, TaskError, TaskReply, Tasks,
+    record::{BeforeStart, FollowUp, HistoryEntry, TaskRecord},
 };
 use crate::{
     model::{ActivityKind, Run, RunId, RunRequest, Task},
@@ -18,7 +18,7 @@ const MAX_RUNS: usize = 500;
 const BURST: f64 = 8.0;
 
 /// Why a run starts.
-pub(super) enum Occasion {
+pub(super) enum StartReason {
     NewConversation,
     FollowUp(String),
     /// The first of the follow-ups that wait.
@@ -28,24 +28,28 @@ pub(super) enum Occasion {
 
 impl Slot {
     fn is_repeat(&self, key: Option<&Key>) -> Result<bool, TaskError> {
-        lock(&self.record).is_repeat(key)
+        self.record.lock().is_repeat(key)
     }
 
-    fn pace(&self) -> Result<(), TaskError> {
-        lock(&self.allowance).take(1.0, BURST, Instant::now()).then_some(()).ok_or(TaskError::TooFast)
+    fn check_rate(&self) -> Result<(), TaskError> {
+        if self.rate_limit.lock().take(1.0, BURST, Instant::now()) { Ok(()) } else { Err(TaskError::TooFast) }
     }
 
     /// The record, for a change that cannot be made under a live run.
-    pub(super) fn at_rest(&self) -> Result<Record, TaskError> {
+    pub(super) fn record_if_idle(&self) -> Result<TaskRecord, TaskError> {
         let record = self.record();
-        record.open_run().map_or(Ok(record), |live| Err(TaskError::Busy(live)))
+        match record.open_run() {
+            Some(live) => Err(TaskError::Busy(live)),
+            None => Ok(record),
+        }
     }
 }
 
-impl Record {
+impl TaskRecord {
     /// A person has stepped in, so rework starts from nothing again.
-    fn hand_back(&mut self) {
-        if std::mem::take(&mut self.needs_human) {
+    fn reset_rework(&mut self) {
+        if self.needs_human {
+            self.needs_human = false;
             self.rework_rounds = 0;
         }
     }
@@ -62,21 +66,21 @@ impl Tasks {
         slot: Arc<Slot>,
         fields: Fields,
         key: Option<Key>,
-    ) -> Result<Answer, TaskError> {
-        let paced = slot.pace();
+    ) -> Result<TaskReply, TaskError> {
+        let within_rate = slot.check_rate();
         // A repeat gets its answer however fast it comes, and only the task's turn can tell one.
-        if paced.is_err() && key.is_none() {
+        if within_rate.is_err() && key.is_none() {
             return Err(TaskError::TooFast);
         }
         let _turn = self.take_turn(&slot).await?;
         if slot.is_repeat(key.as_ref())? {
-            return Ok(Answer::replayed(self.glance(&slot.record()).await));
+            return Ok(TaskReply::replayed(self.snapshot(&slot.record()).await));
         }
-        paced?;
-        slot.at_rest()?;
+        within_rate?;
+        slot.record_if_idle()?;
         let request = self.request(&slot, fields).await?;
-        self.start(&slot, Occasion::NewConversation, request, key.as_ref()).await?;
-        Ok(Answer::new(self.glance(&slot.record()).await))
+        self.start(&slot, StartReason::NewConversation, request, key.as_ref()).await?;
+        Ok(TaskReply::new(self.snapshot(&slot.record()).await))
     }
 
     pub async fn stop(self: Arc<Self>, slot: Arc<Slot>, caller: Caller) -> Result<Task, TaskError> {
@@ -87,11 +91,12 @@ impl Tasks {
             None => false,
         };
         let waited = !slot.record().follow_ups.is_empty();
-        self.settle(&slot, false).await?;
+        self.finalize(&slot, false).await?;
         if !stopped && !waited {
-            return slot.pace().and(Err(TaskError::NotRunning));
+            slot.check_rate()?;
+            return Err(TaskError::NotRunning);
         }
-        Ok(self.glance(&slot.record()).await)
+        Ok(self.snapshot(&slot.record()).await)
     }
 
     pub async fn follow_up(
@@ -99,19 +104,19 @@ impl Tasks {
         slot: Arc<Slot>,
         mut fields: Fields,
         key: Option<Key>,
-    ) -> Result<Answer, TaskError> {
+    ) -> Result<TaskReply, TaskError> {
         let message = fields.take_text("message")?;
         let _turn = self.take_turn(&slot).await?;
         if slot.is_repeat(key.as_ref())? {
-            return Ok(Answer::replayed(self.glance(&slot.record()).await));
+            return Ok(TaskReply::replayed(self.snapshot(&slot.record()).await));
         }
         let request = self.request(&slot, fields.clone()).await?;
-        if slot.at_rest().is_ok() {
-            self.start(&slot, Occasion::FollowUp(message), request, key.as_ref()).await?;
+        if slot.record_if_idle().is_ok() {
+            self.start(&slot, StartReason::FollowUp(message), request, key.as_ref()).await?;
         } else {
             self.enqueue(&slot, message, fields, key.as_ref()).await?;
         }
-        Ok(Answer::new(self.glance(&slot.record()).await))
+        Ok(TaskReply::new(self.snapshot(&slot.record()).await))
     }
 
     async fn enqueue(
@@ -124,7 +129,7 @@ impl Tasks {
         let mut record = slot.record();
         if record.follow_ups.len() >= MAX_FOLLOW_UPS {
             return Err(TaskError::Full(format!(
-                "{MAX_FOLLOW_UPS} follow-ups already wait for this task's run, which is the most; send this one when the run has ended"
+                "{MAX_FOLLOW_UPS} follow-ups already wait for this task's run, which is the limit; send this follow-up when the run has ended"
             )));
         }
         let (tasks, run) = (self.clone(), new_id()?);
@@ -139,16 +144,16 @@ impl Tasks {
         slot: Arc<Slot>,
         mut fields: Fields,
         key: Option<Key>,
-    ) -> Result<Answer, TaskError> {
+    ) -> Result<TaskReply, TaskError> {
         let note = fields.take_text("note")?;
         let _turn = self.take_turn(&slot).await?;
         if slot.is_repeat(key.as_ref())? {
-            return Ok(Answer::replayed(self.glance(&slot.record()).await));
+            return Ok(TaskReply::replayed(self.snapshot(&slot.record()).await));
         }
-        let mut record = slot.at_rest()?;
+        let mut record = slot.record_if_idle()?;
         let request = self.request(&slot, fields).await?;
         if record.rework_rounds < MAX_REWORK_ROUNDS {
-            self.start(&slot, Occasion::Rework(note), request, key.as_ref()).await?;
+            self.start(&slot, StartReason::Rework(note), request, key.as_ref()).await?;
         } else if !record.needs_human {
             let checkout = record.checkout();
             record.needs_human = true;
@@ -156,11 +161,11 @@ impl Tasks {
             record.remember(key.as_ref(), None);
             self.save(&slot, record).await?;
         }
-        Ok(Answer::new(self.glance(&slot.record()).await))
+        Ok(TaskReply::new(self.snapshot(&slot.record()).await))
     }
 
     /// The request that tells the agent `message`: in its last session if there is one, and else after its prompt.
-    async fn continuing(&self, record: &mut Record, request: RunRequest, message: String) -> RunRequest {
+    async fn continuing(&self, record: &mut TaskRecord, request: RunRequest, message: String) -> RunRequest {
         if !request.command.is_empty() {
             return RunRequest { stdin: Some(message), ..request };
         }
@@ -182,7 +187,7 @@ impl Tasks {
     }
 
     /// The task's last run that had a session, if that was of the agent that `request` names.
-    async fn last_session(&self, record: &Record, request: &RunRequest) -> Option<Run> {
+    async fn last_session(&self, record: &TaskRecord, request: &RunRequest) -> Option<Run> {
         let (id, _) = record.runs().rfind(|(_, settled)| settled.is_some_and(|it| it.has_session))?;
         let run = self.runs.reader.get(id).await.ok()?;
         let is_same = run.agent == request.agent && (run.agent.is_some() || run.adapter == request.adapter);
@@ -194,13 +199,13 @@ impl Tasks {
     pub(super) async fn start(
         self: &Arc<Self>,
         slot: &Arc<Slot>,
-        occasion: Occasion,
+        reason: StartReason,
         request: RunRequest,
         key: Option<&Key>,
     ) -> Result<(), TaskError> {
         if slot.record().runs().count() >= MAX_RUNS {
             return Err(TaskError::Full(format!(
-                "this task has had {MAX_RUNS} runs; make a new one, with its branch as the base"
+                "this task has had {MAX_RUNS} runs; make a new task, with this task's branch as the base"
             )));
         }
         self.make_checkout(slot).await?;
@@ -213,13 +218,14 @@ impl Tasks {
             follow_up: None,
         };
         let mut id = new_id()?;
-        if let Occasion::Waiting(follow_up) = &occasion {
+        if let StartReason::Waiting(follow_up) = &reason {
             id = follow_up.run.clone();
             before.follow_up = Some(record.follow_ups.remove(0));
         }
-        let request = self.begin_round(&mut record, occasion, request).await;
-        let (caller, (request, placement)) = (record.caller(), self.place(&record, request));
-        record.history.push(Entry::Run { id: id.clone(), settled: None });
+        let request = self.begin_round(&mut record, reason, request).await;
+        let caller = record.caller();
+        let (request, placement) = self.place(&record, request);
+        record.history.push(HistoryEntry::Run { id: id.clone(), settled: None });
         record.remember(key, Some(&id));
         record.before_start = Some(before);
         self.save(slot, record).await?;
@@ -238,29 +244,35 @@ impl Tasks {
             self.runs.scheduler.unpin(&id);
             return Err(refusal.into());
         }
-        lock(&slot.record).before_start = None;
+        slot.record.lock().before_start = None;
         self.watch(slot);
         Ok(())
     }
 
     /// Notes the occasion in `record`, and returns the request that tells the agent of it.
-    async fn begin_round(&self, record: &mut Record, occasion: Occasion, request: RunRequest) -> RunRequest {
-        match occasion {
-            Occasion::NewConversation => {
-                record.hand_back();
+    async fn begin_round(
+        &self,
+        record: &mut TaskRecord,
+        reason: StartReason,
+        request: RunRequest,
+    ) -> RunRequest {
+        match reason {
+            StartReason::NewConversation => {
+                record.reset_rework();
                 request
             }
-            Occasion::FollowUp(message) | Occasion::Waiting(FollowUp { message, .. }) => {
-                record.hand_back();
+            StartReason::FollowUp(message) | StartReason::Waiting(FollowUp { message, .. }) => {
+                record.reset_rework();
                 record.note(ActivityKind::FollowUp, &message);
                 self.continuing(record, request, message).await
             }
-            Occasion::Rework(note) => {
+            StartReason::Rework(note) => {
                 record.rework_rounds += 1;
                 record.note(ActivityKind::ChangesRequested, &note);
-                let message = match request.command.is_empty() {
-                    true => format!("Your work was reviewed, and these changes are requested:\n\n{note}"),
-                    false => note,
+                let message = if request.command.is_empty() {
+                    format!("Your work was reviewed, and these changes are requested:\n\n{note}")
+                } else {
+                    note
                 };
                 self.continuing(record, request, message).await
             }

@@ -3,13 +3,16 @@
 use axum::Json;
 use bytes::Bytes;
 
-use super::{Answer, Shared, extract::Query};
+use super::{
+    extract::Query,
+    handler::{JsonResult, Shared},
+};
 use crate::{
     model::{AdapterList, AgentList, ProbeRequest, UsageReport},
     runs::Caller,
 };
 
-pub async fn adapters(daemon: Shared, caller: Caller, query: Query) -> Answer<AdapterList> {
+pub async fn adapters(daemon: Shared, caller: Caller, query: Query) -> JsonResult<AdapterList> {
     let (refresh, wait, user) = (query.flag("refresh")?, query.flag("wait")?, query.get("user")?);
     Ok(Json(
         daemon
@@ -21,7 +24,7 @@ pub async fn adapters(daemon: Shared, caller: Caller, query: Query) -> Answer<Ad
 }
 
 /// The same, on the caller's own `PATH`.
-pub async fn adapters_for(daemon: Shared, caller: Caller, body: Bytes) -> Answer<AdapterList> {
+pub async fn adapters_for(daemon: Shared, caller: Caller, body: Bytes) -> JsonResult<AdapterList> {
     Ok(Json(daemon.runs.probes.adapters(caller, super::runs::json(&body).await?).await?))
 }
 
@@ -29,6 +32,6 @@ pub async fn list(daemon: Shared, caller: Caller) -> Json<AgentList> {
     Json(daemon.runs.reader.agents(caller.scope()))
 }
 
-pub async fn usage(daemon: Shared, caller: Caller, query: Query) -> Answer<UsageReport> {
+pub async fn usage(daemon: Shared, caller: Caller, query: Query) -> JsonResult<UsageReport> {
     Ok(Json(daemon.runs.reader.usage(caller.scope(), query.get("within")?, query.get("agent")?).await?))
 }

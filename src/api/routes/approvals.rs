@@ -9,11 +9,12 @@ use futures_util::stream::try_unfold;
 use hyper::HeaderMap;
 
 use super::{
-    Answer, ApiError, Shared,
-    events::Format,
+    events::EventFormat,
     extract::{Name, Query},
+    handler::{JsonResult, Shared},
 };
 use crate::{
+    api::error::ApiError,
     model::{Approval, DecisionRequest},
     runs::Caller,
 };
@@ -25,19 +26,19 @@ pub async fn list(
     query: Query,
     headers: HeaderMap,
 ) -> Result<Response, ApiError> {
-    let format = Format::of(&query, &headers)?;
-    if format == Format::Page {
+    let format = EventFormat::of(&query, &headers)?;
+    if format == EventFormat::Page {
         return Ok(Json(daemon.runs.approvals.poll(caller.scope())).into_response());
     }
     Ok(format.respond(try_unfold(
         (daemon.runs.approvals.follow(caller.scope()), None),
-        move |(mut approver, told)| async move {
+        move |(mut approver, last_sent)| async move {
             loop {
                 if let Some(comment) = format.idle(approver.changed()).await {
-                    return Ok(Some((comment, (approver, told))));
+                    return Ok(Some((comment, (approver, last_sent))));
                 }
                 let list = approver.list();
-                if told.as_ref() != Some(&list) {
+                if last_sent.as_ref() != Some(&list) {
                     return Ok(Some((format.encode(&[&list], |_| 0)?, (approver, Some(list)))));
                 }
             }
@@ -45,7 +46,7 @@ pub async fn list(
     )))
 }
 
-pub async fn decide(daemon: Shared, caller: Caller, Name(id): Name, body: Bytes) -> Answer<Approval> {
+pub async fn decide(daemon: Shared, caller: Caller, Name(id): Name, body: Bytes) -> JsonResult<Approval> {
     let DecisionRequest { decision } = super::runs::json(&body).await?;
     Ok(Json(daemon.runs.approvals.decide(&caller, &id, decision).await?))
 }

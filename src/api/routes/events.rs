@@ -13,13 +13,14 @@ use serde::Serialize;
 use tokio::time::timeout;
 
 use super::{
-    ApiError, Shared,
     extract::{self, NamedRun, Query},
+    handler::Shared,
 };
 use crate::{
+    api::error::ApiError,
     ipc::stream,
     model::{Event, EventPage},
-    runs::{Caller, Feed, RunError},
+    runs::{Caller, EventFeed, RunError},
 };
 
 pub const DEFAULT_PAGE: usize = 1000;
@@ -31,22 +32,22 @@ const PIECE_BYTES: u64 = 256 << 10;
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Format {
+pub enum EventFormat {
     Page,
     Lines,
     Sse,
 }
 
-struct Reading {
-    format: Format,
+struct EventQuery {
+    format: EventFormat,
     after: u64,
     limit: usize,
 }
 
-impl Reading {
+impl EventQuery {
     fn of(query: Query, headers: &HeaderMap) -> Result<Self, ApiError> {
         let text = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
-        let format = Format::of(&query, headers)?;
+        let format = EventFormat::of(&query, headers)?;
         // A browser reconnects to the same URL, so the header is the newer of the two.
         let resumed = text("last-event-id").map(|id| extract::parse("Last-Event-ID", id)).transpose()?;
         let after = resumed.or(query.get("after")?).unwrap_or(0);
@@ -54,7 +55,7 @@ impl Reading {
     }
 }
 
-impl Format {
+impl EventFormat {
     pub fn of(query: &Query, headers: &HeaderMap) -> Result<Self, ApiError> {
         let accept = headers.get(header::ACCEPT).and_then(|value| value.to_str().ok());
         Ok(match query.get("follow")? {
@@ -102,9 +103,9 @@ pub async fn of_run(
     query: Query,
     headers: HeaderMap,
 ) -> Result<Response, ApiError> {
-    let Reading { format, after, limit } = Reading::of(query, &headers)?;
+    let EventQuery { format, after, limit } = EventQuery::of(query, &headers)?;
     let feed = daemon.runs.reader.feed(&id, after).await?;
-    if format == Format::Page {
+    if format == EventFormat::Page {
         let page = move |events: Vec<Event>| {
             Json(EventPage { next: events.last().map_or(after, |event| event.seq), events }).into_response()
         };
@@ -120,14 +121,13 @@ pub async fn attach(
     NamedRun(id): NamedRun,
     headers: HeaderMap,
 ) -> Result<Response, ApiError> {
-    Ok(follow(daemon.runs.reader.recent_feed(&id).await?, Format::Lines, &headers))
+    Ok(follow(daemon.runs.reader.recent_feed(&id).await?, EventFormat::Lines, &headers))
 }
 
-fn follow(feed: Feed, format: Format, headers: &HeaderMap) -> Response {
+fn follow(feed: EventFeed, format: EventFormat, headers: &HeaderMap) -> Response {
     let is_own_client = headers.get(header::ACCEPT).is_some_and(|accept| accept == stream::MEDIA_TYPE);
-    let encode = move |events: Vec<Event>| match is_own_client {
-        true => Ok(stream::encode(&events)?),
-        false => format.encode(&events, |event| event.seq),
+    let encode = move |events: Vec<Event>| {
+        if is_own_client { Ok(stream::encode(&events)?) } else { format.encode(&events, |event| event.seq) }
     };
     let mut response = format.respond(try_unfold(feed, move |mut feed| async move {
         while !feed.is_finished() {
@@ -136,7 +136,8 @@ fn follow(feed: Feed, format: Format, headers: &HeaderMap) -> Response {
             }
             let piece;
             (piece, feed) = feed.read(DEFAULT_PAGE, PIECE_BYTES, encode).await?;
-            if let Some(piece) = Some(piece?).filter(|piece| !piece.is_empty()) {
+            let piece = piece?;
+            if !piece.is_empty() {
                 return Ok(Some((piece, feed)));
             }
         }
@@ -156,9 +157,9 @@ pub async fn of_all(
     query: Query,
     headers: HeaderMap,
 ) -> Result<Response, ApiError> {
-    let Reading { format, after, limit } = Reading::of(query, &headers)?;
+    let EventQuery { format, after, limit } = EventQuery::of(query, &headers)?;
     let (runs, scope) = (daemon.runs.clone(), caller.scope());
-    if format == Format::Page {
+    if format == EventFormat::Page {
         return Ok(Json(runs.reader.lifecycle(scope, after, limit).await?).into_response());
     }
     Ok(format.respond(try_unfold((runs, after), move |(runs, after)| async move {
@@ -166,9 +167,10 @@ pub async fn of_all(
         let mut changes = runs.scheduler.changes();
         loop {
             let page = runs.reader.lifecycle(scope, after, DEFAULT_PAGE).await.map_err(io::Error::other)?;
-            let piece = match page.events.is_empty() {
-                true => format.idle(changes.changed()).await,
-                false => Some(format.encode(&page.events, |event| event.cursor)?),
+            let piece = if page.events.is_empty() {
+                format.idle(changes.changed()).await
+            } else {
+                Some(format.encode(&page.events, |event| event.cursor)?)
             };
             if let Some(piece) = piece {
                 return Ok(Some((piece, (runs, page.next))));

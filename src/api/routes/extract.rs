@@ -7,9 +7,8 @@ use axum::{
     http::request::Parts,
 };
 
-use super::ApiError;
 use crate::{
-    api::ApiState,
+    api::{ApiState, error::ApiError},
     model::{RunId, nearest},
     runs::Caller,
     task::Slot,
@@ -33,8 +32,10 @@ impl<S: Sync> FromRequestParts<S> for Admin {
 
     async fn from_request_parts(head: &mut Parts, state: &S) -> Result<Self, ApiError> {
         let uid = Caller::from_request_parts(head, state).await?.account.uid;
-        let may = uid == 0 || uid == nix::unistd::geteuid().as_raw();
-        may.then_some(Self).ok_or_else(|| ApiError::forbidden("only root can do this to the system daemon"))
+        if uid != 0 && uid != nix::unistd::geteuid().as_raw() {
+            return Err(ApiError::forbidden("only root can do this to the system daemon"));
+        }
+        Ok(Self)
     }
 }
 
@@ -73,7 +74,7 @@ impl FromRequestParts<Arc<ApiState>> for NamedTask {
     }
 }
 
-/// The `traceparent` and `tracestate` headers, if there is one of the first.
+/// The `traceparent` and `tracestate` headers, if the request has a `traceparent`.
 pub struct Traced(pub Option<(String, String)>);
 
 impl<S: Sync> FromRequestParts<S> for Traced {
@@ -88,7 +89,11 @@ impl<S: Sync> FromRequestParts<S> for Traced {
                 .collect::<Vec<_>>()
                 .join(",")
         };
-        Ok(Self(Some((all("traceparent"), all("tracestate"))).filter(|(parent, _)| !parent.is_empty())))
+        let parent = all("traceparent");
+        if parent.is_empty() {
+            return Ok(Self(None));
+        }
+        Ok(Self(Some((parent, all("tracestate")))))
     }
 }
 

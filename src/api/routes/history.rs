@@ -10,25 +10,25 @@ use futures_util::stream::unfold;
 use hyper::header;
 
 use super::{
-    Answer, Shared,
-    events::Format,
+    events::EventFormat,
     extract::{Admin, Query},
+    handler::{JsonResult, Shared},
 };
 use crate::{model::SearchResults, runs::Caller};
 
 const DEFAULT_RESULTS: usize = 20;
 const PROGRESS_PAUSE: Duration = Duration::from_millis(100);
 
-pub async fn search(daemon: Shared, caller: Caller, query: Query) -> Answer<SearchResults> {
+pub async fn search(daemon: Shared, caller: Caller, query: Query) -> JsonResult<SearchResults> {
     let (words, limit) = (query.get("q")?.unwrap_or_default(), query.limit()?.unwrap_or(DEFAULT_RESULTS));
     Ok(Json(daemon.indexer.search(caller.scope(), words, limit).await?))
 }
 
 pub async fn reindex(daemon: Shared, _: Admin) -> Response {
-    Format::Lines.respond(unfold(daemon.indexer.reindex(), |mut progress| async move {
+    EventFormat::Lines.respond(unfold(daemon.indexer.reindex(), |mut progress| async move {
         tokio::time::sleep(PROGRESS_PAUSE).await;
         progress.changed().await.ok()?;
-        let line = Format::Lines.encode(&[progress.borrow_and_update().clone()], |_| 0);
+        let line = EventFormat::Lines.encode(&[progress.borrow_and_update().clone()], |_| 0);
         Some((line, progress))
     }))
 }

@@ -4,8 +4,8 @@ use axum::Json;
 use bytes::Bytes;
 
 use super::{
-    Answer, Shared,
     extract::{Admin, Query},
+    handler::{JsonResult, Shared},
 };
 use crate::{
     api::logging,
@@ -13,8 +13,7 @@ use crate::{
         API_VERSION, Collected, Enforcement, Health, HostInfo, HostLimits, LogLevelRequest,
         MAX_REQUEST_BYTES, Outcome, RunPage,
     },
-    runs::{Caller, Cgroups, Intake, RunError},
-    store::SCHEMA_VERSION,
+    runs::{Caller, Cgroups, Intake, RunError, RunStore},
 };
 
 pub async fn health(daemon: Shared) -> Json<Health> {
@@ -23,7 +22,7 @@ pub async fn health(daemon: Shared) -> Json<Health> {
         name: "pinfold".into(),
         version: env!("CARGO_PKG_VERSION").into(),
         git_sha: env!("PINFOLD_GIT_SHA").into(),
-        schema_version: SCHEMA_VERSION,
+        schema_version: RunStore::SCHEMA_VERSION,
         api_version: API_VERSION,
         server_id: daemon.server_id.clone(),
         uptime_seconds: daemon.started.elapsed().as_secs(),
@@ -32,7 +31,8 @@ pub async fn health(daemon: Shared) -> Json<Health> {
 }
 
 pub async fn describe(daemon: Shared, caller: Caller) -> Json<HostInfo> {
-    let (runs, settings) = (&daemon.runs, daemon.runs.scheduler.settings());
+    let runs = &daemon.runs;
+    let settings = runs.scheduler.settings();
     Json(HostInfo {
         pid: std::process::id(),
         version: env!("CARGO_PKG_VERSION").into(),
@@ -51,7 +51,7 @@ pub async fn describe(daemon: Shared, caller: Caller) -> Json<HostInfo> {
 }
 
 /// Takes no new runs, and answers when the accepted ones have ended or the drain has been cancelled.
-pub async fn drain(daemon: Shared, caller: Caller, _: Admin, query: Query) -> Answer<HostInfo> {
+pub async fn drain(daemon: Shared, caller: Caller, _: Admin, query: Query) -> JsonResult<HostInfo> {
     let wait = query.get("wait")?.unwrap_or(true);
     daemon.runs.admission.close(Intake::Draining).await;
     let mut changes = daemon.runs.scheduler.changes();
@@ -66,7 +66,7 @@ pub async fn undrain(daemon: Shared, caller: Caller, _: Admin) -> Json<HostInfo>
     describe(daemon, caller).await
 }
 
-pub async fn shutdown(daemon: Shared, _: Admin) -> Answer<RunPage> {
+pub async fn shutdown(daemon: Shared, _: Admin) -> JsonResult<RunPage> {
     // In a task of its own, since a caller who hangs up must not leave the daemon half shut down.
     let shutting_down = tokio::spawn(async move {
         daemon.runs.admission.close(Intake::ShuttingDown).await;
@@ -77,7 +77,7 @@ pub async fn shutdown(daemon: Shared, _: Admin) -> Answer<RunPage> {
     Ok(Json(shutting_down.await.map_err(|error| RunError::Io(error.into()))?))
 }
 
-pub async fn collect(daemon: Shared, caller: Caller, query: Query) -> Answer<Collected> {
+pub async fn collect(daemon: Shared, caller: Caller, query: Query) -> JsonResult<Collected> {
     let (scope, age, dry_run) = (caller.scope(), query.get("olderThan")?, query.flag("dryRun")?);
     // Tasks go first, since on a full disk their checkouts make the room that the index needs to forget runs.
     let tasks = tokio::spawn(daemon.tasks.clone().collect(scope, age, dry_run)).await;
@@ -85,7 +85,7 @@ pub async fn collect(daemon: Shared, caller: Caller, query: Query) -> Answer<Col
     Ok(Json(Collected { tasks: tasks.map_err(|error| RunError::Io(error.into()))??, ..runs }))
 }
 
-pub async fn set_log_level(daemon: Shared, caller: Caller, _: Admin, body: Bytes) -> Answer<HostInfo> {
+pub async fn set_log_level(daemon: Shared, caller: Caller, _: Admin, body: Bytes) -> JsonResult<HostInfo> {
     let LogLevelRequest { level } = super::runs::json(&body).await?;
     logging::set_level(level);
     Ok(describe(daemon, caller).await)

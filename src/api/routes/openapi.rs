@@ -2,14 +2,10 @@
 
 use std::path::PathBuf;
 
-use axum::Json;
 use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Map, Value, json};
 
-use super::{
-    route::{JSON, Route, Shape},
-    table,
-};
+use super::route::{ApiRoute, JSON, Shape};
 use crate::model::{ErrorBody, RunRequest};
 
 /// The bodies of a task's routes, which are read as loose fields and so have no type of their own.
@@ -42,33 +38,35 @@ with_run_fields! {
 fn for_a_task(schema: &mut Schema) {
     if let Some(fields) = schema.get_mut("properties").and_then(Value::as_object_mut) {
         fields.retain(|name, _| !["cwd", "attached", "resume", "login"].contains(&name.as_str()));
-        fields.values_mut().filter_map(Value::as_object_mut).for_each(|field| drop(field.remove("default")));
+        for field in fields.values_mut().filter_map(Value::as_object_mut) {
+            field.remove("default");
+        }
     }
 }
 
-pub async fn serve() -> Json<Value> {
+pub fn describe(routes: &[ApiRoute]) -> Value {
     let mut settings = SchemaSettings::draft2020_12();
     settings.definitions_path = "/components/schemas".into();
     // A field that is always sent can be one that need not be.
     let (mut taken, mut given) =
         (settings.clone().for_deserialize().into_generator(), settings.for_serialize().into_generator());
     let mut paths = json!({});
-    for route in table::all() {
-        paths[route.path][route.method.as_str().to_lowercase()] = operation(&route, &mut taken, &mut given);
+    for route in routes {
+        paths[route.path][route.method.as_str().to_lowercase()] = operation(route, &mut taken, &mut given);
     }
     // A type that goes both ways is described as it is taken, which is the looser.
     let mut schemas = given.take_definitions(true);
     schemas.extend(taken.take_definitions(true));
     let about = "HTTP/1.1 on the daemon's Unix socket. The caller is the user at the other end, and sees only their own runs.";
-    Json(json!({
+    json!({
         "openapi": "3.1.0",
         "info": {"title": "pinfold", "version": env!("CARGO_PKG_VERSION"), "description": about},
         "paths": paths,
         "components": {"schemas": schemas},
-    }))
+    })
 }
 
-fn operation(route: &Route, taken: &mut SchemaGenerator, given: &mut SchemaGenerator) -> Value {
+fn operation(route: &ApiRoute, taken: &mut SchemaGenerator, given: &mut SchemaGenerator) -> Value {
     let content = |media: &[(&str, Shape)], generator: &mut SchemaGenerator| -> Map<_, _> {
         media.iter().map(|(kind, shape)| (kind.to_string(), json!({"schema": shape(generator)}))).collect()
     };

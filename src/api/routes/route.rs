@@ -13,8 +13,8 @@ use axum::{
 use hyper::Method;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
-use super::{ApiError, extract::Query};
-use crate::api::ApiState;
+use super::extract::Query;
+use crate::api::{ApiState, error::ApiError};
 
 pub const JSON: &str = "application/json";
 pub const LINES: &str = "application/x-ndjson";
@@ -30,7 +30,7 @@ pub struct Parameter {
     pub shape: Shape,
 }
 
-pub struct Route {
+pub struct ApiRoute {
     pub method: Method,
     pub path: &'static str,
     /// Unique, for generated clients.
@@ -50,13 +50,13 @@ pub fn route<T: 'static>(
     line: &'static str,
     handler: impl Handler<T, Arc<ApiState>>,
     summary: &'static str,
-) -> Route {
+) -> ApiRoute {
     let [method, path, name] =
         line.split(' ').collect::<Vec<_>>().try_into().expect("a route has a method, a path and a name");
     let method: Method = method.parse().expect("a route's method is valid");
     let handler =
         on(MethodFilter::try_from(method.clone()).expect("a route's method is a usual one"), handler);
-    Route {
+    ApiRoute {
         method,
         path,
         name,
@@ -70,7 +70,7 @@ pub fn route<T: 'static>(
     }
 }
 
-impl Route {
+impl ApiRoute {
     pub fn query<T: JsonSchema>(mut self, name: &'static str, about: &'static str) -> Self {
         self.parameters.push(Parameter {
             name,

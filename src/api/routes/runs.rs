@@ -6,10 +6,11 @@ use hyper::{StatusCode, header};
 use serde::de::DeserializeOwned;
 
 use super::{
-    Answer, ApiError, Shared,
     extract::{self, IdempotencyKey, NamedRun, Query, Traced},
+    handler::{JsonResult, Shared},
 };
 use crate::{
+    api::error::ApiError,
     history::{diagnose, notable_events},
     model::{ExtendRequest, Inspection, Outcome, Run, RunFilter, RunPage, SignalRequest, Trace, Why},
     policy::parse,
@@ -44,7 +45,7 @@ pub async fn create(
     Ok((StatusCode::CREATED, location, replayed.then_some([("idempotent-replayed", "true")]), Json(run)))
 }
 
-pub async fn list(daemon: Shared, caller: Caller, query: Query) -> Answer<RunPage> {
+pub async fn list(daemon: Shared, caller: Caller, query: Query) -> JsonResult<RunPage> {
     let states =
         query.all("state").flat_map(|states| states.split(',')).map(|state| extract::parse("state", state));
     let filter = RunFilter {
@@ -64,11 +65,11 @@ pub async fn list(daemon: Shared, caller: Caller, query: Query) -> Answer<RunPag
     Ok(Json(daemon.runs.reader.list(&caller, filter).await?))
 }
 
-pub async fn get(daemon: Shared, NamedRun(id): NamedRun) -> Answer<Run> {
+pub async fn get(daemon: Shared, NamedRun(id): NamedRun) -> JsonResult<Run> {
     Ok(Json(daemon.runs.reader.get_checked(&id).await?))
 }
 
-pub async fn why(daemon: Shared, NamedRun(id): NamedRun) -> Answer<Why> {
+pub async fn why(daemon: Shared, NamedRun(id): NamedRun) -> JsonResult<Why> {
     let run = daemon.runs.reader.get(&id).await?;
     let store = daemon.runs.store.clone();
     let found = tokio::task::spawn_blocking(move || {
@@ -78,15 +79,15 @@ pub async fn why(daemon: Shared, NamedRun(id): NamedRun) -> Answer<Why> {
     Ok(Json(found.await.map_err(|error| RunError::Io(error.into()))??))
 }
 
-pub async fn wait(daemon: Shared, NamedRun(id): NamedRun) -> Answer<Run> {
+pub async fn wait(daemon: Shared, NamedRun(id): NamedRun) -> JsonResult<Run> {
     Ok(Json(daemon.runs.reader.wait(&id).await?))
 }
 
-pub async fn stop(daemon: Shared, caller: Caller, NamedRun(id): NamedRun) -> Answer<Run> {
+pub async fn stop(daemon: Shared, caller: Caller, NamedRun(id): NamedRun) -> JsonResult<Run> {
     Ok(Json(daemon.runs.control.stop(&id, &caller.account.name).await?))
 }
 
-pub async fn stop_all(daemon: Shared, caller: Caller, query: Query) -> Answer<RunPage> {
+pub async fn stop_all(daemon: Shared, caller: Caller, query: Query) -> JsonResult<RunPage> {
     let agent = daemon.runs.reader.agent_named(caller.scope(), query.get("agent")?).await?;
     let runs = daemon
         .runs
@@ -96,16 +97,16 @@ pub async fn stop_all(daemon: Shared, caller: Caller, query: Query) -> Answer<Ru
     Ok(Json(RunPage { runs, next: None }))
 }
 
-pub async fn stdin(daemon: Shared, NamedRun(id): NamedRun, query: Query, body: Bytes) -> Answer<Run> {
+pub async fn stdin(daemon: Shared, NamedRun(id): NamedRun, query: Query, body: Bytes) -> JsonResult<Run> {
     Ok(Json(daemon.runs.control.feed_stdin(&id, &body, query.get("offset")?, query.flag("close")?).await?))
 }
 
-pub async fn signal(daemon: Shared, NamedRun(id): NamedRun, body: Bytes) -> Answer<Run> {
+pub async fn signal(daemon: Shared, NamedRun(id): NamedRun, body: Bytes) -> JsonResult<Run> {
     let SignalRequest { signal } = json(&body).await?;
     Ok(Json(daemon.runs.control.signal(&id, signal).await?))
 }
 
-pub async fn extend(daemon: Shared, caller: Caller, NamedRun(id): NamedRun, body: Bytes) -> Answer<Run> {
+pub async fn extend(daemon: Shared, caller: Caller, NamedRun(id): NamedRun, body: Bytes) -> JsonResult<Run> {
     let by: ExtendRequest = json(&body).await?;
     if by.timeout_ms == 0 && by.quiet_timeout_ms == 0 {
         return Err(ApiError::invalid(
@@ -122,11 +123,11 @@ pub async fn extend(daemon: Shared, caller: Caller, NamedRun(id): NamedRun, body
     Ok(Json(daemon.runs.control.extend(&id, by).await?))
 }
 
-pub async fn resize(daemon: Shared, NamedRun(id): NamedRun, body: Bytes) -> Answer<Run> {
+pub async fn resize(daemon: Shared, NamedRun(id): NamedRun, body: Bytes) -> JsonResult<Run> {
     Ok(Json(daemon.runs.control.resize(&id, json(&body).await?).await?))
 }
 
-pub async fn inspect(daemon: Shared, caller: Caller, query: Query, body: Bytes) -> Answer<Inspection> {
+pub async fn inspect(daemon: Shared, caller: Caller, query: Query, body: Bytes) -> JsonResult<Inspection> {
     Ok(Json(
         daemon
             .runs

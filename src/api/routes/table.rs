@@ -5,32 +5,36 @@ use std::num::NonZeroU32;
 use super::{
     agents, approvals, events, history, host,
     openapi::{self, FollowUp, NewTask, Rework, TaskChange},
-    route::{LINES, Route, route},
+    route::{ApiRoute, LINES, route},
     runs, tasks,
 };
 use crate::model::*;
 
-pub fn health() -> Route {
+pub fn health() -> ApiRoute {
     route("GET /healthz getHealth", host::health, "Whether the daemon answers, and its version")
         .gives::<Health>()
 }
 
-pub fn all() -> Vec<Route> {
+pub fn all() -> Vec<ApiRoute> {
     [of_the_host(), of_runs(), of_agents(), of_tasks()].into_iter().flatten().collect()
 }
 
-fn paged(route: Route) -> Route {
+async fn description() -> axum::Json<serde_json::Value> {
+    axum::Json(openapi::describe(&all()))
+}
+
+fn paged(route: ApiRoute) -> ApiRoute {
     route
         .query::<u64>("after", "The `next` of the page before")
         .query::<NonZeroU32>("limit", "The most entries to give")
 }
 
-fn of_the_host() -> Vec<Route> {
+fn of_the_host() -> Vec<ApiRoute> {
     vec![
         health(),
         route("GET /metrics getMetrics", history::metrics, "Metrics of the caller's runs, for Prometheus")
             .gives_as::<String>("text/plain"),
-        route("GET /api/openapi.json getDescription", openapi::serve, "This description")
+        route("GET /api/openapi.json getDescription", description, "This description")
             .gives::<serde_json::Value>(),
         route("GET /api/host getHost", host::describe, "The daemon, its sandbox and its limits")
             .gives::<HostInfo>(),
@@ -61,7 +65,7 @@ fn of_the_host() -> Vec<Route> {
     ]
 }
 
-fn of_runs() -> Vec<Route> {
+fn of_runs() -> Vec<ApiRoute> {
     vec![
         route("POST /api/runs createRun", runs::create, "Start a run")
             .header("Idempotency-Key", "The same request with the same key gets the same run")
@@ -130,7 +134,7 @@ fn of_runs() -> Vec<Route> {
     ]
 }
 
-fn of_agents() -> Vec<Route> {
+fn of_agents() -> Vec<ApiRoute> {
     vec![
         route("GET /api/adapters listAdapters", agents::adapters, "The agent CLIs on the default PATH")
             .query::<bool>("refresh", "Look again")
@@ -162,7 +166,7 @@ fn of_agents() -> Vec<Route> {
     ]
 }
 
-fn of_tasks() -> Vec<Route> {
+fn of_tasks() -> Vec<ApiRoute> {
     vec![
         route("POST /api/tasks createTask", tasks::create, "Make a task")
             .header("Idempotency-Key", "The same request with the same key takes effect once")

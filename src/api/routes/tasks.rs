@@ -5,11 +5,12 @@ use bytes::Bytes;
 use hyper::StatusCode;
 
 use super::{
-    Answer, ApiError, Shared,
     events::{DEFAULT_PAGE, MAX_PAGE},
     extract::{IdempotencyKey, NamedTask, Query, Traced},
+    handler::{JsonResult, Shared},
 };
 use crate::{
+    api::error::ApiError,
     model::{Cleanup, Diff, Task, TaskEventPage, TaskList},
     runs::{Caller, RunError, blocking},
     task::{self, Fields, Key, TaskError},
@@ -18,14 +19,14 @@ use crate::{
 const DEFAULT_LIST: usize = 100;
 
 /// A caller who hangs up must not leave a change half made.
-async fn whole<T: Send + 'static>(
+async fn uninterrupted<T: Send + 'static>(
     change: impl Future<Output = Result<T, TaskError>> + Send + 'static,
-) -> Answer<T> {
+) -> JsonResult<T> {
     Ok(Json(tokio::spawn(change).await.map_err(|error| RunError::Io(error.into()))??))
 }
 
 /// A request that makes or starts something, as it arrived.
-struct Arrival {
+struct RawRequest {
     /// A key holds for one route, under this name.
     route: &'static str,
     caller: u32,
@@ -34,7 +35,7 @@ struct Arrival {
     body: Bytes,
 }
 
-impl Arrival {
+impl RawRequest {
     async fn parse(self) -> Result<(Fields, Option<Key>), TaskError> {
         let Self { route, caller, key, trace, body } = self;
         blocking(move || {
@@ -49,7 +50,7 @@ impl Arrival {
     }
 }
 
-fn respond(Json(task::Answer { task, replayed }): Json<task::Answer>) -> impl IntoResponse {
+fn respond(Json(task::TaskReply { task, replayed }): Json<task::TaskReply>) -> impl IntoResponse {
     (replayed.then_some([("idempotent-replayed", "true")]), Json(task))
 }
 
@@ -60,11 +61,11 @@ pub async fn create(
     body: Bytes,
 ) -> Result<impl IntoResponse, ApiError> {
     let (fields, key) =
-        Arrival { route: "create", caller: caller.account.uid, key, trace: None, body }.parse().await?;
-    Ok((StatusCode::CREATED, respond(whole(daemon.tasks.clone().create(caller, fields, key)).await?)))
+        RawRequest { route: "create", caller: caller.account.uid, key, trace: None, body }.parse().await?;
+    Ok((StatusCode::CREATED, respond(uninterrupted(daemon.tasks.clone().create(caller, fields, key)).await?)))
 }
 
-pub async fn list(daemon: Shared, caller: Caller, query: Query) -> Answer<TaskList> {
+pub async fn list(daemon: Shared, caller: Caller, query: Query) -> JsonResult<TaskList> {
     Ok(Json(daemon.tasks.list(&caller, query.limit()?.unwrap_or(DEFAULT_LIST)).await))
 }
 
@@ -72,22 +73,22 @@ pub async fn get(daemon: Shared, NamedTask(task): NamedTask) -> Json<Task> {
     Json(daemon.tasks.view(&task).await)
 }
 
-pub async fn update(daemon: Shared, NamedTask(task): NamedTask, body: Bytes) -> Answer<Task> {
+pub async fn update(daemon: Shared, NamedTask(task): NamedTask, body: Bytes) -> JsonResult<Task> {
     let fields = blocking(move || Fields::parse(&body)).await?;
-    whole(daemon.tasks.clone().update(task, fields)).await
+    uninterrupted(daemon.tasks.clone().update(task, fields)).await
 }
 
-pub async fn delete(daemon: Shared, NamedTask(task): NamedTask) -> Answer<Cleanup> {
-    whole(daemon.tasks.clone().delete(task)).await
+pub async fn delete(daemon: Shared, NamedTask(task): NamedTask) -> JsonResult<Cleanup> {
+    uninterrupted(daemon.tasks.clone().delete(task)).await
 }
 
-pub async fn events(daemon: Shared, NamedTask(task): NamedTask, query: Query) -> Answer<TaskEventPage> {
+pub async fn events(daemon: Shared, NamedTask(task): NamedTask, query: Query) -> JsonResult<TaskEventPage> {
     let (after, limit) =
         (query.get("after")?.unwrap_or(0), query.limit()?.unwrap_or(DEFAULT_PAGE).min(MAX_PAGE));
     Ok(Json(daemon.tasks.events(&task, after, limit).await?))
 }
 
-pub async fn diff(daemon: Shared, NamedTask(task): NamedTask) -> Answer<Diff> {
+pub async fn diff(daemon: Shared, NamedTask(task): NamedTask) -> JsonResult<Diff> {
     Ok(Json(daemon.tasks.clone().diff(task).await?))
 }
 
@@ -100,12 +101,12 @@ pub async fn run(
     body: Bytes,
 ) -> Result<impl IntoResponse, ApiError> {
     let (fields, key) =
-        Arrival { route: "run", caller: caller.account.uid, key, trace, body }.parse().await?;
-    Ok(respond(whole(daemon.tasks.clone().run(task, fields, key)).await?))
+        RawRequest { route: "run", caller: caller.account.uid, key, trace, body }.parse().await?;
+    Ok(respond(uninterrupted(daemon.tasks.clone().run(task, fields, key)).await?))
 }
 
-pub async fn stop(daemon: Shared, caller: Caller, NamedTask(task): NamedTask) -> Answer<Task> {
-    whole(daemon.tasks.clone().stop(task, caller)).await
+pub async fn stop(daemon: Shared, caller: Caller, NamedTask(task): NamedTask) -> JsonResult<Task> {
+    uninterrupted(daemon.tasks.clone().stop(task, caller)).await
 }
 
 pub async fn follow_up(
@@ -117,8 +118,8 @@ pub async fn follow_up(
     body: Bytes,
 ) -> Result<impl IntoResponse, ApiError> {
     let (fields, key) =
-        Arrival { route: "follow-up", caller: caller.account.uid, key, trace, body }.parse().await?;
-    Ok(respond(whole(daemon.tasks.clone().follow_up(task, fields, key)).await?))
+        RawRequest { route: "follow-up", caller: caller.account.uid, key, trace, body }.parse().await?;
+    Ok(respond(uninterrupted(daemon.tasks.clone().follow_up(task, fields, key)).await?))
 }
 
 pub async fn request_changes(
@@ -130,10 +131,10 @@ pub async fn request_changes(
     body: Bytes,
 ) -> Result<impl IntoResponse, ApiError> {
     let (fields, key) =
-        Arrival { route: "request-changes", caller: caller.account.uid, key, trace, body }.parse().await?;
-    Ok(respond(whole(daemon.tasks.clone().request_changes(task, fields, key)).await?))
+        RawRequest { route: "request-changes", caller: caller.account.uid, key, trace, body }.parse().await?;
+    Ok(respond(uninterrupted(daemon.tasks.clone().request_changes(task, fields, key)).await?))
 }
 
-pub async fn clean_up(daemon: Shared, NamedTask(task): NamedTask, query: Query) -> Answer<Cleanup> {
-    whole(daemon.tasks.clone().clean_up(task, query.flag("dryRun")?, query.flag("force")?)).await
+pub async fn clean_up(daemon: Shared, NamedTask(task): NamedTask, query: Query) -> JsonResult<Cleanup> {
+    uninterrupted(daemon.tasks.clone().clean_up(task, query.flag("dryRun")?, query.flag("force")?)).await
 }

@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -27,13 +27,19 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const MAX_ENTRIES: usize = 256;
 
 pub async fn end_all(directory: PathBuf) -> io::Result<()> {
-    if !directory.try_exists()? {
-        return Ok(());
-    }
-    let files = Arc::new(RunFiles::open(&directory).map_err(io::Error::other)?);
-    let ids = files.ids().map_err(io::Error::other)?;
+    let Some((files, ids)) = blocking(move || list(&directory)).await? else { return Ok(()) };
     try_join_all(ids.into_iter().map(|id| end(files.clone(), id))).await?;
     Ok(())
+}
+
+/// `None` if no internal run was ever started. Blocks.
+fn list(directory: &Path) -> io::Result<Option<(Arc<RunFiles>, Vec<RunId>)>> {
+    if !directory.try_exists()? {
+        return Ok(None);
+    }
+    let files = RunFiles::open(directory).map_err(io::Error::other)?;
+    let ids = files.ids().map_err(io::Error::other)?;
+    Ok(Some((Arc::new(files), ids)))
 }
 
 async fn end(files: Arc<RunFiles>, id: RunId) -> io::Result<()> {
@@ -45,7 +51,12 @@ async fn end(files: Arc<RunFiles>, id: RunId) -> io::Result<()> {
             sleep(Duration::from_millis(10)).await;
         }
     }
-    let (keeper, helpers) = noted_processes(&files, &id);
+    let (keeper, helpers) = blocking({
+        let files = files.clone();
+        let id = id.clone();
+        move || noted_processes(&files, &id)
+    })
+    .await;
     if files.is_locked(&id)
         && let Some(keeper) = keeper.and_then(Process::open)
     {

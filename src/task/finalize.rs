@@ -7,20 +7,19 @@ use tokio::sync::MutexGuard;
 use super::{
     Fields, Slot, TaskError, Tasks,
     git::Git,
-    lock,
-    record::{Entry, FollowUp, Record, Settled},
-    start::Occasion,
+    record::{EndedRun, FollowUp, HistoryEntry, TaskRecord},
+    start::StartReason,
 };
 use crate::{
     model::{ActivityKind, Run, RunId, State},
     runs::{Intake, RunError, blocking},
 };
 
-/// The pause after a task could not be settled, as when its record could not be written.
+/// The pause after a task could not be finalized, as when its record could not be written.
 const RETRY: Duration = Duration::from_secs(15);
 
 impl Tasks {
-    /// Settles the task when its open run ends, whether or not anybody asks.
+    /// Finalizes the task when its open run ends, whether or not anybody asks.
     pub(super) fn watch(self: &Arc<Self>, slot: &Arc<Slot>) {
         let (tasks, slot, record) = (self.clone(), slot.clone(), slot.record());
         if record.open_run().is_none() && record.follow_ups.is_empty() {
@@ -31,16 +30,16 @@ impl Tasks {
                 let _ = tasks.runs.reader.wait(&id).await;
             }
             loop {
-                match tasks.settle_past_a_drain(&slot).await {
+                match tasks.finalize_after_any_drain(&slot).await {
                     Ok(()) | Err(TaskError::NotFound(_)) => return,
-                    Err(error) => tracing::error!("cannot settle the task {}: {error}", record.id),
+                    Err(error) => tracing::error!("cannot finalize the task {}: {error}", record.id),
                 }
                 tokio::time::sleep(RETRY).await;
             }
         });
     }
 
-    async fn settle_past_a_drain(self: &Arc<Self>, slot: &Arc<Slot>) -> Result<(), TaskError> {
+    async fn finalize_after_any_drain(self: &Arc<Self>, slot: &Arc<Slot>) -> Result<(), TaskError> {
         let mut changes = self.runs.scheduler.changes();
         loop {
             drop(self.take_turn(slot).await?);
@@ -52,7 +51,7 @@ impl Tasks {
         }
     }
 
-    /// Waits for that, if it is due or under way.
+    /// Waits until the task's ended run has been finalized, if that is due or under way.
     pub(super) async fn catch_up(self: &Arc<Self>, slot: &Arc<Slot>) {
         let record = slot.record();
         let is_due = match record.open_run() {
@@ -74,17 +73,17 @@ impl Tasks {
         slot: &'a Arc<Slot>,
     ) -> Result<MutexGuard<'a, ()>, TaskError> {
         let turn = slot.turn.lock().await;
-        let id = lock(&slot.record).id.clone();
-        if !lock(&self.all).contains_key(&id) {
+        let id = slot.record.lock().id.clone();
+        if !self.all.lock().contains_key(&id) {
             return Err(TaskError::NotFound(id.to_string()));
         }
-        self.settle(slot, true).await?;
+        self.finalize(slot, true).await?;
         Ok(turn)
     }
 
     /// Unless `go_on`, the follow-ups that wait are dropped. During a drain they go on waiting.
-    pub(super) async fn settle(self: &Arc<Self>, slot: &Arc<Slot>, go_on: bool) -> Result<(), TaskError> {
-        self.settle_run(slot).await?;
+    pub(super) async fn finalize(self: &Arc<Self>, slot: &Arc<Slot>, go_on: bool) -> Result<(), TaskError> {
+        self.finalize_run(slot).await?;
         loop {
             let record = slot.record();
             let (None, Some(next)) = (record.open_run(), record.follow_ups.first()) else { return Ok(()) };
@@ -98,7 +97,7 @@ impl Tasks {
                     Ok(()) => {}
                     Err(TaskError::Run(RunError::Draining | RunError::ShuttingDown)) => return Ok(()),
                     // The start could not be taken back on disk. The next turn does that.
-                    Err(error) if slot.at_rest().is_err() => return Err(error),
+                    Err(error) if slot.record_if_idle().is_err() => return Err(error),
                     Err(error) => self.drop_follow_up(slot, &error.to_string()).await?,
                 }
             }
@@ -111,10 +110,10 @@ impl Tasks {
         let (values, run) = (self.values.clone(), follow_up.run.clone());
         let fields: Option<Fields> = blocking(move || values.get(run.as_str())).await?;
         if fields.is_none() && follow_up.has_fields {
-            return Err(TaskError::Invalid("the fields that came with it did not outlast a reboot".into()));
+            return Err(TaskError::Invalid("the fields that came with it were lost in a reboot".into()));
         }
         let request = self.request(slot, fields.unwrap_or_default()).await?;
-        self.start(slot, Occasion::Waiting(follow_up), request, None).await
+        self.start(slot, StartReason::Waiting(follow_up), request, None).await
     }
 
     async fn drop_follow_up(&self, slot: &Slot, why: &str) -> Result<(), TaskError> {
@@ -125,7 +124,7 @@ impl Tasks {
     }
 
     /// Closes the task's open run, if that has ended or was never accepted.
-    async fn settle_run(&self, slot: &Slot) -> Result<(), TaskError> {
+    async fn finalize_run(&self, slot: &Slot) -> Result<(), TaskError> {
         let mut record = slot.record();
         let Some(id) = record.open_run() else { return Ok(()) };
         let before_start = record.before_start.take();
@@ -153,14 +152,14 @@ impl Tasks {
         Ok(())
     }
 
-    async fn conclude(&self, record: &mut Record, run: &Run) -> Result<(), TaskError> {
-        let settled = Settled {
+    async fn conclude(&self, record: &mut TaskRecord, run: &Run) -> Result<(), TaskError> {
+        let settled = EndedRun {
             state: run.state,
             events: self.runs.reader.last_seq(&run.id).await?,
             has_session: run.session_id.is_some() && run.last_output_at.is_some(),
         };
         record.history.pop();
-        record.history.push(Entry::Run { id: run.id.clone(), settled: Some(settled) });
+        record.history.push(HistoryEntry::Run { id: run.id.clone(), settled: Some(settled) });
         let why = run.message.clone().unwrap_or_default();
         match run.state {
             State::TimedOut => record.note(ActivityKind::Timeout, why),
@@ -176,14 +175,16 @@ impl Tasks {
     }
 
     /// For a run whose record is damaged or gone. It may have run, so it is not started again.
-    async fn conclude_missing(&self, record: &mut Record, id: &RunId) {
+    async fn conclude_missing(&self, record: &mut TaskRecord, id: &RunId) {
         record.history.pop();
         let follow_up = match record.history.last() {
-            Some(Entry::Activity { kind: ActivityKind::FollowUp, message, .. }) => Some(message.clone()),
+            Some(HistoryEntry::Activity { kind: ActivityKind::FollowUp, message, .. }) => {
+                Some(message.clone())
+            }
             _ => None,
         };
-        let settled = Settled { state: State::Lost, events: 0, has_session: false };
-        record.history.push(Entry::Run { id: id.clone(), settled: Some(settled) });
+        let settled = EndedRun { state: State::Lost, events: 0, has_session: false };
+        record.history.push(HistoryEntry::Run { id: id.clone(), settled: Some(settled) });
         record.note(
             ActivityKind::SystemRecovery,
             format!("there is no record of run {id}. The task is idle, and its checkout is intact"),
@@ -197,7 +198,7 @@ impl Tasks {
         self.fetch_after_run(record).await;
     }
 
-    async fn fetch_after_run(&self, record: &mut Record) {
+    async fn fetch_after_run(&self, record: &mut TaskRecord) {
         if let Err(error) = self.fetch_back(record, true).await {
             record.note(
                 ActivityKind::FetchFailed,
@@ -207,7 +208,7 @@ impl Tasks {
     }
 
     /// With `restore`, a branch that is gone from the repository is made again even if it has nothing new.
-    pub(super) async fn fetch_back(&self, record: &mut Record, restore: bool) -> Result<(), TaskError> {
+    pub(super) async fn fetch_back(&self, record: &mut TaskRecord, restore: bool) -> Result<(), TaskError> {
         let git = Git { runs: &self.runs, task: record };
         let mut tip = git.pack(record.head.as_deref()).await?;
         if record.head.as_ref() == Some(&tip) {

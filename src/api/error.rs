@@ -8,9 +8,8 @@ use axum::{
 };
 use hyper::{Method, StatusCode, Uri, header};
 
+use super::auth::AuthError;
 use crate::{
-    adapter::CatalogueError,
-    api::callers::AuthError,
     model::{ErrorBody, Size, clip},
     policy::{credential::CredentialError, parse::ParseError},
     runs::RunError,
@@ -60,7 +59,7 @@ impl ApiError {
 
     pub fn too_many_connections(limit: usize) -> Self {
         let sentence = format!(
-            "you have too many connections open, and {limit} is the most; close some, or watch all runs on one with /api/events"
+            "you have too many connections open, and {limit} is the limit; close some, or watch all runs on one connection with /api/events"
         );
         Self::new(StatusCode::TOO_MANY_REQUESTS, "too_many_connections", sentence)
     }
@@ -74,7 +73,7 @@ impl From<RunError> for ApiError {
             Policy(_) => (StatusCode::BAD_REQUEST, "invalid_policy"),
             Unenforceable(_) => (StatusCode::BAD_REQUEST, "unenforceable"),
             Ambiguous { .. } => (StatusCode::BAD_REQUEST, "ambiguous_run"),
-            Catalogue(CatalogueError::Ambiguous { .. }) => (StatusCode::BAD_REQUEST, "ambiguous_agent"),
+            Catalogue(_) if error.is_ambiguous_agent() => (StatusCode::BAD_REQUEST, "ambiguous_agent"),
             Catalogue(_) => (StatusCode::BAD_REQUEST, "unknown_agent"),
             SessionBusy(_) => (StatusCode::CONFLICT, "session_busy"),
             Credential(CredentialError::Beyond { .. } | CredentialError::NotYours { .. }) => {
