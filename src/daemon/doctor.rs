@@ -117,7 +117,7 @@ async fn try_backends(config: &Config, scratch: &Path) -> io::Result<Diagnosis> 
                     .map(ToString::to_string)
                     .collect();
                 let gaps = if gaps.is_empty() { "none".into() } else { gaps.join(", ") };
-                finding(candidate, true, format!("{}; gaps: {gaps}", sandbox::describe(&backend)), None)
+                finding(candidate, true, format!("{}; gaps: {gaps}", backend.describe()), None)
             }
         });
     }

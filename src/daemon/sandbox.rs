@@ -4,9 +4,10 @@ use std::io;
 
 use crate::{
     config::{BackendChoice, Bridge, Config, Switch},
-    model::{Account, Backend, Bwrap, SandboxState, SandboxStatus},
+    model::{Account, Backend, SandboxState, SandboxStatus},
     runs::{Launcher, canary},
     sandbox::{
+        backend::UNCONFINED,
         baseline,
         detect::{self, Unavailable},
     },
@@ -26,14 +27,14 @@ pub const CANDIDATES: &[BackendChoice] = if host::HAS_SEATBELT {
 /// The backend, or the startup line that says why there is none; and the same for `/api/host`.
 pub async fn choose(config: &Config, launcher: &Launcher) -> (Result<Backend, String>, SandboxStatus) {
     let (chosen, passed_over) = match config.fixed.sandbox {
-        Switch::Off => (Some(Backend::None), Vec::new()),
+        Switch::Off => (Some(UNCONFINED), Vec::new()),
         Switch::On => first_proven(config, launcher).await,
     };
     let causes = passed_over.iter().map(|failed| failed.cause.as_str()).collect::<Vec<_>>().join("; ");
     // The best backend's remedy is the one worth following.
     let remedy = passed_over.first().map(|failed| failed.hint.clone());
     let (state, note, hint) = match (&chosen, remedy) {
-        (Some(Backend::None), _) => {
+        (Some(backend), _) if !backend.features().confines => {
             (SandboxState::Off, "agent sandbox DISABLED by --sandbox off".into(), None)
         }
         (Some(backend), remedy) => {
@@ -42,7 +43,7 @@ pub async fn choose(config: &Config, launcher: &Launcher) -> (Result<Backend, St
             if let Some(hint) = &hint {
                 tracing::warn!("{hint}");
             }
-            (SandboxState::On, format!("agent sandbox ON ({})", describe(backend)), hint)
+            (SandboxState::On, format!("agent sandbox ON ({})", backend.describe()), hint)
         }
         (None, remedy) => {
             let advice = remedy.clone().unwrap_or_default();
@@ -63,21 +64,6 @@ pub async fn choose(config: &Config, launcher: &Launcher) -> (Result<Backend, St
 
 pub fn runs_as_root(config: &Config) -> bool {
     !config.fixed.system && nix::unistd::geteuid().is_root()
-}
-
-pub fn describe(backend: &Backend) -> String {
-    match backend {
-        Backend::Bwrap(bwrap) => {
-            format!(
-                "bwrap {}, seccomp, {} bridge",
-                bwrap.version,
-                if bwrap.socat.is_some() { "socat" } else { "builtin" }
-            )
-        }
-        Backend::Landlock { abi } => format!("landlock ABI {abi}, seccomp, builtin bridge"),
-        Backend::Seatbelt => "seatbelt, builtin bridge".into(),
-        Backend::None => "none".into(),
-    }
 }
 
 /// Whether the config allows `candidate`. Only bwrap has a bridge to choose.
@@ -116,18 +102,9 @@ pub async fn proven(
         }
     };
     let prove = async |backend: &Backend| canary::prove(launcher, backend, canary_user(config)?).await;
-    if let Backend::Bwrap(bwrap) = &backend {
-        // Only root can read enough secrets for masks to pay. AppArmor may deny init the capability that it takes
-        // to mount, and binds need Linux 5.12.
-        let masks_in_init = runs_as_root(config);
-        let mut quicker = vec![Bwrap { masks_in_init, binds_in_init: true, ..bwrap.clone() }];
-        if masks_in_init {
-            quicker.push(Bwrap { masks_in_init, ..bwrap.clone() });
-        }
-        for quicker in quicker.into_iter().map(Backend::Bwrap) {
-            if prove(&quicker).await.is_ok() {
-                return Ok(quicker);
-            }
+    for faster in backend.faster_configurations(runs_as_root(config)) {
+        if prove(&faster).await.is_ok() {
+            return Ok(faster);
         }
     }
     match prove(&backend).await {

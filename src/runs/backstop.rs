@@ -271,7 +271,7 @@ mod tests {
             (0, &limits(None, None, None), SILENT, None),
         ];
         for (age, limits, ping_result, expected) in cases {
-            assert_eq!(play(age, limits, ping_result), expected, "{age} {limits:?} {sign:?}");
+            assert_eq!(play(age, limits, ping_result), expected, "{age} {limits:?} {ping_result:?}");
         }
     }
 

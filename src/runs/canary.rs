@@ -97,12 +97,10 @@ async fn run_canary(
 
 /// Enough protected files that init binds them, where that is on trial.
 fn protected(backend: &Backend) -> Vec<String> {
-    match backend {
-        Backend::Bwrap(bwrap) if bwrap.binds_in_init => {
-            (0..=FEW_IN_PLACE).map(|more| format!("{}{}", canary::PROTECTED, "+".repeat(more))).collect()
-        }
-        _ => Vec::new(),
+    if !backend.features().binds_in_init {
+        return Vec::new();
     }
+    (0..=FEW_IN_PLACE).map(|more| format!("{}{}", canary::PROTECTED, "+".repeat(more))).collect()
 }
 
 fn spec(backend: &Backend, user: Account, directory: &Path, host_port: u16) -> io::Result<Spec> {

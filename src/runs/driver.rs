@@ -27,7 +27,7 @@ use super::{
 };
 use crate::{
     ipc::control::Request,
-    model::{Backend, Concern, EventKind, Exit, Outcome, Reason, Signal, Spec, State},
+    model::{Concern, EventKind, Exit, Outcome, Reason, Signal, Spec, State},
     sys::{disk, process::Process, time::until},
 };
 
@@ -59,7 +59,7 @@ impl Drivers {
     /// Blocks.
     fn start_keeper(&self, spec: &Spec, log: File, follower: &LogFollower) -> io::Result<Keeper> {
         let backend = self.backend.as_ref().map_err(|line| io::Error::other(line.clone()))?;
-        if *backend == Backend::None && spec.backend != backend.name() {
+        if !backend.features().confines && spec.backend != backend.name() {
             return Err(io::Error::other("it was accepted with the sandbox on, and the sandbox is now off"));
         }
         let Some(values) = self.store.pending.get(&spec.id) else {

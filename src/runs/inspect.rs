@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     ipc::launch::Inspect,
-    model::{Backend, Inspection, RunRequest, Setting, Target, Verdict},
+    model::{Inspection, RunRequest, Setting, Target, Verdict},
     policy::explain,
     sys::net::own_addresses,
 };
@@ -57,13 +57,16 @@ impl Inspector {
 
             let network = &spec.rules.network;
             let own = own_addresses()?;
-            let on_host = host.map(|target| match backend {
-                Backend::None => Verdict {
-                    subject: target.to_string(),
-                    access: "allow".into(),
-                    rule: "the sandbox is off".into(),
-                },
-                _ => explain::host(network, &target, &own),
+            let on_host = host.map(|target| {
+                if backend.features().confines {
+                    explain::host(network, &target, &own)
+                } else {
+                    Verdict {
+                        subject: target.to_string(),
+                        access: "allow".into(),
+                        rule: "the sandbox is off".into(),
+                    }
+                }
             });
             let replaced = |name: &str| {
                 found.warnings.iter().any(|warning| warning.starts_with(&format!("{name} is set by pinfold")))

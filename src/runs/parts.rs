@@ -7,7 +7,7 @@ use super::{
     RunRecorder, RunStore, Scheduler, SpecBuilder, admission::Counters, assign::Assigner, driver::Drivers,
     inspect::Inspector, metrics::Metrics, probe::Probes, recover,
 };
-use crate::{config::PolicyDir, model::Backend, store::StoreError};
+use crate::{config::PolicyDir, store::StoreError};
 
 /// What the daemon decides at start-up, and no reload changes.
 pub struct RunsConfig {
@@ -63,7 +63,7 @@ impl Runs {
             recorder: recorder.clone(),
             metrics: metrics.clone(),
         });
-        let confined = backend.as_ref().is_ok_and(|backend| *backend != Backend::None);
+        let confined = backend.as_ref().is_ok_and(|backend| backend.features().confines);
         let specs = Arc::new(SpecBuilder {
             assigner: Assigner { reader: reader.clone(), store: store.clone(), system, confined },
             launcher: launcher.clone(),

@@ -11,7 +11,8 @@ use tokio::time::{sleep, timeout};
 use super::{Launcher, blocking, keeper_pool::IdleKeeper, log_follower::LogFollower};
 use crate::{
     ipc::launch::{KeeperConfig, one_line, temp_dir},
-    model::{Backend, ProcessId, Signal, Spec},
+    model::{ProcessId, Signal, Spec},
+    sandbox::backend::{UNCONFINED, has_pid_namespace},
     sys::{host, mark, process::Process, tree},
 };
 
@@ -38,16 +39,18 @@ pub async fn kill(launcher: &Launcher, spec: &Spec, follower: &LogFollower) -> R
     // A run that was accepted under one backend may have started under another.
     let backend = follower.run.sandbox.backend.as_str();
     let Some(init) = follower.marked else {
-        return match backend {
+        if has_pid_namespace(backend) && !follower.helpers.is_empty() {
             // The kernel empties a pid namespace before its init is seen to exit.
-            "bwrap" if !follower.helpers.is_empty() => below_helpers.map_err(|error| error.to_string()),
-            _ if !host::KEEPS_ORPHANS => Err("this system does not keep track of orphans".into()),
-            _ => Err("they have no mark by which to find them without the run's init".into()),
-        };
+            return below_helpers.map_err(|error| error.to_string());
+        }
+        if !host::KEEPS_ORPHANS {
+            return Err("this system does not keep track of orphans".into());
+        }
+        return Err("they have no mark by which to find them without the run's init".into());
     };
     let swept = until_none_is_left(move || mark::kill_marked(init, uid)).await;
     mark::check_all_are_listed().and(swept).map_err(|error| error.to_string())?;
-    if backend == Backend::None.name() {
+    if backend == UNCONFINED.name() {
         return Err("with the sandbox off, a process can remove the mark that pinfold uses to find it".into());
     }
     Ok(())

@@ -153,7 +153,7 @@ fn a_bad_config_stops_the_daemon_from_starting_and_says_why() {
         ("secrets.s.file = 'x'", "[secrets.s] needs `hosts`"),
         ("agents.a.adapter = 'x'", "[agents.a] there is no adapter"),
         ("backend = 'landlock'\nbridge = 'socat'", "needs bwrap"),
-        ("default_user = 'root'", "never root's"),
+        ("default_user = 'root'", "cannot run as root"),
         ("[callers.default]\npolicies = ['absent']", "no policy named"),
     ];
     for (config, cause) in cases {

@@ -1,6 +1,7 @@
 //! Ends the internal runs that a dead daemon has left at work, and removes their logs.
 
 use std::{
+    collections::BTreeSet,
     io,
     path::{Path, PathBuf},
     sync::Arc,
@@ -33,7 +34,7 @@ pub async fn end_all(directory: PathBuf) -> io::Result<()> {
 }
 
 /// `None` if no internal run was ever started. Blocks.
-fn list(directory: &Path) -> io::Result<Option<(Arc<RunFiles>, Vec<RunId>)>> {
+fn list(directory: &Path) -> io::Result<Option<(Arc<RunFiles>, BTreeSet<RunId>)>> {
     if !directory.try_exists()? {
         return Ok(None);
     }
