@@ -82,8 +82,10 @@ async fn run_canary(
     canary_run.wait(LEASE).await?;
     let Report { run, stdout, stderr } = canary_run.report(launcher)?;
     let said = printable(String::from_utf8_lossy(&[stdout, stderr].concat()).trim());
+    if run.state == State::Succeeded && said == canary::PASSED {
+        return Ok(());
+    }
     Err(io::Error::other(match run.message {
-        _ if run.state == State::Succeeded && said == canary::PASSED => return Ok(()),
         _ if !run.state.is_final() => {
             format!("the canary did not finish in {} seconds, or its keeper died", LEASE.as_secs())
         }
@@ -95,12 +97,10 @@ async fn run_canary(
 
 /// Enough protected files that init binds them, where that is on trial.
 fn protected(backend: &Backend) -> Vec<String> {
-    match backend {
-        Backend::Bwrap(bwrap) if bwrap.binds_in_init => {
-            (0..=FEW_IN_PLACE).map(|more| format!("{}{}", canary::PROTECTED, "+".repeat(more))).collect()
-        }
-        _ => Vec::new(),
+    if !backend.features().binds_in_init {
+        return Vec::new();
     }
+    (0..=FEW_IN_PLACE).map(|more| format!("{}{}", canary::PROTECTED, "+".repeat(more))).collect()
 }
 
 fn spec(backend: &Backend, user: Account, directory: &Path, host_port: u16) -> io::Result<Spec> {
