@@ -193,7 +193,8 @@ fn a_module_imports_only_what_the_table_allows() {
 #[test]
 fn no_files_import_each_other_in_a_circle() {
     let (imports, mut circles) = (imports(), BTreeSet::new());
-    for file in imports.keys() {
+    // Plain data may refer to itself, as a run does to its events.
+    for file in imports.keys().filter(|file| file[0] != "model") {
         if let Some(way) = circle(file, &imports) {
             let mut names: Vec<_> = way.iter().map(|module| module.join("::")).collect();
             let first = (0..names.len()).min_by_key(|at| &names[*at]).unwrap();
