@@ -1,12 +1,18 @@
 //! Reads a few of git's settings. git itself is never run, since an agent may have written them.
+//!
+//! `gix-config` only parses bytes here. This module opens every file, within bounds, and follows the includes.
 
 use std::{
     collections::HashMap,
+    ffi::OsStr,
     fs::{self, File},
     io::{self, Read},
-    os::unix::fs::OpenOptionsExt,
+    os::unix::{ffi::OsStrExt, fs::OpenOptionsExt},
     path::{Path, PathBuf},
+    rc::Rc,
 };
+
+use gix_config::parse::{EventRef, Events};
 
 use super::Shortfall;
 use crate::model::compile_glob;
@@ -14,23 +20,31 @@ use crate::model::compile_glob;
 const MAX_FILE: u64 = 256 << 10;
 /// Of files that the user's config includes, at any depth.
 const MAX_INCLUDES: usize = 32;
-const MAX_LINE: usize = 4096;
+/// An include's condition is compiled as a glob, which is slow for a long one.
+const MAX_CONDITION: usize = 4096;
 
 /// A system-level config that gives git the user's name and address, if they have set either. At that level a
 /// repository's own setting still wins.
 pub fn identity(real_home: &Path, git_directory: &Path) -> Option<String> {
     let settings = GitConfig::of_user(Some(real_home), git_directory);
-    let line = |key| settings.written("user", key).map(|value| format!("\t{key} = {value}\n"));
-    let lines: String = ["name", "email"].into_iter().filter_map(line).collect();
-    (!lines.is_empty()).then(|| format!("[include]\n\tpath = /etc/gitconfig\n[user]\n{lines}"))
+    let mut lines = String::new();
+    for key in ["name", "email"] {
+        if let Some(value) = settings.written("user", key) {
+            lines += &format!("\t{key} = {}\n", String::from_utf8_lossy(value));
+        }
+    }
+    if lines.is_empty() {
+        return None;
+    }
+    Some(format!("[include]\n\tpath = /etc/gitconfig\n[user]\n{lines}"))
 }
 
 /// What some files and their includes say, for one repository.
 pub struct GitConfig<'a> {
     real_home: Option<&'a Path>,
     git_directory: &'a Path,
-    /// The last value as it is written, by its section and key in lower case.
-    values: HashMap<(String, String), String>,
+    /// The last value of each key in `core` and `user`, as it is written. Sections and keys are in lower case.
+    values: HashMap<(String, String), Vec<u8>>,
     pub included: Vec<PathBuf>,
     /// The files that git reads more of than was read here.
     pub unread: Vec<Shortfall>,
@@ -54,45 +68,53 @@ impl<'a> GitConfig<'a> {
         settings
     }
 
+    /// Whatever cannot be read or parsed is added to `unread`, so it never counts as "not set".
     pub fn read(&mut self, file: &Path) {
-        let text = match read_text(file) {
-            Ok(text) => text,
+        let bytes = match read_bounded(file) {
+            Ok(bytes) => bytes,
             Err(error) => return self.unread.extend(Shortfall::of(file, &error)),
         };
-        if text.len() as u64 > MAX_FILE {
+        let (entries, bad_line) = parse_until_error(&bytes);
+        if bytes.len() as u64 > MAX_FILE {
             self.unread.push(Shortfall::new(file, format!("it is over {} KiB", MAX_FILE >> 10)));
-        } else if text.lines().any(may_hide_a_path) {
-            let cause = format!("a path in it is on a line that is continued, or over {MAX_LINE} bytes");
-            self.unread.push(Shortfall::new(file, cause));
+        } else if let Some(line) = bad_line {
+            self.unread.push(Shortfall::new(file, format!("pinfold cannot parse its line {line}")));
         }
-        for (section, key, value) in entries(&text) {
-            let (kind, condition) = section.split_once(' ').unwrap_or((section, ""));
-            match (&*kind.to_ascii_lowercase(), condition, &*key.to_ascii_lowercase()) {
-                ("include", "", "path") => self.include(file, value),
-                ("includeif", _, "path") if !self.may_include() || self.holds(plain(condition)) => {
-                    self.include(file, value)
+        for ConfigEntry { section, subsection, key, value } in entries {
+            match (&*section, subsection, key.as_str()) {
+                ("include", None, "path") => self.include(file, &value),
+                ("includeif", Some(condition), "path") if condition.len() > MAX_CONDITION => {
+                    self.unread.push(Shortfall::new(
+                        file,
+                        format!("an include's condition is over {MAX_CONDITION} bytes"),
+                    ));
                 }
-                (kind, "", key) => drop(self.values.insert((kind.into(), key.into()), value.into())),
+                ("includeif", Some(condition), "path") if !self.may_include() || self.holds(&condition) => {
+                    self.include(file, &value)
+                }
+                ("core" | "user", None, _) => {
+                    self.values.insert((section.to_string(), key), value);
+                }
                 _ => {}
             }
         }
     }
 
-    fn written(&self, section: &str, key: &str) -> Option<&String> {
-        self.values.get(&(section.into(), key.into()))
+    fn written(&self, section: &str, key: &str) -> Option<&[u8]> {
+        self.values.get(&(section.into(), key.into())).map(Vec::as_slice)
     }
 
     pub fn path(&self, section: &str, key: &str) -> Option<PathBuf> {
-        self.written(section, key).map(|value| self.expand(plain(value)))
+        self.written(section, key).map(|value| self.expand(&unquote(value)))
     }
 
     fn may_include(&self) -> bool {
         self.real_home.is_some() && self.included.len() < MAX_INCLUDES
     }
 
-    fn include(&mut self, from: &Path, written: &str) {
+    fn include(&mut self, from: &Path, written: &[u8]) {
         if self.may_include() {
-            let file = from.with_file_name("").join(self.expand(plain(written)));
+            let file = from.with_file_name("").join(self.expand(&unquote(written)));
             self.included.push(file.clone());
             self.read(&file);
         } else if self.real_home.is_some() && self.unread.is_empty() {
@@ -100,14 +122,17 @@ impl<'a> GitConfig<'a> {
         }
     }
 
-    fn expand(&self, path: &str) -> PathBuf {
-        path.strip_prefix("~/").zip(self.real_home).map_or(path.into(), |(rest, home)| home.join(rest))
+    fn expand(&self, path: &[u8]) -> PathBuf {
+        match (path.strip_prefix(b"~/"), self.real_home) {
+            (Some(rest), Some(home)) => home.join(OsStr::from_bytes(rest)),
+            _ => OsStr::from_bytes(path).into(),
+        }
     }
 
     /// Of git's conditions, only those on where the repository is.
     fn holds(&self, condition: &str) -> bool {
         let Some((kind @ ("gitdir" | "gitdir/i"), written)) = condition.split_once(':') else { return false };
-        let path = self.expand(written);
+        let path = self.expand(written.as_bytes());
         let before = if path.is_absolute() { "" } else { "**/" };
         let after = if written.ends_with('/') { "**" } else { "" };
         let fold = |text: String| if kind == "gitdir" { text } else { text.to_lowercase() };
@@ -116,58 +141,120 @@ impl<'a> GitConfig<'a> {
     }
 }
 
-/// Each section, key and value as it is written. A value that goes on over several lines is left out.
-fn entries(config: &str) -> impl Iterator<Item = (&str, &str, &str)> {
-    let mut section = "";
-    let lines = config.trim_start_matches('\u{feff}').lines().filter(|line| line.len() < MAX_LINE);
-    lines.map(str::trim).filter_map(move |mut line| {
-        let mut quoted = false;
-        let ends_header = |c| {
-            quoted ^= c == '"';
-            c == ']' && !quoted
-        };
-        if let Some((header, rest)) = line.strip_prefix('[').and_then(|line| line.split_once(ends_header)) {
-            (section, line) = (header.trim(), rest);
+/// One `key = value`. The section and the key are in lower case.
+struct ConfigEntry {
+    /// Shared, so that a long header is not copied for each key under it.
+    section: Rc<str>,
+    subsection: Option<Rc<str>>,
+    key: String,
+    /// As it is written, with its quotes and escapes, but on one line.
+    value: Vec<u8>,
+}
+
+/// The entries of `config`. If a line cannot be parsed, returns the entries before that line, and the line's number.
+fn parse_until_error(config: &[u8]) -> (Vec<ConfigEntry>, Option<usize>) {
+    match parse(config) {
+        Ok(entries) => (entries, None),
+        Err(error) => {
+            let lines_before = config.split_inclusive(|byte| *byte == b'\n').take(error.line_number() - 1);
+            let length: usize = lines_before.map(<[u8]>::len).sum();
+            (parse(&config[..length]).unwrap_or_default(), Some(error.line_number()))
         }
-        let (key, value) = line.split_once('=').filter(|_| !line.ends_with('\\'))?;
-        Some((section, key.trim(), value.trim()))
-    })
-}
-
-/// Whether [`entries`] leaves out `line`, though it may begin a section or name hooks, an include or a checkout.
-fn may_hide_a_path(line: &str) -> bool {
-    if line.len() < MAX_LINE && !line.trim_end().ends_with('\\') {
-        return false;
     }
-    let key = line.split('=').next().unwrap_or_default().trim();
-    key.starts_with('[')
-        || ["hookspath", "path", "worktree"].iter().any(|name| key.eq_ignore_ascii_case(name))
 }
 
-/// Without its quotes, or a comment after it.
-fn plain(value: &str) -> &str {
-    let end = match value.trim().strip_prefix('"') {
-        Some(quoted) => quoted.split('"').next(),
-        None => value.split(['#', ';']).next().map(str::trim),
-    };
-    end.unwrap_or_default()
+fn parse(config: &[u8]) -> Result<Vec<ConfigEntry>, gix_config::parse::Error> {
+    let events = Events::from_bytes(config, None)?;
+    let mut entries = Vec::new();
+    let mut section: Rc<str> = Rc::from("");
+    let mut subsection: Option<Rc<str>> = None;
+    let mut key = String::new();
+    let mut value = Vec::new();
+    for event in events.iter() {
+        match event {
+            EventRef::SectionHeader { name, subsection_name, .. } => {
+                section = name.to_string().to_ascii_lowercase().into();
+                subsection = subsection_name.map(|name| name.to_string().into());
+            }
+            EventRef::SectionValueName(name) => key = name.to_string().to_ascii_lowercase(),
+            EventRef::ValueNotDone(part) => value.extend_from_slice(part),
+            EventRef::Value(part) | EventRef::ValueDone(part) => {
+                value.extend_from_slice(part);
+                entries.push(ConfigEntry {
+                    section: section.clone(),
+                    subsection: subsection.clone(),
+                    key: key.clone(),
+                    value: std::mem::take(&mut value),
+                });
+            }
+            EventRef::Comment { .. }
+            | EventRef::Newline(_)
+            | EventRef::Whitespace(_)
+            | EventRef::KeyValueSeparator => {}
+        }
+    }
+    Ok(entries)
+}
+
+/// The value as git uses it: without quotes and escapes, and only up to a NUL.
+fn unquote(written: &[u8]) -> Vec<u8> {
+    gix_config::value::normalize(written).iter().copied().take_while(|byte| *byte != 0).collect()
+}
+
+pub fn read_text(path: &Path) -> io::Result<String> {
+    Ok(String::from_utf8_lossy(&read_bounded(path)?).into())
 }
 
 /// Up to one byte more than [`MAX_FILE`]. It never waits: what is not a plain file, such as a pipe that an agent
 /// has left there, counts as absent.
-pub fn read_text(path: &Path) -> io::Result<String> {
+fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
     if !fs::metadata(path)?.is_file() {
         return Err(io::Error::from_raw_os_error(libc::ENOENT));
     }
     let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
     let mut bytes = Vec::new();
     file.take(MAX_FILE + 1).read_to_end(&mut bytes)?;
-    Ok(String::from_utf8_lossy(&bytes).into())
+    Ok(bytes)
 }
 
 #[cfg(test)]
 mod tests {
-    use std::fs;
+    use super::*;
+
+    /// The value of `core.hooksPath` in `config`, and why some of `config` was not read.
+    fn hooks_path(config: &[u8]) -> (Option<PathBuf>, Vec<String>) {
+        let directory = tempfile::tempdir().unwrap();
+        let file = directory.path().join("config");
+        fs::write(&file, config).unwrap();
+        let mut settings = GitConfig::of_user(None, directory.path());
+        settings.read(&file);
+        (settings.path("core", "hookspath"), settings.unread.into_iter().map(|unread| unread.cause).collect())
+    }
+
+    #[test]
+    fn a_path_is_read_as_git_reads_it() {
+        let cases: [(&[u8], &[u8]); 8] = [
+            (b"[core]\nhooksPath = tools/\"git hooks\"\n", b"tools/git hooks"),
+            (b"[core]\nhooksPath = \"a#b\"/c ; note\n", b"a#b/c"),
+            (b"[core]\nhooksPath = a\\\"b\\\\c\n", b"a\"b\\c"),
+            (b"[core]\nhooksPath = h\\\nooks\n", b"hooks"),
+            (b"[CORE] bare\r\nHOOKSPATH=caf\xe9\r\n", b"caf\xe9"),
+            (b"[core]\nhooksPath = a\0b\n", b"a"),
+            (b"[core]\nhooksPath = a\n[core \"x\"]\nhooksPath = b\n[core.y]\nhooksPath = c", b"a"),
+            (b"[core]\nhooksPath = a\npager = b \\\nhooksPath = c\n", b"a"),
+        ];
+        for (config, expected) in cases {
+            let expected = PathBuf::from(OsStr::from_bytes(expected));
+            assert_eq!(hooks_path(config), (Some(expected), Vec::new()), "{}", config.escape_ascii());
+        }
+    }
+
+    #[test]
+    fn a_line_that_cannot_be_parsed_is_reported_and_the_lines_before_it_still_count() {
+        let cause = |line: usize| vec![format!("pinfold cannot parse its line {line}")];
+        assert_eq!(hooks_path(b"[core]\nhooksPath = \"open\n"), (None, cause(2)));
+        assert_eq!(hooks_path(b"[core]\nhooksPath = h\n[broken\n"), (Some("h".into()), cause(3)));
+    }
 
     #[test]
     fn the_name_is_the_last_one_in_its_own_section_or_in_an_include_that_applies() {

@@ -197,6 +197,11 @@ fn hooks_and_config_are_protected_wherever_the_repository_keeps_them() {
     let shapes = [
         ("git config core.hooksPath .husky/_; mkdir -p .husky/_", ".husky/pre-commit"),
         ("git config core.hooksPath \"$PWD/my hooks\"; mkdir 'my hooks'", "my hooks/pre-commit"),
+        (
+            r#"printf '[core]\nhooksPath = tools/"git hooks"\n' >> .git/config; mkdir -p 'tools/git hooks'"#,
+            "tools/git hooks/pre-commit",
+        ),
+        (r"printf '[core]\nhooksPath = h\\\nooks\n' >> .git/config; mkdir hooks", "hooks/pre-commit"),
         ("mv .git .bare; echo gitdir: ./.bare > .git", ".bare/config"),
         ("git config --global core.hooksPath '~/../ws/h'; mkdir h", "h/pre-commit"),
         ("git config include.path ../more; touch more", "more"),

@@ -139,7 +139,8 @@ fn a_keeper_without_descriptors_warns_and_records_only_what_changed() {
 fn protect_is_a_gap_where_the_search_at_launch_falls_short() {
     let mut cases = vec![
         ("seq -f '# %0100g' 3000 >> .git/config", "over 256 KiB"),
-        ("printf '[core]\\nhooksPath = h\\\\\\nooks\\n' >> .git/config", "line that is continued"),
+        // git reads a carriage return as a space.
+        ("printf '[core]\\n\\rhooksPath = hooks\\n' >> .git/config", "cannot parse its line"),
         ("for n in $(seq 33); do git config --add include.path $n; done", "over 32 includes"),
     ];
     if !is_root() {
