@@ -13,7 +13,7 @@ pub const PROCESS_NAME: &std::ffi::CStr = c"pinfold-init";
 /// The first message to init.
 #[derive(PartialEq, Serialize, Deserialize)]
 pub struct InitSetup {
-    pub cage: Isolation,
+    pub isolation: Isolation,
     pub nested: bool,
 }
 

@@ -1,5 +1,5 @@
 //! Carries on a run's conversation with its adapter's CLI: records what is made of its output, passes it its
-//! prompts, and tells the clock where it stands.
+//! prompts, and reports the agent's phase for the deadlines.
 
 use std::{
     cell::{Cell, RefCell},
@@ -34,15 +34,15 @@ const STDERR_KEPT: usize = 2048;
 pub struct AgentSession {
     conversation: RefCell<Conversation>,
     assignment: AgentSpec,
-    journal: Rc<RunLogger>,
-    clues: Rc<FileDenialDetector>,
+    logger: Rc<RunLogger>,
+    file_denials: Rc<FileDenialDetector>,
     last_progress: Cell<Option<Instant>>,
     /// Whether the caller may yet send a prompt.
     more_prompts: Cell<bool>,
     unsent: RefCell<Vec<u8>>,
     first_stderr: RefCell<Vec<u8>>,
     ending: RefCell<Option<Outcome>>,
-    /// Ticks when the stance changes, there is something to send, or the run must end.
+    /// Ticks when the phase changes, there is something to send, or the run must end.
     pub changed: watch::Sender<()>,
 }
 
@@ -51,16 +51,16 @@ impl AgentSession {
     pub fn of(
         launch: &Launch,
         cwd: &str,
-        journal: &Rc<RunLogger>,
-        clues: &Rc<FileDenialDetector>,
+        logger: &Rc<RunLogger>,
+        file_denials: &Rc<FileDenialDetector>,
     ) -> Option<Rc<Self>> {
         let (spec, files) = (&launch.spec, &launch.values.files);
         let assignment = spec.assignment.clone().filter(|it| it.purpose == Purpose::Work)?;
         Some(Rc::new(Self {
             conversation: Conversation::new(&assignment, cwd, files, spec.rules.limits.repeats).into(),
             assignment,
-            journal: journal.clone(),
-            clues: clues.clone(),
+            logger: logger.clone(),
+            file_denials: file_denials.clone(),
             last_progress: Cell::new(None),
             more_prompts: spec.open_stdin.into(),
             unsent: RefCell::default(),
@@ -77,14 +77,16 @@ impl AgentSession {
             return Ok((stdin, prompt.unwrap_or_default()));
         }
         self.step(Conversation::greet);
-        prompt.inspect(|prompt| self.step(|conversation| conversation.ask(prompt)));
+        if let Some(prompt) = &prompt {
+            self.step(|conversation| conversation.ask(prompt));
+        }
         let (from_caller, prompts) = pipe::pipe()?;
         spawn_local(self.clone().take_prompts(prompts));
         spawn_local(self.clone().send(stdin.pipe));
         Ok((from_caller.into(), String::new()))
     }
 
-    pub fn hear(&self, stream: Stream, bytes: &[u8]) {
+    pub fn recv(&self, stream: Stream, bytes: &[u8]) {
         match stream {
             Stream::Stdout => self.step(|conversation| conversation.feed(bytes)),
             Stream::Stderr => {
@@ -96,11 +98,12 @@ impl AgentSession {
         }
     }
 
-    /// What the clock is to make of the run, given what it would make of a plain command.
+    /// The run's activity for its deadlines. `plain` is what it would be for a plain command.
     pub fn activity(&self, plain: Activity) -> Activity {
-        match self.conversation.borrow().is_structured() {
-            true => Activity { progress: self.last_progress.get(), stance: self.stance(), ..plain },
-            false => plain,
+        if self.conversation.borrow().is_structured() {
+            Activity { progress: self.last_progress.get(), phase: self.phase(), ..plain }
+        } else {
+            plain
         }
     }
 
@@ -130,7 +133,7 @@ impl AgentSession {
         self.conversation.borrow().judge(natural)
     }
 
-    fn stance(&self) -> AgentPhase {
+    fn phase(&self) -> AgentPhase {
         let conversation = self.conversation.borrow();
         match conversation.phase() {
             Phase::InTool => AgentPhase::InTool,
@@ -142,16 +145,21 @@ impl AgentSession {
     }
 
     fn step(&self, act: impl FnOnce(&mut Conversation) -> ConversationStep) {
-        let before = self.stance();
+        let before = self.phase();
         let ConversationStep { events, send, progress, end } = act(&mut self.conversation.borrow_mut());
-        for event in events.iter().filter(|_| self.journal.failure().is_none()) {
-            self.journal.event(event);
+        for event in &events {
+            if self.logger.failure().is_some() {
+                continue;
+            }
+            self.logger.event(event);
             if let EventKind::ToolFinished { output, .. } = event {
-                self.clues.read_text(output);
+                self.file_denials.read_text(output);
             }
         }
-        self.last_progress.set(progress.then(Instant::now).or(self.last_progress.get()));
-        if self.stance() != before || !send.is_empty() || end.is_some() {
+        if progress {
+            self.last_progress.set(Some(Instant::now()));
+        }
+        if self.phase() != before || !send.is_empty() || end.is_some() {
             self.changed.send_replace(());
         }
         if self.unsent.borrow().len() < MAX_UNSENT + MAX_PROMPT {
@@ -172,12 +180,12 @@ impl AgentSession {
             };
             let too_long = line.len() > MAX_PROMPT && !line.ends_with(b"\n");
             if too_long && !skipping {
-                self.journal.event(&EventKind::warning("a prompt on stdin was over 4 MiB, and was not sent"));
+                self.logger.event(&EventKind::warning("a prompt on stdin was over 4 MiB, and was not sent"));
             }
             if std::mem::replace(&mut skipping, too_long) || too_long || line.trim_ascii().is_empty() {
                 continue;
             }
-            while self.stance() != AgentPhase::Resting {
+            while self.phase() != AgentPhase::Resting {
                 let _ = changed.changed().await;
             }
             let prompt = serde_json::from_slice(&line)
@@ -196,10 +204,14 @@ impl AgentSession {
             let unsent = self.unsent.take();
             let is_needed = self.assignment.stream == model::Stream::Acp
                 && self.conversation.borrow().phase() != Phase::Idle;
-            match unsent.is_empty() {
-                false if stdin.write_all(&unsent).await.is_ok() => {}
-                true if self.more_prompts.get() || is_needed => drop(changed.changed().await),
-                _ => return,
+            if !unsent.is_empty() {
+                if stdin.write_all(&unsent).await.is_err() {
+                    return;
+                }
+            } else if self.more_prompts.get() || is_needed {
+                let _ = changed.changed().await;
+            } else {
+                return;
             }
         }
     }

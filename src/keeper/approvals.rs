@@ -28,8 +28,8 @@ struct Held {
     timer: JoinHandle<()>,
 }
 
-pub struct Approvals {
-    journal: Rc<RunLogger>,
+pub struct PendingApprovals {
+    logger: Rc<RunLogger>,
     run: RunId,
     wait: Span,
     asked: Cell<usize>,
@@ -41,10 +41,10 @@ pub struct Approvals {
     pub changed: Notify,
 }
 
-impl Approvals {
-    pub fn new(spec: &Spec, journal: &Rc<RunLogger>) -> Rc<Self> {
+impl PendingApprovals {
+    pub fn new(spec: &Spec, logger: &Rc<RunLogger>) -> Rc<Self> {
         Rc::new(Self {
-            journal: journal.clone(),
+            logger: logger.clone(),
             run: spec.id.clone(),
             wait: spec.rules.limits.approval,
             asked: Cell::new(0),
@@ -86,11 +86,11 @@ impl Approvals {
             expires_at: Timestamp::from_millis(Timestamp::now().as_millis() + self.wait.as_millis() as i64),
             decided_by: None,
         };
-        self.journal.event(&EventKind::Approval(approval.clone()));
+        self.logger.event(&EventKind::Approval(approval.clone()));
         let (approvals, id) = (self.clone(), approval.id.clone());
         let timer = spawn_local(async move {
             // Approvers connect to the daemon, so without one there are none.
-            if !approvals.journal.is_watched() {
+            if !approvals.logger.is_watched() {
                 approvals.decide(&id, ApprovalState::NoApprover, None);
             }
             tokio::time::sleep(approvals.wait.duration()).await;
@@ -130,7 +130,7 @@ impl Approvals {
             self.pending.borrow_mut().extract_if(.., |held| chosen(&held.approval))
         {
             timer.abort();
-            self.journal.event(&EventKind::Approval(Approval { state, decided_by: by.clone(), ..approval }));
+            self.logger.event(&EventKind::Approval(Approval { state, decided_by: by.clone(), ..approval }));
             let _ = reply.send(answer.clone());
         }
         // A run that keeps asking nobody is not at work.

@@ -48,9 +48,9 @@ impl ProxyEndpoint {
 }
 
 /// The variables that the run cannot work without, whatever was asked for.
-pub fn needed(way: &ProxyEndpoint, rules: &NetworkRules, temp_dir: &Path) -> Env {
-    let mut env = way.placeholders.clone();
-    let (url, direct) = (way.url(), network::unproxied(rules).join(","));
+pub fn needed(endpoint: &ProxyEndpoint, rules: &NetworkRules, temp_dir: &Path) -> Env {
+    let mut env = endpoint.placeholders.clone();
+    let (url, direct) = (endpoint.url(), network::unproxied(rules).join(","));
     // Programs disagree on the letter case.
     for (name, value) in
         [("HTTP_PROXY", &url), ("HTTPS_PROXY", &url), ("ALL_PROXY", &url), ("NO_PROXY", &direct)]
@@ -59,7 +59,9 @@ pub fn needed(way: &ProxyEndpoint, rules: &NetworkRules, temp_dir: &Path) -> Env
         env.set(&name.to_lowercase(), value);
     }
     if !rules.credentials.is_empty() {
-        CA_VARIABLES.iter().for_each(|name| env.set(name, temp_dir.join(CA_FILE).to_string_lossy()));
+        for name in CA_VARIABLES {
+            env.set(name, temp_dir.join(CA_FILE).to_string_lossy());
+        }
     }
     env
 }
@@ -67,7 +69,7 @@ pub fn needed(way: &ProxyEndpoint, rules: &NetworkRules, temp_dir: &Path) -> Env
 /// Adds to `env` for the clients that take no notice of those, and keeps what it already says to them.
 pub fn amend(
     env: &mut Env,
-    way: &ProxyEndpoint,
+    endpoint: &ProxyEndpoint,
     rules: &NetworkRules,
     temp_dir: &Path,
     helper: Option<&Path>,
@@ -77,12 +79,16 @@ pub fn amend(
     };
     default("NODE_USE_ENV_PROXY", "1".into());
     // From version 2, Yarn reads only its own.
-    ["YARN_HTTP_PROXY", "YARN_HTTPS_PROXY"].into_iter().for_each(|name| default(name, way.url()));
-    if way.ca_bundle.is_some() {
-        default("SYSTEM_WGETRC", temp_dir.join(WGET_FILE).to_string_lossy().into());
-        CA_VARIABLES.iter().for_each(|name| default(name, temp_dir.join(CA_FILE).to_string_lossy().into()));
+    for name in ["YARN_HTTP_PROXY", "YARN_HTTPS_PROXY"] {
+        default(name, endpoint.url());
     }
-    tell_the_jvm(env, &jvm_proxy(way, rules));
+    if endpoint.ca_bundle.is_some() {
+        default("SYSTEM_WGETRC", temp_dir.join(WGET_FILE).to_string_lossy().into());
+        for name in CA_VARIABLES {
+            default(name, temp_dir.join(CA_FILE).to_string_lossy().into());
+        }
+    }
+    add_jvm_properties(env, &jvm_proxy(endpoint, rules));
 
     let Some(helper) = helper.and_then(|path| shlex::try_quote(path.to_str()?).ok()) else { return };
     let connect = format!("ProxyCommand={} {CONNECT_ROLE} %h %p", helper.replace('%', "%%"));
@@ -90,7 +96,7 @@ pub fn amend(
     env.set("GIT_SSH_COMMAND", format!("{ssh} -o {}", shlex::try_quote(&connect).unwrap_or_default()));
 
     let for_git = |it: &&Credential| {
-        !matches!(it.origin, Origin::Adapter(_)) && way.placeholders.get(&it.env).is_some()
+        !matches!(it.origin, Origin::Adapter(_)) && endpoint.placeholders.get(&it.env).is_some()
     };
     let known = rules
         .credentials
@@ -108,13 +114,16 @@ pub fn amend(
 }
 
 /// What those variables name in `temp_dir`, each with its text.
-pub fn files(way: ProxyEndpoint, temp_dir: &Path) -> Vec<(String, String)> {
+pub fn files(endpoint: ProxyEndpoint, temp_dir: &Path) -> Vec<(String, String)> {
     let for_wget = format!("ca_certificate = {}\n", temp_dir.join(CA_FILE).display());
-    way.ca_bundle.map_or(Vec::new(), |bundle| vec![(CA_FILE.into(), bundle), (WGET_FILE.into(), for_wget)])
+    endpoint
+        .ca_bundle
+        .map_or(Vec::new(), |bundle| vec![(CA_FILE.into(), bundle), (WGET_FILE.into(), for_wget)])
 }
 
-fn jvm_proxy(way: &ProxyEndpoint, rules: &NetworkRules) -> Vec<(&'static str, String)> {
-    let (host, port) = (way.vouched.unwrap_or(Ipv4Addr::LOCALHOST).to_string(), way.port.to_string());
+fn jvm_proxy(endpoint: &ProxyEndpoint, rules: &NetworkRules) -> Vec<(&'static str, String)> {
+    let (host, port) =
+        (endpoint.vouched.unwrap_or(Ipv4Addr::LOCALHOST).to_string(), endpoint.port.to_string());
     vec![
         ("http.nonProxyHosts", network::unproxied(rules).join("|").replace("::1", "[::1]")),
         ("http.proxyHost", host.clone()),
@@ -125,11 +134,14 @@ fn jvm_proxy(way: &ProxyEndpoint, rules: &NetworkRules) -> Vec<(&'static str, St
 }
 
 /// Sets system properties. Those that `env` already has come later, and so win.
-pub fn tell_the_jvm(env: &mut Env, properties: &[(&str, String)]) {
+pub fn add_jvm_properties(env: &mut Env, properties: &[(&str, String)]) {
     // It knows both kinds of quotes, and no escape.
-    let quoted = |value: &str| match value.contains(|c: char| c.is_whitespace() || "'\"".contains(c)) {
-        true => format!("'{}'", value.replace('\'', r#"'"'"'"#)),
-        false => value.into(),
+    let quoted = |value: &str| {
+        if value.contains(|c: char| c.is_whitespace() || "'\"".contains(c)) {
+            format!("'{}'", value.replace('\'', r#"'"'"'"#))
+        } else {
+            value.into()
+        }
     };
     let options = properties.iter().map(|(name, value)| format!("-D{name}={}", quoted(value)));
     let options: Vec<_> = options.chain(env.0.remove("JAVA_TOOL_OPTIONS")).collect();

@@ -1,4 +1,4 @@
-//! Serves the run's control socket, on which whichever daemon is running gives its orders.
+//! Serves the run's control socket, on which whichever daemon is running sends its commands.
 
 use std::{io, rc::Rc, time::Duration};
 
@@ -8,7 +8,7 @@ use tokio::{
     task::spawn_local,
 };
 
-use super::{approvals::Approvals, logger::RunLogger, streams::Input};
+use super::{approvals::PendingApprovals, logger::RunLogger, streams::Input};
 use crate::{
     ipc::{
         channel,
@@ -26,10 +26,10 @@ pub enum ControlCommand {
 }
 
 pub struct Control {
-    pub journal: Rc<RunLogger>,
-    pub approvals: Rc<Approvals>,
+    pub logger: Rc<RunLogger>,
+    pub approvals: Rc<PendingApprovals>,
     pub input: Rc<Input>,
-    pub orders: mpsc::UnboundedSender<ControlCommand>,
+    pub commands: mpsc::UnboundedSender<ControlCommand>,
 }
 
 impl Control {
@@ -37,20 +37,22 @@ impl Control {
         let control = Rc::new(self);
         loop {
             match listener.accept().await {
-                Ok((daemon, _)) => drop(spawn_local(control.clone().answer(daemon))),
+                Ok((daemon, _)) => {
+                    spawn_local(control.clone().answer(daemon));
+                }
                 Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
             }
         }
     }
 
     async fn answer(self: Rc<Self>, mut daemon: UnixStream) -> io::Result<()> {
-        let order = |order| self.orders.send(order).map_or(Reply::Ending, |()| Reply::Done);
+        let forward = |command| self.commands.send(command).map_or(Reply::Ending, |()| Reply::Done);
         let reply = match channel::read::<Envelope>(&mut daemon).await.map(|envelope| envelope.request) {
-            Ok(Request::Watch) => return self.journal.add_watcher(daemon.into_std()?),
+            Ok(Request::Watch) => return self.logger.add_watcher(daemon.into_std()?),
             Ok(Request::Ping) => Reply::Done,
-            Ok(Request::Stop(outcome)) => order(ControlCommand::End(outcome)),
-            Ok(Request::Signal(signal)) => order(ControlCommand::Signal(signal)),
-            Ok(Request::Resize(size)) => order(ControlCommand::Resize(size)),
+            Ok(Request::Stop(outcome)) => forward(ControlCommand::End(outcome)),
+            Ok(Request::Signal(signal)) => forward(ControlCommand::Signal(signal)),
+            Ok(Request::Resize(size)) => forward(ControlCommand::Resize(size)),
             Ok(Request::Decide { id, state, by }) => {
                 if self.approvals.decide(&id, state, by) {
                     Reply::Done
@@ -60,7 +62,7 @@ impl Control {
             }
             Ok(Request::Extend(by)) => {
                 let (reply, replied) = oneshot::channel();
-                order(ControlCommand::Extend(by, reply));
+                forward(ControlCommand::Extend(by, reply));
                 replied.await.unwrap_or(Reply::Ending)
             }
             Ok(Request::Stdin { offset, close }) => {

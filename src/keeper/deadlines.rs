@@ -13,7 +13,7 @@ pub struct Activity {
     /// For a plain command, any output.
     pub progress: Option<Instant>,
     pub traffic: Option<Instant>,
-    pub stance: AgentPhase,
+    pub phase: AgentPhase,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -31,7 +31,7 @@ pub enum AgentPhase {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Verdict {
+pub enum DeadlineCheck {
     /// Nothing can be due before this; with `None`, ever.
     WaitUntil(Option<Instant>),
     Warn(String),
@@ -76,27 +76,27 @@ impl Deadlines {
         }
     }
 
-    pub fn check(&mut self, now: Instant, activity: Activity) -> Verdict {
+    pub fn check(&mut self, now: Instant, activity: Activity) -> DeadlineCheck {
         let wall = self.wall.map(|limit| (self.started + limit.duration(), limit));
         // From the result, so that chatter after it keeps nothing alive.
-        self.done_at = self.done_at.or(Some(now)).filter(|_| activity.stance == AgentPhase::Done);
+        self.done_at = if activity.phase == AgentPhase::Done { self.done_at.or(Some(now)) } else { None };
         if let Some(done_at) = self.done_at {
             let due = wall.map_or(done_at + LINGER, |(wall, _)| wall.min(done_at + LINGER));
-            return if now >= due { Verdict::Lingers } else { Verdict::WaitUntil(Some(due)) };
+            return if now >= due { DeadlineCheck::Lingers } else { DeadlineCheck::WaitUntil(Some(due)) };
         }
         if let Some((_, limit)) = wall.filter(|(due, _)| now >= *due) {
             let message = format!("the run reached its wall limit of {limit}; --timeout changes the limit");
-            return Verdict::End(Outcome::imposed(Reason::WallTimeout, message));
+            return DeadlineCheck::End(Outcome::imposed(Reason::WallTimeout, message));
         }
         let mut next = wall.map(|(due, _)| due);
         if let Some(Silence { since, limit, name, remedy }) = self.silence(activity) {
             let (warning, due) = (since + limit.duration().mul_f64(0.8), since + limit.duration());
-            let sign = if activity.stance == AgentPhase::Opaque { "output" } else { "progress" };
+            let sign = if activity.phase == AgentPhase::Opaque { "output" } else { "progress" };
             // The warning comes first even when both are overdue, so that no timeout lacks one.
             if self.warned != Some(since) && now >= warning {
                 self.warned = Some(since);
                 let quiet_for = Span::from(warning - since);
-                return Verdict::Warn(format!(
+                return DeadlineCheck::Warn(format!(
                     "no {sign} for {quiet_for}; the run will be ended at its {name} limit of {limit}"
                 ));
             }
@@ -104,12 +104,12 @@ impl Deadlines {
                 let message = format!(
                     "no {sign} for {limit}, which is the run's {name} limit; {remedy} changes the limit"
                 );
-                return Verdict::End(Outcome::imposed(Reason::QuietTimeout, message));
+                return DeadlineCheck::End(Outcome::imposed(Reason::QuietTimeout, message));
             }
             let soonest = if self.warned == Some(since) { due } else { warning };
             next = Some(next.map_or(soonest, |wall| wall.min(soonest)));
         }
-        Verdict::WaitUntil(next)
+        DeadlineCheck::WaitUntil(next)
     }
 
     /// Traffic restarts the quiet limit, but only until the busy limit has passed without progress.
@@ -117,7 +117,7 @@ impl Deadlines {
         let since = activity.progress.unwrap_or(self.started);
         let quiet = Silence { since, limit: self.quiet?, name: "quiet", remedy: "--quiet-timeout" };
         let busy = self.busy.map(|limit| Silence { since, limit, name: "busy", remedy: "limits.busy" });
-        match (activity.stance, activity.traffic.filter(|traffic| *traffic > since)) {
+        match (activity.phase, activity.traffic.filter(|traffic| *traffic > since)) {
             (AgentPhase::Resting, _) => None,
             _ if self.busy == self.quiet => Some(quiet),
             (AgentPhase::InTool, _) => busy,
@@ -151,18 +151,18 @@ mod tests {
     ) -> (Vec<u64>, u64, String) {
         let [quiet, busy, wall] = [quiet, busy, 100].map(|seconds| Some(Span::from_secs(seconds)));
         let start = Instant::now();
-        let mut clock = Deadlines::new(&Limits { quiet, busy, wall, ..Limits::default() }, start);
+        let mut deadlines = Deadlines::new(&Limits { quiet, busy, wall, ..Limits::default() }, start);
         let (mut activity, mut warnings, mut asleep_until) = (Activity::default(), Vec::new(), start);
         for second in 0.. {
             let now = start + Duration::from_secs(second);
             activity.progress = output(second).then_some(now).or(activity.progress);
             activity.traffic = traffic(second).then_some(now).or(activity.traffic);
             while now >= asleep_until {
-                match clock.check(now, activity) {
-                    Verdict::WaitUntil(next) => asleep_until = next.unwrap(),
-                    Verdict::Warn(_) => warnings.push(second),
-                    Verdict::End(outcome) => return (warnings, second, outcome.message.unwrap()),
-                    Verdict::Lingers => unreachable!(),
+                match deadlines.check(now, activity) {
+                    DeadlineCheck::WaitUntil(next) => asleep_until = next.unwrap(),
+                    DeadlineCheck::Warn(_) => warnings.push(second),
+                    DeadlineCheck::End(outcome) => return (warnings, second, outcome.message.unwrap()),
+                    DeadlineCheck::Lingers => unreachable!(),
                 }
             }
         }
@@ -196,25 +196,31 @@ mod tests {
             (AgentPhase::Resting, 50, 100),
             (AgentPhase::Done, 50, 5),
         ];
-        for (stance, busy, first_look) in cases {
+        for (phase, busy, first_look) in cases {
             let [quiet, busy, wall] = [10, busy, 100].map(|seconds| Some(Span::from_secs(seconds)));
-            let (start, activity) = (Instant::now(), Activity { stance, ..Activity::default() });
-            let mut clock = Deadlines::new(&Limits { quiet, busy, wall, ..Limits::default() }, start);
+            let (start, activity) = (Instant::now(), Activity { phase, ..Activity::default() });
+            let mut deadlines = Deadlines::new(&Limits { quiet, busy, wall, ..Limits::default() }, start);
             let due = start + Duration::from_secs(first_look);
-            assert_eq!(clock.check(start, activity), Verdict::WaitUntil(Some(due)), "{stance:?}");
-            assert_eq!(clock.check(due, activity) == Verdict::Lingers, stance == AgentPhase::Done);
+            assert_eq!(deadlines.check(start, activity), DeadlineCheck::WaitUntil(Some(due)), "{phase:?}");
+            assert_eq!(deadlines.check(due, activity) == DeadlineCheck::Lingers, phase == AgentPhase::Done);
         }
     }
 
     #[test]
     fn extending_moves_a_deadline_and_cannot_overflow() {
         let start = Instant::now();
-        let mut clock =
+        let mut deadlines =
             Deadlines::new(&Limits { wall: Some(Span::from_secs(1)), ..Limits::default() }, start);
         let idle = Activity::default();
-        clock.extend(ExtendRequest { timeout_ms: 2000, quiet_timeout_ms: 5 });
-        assert_eq!(clock.check(start, idle), Verdict::WaitUntil(Some(start + Duration::from_secs(3))));
-        clock.extend(ExtendRequest { timeout_ms: u64::MAX, quiet_timeout_ms: 0 });
-        assert_eq!(clock.check(start, idle), Verdict::WaitUntil(Some(start + Span::MAX.duration())));
+        deadlines.extend(ExtendRequest { timeout_ms: 2000, quiet_timeout_ms: 5 });
+        assert_eq!(
+            deadlines.check(start, idle),
+            DeadlineCheck::WaitUntil(Some(start + Duration::from_secs(3)))
+        );
+        deadlines.extend(ExtendRequest { timeout_ms: u64::MAX, quiet_timeout_ms: 0 });
+        assert_eq!(
+            deadlines.check(start, idle),
+            DeadlineCheck::WaitUntil(Some(start + Span::MAX.duration()))
+        );
     }
 }

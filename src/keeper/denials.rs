@@ -4,7 +4,7 @@ use std::{collections::HashMap, rc::Rc};
 
 use tokio::{sync::mpsc, task::spawn_blocking};
 
-use super::{approvals::Approvals, logger::RunLogger, secrets::Secrets};
+use super::{approvals::PendingApprovals, logger::RunLogger, secrets::Secrets};
 use crate::{
     model::{Denial, EventKind, PolicyLine},
     policy::network::Refusal,
@@ -16,9 +16,9 @@ use crate::{
 const MAX_EVENTS: usize = 1000;
 const MAX_REPEATS: usize = 20;
 
-pub struct Recorder {
-    pub journal: Rc<RunLogger>,
-    pub approvals: Rc<Approvals>,
+pub struct DenialRecorder {
+    pub logger: Rc<RunLogger>,
+    pub approvals: Rc<PendingApprovals>,
     pub init_pid: i32,
     pub proxy_port: u16,
     pub secrets: Secrets,
@@ -26,7 +26,7 @@ pub struct Recorder {
     pub side_hosts: Vec<String>,
 }
 
-impl Recorder {
+impl DenialRecorder {
     pub async fn record(self, mut notices: mpsc::UnboundedReceiver<Notice>) {
         let (mut repeats, mut recorded) = (HashMap::new(), 0);
         let mut has_skipped = false;
@@ -35,7 +35,9 @@ impl Recorder {
                 Notice::Asked(question) => {
                     let shown = self.cut_path(&question.subject.target);
                     match self.approvals.foregone(&shown) {
-                        Some(answer) => drop(question.reply.send(answer)),
+                        Some(answer) => {
+                            let _ = question.reply.send(answer);
+                        }
                         None => {
                             let command = self.command(question.subject.asker).await;
                             self.approvals.hold(question, shown, command);
@@ -45,20 +47,21 @@ impl Recorder {
                 Notice::Blocked(subject, refusal, _hold) if recorded < MAX_EVENTS => {
                     let count: &mut usize = repeats.entry(subject.target.clone()).or_default();
                     if *count < MAX_REPEATS {
-                        (*count, recorded) = (*count + 1, recorded + 1);
-                        self.journal.event(&EventKind::Denied(self.denial(subject, refusal).await));
+                        *count += 1;
+                        recorded += 1;
+                        self.logger.event(&EventKind::Denied(self.denial(subject, refusal).await));
                     } else if !has_skipped {
                         has_skipped = true;
                         let message = format!(
                             "{MAX_REPEATS} denials of each target are recorded; later ones are blocked, but not counted"
                         );
-                        self.journal.event(&EventKind::warning(message));
+                        self.logger.event(&EventKind::warning(message));
                     }
                     if recorded == MAX_EVENTS {
                         let message = format!(
                             "{MAX_EVENTS} denials are recorded; later ones are blocked without a record"
                         );
-                        self.journal.event(&EventKind::warning(message));
+                        self.logger.event(&EventKind::warning(message));
                     }
                 }
                 Notice::Blocked(..) => {}

@@ -28,10 +28,13 @@ pub struct RunDirs {
 impl RunDirs {
     pub fn make(launch: &Launch) -> Result<Self, ResolveError> {
         let workspace = Workspace::open(&launch.spec, &launch.own)?;
-        let (home, git_config) = (home::make(launch, &workspace.path)?, git_identity(launch, &workspace)?);
+        let home = home::make(launch, &workspace.path)?;
+        let git_config = git_identity(launch, &workspace)?;
         let temp_dir =
             if launch.backend.features().uses_mounts { None } else { Some(temp_dir(&launch.spec.id)) };
-        temp_dir.iter().try_for_each(|path| fs::DirBuilder::new().mode(0o700).create(path))?;
+        if let Some(path) = &temp_dir {
+            fs::DirBuilder::new().mode(0o700).create(path)?;
+        }
         Ok(Self { workspace, provided: Provided { home, temp_dir, git_config } })
     }
 }
@@ -39,8 +42,12 @@ impl RunDirs {
 impl Drop for RunDirs {
     fn drop(&mut self) {
         // What this cannot remove is left to the host's own cleaning of /tmp.
-        let _ = self.provided.temp_dir.as_deref().map(disk::remove_tree);
-        let _ = self.workspace.lent.as_ref().map(fs::remove_dir);
+        if let Some(temp_dir) = &self.provided.temp_dir {
+            let _ = disk::remove_tree(temp_dir);
+        }
+        if let Some(lent) = &self.workspace.lent {
+            let _ = fs::remove_dir(lent);
+        }
     }
 }
 
@@ -68,37 +75,45 @@ fn git_identity(launch: &Launch, workspace: &Workspace) -> io::Result<Option<Pat
 }
 
 /// The agent's whole environment, and a warning for each requested variable that pinfold had to replace.
-/// With the sandbox off there is no `way`.
+/// With the sandbox off there is no `endpoint`.
 pub fn complete(
     launch: &Launch,
-    around: &RunDirs,
+    dirs: &RunDirs,
     resolved: &Resolved,
     temp_dir: Option<&Path>,
-    way: Option<&ProxyEndpoint>,
+    endpoint: Option<&ProxyEndpoint>,
 ) -> (Env, Vec<String>) {
-    let (Launch { spec, values, .. }, provided) = (launch, &around.provided);
+    let Launch { spec, values, .. } = launch;
+    let provided = &dirs.provided;
     let temp_dir = temp_dir.or(provided.temp_dir.as_deref()).unwrap_or("/tmp".as_ref());
-    let mut own = way.map(|way| clients::needed(way, &spec.rules.network, temp_dir)).unwrap_or_default();
+    let mut own =
+        endpoint.map(|endpoint| clients::needed(endpoint, &spec.rules.network, temp_dir)).unwrap_or_default();
     own.set("HOME", provided.home.to_string_lossy());
     own.set("TMPDIR", temp_dir.to_string_lossy());
     own.set("PINFOLD_RUN_ID", spec.id.as_str());
     if let Some(trace) = &spec.trace {
         own.set("TRACEPARENT", trace.continued_by(&spec.id));
-        trace.state.iter().for_each(|state| own.set("TRACESTATE", state));
+        if let Some(state) = &trace.state {
+            own.set("TRACESTATE", state);
+        }
     }
     let replaced = own.0.keys().filter(|name| values.env.0.contains_key(*name));
     let warnings = replaced
         .map(|name| format!("{name} is set by pinfold, so the requested value was not used"))
         .collect();
     let mut env = resolved.env.clone();
-    provided.git_config.as_ref().inspect(|path| env.set("GIT_CONFIG_SYSTEM", path.to_string_lossy()));
+    if let Some(path) = &provided.git_config {
+        env.set("GIT_CONFIG_SYSTEM", path.to_string_lossy());
+    }
     env.0.extend(values.env.0.clone().into_iter().chain(own.0));
     // A copy, from which an adapter can put back what its CLI overrides.
-    if let Some(path) = env.get("GIT_CONFIG_SYSTEM").filter(|_| spec.assignment.is_some()).map(String::from) {
+    if spec.assignment.is_some()
+        && let Some(path) = env.get("GIT_CONFIG_SYSTEM").map(String::from)
+    {
         env.set("PINFOLD_GIT_CONFIG_SYSTEM", path);
     }
-    if let Some(way) = way {
-        clients::amend(&mut env, way, &spec.rules.network, temp_dir, resolved.helper.as_deref());
+    if let Some(endpoint) = endpoint {
+        clients::amend(&mut env, endpoint, &spec.rules.network, temp_dir, resolved.helper.as_deref());
         name_directories(&mut env, &provided.home, temp_dir);
     }
     (env, warnings)
@@ -107,7 +122,7 @@ pub fn complete(
 /// For the tools that take no notice of `HOME` or `TMPDIR`, and would try what is out of their reach.
 fn name_directories(env: &mut Env, home: &Path, temp_dir: &Path) {
     let text = |path: &Path| path.to_string_lossy().into_owned();
-    clients::tell_the_jvm(env, &[("user.home", text(home)), ("java.io.tmpdir", text(temp_dir))]);
+    clients::add_jvm_properties(env, &[("user.home", text(home)), ("java.io.tmpdir", text(temp_dir))]);
     if temp_dir != Path::new("/tmp") {
         // Where zsh puts here-documents.
         env.0.entry("TMPPREFIX".into()).or_insert(text(&temp_dir.join("zsh")));

@@ -45,7 +45,7 @@ const WRITING: [&str; 8] = ["creat", "mkdir", "touch", "writ", "remov", "unlink"
 
 pub struct FileDenialDetector {
     host: Arc<(Backend, Plan)>,
-    journal: Rc<RunLogger>,
+    logger: Rc<RunLogger>,
     secrets: Secrets,
     unread: Cell<usize>,
     line: RefCell<Vec<u8>>,
@@ -54,11 +54,11 @@ pub struct FileDenialDetector {
 }
 
 impl FileDenialDetector {
-    pub fn new(backend: Backend, plan: Plan, journal: &Rc<RunLogger>, secrets: Secrets) -> Rc<Self> {
+    pub fn new(backend: Backend, plan: Plan, logger: &Rc<RunLogger>, secrets: Secrets) -> Rc<Self> {
         Rc::new(Self {
             unread: Cell::new(if backend.features().confines { MAX_READ } else { 0 }),
             host: Arc::new((backend, plan)),
-            journal: journal.clone(),
+            logger: logger.clone(),
             secrets,
             line: RefCell::default(),
             seen: RefCell::default(),
@@ -80,7 +80,9 @@ impl FileDenialDetector {
     pub fn read_text(&self, text: &str) {
         for line in text.lines().filter(|line| line.len() <= MAX_LINE).take_while(|_| self.unread.get() > 0) {
             self.unread.set(self.unread.get().saturating_sub(line.len() + 32));
-            complaints(line).into_iter().for_each(|complaint| self.check(complaint));
+            for complaint in complaints(line) {
+                self.check(complaint);
+            }
         }
     }
 
@@ -99,12 +101,14 @@ impl FileDenialDetector {
             return;
         }
         // One at a time, so that hung ones cannot take every thread, and events keep the order of the output.
-        let (host, journal, earlier) = (self.host.clone(), self.journal.clone(), self.checks.take());
+        let (host, logger, earlier) = (self.host.clone(), self.logger.clone(), self.checks.take());
         self.checks.borrow_mut().push(spawn_local(async move {
             join_all(earlier).await;
             let found: Option<Denial> =
                 spawn_blocking(move || verdict::behind(&host.0, &host.1, &complaint)).await.ok().flatten();
-            found.into_iter().for_each(|denial| journal.event(&EventKind::Denied(denial)));
+            if let Some(denial) = found {
+                logger.event(&EventKind::Denied(denial));
+            }
         }));
     }
 }

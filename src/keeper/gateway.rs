@@ -1,4 +1,4 @@
-//! Opens a run's way to its proxy and its ports, in the manner that its backend needs.
+//! Connects a run to its proxy and its ports, in the manner that its backend needs.
 
 use std::{
     io,
@@ -18,7 +18,8 @@ use tokio::{
 };
 
 use super::{
-    approvals::Approvals, clients::ProxyEndpoint, denials::Recorder, logger::RunLogger, secrets::Secrets,
+    approvals::PendingApprovals, clients::ProxyEndpoint, denials::DenialRecorder, logger::RunLogger,
+    secrets::Secrets,
 };
 use crate::{
     ipc::{channel::Channel, init::Isolation, launch::Launch},
@@ -32,7 +33,7 @@ use crate::{
 /// How long init has to make a socket.
 const MAKING_TIME: Duration = Duration::from_secs(10);
 
-/// What init passed out when it was ready, or what the backend had prepared in its place.
+/// What init sent when it was ready, or what the backend had prepared in its place.
 pub struct InitSockets {
     pub fd: Option<OwnedFd>,
     pub socket_maker: Option<OwnedFd>,
@@ -43,17 +44,17 @@ pub struct InitSockets {
 /// What the rest of the keeper knows of the run's network.
 #[derive(Clone)]
 pub struct Gateway {
-    pub journal: Rc<RunLogger>,
+    pub logger: Rc<RunLogger>,
     pub traffic: Traffic,
-    pub approvals: Rc<Approvals>,
+    pub approvals: Rc<PendingApprovals>,
 }
 
 impl Gateway {
-    pub fn new(launch: &Launch, journal: &Rc<RunLogger>) -> Self {
+    pub fn new(launch: &Launch, logger: &Rc<RunLogger>) -> Self {
         Self {
-            journal: journal.clone(),
+            logger: logger.clone(),
             traffic: Traffic::default(),
-            approvals: Approvals::new(&launch.spec, journal),
+            approvals: PendingApprovals::new(&launch.spec, logger),
         }
     }
 
@@ -62,32 +63,33 @@ impl Gateway {
     pub fn open(
         &self,
         launch: &mut Launch,
-        cage: &Isolation,
+        isolation: &Isolation,
         plan: &Plan,
-        mut offer: InitSockets,
+        mut sockets: InitSockets,
     ) -> io::Result<Option<ProxyEndpoint>> {
         let rules = &launch.spec.rules.network;
-        if let Some(maker) = offer.socket_maker.take() {
+        if let Some(maker) = sockets.socket_maker.take() {
             self.open_ports(rules, maker)?;
         }
-        spawn_local(record_exhaustion(self.journal.clone()));
-        let init_pid = offer.init_pid;
-        let Some((listener, port, broker)) = listen(cage, plan, rules, offer)? else { return Ok(None) };
-        // Elsewhere it is on the host's loopback, where any process could connect.
-        let token = (!matches!(cage, Isolation::Namespaces { .. })).then(Token::random).transpose()?;
+        spawn_local(record_exhaustion(self.logger.clone()));
+        let init_pid = sockets.init_pid;
+        let Some((listener, port, broker)) = listen(isolation, plan, rules, sockets)? else {
+            return Ok(None);
+        };
+        // Without namespaces the proxy is on the host's loopback, where any process could connect.
+        let token =
+            if matches!(isolation, Isolation::Namespaces { .. }) { None } else { Some(Token::random()?) };
         let mut secrets = Secrets::of(&launch.values);
-        token.iter().for_each(|token| secrets.add("TOKEN", token.user_info()));
+        if let Some(token) = &token {
+            secrets.add("TOKEN", token.user_info());
+        }
 
         let vault = Vault::new(&rules.credentials, &launch.values.credentials)?;
-        launch
-            .values
-            .env
-            .0
-            .values_mut()
-            .chain(launch.values.files.0.values_mut())
-            .for_each(|text| vault.conceal(text));
+        for text in launch.values.env.0.values_mut().chain(launch.values.files.0.values_mut()) {
+            vault.conceal(text);
+        }
         let (tls, ca_bundle) = trust(launch, &vault)?;
-        let way = ProxyEndpoint {
+        let endpoint = ProxyEndpoint {
             port,
             user_info: token.as_ref().map(|token| token.user_info().into()),
             vouched: broker.as_ref().map(|_| VOUCHED),
@@ -106,12 +108,12 @@ impl Gateway {
             Proxy { token, is_vouched, rules, upstream, vault, tls, traffic, notices }.serve(listener),
         );
         let side_hosts = launch.spec.assignment.as_ref().map(|it| it.side_hosts.clone()).unwrap_or_default();
-        let (journal, approvals) = (self.journal.clone(), self.approvals.clone());
+        let (logger, approvals) = (self.logger.clone(), self.approvals.clone());
         spawn_local(
-            Recorder { journal, approvals, init_pid, proxy_port: port, secrets, side_hosts }
+            DenialRecorder { logger, approvals, init_pid, proxy_port: port, secrets, side_hosts }
                 .record(to_record),
         );
-        Ok(Some(way))
+        Ok(Some(endpoint))
     }
 
     /// Records each host when it is first reached, so that a run which is lost still shows it. Never returns.
@@ -122,7 +124,7 @@ impl Gateway {
             let hosts = self.traffic.hosts().split_off(known);
             known += hosts.len();
             if !hosts.is_empty() {
-                self.journal.event(&EventKind::Traffic { hosts });
+                self.logger.event(&EventKind::Traffic { hosts });
             }
         }
     }
@@ -132,7 +134,7 @@ impl Gateway {
         self.approvals.withdraw();
         let hosts = self.traffic.hosts();
         if !hosts.is_empty() {
-            self.journal.event(&EventKind::Traffic { hosts });
+            self.logger.event(&EventKind::Traffic { hosts });
         }
     }
 
@@ -159,9 +161,9 @@ impl Gateway {
     }
 }
 
-async fn record_exhaustion(journal: Rc<RunLogger>) {
+async fn record_exhaustion(logger: Rc<RunLogger>) {
     quota::exhausted().await;
-    journal.event(&EventKind::warning(
+    logger.event(&EventKind::warning(
         "the run has as many connections as its keeper's limit on open files allows, and more are refused; \
          start the daemon with a higher `ulimit -n`",
     ));
@@ -177,10 +179,10 @@ fn new_sockets(maker: &Mutex<Channel>) -> io::Result<Vec<TcpSocket>> {
 type Listening = (ProxyListener, u16, Option<Arc<Broker>>);
 
 fn listen(
-    cage: &Isolation,
+    isolation: &Isolation,
     plan: &Plan,
     rules: &NetworkRules,
-    offer: InitSockets,
+    sockets: InitSockets,
 ) -> io::Result<Option<Listening>> {
     let missing =
         || io::Error::other("cannot start the proxy: the sandbox's init process did not send its socket");
@@ -189,21 +191,22 @@ fn listen(
         listener.set_nonblocking(true)?;
         Ok(Some((ProxyListener::Tcp(listener.try_into()?), port, broker)))
     };
-    match cage {
+    match isolation {
         Isolation::None => Ok(None),
         // Under Seatbelt it was bound before init started, since the profile names the port.
         Isolation::Namespaces { socat: None, .. } | Isolation::Seatbelt => {
-            tcp(offer.fd.ok_or_else(missing)?.into(), None)
+            tcp(sockets.fd.ok_or_else(missing)?.into(), None)
         }
         Isolation::Namespaces { .. } => {
-            let (listener, port) = offer.fd.map(UnixListener::from).zip(offer.port).ok_or_else(missing)?;
+            let (listener, port) =
+                sockets.fd.map(UnixListener::from).zip(sockets.port).ok_or_else(missing)?;
             listener.set_nonblocking(true)?;
             Ok(Some((ProxyListener::Relayed(listener.try_into()?), port, None)))
         }
         Isolation::Landlock { .. } => {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
             let broker = Broker::new(
-                offer.fd.ok_or_else(missing)?,
+                sockets.fd.ok_or_else(missing)?,
                 plan.clone(),
                 listener.local_addr()?,
                 rules.forward.clone(),
@@ -221,7 +224,7 @@ fn trust(launch: &Launch, vault: &Vault) -> io::Result<(Option<Tls>, Option<Stri
     }
     let mut roots = rustls_native_certs::load_native_certs().certs;
     roots.extend(launch.authorities.iter().cloned().map(CertificateDer::from));
-    let tls = (!vault.is_empty()).then(|| Tls::new(&launch.spec.id, &roots)).transpose()?;
+    let tls = if vault.is_empty() { None } else { Some(Tls::new(&launch.spec.id, &roots)?) };
     let bundle = bundle(tls.iter().map(|tls| &tls.certificate).chain(&roots));
     Ok((tls, Some(bundle)))
 }

@@ -37,7 +37,9 @@ pub fn make(launch: &Launch, workspace: &Path) -> io::Result<PathBuf> {
         let turn = File::open(&launch.homes).map_err(failed)?;
         turn.lock().map_err(failed)?;
         // A mount can only protect what exists. One that cannot be made is left to be watched.
-        assignment.settings.iter().for_each(|(path, text)| drop(seed(&home, path, text)));
+        for (path, text) in &assignment.settings {
+            let _ = seed(&home, path, text);
+        }
     }
     Ok(home)
 }
@@ -76,7 +78,10 @@ pub fn check_credential(launch: &Launch, home: &Path) -> Result<(), ResolveError
         |key: &String| is_held(key) || launch.values.env.get(key).is_some_and(|value| !value.is_empty());
     let has_one = assignment.keys.iter().any(has_key)
         || assignment.logins.iter().any(|file| home.join(file).symlink_metadata().is_ok());
-    match assignment.keys.first().filter(|_| !has_one) {
+    if has_one {
+        return Ok(());
+    }
+    match assignment.keys.first() {
         Some(key) => {
             let home = launch.spec.home.as_ref().map(|name| format!(" --home {name}")).unwrap_or_default();
             Err(ResolveError::NoCredential { adapter: assignment.adapter.clone(), key: key.clone(), home })

@@ -1,4 +1,4 @@
-//! A keeper's other errand: to resolve a run's paths as its user would, and start nothing.
+//! A keeper's other job: to resolve a run's paths as its user would, and start nothing.
 
 use super::{
     clients::ProxyEndpoint,
@@ -12,8 +12,8 @@ use crate::{
 
 /// The part of the inspection that needs the host, with a verdict on `path` if there is one.
 pub fn inspect(launch: &Launch, path: Option<&str>) -> Result<Inspection, ResolveError> {
-    let around = RunDirs::make(launch)?;
-    let (resolved, sandbox) = sandbox::plan(launch, &around.workspace, &around.provided)?;
+    let dirs = RunDirs::make(launch)?;
+    let (resolved, sandbox) = sandbox::plan(launch, &dirs.workspace, &dirs.provided)?;
     let plan = &resolved.plan;
     let rules =
         plan.grants.iter().map(|grant| Setting::new(grant.path.display(), grant.access, &grant.origin));
@@ -26,13 +26,13 @@ pub fn inspect(launch: &Launch, path: Option<&str>) -> Result<Inspection, Resolv
         .credentials
         .iter()
         .filter(|it| launch.values.credentials.get(&it.name).is_some());
-    let way = ProxyEndpoint {
+    let endpoint = ProxyEndpoint {
         placeholders: Env(with_values.map(|it| (it.env.clone(), String::new())).collect()),
         ..ProxyEndpoint::default()
     };
-    let way = if launch.backend.features().confines { Some(&way) } else { None };
-    let (env, warnings) = environment::complete(launch, &around, &resolved, None, way);
-    let path = path.map(|path| around.workspace.anchor(path)).transpose()?;
+    let endpoint = if launch.backend.features().confines { Some(&endpoint) } else { None };
+    let (env, warnings) = environment::complete(launch, &dirs, &resolved, None, endpoint);
+    let path = path.map(|path| dirs.workspace.anchor(path)).transpose()?;
     Ok(Inspection {
         workspace: plan.workspace.to_string_lossy().into_owned().into(),
         sandbox,

@@ -19,7 +19,7 @@ use super::{
     meter::Meter,
     sandbox_process::SandboxProcess,
     secrets::Secrets,
-    start::{Ahead, Started, start},
+    start::{EarlyWork, Started, start},
     stderr::Stderr,
     streams::Input,
     supervisor::{ControlCommands, KILL_TIME, Supervisor},
@@ -39,46 +39,49 @@ use crate::{
 
 pub async fn keep(
     launch: Launch,
-    journal: Rc<RunLogger>,
+    logger: Rc<RunLogger>,
     control: UnixListener,
     stderr: Stderr,
-    mut ahead: Ahead,
+    mut early: EarlyWork,
 ) -> io::Result<()> {
-    let (order, orders) = mpsc::unbounded_channel();
+    let (command_sender, commands) = mpsc::unbounded_channel();
     // The host is shutting down, or the unit that holds the runs is stopping.
     let mut terminate = signal(SignalKind::terminate())?;
-    journal.note(&RecoveryRecord::Claimed)?;
+    logger.note(&RecoveryRecord::Claimed)?;
 
-    let (input, gateway) = (Rc::new(Input::default()), Gateway::new(&launch, &journal));
+    let input = Rc::new(Input::default());
+    let gateway = Gateway::new(&launch, &logger);
     control.set_nonblocking(true)?;
     let control = tokio::net::UnixListener::from_std(control)?;
     spawn_local(
         Control {
-            journal: journal.clone(),
+            logger: logger.clone(),
             approvals: gateway.approvals.clone(),
             input: input.clone(),
-            orders: order.clone(),
+            commands: command_sender.clone(),
         }
         .serve(control),
     );
-    let (client, failing) = (launch.spec.attached_to, journal.clone());
+    let client = launch.spec.attached_to;
+    let failing = logger.clone();
     spawn_local(async move {
         let outcome = tokio::select! {
             _ = terminate.recv() => Outcome::shutdown(),
             () = Process::gone(client) => Outcome::client_gone(),
             () = failing.failed.notified() => failing.failure()?,
         };
-        order.send(ControlCommand::End(outcome)).ok()
+        command_sender.send(ControlCommand::End(outcome)).ok()
     });
 
-    let (ended, leaving) = run(launch, input, &gateway, orders, &mut ahead)
-        .await
-        .unwrap_or_else(|never| (EventKind::ended(never), None));
-    stderr.record(&journal);
-    let finished = journal.finish(&ended);
+    let (ended, exiting_sandbox) = match run(launch, input, &gateway, commands, &mut early).await {
+        Ok(ended) => ended,
+        Err(never_started) => (EventKind::ended(never_started), None),
+    };
+    stderr.record(&logger);
+    let finished = logger.finish(&ended);
     // The daemon tells nobody of the end until this process has gone.
-    if let Some(family) = leaving.or(ahead.family) {
-        family.end().await;
+    if let Some(sandbox_process) = exiting_sandbox.or(early.sandbox_process) {
+        sandbox_process.end().await;
     }
     finished
 }
@@ -89,120 +92,129 @@ async fn run(
     mut launch: Launch,
     input: Rc<Input>,
     gateway: &Gateway,
-    mut orders: ControlCommands,
-    ahead: &mut Ahead,
+    mut commands: ControlCommands,
+    early: &mut EarlyWork,
 ) -> Result<(EventKind, Option<SandboxProcess>), Outcome> {
-    let around = RunDirs::make(&launch).map_err(|error| Outcome::imposed(Reason::SpawnError, error))?;
-    let Started { family, agent_pid, init_pid, report, resolved, mut guard, streams } =
-        start(&mut launch, &around, gateway, ahead, order_to_end(&mut orders)).await?;
-    let journal = &gateway.journal;
-    let (began, limits) = (Instant::now(), launch.spec.rules.limits.clone());
+    let dirs = RunDirs::make(&launch).map_err(|error| Outcome::imposed(Reason::SpawnError, error))?;
+    let Started { sandbox_process, agent_pid, init_pid, report, resolved, mut tamper_monitor, streams } =
+        start(&mut launch, &dirs, gateway, early, recv_end_command(&mut commands)).await?;
+    let logger = &gateway.logger;
+    let began = Instant::now();
+    let limits = launch.spec.rules.limits.clone();
     let meter = Meter::new(&limits, launch.cgroup.clone(), init_pid);
-    journal.event(&EventKind::Started {
+    logger.event(&EventKind::Started {
         pid: agent_pid,
         sandbox: report,
         limits_enforced_by: meter.enforcement(),
         program: resolved.program.map(|program| program.real),
     });
-    let warnings = launch.spec.warnings.iter().chain(&resolved.warnings);
-    warnings.for_each(|warning| journal.event(&EventKind::warning(warning)));
+    for warning in launch.spec.warnings.iter().chain(&resolved.warnings) {
+        logger.event(&EventKind::warning(warning));
+    }
 
     let secrets = Secrets::of(&launch.values);
-    let clues = FileDenialDetector::new(launch.backend.clone(), resolved.plan, journal, secrets.clone());
-    let talk = AgentSession::of(&launch, &around.workspace.path.to_string_lossy(), journal, &clues);
-    let opened = match &talk {
-        Some(talk) => talk.open(streams.input),
+    let file_denials =
+        FileDenialDetector::new(launch.backend.clone(), resolved.plan, logger, secrets.clone());
+    let session = AgentSession::of(&launch, &dirs.workspace.path.to_string_lossy(), logger, &file_denials);
+    let opened = match &session {
+        Some(session) => session.open(streams.input),
         None => Ok((streams.input, launch.values.stdin.take().unwrap_or_default())),
     };
     match opened {
-        Ok((inlet, text)) => drop(spawn_local(input.begin(inlet, text, !launch.spec.open_stdin))),
-        Err(error) => journal.event(&EventKind::warning(format!("the run's stdin is closed: {error}"))),
+        Ok((inlet, text)) => {
+            spawn_local(input.begin(inlet, text, !launch.spec.open_stdin));
+        }
+        Err(error) => logger.event(&EventKind::warning(format!("the run's stdin is closed: {error}"))),
     }
     drop(launch);
     let recording_hosts = spawn_local(gateway.clone().record_hosts());
-    let recording = streams.output.record(listener(journal, &clues, &talk));
+    let recording = streams.output.record(output_handler(logger, &file_denials, &session));
 
-    let mut watch = Supervisor {
-        family: &family,
+    let mut supervisor = Supervisor {
+        sandbox_process: &sandbox_process,
         init_pid,
         init: process::identify(init_pid).and_then(Process::open),
-        talk: talk.as_deref(),
+        session: session.as_deref(),
         secrets,
         gateway,
-        clock: Deadlines::new(&limits, began),
+        deadlines: Deadlines::new(&limits, began),
         meter,
         terminal: streams.terminal,
         grace: limits.grace,
         ending: None,
     };
-    let (exit, report) = watch.until_exit(&mut orders, guard.watch(journal)).await;
+    let (exit, report) = supervisor.until_exit(&mut commands, tamper_monitor.watch(logger)).await;
     let duration_ms = Some(Span::from(began.elapsed()).as_millis());
-    drop(orders);
-    let Supervisor { mut meter, ending, .. } = watch;
-    let reaped = reaped_resources(&family).await;
+    drop(commands);
+    let Supervisor { mut meter, ending, .. } = supervisor;
+    let reaped = reaped_resources(&sandbox_process).await;
     // Taking a sandbox down and syncing the log each take the kernel a while, and can overlap.
-    let leaving = match reaped {
-        Some(_) => Some(family),
+    let exiting_sandbox = match reaped {
+        Some(_) => Some(sandbox_process),
         None => {
             let mut message = String::from(
                 "the run's init died or did not answer, so the keeper killed what was left of the run",
             );
-            let complaint = family.end().await;
-            if !complaint.is_empty() {
-                message += &format!("; init wrote: {complaint}");
+            let stderr = sandbox_process.end().await;
+            if !stderr.is_empty() {
+                message += &format!("; init wrote: {stderr}");
             }
-            journal.event(&EventKind::warning(message));
+            logger.event(&EventKind::warning(message));
             None
         }
     };
     if !recording.drain().await {
         let message =
             "the run's output was still open after its processes had ended; the rest is not recorded";
-        journal.event(&EventKind::warning(message));
+        logger.event(&EventKind::warning(message));
     }
-    talk.iter().for_each(|talk| talk.finish(report.as_deref()));
-    clues.finish().await;
+    if let Some(session) = &session {
+        session.finish(report.as_deref());
+    }
+    file_denials.finish().await;
     recording_hosts.abort();
     gateway.close();
-    let breach = guard.finish(journal);
+    let breach = tamper_monitor.finish(logger);
 
     // A limit can be met in the run's last moment, or by the output that it left in a pipe. That also outweighs
     // a success, of which a lingering agent's is the one that pinfold imposes.
     let (lingered, ended) = match ending.map(|ending| ending.outcome) {
         // The agent may have gone back to work since it was found to linger.
-        Some(outcome) if outcome.lingered => (talk.as_deref().map(AgentSession::lingering), None),
+        Some(outcome) if outcome.lingered => (session.as_deref().map(AgentSession::lingering), None),
         other => (None, other),
     };
-    let imposed = ended.or(breach).or_else(|| meter.last_check(journal)).or_else(|| journal.failure());
-    let outcome = match (imposed.or(lingered).or_else(|| talk.as_ref()?.ending()), &talk) {
+    let imposed = ended.or(breach).or_else(|| meter.last_check(logger)).or_else(|| logger.failure());
+    let outcome = match (imposed.or(lingered).or_else(|| session.as_ref()?.ending()), &session) {
         (Some(imposed), _) => imposed.with_exit(exit),
-        (None, Some(talk)) => talk.judge(Outcome::natural(exit)),
+        (None, Some(session)) => session.judge(Outcome::natural(exit)),
         (None, None) => Outcome::natural(exit),
     };
     let resources = meter.resources(reaped.or_else(tree::reaped_resources));
-    Ok((EventKind::Ended { state: outcome.state(), outcome, duration_ms, resources }, leaving))
+    Ok((EventKind::Ended { state: outcome.state(), outcome, duration_ms, resources }, exiting_sandbox))
 }
 
 /// Passes output to the log, and then to whatever reads it.
-fn listener(
-    journal: &Rc<RunLogger>,
-    clues: &Rc<FileDenialDetector>,
-    talk: &Option<Rc<AgentSession>>,
+fn output_handler(
+    logger: &Rc<RunLogger>,
+    file_denials: &Rc<FileDenialDetector>,
+    session: &Option<Rc<AgentSession>>,
 ) -> impl Fn(Stream, &[u8]) + Clone + use<> {
-    let (journal, clues, talk) = (journal.clone(), clues.clone(), talk.clone());
+    let (logger, file_denials, session) = (logger.clone(), file_denials.clone(), session.clone());
     move |stream, bytes| {
-        journal.output(stream, bytes);
-        talk.iter().for_each(|talk| talk.hear(stream, bytes));
+        logger.output(stream, bytes);
+        if let Some(session) = &session {
+            session.recv(stream, bytes);
+        }
         if stream == Stream::Stderr {
-            clues.read_stderr(bytes);
+            file_denials.read_stderr(bytes);
         }
     }
 }
 
-/// The daemon passes on no other order until the run has started.
-async fn order_to_end(orders: &mut ControlCommands) -> Outcome {
+/// The daemon passes on no other command until the run has started.
+async fn recv_end_command(commands: &mut ControlCommands) -> Outcome {
     loop {
-        match orders.recv().await {
+        match commands.recv().await {
             Some(ControlCommand::End(outcome)) => return outcome,
             Some(_) => {}
             None => pending().await,
@@ -210,8 +222,8 @@ async fn order_to_end(orders: &mut ControlCommands) -> Outcome {
     }
 }
 
-async fn reaped_resources(family: &SandboxProcess) -> Option<Resources> {
-    match tokio::time::timeout(KILL_TIME, family.hear()).await {
+async fn reaped_resources(sandbox_process: &SandboxProcess) -> Option<Resources> {
+    match tokio::time::timeout(KILL_TIME, sandbox_process.recv()).await {
         Ok(Some((FromInit::Finished(resources), _))) => resources,
         _ => None,
     }

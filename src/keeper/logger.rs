@@ -83,7 +83,9 @@ impl RunLogger {
             self.output_bytes.set(self.output_bytes.get() + kept.len() as u64);
             self.append(|writer| writer.output(stream, kept));
         }
-        if let Some(limit) = self.output_limit.filter(|_| kept.len() < bytes.len()) {
+        if kept.len() < bytes.len()
+            && let Some(limit) = self.output_limit
+        {
             let message = format!(
                 "the run wrote more than its output limit of {limit}; limits.output changes the limit"
             );

@@ -46,7 +46,7 @@ impl Meter {
     }
 
     /// Why the run must end, if it is over a limit or can no longer be held to one.
-    pub fn check(&mut self, journal: &RunLogger) -> Option<Outcome> {
+    pub fn check(&mut self, logger: &RunLogger) -> Option<Outcome> {
         let looked = if self.cgroup.is_some() { self.breach_in_cgroup() } else { self.breach_in_tree() };
         let error = match looked {
             Ok(breach) => {
@@ -55,7 +55,7 @@ impl Meter {
             }
             Err(error) => error,
         };
-        self.warn(journal, &error);
+        self.warn(logger, &error);
         self.failures += 1;
         // In a cgroup the kernel still holds the run to its limits.
         if self.cgroup.is_some() || self.failures < MAX_FAILURES {
@@ -73,18 +73,18 @@ impl Meter {
     }
 
     /// After the run has ended: the limit at which the kernel stepped in, if it did.
-    pub fn last_check(&mut self, journal: &RunLogger) -> Option<Outcome> {
+    pub fn last_check(&mut self, logger: &RunLogger) -> Option<Outcome> {
         self.breach_in_cgroup().unwrap_or_else(|error| {
-            self.warn(journal, &error);
+            self.warn(logger, &error);
             None
         })
     }
 
-    fn warn(&mut self, journal: &RunLogger, error: &io::Error) {
+    fn warn(&mut self, logger: &RunLogger, error: &io::Error) {
         if !self.has_warned {
             self.has_warned = true;
             let message = format!("the keeper could not measure the run's memory and processes: {error}");
-            journal.event(&EventKind::warning(message));
+            logger.event(&EventKind::warning(message));
         }
     }
 
@@ -106,18 +106,18 @@ impl Meter {
     }
 
     fn breach(&self, memory: bool, processes: bool) -> Option<Outcome> {
-        let memory = self.memory.filter(|_| memory).map(|limit| {
-            Outcome::imposed(
-                Reason::MemoryLimit,
-                format!("the run went over its memory limit of {limit}; limits.memory changes the limit"),
-            )
-        });
-        memory.or(self.processes.filter(|_| processes).map(|limit| {
+        if memory && let Some(limit) = self.memory {
+            let message =
+                format!("the run went over its memory limit of {limit}; limits.memory changes the limit");
+            return Some(Outcome::imposed(Reason::MemoryLimit, message));
+        }
+        if processes && let Some(limit) = self.processes {
             let message = format!(
                 "the run went over its limit of {limit} processes and threads; limits.processes changes the limit"
             );
-            Outcome::imposed(Reason::ProcessLimit, message)
-        }))
+            return Some(Outcome::imposed(Reason::ProcessLimit, message));
+        }
+        None
     }
 
     /// The best figures to be had, given those that init `reaped`.

@@ -27,7 +27,7 @@ use std::{fs::File, io};
 
 use tokio::task::LocalSet;
 
-use self::{logger::RunLogger, sandbox_process::SandboxProcess, start::Ahead, stderr::Stderr};
+use self::{logger::RunLogger, sandbox_process::SandboxProcess, start::EarlyWork, stderr::Stderr};
 use crate::{
     ipc::{
         channel::Channel,
@@ -39,29 +39,37 @@ use crate::{
 };
 
 /// An error here comes before the run was claimed, or means that its log cannot be written. Either way the
-/// daemon finds the lock free, and settles the run.
+/// daemon finds the lock free, and finalizes the run.
 pub fn main() -> io::Result<()> {
     // A signal to the daemon's terminal or process group is not for its runs.
     nix::unistd::setsid()?;
     tree::set_name(PROCESS_NAME)?;
     tree::adopt_orphans()?;
     let daemon = Channel::from_stdin()?;
-    let (prelude, _) = daemon.receive::<KeeperConfig>()?;
-    privilege::become_user(&prelude.user)?;
+    let (config, _) = daemon.receive::<KeeperConfig>()?;
+    privilege::become_user(&config.user)?;
     // After the change of user, which resets it, and before any secret is in memory.
     privilege::set_non_dumpable()?;
-    if let Some(lost) = &prelude.clear {
+    if let Some(lost) = &config.clear {
         return environment::clear_temp_dir(lost);
     }
     // If this fails, the run tries again, and has a log in which to say why.
-    let family =
-        prelude.init.and_then(|setup| SandboxProcess::spawn(&mut spawn::own_role(init::ROLE), &setup).ok());
+    let sandbox_process = match &config.init {
+        Some(setup) => SandboxProcess::spawn(&mut spawn::own_role(init::ROLE), setup).ok(),
+        None => None,
+    };
     let title = tree::LastArgument::find();
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(16).build()?;
     // Starts the thread that will sync.
     runtime.spawn_blocking(|| {});
-    let (launch, attached) = daemon.receive::<Launch>().inspect_err(|_| tree::end_own())?;
+    let (launch, attached) = match daemon.receive::<Launch>() {
+        Ok(received) => received,
+        Err(error) => {
+            tree::end_own();
+            return Err(error);
+        }
+    };
     title.set(launch.spec.id.as_str());
     if let Some(Inspect { path }) = &launch.inspect {
         return daemon
@@ -72,17 +80,22 @@ pub fn main() -> io::Result<()> {
         return Err(io::Error::other("the daemon sent no log"));
     };
     let stderr = Stderr::redirect_to(stderr)?;
-    let synced = runtime.spawn_blocking(|| fds.map(File::from).try_for_each(|file| file.sync_all()));
+    let synced = runtime.spawn_blocking(|| {
+        for fd in fds {
+            File::from(fd).sync_all()?;
+        }
+        Ok(())
+    });
 
-    let journal = RunLogger::new(Writer::resume(log.into())?, launch.spec.rules.limits.output);
-    journal.add_watcher(daemon.0)?;
+    let logger = RunLogger::new(Writer::resume(log.into())?, launch.spec.rules.limits.output);
+    logger.add_watcher(daemon.0)?;
     let tasks = LocalSet::new();
-    let kept = tasks.block_on(
+    let result = tasks.block_on(
         &runtime,
-        lifecycle::keep(launch, journal, control.into(), stderr, Ahead { family, synced }),
+        lifecycle::keep(launch, logger, control.into(), stderr, EarlyWork { sandbox_process, synced }),
     );
     // A name look-up may still be waiting for an answer that nobody needs.
     drop(tasks);
     runtime.shutdown_background();
-    kept
+    result
 }

@@ -35,8 +35,8 @@ const MAX_PATIENCE: Duration = Duration::from_secs(4);
 pub struct SandboxProcess {
     pub pid: i32,
     init: Channel,
-    /// What bwrap or init had to say. The agent's stderr is another pipe.
-    complaints: Option<ChildStderr>,
+    /// What bwrap or init writes to stderr. The agent's stderr is another pipe.
+    stderr: Option<ChildStderr>,
 }
 
 impl SandboxProcess {
@@ -49,28 +49,30 @@ impl SandboxProcess {
         // The command holds init's end, which would keep the stream from ever ending.
         command.stdin(Stdio::null());
         let mut child = spawned?;
-        let family = Self { pid: child.id() as i32, init: Channel(ours), complaints: child.stderr.take() };
-        family.tell(setup, &[]);
-        Ok(family)
+        let sandbox_process =
+            Self { pid: child.id() as i32, init: Channel(ours), stderr: child.stderr.take() };
+        sandbox_process.send(setup, &[]);
+        Ok(sandbox_process)
     }
 
     /// A failure shows up as the end of what init says.
-    pub fn tell(&self, message: &impl Serialize, fds: &[BorrowedFd]) {
+    pub fn send(&self, message: &impl Serialize, fds: &[BorrowedFd]) {
         let _ = self.init.send(message, fds);
     }
 
     /// Init's next message, or `None` once it has gone. Safe to cancel.
-    pub async fn hear(&self) -> Option<(FromInit, Attached)> {
+    pub async fn recv(&self) -> Option<(FromInit, Attached)> {
         // Init writes each message whole, so once one has begun a blocking read does not block.
         fd::readable(self.init.0.as_fd()).await.ok()?;
         self.init.receive().ok()
     }
 
-    /// Returns once no process is left below the keeper, with what bwrap or init complained of.
+    /// Returns once no process is left below the keeper, with what bwrap or init wrote to stderr.
     pub async fn end(self) -> String {
         // To init, the end of the stream is an order to kill everything and leave.
         drop(self.init);
-        let (mut child_ended, mut patience) = (signal(SignalKind::child()).ok(), PATIENCE);
+        let mut child_ended = signal(SignalKind::child()).ok();
+        let mut patience = PATIENCE;
         let mut has_complained = false;
         loop {
             match (tree::reap(), &mut child_ended) {
@@ -93,8 +95,10 @@ impl SandboxProcess {
                 (Reaped::NoneReady, None) => tree::end_own(),
             }
         }
-        let mut said = Vec::new();
-        let _ = self.complaints.map(|pipe| pipe.take(2000).read_to_end(&mut said));
-        String::from_utf8_lossy(&said).split_whitespace().collect::<Vec<_>>().join(" ")
+        let mut written = Vec::new();
+        if let Some(pipe) = self.stderr {
+            let _ = pipe.take(2000).read_to_end(&mut written);
+        }
+        String::from_utf8_lossy(&written).split_whitespace().collect::<Vec<_>>().join(" ")
     }
 }

@@ -41,30 +41,42 @@ const MAX_ATTEMPTS: u32 = 30;
 const PAUSE_STEP: Duration = Duration::from_millis(25);
 
 /// What is under way before a run's paths are resolved.
-pub struct Ahead {
+pub struct EarlyWork {
     /// An init that has had its [`InitSetup`]. It is taken when it is used.
-    pub family: Option<SandboxProcess>,
+    pub sandbox_process: Option<SandboxProcess>,
     /// Done when the run's spec would outlast a power cut.
     pub synced: JoinHandle<io::Result<()>>,
 }
 
 pub struct Started {
-    pub family: SandboxProcess,
+    pub sandbox_process: SandboxProcess,
     pub agent_pid: i32,
     pub init_pid: i32,
     pub report: SandboxReport,
     pub resolved: Resolved,
-    pub guard: TamperMonitor,
+    pub tamper_monitor: TamperMonitor,
     pub streams: Streams,
 }
 
-/// A sandbox whose init is waiting for the agent.
-struct Ready {
-    family: SandboxProcess,
+/// A sandbox that has been started, and that has no agent in it yet.
+struct PendingSandbox {
+    process: SandboxProcess,
     resolved: Resolved,
     report: SandboxReport,
-    guard: TamperMonitor,
+    tamper_monitor: TamperMonitor,
     prepared: Prepared,
+}
+
+/// Whether a file was replaced or removed during the set-up, as when a worktree is removed just then.
+fn paths_have_changed(resolved: &Resolved, tamper_monitor: &TamperMonitor) -> bool {
+    let is_gone = |grant: &Grant| {
+        grant.path.symlink_metadata().is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+    };
+    tamper_monitor.is_stale() || resolved.plan.grants.iter().any(is_gone)
+}
+
+/// What came with init's `Ready` message.
+struct InitReady {
     proxy_port: Option<u16>,
     attached: Attached,
 }
@@ -73,60 +85,66 @@ fn spawn_error(message: impl ToString) -> Outcome {
     Outcome::imposed(Reason::SpawnError, message.to_string())
 }
 
-fn unprepared(error: ResolveError) -> Outcome {
+fn resolve_failure(error: ResolveError) -> Outcome {
     let exit_code = matches!(error, ResolveError::NoProgram(_)).then_some(127);
     Outcome { exit_code, ..spawn_error(error) }
 }
 
-fn cannot(error: io::Error) -> Outcome {
+fn io_failure(error: io::Error) -> Outcome {
     spawn_error(format!("cannot start the run: {error}"))
+}
+
+fn sandbox_failure(stderr: &str) -> Outcome {
+    spawn_error(match stderr {
+        "" => "the sandbox ended without starting the command".into(),
+        _ => format!("the sandbox did not start: {stderr}"),
+    })
 }
 
 /// `ended` gives the reason if the run is ended meanwhile. On an error, no process is left.
 pub async fn start(
     launch: &mut Launch,
-    around: &RunDirs,
+    dirs: &RunDirs,
     gateway: &Gateway,
-    ahead: &mut Ahead,
+    early: &mut EarlyWork,
     ended: impl Future<Output = Outcome>,
 ) -> Result<Started, Outcome> {
     let mut ended = std::pin::pin!(ended);
-    for failed in 0..MAX_ATTEMPTS {
-        if failed > 0 {
+    for failures in 0..MAX_ATTEMPTS {
+        if failures > 0 {
             tokio::select! {
                 outcome = &mut ended => return Err(outcome),
-                () = sleep(pause(failed)) => {}
+                () = sleep(pause(failures)) => {}
             }
         }
-        let (family, resolved, report, guard, prepared) = match begin(launch, around, ahead) {
+        let pending = match spawn_sandbox(launch, dirs, early) {
+            Ok(pending) => pending,
             Err(ResolveError::Changed(_)) => continue,
-            begun => begun.map_err(unprepared)?,
+            Err(error) => return Err(resolve_failure(error)),
         };
-        let heard = tokio::select! {
+        let first_message = async {
+            record_helper(&gateway.logger, pending.process.pid)?;
+            Ok(pending.process.recv().await)
+        };
+        let received = tokio::select! {
             biased;
             outcome = &mut ended => Err(outcome),
-            heard = async { note(&gateway.journal, family.pid)?; Ok(family.hear().await) } => heard.map_err(cannot),
+            received = first_message => received.map_err(io_failure),
         };
-        match heard {
-            Ok(Some((FromInit::Ready { proxy_port }, attached))) if !guard.is_stale() => {
-                return release(
-                    Ready { family, resolved, report, guard, prepared, proxy_port, attached },
-                    launch,
-                    around,
-                    gateway,
-                    &mut ahead.synced,
-                )
-                .await;
+        match received {
+            Ok(Some((FromInit::Ready { proxy_port }, attached))) if !pending.tamper_monitor.is_stale() => {
+                let ready = InitReady { proxy_port, attached };
+                return start_agent(pending, ready, launch, dirs, gateway, &mut early.synced).await;
             }
-            heard => {
-                let complaint = family.end().await;
-                // As when a worktree is removed just then.
-                let is_gone = |grant: &Grant| {
-                    grant.path.symlink_metadata().is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
-                };
-                if !heard.map(|_| guard.is_stale() || resolved.plan.grants.iter().any(is_gone))? {
-                    return Err(explain(&complaint));
+            Ok(_) => {
+                let stderr = pending.process.end().await;
+                if !paths_have_changed(&pending.resolved, &pending.tamper_monitor) {
+                    return Err(sandbox_failure(&stderr));
                 }
+            }
+            Err(outcome) => {
+                pending.process.end().await;
+                return Err(outcome);
             }
         }
     }
@@ -137,132 +155,160 @@ pub async fn start(
 }
 
 /// Random, because launches that all try again at once slow each other down, and so all lose again.
-fn pause(failed: u32) -> Duration {
-    (PAUSE_STEP * failed).mul_f64(f64::from(getrandom::u32().unwrap_or(u32::MAX)) / f64::from(u32::MAX))
+fn pause(failures: u32) -> Duration {
+    (PAUSE_STEP * failures).mul_f64(f64::from(getrandom::u32().unwrap_or(u32::MAX)) / f64::from(u32::MAX))
 }
 
-fn explain(complaint: &str) -> Outcome {
-    spawn_error(match complaint {
-        "" => "the sandbox ended without starting the command".into(),
-        _ => format!("the sandbox did not start: {complaint}"),
-    })
+/// Logs a process of the sandbox, so that the daemon can kill it if the keeper dies.
+fn record_helper(logger: &RunLogger, pid: i32) -> io::Result<()> {
+    if let Some(helper) = process::identify(pid) {
+        logger.note(&RecoveryRecord::Helper(helper))?;
+    }
+    Ok(())
 }
 
-fn note(journal: &RunLogger, pid: i32) -> io::Result<()> {
-    process::identify(pid).map_or(Ok(()), |helper| journal.note(&RecoveryRecord::Helper(helper)))
-}
-
-fn begin(
+/// Resolves the run's paths, and starts init under the run's backend.
+fn spawn_sandbox(
     launch: &Launch,
-    around: &RunDirs,
-    ahead: &mut Ahead,
-) -> Result<(SandboxProcess, Resolved, SandboxReport, TamperMonitor, Prepared), ResolveError> {
-    let (mut resolved, report) = sandbox::plan(launch, &around.workspace, &around.provided)?;
-    home::check_credential(launch, &around.provided.home)?;
+    dirs: &RunDirs,
+    early: &mut EarlyWork,
+) -> Result<PendingSandbox, ResolveError> {
+    let (mut resolved, report) = sandbox::plan(launch, &dirs.workspace, &dirs.provided)?;
+    home::check_credential(launch, &dirs.provided.home)?;
     let mut prepared = sandbox::prepare(launch, &resolved)?;
-    let setup = InitSetup { cage: prepared.cage.clone(), nested: launch.spec.rules.nested };
+    let setup = InitSetup { isolation: prepared.isolation.clone(), nested: launch.spec.rules.nested };
     // The keeper's only child may have been killed while it waited for a run.
-    let waiting = ahead.family.take().filter(|_| matches!(tree::reap(), Reaped::NoneReady));
-    let family = waiting.map_or_else(|| SandboxProcess::spawn(&mut prepared.command, &setup), Ok)?;
+    let mut waiting = early.sandbox_process.take();
+    if waiting.is_some() && !matches!(tree::reap(), Reaped::NoneReady) {
+        waiting = None;
+    }
+    let process = match waiting {
+        Some(process) => process,
+        None => SandboxProcess::spawn(&mut prepared.command, &setup)?,
+    };
     prepared.inherited.clear();
-    family.tell(
-        &InitRunConfig { terminal: launch.spec.terminal, scratch: around.provided.temp_dir.clone() },
+    process.send(
+        &InitRunConfig { terminal: launch.spec.terminal, scratch: dirs.provided.temp_dir.clone() },
         &[],
     );
-    // While the sandbox is being set up.
-    let guard = TamperMonitor::new(&mut resolved, launch.backend.features().uses_mounts);
+    // This surveys the protected files while the sandbox is being set up.
+    let tamper_monitor = TamperMonitor::new(&mut resolved, launch.backend.features().uses_mounts);
     resolved.handles.clear();
-    Ok((family, resolved, report, guard, prepared))
+    Ok(PendingSandbox { process, resolved, report, tamper_monitor, prepared })
 }
 
-/// Gets everything ready that must be there before the agent is, and then starts it.
-async fn release(
-    mut ready: Ready,
+/// Has init start the agent, and ends the sandbox if that fails.
+async fn start_agent(
+    mut pending: PendingSandbox,
+    mut ready: InitReady,
     launch: &mut Launch,
-    around: &RunDirs,
+    dirs: &RunDirs,
     gateway: &Gateway,
     synced: &mut JoinHandle<io::Result<()>>,
 ) -> Result<Started, Outcome> {
-    let told = tell_to_start(&mut ready, launch, around, gateway, synced).await.map_err(cannot);
-    let Ready { family, resolved, report, guard, .. } = ready;
-    let started = match told {
-        Ok(told) => agent_pid(&family).await.map(|pid| pid.map(|pid| (pid, told))),
-        Err(outcome) => Err(outcome),
+    let sent = send_agent_start(&mut pending, &mut ready, launch, dirs, gateway, synced).await;
+    let PendingSandbox { process, resolved, report, tamper_monitor, .. } = pending;
+    let (init_pid, streams) = match sent {
+        Ok(sent) => sent,
+        Err(error) => {
+            process.end().await;
+            return Err(io_failure(error));
+        }
     };
-    match started {
-        Ok(Some((agent_pid, (init_pid, streams)))) => {
-            Ok(Started { family, agent_pid, init_pid, report, resolved, guard, streams })
+    let failure = match recv_agent_pid(&process).await {
+        Ok(Some(agent_pid)) => {
+            return Ok(Started {
+                sandbox_process: process,
+                agent_pid,
+                init_pid,
+                report,
+                resolved,
+                tamper_monitor,
+                streams,
+            });
         }
-        failed => {
-            let complaint = family.end().await;
-            Err(failed.err().unwrap_or_else(|| explain(&complaint)))
-        }
-    }
+        Ok(None) => None,
+        Err(outcome) => Some(outcome),
+    };
+    drop(streams);
+    let stderr = process.end().await;
+    Err(failure.unwrap_or_else(|| sandbox_failure(&stderr)))
 }
 
-/// Returns init's pid, and the keeper's ends of the agent's streams.
-async fn tell_to_start(
-    ready: &mut Ready,
+/// Prepares everything that must be there before the agent is, and then sends init the agent's command. Returns
+/// init's pid, and the keeper's ends of the agent's streams.
+async fn send_agent_start(
+    pending: &mut PendingSandbox,
+    ready: &mut InitReady,
     launch: &mut Launch,
-    around: &RunDirs,
+    dirs: &RunDirs,
     gateway: &Gateway,
     synced: &mut JoinHandle<io::Result<()>>,
 ) -> io::Result<(i32, Streams)> {
-    let Ready { family, resolved, prepared, attached, .. } = ready;
+    let PendingSandbox { process, resolved, prepared, .. } = pending;
     // Where the kernel does not name senders there is no bwrap either, and init is the keeper's own child.
-    let init_pid = attached.sender.unwrap_or(family.pid);
-    note(&gateway.journal, init_pid)?;
+    let init_pid = ready.attached.sender.unwrap_or(process.pid);
+    record_helper(&gateway.logger, init_pid)?;
     if let Some(init) = process::identify(init_pid)
         && mark::is_on(init_pid, init)?
     {
-        gateway.journal.note(&RecoveryRecord::Marked(init))?;
-    } else if matches!(prepared.cage, Isolation::Landlock { .. }) {
+        gateway.logger.note(&RecoveryRecord::Marked(init))?;
+    } else if matches!(prepared.isolation, Isolation::Landlock { .. }) {
         resolved.warnings.push(
             "the run's processes cannot be marked, so they would live on if its keeper and its init were both killed; \
              start the daemon with `ulimit -x unlimited` and a /proc without hidepid"
                 .into(),
         );
     }
-    launch.cgroup.as_ref().map_or(Ok(()), |cgroup| cgroup.add(init_pid))?;
+    if let Some(cgroup) = &launch.cgroup {
+        cgroup.add(init_pid)?;
+    }
 
-    let mut fds = std::mem::take(&mut attached.fds).into_iter();
-    let passes_one = matches!(prepared.cage, Isolation::Namespaces { .. } | Isolation::Landlock { .. });
-    let has_ports = matches!(&prepared.cage, Isolation::Namespaces { ports, .. } if !ports.is_empty());
-    let offer = InitSockets {
-        fd: fds.by_ref().take(usize::from(passes_one)).next().or(prepared.listener.take().map(OwnedFd::from)),
-        socket_maker: fds.by_ref().take(usize::from(has_ports)).next(),
-        port: ready.proxy_port,
-        init_pid,
+    // `FromInit::Ready` says in which order the descriptors come.
+    let mut fds = std::mem::take(&mut ready.attached.fds).into_iter();
+    let (proxy_fd, socket_maker) = match &prepared.isolation {
+        Isolation::Namespaces { ports, .. } if !ports.is_empty() => (fds.next(), fds.next()),
+        Isolation::Namespaces { .. } | Isolation::Landlock { .. } => (fds.next(), None),
+        Isolation::Seatbelt | Isolation::None => (prepared.listener.take().map(OwnedFd::from), None),
     };
-    let way = gateway.open(launch, &prepared.cage, &resolved.plan, offer)?;
-    let (agent_ends, streams) = fds
-        .next()
-        .zip(fds.next())
-        .map_or_else(streams::pipes, |(master, own)| streams::terminal(master, own))?;
+    let sockets = InitSockets { fd: proxy_fd, socket_maker, port: ready.proxy_port, init_pid };
+    let endpoint = gateway.open(launch, &prepared.isolation, &resolved.plan, sockets)?;
+    let (agent_ends, streams) = match (fds.next(), fds.next()) {
+        (Some(master), Some(slave)) => streams::terminal(master, slave)?,
+        _ => streams::pipes()?,
+    };
     let mut passed: Vec<OwnedFd> = agent_ends.into();
     if let Some(mut ruleset) = prepared.ruleset.take() {
-        // Its terminal can be opened again as /dev/stdout, like a pipe.
-        launch.spec.terminal.map(|_| ruleset.allow(passed[0].as_fd(), Access::Write)).transpose()?;
+        // The agent's terminal can be opened again as /dev/stdout, like a pipe.
+        if launch.spec.terminal.is_some() {
+            ruleset.allow(passed[0].as_fd(), Access::Write)?;
+        }
         passed.push(ruleset.into_fd()?);
     }
     let (env, warnings) =
-        environment::complete(launch, around, resolved, prepared.temp_dir.as_deref(), way.as_ref());
+        environment::complete(launch, dirs, resolved, prepared.temp_dir.as_deref(), endpoint.as_ref());
     resolved.warnings.extend(warnings);
-    let temp_dir = Path::new(env.get("TMPDIR").unwrap_or_default());
-    launch.values.files.0.extend(way.into_iter().flat_map(|way| clients::files(way, temp_dir)));
-    let start = orders_for_init(launch, resolved, env);
+    if let Some(endpoint) = endpoint {
+        let temp_dir = Path::new(env.get("TMPDIR").unwrap_or_default());
+        launch.values.files.0.extend(clients::files(endpoint, temp_dir));
+    }
+    let message = agent_start_message(launch, resolved, env);
     synced.await?.map_err(|error| io::Error::other(format!("cannot sync its spec: {error}")))?;
-    family.tell(&start, &passed.iter().map(AsFd::as_fd).collect::<Vec<_>>());
+    process.send(&message, &passed.iter().map(AsFd::as_fd).collect::<Vec<_>>());
     Ok((init_pid, streams))
 }
 
 /// An adapter's arguments and variables may name `$TMPDIR/pinfold-NAME`, which only now has a place.
-fn orders_for_init(launch: &Launch, resolved: &Resolved, mut env: Env) -> AgentStart {
-    let (spec, temp_dir) = (&launch.spec, PathBuf::from(env.get("TMPDIR").unwrap_or_default()));
-    let (mut command, mut report) = (spec.command.clone(), None);
+fn agent_start_message(launch: &Launch, resolved: &Resolved, mut env: Env) -> AgentStart {
+    let spec = &launch.spec;
+    let temp_dir = PathBuf::from(env.get("TMPDIR").unwrap_or_default());
+    let mut command = spec.command.clone();
+    let mut report = None;
     if let Some(program) = &resolved.program {
         command[0] = program.path.to_string_lossy().into();
-        report = command.iter().any(|word| word.ends_with(REPORT_FILE)).then(|| temp_dir.join(REPORT_FILE));
+        if command.iter().any(|word| word.ends_with(REPORT_FILE)) {
+            report = Some(temp_dir.join(REPORT_FILE));
+        }
         for word in command.iter_mut().chain(env.0.values_mut()) {
             *word = word.replace("$TMPDIR/pinfold-", &temp_dir.join("pinfold-").to_string_lossy());
         }
@@ -273,14 +319,18 @@ fn orders_for_init(launch: &Launch, resolved: &Resolved, mut env: Env) -> AgentS
 }
 
 /// `None` if init went away before it had forked.
-async fn agent_pid(family: &SandboxProcess) -> Result<Option<i32>, Outcome> {
+async fn recv_agent_pid(process: &SandboxProcess) -> Result<Option<i32>, Outcome> {
     let mut pid = None;
     loop {
-        match family.hear().await {
+        match process.recv().await {
             Some((FromInit::Forked, attached)) => pid = attached.sender,
             Some((FromInit::Started(seen_by_init), _)) => return Ok(pid.or(Some(seen_by_init))),
             Some((FromInit::Failed { message, code }, _)) => {
-                return Err(code.into_iter().map(Exit::Code).fold(spawn_error(message), Outcome::with_exit));
+                let outcome = spawn_error(message);
+                return Err(match code {
+                    Some(code) => outcome.with_exit(Exit::Code(code)),
+                    None => outcome,
+                });
             }
             // An init that dies after the fork may have started the agent, so that is no spawn error.
             _ => return Ok(pid),

@@ -14,12 +14,12 @@ impl Stderr {
     }
 
     /// For a keeper that reaches the end of its run. The daemon does the same for one that does not.
-    pub fn record(&self, journal: &RunLogger) {
+    pub fn record(&self, logger: &RunLogger) {
         let message = match last_words(&self.0) {
             Ok(said) if said.is_empty() => return,
             Ok(said) => format!("the run's keeper wrote to its stderr: {said}"),
             Err(error) => format!("cannot read what the run's keeper wrote to its stderr: {error}"),
         };
-        journal.event(&EventKind::warning(message));
+        logger.event(&EventKind::warning(message));
     }
 }

@@ -70,9 +70,10 @@ impl Recording {
 async fn pump(mut pipe: pipe::Receiver, stream: Stream, take: impl Fn(Stream, &[u8])) {
     let mut buffer = Vec::with_capacity(CHUNK);
     loop {
-        let read = match buffer.is_empty() {
-            true => Ok(pipe.read_buf(&mut buffer).await),
-            false => timeout(CHARACTER_WAIT, pipe.read_buf(&mut buffer)).await,
+        let read = if buffer.is_empty() {
+            Ok(pipe.read_buf(&mut buffer).await)
+        } else {
+            timeout(CHARACTER_WAIT, pipe.read_buf(&mut buffer)).await
         };
         let whole = match read {
             Ok(Ok(1..)) => whole_characters(&buffer),
@@ -105,10 +106,10 @@ impl From<pipe::Sender> for Inlet {
 
 /// The agent's stdin. Writers take turns in the order in which they came.
 #[derive(Default)]
-pub struct Input(Mutex<Feed>);
+pub struct Input(Mutex<StdinFeed>);
 
 #[derive(Default)]
-struct Feed {
+struct StdinFeed {
     inlet: Option<Inlet>,
     /// How many bytes have come through [`Input::write`].
     accepted: u64,
@@ -145,7 +146,7 @@ impl Input {
     }
 }
 
-impl Feed {
+impl StdinFeed {
     /// Returns whether the bytes went in. An agent may close its stdin whenever it likes.
     async fn send(&mut self, bytes: &[u8], close: bool) -> bool {
         let Some(Inlet { pipe, is_terminal }) = &mut self.inlet else { return bytes.is_empty() };

@@ -1,4 +1,4 @@
-//! A run while its main process lives: its deadlines, its orders, and the steps by which it is ended.
+//! A run while its main process lives: its deadlines, the daemon's commands, and the steps by which it is ended.
 
 use std::{
     future::pending,
@@ -13,7 +13,7 @@ use tokio::{sync::mpsc, task::spawn_blocking, time::timeout};
 use super::{
     agent_session::AgentSession,
     control::ControlCommand,
-    deadlines::{Activity, AgentPhase, Deadlines, Verdict},
+    deadlines::{Activity, AgentPhase, DeadlineCheck, Deadlines},
     gateway::Gateway,
     meter::Meter,
     sandbox_process::SandboxProcess,
@@ -39,20 +39,20 @@ const LAPSE: Duration = Duration::from_secs(2);
 pub type ControlCommands = mpsc::UnboundedReceiver<ControlCommand>;
 
 pub struct Supervisor<'a> {
-    pub family: &'a SandboxProcess,
+    pub sandbox_process: &'a SandboxProcess,
     pub init_pid: i32,
     pub init: Option<Process>,
-    pub talk: Option<&'a AgentSession>,
+    pub session: Option<&'a AgentSession>,
     pub secrets: Secrets,
     pub gateway: &'a Gateway,
-    pub clock: Deadlines,
+    pub deadlines: Deadlines,
     pub meter: Meter,
     pub terminal: Option<OwnedFd>,
     pub grace: Span,
-    pub ending: Option<Ending>,
+    pub ending: Option<Termination>,
 }
 
-pub struct Ending {
+pub struct Termination {
     /// The first reason stands.
     pub outcome: Outcome,
     killed: bool,
@@ -63,44 +63,48 @@ impl Supervisor<'_> {
     /// Returns how the main process went, and the report that it left.
     pub async fn until_exit(
         &mut self,
-        orders: &mut ControlCommands,
+        commands: &mut ControlCommands,
         breach: impl Future<Output = Outcome>,
     ) -> (Exit, Option<String>) {
-        let mut talk_changed = self.talk.map(|talk| talk.changed.subscribe());
+        let mut session_changed = self.session.map(|session| session.changed.subscribe());
         let mut breach = pin!(breach.fuse());
-        let mut next_look = self.meter.interval().map(|interval| Instant::now() + interval);
+        let mut next_check = self.meter.interval().map(|interval| Instant::now() + interval);
         loop {
             let now = Instant::now();
-            if next_look.is_some_and(|due| now >= due) {
+            if next_check.is_some_and(|due| now >= due) {
                 // A run over these limits is harming the host, and gets no grace.
-                if let Some(outcome) = self.meter.check(&self.gateway.journal) {
+                if let Some(outcome) = self.meter.check(&self.gateway.logger) {
                     self.end(outcome, false);
                 }
-                next_look = self.meter.interval().map(|interval| Instant::now() + interval);
+                next_check = self.meter.interval().map(|interval| Instant::now() + interval);
             }
-            self.talk.and_then(AgentSession::ending).into_iter().for_each(|outcome| self.end(outcome, true));
-            let talk_changed = async {
-                match &mut talk_changed {
-                    Some(changed) => drop(changed.changed().await),
+            if let Some(outcome) = self.session.and_then(AgentSession::ending) {
+                self.end(outcome, true);
+            }
+            let session_changed = async {
+                match &mut session_changed {
+                    Some(changed) => {
+                        let _ = changed.changed().await;
+                    }
                     None => pending().await,
                 }
             };
             let due = match &self.ending {
-                None => self.check_clock(now).await,
+                None => self.check_deadlines(now).await,
                 Some(ending) if now < ending.escalate_at => Some(ending.escalate_at),
-                Some(Ending { killed: true, .. }) => return (Exit::Signal(Signal::KILL), None),
+                Some(Termination { killed: true, .. }) => return (Exit::Signal(Signal::KILL), None),
                 Some(ending) => {
                     self.end(ending.outcome.clone(), false);
                     Some(now)
                 }
             };
-            let wake_at = due.into_iter().chain(next_look).min();
+            let wake_at = due.into_iter().chain(next_check).min();
             tokio::select! {
                 // An agent that has ended by itself is not then said to have been stopped.
                 biased;
-                heard = self.family.hear() => match heard {
+                received = self.sandbox_process.recv() => match received {
                     Some((FromInit::Exited(exit, report), _)) => {
-                        self.note_lapse(wake_at);
+                        self.warn_if_late(wake_at);
                         return (exit, report);
                     }
                     Some(_) => {}
@@ -108,17 +112,17 @@ impl Supervisor<'_> {
                     None => return (Exit::Signal(Signal::KILL), None),
                 },
                 outcome = &mut breach => self.end(outcome, false),
-                Some(order) = orders.recv() => self.obey(order),
-                () = talk_changed => {}
+                Some(command) = commands.recv() => self.handle_command(command),
+                () = session_changed => {}
                 () = self.gateway.approvals.changed.notified() => {}
                 () = until(wake_at) => {}
             }
-            self.note_lapse(wake_at);
+            self.warn_if_late(wake_at);
         }
     }
 
     /// Records that the keeper woke long after a look was due, as when it had been stopped.
-    fn note_lapse(&self, due: Option<Instant>) {
+    fn warn_if_late(&self, due: Option<Instant>) {
         if let Some(late) = due.map(|due| due.elapsed()).filter(|late| *late >= LAPSE) {
             let late = Span::from(Duration::from_secs(late.as_secs()));
             self.warn(format!(
@@ -128,7 +132,7 @@ impl Supervisor<'_> {
     }
 
     fn warn(&self, message: String) {
-        self.gateway.journal.event(&EventKind::warning(message));
+        self.gateway.logger.event(&EventKind::warning(message));
     }
 
     /// A stopped init passes on no signal, and does not report the agent's end.
@@ -139,28 +143,30 @@ impl Supervisor<'_> {
     }
 
     /// Returns when to look again.
-    async fn check_clock(&mut self, now: Instant) -> Option<Instant> {
+    async fn check_deadlines(&mut self, now: Instant) -> Option<Instant> {
         let plain = Activity {
-            progress: self.gateway.journal.last_output(),
+            progress: self.gateway.logger.last_output(),
             traffic: self.gateway.traffic.last(),
             ..Activity::default()
         };
-        let (mut activity, approvals) =
-            (self.talk.map_or(plain, |talk| talk.activity(plain)), &self.gateway.approvals);
+        let mut activity = self.session.map_or(plain, |session| session.activity(plain));
+        let approvals = &self.gateway.approvals;
         activity.progress = activity.progress.max(approvals.last_answer.get());
-        if approvals.is_waiting() && activity.stance != AgentPhase::Done {
-            activity.stance = AgentPhase::Resting;
+        if approvals.is_waiting() && activity.phase != AgentPhase::Done {
+            activity.phase = AgentPhase::Resting;
         }
-        match self.clock.check(now, activity) {
-            Verdict::WaitUntil(due) => return due,
-            Verdict::Warn(message) => {
+        match self.deadlines.check(now, activity) {
+            DeadlineCheck::WaitUntil(due) => return due,
+            DeadlineCheck::Warn(message) => {
                 self.continue_init();
-                self.gateway.journal.event(&EventKind::concern(Concern::Quiet, message))
+                self.gateway.logger.event(&EventKind::concern(Concern::Quiet, message))
             }
-            Verdict::Lingers => {
-                self.talk.map(AgentSession::lingering).into_iter().for_each(|outcome| self.end(outcome, true))
+            DeadlineCheck::Lingers => {
+                if let Some(session) = self.session {
+                    self.end(session.lingering(), true);
+                }
             }
-            Verdict::End(outcome) => {
+            DeadlineCheck::End(outcome) => {
                 self.snapshot().await;
                 self.end(outcome, true);
             }
@@ -187,20 +193,24 @@ impl Supervisor<'_> {
             ..process
         };
         let processes = found.into_iter().map(fit).collect();
-        self.gateway.journal.event(&EventKind::Snapshot { processes });
+        self.gateway.logger.event(&EventKind::Snapshot { processes });
     }
 
-    fn obey(&mut self, order: ControlCommand) {
-        match order {
+    fn handle_command(&mut self, command: ControlCommand) {
+        match command {
             ControlCommand::End(outcome) => self.end(outcome, true),
-            ControlCommand::Signal(signal) => self.family.tell(&ToInit::Signal(signal), &[]),
+            ControlCommand::Signal(signal) => self.sandbox_process.send(&ToInit::Signal(signal), &[]),
             ControlCommand::Resize(size) => {
-                drop(self.terminal.as_ref().map(|master| terminal::resize(master.as_fd(), size)))
+                if let Some(master) = &self.terminal {
+                    let _ = terminal::resize(master.as_fd(), size);
+                }
             }
-            ControlCommand::Extend(_, reply) if self.ending.is_some() => drop(reply.send(Reply::Ending)),
+            ControlCommand::Extend(_, reply) if self.ending.is_some() => {
+                let _ = reply.send(Reply::Ending);
+            }
             ControlCommand::Extend(by, reply) => {
-                self.gateway.journal.event(&self.clock.extend(by));
-                drop(reply.send(Reply::Done));
+                self.gateway.logger.event(&self.deadlines.extend(by));
+                let _ = reply.send(Reply::Done);
             }
         }
     }
@@ -212,14 +222,14 @@ impl Supervisor<'_> {
         self.continue_init();
         if gracefully {
             // A stopped process cannot act on SIGTERM until it is continued.
-            [Signal::TERM, Signal::CONT]
-                .into_iter()
-                .for_each(|signal| self.family.tell(&ToInit::Signal(signal), &[]));
+            for signal in [Signal::TERM, Signal::CONT] {
+                self.sandbox_process.send(&ToInit::Signal(signal), &[]);
+            }
         } else {
-            self.family.tell(&ToInit::Kill, &[]);
+            self.sandbox_process.send(&ToInit::Kill, &[]);
         }
         let outcome = self.ending.take().map_or(outcome, |first| first.outcome);
         let escalate_at = Instant::now() + if gracefully { self.grace.duration() } else { KILL_TIME };
-        self.ending = Some(Ending { outcome, killed: !gracefully, escalate_at });
+        self.ending = Some(Termination { outcome, killed: !gracefully, escalate_at });
     }
 }

@@ -48,39 +48,50 @@ pub fn main() -> io::Result<()> {
 
     let keeper = Channel::from_stdin()?;
     let (setup, _) = keeper.receive::<InitSetup>()?;
-    let closed = isolation::close(&setup);
+    let isolated = isolation::apply(&setup);
     let (InitRunConfig { terminal, scratch }, _) = keeper.receive()?;
-    let served = closed.and_then(|closed| serve(&setup.cage, closed, terminal, &keeper, child_ended));
+    let served = match isolated {
+        Ok((network_fds, proxy_port)) => {
+            serve(&setup.isolation, network_fds, proxy_port, terminal, &keeper, child_ended)
+        }
+        Err(error) => Err(error),
+    };
     tree::end_own();
-    if served.is_err() {
-        let _ = scratch.as_deref().map(disk::remove_tree);
+    if served.is_err()
+        && let Some(scratch) = &scratch
+    {
+        let _ = disk::remove_tree(scratch);
     }
     served?;
     keeper.send(&FromInit::Finished(tree::reaped_resources()), &[])
 }
 
+/// Tells the keeper that the sandbox is ready, starts the agent that the keeper sends, and waits for it.
 fn serve(
-    cage: &Isolation,
-    (way_out, proxy_port): (Vec<OwnedFd>, Option<u16>),
+    isolation: &Isolation,
+    network_fds: Vec<OwnedFd>,
+    proxy_port: Option<u16>,
     size: Option<TerminalSize>,
     keeper: &Channel,
     child_ended: UnixStream,
 ) -> io::Result<()> {
-    // Opened here, so that it has a name among the sandbox's own devices.
-    let terminal = size.map(terminal::open).transpose()?;
-    let passed: Vec<OwnedFd> = way_out.into_iter().chain(terminal.into_iter().flatten()).collect();
+    // The terminal is opened here, so that it has a name among the sandbox's own devices.
+    let mut passed = network_fds;
+    if let Some(size) = size {
+        passed.extend(terminal::open(size)?);
+    }
     keeper.send(&FromInit::Ready { proxy_port }, &passed.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
     drop(passed);
 
     let (start, attached) = keeper.receive::<AgentStart>()?;
-    match start_agent(cage, size.is_some(), &start, attached.fds, keeper) {
-        Ok(agent) => watch(agent, keeper, child_ended, start.report.as_deref()),
+    match spawn_agent(isolation, size.is_some(), &start, attached.fds, keeper) {
+        Ok(agent) => wait_for_agent(agent, keeper, child_ended, start.report.as_deref()),
         Err(failed) => keeper.send(&failed, &[]),
     }
 }
 
-fn start_agent(
-    cage: &Isolation,
+fn spawn_agent(
+    isolation: &Isolation,
     on_terminal: bool,
     start: &AgentStart,
     fds: Vec<OwnedFd>,
@@ -99,7 +110,7 @@ fn start_agent(
     }
     umask(Mode::from_bits_truncate(start.umask as _));
     let mut fds = fds.into_iter();
-    let [Some(stdin), Some(stdout), Some(stderr)] = [(); 3].map(|()| fds.next()) else {
+    let (Some(stdin), Some(stdout), Some(stderr)) = (fds.next(), fds.next(), fds.next()) else {
         return Err(failed("the keeper sent no standard streams".into(), None));
     };
     let mut command = Command::new(program);
@@ -108,20 +119,28 @@ fn start_agent(
     if on_terminal {
         terminal::control_stdin(&mut command);
     }
-    isolation::enter(cage, &mut command, fds.next()).map_err(|error| failed(error.to_string(), None))?;
-    let spawned = channel::encode(&FromInit::Forked).and_then(|forked| {
-        spawn::announce(&mut command, keeper.0.as_fd(), forked);
-        command.spawn()
-    });
-    spawned.map(|agent| agent.id() as i32).map_err(|error| {
-        let (message, code) =
-            explain(program, start.env.get("PATH").unwrap_or_default(), &error, *cage != Isolation::None);
+    isolation::enter(isolation, &mut command, fds.next()).map_err(|error| failed(error.to_string(), None))?;
+    spawn_announced(&mut command, keeper).map_err(|error| {
+        let search_path = start.env.get("PATH").unwrap_or_default();
+        let (message, code) = explain(program, search_path, &error, *isolation != Isolation::None);
         failed(message, Some(code))
     })
 }
 
-/// Returns when the agent has ended, or the keeper cannot be heard.
-fn watch(agent: i32, keeper: &Channel, mut child_ended: UnixStream, report: Option<&Path>) -> io::Result<()> {
+/// The new process sends `Forked` itself just before `exec`, so that the kernel tells the keeper its pid.
+fn spawn_announced(command: &mut Command, keeper: &Channel) -> io::Result<i32> {
+    let forked = channel::encode(&FromInit::Forked)?;
+    spawn::announce(command, keeper.0.as_fd(), forked);
+    Ok(command.spawn()?.id() as i32)
+}
+
+/// Returns when the agent has ended, or the channel to the keeper fails.
+fn wait_for_agent(
+    agent: i32,
+    keeper: &Channel,
+    mut child_ended: UnixStream,
+    report: Option<&Path>,
+) -> io::Result<()> {
     keeper.send(&FromInit::Started(agent), &[])?;
     loop {
         let mut sources =
@@ -130,14 +149,14 @@ fn watch(agent: i32, keeper: &Channel, mut child_ended: UnixStream, report: Opti
             Err(Errno::EINTR) => continue,
             polled => polled?,
         };
-        let [ordered, ended] = sources.map(|source| source.any() != Some(false));
+        let [has_message, ended] = sources.map(|source| source.any() != Some(false));
         if ended {
             let _notices = child_ended.read(&mut [0; 256])?;
             if let Some(exit) = reap_until(agent) {
                 return keeper.send(&FromInit::Exited(exit, report.and_then(read_report)), &[]);
             }
         }
-        if ordered {
+        if has_message {
             match keeper.receive()?.0 {
                 // The agent has not been reaped, so its pid, which is also its group's, is still its own.
                 ToInit::Signal(signal) => process::signal_child(agent, signal, signal.is_for_the_job()),

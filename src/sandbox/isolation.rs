@@ -1,4 +1,4 @@
-//! What init does to its sandbox before there is an agent: the filter, and the way to the proxy.
+//! What init does to its sandbox before there is an agent: the seccomp filter, and the proxy's socket.
 
 use std::{
     io,
@@ -35,9 +35,9 @@ const RELAY_SOCKET: &str = "/dev/pinfold.sock";
 const SOCAT_TIME: Duration = Duration::from_secs(10);
 
 /// Returns the descriptors that the keeper needs, and the proxy's port where init has chosen it.
-pub fn close(setup: &InitSetup) -> io::Result<(Vec<OwnedFd>, Option<u16>)> {
+pub fn apply(setup: &InitSetup) -> io::Result<(Vec<OwnedFd>, Option<u16>)> {
     let mut has_capabilities = nix::unistd::geteuid().is_root();
-    if let Isolation::Namespaces { masks, binds, .. } = &setup.cage {
+    if let Isolation::Namespaces { masks, binds, .. } = &setup.isolation {
         has_capabilities |= !masks.is_empty() || !binds.is_empty();
         bwrap::binds::apply(binds)?;
         for (path, is_dir) in masks {
@@ -45,7 +45,7 @@ pub fn close(setup: &InitSetup) -> io::Result<(Vec<OwnedFd>, Option<u16>)> {
                 .map_err(|error| io::Error::other(format!("cannot cover {path:?}: {error}")))?;
         }
     }
-    if matches!(setup.cage, Isolation::Landlock { .. } | Isolation::None) {
+    if matches!(setup.isolation, Isolation::Landlock { .. } | Isolation::None) {
         // This fails under a lower hard limit. The keeper looks whether the mark is there.
         let _ = sys::mark::put_on_self();
     }
@@ -53,10 +53,10 @@ pub fn close(setup: &InitSetup) -> io::Result<(Vec<OwnedFd>, Option<u16>)> {
         privilege::drop_capabilities()?;
     }
     let filtered = |error| io::Error::other(format!("cannot apply the seccomp filter: {error}"));
-    if setup.cage != Isolation::None {
+    if setup.isolation != Isolation::None {
         seccomp::apply(setup.nested).map_err(|error| filtered(error.to_string()))?;
     }
-    match &setup.cage {
+    match &setup.isolation {
         Isolation::None => Ok((Vec::new(), None)),
         Isolation::Seatbelt => Err(io::Error::other("Seatbelt needs macOS")),
         Isolation::Landlock { abi } => {
@@ -76,8 +76,11 @@ pub fn close(setup: &InitSetup) -> io::Result<(Vec<OwnedFd>, Option<u16>)> {
                     listener.into()
                 }
             };
-            let maker = (!ports.is_empty()).then(make_sockets).transpose()?;
-            Ok(([listener].into_iter().chain(maker).collect(), Some(port)))
+            let mut fds = vec![listener];
+            if !ports.is_empty() {
+                fds.push(make_sockets()?);
+            }
+            Ok((fds, Some(port)))
         }
     }
 }
@@ -107,12 +110,13 @@ fn make_sockets() -> io::Result<OwnedFd> {
             let _ = keeper.send(&(), &made.iter().map(AsFd::as_fd).collect::<Vec<_>>());
         }
     };
-    thread::Builder::new().spawn(serve).map(|_| keepers.into())
+    thread::Builder::new().spawn(serve)?;
+    Ok(keepers.into())
 }
 
 /// Makes the agent's process enter what init itself stays out of. `extra` came after its standard streams.
-pub fn enter(cage: &Isolation, command: &mut Command, extra: Option<OwnedFd>) -> io::Result<()> {
-    if let Isolation::Landlock { .. } = cage {
+pub fn enter(isolation: &Isolation, command: &mut Command, extra: Option<OwnedFd>) -> io::Result<()> {
+    if let Isolation::Landlock { .. } = isolation {
         sys::landlock::restrict(
             command,
             extra.ok_or_else(|| io::Error::other("the keeper sent no ruleset"))?,
@@ -145,7 +149,8 @@ fn start_socat(program: &Path, port: u16) -> io::Result<()> {
         &format!("TCP4-LISTEN:{port},bind=127.0.0.1,fork,backlog=512,nodelay"),
     ]);
     command.arg(format!("UNIX-CONNECT:{RELAY_SOCKET}")).stdin(Stdio::null()).stderr(Stdio::null());
-    let (mut socat, began) = (command.spawn()?, Instant::now());
+    let mut socat = command.spawn()?;
+    let began = Instant::now();
     // On loopback, a connection to a closed port can meet itself.
     let is_server = |stream: TcpStream| stream.local_addr().is_ok_and(|own| own.port() != port);
     while !TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_ok_and(is_server) {

@@ -35,7 +35,10 @@ const IO_URING: [i64; 3] = [libc::SYS_io_uring_setup, libc::SYS_io_uring_enter, 
 
 /// Filters this process and all that it starts. A call from another architecture kills its process.
 pub fn apply(nested: bool) -> Result<(), seccompiler::Error> {
-    programs(nested)?.iter().try_for_each(|program| seccompiler::apply_filter(program))
+    for program in programs(nested)? {
+        seccompiler::apply_filter(&program)?;
+    }
+    Ok(())
 }
 
 fn programs(nested: bool) -> Result<[BpfProgram; 2], BackendError> {

@@ -35,10 +35,11 @@ pub fn explain(program: &str, search: &str, error: &io::Error, confined: bool) -
 
 /// A link counts, wherever it leads.
 fn find(program: &str, search: &str) -> Option<PathBuf> {
-    let found = match program.contains('/') {
-        true => Some(PathBuf::from(program)).filter(|path| path.symlink_metadata().is_ok()),
-        false => (search.split(':').map(|directory| Path::new(directory).join(program)))
-            .find(|path| path.symlink_metadata().is_ok_and(|found| !found.is_dir())),
+    let found = if program.contains('/') {
+        Some(PathBuf::from(program)).filter(|path| path.symlink_metadata().is_ok())
+    } else {
+        (search.split(':').map(|directory| Path::new(directory).join(program)))
+            .find(|path| path.symlink_metadata().is_ok_and(|found| !found.is_dir()))
     };
     std::path::absolute(found?).ok()
 }

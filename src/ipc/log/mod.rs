@@ -77,7 +77,10 @@ impl Header {
         let (time, rest) = rest.split_first_chunk()?;
         let (checksum, own) = rest.split_first_chunk()?;
         let length = u32::from_le_bytes(*length) as usize;
-        (crc32fast::hash(&bytes[..17]).to_le_bytes() == own && length <= MAX_PAYLOAD).then(|| Self {
+        if crc32fast::hash(&bytes[..17]).to_le_bytes() != own || length > MAX_PAYLOAD {
+            return None;
+        }
+        Some(Self {
             kind,
             length,
             time: Timestamp::from_millis(i64::from_le_bytes(*time)),

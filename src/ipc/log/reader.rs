@@ -100,7 +100,7 @@ impl Reader {
             && let Some(header) = self.header()?
         {
             let wanted = header.kind != NOTE && self.position.seq >= after;
-            let kind = wanted.then(|| self.event(&header)).transpose()?;
+            let kind = if wanted { Some(self.event(&header)?) } else { None };
             self.advance(&header);
             if let Some(kind) = kind {
                 return Ok(Some(Event { seq: self.position.seq, time: header.time, kind }));
@@ -144,7 +144,8 @@ impl Reader {
     /// A writer may cut an unfinished record off and put another in its place. A reader that paused before it
     /// came to the end of the log calls this before it goes on.
     pub fn forget_read_ahead(&mut self) {
-        (self.length, self.window) = (0, Vec::new());
+        self.length = 0;
+        self.window = Vec::new();
     }
 
     fn stop(&mut self, damaged: bool) -> Option<Header> {
@@ -168,7 +169,13 @@ impl Reader {
     fn bytes(&mut self, at: u64, count: usize) -> io::Result<Option<&[u8]>> {
         if at < self.window_start || at + count as u64 > self.window_start + self.window.len() as u64 {
             self.window.resize(count + READ_AHEAD, 0);
-            let read = self.file.read_at(&mut self.window, at).inspect_err(|_| self.window.clear())?;
+            let read = match self.file.read_at(&mut self.window, at) {
+                Ok(read) => read,
+                Err(error) => {
+                    self.window.clear();
+                    return Err(error);
+                }
+            };
             self.window.truncate(read);
             self.window_start = at;
         }

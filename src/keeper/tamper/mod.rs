@@ -15,7 +15,7 @@ use std::{
 
 use tokio::time::sleep;
 
-use self::{record::Record, survey::Survey};
+use self::{record::TamperLog, survey::Survey};
 use super::logger::RunLogger;
 use crate::{
     model::{Access, EventKind, Outcome, Reason},
@@ -27,12 +27,12 @@ use crate::{
 /// A shorter run is looked at only when it ends: closing a watch takes the kernel longer than such a run.
 const FIRST_LOOK: Duration = Duration::from_millis(100);
 /// A workspace is a busy place, so changes are gathered for this long.
-const SETTLE: Duration = Duration::from_millis(25);
+const DEBOUNCE: Duration = Duration::from_millis(25);
 /// For when the kernel cannot give notice of every change.
 const POLL: Duration = Duration::from_millis(250);
-/// After a look, the guard rests this many times as long as the look took.
+/// After a look, the monitor rests this many times as long as the look took.
 const REST: u32 = 20;
-/// With more directories the guard polls, and leaves the user's allowance of watches to their other programs.
+/// With more directories the monitor polls, and leaves the user's allowance of watches to their other programs.
 const MAX_WATCHES: usize = 2000;
 /// Of one pattern.
 const MAX_MATCHES: usize = 10_000;
@@ -87,7 +87,7 @@ pub struct TamperMonitor {
     /// The tops of what the run can write.
     writable: Vec<PathBuf>,
     began: SystemTime,
-    record: Record,
+    record: TamperLog,
 }
 
 impl TamperMonitor {
@@ -119,7 +119,7 @@ impl TamperMonitor {
         let granted = plan.grants.iter().filter(|it| it.access == Access::Write && !it.is_pinned_parent());
         let writable: Vec<_> = granted.map(|it| it.path.clone()).chain([plan.workspace.clone()]).collect();
         let record =
-            Record::new(patterns.iter().map(|(base, pattern)| base.join(pattern).components().collect()));
+            TamperLog::new(patterns.iter().map(|(base, pattern)| base.join(pattern).components().collect()));
         let (began, mut protected) = (SystemTime::now(), Vec::new());
         for (base, pattern) in patterns {
             let mut one = Protected { base, pattern, roots: BTreeSet::new(), before: Survey::default() };
@@ -139,7 +139,7 @@ impl TamperMonitor {
     }
 
     /// Returns only on a breach.
-    pub async fn watch(&mut self, journal: &RunLogger) -> Outcome {
+    pub async fn watch(&mut self, logger: &RunLogger) -> Outcome {
         if self.protected.is_empty() && self.covers.iter().all(|cover| cover.access != Access::Deny) {
             return std::future::pending().await;
         }
@@ -149,44 +149,44 @@ impl TamperMonitor {
             // Watched first and compared second, so that nothing falls between the two.
             let began = Instant::now();
             let watching = watch.as_ref().filter(|watch| add_all(watch, &known));
-            let (directories, is_whole) = self.look(journal);
+            let (directories, is_whole) = self.look(logger);
             let has_more = !directories.is_subset(&known);
             known = directories;
             let rested = Instant::now() + began.elapsed() * REST;
-            if let Some(breach) = self.breach(journal) {
+            if let Some(breach) = self.breach(logger) {
                 return breach;
             }
             match watching {
-                Some(_) if has_more => sleep(SETTLE).await,
+                Some(_) if has_more => sleep(DEBOUNCE).await,
                 // An overflow of the kernel's queue is a notice too, and every notice leads to a whole look.
-                Some(watch) if is_whole => watch.changed(SETTLE).await,
+                Some(watch) if is_whole => watch.changed(DEBOUNCE).await,
                 _ => sleep(POLL).await,
             }
             // A breach does not wait for the rest to end.
             while Instant::now() < rested {
-                if let Some(breach) = self.breach(journal) {
+                if let Some(breach) = self.breach(logger) {
                     return breach;
                 }
-                sleep(SETTLE).await;
+                sleep(DEBOUNCE).await;
             }
         }
     }
 
     /// The look after the run, which also finds what a glob has come to match.
-    pub fn finish(mut self, journal: &RunLogger) -> Option<Outcome> {
+    pub fn finish(mut self, logger: &RunLogger) -> Option<Outcome> {
         for (at, protected) in self.protected.iter_mut().enumerate() {
             for shortfall in protected.expand() {
-                self.record.fell_short(at, &shortfall, journal);
+                self.record.fell_short(at, &shortfall, logger);
             }
         }
-        self.look(journal);
-        let breach = self.breach(journal);
-        self.record.finish(journal);
+        self.look(logger);
+        let breach = self.breach(logger);
+        self.record.finish(logger);
         breach
     }
 
     /// Records what has changed. Returns the directories to watch, and whether no error got in the way.
-    fn look(&mut self, journal: &RunLogger) -> (BTreeSet<PathBuf>, bool) {
+    fn look(&mut self, logger: &RunLogger) -> (BTreeSet<PathBuf>, bool) {
         let (mut directories, mut is_whole) = (BTreeSet::new(), true);
         for (at, Protected { roots, before, .. }) in self.protected.iter().enumerate() {
             let mut now = Survey::of(roots, &self.writable);
@@ -200,7 +200,7 @@ impl TamperMonitor {
                     Err(error) if error.kind() != io::ErrorKind::PermissionDenied => {
                         unread.push((path.clone(), error));
                     }
-                    Ok(false) | Err(_) => self.record.changed(at, path, journal),
+                    Ok(false) | Err(_) => self.record.changed(at, path, logger),
                 }
             }
             for (path, error) in unread {
@@ -208,7 +208,7 @@ impl TamperMonitor {
             }
             is_whole &= !now.has_errors;
             for shortfall in now.shortfalls().chain(before.shortfalls()) {
-                self.record.fell_short(at, &shortfall, journal);
+                self.record.fell_short(at, &shortfall, logger);
             }
             directories.extend(now.directories().cloned());
             directories.extend(roots.iter().filter_map(|root| nearest_directory_above(root)));
@@ -218,7 +218,7 @@ impl TamperMonitor {
         (directories, is_whole)
     }
 
-    fn breach(&mut self, journal: &RunLogger) -> Option<Outcome> {
+    fn breach(&mut self, logger: &RunLogger) -> Option<Outcome> {
         for cover in self.covers.iter_mut().filter(|cover| cover.access == Access::Deny) {
             let path = &cover.path;
             match cover.is_replaced() {
@@ -229,7 +229,7 @@ impl TamperMonitor {
                     return Some(Outcome::imposed(Reason::SandboxBreach, message));
                 }
                 Err(error) if !cover.has_warned => {
-                    journal.event(&EventKind::warning(format!(
+                    logger.event(&EventKind::warning(format!(
                         "the watch on the denied {path:?} is incomplete: {error}; if it is replaced from outside, the run may read it"
                     )));
                     cover.has_warned = true;

@@ -1,4 +1,4 @@
-//! Writes what the guard finds to the run's log, within bounds that one noisy directory cannot use up for the others.
+//! Writes what the tamper monitor finds to the run's log, within bounds that one noisy directory cannot use up for the others.
 
 use std::{
     collections::BTreeSet,
@@ -26,14 +26,14 @@ struct Findings {
     warned_of: BTreeSet<PathBuf>,
 }
 
-pub struct Record {
+pub struct TamperLog {
     /// Each pattern as it is shown, with its findings.
     patterns: Vec<(PathBuf, Findings)>,
     /// The paths that have an event, or wait for one.
     known: BTreeSet<PathBuf>,
 }
 
-impl Record {
+impl TamperLog {
     /// The other methods take a pattern by its place in `patterns`.
     pub fn new(patterns: impl Iterator<Item = PathBuf>) -> Self {
         Self { patterns: patterns.map(|name| (name, Findings::default())).collect(), known: BTreeSet::new() }
@@ -43,7 +43,7 @@ impl Record {
         self.known.contains(path)
     }
 
-    pub fn changed(&mut self, pattern: usize, path: &Path, journal: &RunLogger) {
+    pub fn changed(&mut self, pattern: usize, path: &Path, logger: &RunLogger) {
         let findings = &mut self.patterns[pattern].1;
         if findings.waiting.len() == MAX_EVENTS {
             findings.has_dropped = true;
@@ -52,18 +52,18 @@ impl Record {
         self.known.insert(path.into());
         if findings.events < AT_ONCE {
             findings.events += 1;
-            journal.event(&tampered(path));
+            logger.event(&tampered(path));
         } else {
             findings.waiting.push(path.into());
         }
     }
 
-    pub fn fell_short(&mut self, pattern: usize, shortfall: &Shortfall, journal: &RunLogger) {
+    pub fn fell_short(&mut self, pattern: usize, shortfall: &Shortfall, logger: &RunLogger) {
         let (name, findings) = &mut self.patterns[pattern];
         if findings.warned_of.len() > MAX_WARNINGS || !findings.warned_of.insert(shortfall.path.clone()) {
             return;
         }
-        journal.event(&EventKind::warning(if findings.warned_of.len() > MAX_WARNINGS {
+        logger.event(&EventKind::warning(if findings.warned_of.len() > MAX_WARNINGS {
             format!("pinfold could not watch for tampering at more paths of {name:?}; review them all")
         } else {
             format!(
@@ -73,13 +73,13 @@ impl Record {
     }
 
     /// Records the changes that have waited, from each pattern in turn, and says what is left out.
-    pub fn finish(self, journal: &RunLogger) {
+    pub fn finish(self, logger: &RunLogger) {
         let mut events: usize = self.patterns.iter().map(|(_, findings)| findings.events).sum();
         let mut turns = 0;
         let has_turn = |turn: usize| self.patterns.iter().any(|(_, findings)| findings.waiting.len() > turn);
         while events < MAX_EVENTS && has_turn(turns) {
             for path in self.patterns.iter().filter_map(|(_, findings)| findings.waiting.get(turns)) {
-                journal.event(&tampered(path));
+                logger.event(&tampered(path));
                 events += 1;
             }
             turns += 1;
@@ -87,13 +87,13 @@ impl Record {
         for (name, findings) in &self.patterns {
             if findings.has_dropped || findings.waiting.len() > turns {
                 let recorded = findings.events + turns.min(findings.waiting.len());
-                journal.event(&EventKind::warning(format!(
+                logger.event(&EventKind::warning(format!(
                     "more protected files changed at {name:?} than the {recorded} that are recorded as tampered; review them all"
                 )));
             }
         }
         if events > LISTED {
-            journal.event(&EventKind::warning(format!(
+            logger.event(&EventKind::warning(format!(
                 "the run's `tampered` lists only the first {LISTED} of its {events} `tampered` events; `pinfold events` shows them all"
             )));
         }

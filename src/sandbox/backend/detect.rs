@@ -27,10 +27,14 @@ pub struct Unavailable {
 /// Asks the bwrap at `configured`, or else on `PATH`, what it is.
 pub async fn bwrap(configured: Option<&Path>, with_socat: bool) -> Result<Backend, Unavailable> {
     let unusable = |cause| missing(cause, "bubblewrap");
-    let socat = with_socat.then(|| {
-        on_path("socat").ok_or_else(|| missing("socat is not installed, or not on PATH".into(), "socat"))
-    });
-    let socat = socat.transpose()?;
+    let socat = if with_socat {
+        Some(
+            on_path("socat")
+                .ok_or_else(|| missing("socat is not installed, or not on PATH".into(), "socat"))?,
+        )
+    } else {
+        None
+    };
     let program = configured.map(PathBuf::from).or_else(|| on_path("bwrap"));
     let program = program.ok_or_else(|| unusable("bwrap is not installed, or not on PATH".into()))?;
     let ask = async |flag| {

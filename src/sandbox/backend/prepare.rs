@@ -27,7 +27,7 @@ pub struct Prepared {
     pub command: Command,
     /// Must stay open until the command has started, and no longer.
     pub inherited: Vec<OwnedFd>,
-    pub cage: Isolation,
+    pub isolation: Isolation,
     pub ruleset: Option<Ruleset>,
     /// The proxy's, where the sandbox must know its port from the start.
     pub listener: Option<TcpListener>,
@@ -39,17 +39,17 @@ pub struct Prepared {
 pub fn setup_ahead(backend: &Backend, rules: &Rules) -> Option<InitSetup> {
     match *backend {
         Backend::Landlock { abi } => {
-            Some(InitSetup { cage: Isolation::Landlock { abi }, nested: rules.nested })
+            Some(InitSetup { isolation: Isolation::Landlock { abi }, nested: rules.nested })
         }
         Backend::Bwrap(_) | Backend::Seatbelt | Backend::None => None,
     }
 }
 
 pub fn prepare(launch: &Launch, resolved: &Resolved) -> io::Result<Prepared> {
-    let directly = |cage, ruleset| Prepared {
+    let directly = |isolation, ruleset| Prepared {
         command: spawn::own_role(init::ROLE),
         inherited: Vec::new(),
-        cage,
+        isolation,
         ruleset,
         listener: None,
         temp_dir: None,
@@ -76,7 +76,7 @@ fn under_seatbelt(plan: &Plan, network: &NetworkRules) -> io::Result<Prepared> {
     Ok(Prepared {
         command,
         inherited: Vec::new(),
-        cage: Isolation::Seatbelt,
+        isolation: Isolation::Seatbelt,
         ruleset: None,
         listener: Some(listener),
         temp_dir: None,
@@ -117,7 +117,7 @@ fn under_bwrap(
     for descriptor in &inherited {
         fd::inherit(descriptor)?;
     }
-    let cage = Isolation::Namespaces {
+    let isolation = Isolation::Namespaces {
         socat: bwrap.socat.clone(),
         masks,
         binds,
@@ -126,7 +126,7 @@ fn under_bwrap(
     Ok(Prepared {
         command,
         inherited,
-        cage,
+        isolation,
         ruleset: None,
         listener: None,
         temp_dir: Some(bwrap::temp_dir(&plan).into()),

@@ -4,8 +4,8 @@ use std::{io, os::fd::OwnedFd, process::Command};
 
 use crate::ipc::init::{InitSetup, Isolation};
 
-pub fn close(setup: &InitSetup) -> io::Result<(Vec<OwnedFd>, Option<u16>)> {
-    match setup.cage {
+pub fn apply(setup: &InitSetup) -> io::Result<(Vec<OwnedFd>, Option<u16>)> {
+    match setup.isolation {
         Isolation::None | Isolation::Seatbelt => Ok((Vec::new(), None)),
         Isolation::Namespaces { .. } | Isolation::Landlock { .. } => {
             Err(io::Error::other("this backend needs Linux"))

@@ -47,7 +47,12 @@ impl HostSecrets {
         let (secrets, is_whole) = search(&self.top, |directory| {
             all_watched &= watch.as_ref().is_some_and(|watch| watch.add(directory).is_ok())
         });
-        *known = watch.filter(|_| all_watched && is_whole).map(|watch| (watch, secrets.clone()));
+        if all_watched
+            && is_whole
+            && let Some(watch) = watch
+        {
+            *known = Some((watch, secrets.clone()));
+        }
         secrets
     }
 }

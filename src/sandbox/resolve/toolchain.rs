@@ -81,7 +81,9 @@ pub fn needs(
         Search { env, real_homes, writable, is_decided, seen: Vec::new(), needs: Needs::default() };
     let entries =
         env.get("PATH").unwrap_or_default().split(':').map(Path::new).filter(|entry| entry.is_absolute());
-    entries.take(MAX_ENTRIES).for_each(|entry| search.directory(entry));
+    for entry in entries.take(MAX_ENTRIES) {
+        search.directory(entry);
+    }
     search.needs
 }
 
@@ -107,10 +109,11 @@ impl Search<'_> {
         }
         self.needs.paths.push(entry.into());
         if !self.writable.iter().any(|top| real.starts_with(top)) {
-            MANAGERS
-                .iter()
-                .filter(|manager| real.join(manager.program).exists())
-                .for_each(|it| self.manager(it));
+            for manager in MANAGERS.iter() {
+                if real.join(manager.program).exists() {
+                    self.manager(manager);
+                }
+            }
         }
         if (self.is_decided)(&real) || self.seen.contains(&real) {
             return;

@@ -99,8 +99,10 @@ pub fn arguments(plan: &Plan, descriptors: &HashMap<PathBuf, RawFd>, init: Optio
         );
     };
     // These stay writable until whatever is granted inside them has its mount point.
-    let mut sealed_last: Vec<&Path> =
-        plan.rule_for("/".as_ref()).is_none().then_some(Path::new("/")).into_iter().collect();
+    let mut sealed_last: Vec<&Path> = Vec::new();
+    if plan.rule_for("/".as_ref()).is_none() {
+        sealed_last.push(Path::new("/"));
+    }
     for (path, mount) in mounts {
         match mount {
             Mount::Own(flag) => push(flag, None, path),
@@ -124,16 +126,21 @@ pub fn arguments(plan: &Plan, descriptors: &HashMap<PathBuf, RawFd>, init: Optio
             }
         }
     }
-    sealed_last.into_iter().for_each(|path| push("--remount-ro", None, path));
+    for path in sealed_last {
+        push("--remount-ro", None, path);
+    }
     arguments
 }
 
 pub fn gaps(plan: &Plan) -> BTreeSet<Protection> {
-    let gaps = [
-        (Protection::AbsentPath, !plan.absent.is_empty()),
-        (Protection::ReplacedByHost, plan.covers().any(|cover| !cover.is_dir)),
-    ];
-    gaps.into_iter().filter_map(|(gap, open)| open.then_some(gap)).collect()
+    let mut gaps = BTreeSet::new();
+    if !plan.absent.is_empty() {
+        gaps.insert(Protection::AbsentPath);
+    }
+    if plan.covers().any(|cover| !cover.is_dir) {
+        gaps.insert(Protection::ReplacedByHost);
+    }
+    gaps
 }
 
 #[cfg(test)]

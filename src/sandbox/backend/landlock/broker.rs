@@ -37,14 +37,14 @@ const MAX_SERVERS: usize = 1024;
 const MAX_VOUCHED: usize = 128;
 
 #[derive(Clone, Debug, PartialEq)]
-enum Address {
+enum SocketTarget {
     Ip(SocketAddr),
     Path(Vec<u8>),
     Abstract(Vec<u8>),
     Other,
 }
 
-impl Address {
+impl SocketTarget {
     fn parse(bytes: &[u8]) -> Self {
         let Some((family, rest)) = bytes.split_first_chunk() else { return Self::Other };
         let ip = |ip: Option<IpAddr>| {
@@ -95,7 +95,7 @@ pub struct Broker {
     /// Sockets on their way to the proxy by [`VOUCHED`]. While one is held here, its address is nobody else's.
     vouched: Mutex<VecDeque<(OwnedFd, Share)>>,
     /// Where the run has listened, and the inode of each socket.
-    servers: Mutex<Vec<(Address, u64)>>,
+    servers: Mutex<Vec<(SocketTarget, u64)>>,
 }
 
 impl Broker {
@@ -112,7 +112,7 @@ impl Broker {
 
     /// Whether the proxy's connection from this address is one that was made here, by [`VOUCHED`].
     pub fn vouches_for(&self, from: SocketAddr) -> bool {
-        let is_it = |(socket, _): &(OwnedFd, Share)| matches!(Address::of(socket), Ok(Address::Ip(own)) if (own.ip().to_canonical(), own.port()) == (from.ip(), from.port()));
+        let is_it = |(socket, _): &(OwnedFd, Share)| matches!(SocketTarget::of(socket), Ok(SocketTarget::Ip(own)) if (own.ip().to_canonical(), own.port()) == (from.ip(), from.port()));
         let mut vouched = self.vouched.lock();
         vouched.iter().position(is_it).and_then(|at| vouched.remove(at)).is_some()
     }
@@ -128,7 +128,7 @@ impl Broker {
         }
     }
 
-    fn servers(&self) -> MutexGuard<'_, Vec<(Address, u64)>> {
+    fn servers(&self) -> MutexGuard<'_, Vec<(SocketTarget, u64)>> {
         self.servers.lock()
     }
 
@@ -141,20 +141,20 @@ impl Broker {
         let fetched = self.calls.fetch(call, fd, address, length);
         let (socket, bytes) =
             fetched.map_err(|error| error.raw_os_error().map_or(Errno::EACCES, Errno::from_raw))?;
-        Ok(match (call.number, Address::parse(&bytes)) {
+        Ok(match (call.number, SocketTarget::parse(&bytes)) {
             (libc::SYS_connect, to) => Answer::Result(self.connect(&socket, to, call.thread)),
             (libc::SYS_listen, _) => Answer::Result(self.listen(&socket, address as i32)),
-            (_, Address::Ip(at)) => Answer::Result(bind_loopback(&socket, at)),
+            (_, SocketTarget::Ip(at)) => Answer::Result(bind_loopback(&socket, at)),
             // Landlock must judge where a socket's file is made. Whatever else slips through here can only be
             // bound, and `listen` looks at where.
             _ => Answer::Continue,
         })
     }
 
-    fn connect(&self, socket: &OwnedFd, to: Address, thread: i32) -> Result<(), Errno> {
+    fn connect(&self, socket: &OwnedFd, to: SocketTarget, thread: i32) -> Result<(), Errno> {
         let dial = |address: &dyn SockaddrLike| socket::connect(socket.as_raw_fd(), address);
         match to {
-            Address::Ip(asked)
+            SocketTarget::Ip(asked)
                 if asked.ip().to_canonical() == VOUCHED && asked.port() == self.proxy.port() =>
             {
                 let mut vouched = self.vouched.lock();
@@ -169,16 +169,21 @@ impl Broker {
                 };
                 dial(&SockaddrStorage::from(SocketAddr::new(own, asked.port())))
             }
-            Address::Ip(asked) if self.forwarded.contains(&asked.port()) && is_localhost(asked.ip()) => {
+            SocketTarget::Ip(asked) if self.forwarded.contains(&asked.port()) && is_localhost(asked.ip()) => {
                 dial(&SockaddrStorage::from(asked))
             }
-            Address::Ip(asked) if is_loopback(asked.ip()) || asked.ip().is_unspecified() => {
+            SocketTarget::Ip(asked) if is_loopback(asked.ip()) || asked.ip().is_unspecified() => {
                 let own = || {
-                    self.own_server(|address| matches!(address, Address::Ip(at) if at.port() == asked.port()))
+                    self.own_server(
+                        |address| matches!(address, SocketTarget::Ip(at) if at.port() == asked.port()),
+                    )
                 };
-                let at =
-                    if asked.port() == self.proxy.port() { Some(Address::Ip(self.proxy)) } else { own() };
-                let Some(Address::Ip(at)) = at else { return Err(Errno::ECONNREFUSED) };
+                let at = if asked.port() == self.proxy.port() {
+                    Some(SocketTarget::Ip(self.proxy))
+                } else {
+                    own()
+                };
+                let Some(SocketTarget::Ip(at)) = at else { return Err(Errno::ECONNREFUSED) };
                 // The server's own address, in the family of the client's socket.
                 let ip = match (at.ip().to_canonical(), asked) {
                     (IpAddr::V4(ip), SocketAddr::V6(_)) => ip.to_ipv6_mapped().into(),
@@ -187,12 +192,12 @@ impl Broker {
                 };
                 dial(&SockaddrStorage::from(SocketAddr::new(ip, at.port())))
             }
-            Address::Ip(_) => Err(Errno::ENETUNREACH),
-            Address::Abstract(ref name) => match self.own_server(|address| *address == to) {
+            SocketTarget::Ip(_) => Err(Errno::ENETUNREACH),
+            SocketTarget::Abstract(ref name) => match self.own_server(|address| *address == to) {
                 Some(_) => dial(&UnixAddr::new_abstract(name)?),
                 None => Err(Errno::ECONNREFUSED),
             },
-            Address::Path(path) => {
+            SocketTarget::Path(path) => {
                 let path = Path::new(&format!("/proc/{thread}/cwd")).join(OsStr::from_bytes(&path));
                 let file = File::options().read(true).custom_flags(libc::O_PATH).open(path);
                 let file =
@@ -204,15 +209,16 @@ impl Broker {
                 });
                 if within_reach { dial(&UnixAddr::new(opened.as_str())?) } else { Err(Errno::EACCES) }
             }
-            Address::Other => Err(Errno::EAFNOSUPPORT),
+            SocketTarget::Other => Err(Errno::EAFNOSUPPORT),
         }
     }
 
     fn listen(&self, socket: &OwnedFd, backlog: i32) -> Result<(), Errno> {
-        let exposed =
-            || Address::of(socket).map(|own| matches!(own, Address::Ip(at) if !is_loopback(at.ip())));
+        let exposed = || {
+            SocketTarget::of(socket).map(|own| matches!(own, SocketTarget::Ip(at) if !is_loopback(at.ip())))
+        };
         // Left unbound, it would listen on every address.
-        if let Address::Ip(at) = Address::of(socket)?
+        if let SocketTarget::Ip(at) = SocketTarget::of(socket)?
             && at.port() == 0
         {
             bind_loopback(socket, at)?;
@@ -221,7 +227,7 @@ impl Broker {
             return Err(Errno::EADDRNOTAVAIL);
         }
         notify::listen(socket.as_fd(), backlog)?;
-        let (address, inode) = (Address::of(socket)?, nix::sys::stat::fstat(socket)?.st_ino);
+        let (address, inode) = (SocketTarget::of(socket)?, nix::sys::stat::fstat(socket)?.st_ino);
         let mut servers = self.servers();
         servers.truncate(MAX_SERVERS - 1);
         servers.insert(0, (address, inode));
@@ -229,10 +235,10 @@ impl Broker {
     }
 
     /// A server of the run that is still open. Once it has closed, its address could be anybody's.
-    fn own_server(&self, wanted: impl Fn(&Address) -> bool) -> Option<Address> {
+    fn own_server(&self, wanted: impl Fn(&SocketTarget) -> bool) -> Option<SocketTarget> {
         use procfs::net::{self, TcpState};
-        let listening = |(address, inode): &(Address, u64)| match address {
-            Address::Ip(at) => {
+        let listening = |(address, inode): &(SocketTarget, u64)| match address {
+            SocketTarget::Ip(at) => {
                 let table = if at.is_ipv4() { net::tcp() } else { net::tcp6() };
                 table.unwrap_or_default().iter().any(|entry| {
                     (entry.inode, &entry.state, entry.local_address.port())
@@ -253,11 +259,12 @@ fn bind_loopback(socket: &OwnedFd, mut at: SocketAddr) -> Result<(), Errno> {
         ip if is_loopback(ip) => {}
         IpAddr::V4(ip) if ip.is_unspecified() => at.set_ip(Ipv4Addr::LOCALHOST.into()),
         IpAddr::V6(ip) if ip.is_unspecified() => {
-            at.set_ip(match socket::getsockopt(socket, sockopt::Ipv6V6Only)? {
-                true => Ipv6Addr::LOCALHOST.into(),
+            if socket::getsockopt(socket, sockopt::Ipv6V6Only)? {
+                at.set_ip(Ipv6Addr::LOCALHOST.into());
+            } else {
                 // Clients of both families can be led to this one.
-                false => Ipv4Addr::LOCALHOST.to_ipv6_mapped().into(),
-            })
+                at.set_ip(Ipv4Addr::LOCALHOST.to_ipv6_mapped().into());
+            }
         }
         _ => return Err(Errno::EADDRNOTAVAIL),
     }
@@ -271,17 +278,20 @@ mod tests {
     #[test]
     fn reads_the_kernels_addresses_and_nothing_shorter() {
         let with =
-            |family: i32, rest: &[u8]| Address::parse(&[&(family as u16).to_ne_bytes(), rest].concat());
-        assert_eq!(with(libc::AF_INET, &[0, 80, 192, 0, 2, 1]), Address::Ip("192.0.2.1:80".parse().unwrap()));
+            |family: i32, rest: &[u8]| SocketTarget::parse(&[&(family as u16).to_ne_bytes(), rest].concat());
+        assert_eq!(
+            with(libc::AF_INET, &[0, 80, 192, 0, 2, 1]),
+            SocketTarget::Ip("192.0.2.1:80".parse().unwrap())
+        );
         assert_eq!(
             with(libc::AF_INET6, &[&[1, 0][..], &[0; 19], &[1]].concat()),
-            Address::Ip("[::1]:256".parse().unwrap())
+            SocketTarget::Ip("[::1]:256".parse().unwrap())
         );
-        assert_eq!(with(libc::AF_UNIX, b"a\0junk"), Address::Path(b"a".into()));
-        assert_eq!(with(libc::AF_UNIX, b"\0a\0"), Address::Abstract(b"a\0".into()));
+        assert_eq!(with(libc::AF_UNIX, b"a\0junk"), SocketTarget::Path(b"a".into()));
+        assert_eq!(with(libc::AF_UNIX, b"\0a\0"), SocketTarget::Abstract(b"a\0".into()));
         assert_eq!(
-            [with(libc::AF_INET, &[0, 80, 1]), with(libc::AF_UNIX, b""), Address::parse(&[2])],
-            [const { Address::Other }; 3]
+            [with(libc::AF_INET, &[0, 80, 1]), with(libc::AF_UNIX, b""), SocketTarget::parse(&[2])],
+            [const { SocketTarget::Other }; 3]
         );
     }
 }

@@ -39,10 +39,9 @@ pub fn apply(abi: u32) -> io::Result<OwnedFd> {
     let [refused, missing, brokered] = programs(abi).map_err(io::Error::other)?;
     // First, since `refused` forbids a listener.
     let calls = notify::install(&brokered)?;
-    [refused, missing]
-        .iter()
-        .try_for_each(|program| seccompiler::apply_filter(program))
-        .map_err(io::Error::other)?;
+    for program in [refused, missing] {
+        seccompiler::apply_filter(&program).map_err(io::Error::other)?;
+    }
     Ok(calls)
 }
 
@@ -59,7 +58,9 @@ fn programs(abi: u32) -> Result<[BpfProgram; 3], BackendError> {
     ];
     for family in [inet, inet6] {
         sockets.push(when(&[(0, Eq, family), (2, Ne, 0), (2, Ne, libc::IPPROTO_TCP as u64)])?);
-        (2..16).try_for_each(|kind| of_type(family, kind).map(|rule| sockets.push(rule)))?;
+        for kind in 2..16 {
+            sockets.push(of_type(family, kind)?);
+        }
     }
     let mut refused: Calls = HOST_IPC.map(|call| (call, Vec::new())).into();
     refused.extend([(libc::SYS_socket, sockets.clone()), (libc::SYS_socketpair, sockets)]);
@@ -105,6 +106,8 @@ fn programs(abi: u32) -> Result<[BpfProgram; 3], BackendError> {
     let returns_stand_in = |step: &&mut seccompiler::sock_filter| {
         step.code == libc::BPF_RET as u16 && step.k == u32::from(stand_in.clone())
     };
-    brokered.iter_mut().filter(returns_stand_in).for_each(|step| step.k = libc::SECCOMP_RET_USER_NOTIF);
+    for step in brokered.iter_mut().filter(returns_stand_in) {
+        step.k = libc::SECCOMP_RET_USER_NOTIF;
+    }
     Ok([seccomp::failing(refused, libc::EPERM)?, seccomp::failing(missing, libc::ENOSYS)?, brokered])
 }

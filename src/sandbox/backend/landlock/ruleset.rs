@@ -66,7 +66,9 @@ impl Ruleset {
         for (path, access) in
             SHARED.map(|(path, access)| (Path::new(path), access)).into_iter().chain(devices)
         {
-            open(path, 0).map_or(Ok(()), |file| ruleset.allow(file.as_fd(), access))?;
+            if let Ok(file) = open(path, 0) {
+                ruleset.allow(file.as_fd(), access)?;
+            }
         }
         ruleset.allow(open(spawn::OWN_BINARY.as_ref(), 0)?.as_fd(), Access::Read)?;
         Ok(ruleset)
@@ -90,7 +92,10 @@ impl Ruleset {
             let (path, is_link) = (entry.path(), entry.file_type()?.is_symlink());
             let own_rule = denies().any(|deny| deny.path == path)
                 || (path.parent() == Some("/".as_ref()) && crate::workspace::is_private(&path));
-            if let Some(file) = open(&path, libc::O_NOFOLLOW).ok().filter(|_| !is_link && !own_rule) {
+            if !is_link
+                && !own_rule
+                && let Ok(file) = open(&path, libc::O_NOFOLLOW)
+            {
                 self.allow_around_denies(plan, &path, file.as_fd(), access)?;
             }
         }
