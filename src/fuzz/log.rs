@@ -10,7 +10,7 @@ use std::{
 
 use super::{dice::Dice, lines};
 use crate::{
-    ipc::log::{LogEntry, Position, Reader, Stream, Writer},
+    ipc::log::{LogEntry, OutputStream, Position, Reader, Writer},
     model::{Chunk, Event, EventKind},
 };
 
@@ -98,7 +98,7 @@ fn check_writer(events: &[Event]) {
     let mut writer = Writer::resume(file.try_clone().unwrap()).unwrap();
     for event in events {
         match &event.kind {
-            EventKind::Stdout(Chunk(bytes)) => writer.output(Stream::Stdout, bytes).unwrap(),
+            EventKind::Stdout(Chunk(bytes)) => writer.output(OutputStream::Stdout, bytes).unwrap(),
             other => writer.event(other).unwrap(),
         }
     }

@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     adapter::{Conversation, ConversationStep, MAX_PROMPT, Phase},
-    ipc::{launch::Launch, log::Stream},
+    ipc::{launch::Launch, log::OutputStream},
     model::{self, AgentSpec, EventKind, Outcome, Purpose, Reason},
 };
 
@@ -86,10 +86,10 @@ impl AgentSession {
         Ok((from_caller.into(), String::new()))
     }
 
-    pub fn recv(&self, stream: Stream, bytes: &[u8]) {
+    pub fn recv(&self, stream: OutputStream, bytes: &[u8]) {
         match stream {
-            Stream::Stdout => self.step(|conversation| conversation.feed(bytes)),
-            Stream::Stderr => {
+            OutputStream::Stdout => self.step(|conversation| conversation.feed(bytes)),
+            OutputStream::Stderr => {
                 self.step(|conversation| conversation.feed_stderr(bytes));
                 let mut kept = self.first_stderr.borrow_mut();
                 let room = STDERR_KEPT - kept.len();

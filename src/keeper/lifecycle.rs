@@ -28,7 +28,7 @@ use crate::{
     ipc::{
         init::FromInit,
         launch::Launch,
-        log::{RecoveryRecord, Stream},
+        log::{OutputStream, RecoveryRecord},
     },
     model::{EventKind, Outcome, Reason, Resources, Span},
     sys::{
@@ -198,14 +198,14 @@ fn output_handler(
     logger: &Rc<RunLogger>,
     file_denials: &Rc<FileDenialDetector>,
     session: &Option<Rc<AgentSession>>,
-) -> impl Fn(Stream, &[u8]) + Clone + use<> {
+) -> impl Fn(OutputStream, &[u8]) + Clone + use<> {
     let (logger, file_denials, session) = (logger.clone(), file_denials.clone(), session.clone());
     move |stream, bytes| {
         logger.output(stream, bytes);
         if let Some(session) = &session {
             session.recv(stream, bytes);
         }
-        if stream == Stream::Stderr {
+        if stream == OutputStream::Stderr {
             file_denials.read_stderr(bytes);
         }
     }

@@ -11,7 +11,7 @@ use std::{
 use tokio::sync::Notify;
 
 use crate::{
-    ipc::log::{RecoveryRecord, Stream, Writer},
+    ipc::log::{OutputStream, RecoveryRecord, Writer},
     model::{EventKind, Outcome, Reason, Size},
 };
 
@@ -68,7 +68,7 @@ impl RunLogger {
         self.append(|writer| writer.event(event));
     }
 
-    pub fn output(&self, stream: Stream, bytes: &[u8]) {
+    pub fn output(&self, stream: OutputStream, bytes: &[u8]) {
         if bytes.is_empty() || self.failure.borrow().is_some() {
             return;
         }

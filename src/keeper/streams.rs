@@ -12,7 +12,7 @@ use tokio::{
     time::timeout,
 };
 
-use crate::ipc::{control::Reply, log::Stream};
+use crate::ipc::{control::Reply, log::OutputStream};
 
 const CHUNK: usize = 64 << 10;
 /// How long the first bytes of a character wait for the rest. They may be binary data that has no rest.
@@ -33,7 +33,7 @@ pub fn pipes() -> io::Result<([OwnedFd; 3], Streams)> {
     let [(stdin, input), (out, stdout), (err, stderr)] = [io::pipe()?, io::pipe()?, io::pipe()?];
     let input = Inlet::from(pipe::Sender::from_owned_fd(input.into())?);
     let [out, err] = [out, err].map(|pipe| pipe::Receiver::from_owned_fd(pipe.into()));
-    let output = Output(vec![(out?, Stream::Stdout), (err?, Stream::Stderr)]);
+    let output = Output(vec![(out?, OutputStream::Stdout), (err?, OutputStream::Stderr)]);
     Ok(([stdin.into(), stdout.into(), stderr.into()], Streams { input, output, terminal: None }))
 }
 
@@ -43,17 +43,17 @@ pub fn terminal(master: OwnedFd, own: OwnedFd) -> io::Result<([OwnedFd; 3], Stre
     let input =
         Inlet { pipe: pipe::Sender::from_owned_fd_unchecked(master.try_clone()?)?, is_terminal: true };
     let output =
-        Output(vec![(pipe::Receiver::from_owned_fd_unchecked(master.try_clone()?)?, Stream::Stdout)]);
+        Output(vec![(pipe::Receiver::from_owned_fd_unchecked(master.try_clone()?)?, OutputStream::Stdout)]);
     Ok(([own.try_clone()?, own.try_clone()?, own], Streams { input, output, terminal: Some(master) }))
 }
 
-pub struct Output(Vec<(pipe::Receiver, Stream)>);
+pub struct Output(Vec<(pipe::Receiver, OutputStream)>);
 
 pub struct Recording(Vec<JoinHandle<()>>);
 
 impl Output {
     /// `take` gets all of it, in pieces that end between characters.
-    pub fn record(self, take: impl Fn(Stream, &[u8]) + Clone + 'static) -> Recording {
+    pub fn record(self, take: impl Fn(OutputStream, &[u8]) + Clone + 'static) -> Recording {
         Recording(
             self.0.into_iter().map(|(pipe, stream)| spawn_local(pump(pipe, stream, take.clone()))).collect(),
         )
@@ -67,7 +67,7 @@ impl Recording {
     }
 }
 
-async fn pump(mut pipe: pipe::Receiver, stream: Stream, take: impl Fn(Stream, &[u8])) {
+async fn pump(mut pipe: pipe::Receiver, stream: OutputStream, take: impl Fn(OutputStream, &[u8])) {
     let mut buffer = Vec::with_capacity(CHUNK);
     loop {
         let read = if buffer.is_empty() {

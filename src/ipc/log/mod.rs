@@ -33,7 +33,7 @@ const EVENT: u8 = 3;
 const NOTE: u8 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Stream {
+pub enum OutputStream {
     Stdout = 1,
     Stderr = 2,
 }
@@ -101,8 +101,8 @@ mod tests {
         let mut writer = Writer::resume(File::options().append(true).open(file.path()).unwrap()).unwrap();
         let ended = EventKind::ended(Outcome::shutdown());
         writer.note(&RecoveryRecord::Claimed).unwrap();
-        writer.output(Stream::Stdout, b"one").unwrap();
-        writer.output(Stream::Stderr, b"\xfftwo").unwrap();
+        writer.output(OutputStream::Stdout, b"one").unwrap();
+        writer.output(OutputStream::Stderr, b"\xfftwo").unwrap();
         writer.finish(&ended).unwrap();
         let events =
             vec![EventKind::Stdout(Chunk(b"one".into())), EventKind::Stderr(Chunk(b"\xfftwo".into())), ended];

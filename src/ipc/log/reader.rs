@@ -2,11 +2,11 @@
 
 use std::{fs::File, io, os::unix::fs::FileExt};
 
-use super::{EVENT, HEADER, Header, MAGIC, MAX_PAYLOAD, NOTE, RecoveryRecord, Stream};
+use super::{EVENT, HEADER, Header, MAGIC, MAX_PAYLOAD, NOTE, OutputStream, RecoveryRecord};
 use crate::model::{Chunk, Concern, Event, EventKind, Timestamp};
 
-const STDOUT: u8 = Stream::Stdout as u8;
-const STDERR: u8 = Stream::Stderr as u8;
+const STDOUT: u8 = OutputStream::Stdout as u8;
+const STDERR: u8 = OutputStream::Stderr as u8;
 const READ_AHEAD: usize = 4096;
 
 /// A place between two records.

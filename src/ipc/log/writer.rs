@@ -5,7 +5,7 @@ use std::{
     io::{self, Write},
 };
 
-use super::{EVENT, HEADER, Header, MAGIC, MAX_PAYLOAD, NOTE, RecoveryRecord, Stream};
+use super::{EVENT, HEADER, Header, MAGIC, MAX_PAYLOAD, NOTE, OutputStream, RecoveryRecord};
 use crate::{
     model::{EventKind, Timestamp},
     sys::disk,
@@ -37,7 +37,7 @@ impl Writer {
         self.length
     }
 
-    pub fn output(&mut self, stream: Stream, bytes: &[u8]) -> io::Result<()> {
+    pub fn output(&mut self, stream: OutputStream, bytes: &[u8]) -> io::Result<()> {
         self.append(stream as u8, bytes)
     }
 
