@@ -59,7 +59,7 @@ impl ApiError {
 
     pub fn too_many_connections(limit: usize) -> Self {
         let sentence = format!(
-            "you have too many connections open, and {limit} is the limit; close some, or watch all runs on one connection with /api/events"
+            "you have too many connections open, and {limit} is the most; close some, or watch all runs on one connection with /api/events"
         );
         Self::new(StatusCode::TOO_MANY_REQUESTS, "too_many_connections", sentence)
     }

@@ -144,7 +144,7 @@ impl PendingApprovals {
 /// Why a run cannot ask again, if it cannot.
 fn too_many(pending: usize, asked: usize) -> Option<String> {
     let is_full = pending == MAX_PENDING || asked == MAX_ASKED;
-    is_full.then(|| format!("a run can have {MAX_PENDING} approval requests pending, and {MAX_ASKED} in all"))
+    is_full.then(|| format!("a run can have {MAX_PENDING} questions open, and {MAX_ASKED} in all"))
 }
 
 #[cfg(test)]
