@@ -33,6 +33,6 @@ impl Token {
 
     pub fn is(&self, user_info: &[u8]) -> bool {
         // Digests, so that the time of the comparison tells nothing of the token.
-        digest(&SHA256, user_info.as_ref()).as_ref() == digest(&SHA256, self.0.as_ref()).as_ref()
+        digest(&SHA256, user_info).as_ref() == digest(&SHA256, self.0.as_ref()).as_ref()
     }
 }
