@@ -8,6 +8,7 @@ use crate::{
     proxy::helpers,
     runs::holder,
     sandbox::{canary, init},
+    store::indexer,
 };
 
 /// `None` if this process was not started in a role.
@@ -19,6 +20,7 @@ pub fn play() -> Option<ExitCode> {
         [ipc::init::ROLE] => init::main(),
         [helpers::CONNECT_ROLE, host, port] => helpers::connect(host, port),
         [helpers::PASSWORD_ROLE, known, action] => helpers::password(known, action),
+        [indexer::ROLE] => indexer::main(),
         [holder::ROLE] => holder::main(),
         [canary::ROLE, directory, port, backend] => port
             .parse()

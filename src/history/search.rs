@@ -126,17 +126,24 @@ impl SearchIndexer {
         });
         let caught_up =
             tokio::time::timeout(CATCH_UP_TIME, async { live.await.and(self.index_ended().await) }).await;
-        // On a full disk, what is already there can still be searched.
         if let Ok(Err(error)) = caught_up {
+            // On a full disk, what is already there can still be searched.
+            if !error.is_disk_full() {
+                return Err(error.into());
+            }
             tracing::error!("cannot bring the search index up to date: {error}");
         }
         let indexer = self.clone();
-        let find = move || {
-            indexer.search.find(
-                scope,
-                &Vec::from_iter(query.split_whitespace().collect::<BTreeSet<_>>()),
-                limit.min(MAX_RESULTS),
-            )
+        let find = move || -> Result<Vec<_>, StoreError> {
+            let words = Vec::from_iter(query.split_whitespace().collect::<BTreeSet<_>>());
+            let mut visible = Vec::new();
+            for (id, snippet) in indexer.search.find(scope, &words, limit.min(MAX_RESULTS))? {
+                // The indexer is not trusted to say whose run it is.
+                if indexer.store.index.is_visible_to(&id, scope)? {
+                    visible.push((id, snippet));
+                }
+            }
+            Ok(visible)
         };
         let mut results = Vec::new();
         for (id, snippet) in blocking(find).await? {

@@ -18,14 +18,14 @@ pub fn state(path: &Path, owner: u32) -> Result<Vec<StoreError>, StoreError> {
     if !fs::read_to_string(path.join("server-id")).is_ok_and(|id| !id.is_empty()) {
         usable_file(&path.join("server-id"))?;
     }
-    for (name, steps) in [("index.db", &migrations::INDEX[..]), ("search.db", &migrations::SEARCH[..])] {
+    for name in ["index.db", "search.db"] {
         let file = path.join(name);
         usable_file(&file)?;
         for suffix in database::JOURNALS {
             usable_file(&database::beside(&file, suffix))?;
         }
-        database::refuse_newer(&file, steps)?;
     }
+    database::refuse_newer(&path.join("index.db"), &migrations::INDEX)?;
     unreadable_runs(path)
 }
 

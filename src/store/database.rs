@@ -7,15 +7,19 @@ use std::{
 };
 
 use rusqlite::{Connection, OpenFlags};
+use serde::{Deserialize, Serialize};
 
-use super::{StoreError, migrations};
+use super::{
+    StoreError,
+    migrations::{self, Migration},
+};
 use crate::sys::disk;
 
 /// What SQLite keeps beside a database, and a new file of the same name would take for its own.
 pub const JOURNALS: [&str; 3] = ["-wal", "-shm", "-journal"];
 
-#[derive(Clone, Copy, PartialEq)]
-enum Sharing {
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Sharing {
     Shared,
     /// No other process can read it. It then needs no `-shm` file, and so opens on a full disk.
     Exclusive,
@@ -23,7 +27,7 @@ enum Sharing {
 
 /// For a daemon that is starting, and will fill in whatever the database lacks. `steps` build its schema. On a disk
 /// that is too full to hold one it is made in memory, so that runs can still be listed, stopped and removed.
-pub fn open(path: &Path, steps: &[&str]) -> Result<Connection, StoreError> {
+pub fn open(path: &Path, steps: &[Migration]) -> Result<Connection, StoreError> {
     // What a reindex that was killed has left.
     discard_successor(path);
     let mut opened = existing(path, steps);
@@ -37,21 +41,24 @@ pub fn open(path: &Path, steps: &[&str]) -> Result<Connection, StoreError> {
     match opened {
         Err(error) if error.is_disk_full() => {
             tracing::error!("the disk is full, so {} is kept in memory until the next start", path.display());
-            Ok(prepare(Connection::open_in_memory()?, steps)?)
+            in_memory(steps)
         }
         opened => opened,
     }
 }
 
-fn existing(path: &Path, steps: &[&str]) -> Result<Connection, StoreError> {
+pub fn in_memory(steps: &[Migration]) -> Result<Connection, StoreError> {
+    Ok(prepare(Connection::open_in_memory()?, steps)?)
+}
+
+fn existing(path: &Path, steps: &[Migration]) -> Result<Connection, StoreError> {
     match on_disk(path, steps, Sharing::Shared) {
         Err(error) if error.is_disk_full() => on_disk(path, steps, Sharing::Exclusive),
         opened => opened,
     }
 }
 
-fn on_disk(path: &Path, steps: &[&str], sharing: Sharing) -> Result<Connection, StoreError> {
-    let failed = |cause| StoreError::Open { path: path.into(), cause };
+fn on_disk(path: &Path, steps: &[Migration], sharing: Sharing) -> Result<Connection, StoreError> {
     // SQLite would make the file readable by all, and gives its journal the same mode.
     File::options()
         .append(true)
@@ -60,17 +67,23 @@ fn on_disk(path: &Path, steps: &[&str], sharing: Sharing) -> Result<Connection, 
         .open(path)
         .map_err(StoreError::during("open", path))?;
     refuse_newer(path, steps)?;
+    connect(path, steps, sharing)
+}
+
+/// Opens a file that exists, and brings its schema up to date.
+pub fn connect(path: &Path, steps: &[Migration], sharing: Sharing) -> Result<Connection, StoreError> {
+    let failed = |cause| StoreError::Open { path: path.into(), cause };
     let database = Connection::open(path).map_err(failed)?;
     if sharing == Sharing::Exclusive {
         database.execute_batch("PRAGMA locking_mode = EXCLUSIVE").map_err(failed)?;
     }
-    // Again, for one that only a writer could read: a kill leaves a journal that must be rolled back first.
+    // Some can be read only by a writer: a kill leaves a journal that must be rolled back first.
     check_version(path, migrations::version(&database).map_err(failed)?, steps)?;
     prepare(database, steps).map_err(failed)
 }
 
 /// Looks through a read-only connection, since even closing a writable one can change the file.
-pub fn refuse_newer(path: &Path, steps: &[&str]) -> Result<(), StoreError> {
+pub fn refuse_newer(path: &Path, steps: &[Migration]) -> Result<(), StoreError> {
     match read_only(path).and_then(|database| migrations::version(&database)) {
         Ok(found) => check_version(path, found, steps),
         Err(_) => Ok(()),
@@ -81,7 +94,7 @@ pub fn read_only(path: &Path) -> rusqlite::Result<Connection> {
     Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)
 }
 
-fn check_version(path: &Path, found: u32, steps: &[&str]) -> Result<(), StoreError> {
+fn check_version(path: &Path, found: u32, steps: &[Migration]) -> Result<(), StoreError> {
     let known = steps.len() as u32;
     if found > known {
         return Err(StoreError::Newer { path: path.into(), found, known });
@@ -89,7 +102,7 @@ fn check_version(path: &Path, found: u32, steps: &[&str]) -> Result<(), StoreErr
     Ok(())
 }
 
-fn prepare(mut database: Connection, steps: &[&str]) -> rusqlite::Result<Connection> {
+fn prepare(mut database: Connection, steps: &[Migration]) -> rusqlite::Result<Connection> {
     // A power cut may lose the last commits. Start-up finds those runs again in their files.
     database
         .execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;")?;
@@ -104,12 +117,12 @@ pub fn beside(path: &Path, suffix: &str) -> PathBuf {
 }
 
 /// The database goes before its journals. Without them it might be half written, and still open.
-fn remove(path: &Path) -> Result<(), StoreError> {
+pub fn remove(path: &Path) -> Result<(), StoreError> {
     disk::remove_file(path).map_err(StoreError::during("remove", path))?;
     remove_journals(path)
 }
 
-fn remove_journals(path: &Path) -> Result<(), StoreError> {
+pub fn remove_journals(path: &Path) -> Result<(), StoreError> {
     for suffix in JOURNALS {
         let journal = beside(path, suffix);
         disk::remove_file(&journal).map_err(StoreError::during("remove", journal))?;
@@ -124,19 +137,19 @@ fn close(database: &mut Connection) -> Result<(), StoreError> {
 }
 
 /// Throws away a damaged `database`, which is at `path`, and goes on as [`open`] does.
-pub fn start_afresh(database: &mut Connection, path: &Path, steps: &[&str]) -> Result<(), StoreError> {
+pub fn start_afresh(database: &mut Connection, path: &Path, steps: &[Migration]) -> Result<(), StoreError> {
     close(database)?;
     remove(path)?;
     *database = open(path, steps)?;
     Ok(())
 }
 
-fn successor_of(path: &Path) -> PathBuf {
+pub fn successor_of(path: &Path) -> PathBuf {
     path.with_extension("new")
 }
 
 /// An empty database that is to replace the one at `path`. It is on disk, or it is an error.
-pub fn successor(path: &Path, steps: &[&str]) -> Result<Connection, StoreError> {
+pub fn successor(path: &Path, steps: &[Migration]) -> Result<Connection, StoreError> {
     let path = successor_of(path);
     remove(&path)?;
     on_disk(&path, steps, Sharing::Exclusive)
@@ -159,7 +172,7 @@ pub fn replace(
     database: &mut Connection,
     path: &Path,
     successor: Connection,
-    steps: &[&str],
+    steps: &[Migration],
 ) -> Result<(), StoreError> {
     flush(&successor)?;
     drop(successor);

@@ -54,13 +54,14 @@ impl RunFiles {
     /// The spec comes last, since a run exists once its spec does. It outlasts a power cut after [`Self::sync`].
     pub fn create(&self, spec: &Spec) -> Result<(), StoreError> {
         let new = |path: &Path| File::options().append(true).create_new(true).mode(0o600).open(path);
-        let (log, path) = (self.path(&spec.id, "log"), self.path(&spec.id, "json"));
+        let log = self.path(&spec.id, "log");
+        let path = self.path(&spec.id, "json");
         new(&log).and_then(Writer::resume).map_err(StoreError::during("write", &log))?;
         let write = || new(&path)?.write_all(&serde_json::to_vec(spec)?);
         write().map_err(StoreError::during("write", &path))
     }
 
-    /// The run's spec and the directory that names it. An errand has no spec, and needs neither.
+    /// The run's spec and the directory that names it. An internal run has no spec, and needs neither.
     pub fn to_sync(&self, id: &RunId) -> io::Result<Vec<File>> {
         match File::open(self.path(id, "json")) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
@@ -69,8 +70,13 @@ impl RunFiles {
     }
 
     pub fn sync(&self, id: &RunId) -> Result<(), StoreError> {
-        let synced = self.to_sync(id).and_then(|files| files.iter().try_for_each(File::sync_all));
-        synced.map_err(StoreError::during("sync", self.path(id, "json")))
+        let sync = || -> io::Result<()> {
+            for file in self.to_sync(id)? {
+                file.sync_all()?;
+            }
+            Ok(())
+        };
+        sync().map_err(StoreError::during("sync", self.path(id, "json")))
     }
 
     /// `None` for a run that has been removed, or whose acceptance was cut short before any caller was told of it.
@@ -173,7 +179,7 @@ impl RunFiles {
     }
 
     /// Cuts off whatever follows the last whole record, so that more can be appended. If that is more than a
-    /// torn tail, the log as it was is kept as `ID.damaged`.
+    /// torn last record, the log as it was is kept as `ID.damaged`.
     pub fn trim_log(&self, id: &RunId, log: &File, read: &Reader) -> Result<(), StoreError> {
         let path = self.path(id, "log");
         let trim = || -> io::Result<()> {
@@ -200,10 +206,11 @@ impl RunFiles {
     /// For a run that has ended: gives back the room that is reserved past the end of its log, and removes its
     /// socket. That goes last, and so marks a run that a crash kept from being tidied.
     pub fn tidy(&self, id: &RunId) {
-        let _ = File::options()
-            .append(true)
-            .open(self.path(id, "log"))
-            .and_then(|log| log.set_len(log.metadata()?.len()));
+        if let Ok(log) = File::options().append(true).open(self.path(id, "log"))
+            && let Ok(found) = log.metadata()
+        {
+            let _ = log.set_len(found.len());
+        }
         let _ = disk::remove_file(&self.keeper_stderr(id));
         let _ = disk::remove_file(&self.control_socket(id));
     }

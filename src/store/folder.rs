@@ -50,7 +50,8 @@ impl Folder {
 
     /// Returns once it is on disk for good.
     pub fn put(&self, name: &str, value: &impl Serialize) -> Result<(), StoreError> {
-        let (path, draft) = (self.path(name), self.0.join(format!("{name}.new")));
+        let path = self.path(name);
+        let draft = self.0.join(format!("{name}.new"));
         let write = || -> io::Result<()> {
             let mut file =
                 File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
@@ -59,7 +60,11 @@ impl Folder {
             fs::rename(&draft, &path)?;
             File::open(&self.0)?.sync_all()
         };
-        write().inspect_err(|_| drop(disk::remove_file(&draft))).map_err(StoreError::during("write", &path))
+        let written = write();
+        if written.is_err() {
+            let _ = disk::remove_file(&draft);
+        }
+        written.map_err(StoreError::during("write", &path))
     }
 
     pub fn remove(&self, name: &str) -> Result<(), StoreError> {

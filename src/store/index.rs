@@ -12,7 +12,10 @@ use parking_lot::{Mutex, MutexGuard};
 use rusqlite::{Connection, OptionalExtension, Transaction, params, params_from_iter, types::Value};
 use serde::de::DeserializeOwned;
 
-use super::{StoreError, database, migrations};
+use super::{
+    StoreError, database, migrations,
+    summary::{AgentColumns, run_in, unreadable},
+};
 use crate::model::{Lifecycle, Run, RunFilter, RunId, Spec, Stage, State, Timestamp};
 
 pub struct Index(Mutex<Connection>, PathBuf);
@@ -83,7 +86,9 @@ impl Index {
     }
 
     pub fn release_memory(&self) {
-        let _ = self.0.try_lock().map(|database| database.release_memory());
+        if let Some(database) = self.0.try_lock() {
+            let _ = database.release_memory();
+        }
     }
 
     pub(super) fn rows<T, C: FromIterator<T>>(
@@ -97,18 +102,23 @@ impl Index {
 
     /// Records a run as it is now, and each stage that it has reached since it was last recorded.
     pub fn record(&self, spec: &Spec, run: &Run, bytes: u64) -> Result<(), StoreError> {
+        let AgentColumns { run: encoded, session, tokens: [input, cached, output], cost_usd } =
+            AgentColumns::of(run)?;
         let mut database = self.database();
         let transaction = database.transaction()?;
-        let (state, ended_at) = (run.state.to_string(), run.ended_at.map(Timestamp::as_millis));
+        let state = run.state.to_string();
+        let ended_at = run.ended_at.map(Timestamp::as_millis);
         let Spec { serial, id, caller_uid, idempotency_key, digest, .. } = spec;
         transaction
             .prepare_cached(
-                "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
+                "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
                  SET state = excluded.state, ended_at = excluded.ended_at, bytes = excluded.bytes, run = excluded.run,
-                     session = excluded.session",
+                     session = excluded.session, input_tokens = excluded.input_tokens,
+                     cached_input_tokens = excluded.cached_input_tokens, output_tokens = excluded.output_tokens,
+                     cost_usd = excluded.cost_usd",
             )?
-            .execute(params![serial, id.as_str(), caller_uid, idempotency_key, digest, run.user, state, ended_at, bytes, to_json(run)?,
-                run.adapter, run.agent, run.session_id])?;
+            .execute(params![serial, id.as_str(), caller_uid, idempotency_key, digest, run.user, state, ended_at, bytes, encoded,
+                run.adapter, run.agent, session, input, cached, output, cost_usd])?;
         for (name, value) in &spec.labels {
             transaction
                 .prepare_cached("INSERT OR IGNORE INTO labels VALUES (?, ?, ?)")?
@@ -116,6 +126,12 @@ impl Index {
         }
         record_stages(&transaction, spec, run)?;
         Ok(transaction.commit()?)
+    }
+
+    /// Whether the run is there, and is `caller`'s.
+    pub fn is_visible_to(&self, id: &RunId, caller: Option<u32>) -> Result<bool, StoreError> {
+        let sql = "SELECT 1 FROM runs WHERE id = ?1 AND (?2 IS NULL OR caller = ?2)";
+        Ok(self.database().prepare_cached(sql)?.exists(params![id.as_str(), caller])?)
     }
 
     /// Returns the serial that it had.
@@ -129,7 +145,7 @@ impl Index {
         let sql = "SELECT cursor, serial, runs.caller, run FROM lifecycle JOIN runs USING (serial)
                    WHERE cursor > ? AND stage = ? ORDER BY cursor LIMIT ?";
         self.rows(sql, params![signed(cursor), Stage::Ended as u8, limit], |row| {
-            Ok(Ended { cursor: row.get(0)?, serial: row.get(1)?, caller: row.get(2)?, run: json_in(row, 3)? })
+            Ok(Ended { cursor: row.get(0)?, serial: row.get(1)?, caller: row.get(2)?, run: run_in(row, 3)? })
         })
     }
 
@@ -161,7 +177,7 @@ impl Index {
 
     pub fn get(&self, id: &RunId) -> Result<Option<Run>, StoreError> {
         let sql = "SELECT run FROM runs WHERE id = ?";
-        Ok(self.database().prepare_cached(sql)?.query_row([id.as_str()], |row| json_in(row, 0)).optional()?)
+        Ok(self.database().prepare_cached(sql)?.query_row([id.as_str()], |row| run_in(row, 0)).optional()?)
     }
 
     /// The run that `caller` made with this idempotency key, and its request's digest.
@@ -182,9 +198,11 @@ impl Index {
         let (sql, values) = listing(caller, filter, limit);
         let database = self.database();
         let mut query = database.prepare_cached(&sql)?;
-        let (mut found, mut rows, mut used) = (query.query(params_from_iter(values))?, Vec::new(), 0);
+        let mut found = query.query(params_from_iter(values))?;
+        let mut rows = Vec::new();
+        let mut used = 0;
         while let Some(row) = found.next()? {
-            let run: Run = json_in(row, 1)?;
+            let run = run_in(row, 1)?;
             let full = used > bytes;
             used += run.weight();
             rows.push(IndexRow { serial: row.get(0)?, run });
@@ -232,11 +250,22 @@ fn record_stages(transaction: &Transaction, spec: &Spec, run: &Run) -> rusqlite:
     ];
     for ((stage, state, time), cursor) in stages.into_iter().zip(first..) {
         let Some(time) = time else { continue };
-        let end = Some(run).filter(|_| stage == Stage::Ended);
-        let (reason, exit_code, signal) =
-            end.map_or((None, None, None), |run| (run.reason, run.exit_code, run.signal));
-        let (run_id, labels) = (run.id.clone(), run.labels.clone());
-        let event = Lifecycle { cursor, time, stage, run_id, state, reason, exit_code, signal, labels };
+        let mut event = Lifecycle {
+            cursor,
+            time,
+            stage,
+            run_id: run.id.clone(),
+            state,
+            reason: None,
+            exit_code: None,
+            signal: None,
+            labels: run.labels.clone(),
+        };
+        if stage == Stage::Ended {
+            event.reason = run.reason;
+            event.exit_code = run.exit_code;
+            event.signal = run.signal;
+        }
         transaction
             .prepare_cached("INSERT OR IGNORE INTO lifecycle VALUES (?, ?, ?, ?, ?)")?
             .execute(params![cursor, spec.serial, stage as u8, spec.caller_uid, to_json(&event)?])?;
@@ -263,7 +292,9 @@ fn listing(caller: Option<u32>, filter: &RunFilter, limit: usize) -> (String, Ve
     for (condition, value) in
         [("user = ?", &filter.user), ("agent = ?", &filter.agent), ("adapter = ?", &filter.adapter)]
     {
-        value.iter().for_each(|value| require(condition, vec![value.clone().into()]));
+        if let Some(value) = value {
+            require(condition, vec![value.clone().into()]);
+        }
     }
     if !filter.states.is_empty() {
         let states: Vec<Value> = filter.states.iter().map(|state| state.to_string().into()).collect();
@@ -290,11 +321,7 @@ fn to_json(value: &impl serde::Serialize) -> rusqlite::Result<String> {
     serde_json::to_string(value).map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))
 }
 
-fn unreadable(column: usize, error: impl std::error::Error + Send + Sync + 'static) -> rusqlite::Error {
-    rusqlite::Error::FromSqlConversionFailure(column, rusqlite::types::Type::Text, error.into())
-}
-
-pub(super) fn json_in<T: DeserializeOwned>(row: &rusqlite::Row, column: usize) -> rusqlite::Result<T> {
+fn json_in<T: DeserializeOwned>(row: &rusqlite::Row, column: usize) -> rusqlite::Result<T> {
     serde_json::from_str(row.get_ref(column)?.as_str()?).map_err(|error| unreadable(column, error))
 }
 
@@ -320,7 +347,9 @@ mod tests {
             let (sql, values) =
                 listing(caller, &RunFilter { states: states.into(), ..RunFilter::default() }, 50);
             let mut query = database.prepare(&sql).unwrap();
-            query.query_map(params_from_iter(values), |_| Ok(())).unwrap().for_each(Result::unwrap);
+            for row in query.query_map(params_from_iter(values), |_| Ok(())).unwrap() {
+                row.unwrap();
+            }
             query.get_status(StatementStatus::VmStep)
         };
         let filters =

@@ -1,8 +1,15 @@
 //! Each database's schema, as the steps that build it. A released step is never changed; the next one is added.
 
-use rusqlite::Connection;
+use rusqlite::{Connection, params};
 
-pub const INDEX: [&str; 1] = ["
+use super::summary::{AgentColumns, unreadable};
+
+pub type Migration = fn(&Connection) -> rusqlite::Result<()>;
+
+pub const INDEX: [Migration; 2] = [|database| database.execute_batch(INDEX_TABLES), encode_agent_text];
+pub const SEARCH: [Migration; 1] = [|database| database.execute_batch(SEARCH_TABLES)];
+
+const INDEX_TABLES: &str = "
     CREATE TABLE runs (
         serial   INTEGER PRIMARY KEY,
         id       TEXT NOT NULL UNIQUE,
@@ -43,14 +50,47 @@ pub const INDEX: [&str; 1] = ["
         UNIQUE (serial, stage)
     ) STRICT;
     CREATE INDEX lifecycle_by_caller ON lifecycle (caller);
-"];
+";
 
 /// A document's rowid is its run's serial. `reached` is the cursor of the last ended run that has one.
-pub const SEARCH: [&str; 1] = ["
+const SEARCH_TABLES: &str = "
     CREATE VIRTUAL TABLE documents USING fts5 (id UNINDEXED, owner, prompt, command, result, messages, output);
     CREATE TABLE reached (cursor INTEGER NOT NULL) STRICT;
     INSERT INTO reached VALUES (0);
-"];
+";
+
+/// The first version kept each run as JSON, and its session id as it was. SQLite only copies that text out here. The
+/// index of sessions goes first, so that SQLite compares none of them.
+fn encode_agent_text(database: &Connection) -> rusqlite::Result<()> {
+    database.execute_batch(
+        "PRAGMA secure_delete = ON;
+         DROP INDEX runs_by_session;
+         ALTER TABLE runs ADD COLUMN input_tokens REAL;
+         ALTER TABLE runs ADD COLUMN cached_input_tokens REAL;
+         ALTER TABLE runs ADD COLUMN output_tokens REAL;
+         ALTER TABLE runs ADD COLUMN cost_usd REAL;",
+    )?;
+    let serials: Vec<i64> = database
+        .prepare("SELECT serial FROM runs")?
+        .query_map([], |row| row.get(0))?
+        .collect::<Result<_, _>>()?;
+    let mut read = database.prepare("SELECT run FROM runs WHERE serial = ?")?;
+    let mut write = database.prepare(
+        "UPDATE runs SET run = ?, session = ?, input_tokens = ?, cached_input_tokens = ?, output_tokens = ?, cost_usd = ?
+         WHERE serial = ?",
+    )?;
+    for serial in serials {
+        let json: String = read.query_row([serial], |row| row.get(0))?;
+        let run = serde_json::from_str(&json).map_err(|error| unreadable(0, error))?;
+        let AgentColumns { run, session, tokens: [input, cached, output], cost_usd } =
+            AgentColumns::of(&run)?;
+        write.execute(params![run, session, input, cached, output, cost_usd, serial])?;
+    }
+    database.execute_batch(
+        "CREATE INDEX runs_by_session ON runs (session) WHERE session IS NOT NULL;
+         PRAGMA secure_delete = OFF;",
+    )
+}
 
 pub const SCHEMA_VERSION: u32 = INDEX.len() as u32;
 
@@ -59,10 +99,10 @@ pub fn version(database: &Connection) -> rusqlite::Result<u32> {
 }
 
 /// Each step commits together with its number, so a crash leaves a version that is whole.
-pub fn apply(database: &mut Connection, steps: &[&str]) -> rusqlite::Result<()> {
+pub fn apply(database: &mut Connection, steps: &[Migration]) -> rusqlite::Result<()> {
     for (step, number) in steps.iter().zip(1u32..).skip(version(database)? as usize) {
         let transaction = database.transaction()?;
-        transaction.execute_batch(step)?;
+        step(&transaction)?;
         transaction.pragma_update(None, "user_version", number)?;
         transaction.commit()?;
     }
@@ -76,11 +116,14 @@ mod tests {
     #[test]
     fn each_step_runs_once_and_a_failed_one_leaves_no_trace() {
         let mut database = Connection::open_in_memory().unwrap();
-        let first = "CREATE TABLE t (n); INSERT INTO t VALUES (1);";
+        let first: Migration = |it| it.execute_batch("CREATE TABLE t (n); INSERT INTO t VALUES (1);");
         apply(&mut database, &[first]).unwrap();
-        assert!(apply(&mut database, &[first, "INSERT INTO t VALUES (10); nonsense"]).is_err());
+        assert!(
+            apply(&mut database, &[first, |it| it.execute_batch("INSERT INTO t VALUES (10); nonsense")])
+                .is_err()
+        );
         assert_eq!(version(&database).unwrap(), 1);
-        apply(&mut database, &[first, "INSERT INTO t VALUES (2)"]).unwrap();
+        apply(&mut database, &[first, |it| it.execute_batch("INSERT INTO t VALUES (2)")]).unwrap();
         let sum: i64 = database.query_row("SELECT sum(n) FROM t", [], |row| row.get(0)).unwrap();
         assert_eq!((version(&database).unwrap(), sum), (2, 3));
     }

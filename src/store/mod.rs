@@ -9,9 +9,9 @@ mod index;
 mod migrations;
 mod pending;
 mod search;
-mod snippet;
 mod standin;
 mod state;
+mod summary;
 mod usage;
 
 use std::{io, path::PathBuf};
@@ -21,7 +21,7 @@ pub use folder::Folder;
 pub use index::{Index, IndexRow, Kept};
 pub use migrations::SCHEMA_VERSION;
 pub use pending::Pending;
-pub use search::{Document, SearchIndex};
+pub use search::{Document, SearchIndex, indexer};
 pub use state::StateDir;
 
 /// The format of the files in `tasks/`.
@@ -44,6 +44,14 @@ pub enum StoreError {
     Open { path: PathBuf, cause: rusqlite::Error },
     #[error("the index failed: {0}; {remedy}", remedy = remedy(.0))]
     Index(#[from] rusqlite::Error),
+    #[error("the search indexer failed: {0}; the next search starts a new indexer")]
+    Indexer(io::Error),
+    #[error("the search index failed: {0}")]
+    Search(String),
+    #[error("the search index failed: {0}; `pinfold reindex` builds it again")]
+    SearchCorrupt(String),
+    #[error("the search index failed: {0}; free some space, as with `pinfold gc`")]
+    SearchDiskFull(String),
 }
 
 fn remedy(cause: &rusqlite::Error) -> &'static str {
@@ -61,7 +69,9 @@ impl StoreError {
 
     pub fn is_corrupt(&self) -> bool {
         use rusqlite::{Error::FromSqlConversionFailure, ErrorCode::*};
-        let (Self::Open { cause, .. } | Self::Index(cause)) = self else { return false };
+        let (Self::Open { cause, .. } | Self::Index(cause)) = self else {
+            return matches!(self, Self::SearchCorrupt(_));
+        };
         // `Unknown` is a table that is missing, or one that is there too soon.
         matches!(cause.sqlite_error_code(), Some(DatabaseCorrupt | NotADatabase | Unknown))
             || matches!(cause, FromSqlConversionFailure(..))
@@ -79,6 +89,7 @@ impl StoreError {
                 error.code == rusqlite::ErrorCode::DiskFull
                     || error.extended_code.get() == rusqlite::ffi::SQLITE_IOERR_SHMSIZE
             }),
+            Self::SearchDiskFull(_) => true,
             _ => false,
         }
     }

@@ -1,7 +1,7 @@
 //! Makes from a run's row in the index what can stand in for a spec that is lost. It is enough to list, follow and
 //! stop the run, and to keep its idempotency key. No run is ever started from one.
 
-use super::{Index, StoreError, index::json_in};
+use super::{Index, StoreError, summary::run_in};
 use crate::{
     model::{Account, AgentSpec, Limits, Rules, Run, RunId, SPEC_VERSION, Size, Span, Spec, TerminalSize},
     sys::user,
@@ -11,7 +11,7 @@ impl Index {
     pub fn stand_in(&self, id: &RunId, boot_id: &str) -> Result<Option<(Spec, Run)>, StoreError> {
         let sql = "SELECT serial, caller, key, digest, run FROM runs WHERE id = ?";
         let mut found: Vec<_> = self.rows(sql, [id.as_str()], |row| {
-            let run: Run = json_in(row, 4)?;
+            let run = run_in(row, 4)?;
             let caller_uid = row.get(1)?;
             let spec = Spec {
                 version: SPEC_VERSION,

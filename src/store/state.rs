@@ -77,7 +77,11 @@ impl StateDir {
         if let Ok(file) =
             File::options().append(true).create(true).mode(0o600).open(self.path.join("spare-room"))
         {
-            (0..4).find(|halvings| disk::reserve(&file, 0, SPARE_ROOM >> halvings).is_ok());
+            for halvings in 0..4 {
+                if disk::reserve(&file, 0, SPARE_ROOM >> halvings).is_ok() {
+                    break;
+                }
+            }
         }
     }
 
@@ -98,7 +102,10 @@ impl StateDir {
     /// Takes as much of it as there is, unless it is lent.
     fn refill_task_room(&self) {
         let borrowers = self.room_borrowers();
-        let (0, Ok(file)) = (*borrowers, self.task_room()) else { return };
+        if *borrowers > 0 {
+            return;
+        }
+        let Ok(file) = self.task_room() else { return };
         for length in (1..=TASK_ROOM).rev().step_by(TASK_ROOM_STEP) {
             if disk::reserve(&file, 0, length).is_ok() {
                 break;
@@ -110,9 +117,11 @@ impl StateDir {
     pub fn lend_task_room(&self) -> LentRoom<'_> {
         let mut borrowers = self.room_borrowers();
         *borrowers += 1;
-        if disk::space(&self.path).is_ok_and(|space| space.free < TASK_ROOM) {
+        if disk::space(&self.path).is_ok_and(|space| space.free < TASK_ROOM)
+            && let Ok(file) = self.task_room()
+        {
             // Setting the length frees what is reserved past it.
-            let _ = self.task_room().and_then(|file| file.set_len(0));
+            let _ = file.set_len(0);
         }
         LentRoom(self)
     }
@@ -124,12 +133,14 @@ impl StateDir {
     /// A name for this state, made when it is first asked for.
     pub fn server_id(&self) -> Result<String, StoreError> {
         let path = self.path.join("server-id");
-        let create = || -> io::Result<String> {
-            let id = crate::model::RunId::random()?.to_string();
-            fs::write(&path, &id).map(|()| id)
-        };
-        let kept = fs::read_to_string(&path).ok().filter(|id| !id.is_empty());
-        kept.map_or_else(create, Ok).map_err(StoreError::during("write", &path))
+        if let Ok(id) = fs::read_to_string(&path)
+            && !id.is_empty()
+        {
+            return Ok(id);
+        }
+        let id = crate::model::RunId::random().map_err(StoreError::during("write", &path))?.to_string();
+        fs::write(&path, &id).map_err(StoreError::during("write", &path))?;
+        Ok(id)
     }
 
     /// The directory for `user`'s private homes and checkouts. The daemon never looks inside.

@@ -2,7 +2,7 @@
 
 use rusqlite::params;
 
-use super::{Index, StoreError, index::id_in};
+use super::{Index, StoreError, index::id_in, summary::session_digest};
 use crate::model::{Run, RunId, Timestamp, Usage, UsageDay};
 
 impl Index {
@@ -11,7 +11,7 @@ impl Index {
         let sql =
             "SELECT id FROM runs WHERE session = ? AND adapter = ? AND user = ? ORDER BY serial DESC LIMIT 1";
         let found: Vec<_> =
-            self.rows(sql, params![run.session_id, run.adapter, run.user], |row| id_in(row, 0))?;
+            self.rows(sql, params![session_digest(run), run.adapter, run.user], |row| id_in(row, 0))?;
         Ok(found.into_iter().next())
     }
 
@@ -30,8 +30,7 @@ impl Index {
         // `total` cannot overflow, whatever an agent has claimed.
         let sql = "
             SELECT date(ended_at / 1000, 'unixepoch') AS day, agent, adapter, count(*),
-                   total(run ->> '$.usage.inputTokens'), total(run ->> '$.usage.cachedInputTokens'),
-                   total(run ->> '$.usage.outputTokens'), round(sum(run ->> '$.usage.costUsd'), 9)
+                   total(input_tokens), total(cached_input_tokens), total(output_tokens), round(sum(cost_usd), 9)
             FROM runs
             WHERE adapter IS NOT NULL AND ended_at >= ?1 AND (?2 IS NULL OR caller = ?2) AND (?3 IS NULL OR agent = ?3)
             GROUP BY day, agent, adapter ORDER BY day DESC, agent, adapter";

@@ -26,6 +26,7 @@ pub mod quota;
 mod records;
 pub mod socket;
 pub mod spawn;
+pub mod sqlite;
 pub mod terminal;
 pub mod time;
 #[cfg(any(target_os = "macos", test))]
@@ -36,4 +37,4 @@ mod wait;
 
 #[cfg(target_os = "linux")]
 pub use os::notify;
-pub use os::{host, landlock, mark, privilege, states, watch};
+pub use os::{confine, host, landlock, mark, privilege, states, watch};

@@ -120,6 +120,13 @@ fn the_state_of_0_1_opens_with_its_own_indexes() {
     check_the_rest(&site);
     // An index that had been given up and built again would have other cursors.
     assert_eq!(site.get("/api/events").json(200)["events"][0]["cursor"], 1_798_198_537_634_000u64);
+
+    // That version kept each run as JSON, with its agent's text in it.
+    let index = rusqlite::Connection::open(site.base.join("state/index.db")).unwrap();
+    let count = |sql: &str| index.query_row(sql, [], |row| row.get::<_, u32>(0)).unwrap();
+    assert_eq!(count("SELECT count(*) FROM runs WHERE run GLOB '*[^A-Za-z0-9+/]*'"), 0);
+    assert_eq!(count("SELECT count(*) FROM runs WHERE length(session) != 43"), 0);
+    assert!(count("SELECT count(*) FROM runs WHERE session IS NOT NULL AND input_tokens > 0") > 0);
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! `pinfold search`, and building the indexes again.
 
+mod indexer;
+
 use std::fs;
 
 use serde_json::{Value, json};

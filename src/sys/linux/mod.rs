@@ -1,5 +1,6 @@
 //! Linux's side of what differs between systems.
 
+pub mod confine;
 pub mod files;
 pub mod host;
 pub mod landlock;

@@ -1,5 +1,6 @@
 //! macOS's side of what differs between systems.
 
+pub mod confine;
 pub mod files;
 pub mod host;
 pub mod landlock;

@@ -70,6 +70,22 @@ fn a_run_is_its_caller_with_their_groups() {
 }
 
 #[test]
+fn the_system_daemon_searches_through_an_indexer_that_is_not_root() {
+    let Some(site) = system("", &[]) else { return };
+    cli(&site, UID_1, "run -- echo otter").ok();
+    let found = |uid| cli(&site, uid, "search --json otter").json()["results"].as_array().unwrap().len();
+    assert_eq!([found(UID_1), found(UID_2)], [1, 0]);
+    let daemon = site.daemon_pid().to_string();
+    let indexer = site.command("pgrep").args(["-P", &daemon, "-u", "nobody", "-f", "__indexer"]).done().ok();
+    let status = fs::read_to_string(format!("/proc/{}/status", indexer.trim())).unwrap();
+    assert_has(&status, "CapPrm:\t0000000000000000");
+    assert_has(&status, "Gid:\t65534\t65534\t65534\t65534");
+    assert_eq!(fs::metadata(site.base.join("state/search.db")).unwrap().uid(), 0);
+    assert_has(site.cli(&["reindex"]).ok(), "indexed 1 run");
+    assert_eq!(found(UID_1), 1);
+}
+
+#[test]
 fn the_daemon_keeps_four_capabilities_and_a_keeper_none() {
     let Some(site) = system("", &[]) else { return };
     let id = cli(&site, NOBODY, "run -d -- sleep 300").ok();
