@@ -22,6 +22,7 @@ use crate::{
 
 /// The runs of one adapter share one, as do the plain commands in one workspace, unless they name another.
 pub fn make(launch: &Launch, workspace: &Path) -> io::Result<PathBuf> {
+    let workspace = launch.spec.former_cwd.as_deref().unwrap_or(workspace);
     let name = match (&launch.spec.home, &launch.spec.assignment) {
         (Some(key), _) => format!("named-{key}"),
         (None, Some(assignment)) => adapter::home_name(&assignment.adapter),

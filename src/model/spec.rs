@@ -44,6 +44,9 @@ pub struct Spec {
     pub real_home: Option<PathBuf>,
     /// The name of the private home; by default one is derived from the adapter or the workspace.
     pub home: Option<String>,
+    /// Where a task's checkout was before the state directory moved. A plain command's private home is named for it.
+    #[serde(default)]
+    pub former_cwd: Option<PathBuf>,
     pub open_stdin: bool,
     /// For the run's log, once it has one.
     pub warnings: Vec<String>,

@@ -134,6 +134,7 @@ fn spec(backend: &Backend, user: Account, directory: &Path, host_port: u16) -> i
         assignment: None,
         cwd: directory.join("workspace"),
         lent: None,
+        former_cwd: None,
         task: None,
         trace: None,
         mode: Mode::Edit,

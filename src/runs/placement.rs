@@ -11,6 +11,8 @@ pub struct Placement {
     pub probe: bool,
     /// A directory of pinfold's own that the run may use.
     pub lent: Option<PathBuf>,
+    /// Where the task's checkout was before the state directory moved.
+    pub former_cwd: Option<PathBuf>,
     pub task: Option<TaskId>,
     /// In place of the built-in one.
     pub default_wall: Option<Span>,

@@ -105,7 +105,7 @@ impl SpecBuilder {
             warnings = invocation.warnings;
             assignment = Some(invocation.assignment);
         }
-        let Placement { probe, lent, task, default_wall, trace, .. } = placement;
+        let Placement { probe, lent, former_cwd, task, default_wall, trace, .. } = placement;
         let own_workspace = probe || request.login;
         validate(&request, own_workspace)?;
         let backend: &Backend = self.backend.as_ref().map_err(|line| RunError::NoSandbox(line.clone()))?;
@@ -177,6 +177,7 @@ impl SpecBuilder {
             real_home: callers_home.map(PathBuf::from).filter(|home| is_path(home)).or(user.home.clone()),
             cwd: empty.clone().unwrap_or(request.cwd),
             lent: empty.or(lent),
+            former_cwd,
             task,
             trace,
             user,

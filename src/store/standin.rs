@@ -29,6 +29,7 @@ impl Index {
                 assignment: assignment(&run),
                 cwd: run.cwd.clone(),
                 lent: None,
+                former_cwd: None,
                 task: run.task.clone(),
                 trace: None,
                 mode: run.mode,

@@ -101,6 +101,7 @@ impl Tasks {
             base,
             base_commit: String::new(),
             head: None,
+            former_checkout: None,
             has_checkout: false,
             has_leftovers: false,
             request: RunRequest::default(),
@@ -176,6 +177,10 @@ impl Tasks {
     pub(super) fn place(&self, record: &TaskRecord, request: RunRequest) -> (RunRequest, Placement) {
         let (lent, task) = (Some(record.directory.clone()), Some(record.id.clone()));
         let request = RunRequest { cwd: record.checkout(), user: Some(record.user.name.clone()), ..request };
-        (request, Placement { lent, task, default_wall: self.default_timeout, ..Placement::default() })
+        let former_cwd = record.former_checkout.clone();
+        (
+            request,
+            Placement { lent, former_cwd, task, default_wall: self.default_timeout, ..Placement::default() },
+        )
     }
 }

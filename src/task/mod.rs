@@ -91,7 +91,11 @@ impl Tasks {
             }
             match tasks.records.get::<TaskRecord>(&name) {
                 Ok(Some(mut record)) => {
-                    record.directory = tasks.directory_of(&record.user, &record.id);
+                    let directory = tasks.directory_of(&record.user, &record.id);
+                    if directory != record.directory && record.former_checkout.is_none() {
+                        record.former_checkout = Some(record.checkout());
+                    }
+                    record.directory = directory;
                     tasks.list_new(record);
                 }
                 Ok(None) => {}

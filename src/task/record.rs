@@ -33,6 +33,9 @@ pub struct TaskRecord {
     /// It is the user's, and has the checkout in it. It is worked out again when the task is loaded, since the
     /// state directory may have moved.
     pub directory: PathBuf,
+    /// The path that the checkout first had, if the state directory has moved since.
+    #[serde(default)]
+    pub former_checkout: Option<PathBuf>,
     pub has_checkout: bool,
     /// Whether `directory` may hold part of a checkout that was being made or removed. There is no work in that.
     #[serde(default)]

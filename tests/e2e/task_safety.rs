@@ -348,7 +348,7 @@ fn a_diff_that_is_polled_fails_no_start_and_no_clean_up() {
 #[test]
 fn a_task_goes_on_after_the_state_directory_has_moved() {
     let site = served();
-    let task = site.task("echo x >> loose", Value::Null);
+    let task = site.task("echo x >> $HOME/kept; cat $HOME/kept >> loose", Value::Null);
     task.complete();
     site.cli(&["shutdown"]).ok();
     let moved = site.root.join("moved");
@@ -356,7 +356,7 @@ fn a_task_goes_on_after_the_state_directory_has_moved() {
     site.serve(&["--state-dir", moved.to_str().unwrap()]);
     assert_eq!(task.changes(), ["added loose"]);
     let path = checkout(&task.complete());
-    assert_eq!(fs::read_to_string(path.join("loose")).unwrap(), "x\nx\n");
+    assert_eq!(fs::read_to_string(path.join("loose")).unwrap(), "x\nx\nx\n");
     assert!(path.starts_with(&moved) && !site.base.join("state").exists());
 }
 
