@@ -158,8 +158,8 @@ fn only_the_sockets_group_can_call() {
 fn a_run_is_never_roots_and_another_users_only_by_leave() {
     let Some(site) = system(&format!("[callers.{}]\nrun_as = ['nobody']", name(UID_1)), &[]) else { return };
     cli(&site, 0, "run -- true").fails(125, "default_user");
-    cli(&site, 0, "run --user 0 -- true").fails(125, "never root's");
-    cli(&site, UID_1, "run --user root -- true").fails(125, "never root's");
+    cli(&site, 0, "run --user 0 -- true").fails(125, "cannot run as root");
+    cli(&site, UID_1, "run --user root -- true").fails(125, "cannot run as root");
     cli(&site, UID_2, "run --user nobody -- true").fails(125, "run_as");
     assert_eq!([0, UID_1].map(|uid| cli(&site, uid, "run --user nobody -- id -u").ok()), ["65534\n"; 2]);
     assert_eq!(cli(&site, NOBODY, "ps -a --json").json()["runs"], json!([]));
