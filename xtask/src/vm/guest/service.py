@@ -38,6 +38,11 @@ def check_the_daemon_has_four_capabilities_and_a_run_has_none() -> None:
     same(capabilities(sh("pinfold run -- cat /proc/self/status", "alice").stdout), {0})
 
 
+def check_a_search_works_under_the_units_restrictions() -> None:
+    sh("pinfold run -- echo pelican", "alice")
+    assert "pelican" in sh("pinfold search pelican", "alice").stdout
+
+
 def check_every_key_in_the_shipped_config_is_valid() -> None:
     Path("/tmp/uncommented.toml").write_text(re.sub(r"(?m)^#(?=[a-z\[])", "", CONFIG.read_text()))
     sh("pinfold config check --system /tmp/uncommented.toml")
