@@ -74,7 +74,7 @@ impl SearchIndexer {
         let ended = new.ids(true)?;
         for id in &ended {
             if !on_disk.contains(id) {
-                new.remove(id)?;
+                new.remove(&[id])?;
             }
         }
         for id in on_disk.iter().filter(|id| !ended.contains(id)) {

@@ -12,6 +12,8 @@ use crate::{
     store::{Kept, SearchIndex, StoreError},
 };
 
+const REMOVALS_AT_ONCE: usize = 500;
+
 pub struct Retention {
     scheduler: Arc<Scheduler>,
     store: Arc<RunStore>,
@@ -102,10 +104,13 @@ impl Retention {
             }
         }
         self.launcher.state.free_spare_room();
-        let mut serials = Vec::new();
-        for id in removed {
+        for id in &removed {
             self.scheduler.forget(id);
-            serials.extend(self.store.index.remove(id)?);
+        }
+        // In batches, so that a launch does not wait long for the index.
+        let mut serials = Vec::new();
+        for batch in removed.chunks(REMOVALS_AT_ONCE) {
+            serials.extend(self.store.index.remove(batch)?);
         }
         // What is left there is never found, since each result is looked up in the index.
         if let Err(error) = self.search.remove(&serials) {

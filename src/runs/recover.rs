@@ -80,7 +80,7 @@ pub fn scan(store: &RunStore) -> Result<Unfinished, StoreError> {
         .filter(|id| !found.contains(id))
         .chain(ended.iter().filter(|id| !on_disk.contains(id)));
     for id in fileless {
-        if let Err(error) = store.index.remove(id) {
+        if let Err(error) = store.index.remove(&[id]) {
             tracing::error!(run_id = %id, "the run's files are gone, and it is still listed: {error}");
         }
     }

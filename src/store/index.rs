@@ -134,10 +134,19 @@ impl Index {
         Ok(self.database().prepare_cached(sql)?.exists(params![id.as_str(), caller])?)
     }
 
-    /// Returns the serial that it had.
-    pub fn remove(&self, id: &RunId) -> Result<Option<u64>, StoreError> {
-        self.rows("DELETE FROM runs WHERE id = ? RETURNING serial", [id.as_str()], |row| row.get(0))
-            .map(|mut found: Vec<_>| found.pop())
+    /// Returns the serials that the runs had. One transaction writes each page once, which a full disk needs.
+    pub fn remove(&self, ids: &[&RunId]) -> Result<Vec<u64>, StoreError> {
+        let mut database = self.database();
+        let transaction = database.transaction()?;
+        let mut serials = Vec::new();
+        for id in ids {
+            let mut delete = transaction.prepare_cached("DELETE FROM runs WHERE id = ? RETURNING serial")?;
+            for serial in delete.query_map([id.as_str()], |row| row.get(0))? {
+                serials.push(serial?);
+            }
+        }
+        transaction.commit()?;
+        Ok(serials)
     }
 
     /// In the order in which they ended.

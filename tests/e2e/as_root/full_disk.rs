@@ -89,3 +89,17 @@ fn a_full_disk_fails_a_reindex_whole_and_lets_no_key_run_twice() {
     disk.sh("rm filler");
     assert_whole();
 }
+
+#[test]
+fn gc_forgets_many_small_runs_on_a_full_disk() {
+    let Some(site) = super::site() else { return };
+    let disk = SmallDisk::new(&site, "16m");
+    disk.serve(&[]);
+    let body = site.body("true", json!({})).to_string();
+    site.curl("/api/runs#[1-100]").args(["-f", "-d", &body]).done().ok();
+    site.cli(&["drain"]).ok();
+    // A reindex leaves the index no write-ahead log that it could use again.
+    site.cli(&["reindex"]).ok();
+    disk.fill_but(0);
+    assert_has(site.cli(&["gc", "--older-than", "0s"]).ok(), "removed 100 runs");
+}
