@@ -17,7 +17,7 @@ pub fn main() -> Result<()> {
     // xtask itself is for Linux alone.
     cargo.args(["clippy", "--package", "pinfold", "--all-targets", "--locked"]);
     // With optimised macros, the check would take twice as long.
-    cargo.args(["--config", "profile.dev.package.'*'.opt-level=0", "--target-dir"]).arg(cache.join("build"));
+    cargo.args(host::UNOPTIMISED).arg("--target-dir").arg(cache.join("build"));
     for target in TARGETS {
         // SQLite's C is not needed for a check, so `true` stands in for the target's compiler.
         let tools = ["CC", "AR"].map(|tool| (format!("{tool}_{}", target.replace('-', "_")), "true"));

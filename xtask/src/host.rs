@@ -10,6 +10,9 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 
+/// Arguments for cargo, where optimising the dependencies would take longer than it saves.
+pub const UNOPTIMISED: [&str; 2] = ["--config", "profile.dev.package.'*'.opt-level=0"];
+
 pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is in the workspace")
 }
@@ -100,6 +103,7 @@ pub fn cargo_tool(name: &str, version: &str) -> Result<PathBuf> {
         // Optimising it would take longer than all of its runs.
         run(cargo()
             .env("CARGO_PROFILE_DEV_DEBUG", "0")
+            .args(UNOPTIMISED)
             .args(["install", "--locked", "--debug", name, "--version", version, "--root"])
             .arg(prefix))?;
     }

@@ -18,8 +18,6 @@ const RELEASE: &str = "1d78983";
 const SEMVER_CHECKS: &str = "0.51.0";
 /// A program that was written against that release.
 const PROGRAM: &str = "tests/program_for_0_1.rs";
-/// Nothing here is worth the time that optimising its dependencies would take.
-const UNOPTIMISED: [&str; 2] = ["--config", "profile.dev.package.'*'.opt-level=0"];
 
 /// Builds the last release, and runs the tests in `tests/e2e/upgrade.rs` with it.
 pub fn upgrade() -> Result<()> {
@@ -81,7 +79,7 @@ fn cargo_in_release(source: &Path, arguments: &[&str]) -> Command {
     let mut cargo = cargo();
     cargo
         .args(arguments)
-        .args(UNOPTIMISED)
+        .args(host::UNOPTIMISED)
         .current_dir(source)
         .env("CARGO_TARGET_DIR", source.join("target"));
     cargo
