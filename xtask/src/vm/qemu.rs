@@ -13,7 +13,7 @@ use crate::host;
 
 const PROGRAM: &str = "qemu-system-x86_64";
 const PACKAGE: &str = "qemu-system-x86";
-const TIME_LIMIT: &str = "15m";
+const TIME_LIMIT: &str = "30m";
 const KERNEL_OPTIONS: &str = "root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet mitigations=off";
 
 pub enum Qemu {
