@@ -1,23 +1,19 @@
 //! Reads a few of git's settings. git itself is never run, since an agent may have written them.
-//!
-//! `gix-config` only parses bytes here. This module opens every file, within bounds, and follows the includes.
+
+pub mod parse;
 
 use std::{
     collections::HashMap,
     ffi::OsStr,
-    fs::{self, File},
-    io::{self, Read},
-    os::unix::{ffi::OsStrExt, fs::OpenOptionsExt},
+    io,
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
-    rc::Rc,
 };
 
-use gix_config::parse::{EventRef, Events};
-
+use self::parse::{ConfigEntry, MAX_FILE, parse_until_error, read_bounded, unquote};
 use super::Shortfall;
 use crate::model::compile_glob;
 
-const MAX_FILE: u64 = 256 << 10;
 /// Of files that the user's config includes, at any depth.
 const MAX_INCLUDES: usize = 32;
 /// An include's condition is compiled as a glob, which is slow for a long one.
@@ -81,6 +77,7 @@ impl<'a> GitConfig<'a> {
             self.unread.push(Shortfall::new(file, format!("pinfold cannot parse its line {line}")));
         }
         for ConfigEntry { section, subsection, key, value } in entries {
+            let value = value.unwrap_or_default();
             match (&*section, subsection, key.as_str()) {
                 ("include", None, "path") => self.include(file, &value),
                 ("includeif", Some(condition), "path") if condition.len() > MAX_CONDITION => {
@@ -130,7 +127,8 @@ impl<'a> GitConfig<'a> {
     }
 
     /// Of git's conditions, only those on where the repository is.
-    fn holds(&self, condition: &str) -> bool {
+    fn holds(&self, condition: &[u8]) -> bool {
+        let condition = String::from_utf8_lossy(condition);
         let Some((kind @ ("gitdir" | "gitdir/i"), written)) = condition.split_once(':') else { return false };
         let path = self.expand(written.as_bytes());
         let before = if path.is_absolute() { "" } else { "**/" };
@@ -141,84 +139,14 @@ impl<'a> GitConfig<'a> {
     }
 }
 
-/// One `key = value`. The section and the key are in lower case.
-struct ConfigEntry {
-    /// Shared, so that a long header is not copied for each key under it.
-    section: Rc<str>,
-    subsection: Option<Rc<str>>,
-    key: String,
-    /// As it is written, with its quotes and escapes, but on one line.
-    value: Vec<u8>,
-}
-
-/// The entries of `config`. If a line cannot be parsed, returns the entries before that line, and the line's number.
-fn parse_until_error(config: &[u8]) -> (Vec<ConfigEntry>, Option<usize>) {
-    match parse(config) {
-        Ok(entries) => (entries, None),
-        Err(error) => {
-            let lines_before = config.split_inclusive(|byte| *byte == b'\n').take(error.line_number() - 1);
-            let length: usize = lines_before.map(<[u8]>::len).sum();
-            (parse(&config[..length]).unwrap_or_default(), Some(error.line_number()))
-        }
-    }
-}
-
-fn parse(config: &[u8]) -> Result<Vec<ConfigEntry>, gix_config::parse::Error> {
-    let events = Events::from_bytes(config, None)?;
-    let mut entries = Vec::new();
-    let mut section: Rc<str> = Rc::from("");
-    let mut subsection: Option<Rc<str>> = None;
-    let mut key = String::new();
-    let mut value = Vec::new();
-    for event in events.iter() {
-        match event {
-            EventRef::SectionHeader { name, subsection_name, .. } => {
-                section = name.to_string().to_ascii_lowercase().into();
-                subsection = subsection_name.map(|name| name.to_string().into());
-            }
-            EventRef::SectionValueName(name) => key = name.to_string().to_ascii_lowercase(),
-            EventRef::ValueNotDone(part) => value.extend_from_slice(part),
-            EventRef::Value(part) | EventRef::ValueDone(part) => {
-                value.extend_from_slice(part);
-                entries.push(ConfigEntry {
-                    section: section.clone(),
-                    subsection: subsection.clone(),
-                    key: key.clone(),
-                    value: std::mem::take(&mut value),
-                });
-            }
-            EventRef::Comment { .. }
-            | EventRef::Newline(_)
-            | EventRef::Whitespace(_)
-            | EventRef::KeyValueSeparator => {}
-        }
-    }
-    Ok(entries)
-}
-
-/// The value as git uses it: without quotes and escapes, and only up to a NUL.
-fn unquote(written: &[u8]) -> Vec<u8> {
-    gix_config::value::normalize(written).iter().copied().take_while(|byte| *byte != 0).collect()
-}
-
 pub fn read_text(path: &Path) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&read_bounded(path)?).into())
 }
 
-/// Up to one byte more than [`MAX_FILE`]. It never waits: what is not a plain file, such as a pipe that an agent
-/// has left there, counts as absent.
-fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
-    if !fs::metadata(path)?.is_file() {
-        return Err(io::Error::from_raw_os_error(libc::ENOENT));
-    }
-    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
-    let mut bytes = Vec::new();
-    file.take(MAX_FILE + 1).read_to_end(&mut bytes)?;
-    Ok(bytes)
-}
-
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     /// The value of `core.hooksPath` in `config`, and why some of `config` was not read.
