@@ -11,7 +11,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 const PATIENCE_MS = 60_000;
 
 /** `/api/openapi.json` has all the fields of these two. */
-type RunRequest = { cwd: string; command?: string[]; adapter?: string; prompt?: string };
+type RunRequest = { cwd: string; workspace?: string; command?: string[]; adapter?: string; prompt?: string };
 type RunEvent = { seq: number; time: string; type: string };
 
 type Order = { start: string; request: RunRequest } | { stop: string };

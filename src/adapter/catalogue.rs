@@ -62,7 +62,7 @@ adapter! {
     /// Gives a new session its id, a UUID.
     session: Option<Vec<String>>,
     version: Option<Vec<String>>,
-    /// For interactive work inside the sandbox. The value is the workspace's path, in JSON's quotes.
+    /// For interactive work inside the sandbox. The value is the directory that the run starts in, in JSON's quotes.
     trust: Option<Vec<String>>,
     unguarded: Vec<String>,
     unguarded_env: Env,

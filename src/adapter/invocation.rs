@@ -20,7 +20,7 @@ pub struct InvocationRequest {
     pub open_stdin: bool,
     /// The variables that the request sets or passes by name.
     pub variables: Vec<String>,
-    pub workspace: String,
+    pub cwd: String,
     /// Random, for the id of a new session.
     pub entropy: [u8; 16],
     /// Whether the run has pinfold's sandbox around it.
@@ -49,7 +49,7 @@ pub fn invoke(adapter: &Adapter, request: InvocationRequest) -> Result<Invocatio
         mcp_servers,
         open_stdin,
         variables,
-        workspace,
+        cwd,
         entropy,
         confined,
     } = request;
@@ -79,7 +79,7 @@ pub fn invoke(adapter: &Adapter, request: InvocationRequest) -> Result<Invocatio
             listed(&adapter.login).into_iter().filter(is_kept).chain(args.clone()).collect()
         }
         Purpose::Interactive => {
-            let quoted = confined.then(|| serde_json::Value::from(workspace).to_string());
+            let quoted = confined.then(|| serde_json::Value::from(cwd).to_string());
             let (trust, prompt) =
                 (fill(&adapter.trust, quoted.as_ref()), fill(&adapter.prompt, prompt.as_ref()));
             [listed(&adapter.interactive), trust, options, resuming, prompt].concat()
@@ -246,7 +246,7 @@ mod tests {
             ("copilot", work(), "--session-id=00000000-0000-4000-8000-000000000000 --allow-all"),
             (
                 "codex",
-                InvocationRequest { purpose: Purpose::Interactive, workspace: "/a \"b".into(), ..work() },
+                InvocationRequest { purpose: Purpose::Interactive, cwd: "/a \"b".into(), ..work() },
                 r#"projects={"/a \"b"={trust_level="trusted"}} --dangerously-bypass-approvals-and-sandbox -- --hi"#,
             ),
             (

@@ -50,7 +50,8 @@ fn describe(run: &Run) -> Vec<String> {
         ("resumed from", run.resumed_from.as_ref().map(ToString::to_string)),
         ("usage", run.usage.as_ref().map(words::usage)),
         ("command", Some(shell_words(&run.command))),
-        ("workspace", Some(format!("{} ({})", run.cwd.display(), run.mode))),
+        ("workspace", Some(format!("{} ({})", run.workspace().display(), run.mode))),
+        ("cwd", (run.cwd != run.workspace()).then(|| run.cwd.display().to_string())),
         (
             "user",
             Some(if run.user == run.caller {

@@ -18,7 +18,10 @@ use tokio::{
 use super::{logger::RunLogger, secrets::Secrets};
 use crate::{
     model::{Backend, Denial, EventKind, Plan},
-    sandbox::verdict::{self, Complaint},
+    sandbox::{
+        git_verdict::{self, GitComplaint},
+        verdict::{self, Complaint},
+    },
 };
 
 /// How much output is read, and how many different paths in it are checked.
@@ -43,21 +46,37 @@ const ERRORS: [(&str, bool); 8] = [
 const JAVA_DENIAL: &str = "accessdeniedexception: ";
 const WRITING: [&str; 8] = ["creat", "mkdir", "touch", "writ", "remov", "unlink", "renam", "read-only"];
 
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Clue {
+    Path(Complaint),
+    Git(GitComplaint),
+}
+
 pub struct FileDenialDetector {
-    host: Arc<(Backend, Plan)>,
+    /// With the run's command.
+    host: Arc<(Backend, Plan, Vec<String>)>,
+    /// The targets that git's complaints have led to, since several lead to the same.
+    named_for_git: Rc<RefCell<HashSet<String>>>,
     logger: Rc<RunLogger>,
     secrets: Secrets,
     unread: Cell<usize>,
     line: RefCell<Vec<u8>>,
-    seen: RefCell<HashSet<Complaint>>,
+    seen: RefCell<HashSet<Clue>>,
     checks: RefCell<Vec<JoinHandle<()>>>,
 }
 
 impl FileDenialDetector {
-    pub fn new(backend: Backend, plan: Plan, logger: &Rc<RunLogger>, secrets: Secrets) -> Rc<Self> {
+    pub fn new(
+        backend: Backend,
+        plan: Plan,
+        command: Vec<String>,
+        logger: &Rc<RunLogger>,
+        secrets: Secrets,
+    ) -> Rc<Self> {
         Rc::new(Self {
             unread: Cell::new(if backend.features().confines { MAX_READ } else { 0 }),
-            host: Arc::new((backend, plan)),
+            host: Arc::new((backend, plan, command)),
+            named_for_git: Rc::default(),
             logger: logger.clone(),
             secrets,
             line: RefCell::default(),
@@ -80,8 +99,16 @@ impl FileDenialDetector {
     pub fn read_text(&self, text: &str) {
         for line in text.lines().filter(|line| line.len() <= MAX_LINE).take_while(|_| self.unread.get() > 0) {
             self.unread.set(self.unread.get().saturating_sub(line.len() + 32));
+            if let Some(complaint) = GitComplaint::in_line(line) {
+                if self.secrets.cut(line.into()) == line {
+                    self.check(Clue::Git(complaint));
+                }
+                continue;
+            }
             for complaint in complaints(line) {
-                self.check(complaint);
+                if self.secrets.cut(complaint.path.clone()) == complaint.path {
+                    self.check(Clue::Path(complaint));
+                }
             }
         }
     }
@@ -92,22 +119,26 @@ impl FileDenialDetector {
         let _ = timeout(CHECK_TIME, join_all(self.checks.take())).await;
     }
 
-    fn check(&self, complaint: Complaint) {
-        let is_secret = self.secrets.cut(complaint.path.clone()) != complaint.path;
-        if is_secret
-            || self.seen.borrow().len() == MAX_PATHS
-            || !self.seen.borrow_mut().insert(complaint.clone())
-        {
+    fn check(&self, clue: Clue) {
+        if self.seen.borrow().len() == MAX_PATHS || !self.seen.borrow_mut().insert(clue.clone()) {
             return;
         }
         // One at a time, so that hung ones cannot take every thread, and events keep the order of the output.
         let (host, logger, earlier) = (self.host.clone(), self.logger.clone(), self.checks.take());
+        let named_for_git = self.named_for_git.clone();
         self.checks.borrow_mut().push(spawn_local(async move {
             join_all(earlier).await;
-            let found: Option<Denial> =
-                spawn_blocking(move || verdict::behind(&host.0, &host.1, &complaint)).await.ok().flatten();
-            if let Some(denial) = found {
-                logger.event(&EventKind::Denied(denial));
+            let look = move || -> Vec<Denial> {
+                let (backend, plan, command) = &*host;
+                match &clue {
+                    Clue::Path(complaint) => verdict::behind(backend, plan, complaint).into_iter().collect(),
+                    Clue::Git(complaint) => git_verdict::behind(backend, plan, command, complaint),
+                }
+            };
+            for denial in spawn_blocking(look).await.unwrap_or_default() {
+                if !denial.is_gits() || named_for_git.borrow_mut().insert(denial.target.clone()) {
+                    logger.event(&EventKind::Denied(denial));
+                }
             }
         }));
     }

@@ -35,6 +35,7 @@ pub fn inspect(launch: &Launch, path: Option<&str>) -> Result<Inspection, Resolv
     let path = path.map(|path| dirs.workspace.anchor(path)).transpose()?;
     Ok(Inspection {
         workspace: plan.workspace.to_string_lossy().into_owned().into(),
+        cwd: plan.cwd.to_string_lossy().into_owned().into(),
         sandbox,
         paths: rules.chain(absent).chain(devices).collect(),
         variables: env.0.keys().map(|name| Setting::new(name, "set", "pinfold")).collect(),

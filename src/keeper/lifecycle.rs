@@ -112,10 +112,16 @@ async fn run(
         logger.event(&EventKind::warning(warning));
     }
 
+    let (plan, homes) = (resolved.plan.clone(), launch.homes.clone());
     let secrets = Secrets::of(&launch.values);
-    let file_denials =
-        FileDenialDetector::new(launch.backend.clone(), resolved.plan, logger, secrets.clone());
-    let session = AgentSession::of(&launch, &dirs.workspace.path.to_string_lossy(), logger, &file_denials);
+    let file_denials = FileDenialDetector::new(
+        launch.backend.clone(),
+        resolved.plan,
+        launch.spec.command.clone(),
+        logger,
+        secrets.clone(),
+    );
+    let session = AgentSession::of(&launch, &dirs.workspace.cwd.to_string_lossy(), logger, &file_denials);
     let opened = match &session {
         Some(session) => session.open(streams.input),
         None => Ok((streams.input, launch.values.stdin.take().unwrap_or_default())),
@@ -175,6 +181,9 @@ async fn run(
     recording_hosts.abort();
     gateway.close();
     let breach = tamper_monitor.finish(logger);
+    if let Err(error) = resolved.known_tops.mark_new(&plan, &homes) {
+        logger.event(&EventKind::warning(format!("cannot record that the run made a repository: {error}")));
+    }
 
     // A limit can be met in the run's last moment, or by the output that it left in a pipe. That also outweighs
     // a success, of which a lingering agent's is the one that pinfold imposes.

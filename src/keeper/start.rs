@@ -315,7 +315,7 @@ fn agent_start_message(launch: &Launch, resolved: &Resolved, mut env: Env) -> Ag
     }
     let files =
         launch.values.files.0.iter().map(|(name, text)| (temp_dir.join(name), text.clone())).collect();
-    AgentStart { command, env, cwd: resolved.plan.workspace.clone(), umask: spec.umask, files, report }
+    AgentStart { command, env, cwd: resolved.plan.cwd.clone(), umask: spec.umask, files, report }
 }
 
 /// `None` if init went away before it had forked.

@@ -249,6 +249,15 @@ pub struct Denial {
     pub incidental: bool,
 }
 
+impl Denial {
+    /// How the rule begins in a denial that pinfold inferred from one of git's complaints.
+    pub(crate) const OF_GIT: &str = "git ";
+
+    pub(crate) fn is_gits(&self) -> bool {
+        self.kind == DenialKind::File && self.rule.starts_with(Self::OF_GIT)
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct EventPage {
     pub events: Vec<Event>,

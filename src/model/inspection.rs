@@ -13,6 +13,9 @@ use super::{NetworkMode, SandboxReport};
 pub struct Inspection {
     pub user: String,
     pub workspace: PathBuf,
+    /// Where the command would start. An older daemon leaves it out.
+    #[serde(default)]
+    pub cwd: PathBuf,
     pub sandbox: SandboxReport,
     /// Each is `read`, `write`, `deny` or `device`. The most specific applies.
     pub paths: Vec<Setting>,

@@ -62,7 +62,7 @@ pub use service::{
 };
 pub(crate) use service::{MAX_REQUEST_BYTES, ON_DEMAND_HEADER};
 pub use signal::{Signal, UnknownSignal};
-pub(crate) use spec::{Account, Backend, Bwrap, ProcessId, SPEC_VERSION, SensitiveInputs, Spec};
+pub(crate) use spec::{Account, Backend, Bwrap, ProcessId, SPEC_VERSION, SensitiveInputs, Spec, is_relative};
 pub use task::{
     ActivityKind, AgentStatus, Cleanup, Diff, FileChange, FileStatus, Task, TaskEvent, TaskEventPage, TaskId,
     TaskList, TaskRequest,

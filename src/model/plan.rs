@@ -7,6 +7,10 @@ use super::{Access, Origin};
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
     pub workspace: PathBuf,
+    /// Where the command starts.
+    pub cwd: PathBuf,
+    /// The user's homes, which are never a workspace.
+    pub real_homes: Vec<PathBuf>,
     /// One rule a path, sorted by path, so parents come before their children. Whatever no rule covers is out of reach.
     pub grants: Vec<Grant>,
     /// Symbolic links on the way to granted paths, which must lead to the same place inside.

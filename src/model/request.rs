@@ -91,8 +91,15 @@ impl<'de> Deserialize<'de> for PolicyRef {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct RunRequest {
-    /// The workspace, as an absolute path. Required, except with `login` or `resume`.
+    /// Where the command starts, as an absolute path. Required, except with `login` or `resume`.
     pub cwd: PathBuf,
+    /// The tree that the run works on, as an absolute path. `cwd` must lie inside it, and is its default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workspace: Option<PathBuf>,
+    /// The client chose `workspace`, a repository's top, for a user who named only `cwd`. Relative paths then start at
+    /// `cwd`, and the keeper refuses a repository that is not plainly the user's own.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub workspace_inferred: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub command: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -28,7 +28,11 @@ pub struct Run {
     /// The main process, as the host sees it.
     pub pid: Option<i32>,
     pub command: Vec<String>,
+    /// Where the command starts.
     pub cwd: PathBuf,
+    /// The tree that the run works on, which holds `cwd`. An older daemon leaves it out.
+    #[serde(default)]
+    pub workspace: PathBuf,
     /// Who it runs as.
     pub user: String,
     /// Who asked for it.
@@ -133,6 +137,11 @@ pub struct RunPage {
 }
 
 impl Run {
+    /// The workspace, also of a run that an older version recorded.
+    pub(crate) fn workspace(&self) -> &std::path::Path {
+        if self.workspace.as_os_str().is_empty() { &self.cwd } else { &self.workspace }
+    }
+
     pub(crate) fn queued(spec: &Spec) -> Self {
         let (limits, assigned) = (&spec.rules.limits, spec.assignment.as_ref());
         let bytes = |size: Size| size.0;
@@ -146,6 +155,7 @@ impl Run {
             pid: None,
             command: spec.command.clone(),
             cwd: spec.cwd.clone(),
+            workspace: spec.workspace().into(),
             user: spec.user.name.clone(),
             caller: spec.caller_name.clone(),
             mode: spec.mode,

@@ -1,6 +1,9 @@
 //! What the daemon decides about a run before it starts, and never changes afterwards.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +35,12 @@ pub struct Spec {
     /// For a run of an adapter.
     pub assignment: Option<AgentSpec>,
     pub cwd: PathBuf,
+    /// `None` if the workspace is `cwd`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workspace: Option<PathBuf>,
+    /// Whether the user named only `cwd`, and so wrote relative paths from there.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub workspace_inferred: bool,
     /// A directory in pinfold's state that this run's rules can grant. The keeper makes it, and removes it if the
     /// run leaves it empty.
     pub lent: Option<PathBuf>,
@@ -54,6 +63,17 @@ pub struct Spec {
     /// The process whose end is the run's end.
     pub attached_to: Option<ProcessId>,
     pub labels: BTreeMap<String, String>,
+}
+
+impl Spec {
+    pub fn workspace(&self) -> &Path {
+        self.workspace.as_deref().unwrap_or(&self.cwd)
+    }
+}
+
+/// Whether a path in a policy is neither absolute nor in the home.
+pub fn is_relative(written: &str) -> bool {
+    !Path::new(written).starts_with("/") && !Path::new(written).starts_with("~")
 }
 
 /// The part of a request that may be secret. It is on disk only while the run waits for its keeper.

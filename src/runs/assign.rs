@@ -6,7 +6,7 @@ use super::{Caller, Placement, RunError, RunReader, RunStore, user};
 use crate::{
     adapter::{self, AgentConfig, Invocation, InvocationRequest, MAX_PROMPT},
     config::Settings,
-    model::{Access, Origin, Policy, PolicyRef, Purpose, Resume, Run, RunRequest, Spec},
+    model::{Access, Origin, Policy, PolicyRef, Purpose, Resume, Run, RunRequest, Spec, is_relative},
 };
 
 fn invalid<T>(sentence: impl Into<String>) -> Result<T, RunError> {
@@ -87,7 +87,7 @@ impl Assigner {
             mcp_servers: std::mem::take(&mut request.mcp_servers),
             open_stdin: request.open_stdin,
             variables: named_variables(request),
-            workspace: request.cwd.to_string_lossy().into(),
+            cwd: request.cwd.to_string_lossy().into(),
             entropy,
             confined: self.confined,
         };
@@ -175,11 +175,35 @@ fn inherit(settings: &Settings, run: &Run, spec: &Spec, request: &mut RunRequest
     if request.cwd.as_os_str().is_empty() {
         request.cwd = spec.cwd.clone();
     }
+    if request.cwd == spec.cwd && request.workspace.is_none() {
+        request.workspace = spec.workspace.clone();
+        request.workspace_inferred = spec.workspace_inferred;
+    }
+    let has_moved =
+        (&request.workspace, request.workspace_inferred) != (&spec.workspace, spec.workspace_inferred);
     let (rules, policy) = (&spec.rules, request.policy.get_or_insert_default());
+    if has_moved {
+        keep_in_place(&mut policy.files.deny, spec);
+    }
     let denied = rules.paths.iter().filter(|rule| rule.access == Access::Deny);
     keep(&mut policy.files.deny, denied.map(|rule| (&rule.path, &rule.origin)));
     keep(&mut policy.files.protect, rules.protect.iter().map(|rule| (&rule.value, &rule.origin)));
     keep(&mut policy.network.deny, rules.network.deny.iter().map(|rule| (&rule.value, &rule.origin)));
+}
+
+/// Adds each relative deny as the full path that it stood for, since it now starts somewhere else.
+fn keep_in_place(denies: &mut Vec<String>, spec: &Spec) {
+    let mut starts = vec![spec.workspace()];
+    if spec.workspace_inferred {
+        starts.push(&spec.cwd);
+    }
+    for rule in &spec.rules.paths {
+        if rule.access == Access::Deny && !rule.origin.is_built_in() && is_relative(&rule.path) {
+            for start in &starts {
+                denies.push(format!("{}/{}", globset::escape(&start.to_string_lossy()), rule.path));
+            }
+        }
+    }
 }
 
 /// Adds the rules that the run would not get anyway.

@@ -133,6 +133,8 @@ fn spec(backend: &Backend, user: Account, directory: &Path, host_port: u16) -> i
         command: command.map(String::from).into(),
         assignment: None,
         cwd: directory.join("workspace"),
+        workspace: None,
+        workspace_inferred: false,
         lent: None,
         former_cwd: None,
         task: None,

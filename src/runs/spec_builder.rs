@@ -164,6 +164,7 @@ impl SpecBuilder {
             values.env.0.retain(|name, _| !matches!(&**name, "TRACEPARENT" | "TRACESTATE"));
         }
         let empty = if own_workspace { Some(self.place_for(&user, &format!("empty-{id}"))?) } else { None };
+        let workspace = request.workspace.filter(|workspace| !own_workspace && *workspace != request.cwd);
         let spec = Spec {
             version: SPEC_VERSION,
             digest,
@@ -175,6 +176,8 @@ impl SpecBuilder {
             caller_name: caller.account.name.clone(),
             idempotency_key: None,
             real_home: callers_home.map(PathBuf::from).filter(|home| is_path(home)).or(user.home.clone()),
+            workspace_inferred: request.workspace_inferred && workspace.is_some(),
+            workspace,
             cwd: empty.clone().unwrap_or(request.cwd),
             lent: empty.or(lent),
             former_cwd,
@@ -232,8 +235,13 @@ fn validate(request: &RunRequest, own_workspace: bool) -> Result<(), RunError> {
         (request.tty_size.is_some() && !request.tty, "`ttySize` needs `tty`"),
         (
             !own_workspace && !is_path(&request.cwd),
-            "`cwd` must be the absolute path of the workspace, in up to 4095 bytes",
+            "`cwd` must be the absolute path of the workspace, or of a directory in it, in up to 4095 bytes",
         ),
+        (
+            request.workspace.as_deref().is_some_and(|workspace| !is_path(workspace)),
+            "`workspace` must be an absolute path, in up to 4095 bytes",
+        ),
+        (request.workspace_inferred && request.workspace.is_none(), "`workspaceInferred` needs `workspace`"),
         (
             request.home.as_ref().is_some_and(|home| !policy::is_policy_name(&home.replace('.', "-"))),
             "`home` is a name, not a path: up to 64 letters, digits, dots, hyphens and underscores",

@@ -2,6 +2,7 @@
 
 pub mod backend;
 pub mod canary;
+pub mod git_verdict;
 pub mod init;
 #[cfg_attr(target_os = "macos", path = "macos/isolation.rs")]
 mod isolation;

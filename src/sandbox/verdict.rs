@@ -26,7 +26,7 @@ pub fn on_path(backend: &Backend, plan: &Plan, path: &Path) -> Verdict {
 
 /// The denial behind a complaint, if the plan forbids what this user could do outside the sandbox.
 pub fn behind(backend: &Backend, plan: &Plan, complaint: &Complaint) -> Option<Denial> {
-    let (real, granted, rule) = decide(backend, plan, &plan.workspace.join(&complaint.path));
+    let (real, granted, rule) = decide(backend, plan, &plan.cwd.join(&complaint.path));
     let wanted = match granted {
         _ if is_private(&real) => return None,
         Access::Deny if complaint.writing => Access::Write,

@@ -28,6 +28,8 @@ impl Index {
                 command: run.command.clone(),
                 assignment: assignment(&run),
                 cwd: run.cwd.clone(),
+                workspace: Some(run.workspace().into()),
+                workspace_inferred: false,
                 lent: None,
                 former_cwd: None,
                 task: run.task.clone(),

@@ -41,7 +41,8 @@ pub fn session_digest(run: &Run) -> Option<String> {
 
 pub fn run_in(row: &Row, column: usize) -> Result<Run> {
     let json = BASE64.decode(row.get_ref(column)?.as_str()?).map_err(|error| unreadable(column, error))?;
-    serde_json::from_slice(&json).map_err(|error| unreadable(column, error))
+    let run: Run = serde_json::from_slice(&json).map_err(|error| unreadable(column, error))?;
+    Ok(Run { workspace: run.workspace().into(), ..run })
 }
 
 pub fn unreadable(column: usize, error: impl std::error::Error + Send + Sync + 'static) -> Error {

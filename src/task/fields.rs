@@ -105,6 +105,8 @@ impl Fields {
         }
         let unfit = [
             ("cwd", !request.cwd.as_os_str().is_empty()),
+            ("workspace", request.workspace.is_some()),
+            ("workspaceInferred", request.workspace_inferred),
             ("attached", request.attached),
             ("login", request.login),
             ("resume", request.resume.is_some()),

@@ -211,6 +211,10 @@ impl Git<'_> {
         };
         let (mut spec, mut values, _) = blocking(draft).await?;
         let rules = &mut spec.rules;
+        // These steps make and remove the checkout, with all that is protected in it.
+        if matches!(reach, Reach::Own(Access::Write) | Reach::Both(_, Access::Write)) {
+            rules.protect.clear();
+        }
         let origin = Origin::BuiltIn("the task".into());
         if let Some((path, access)) = beside {
             rules.paths.push(PathRule { path: globset::escape(&path.to_string_lossy()), access, origin });

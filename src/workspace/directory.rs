@@ -21,6 +21,10 @@ use crate::{
 #[derive(Clone)]
 pub struct Workspace {
     pub path: PathBuf,
+    /// Where the command starts: the workspace, or a directory inside it.
+    pub cwd: PathBuf,
+    /// Whether the user named only `cwd`, and so wrote relative paths from there.
+    pub is_inferred: bool,
     pub links: Vec<Link>,
     /// What `~` means, and then the home in the user database.
     pub real_homes: Vec<PathBuf>,
@@ -34,10 +38,18 @@ impl Workspace {
             disk::make_dirs(lent, 0o700)?;
         }
         let lent = spec.lent.as_ref().map(|lent| walk(lent).real);
-        let Walked { real: path, links, found } = walk(&spec.cwd);
-        let found = found
-            .and_then(|found| if found.is_dir { Ok(()) } else { Err(io::ErrorKind::NotADirectory.into()) });
-        found.map_err(|cause| WorkspaceError::Unusable { path: spec.cwd.clone(), cause })?;
+        let (path, mut links) = open_directory(spec.workspace())
+            .map_err(|cause| WorkspaceError::Unusable { path: spec.workspace().into(), cause })?;
+        let mut cwd = path.clone();
+        if spec.workspace.is_some() {
+            let (real, on_the_way) = open_directory(&spec.cwd)
+                .map_err(|cause| WorkspaceError::UnusableCwd { path: spec.cwd.clone(), cause })?;
+            if !real.starts_with(&path) {
+                return Err(WorkspaceError::CwdOutside { cwd: real, workspace: path });
+            }
+            cwd = real;
+            links.extend(on_the_way);
+        }
         let real_homes: Vec<_> =
             spec.real_home.iter().chain(&spec.user.home).map(|home| walk(home).real).collect();
         let why = if lent.as_ref().is_some_and(|lent| path.starts_with(lent)) {
@@ -56,7 +68,8 @@ impl Workspace {
         if let Some(why) = why {
             return Err(WorkspaceError::Unfit { path, why });
         }
-        Ok(Self { repository: Repository::of(&path), path, links, real_homes, lent })
+        let is_inferred = spec.workspace_inferred;
+        Ok(Self { repository: Repository::of(&path), path, cwd, is_inferred, links, real_homes, lent })
     }
 
     /// A config for git with the name and address that the user has here.
@@ -73,9 +86,16 @@ impl Workspace {
                 Ok((self.real_homes.first().ok_or_else(|| WorkspaceError::NoHome(written.into()))?, rest))
             }
             (_, Ok(rest)) => Ok((Path::new("/"), rest)),
+            _ if self.is_inferred => Ok((&self.cwd, path)),
             _ => Ok((&self.path, path)),
         }
     }
+}
+
+/// The real path of a directory, and the links on the way to it.
+fn open_directory(path: &Path) -> io::Result<(PathBuf, Vec<Link>)> {
+    let Walked { real, links, found } = walk(path);
+    if found?.is_dir { Ok((real, links)) } else { Err(io::ErrorKind::NotADirectory.into()) }
 }
 
 /// Whether a sandbox has its own in place of this.

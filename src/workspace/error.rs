@@ -10,6 +10,14 @@ pub enum WorkspaceError {
         "{path:?} cannot be a workspace, because {why}; run in a project's directory, or name one with --cwd"
     )]
     Unfit { path: PathBuf, why: &'static str },
+    #[error("cannot start in {path:?}: {cause}")]
+    UnusableCwd { path: PathBuf, cause: io::Error },
+    #[error(
+        "cannot start in {cwd:?}, which is outside the workspace {workspace:?}; name a directory inside it with --cwd"
+    )]
+    CwdOutside { cwd: PathBuf, workspace: PathBuf },
+    #[error("pinfold does not choose {path:?} as the workspace by itself, because {why}")]
+    NotInferred { path: PathBuf, why: &'static str },
     #[error("{0:?} needs a home directory, and the run's user has none; write the full path")]
     NoHome(String),
     #[error(

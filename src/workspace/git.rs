@@ -17,10 +17,12 @@ use super::{
 const MAX_SEARCHED: usize = 5000;
 const MAX_SUBMODULES: usize = 500;
 /// Each takes three of the 9,000 arguments that bwrap allows.
-const MAX_WORKTREES: usize = 1000;
+pub const MAX_WORKTREES: usize = 1000;
+/// Of the object directories that one repository borrows from, at any depth.
+const MAX_ALTERNATES: usize = 32;
 const MAX_PATH: usize = 4096;
 /// In a git directory, these hold no submodule, and may be large.
-const CONTENTS: [&str; 7] = ["objects", "refs", "logs", "hooks", "info", "lfs", "rr-cache"];
+pub(super) const CONTENTS: [&str; 7] = ["objects", "refs", "logs", "hooks", "info", "lfs", "rr-cache"];
 
 #[derive(Clone)]
 pub struct Repository {
@@ -66,10 +68,35 @@ impl Repository {
         Some(Self { common: common.into(), own, is_linked: true })
     }
 
-    /// The git directories of its submodules, at any depth.
+    /// The repository that git would use in `top`, on the word of its `.git` alone. Nothing may be granted for it.
+    pub fn claimed_by(top: &Path) -> Option<Self> {
+        let dot_git = top.join(".git");
+        match named_by(&dot_git) {
+            Some(own) => {
+                let repository = Self { is_linked: true, ..Self::at(own) };
+                if is_git_directory(&repository.common) { Some(repository) } else { Self::of(top) }
+            }
+            None if dot_git.is_dir() => Some(Self::at(dot_git)),
+            None => None,
+        }
+    }
+
+    /// The repository that has this git directory.
+    pub fn at(own: PathBuf) -> Self {
+        let above = own.parent().filter(|parent| parent.ends_with("worktrees")).and_then(Path::parent);
+        let common = above.filter(|common| is_git_directory(common)).unwrap_or(&own).into();
+        Self { common, own, is_linked: false }
+    }
+
+    /// The git directories of the submodules of all its worktrees, at any depth.
     pub fn submodules(&self, unseen: &mut Vec<Shortfall>) -> Result<Vec<PathBuf>, WorkspaceError> {
-        let mut ahead = vec![self.common.join("modules"), self.own.join("modules")];
-        ahead.dedup();
+        let mut ahead = vec![self.common.join("modules")];
+        // `worktree_files` reports a directory that cannot be listed.
+        let worktrees = fs::read_dir(self.common.join("worktrees")).into_iter().flatten().flatten();
+        ahead.extend(worktrees.take(MAX_SEARCHED).map(|entry| entry.path().join("modules")));
+        if self.own != self.common && !ahead.contains(&self.own.join("modules")) {
+            ahead.push(self.own.join("modules"));
+        }
         let (mut found, mut seen) = (Vec::new(), 0);
         let is_git = |directory: &Path| directory.join("config").is_file();
         while let Some(directory) = ahead.pop() {
@@ -106,31 +133,8 @@ impl Repository {
         Ok(found)
     }
 
-    /// What its config makes part of the hooks or of itself below `workspace`: `core.hooksPath`, and included files.
-    pub fn extensions(
-        &self,
-        workspace: &Path,
-        real_home: Option<&Path>,
-        unseen: &mut Vec<Shortfall>,
-    ) -> [Vec<PathBuf>; 2] {
-        let mut settings = GitConfig::of_user(real_home, &self.own);
-        settings.read(&self.common.join("config"));
-        settings.read(&self.own.join("config.worktree"));
-        unseen.append(&mut settings.unread);
-        let mut hooks = settings.path("core", "hookspath").map(|path| workspace.join(path));
-        // husky's are stubs, which run the scripts above them.
-        if let Some(hooks) = &mut hooks
-            && hooks.ends_with(".husky/_")
-        {
-            hooks.pop();
-        }
-        let is_below =
-            |path: &PathBuf| walk(path).real.parent().is_some_and(|above| above.starts_with(workspace));
-        [Vec::from_iter(hooks), settings.included].map(|paths| paths.into_iter().filter(is_below).collect())
-    }
-
-    /// The `.git` file of each linked worktree, and why some may be missing.
-    pub fn worktree_files(&self) -> (Vec<PathBuf>, Option<Shortfall>) {
+    /// The `.git` file of each linked worktree, up to `most` besides its own, and why some may be missing.
+    pub fn worktree_files(&self, most: usize) -> (Vec<PathBuf>, Option<Shortfall>) {
         let (top, mut files) = (self.common.join("worktrees"), Vec::new());
         let entries = match fs::read_dir(&top) {
             Ok(entries) => entries,
@@ -143,8 +147,8 @@ impl Repository {
                 Err(error) => return (files, Shortfall::of(&top, &error)),
             };
             others += usize::from(own != self.own);
-            if others > MAX_WORKTREES {
-                return (files, Some(Shortfall::new(&top, format!("it has over {MAX_WORKTREES} worktrees"))));
+            if others > most {
+                return (files, Some(Shortfall::new(&top, format!("it has over {most} worktrees"))));
             }
             if let Some(file) = points_at(&own)
                 && file.ends_with(".git")
@@ -155,6 +159,30 @@ impl Repository {
         }
         (files, None)
     }
+}
+
+/// The config counts alone. It is protected, whereas one run could remove `HEAD` and the next put it back.
+pub fn is_git_directory(path: &Path) -> bool {
+    let is_gits = |config: String| config.contains("repositoryformatversion");
+    read_text(&path.join("config")).is_ok_and(is_gits)
+        || path.join("HEAD").is_file() && path.join("objects").is_dir()
+}
+
+/// The object directories that `objects` borrows from, and those that they borrow from in turn.
+pub fn alternates(objects: &Path) -> Vec<PathBuf> {
+    let mut found = vec![objects.to_owned()];
+    let mut next = 0;
+    while let Some(from) = found.get(next).map(|path| walk(path).real) {
+        let listed = read_text(&from.join("info/alternates")).unwrap_or_default();
+        for line in listed.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
+            let path = from.join(line.trim_matches('"'));
+            if line.len() < MAX_PATH && found.len() <= MAX_ALTERNATES && !found.contains(&path) {
+                found.push(path);
+            }
+        }
+        next += 1;
+    }
+    found.split_off(1)
 }
 
 /// Why it is unknown which repository the `.git` file in `workspace` leads to.

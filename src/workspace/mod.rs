@@ -6,7 +6,9 @@ mod file_id;
 pub mod git;
 mod git_config;
 pub mod glob;
+pub mod inferred;
 pub mod protected;
+pub mod search;
 pub mod shortfall;
 pub mod walk;
 

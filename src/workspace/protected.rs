@@ -1,70 +1,246 @@
-//! Finds the places that a `protect` pattern stands for. A pattern under `.git` applies to each git directory that
-//! the repository has, and to the hooks and included files that git's config names.
+//! Finds the places that a relative `protect` pattern stands for, in every repository that a run can write. A pattern
+//! under `.git` applies to each git directory, and to the hooks and included files that git's config names.
+//!
+//! An agent may have written any file that is read here. That can add a protection, but it grants nothing.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use super::{
     Shortfall, Workspace, WorkspaceError,
     git::{self, Repository},
-    glob,
+    git_config::GitConfig,
+    glob, is_private,
+    search::Search,
+    walk::walk,
 };
+use crate::model::Access;
 
-/// Where git finds code to run for a workspace.
-pub struct GitPaths<'a> {
-    workspace: &'a Path,
-    repository: Option<&'a Repository>,
+/// Of one repository's worktrees, this many are looked at.
+const MAX_WORKTREES: usize = 5000;
+/// From githooks(5). They are protected one by one where their directory holds the run's work too.
+const HOOKS: &str = "applypatch-msg pre-applypatch post-applypatch pre-commit pre-merge-commit prepare-commit-msg \
+    commit-msg post-commit pre-rebase post-checkout post-merge pre-push pre-receive update proc-receive post-receive \
+    post-update reference-transaction push-to-checkout pre-auto-gc post-rewrite sendemail-validate fsmonitor-watchman \
+    p4-changelist p4-prepare-changelist p4-post-changelist p4-pre-submit post-index-change";
+
+/// Where the host finds code to run, in and around the trees that a run may write.
+pub struct ProtectedPlaces<'a> {
+    workspace: &'a Workspace,
+    /// The workspace and the writable grants.
+    roots: &'a BTreeSet<PathBuf>,
+    /// Each checkout's top, and the directories from the workspace down to where the run starts.
+    tops: BTreeSet<PathBuf>,
+    /// The directories in which a `.git` could appear, which git would then prefer.
+    without_git: BTreeSet<PathBuf>,
+    git_directories: BTreeSet<PathBuf>,
     /// The git directory of each submodule.
-    pub submodules: Vec<PathBuf>,
-    hooks: Vec<PathBuf>,
-    included_configs: Vec<PathBuf>,
+    submodules: BTreeSet<PathBuf>,
+    /// The `.git` files that lead to a git directory.
+    git_files: BTreeSet<PathBuf>,
+    hooks: BTreeSet<PathBuf>,
+    included_configs: BTreeSet<PathBuf>,
+    /// The `.git` file of each submodule's checkout.
+    pub submodule_files: BTreeSet<PathBuf>,
+    /// One for each common git directory.
+    pub repositories: Vec<Repository>,
+    /// Each place that could not be read in full.
+    pub unseen: Vec<Shortfall>,
 }
 
-impl<'a> GitPaths<'a> {
-    /// Adds to `unseen` each place that could not be read in full.
+impl<'a> ProtectedPlaces<'a> {
     pub fn find(
         workspace: &'a Workspace,
-        repository: Option<&'a Repository>,
-        unseen: &mut Vec<Shortfall>,
+        roots: &'a BTreeSet<PathBuf>,
+        search: &Search,
+        access: &dyn Fn(&Path) -> Access,
     ) -> Result<Self, WorkspaceError> {
         let mut found = Self {
-            workspace: &workspace.path,
-            repository,
-            submodules: Vec::new(),
-            hooks: Vec::new(),
-            included_configs: Vec::new(),
+            workspace,
+            roots,
+            tops: BTreeSet::new(),
+            without_git: BTreeSet::new(),
+            git_directories: BTreeSet::new(),
+            submodules: BTreeSet::new(),
+            git_files: BTreeSet::new(),
+            hooks: BTreeSet::new(),
+            included_configs: BTreeSet::new(),
+            submodule_files: BTreeSet::new(),
+            repositories: Vec::new(),
+            unseen: search.unseen.iter().filter(|it| access(&it.path) == Access::Write).cloned().collect(),
         };
-        unseen.extend(git::unread_link(&workspace.path));
-        if let Some(repository) = repository {
-            let real_home = workspace.real_homes.first().map(PathBuf::as_path);
-            found.submodules = repository.submodules(unseen)?;
-            [found.hooks, found.included_configs] = repository.extensions(&workspace.path, real_home, unseen);
+        // The user's own settings hold in repositories that the run cannot see, too.
+        let usual = workspace.path.join(".git");
+        found.add_settings(GitConfig::of_user(found.real_home(), &usual), &[]);
+
+        let mut ahead: Vec<_> = search.tops.iter().cloned().collect();
+        for directory in &search.bare {
+            let repository = Repository::at(directory.clone());
+            found.without_git.insert(directory.clone());
+            found.add_config(&repository, None);
+            found.add_repository(repository, &mut ahead)?;
         }
+        let mut seen = BTreeSet::new();
+        while let Some(top) = ahead.pop() {
+            if seen.insert(top.clone()) {
+                found.add_checkout(top, &mut ahead)?;
+            }
+        }
+        for directory in workspace.cwd.ancestors().take_while(|above| above.starts_with(&workspace.path)) {
+            if found.tops.insert(directory.into()) {
+                found.without_git.insert(directory.into());
+            }
+        }
+        // A mount on its `.git` file would keep git from moving or removing a submodule.
+        for file in &found.submodule_files {
+            let top = file.parent().filter(|top| !roots.contains(*top));
+            if top.and_then(Repository::claimed_by).is_some_and(|it| found.submodules.contains(&it.own)) {
+                found.git_files.remove(file);
+            }
+        }
+        found.spell_out_hooks();
         Ok(found)
     }
 
-    /// Each directory, with a pattern under it, that must be protected in order to protect `pattern` under `base`.
-    pub fn places<'p>(&self, base: &Path, pattern: &'p Path) -> Vec<(PathBuf, &'p Path)> {
-        let (repository, inside) = match (self.repository, pattern.strip_prefix(".git")) {
-            (Some(repository), Ok(inside)) if base == self.workspace => (repository, inside),
-            _ => return vec![(base.into(), pattern)],
+    /// Each directory, with a pattern under it, that must be protected in order to protect the relative `pattern`.
+    pub fn places<'p>(&self, pattern: &'p Path) -> Vec<(PathBuf, &'p Path)> {
+        let under = |directories: &BTreeSet<PathBuf>, pattern: &'p Path| -> Vec<_> {
+            // `**` would search all of a repository that only lies around the run's trees.
+            let is_deep = pattern.iter().any(|name| name == "**");
+            let kept = directories.iter().filter(|directory| !is_deep || self.is_in_a_root(directory));
+            kept.map(|directory| (directory.clone(), pattern)).collect()
         };
-        let mut places = vec![(repository.common.clone(), inside), (repository.own.clone(), inside)];
+        let pattern = pattern.strip_prefix(".").unwrap_or(pattern);
+        let Ok(inside) = pattern.strip_prefix(".git") else { return under(&self.tops, pattern) };
+        let mut places = under(&self.git_directories, inside);
         if !glob::is_glob(inside) {
-            for directory in &self.submodules {
-                places.push((directory.clone(), inside));
-            }
+            places.extend(under(&self.submodules, inside));
         }
-        if repository.is_linked {
-            places.push((base.into(), Path::new(".git")));
-        } else if repository.common == base {
-            // The repository is bare, and git would prefer a `.git` that appeared in it.
-            places.push((base.into(), pattern));
+        places.extend(under(&self.without_git, pattern));
+        for top in self.git_files.iter().filter_map(|file| file.parent()) {
+            places.push((top.into(), Path::new(".git")));
         }
         for (name, configured) in [("hooks", &self.hooks), ("config", &self.included_configs)] {
             if inside == Path::new(name) {
-                places.extend(configured.iter().map(|path| (path.clone(), Path::new(""))));
+                places.extend(under(configured, Path::new("")));
             }
         }
         places
+    }
+
+    fn real_home(&self) -> Option<&'a Path> {
+        self.workspace.real_homes.first().map(PathBuf::as_path)
+    }
+
+    fn is_in_a_root(&self, path: &Path) -> bool {
+        let is_workspaces = self.workspace.repository.as_ref().is_some_and(|it| path.starts_with(&it.common));
+        is_workspaces || path.ancestors().any(|above| self.roots.contains(above))
+    }
+
+    /// Adds to `ahead` the other checkouts of its repository.
+    fn add_checkout(&mut self, top: PathBuf, ahead: &mut Vec<PathBuf>) -> Result<(), WorkspaceError> {
+        self.unseen.extend(git::unread_link(&top));
+        match Repository::claimed_by(&top) {
+            Some(repository) => {
+                if repository.is_linked {
+                    self.git_files.insert(top.join(".git"));
+                }
+                self.add_config(&repository, Some(&top));
+                self.add_repository(repository, ahead)?;
+            }
+            None => {
+                self.without_git.insert(top.clone());
+                if top.join(".git").is_file() {
+                    self.git_files.insert(top.join(".git"));
+                }
+            }
+        }
+        self.tops.insert(top);
+        Ok(())
+    }
+
+    fn add_repository(
+        &mut self,
+        repository: Repository,
+        ahead: &mut Vec<PathBuf>,
+    ) -> Result<(), WorkspaceError> {
+        let common = &repository.common;
+        self.git_directories.extend([common.clone(), repository.own.clone()]);
+        if self.repositories.iter().any(|known| known.common == *common) {
+            return Ok(());
+        }
+        let (files, shortfall) = repository.worktree_files(MAX_WORKTREES);
+        self.unseen.extend(shortfall);
+        let main = common.ends_with(".git").then(|| common.clone());
+        let mut checkouts: Vec<_> = files.into_iter().chain(main).collect();
+
+        let is_workspaces = self.workspace.repository.as_ref().is_some_and(|it| it.common == *common);
+        let submodules = match repository.submodules(&mut self.unseen) {
+            Ok(submodules) => submodules,
+            Err(error) if is_workspaces => return Err(error),
+            Err(_) => {
+                self.unseen.push(Shortfall::new(&common.join("modules"), "it has too many directories"));
+                Vec::new()
+            }
+        };
+        for directory in submodules {
+            let file = git::submodule_file(&directory, &mut self.unseen);
+            self.add_config(&Repository::at(directory.clone()), file.as_deref().and_then(Path::parent));
+            self.submodules.insert(directory);
+            self.submodule_files.extend(file.clone());
+            checkouts.extend(file);
+        }
+        for top in checkouts.iter().filter_map(|dot_git| dot_git.parent()) {
+            if self.is_in_a_root(top) {
+                ahead.push(top.into());
+            }
+        }
+        self.repositories.push(repository);
+        Ok(())
+    }
+
+    /// git runs hooks in the checkout's top. It runs those of a push in the git directory.
+    fn add_config(&mut self, repository: &Repository, top: Option<&Path>) {
+        let mut settings = GitConfig::of_user(self.real_home(), &repository.own);
+        settings.read(&repository.common.join("config"));
+        settings.read(&repository.own.join("config.worktree"));
+        let starts: Vec<_> = top.into_iter().chain([repository.own.as_path()]).collect();
+        self.add_settings(settings, &starts);
+    }
+
+    /// A relative `core.hooksPath` starts at each of `starts`.
+    fn add_settings(&mut self, mut settings: GitConfig, starts: &[&Path]) {
+        self.unseen.append(&mut settings.unread);
+        if let Some(mut hooks) = settings.path("core", "hookspath") {
+            // husky's are stubs, which run the scripts above them.
+            if hooks.ends_with(".husky/_") {
+                hooks.pop();
+            }
+            if hooks.is_absolute() {
+                self.hooks.insert(hooks);
+            } else {
+                self.hooks.extend(starts.iter().map(|start| start.join(&hooks)));
+            }
+        }
+        // Only a file can be included. A directory here could make all of the run's work read-only.
+        let is_file = |path: &PathBuf| !path.is_dir() && !is_private(&walk(path).real);
+        self.included_configs.extend(settings.included.into_iter().filter(is_file));
+    }
+
+    /// With `hooksPath = .`, to protect the whole directory would leave the run nothing to write.
+    fn spell_out_hooks(&mut self) {
+        for directory in std::mem::take(&mut self.hooks) {
+            let real = walk(&directory).real;
+            if is_private(&real) {
+                continue;
+            }
+            if self.workspace.cwd.starts_with(&real) || self.git_directories.contains(&real) {
+                self.hooks.extend(HOOKS.split(' ').map(|name| directory.join(name)));
+            } else {
+                self.hooks.insert(directory);
+            }
+        }
     }
 }

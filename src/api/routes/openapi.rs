@@ -37,7 +37,9 @@ with_run_fields! {
 /// Removes the fields that a task's runs refuse, and the defaults: a field that is left out stays as the task has it.
 fn for_a_task(schema: &mut Schema) {
     if let Some(fields) = schema.get_mut("properties").and_then(Value::as_object_mut) {
-        fields.retain(|name, _| !["cwd", "attached", "resume", "login"].contains(&name.as_str()));
+        fields.retain(|name, _| {
+            !["cwd", "workspace", "workspaceInferred", "attached", "resume", "login"].contains(&name.as_str())
+        });
         for field in fields.values_mut().filter_map(Value::as_object_mut) {
             field.remove("default");
         }

@@ -69,7 +69,11 @@ pub async fn main(client: &Client, command: PolicyCommand) -> CommandResult {
             let is_below = first != subject && !first.contains(['.', ':']);
             let is_path = subject.starts_with(['/', '.', '~'])
                 || is_below
-                || request.cwd.join(first).symlink_metadata().is_ok();
+                || request
+                    .workspace
+                    .iter()
+                    .chain([&request.cwd])
+                    .any(|it| it.join(first).symlink_metadata().is_ok());
             let found =
                 client.inspect(&request, Some((if is_path { "path" } else { "host" }, &subject))).await?;
             let denied = found.verdict.as_ref().is_none_or(|verdict| verdict.access == "deny");
@@ -109,17 +113,21 @@ pub async fn main(client: &Client, command: PolicyCommand) -> CommandResult {
 }
 
 async fn request(client: &Client, flags: Flags, adapter: Option<String>) -> Result<RunRequest, Failure> {
+    let names_cwd = flags.names_cwd();
     let mut request = flags.request(client).await?;
     if let Some(adapter) = adapter {
         run::name(&mut request, adapter);
+        run::widen::to_repository(client, &mut request, names_cwd).await;
     }
     Ok(request)
 }
 
 fn describe(found: &Inspection) -> Vec<String> {
+    let starts_below = found.cwd != found.workspace && !found.cwd.as_os_str().is_empty();
     let mut lines = table::fields(vec![
         ("user", Some(found.user.clone())),
         ("workspace", Some(found.workspace.display().to_string())),
+        ("cwd", starts_below.then(|| found.cwd.display().to_string())),
         ("sandbox", Some(found.sandbox.backend.clone())),
         ("gaps", words::list(&found.sandbox.gaps)),
     ]);

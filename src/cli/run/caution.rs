@@ -6,33 +6,30 @@ use crate::{cli::print, client::Client, model::RunRequest};
 
 /// A relative `--deny` that was written from here, when the workspace is elsewhere.
 pub async fn misplaced_denies(client: &Client, request: &RunRequest) {
+    if request.workspace_inferred {
+        return;
+    }
     let denied = request.policy.iter().flat_map(|policy| &policy.files.deny).map(Path::new);
     for path in denied.filter(|path| path.is_relative() && path.exists()) {
-        let workspace = match &request.resume {
-            Some(run) if request.cwd.as_os_str().is_empty() => client.get(run).await.ok().map(|run| run.cwd),
-            _ => Some(request.cwd.clone()),
+        let workspace = match (&request.workspace, &request.resume) {
+            (Some(workspace), _) => workspace.clone(),
+            (None, Some(run)) if request.cwd.as_os_str().is_empty() => match client.get(run).await {
+                // The deny may start at either directory.
+                Ok(run) if run.workspace().join(path).exists() => continue,
+                Ok(run) => run.cwd,
+                Err(_) => continue,
+            },
+            (None, _) => request.cwd.clone(),
         };
-        if let Some(meant) = workspace.map(|workspace| workspace.join(path)).filter(|meant| !meant.exists()) {
+        let meant = workspace.join(path);
+        if !meant.exists() {
             print::say(format!(
                 "--deny is relative to the workspace, so it names {meant:?}, which does not exist"
             ));
+        } else if request.workspace.is_some() && meant.canonicalize().ok() != path.canonicalize().ok() {
+            print::say(format!(
+                "--deny is relative to the workspace, so it names {meant:?}, and not the {path:?} in this directory"
+            ));
         }
-    }
-}
-
-/// A CLI looks upwards for its instructions, and finds none there in a sandbox.
-pub fn part_of_a_repository(request: &RunRequest) {
-    // A home that is a repository of settings makes no project of what is in it.
-    let mut above =
-        request.cwd.ancestors().take_while(|path| path.to_str() != request.caller_env.get("HOME"));
-    let grants =
-        request.policy.as_ref().is_some_and(|it| !it.files.read.is_empty() || !it.files.write.is_empty());
-    if let Some(top) = above.find(|path| path.is_absolute() && path.join(".git").exists())
-        && top != request.cwd
-        && !grants
-    {
-        print::say(format!(
-            "the agent sees only this part of the repository, without git or a top-level AGENTS.md; -C {top:?} gives the agent the whole repository"
-        ));
     }
 }

@@ -19,9 +19,13 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Flags {
-    /// The workspace: the directory that the run starts in and works on [default: .]
+    /// The directory that the run starts in. Without --workspace, it is also the workspace [default: .]
     #[arg(short = 'C', long, value_name = "DIR")]
-    pub(super) cwd: Option<PathBuf>,
+    cwd: Option<PathBuf>,
+    /// The tree that the run works on, which must hold the directory that it starts in [default: that
+    /// directory; for an agent without -C, the top of its repository]
+    #[arg(long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
     /// edit lets the run write the workspace. plan and review make the workspace read-only [default: edit]
     #[arg(long, hide_possible_values = true, value_name = "edit|plan|review")]
     mode: Option<Mode>,
@@ -62,6 +66,10 @@ pub struct Flags {
 }
 
 impl Flags {
+    pub fn names_cwd(&self) -> bool {
+        self.cwd.is_some()
+    }
+
     /// The request, but for its command.
     pub async fn request(self, client: &Client) -> Result<RunRequest, Failure> {
         let request = build(self)?;
@@ -85,11 +93,15 @@ pub fn own_environment() -> Env {
 
 fn build(args: Flags) -> Result<RunRequest, Failure> {
     let usage = |text: String| Err(Failure::Usage(text));
-    let named = args.cwd.unwrap_or(".".into());
-    let cwd = fs::canonicalize(&named)
-        .and_then(|cwd| if cwd.is_dir() { Ok(cwd) } else { Err(io::ErrorKind::NotADirectory.into()) });
-    let cwd =
-        cwd.map_err(|error| Failure::Usage(format!("cannot use {named:?} as the workspace: {error}")))?;
+    let workspace = args.workspace.map(|named| directory(&named, "as the workspace")).transpose()?;
+    let cwd = match (args.cwd, &workspace) {
+        (named, None) => directory(&named.unwrap_or(".".into()), "as the workspace")?,
+        (Some(named), Some(_)) => directory(&named, "as the directory to start in")?,
+        (None, Some(workspace)) => match fs::canonicalize(".") {
+            Ok(here) if here.starts_with(workspace) => text(here.into())?.into(),
+            _ => workspace.clone(),
+        },
+    };
 
     let mut policy = Policy {
         files: FilePolicy { read: args.read, write: args.write, deny: args.deny, ..FilePolicy::default() },
@@ -110,7 +122,8 @@ fn build(args: Flags) -> Result<RunRequest, Failure> {
         }
     }
     Ok(RunRequest {
-        cwd: text(cwd.into())?.into(),
+        cwd,
+        workspace,
         tty: args.tty,
         tty_size: if args.tty { console::size() } else { None },
         mode: args.mode,
@@ -123,6 +136,14 @@ fn build(args: Flags) -> Result<RunRequest, Failure> {
         umask: Some(own_umask()),
         ..RunRequest::default()
     })
+}
+
+/// The real path of the directory that was `named` for this `purpose`.
+fn directory(named: &Path, purpose: &str) -> Result<PathBuf, Failure> {
+    let real = fs::canonicalize(named)
+        .and_then(|real| if real.is_dir() { Ok(real) } else { Err(io::ErrorKind::NotADirectory.into()) })
+        .map_err(|error| Failure::Usage(format!("cannot use {named:?} {purpose}: {error}")))?;
+    Ok(text(real.into())?.into())
 }
 
 /// It can only be read by setting it.

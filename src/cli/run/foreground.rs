@@ -20,7 +20,7 @@ use crate::{
         print::{self, output, words},
     },
     client::Client,
-    model::{EventKind, Outcome, Run, RunRequest, Signal},
+    model::{Denial, EventKind, Outcome, Run, RunRequest, Signal, State},
     sys::spawn,
 };
 
@@ -73,7 +73,11 @@ pub async fn pass_output(client: &Client, run: Run) -> CommandResult {
 
 /// Says what pinfold blocked, and why it ended the run if it did.
 pub fn report_end(run: &Run) -> Result<Outcome, Failure> {
-    let seen: Vec<_> = run.denials.iter().filter(|it| !it.denial.inferred && !it.denial.incidental).collect();
+    // git's own words do not show that the sandbox is the cause. An agent's run can succeed although its git failed.
+    let may_matter = run.state != State::Succeeded || run.adapter.is_some();
+    let is_shown =
+        |denial: &Denial| if denial.inferred { may_matter && denial.is_gits() } else { !denial.incidental };
+    let seen: Vec<_> = run.denials.iter().filter(|it| is_shown(&it.denial)).collect();
     for denial in seen.iter().take(MAX_BLOCKED_LINES) {
         print::say(format!("blocked {}", words::denial(denial)));
     }

@@ -5,6 +5,7 @@ mod flags;
 pub mod foreground;
 pub mod progress;
 pub mod prompt;
+pub mod widen;
 
 use std::ffi::OsString;
 
@@ -23,7 +24,8 @@ give --detach, the run ends when this pinfold process exits.
 To run an agent, name its ADAPTER (claude, codex, gemini, opencode, copilot), or a named @AGENT from config.toml. The \
 agent can also reach its provider's hosts, and gets your key for those hosts. pinfold prints the agent's progress to \
 stderr and the result to stdout. pinfold appends piped input to the PROMPT. With no PROMPT and no piped input, the \
-agent runs interactively. pinfold passes each EXTRA ARG to the agent CLI.
+agent runs interactively. pinfold passes each EXTRA ARG to the agent CLI. In a subfolder of a repository, the agent's \
+workspace is the whole repository, unless you give -C or --workspace.
 
 pinfold exits with the command's own exit code, or with 128 + the number of the signal that ended the command. The \
 code is 124 after a timeout, and 125 if pinfold refused the run or failed. The code is 126 if the command could not \
@@ -77,14 +79,14 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
     let usage = |text: String| Err(Failure::Usage(text));
     let words: Vec<_> = args.command.into_iter().map(flags::text).collect::<Result<_, _>>()?;
     let labels = args.label.iter().map(|label| RunFilter::label(label));
-    let keeps_workspace = args.resume.is_some() && args.flags.cwd.is_none();
+    let names_cwd = args.flags.names_cwd();
     let mut request = RunRequest {
         labels: labels.map(|(name, value)| (name, value.unwrap_or_default())).collect(),
         model: args.model,
         resume: args.resume,
         ..args.flags.request(client).await?
     };
-    if keeps_workspace {
+    if request.resume.is_some() && !names_cwd {
         request.cwd.clear();
     }
     let as_command =
@@ -107,10 +109,10 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
         }
         _ => return usage(format!("a prompt is one argument, so put quotes around it. {as_command}")),
     }
-    caution::misplaced_denies(client, &request).await;
-    if request.command.is_empty() {
-        caution::part_of_a_repository(&request);
+    if request.command.is_empty() && request.resume.is_none() {
+        widen::to_repository(client, &mut request, names_cwd).await;
     }
+    caution::misplaced_denies(client, &request).await;
     let format = print::OutputFormat { json: args.json };
     let is_adapter = request.adapter.is_some();
     let done = if args.detach {

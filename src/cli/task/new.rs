@@ -52,6 +52,11 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
     }
     // Each of its runs is offered the environment of whoever starts it, so no more is kept than git needs.
     run.caller_env.0.retain(|name, _| name == "PATH" || name == "HOME");
+    if run.workspace.is_some() {
+        return Err(Failure::Usage(
+            "a task's workspace is its own checkout; name the repository with --repo".into(),
+        ));
+    }
     let here = std::mem::take(&mut run.cwd);
     let top =
         || here.ancestors().find(|directory| directory.join(".git").exists()).unwrap_or(&here).to_owned();

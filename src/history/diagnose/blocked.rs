@@ -60,6 +60,8 @@ pub fn add_to_success(case: &Case, success: &mut RunFinding) {
 fn of_kind(case: &Case, wanted: impl Fn(DenialKind) -> bool) -> Option<RunFinding> {
     let mut found = suspects(case);
     found.retain(|(_, denial)| wanted(denial.kind));
+    // What git lacks is a cause, and other errors tend to follow from it.
+    found.sort_by_key(|(_, denial)| denial.is_gits());
     let (_, last) = found.last()?;
     let mut summary = format!("the policy blocked {} ({})", last.target, last.rule);
     let mut remedy = last.remedy.clone();

@@ -90,7 +90,7 @@ pub fn no_repository(case: &Case) -> Option<RunFinding> {
     let of_command = case.stderr().filter(|_| case.run.exit_code == Some(128));
     let (_, event) =
         of_calls.chain(of_command).find(|(text, _)| text.contains("not a git repository (or any"))?;
-    let remedy = "if the workspace is inside a repository, run from its top directory, or name the top directory with --cwd";
+    let remedy = "if the workspace is inside a repository, run from its top directory, or name the top directory with --workspace";
     let finding = RunFinding::environment("git found no repository in the workspace");
     Some(finding.with_evidence([event]).with_remedy(remedy).inferred())
 }

@@ -102,7 +102,9 @@ pub fn plan(
         }
         Backend::Seatbelt if seatbelt::is_online(&spec.rules.network) => {}
         Backend::Seatbelt => report.gaps.retain(|gap| *gap != Protection::TrustService),
-        Backend::None => *plan = Plan { workspace: workspace.path.clone(), ..Plan::default() },
+        Backend::None => {
+            *plan = Plan { workspace: workspace.path.clone(), cwd: workspace.cwd.clone(), ..Plan::default() }
+        }
     }
     if !resolved.unprotected.is_empty() {
         report.gaps.insert(Protection::Protect);

@@ -23,7 +23,10 @@ use self::{resolver::Resolver, rules::GrantTable};
 use crate::{
     ipc::launch::Launch,
     model::{Env, Plan},
-    workspace::Workspace,
+    workspace::{
+        Workspace,
+        inferred::{self, KnownTops},
+    },
 };
 
 pub fn resolve(
@@ -31,13 +34,22 @@ pub fn resolve(
     workspace: &Workspace,
     provided: &Provided,
 ) -> Result<Resolved, ResolveError> {
-    let plan = Plan { workspace: workspace.path.clone(), ..Plan::default() };
+    if workspace.is_inferred {
+        inferred::check(workspace, launch.spec.user.uid, &launch.homes)?;
+    }
+    let plan = Plan {
+        workspace: workspace.path.clone(),
+        cwd: workspace.cwd.clone(),
+        real_homes: workspace.real_homes.clone(),
+        ..Plan::default()
+    };
     let resolved = Resolved {
         plan,
         handles: HashMap::new(),
         unheld: HashMap::new(),
         unprotected: Vec::new(),
         protected: Vec::new(),
+        known_tops: KnownTops::default(),
         env: Env::default(),
         warnings: Vec::new(),
         program: None,
@@ -68,7 +80,7 @@ pub fn resolve(
     }
     resolver.sockets()?;
     resolver.for_ssh();
-    resolver.protect(repository, &provided.home)?;
+    resolver.protect(&provided.home)?;
     resolver.devices()?;
     let Resolver { rules, mut resolved, .. } = resolver;
     rules.finalize(&mut resolved, &launch.backend)?;

@@ -1,19 +1,18 @@
 //! Makes protected paths read-only where they would be writable, and lists what the keeper must watch.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Component, Path, PathBuf},
+};
 
 use super::{
     ResolveError, Resolved,
     resolver::{Resolver, built_in},
 };
 use crate::{
-    model::{Access, AgentSpec, Origin, Rule},
+    model::{Access, AgentSpec, Origin, Rule, is_relative},
     workspace::{
-        Shortfall,
-        git::{self, Repository},
-        glob,
-        protected::GitPaths,
-        walk::walk,
+        Shortfall, glob, inferred::KnownTops, protected::ProtectedPlaces, search::Search, walk::walk,
     },
 };
 
@@ -25,12 +24,8 @@ const MAX_WARNINGS: usize = 10;
 type Pattern<'a> = (PathBuf, &'a Path, Origin);
 
 impl<'a> Resolver<'a> {
-    pub(super) fn protect(
-        &mut self,
-        repository: Option<&Repository>,
-        home: &Path,
-    ) -> Result<(), ResolveError> {
-        let mut patterns = self.written_patterns(repository)?;
+    pub(super) fn protect(&mut self, home: &Path) -> Result<(), ResolveError> {
+        let mut patterns = self.written_patterns()?;
         // A build directory may be in the workspace, and what is there will be the next daemon.
         let binary = std::env::current_exe().ok().filter(|binary| binary.exists());
         patterns.extend(binary.map(|path| (path, Path::new(""), built_in("pinfold's binary"))));
@@ -46,38 +41,58 @@ impl<'a> Resolver<'a> {
         Ok(())
     }
 
-    /// The policy's. One under `.git` applies to each git directory that the repository has.
-    fn written_patterns(
-        &mut self,
-        repository: Option<&Repository>,
-    ) -> Result<Vec<Pattern<'a>>, ResolveError> {
-        let mut unseen = Vec::new();
-        let git_paths = GitPaths::find(self.workspace, repository, &mut unseen)?;
-        for directory in &git_paths.submodules {
+    /// The policy's. A relative one applies in every repository that the run can write.
+    fn written_patterns(&mut self) -> Result<Vec<Pattern<'a>>, ResolveError> {
+        let (workspace, written) = (self.workspace, &self.launch.spec.rules.protect);
+        if written.is_empty() {
+            return Ok(Vec::new());
+        }
+        let roots: BTreeSet<_> = self.writable.iter().cloned().collect();
+        let access = |path: &Path| self.rules.access(path);
+        let search = Search::of(&roots, &|path| access(path) != Access::Deny);
+        let mut places = ProtectedPlaces::find(workspace, &roots, &search, &access)?;
+        let mut unseen = std::mem::take(&mut places.unseen);
+        for file in places.submodule_files.iter().filter(|file| access(file) == Access::Write) {
             // Only watched: a mount on each would keep git from moving or removing its submodule.
-            if let Some(file) = git::submodule_file(directory, &mut unseen)
-                && self.rules.access(&file) == Access::Write
-            {
-                match file.metadata() {
-                    Ok(found) if found.is_file() => self.resolved.protected.push((file, PathBuf::new())),
-                    Ok(_) => {}
-                    Err(error) => unseen.extend(Shortfall::of(&file, &error)),
-                }
+            match file.metadata() {
+                Ok(found) if found.is_file() => self.resolved.protected.push((file.clone(), PathBuf::new())),
+                Ok(_) => {}
+                Err(error) => unseen.extend(Shortfall::of(file, &error)),
             }
         }
-        if self.rules.access(&self.workspace.path) == Access::Write {
+        let can_write = roots.iter().any(|root| access(root) == Access::Write);
+        if can_write {
             self.resolved.unprotected.append(&mut unseen);
+        }
+        for repository in &places.repositories {
+            if workspace.repository.as_ref().is_none_or(|own| own.common != repository.common) {
+                self.other_worktrees(repository);
+            }
         }
 
         let mut patterns = Vec::new();
-        for Rule { value, origin } in &self.launch.spec.rules.protect {
-            let (base, pattern) = self.workspace.anchor(value)?;
+        for Rule { value, origin } in written {
+            let (base, pattern) = workspace.anchor(value)?;
             self.resolved.plan.has_globs |= glob::is_glob(pattern) && !origin.is_built_in();
-            for (base, pattern) in git_paths.places(base, pattern) {
-                patterns.push((base, pattern, origin.clone()));
-            }
+            let is_everywhere = is_relative(value)
+                && pattern.components().any(|it| it != Component::CurDir)
+                && !pattern.iter().any(|name| name == "..");
+            let found = if is_everywhere { places.places(pattern) } else { vec![(base.into(), pattern)] };
+            patterns.extend(found.into_iter().map(|(base, pattern)| (base, pattern, origin.clone())));
+        }
+        if can_write {
+            self.resolved.known_tops = KnownTops { roots, tops: search.tops };
         }
         Ok(patterns)
+    }
+
+    /// Whether `base` is one that the user chose, and not one that a search for repositories came upon.
+    fn is_chosen(&self, base: &Path) -> bool {
+        let workspace = self.workspace;
+        let in_repository =
+            workspace.repository.as_ref().is_some_and(|it| base == it.common || base == it.own);
+        let is_anchor = base == Path::new("/") || workspace.real_homes.iter().any(|home| home == base);
+        in_repository || is_anchor || base == workspace.path || base == workspace.cwd
     }
 
     fn cover(&mut self, (base, pattern, origin): Pattern) -> Result<(), ResolveError> {
@@ -86,8 +101,10 @@ impl<'a> Resolver<'a> {
         let most = if origin.is_built_in() { MAX_BUILT_IN_MATCHES } else { glob::MAX_MATCHES };
         let mut matches = glob::search(&base, pattern, most)?;
         let stopped = if origin.is_built_in() { matches.stopped.take() } else { None };
-        matches.check(&base, pattern)?;
-        for shortfall in stopped.into_iter().chain(matches.foreign) {
+        if self.is_chosen(&base) {
+            matches.check(&base, pattern)?;
+        }
+        for shortfall in stopped.into_iter().chain(matches.shortfalls().cloned()) {
             if self.rules.access(&shortfall.path) == Access::Write {
                 self.resolved.unprotected.push(shortfall);
             }

@@ -4,7 +4,7 @@ use std::{collections::HashMap, os::fd::OwnedFd, path::PathBuf};
 
 use crate::{
     model::{Env, Plan},
-    workspace::{FileId, Shortfall},
+    workspace::{FileId, Shortfall, inferred::KnownTops},
 };
 
 /// What pinfold has made for a run.
@@ -24,6 +24,7 @@ pub struct Resolved {
     pub unprotected: Vec<Shortfall>,
     /// What to watch for tampering: each a directory and a pattern under it.
     pub protected: Vec<(PathBuf, PathBuf)>,
+    pub known_tops: KnownTops,
     /// Defaults for variables that the run's tools need.
     pub env: Env,
     pub warnings: Vec<String>,

@@ -9,11 +9,11 @@ use std::{
 use super::{Provided, ResolveError, Resolved, rules::GrantTable, secrets, toolchain};
 use crate::{
     ipc::launch::Launch,
-    model::{Access, Link, Origin, Rule},
+    model::{Access, Link, Origin, PathRule, Rule, is_relative},
     sys::host::SETTINGS,
     workspace::{
         Workspace,
-        git::Repository,
+        git::{MAX_WORKTREES, Repository},
         glob, is_private, shortfall,
         walk::{Walked, walk},
     },
@@ -45,16 +45,19 @@ impl<'a> Resolver<'a> {
     pub(super) fn written_paths(&mut self) -> Result<Vec<Wanted>, ResolveError> {
         let mut wanted: Vec<Wanted> = Vec::new();
         for rule in &self.launch.spec.rules.paths {
-            let (base, pattern) = self.workspace.anchor(&rule.path)?;
+            let (base, pattern) = self.start_of(rule)?;
             self.resolved.plan.has_globs |= rule.access == Access::Deny && glob::is_glob(pattern);
-            let matches = glob::search(base, pattern, glob::MAX_MATCHES)?;
-            matches.check(base, pattern)?;
-            if let (Access::Deny, Some(unseen)) = (rule.access, matches.foreign.first()) {
-                let warning =
-                    format!("the deny of {:?} covers nothing in {unseen}; deny that directory", rule.path);
-                self.resolved.warnings.push(warning);
+            let mut paths = self.expand(rule, base, pattern)?;
+            // What the wider workspace brings into sight is denied too, as a policy for the whole repository expects.
+            let leads_down = is_relative(&rule.path) && !pattern.iter().any(|name| name == "..");
+            if rule.access == Access::Deny && leads_down && base != self.workspace.path {
+                let workspace = self.workspace;
+                let more = self.expand(rule, &workspace.path, pattern)?;
+                paths.extend(more.into_iter().filter(|path| !workspace.cwd.starts_with(path)));
+                paths.sort();
+                paths.dedup();
             }
-            wanted.extend(matches.paths.iter().map(|path| (walk(path), rule.access, rule.origin.clone())));
+            wanted.extend(paths.iter().map(|path| (walk(path), rule.access, rule.origin.clone())));
         }
         self.writable.extend(
             wanted
@@ -78,6 +81,25 @@ impl<'a> Resolver<'a> {
             }
         }
         Ok(through_links)
+    }
+
+    /// The modes' own `.` is the whole workspace, wherever the user's relative paths start.
+    fn start_of(&self, rule: &'a PathRule) -> Result<(&'a Path, &'a Path), ResolveError> {
+        if rule.origin.is_built_in() && is_relative(&rule.path) {
+            return Ok((&self.workspace.path, Path::new(&rule.path)));
+        }
+        Ok(self.workspace.anchor(&rule.path)?)
+    }
+
+    fn expand(&mut self, rule: &PathRule, base: &Path, pattern: &Path) -> Result<Vec<PathBuf>, ResolveError> {
+        let matches = glob::search(base, pattern, glob::MAX_MATCHES)?;
+        matches.check(base, pattern)?;
+        if let (Access::Deny, Some(unseen)) = (rule.access, matches.foreign.first()) {
+            let warning =
+                format!("the deny of {:?} covers nothing in {unseen}; deny that directory", rule.path);
+            self.resolved.warnings.push(warning);
+        }
+        Ok(matches.paths)
     }
 
     /// A link that an agent could have made must not give its target more than that already has.
@@ -148,7 +170,7 @@ impl<'a> Resolver<'a> {
         if self.rules.access(&repository.common) != Access::Write {
             return;
         }
-        let (files, shortfall) = repository.worktree_files();
+        let (files, shortfall) = repository.worktree_files(MAX_WORKTREES);
         if let Some(shortfall) = shortfall {
             self.resolved.warnings.push(format!(
                 "`git gc` or `git worktree prune` in this run may prune worktrees that it cannot see, because of \

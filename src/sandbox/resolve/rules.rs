@@ -93,6 +93,10 @@ impl GrantTable {
                 WorkspaceError::Unfit { path: plan.workspace.clone(), why: "the policy denies it" }.into()
             );
         }
+        if plan.access(&plan.cwd) == Access::Deny {
+            let cause = io::Error::other("the policy denies it");
+            return Err(WorkspaceError::UnusableCwd { path: plan.cwd.clone(), cause }.into());
+        }
         for (rule, cause) in self.missed {
             let absent = matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory);
             match (rule.access, plan.access(&rule.path)) {

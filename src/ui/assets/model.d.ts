@@ -68,6 +68,7 @@ interface Ending {
 interface Run extends Work, Ending {
   pid: number | null;
   cwd: string;
+  workspace?: string;
   mode: string;
   model: string | null;
   task: string | null;

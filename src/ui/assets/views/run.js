@@ -115,7 +115,7 @@ const details = (run) =>
       Model: run.model,
       Mode: run.mode,
       Task: run.task && link("tasks", run.task),
-      Workspace: h("code", {}, run.cwd),
+      Workspace: h("code", {}, run.workspace || run.cwd),
       Output: bytes(run.outputBytes),
       Tokens: run.usage && `${compact(run.usage.inputTokens)} in, ${compact(run.usage.outputTokens)} out`,
       Cost: run.usage && dollars(run.usage.costUsd),

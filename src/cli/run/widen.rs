@@ -1,0 +1,56 @@
+//! Gives an agent that is started in a repository's subfolder the whole repository as its workspace.
+
+use std::path::Path;
+
+use crate::{
+    cli::print,
+    client::Client,
+    model::{RunRequest, shell_words},
+};
+
+/// A CLI looks upwards for git and for its instructions. `is_named` says whether the user gave `-C`.
+pub async fn to_repository(client: &Client, request: &mut RunRequest, is_named: bool) {
+    if request.workspace.is_some() {
+        return;
+    }
+    let Some(top) = top_above(request) else { return };
+    let flag = shell_words(&["--workspace".into(), top.to_string_lossy().into()]);
+    let hint = format!(
+        "the agent sees only this part of the repository, without git or a top-level AGENTS.md; {flag} gives the agent the whole repository"
+    );
+    if is_named {
+        let files = request.policy.as_ref().map(|policy| &policy.files);
+        if files.is_none_or(|files| files.read.is_empty() && files.write.is_empty()) {
+            print::say(hint);
+        }
+        return;
+    }
+    // Only the paths matter here, and a prompt can be large.
+    let narrow = RunRequest { prompt: None, stdin: None, ..request.clone() };
+    let widened = RunRequest { workspace: Some(top.into()), workspace_inferred: true, ..narrow.clone() };
+    // A keeper decides, as the run's user. An older daemon refuses the fields, and the run is then as it always was.
+    match client.inspect(&widened, None).await {
+        Ok(_) => {
+            print::say(format!(
+                "the workspace is the repository's top, {top:?}; `-C .` keeps the agent to this directory"
+            ));
+            request.workspace = widened.workspace;
+            request.workspace_inferred = true;
+        }
+        Err(error) if client.inspect(&narrow, None).await.is_ok() => {
+            print::say(format!("{error}. So {hint}"))
+        }
+        // The request fails either way, and its own error says why.
+        Err(_) => {}
+    }
+}
+
+/// The nearest directory with a `.git`, unless that is where the run starts. What the `.git` says is not read, since an
+/// agent may have written it.
+fn top_above(request: &RunRequest) -> Option<&Path> {
+    let top = request.cwd.ancestors().find(|path| path.join(".git").symlink_metadata().is_ok())?;
+    // A home that is a repository of settings makes no project of what is in it.
+    let home = request.caller_env.get("HOME").and_then(|home| Path::new(home).canonicalize().ok());
+    let is_too_wide = top.parent().is_none() || home.is_some_and(|home| home.starts_with(top));
+    if top == request.cwd || is_too_wide { None } else { Some(top) }
+}
