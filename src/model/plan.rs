@@ -41,6 +41,8 @@ pub struct Link {
 }
 
 const PINNED_PARENT: &str = "a pinned parent";
+/// Only bwrap can mount these, and its time grows with the square of its mounts.
+const MAX_HIDDEN_PINS: usize = 64;
 
 impl Grant {
     /// Grants a writable directory again, so that it cannot be renamed.
@@ -89,6 +91,28 @@ impl Plan {
             is_hosts && keeps_access_below && self.access_around(grant) == Access::Write
         };
         self.grants.iter().enumerate().filter(is_in_place).map(|(_, grant)| grant)
+    }
+
+    /// The pinned parents that a backend can hide under a second mount of the grant above them, each after that grant.
+    /// The kernel still refuses to move a hidden pin, but a file can be renamed across it. The shallowest come first.
+    pub fn hidden_pins(&self) -> Vec<(&Grant, &Grant)> {
+        let mut pins = Vec::new();
+        // Nobody moves their work into a `.git`.
+        for pin in self
+            .grants
+            .iter()
+            .filter(|it| it.is_pinned_parent() && !it.path.iter().any(|name| name == ".git"))
+        {
+            let above =
+                pin.path.ancestors().filter_map(|path| self.rule_for(path)).find(|it| !it.is_pinned_parent());
+            // Whatever lies under the sandbox's root is dropped when the sandbox starts.
+            if let Some(above) = above.filter(|above| above.path != Path::new("/")) {
+                pins.push((above, pin));
+            }
+        }
+        pins.sort_by_key(|(above, pin)| pin.path.iter().count() - above.path.iter().count());
+        pins.truncate(MAX_HIDDEN_PINS);
+        pins
     }
 
     /// The rules that take something away from a grant above them.

@@ -138,6 +138,27 @@ fn work_goes_on_in_a_child_repository_and_a_submodule_can_be_moved() {
 }
 
 #[test]
+fn files_move_across_the_parents_of_a_protected_path_and_the_parents_stay() {
+    // With many repositories, init makes most of the mounts.
+    for children in [1, 20] {
+        for site in Site::bwrap_and_landlock() {
+            site.repository();
+            prepare(
+                &site,
+                &format!(
+                    "mkdir -p apps/web/.vscode; for n in $(seq {children}); do git init -q libs/$n; done"
+                ),
+            );
+            let script = "cd ../..; git mv a.txt apps/web && git mv apps/web/a.txt libs && \
+                          for it in apps/web apps libs/1/.git libs/1 libs; do mv $it $it.moved && printf y || printf n; done";
+            let moved = site.sh(&["--workspace", ".", "-C", "apps/web"], script).ok();
+            assert_eq!(moved, if site.is_landlock() { "yyyyy" } else { "nnnnn" });
+            assert_eq!(site.git("ls-files"), "libs/a.txt\n");
+        }
+    }
+}
+
+#[test]
 fn a_large_tree_is_searched_in_full_and_a_bound_is_a_gap() {
     let site = Site::served(&["--backend", "bwrap"]);
     site.repository();

@@ -103,6 +103,11 @@ fn relative_paths_keep_their_meaning_when_pinfold_widens_the_workspace() {
     site.cli(&["run", "--resume", "last", "--workspace", ".", "claude", "go"]).ok();
     assert_eq!(site.read("apps/web/seen").unwrap(), "");
 
+    site.claude_does("init; touch here ../../there; result ok");
+    assert_has(from(&site, "apps/web", &["run", "--read", "../..", "claude", "go"]).err, "only for reading");
+    assert_eq!((site.read("apps/web/here").is_some(), site.read("there")), (true, None));
+
+    site.claude_does("init; cat .env ../../.env > seen; result ok");
     let named = from(&site, "apps/web", &["run", "--workspace", "../..", "--deny", ".env", "claude", "go"]);
     assert_has(named.err, "and not the \".env\" in this directory");
     assert_eq!(site.read("apps/web/seen").unwrap(), "web ");

@@ -15,13 +15,12 @@ pub async fn to_repository(client: &Client, request: &mut RunRequest, is_named: 
     }
     let Some(top) = top_above(request) else { return };
     let flag = shell_words(&["--workspace".into(), top.to_string_lossy().into()]);
-    let hint = format!(
-        "the agent sees only this part of the repository, without git or a top-level AGENTS.md; {flag} gives the agent the whole repository"
-    );
     if is_named {
         let files = request.policy.as_ref().map(|policy| &policy.files);
         if files.is_none_or(|files| files.read.is_empty() && files.write.is_empty()) {
-            print::say(hint);
+            print::say(format!(
+                "the agent sees only this part of the repository, without git or a top-level AGENTS.md; {flag} gives the agent the whole repository"
+            ));
         }
         return;
     }
@@ -37,9 +36,9 @@ pub async fn to_repository(client: &Client, request: &mut RunRequest, is_named: 
             request.workspace = widened.workspace;
             request.workspace_inferred = true;
         }
-        Err(error) if client.inspect(&narrow, None).await.is_ok() => {
-            print::say(format!("{error}. So {hint}"))
-        }
+        Err(error) if client.inspect(&narrow, None).await.is_ok() => print::say(format!(
+            "{error}. The workspace is this directory; {flag} gives the agent the whole repository"
+        )),
         // The request fails either way, and its own error says why.
         Err(_) => {}
     }

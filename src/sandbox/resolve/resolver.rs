@@ -12,7 +12,7 @@ use crate::{
     model::{Access, Link, Origin, PathRule, Rule, is_relative},
     sys::host::SETTINGS,
     workspace::{
-        Workspace,
+        Workspace, WorkspaceError,
         git::{MAX_WORKTREES, Repository},
         glob, is_private, shortfall,
         walk::{Walked, walk},
@@ -65,6 +65,7 @@ impl<'a> Resolver<'a> {
                 .filter(|(_, access, _)| *access == Access::Write)
                 .map(|(walked, ..)| walked.real.clone()),
         );
+        self.check_inferred(&wanted)?;
         let mut through_links = Vec::new();
         for (walked, access, origin) in wanted {
             match (access, self.planted(&walked)) {
@@ -81,6 +82,19 @@ impl<'a> Resolver<'a> {
             }
         }
         Ok(through_links)
+    }
+
+    /// A user who made the repository read-only around `cwd` has said what the run gets of it.
+    fn check_inferred(&self, wanted: &[Wanted]) -> Result<(), WorkspaceError> {
+        let Workspace { path, cwd, is_inferred, .. } = self.workspace;
+        for (Walked { real, .. }, access, origin) in wanted {
+            let is_around = cwd.starts_with(real) && real.starts_with(path);
+            if *is_inferred && is_around && *access == Access::Read && !origin.is_built_in() {
+                let why = "a rule grants it, or a part of it around this directory, only for reading";
+                return Err(WorkspaceError::NotInferred { path: path.clone(), why });
+            }
+        }
+        Ok(())
     }
 
     /// The modes' own `.` is the whole workspace, wherever the user's relative paths start.

@@ -19,7 +19,8 @@ use crate::{
 
 /// bwrap takes 9,000 arguments, and a path needs up to five.
 const MAX_GRANTS: usize = 1500;
-/// With more grants [in place](Plan::in_place) than this, none is held open, and under bwrap init binds them.
+/// With more grants [in place](Plan::in_place) than this, only hidden pins are held open, and under bwrap
+/// init binds the rest.
 pub const FEW_IN_PLACE: usize = 32;
 
 #[derive(Default)]
@@ -146,7 +147,11 @@ fn unheld(plan: &Plan, backend: &Backend) -> Result<HashSet<PathBuf>, ResolveErr
         return Err(ResolveError::TooManyPaths(MAX_GRANTS));
     }
     if backend.features().takes_many_paths && in_place.len() > FEW_IN_PLACE {
-        return Ok(in_place.into_iter().map(|grant| grant.path.clone()).collect());
+        let mut unheld: HashSet<_> = in_place.into_iter().map(|grant| grant.path.clone()).collect();
+        for (_, pin) in plan.hidden_pins() {
+            unheld.remove(&pin.path);
+        }
+        return Ok(unheld);
     }
     if plan.grants.len() > MAX_GRANTS {
         return Err(ResolveError::TooManyGitPaths(MAX_GRANTS));

@@ -72,6 +72,8 @@ pub fn take_binds(plan: &mut Plan, is_for_init: impl Fn(&Path) -> bool) -> Vec<(
 
 enum Mount<'a> {
     Grant(&'a Grant),
+    /// The mount that holds a grant's hidden pins.
+    UnderPins,
     Link(&'a Link),
     /// A file system that the sandbox has to itself, by its flag.
     Own(&'static str),
@@ -79,11 +81,27 @@ enum Mount<'a> {
     Device,
 }
 
+/// Each grant's mount, with the path by which it is sorted. A grant with [hidden pins](Plan::hidden_pins) is mounted
+/// twice, with the pins in between.
+fn grant_mounts(plan: &Plan) -> Vec<(&Path, Mount<'_>)> {
+    let hidden = plan.hidden_pins();
+    let mut mounts = Vec::new();
+    for grant in plan.grants.iter().filter(|grant| !hidden.iter().any(|(_, pin)| pin.path == grant.path)) {
+        let path = grant.path.as_path();
+        let mut pins = hidden.iter().filter(|(above, _)| above.path == path).peekable();
+        if pins.peek().is_some() {
+            mounts.push((path, Mount::UnderPins));
+        }
+        mounts.extend(pins.map(|(_, pin)| (path, Mount::Grant(pin))));
+        mounts.push((path, Mount::Grant(grant)));
+    }
+    mounts
+}
+
 /// The options, without the command. A grant in `descriptors` is mounted from there, and any other by its
 /// path. `init` is a binary to mount at [`INIT_PATH`].
 pub fn arguments(plan: &Plan, descriptors: &HashMap<PathBuf, RawFd>, init: Option<&Path>) -> Vec<OsString> {
-    let mut mounts: Vec<(&Path, Mount)> =
-        plan.grants.iter().map(|grant| (&*grant.path, Mount::Grant(grant))).collect();
+    let mut mounts = grant_mounts(plan);
     mounts.extend(plan.links.iter().map(|link| (&*link.path, Mount::Link(link))));
     let own = [(Path::new("/proc"), "--proc"), (Path::new("/dev"), "--dev"), (temp_dir(plan), "--tmpfs")];
     mounts.extend(own.map(|(path, flag)| (path, Mount::Own(flag))));
@@ -106,6 +124,7 @@ pub fn arguments(plan: &Plan, descriptors: &HashMap<PathBuf, RawFd>, init: Optio
     for (path, mount) in mounts {
         match mount {
             Mount::Own(flag) => push(flag, None, path),
+            Mount::UnderPins => push("--bind", Some(path.as_ref()), path),
             Mount::Link(link) => push("--symlink", Some(link.target.as_ref()), path),
             Mount::Device => push("--dev-bind", Some(path.as_ref()), path),
             Mount::Init(binary) => push("--ro-bind", Some(binary.as_ref()), path),
@@ -119,6 +138,7 @@ pub fn arguments(plan: &Plan, descriptors: &HashMap<PathBuf, RawFd>, init: Optio
             }
             Mount::Grant(grant) => {
                 let flag = if grant.access == Access::Write { "--bind" } else { "--ro-bind" };
+                let path = &grant.path;
                 match descriptors.get(path) {
                     Some(fd) => push(&format!("{flag}-fd"), Some(fd.to_string().as_ref()), path),
                     None => push(flag, Some(path.as_ref()), path),
