@@ -49,7 +49,8 @@ const WRITING: [&str; 8] = ["creat", "mkdir", "touch", "writ", "remov", "unlink"
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Clue {
     Path(Complaint),
-    Git(GitComplaint),
+    /// With the paths in the same line, for when git's complaint leads to nothing.
+    Git(GitComplaint, Vec<Complaint>),
 }
 
 pub struct FileDenialDetector {
@@ -101,7 +102,7 @@ impl FileDenialDetector {
             self.unread.set(self.unread.get().saturating_sub(line.len() + 32));
             if let Some(complaint) = GitComplaint::in_line(line) {
                 if self.secrets.cut(line.into()) == line {
-                    self.check(Clue::Git(complaint));
+                    self.check(Clue::Git(complaint, complaints(line)));
                 }
                 continue;
             }
@@ -132,7 +133,14 @@ impl FileDenialDetector {
                 let (backend, plan, command) = &*host;
                 match &clue {
                     Clue::Path(complaint) => verdict::behind(backend, plan, complaint).into_iter().collect(),
-                    Clue::Git(complaint) => git_verdict::behind(backend, plan, command, complaint),
+                    Clue::Git(complaint, paths) => {
+                        let mut denials = git_verdict::behind(backend, plan, command, complaint);
+                        if denials.is_empty() {
+                            denials
+                                .extend(paths.iter().filter_map(|path| verdict::behind(backend, plan, path)));
+                        }
+                        denials
+                    }
                 }
             };
             for denial in spawn_blocking(look).await.unwrap_or_default() {

@@ -22,6 +22,8 @@ pub enum GitComplaint {
     Objects(Option<String>),
     /// git found no repository at the path of a remote.
     Remote(String),
+    /// git could not push to the remote at this path.
+    Push(String),
 }
 
 impl GitComplaint {
@@ -31,7 +33,10 @@ impl GitComplaint {
             let inside = if after.is_empty() { rest } else { rest.split_once(after)?.0 };
             Some(inside.trim_end_matches('\r').to_owned())
         };
-        if line.contains("not a git repository (or any") {
+        // Under Landlock, git can see a `.git` file that it may not read.
+        if line.contains("not a git repository (or any")
+            || between("fatal: error opening '", "/.git'").is_some()
+        {
             return Some(Self::NoRepository);
         }
         if let Some(path) = between("fatal: not a git repository: ", "") {
@@ -41,6 +46,9 @@ impl GitComplaint {
             .or_else(|| between("fatal: repository '", "' does not exist"));
         if let Some(path) = remote {
             return Some(Self::Remote(path));
+        }
+        if let Some(path) = between("error: failed to push some refs to '", "") {
+            return Some(Self::Push(path.strip_suffix('\'')?.into()));
         }
         let objects = between("unable to normalize alternate object path: ", "")
             .or_else(|| between("error: object directory ", " does not exist"))
@@ -80,12 +88,12 @@ pub fn behind(backend: &Backend, plan: &Plan, command: &[String], complaint: &Gi
             }
             objects = here.map(|it| it.common.join("objects"));
         }
-        GitComplaint::Remote(named) => {
+        GitComplaint::Remote(named) | GitComplaint::Push(named) => {
             let Some((path, repository)) = remote(top.unwrap_or(&plan.cwd), &plan.cwd, named) else {
                 return Vec::new();
             };
             let words = || command.iter().flat_map(|word| word.split(|it: char| !it.is_ascii_alphabetic()));
-            let is_push = words().any(|word| word == "push");
+            let is_push = matches!(complaint, GitComplaint::Push(_)) || words().any(|word| word == "push");
             if !is_push && !words().any(|word| ["fetch", "pull", "clone"].contains(&word)) {
                 for_pushing = Some(flag(Access::Write, &path));
             }
@@ -110,9 +118,9 @@ fn borrowed(directories: impl Iterator<Item = PathBuf>) -> impl Iterator<Item = 
 fn denials(backend: &Backend, plan: &Plan, needs: Vec<Need>) -> Vec<Denial> {
     let (mut denials, mut flags): (Vec<Denial>, Vec<String>) = (Vec::new(), Vec::new());
     for (path, access, role) in needs {
+        let writing = access == Access::Write;
         let written = path.to_string_lossy().into_owned();
-        let complaint =
-            Complaint { path: written.clone(), writing: access == Access::Write, forbidden: false };
+        let complaint = Complaint { path: written.clone(), writing, forbidden: writing };
         let Some(mut denial) = verdict::behind(backend, plan, &complaint) else { continue };
         if !path.is_dir() || denials.iter().any(|known| known.target == denial.target) {
             continue;
@@ -170,7 +178,7 @@ fn outside(plan: &Plan, top: &Path) -> Option<Denial> {
             "{}found no repository, because the run sees nothing above its workspace",
             Denial::OF_GIT
         ),
-        remedy: format!("{flag} gives the run the whole repository; or run from its top directory"),
+        remedy: format!("{flag} (or run from its top directory)"),
         allowed_by: None,
         inferred: true,
         incidental: false,
@@ -194,6 +202,7 @@ mod tests {
                 objects(),
             ),
             ("error: unable to open object pack directory: /a b/objects/pack: Permission denied", objects()),
+            ("error: failed to push some refs to '../r'", Some(Push("../r".into()))),
             ("fatal: bad object HEAD", Some(Objects(None))),
             ("warning: unable to access '/a/.gitconfig': Permission denied", None),
         ];

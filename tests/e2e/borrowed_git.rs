@@ -54,6 +54,19 @@ fn a_local_remote_is_named_for_a_push_or_a_fetch() {
 }
 
 #[test]
+fn a_push_to_a_remote_that_may_only_be_read_is_told_to_write() {
+    for site in Site::bwrap_and_landlock() {
+        site.repository();
+        prepare(&site, "git init -q --bare ../outside/r.git");
+        let push = |flag| site.sh(&[flag, "../outside/r.git"], "git push -q ../outside/r.git main");
+        assert_has(push("--read").err, &format!("to allow it: --write {}/r.git", site.outside.display()));
+        push("--write").ok();
+    }
+}
+
+#[test]
 fn a_plain_command_in_a_subfolder_is_told_the_workspace() {
     assert_mended("mkdir -p apps/web", "apps/web", "git status", "--workspace @/ws");
+    let linked = "git worktree add -q ../tree; mkdir ../tree/part";
+    assert_mended(linked, "../tree/part", "git status", "--workspace @/tree");
 }
