@@ -93,6 +93,8 @@ impl From<RunError> for ApiError {
             StdinClosed(_) => (StatusCode::CONFLICT, "stdin_closed"),
             NoTerminal(_) => (StatusCode::CONFLICT, "no_terminal"),
             StdinGap(_) => (StatusCode::CONFLICT, "stdin_gap"),
+            HeldConflict(_) => (StatusCode::CONFLICT, "held_conflict"),
+            HeldFailed(_) => (StatusCode::CONFLICT, "held_failed"),
             OldKeeper(_) => (StatusCode::CONFLICT, "unsupported_by_keeper"),
             QueueFull(_) | QueueHeavy(_) | ManyProbes(_) => (StatusCode::TOO_MANY_REQUESTS, "queue_full"),
             TooFast(_) => (StatusCode::TOO_MANY_REQUESTS, "rate_limited"),

@@ -104,6 +104,7 @@ pub fn describe(event: &Event) -> Vec<String> {
             None => ("ended", words::outcome(outcome)),
         },
         EventKind::Tampered { path } => ("tampered", path.clone()),
+        EventKind::Held { path, kind } => ("held", format!("{path} ({kind})")),
         EventKind::Snapshot { processes } => ("snapshot", format!("{} processes", processes.len())),
         EventKind::Session { session_id } => ("session", session_id.clone()),
         EventKind::Message { text } => ("message", excerpt(text.as_bytes())),

@@ -1,6 +1,7 @@
 //! The command line. Each command has a file, and reaches a daemon through the client alone.
 
 mod adapters;
+mod apply;
 mod approve;
 mod attach;
 mod config;
@@ -109,6 +110,8 @@ enum Command {
     /// Allow or deny the requests that match a policy's `ask` rules. pinfold denies such requests while no
     /// approver is connected
     Approve(approve::Args),
+    /// Review a run's held changes to protected files, such as git's hooks and config, and apply or discard them
+    Apply(apply::Args),
     /// Give a live run more time
     Extend(extend::Args),
     /// Manage tasks. A task is a series of runs on an isolated git checkout
@@ -220,6 +223,7 @@ fn dispatch(Cli { socket, command }: Cli) -> CommandResult {
             Command::Usage(args) => usage::main(&client, args).await,
             Command::Ui(args) => ui::main(&client, args).await,
             Command::Approve(args) => approve::main(&client, args).await,
+            Command::Apply(args) => apply::main(&client, args).await,
             Command::Task(command) => task::main(&client, *command).await,
             Command::Search(args) => search::main(&client, args).await,
             Command::Reindex(format) => reindex::main(&client, format).await,

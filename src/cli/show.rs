@@ -77,6 +77,7 @@ fn describe(run: &Run) -> Vec<String> {
     fields.extend(run.approvals.iter().map(|approval| ("asks", Some(approval.target.clone()))));
     fields.extend(run.denials.iter().map(|denial| ("blocked", Some(words::denial(denial)))));
     fields.extend(run.tampered.iter().map(|path| ("tampered", Some(path.clone()))));
+    fields.extend(run.held.iter().map(|path| ("held", Some(path.clone()))));
     table::fields(fields)
 }
 

@@ -31,9 +31,9 @@ use url::form_urlencoded::{Serializer, byte_serialize};
 use self::link::ApiCall;
 pub use self::{approver::Approver, error::Error, follow::Follower, link::Client};
 use crate::model::{
-    AdapterList, AgentList, Collected, EventPage, ExtendRequest, Health, HostInfo, Inspection, LifecyclePage,
-    LogLevel, LogLevelRequest, ProbeRequest, Progress, Run, RunFilter, RunId, RunPage, RunRequest,
-    SearchResults, Signal, SignalRequest, Span, TerminalSize, UsageReport, Why,
+    AdapterList, AgentList, ApplyRequest, Collected, EventPage, ExtendRequest, Health, HeldChanges, HostInfo,
+    Inspection, LifecyclePage, LogLevel, LogLevelRequest, ProbeRequest, Progress, Run, RunFilter, RunId,
+    RunPage, RunRequest, SearchResults, Signal, SignalRequest, Span, TerminalSize, UsageReport, Why,
 };
 use crate::sys::process::{self, Process};
 
@@ -158,6 +158,16 @@ impl Client {
 
     pub async fn why(&self, run: &str) -> Result<Why, Error> {
         self.once(ApiCall::get(of_run(run, "/why"))).await
+    }
+
+    /// The changes to protected files that are held for a run.
+    pub async fn held(&self, run: &str) -> Result<HeldChanges, Error> {
+        self.once(ApiCall::get(of_run(run, "/held"))).await
+    }
+
+    /// Applies or discards held changes, and returns them.
+    pub async fn apply(&self, run: &str, request: &ApplyRequest) -> Result<HeldChanges, Error> {
+        self.once(ApiCall::post(of_run(run, "/apply")).json(request)?).await
     }
 
     pub async fn adapters(&self, request: &ProbeRequest) -> Result<AdapterList, Error> {

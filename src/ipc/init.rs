@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Env, Exit, Resources, Signal, TerminalSize};
+use crate::model::{CopyMount, Env, Exit, Resources, Signal, TerminalSize};
 
 /// The subcommand of an init, and the name that it has in the process table.
 pub const ROLE: &str = "__init";
@@ -36,6 +36,9 @@ pub enum Isolation {
         masks: Vec<(PathBuf, bool)>,
         /// Paths for init to bind onto themselves, parents first, each with whether that makes it read-only.
         binds: Vec<(PathBuf, bool)>,
+        /// The private copies of protected paths, sorted by path. Init mounts them if it may, and else bwrap has.
+        copies: Vec<CopyMount>,
+        init_mounts_copies: bool,
         /// Ports that are forwarded or published. With any, init makes sockets for the keeper.
         ports: Vec<u16>,
     },

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::init::InitSetup;
 use crate::{
-    model::{Account, Backend, RunId, SensitiveInputs, Spec, Upstream, printable},
+    model::{Account, ApplyRequest, Backend, RunId, SensitiveInputs, Spec, Upstream, printable},
     sys::cgroup::Cgroup,
 };
 
@@ -22,8 +22,32 @@ pub struct KeeperConfig {
     pub user: Account,
     /// Under a backend whose init does not depend on the run's paths, that is started too.
     pub init: Option<InitSetup>,
-    /// Has the keeper remove the [`temp_dir`] of this lost run, and leave.
-    pub clear: Option<RunId>,
+    pub chore: Option<Chore>,
+}
+
+/// What a keeper does as the user in place of a run.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub enum Chore {
+    /// Remove the [`temp_dir`] of this lost run.
+    Clear(RunId),
+    /// The answer is a `Result<HeldChanges, HeldRefusal>`.
+    Held(HeldJob),
+}
+
+/// Asks for the changes that are held for a run, and with a `request`, to apply or discard them.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct HeldJob {
+    pub homes: PathBuf,
+    pub run: RunId,
+    /// Its paths are absolute.
+    pub request: Option<ApplyRequest>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum HeldRefusal {
+    Invalid(String),
+    Conflict(String),
+    Failed(String),
 }
 
 /// The run's `TMPDIR` under a backend that has no /tmp of its own. It is in /tmp, because sockets get made in it and

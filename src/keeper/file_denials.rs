@@ -20,6 +20,7 @@ use crate::{
     model::{Backend, Denial, EventKind, Plan},
     sandbox::{
         git_verdict::{self, GitComplaint},
+        mount_verdict::{self, MountComplaint},
         verdict::{self, Complaint},
     },
 };
@@ -47,10 +48,11 @@ const JAVA_DENIAL: &str = "accessdeniedexception: ";
 const WRITING: [&str; 8] = ["creat", "mkdir", "touch", "writ", "remov", "unlink", "renam", "read-only"];
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Clue {
+enum AnyComplaint {
     Path(Complaint),
     /// With the paths in the same line, for when git's complaint leads to nothing.
     Git(GitComplaint, Vec<Complaint>),
+    Mount(MountComplaint),
 }
 
 pub struct FileDenialDetector {
@@ -62,7 +64,7 @@ pub struct FileDenialDetector {
     secrets: Secrets,
     unread: Cell<usize>,
     line: RefCell<Vec<u8>>,
-    seen: RefCell<HashSet<Clue>>,
+    seen: RefCell<HashSet<AnyComplaint>>,
     checks: RefCell<Vec<JoinHandle<()>>>,
 }
 
@@ -100,15 +102,18 @@ impl FileDenialDetector {
     pub fn read_text(&self, text: &str) {
         for line in text.lines().filter(|line| line.len() <= MAX_LINE).take_while(|_| self.unread.get() > 0) {
             self.unread.set(self.unread.get().saturating_sub(line.len() + 32));
-            if let Some(complaint) = GitComplaint::in_line(line) {
+            let of_git =
+                GitComplaint::in_line(line).map(|complaint| AnyComplaint::Git(complaint, complaints(line)));
+            if let Some(complaint) = of_git.or_else(|| MountComplaint::in_line(line).map(AnyComplaint::Mount))
+            {
                 if self.secrets.cut(line.into()) == line {
-                    self.check(Clue::Git(complaint, complaints(line)));
+                    self.check(complaint);
                 }
                 continue;
             }
             for complaint in complaints(line) {
                 if self.secrets.cut(complaint.path.clone()) == complaint.path {
-                    self.check(Clue::Path(complaint));
+                    self.check(AnyComplaint::Path(complaint));
                 }
             }
         }
@@ -120,8 +125,8 @@ impl FileDenialDetector {
         let _ = timeout(CHECK_TIME, join_all(self.checks.take())).await;
     }
 
-    fn check(&self, clue: Clue) {
-        if self.seen.borrow().len() == MAX_PATHS || !self.seen.borrow_mut().insert(clue.clone()) {
+    fn check(&self, complaint: AnyComplaint) {
+        if self.seen.borrow().len() == MAX_PATHS || !self.seen.borrow_mut().insert(complaint.clone()) {
             return;
         }
         // One at a time, so that hung ones cannot take every thread, and events keep the order of the output.
@@ -131,9 +136,14 @@ impl FileDenialDetector {
             join_all(earlier).await;
             let look = move || -> Vec<Denial> {
                 let (backend, plan, command) = &*host;
-                match &clue {
-                    Clue::Path(complaint) => verdict::behind(backend, plan, complaint).into_iter().collect(),
-                    Clue::Git(complaint, paths) => {
+                match &complaint {
+                    AnyComplaint::Path(complaint) => {
+                        verdict::behind(backend, plan, complaint).into_iter().collect()
+                    }
+                    AnyComplaint::Mount(complaint) => {
+                        mount_verdict::behind(backend, plan, complaint).into_iter().collect()
+                    }
+                    AnyComplaint::Git(complaint, paths) => {
                         let mut denials = git_verdict::behind(backend, plan, command, complaint);
                         if denials.is_empty() {
                             denials

@@ -11,6 +11,7 @@ use tokio::{
 use super::{
     agent_session::AgentSession,
     control::{Control, ControlCommand},
+    copies,
     deadlines::Deadlines,
     environment::RunDirs,
     file_denials::FileDenialDetector,
@@ -96,8 +97,16 @@ async fn run(
     early: &mut EarlyWork,
 ) -> Result<(EventKind, Option<SandboxProcess>), Outcome> {
     let dirs = RunDirs::make(&launch).map_err(|error| Outcome::imposed(Reason::SpawnError, error))?;
-    let Started { sandbox_process, agent_pid, init_pid, report, resolved, mut tamper_monitor, streams } =
-        start(&mut launch, &dirs, gateway, early, recv_end_command(&mut commands)).await?;
+    let Started {
+        sandbox_process,
+        agent_pid,
+        init_pid,
+        report,
+        resolved,
+        mut tamper_monitor,
+        mut copies,
+        streams,
+    } = start(&mut launch, &dirs, gateway, early, recv_end_command(&mut commands)).await?;
     let logger = &gateway.logger;
     let began = Instant::now();
     let limits = launch.spec.rules.limits.clone();
@@ -111,8 +120,9 @@ async fn run(
     for warning in launch.spec.warnings.iter().chain(&resolved.warnings) {
         logger.event(&EventKind::warning(warning));
     }
+    copies::record_start(&copies, &launch.spec.id, &dirs.workspace.path, logger);
 
-    let (plan, homes) = (resolved.plan.clone(), launch.homes.clone());
+    let (plan, homes, id) = (resolved.plan.clone(), launch.homes.clone(), launch.spec.id.clone());
     let secrets = Secrets::of(&launch.values);
     let file_denials = FileDenialDetector::new(
         launch.backend.clone(),
@@ -149,7 +159,8 @@ async fn run(
         grace: limits.grace,
         ending: None,
     };
-    let (exit, report) = supervisor.until_exit(&mut commands, tamper_monitor.watch(logger)).await;
+    let (exit, report) =
+        supervisor.until_exit(&mut commands, tamper_monitor.watch(&mut copies, logger)).await;
     let duration_ms = Some(Span::from(began.elapsed()).as_millis());
     drop(commands);
     let Supervisor { mut meter, ending, .. } = supervisor;
@@ -180,10 +191,13 @@ async fn run(
     file_denials.finish().await;
     recording_hosts.abort();
     gateway.close();
-    let breach = tamper_monitor.finish(logger);
     if let Err(error) = resolved.known_tops.mark_new(&plan, &homes) {
         logger.event(&EventKind::warning(format!("cannot record that the run made a repository: {error}")));
     }
+    let breach = tamper_monitor.finish(&copies, logger);
+    let mut collected = copies.collect();
+    resolved.new_git_files.hold(&homes, &id, &mut collected);
+    copies::record_end(collected, logger);
 
     // A limit can be met in the run's last moment, or by the output that it left in a pipe. That also outweighs
     // a success, of which a lingering agent's is the one that pinfold imposes.

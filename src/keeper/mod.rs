@@ -5,6 +5,7 @@ mod agent_session;
 mod approvals;
 mod clients;
 mod control;
+mod copies;
 mod deadlines;
 mod denials;
 mod environment;
@@ -32,10 +33,11 @@ use crate::{
     ipc::{
         channel::Channel,
         init,
-        launch::{Inspect, KeeperConfig, Launch, PROCESS_NAME},
+        launch::{Chore, Inspect, KeeperConfig, Launch, PROCESS_NAME},
         log::Writer,
     },
     sys::{privilege, spawn, tree},
+    workspace::held,
 };
 
 /// An error here comes before the run was claimed, or means that its log cannot be written. Either way the
@@ -50,8 +52,10 @@ pub fn main() -> io::Result<()> {
     privilege::become_user(&config.user)?;
     // After the change of user, which resets it, and before any secret is in memory.
     privilege::set_non_dumpable()?;
-    if let Some(lost) = &config.clear {
-        return environment::clear_temp_dir(lost);
+    match &config.chore {
+        Some(Chore::Clear(lost)) => return environment::clear_temp_dir(lost),
+        Some(Chore::Held(job)) => return daemon.send(&held::review(job), &[]),
+        None => {}
     }
     // If this fails, the run tries again, and has a log in which to say why.
     let sandbox_process = match &config.init {

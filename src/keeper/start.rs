@@ -10,7 +10,7 @@ use std::{
 use tokio::{task::JoinHandle, time::sleep};
 
 use super::{
-    clients,
+    clients, copies,
     environment::{self, RunDirs},
     gateway::{Gateway, InitSockets},
     home,
@@ -33,9 +33,10 @@ use crate::{
         socket::Attached,
         tree::{self, Reaped},
     },
+    workspace::held::PrivateCopies,
 };
 
-/// The user's own git replaces `.git/config` whenever it likes, and may do so while a sandbox is being set up.
+/// The user may replace a file that bwrap is to cover while the sandbox is being set up.
 const MAX_ATTEMPTS: u32 = 30;
 /// What each failed attempt adds to the longest pause. All pauses together stay well inside the keeper's lease.
 const PAUSE_STEP: Duration = Duration::from_millis(25);
@@ -55,6 +56,7 @@ pub struct Started {
     pub report: SandboxReport,
     pub resolved: Resolved,
     pub tamper_monitor: TamperMonitor,
+    pub copies: PrivateCopies,
     pub streams: Streams,
 }
 
@@ -64,6 +66,7 @@ struct PendingSandbox {
     resolved: Resolved,
     report: SandboxReport,
     tamper_monitor: TamperMonitor,
+    copies: PrivateCopies,
     prepared: Prepared,
 }
 
@@ -175,7 +178,8 @@ fn spawn_sandbox(
 ) -> Result<PendingSandbox, ResolveError> {
     let (mut resolved, report) = sandbox::plan(launch, &dirs.workspace, &dirs.provided)?;
     home::check_credential(launch, &dirs.provided.home)?;
-    let mut prepared = sandbox::prepare(launch, &resolved)?;
+    let copies = copies::make(launch, &resolved);
+    let mut prepared = sandbox::prepare(launch, &resolved, &copies)?;
     let setup = InitSetup { isolation: prepared.isolation.clone(), nested: launch.spec.rules.nested };
     // The keeper's only child may have been killed while it waited for a run.
     let mut waiting = early.sandbox_process.take();
@@ -192,9 +196,11 @@ fn spawn_sandbox(
         &[],
     );
     // This surveys the protected files while the sandbox is being set up.
-    let tamper_monitor = TamperMonitor::new(&mut resolved, launch.backend.features().uses_mounts);
+    let features = launch.backend.features();
+    let recovered = if features.binds_in_init { &copies.mounts[..] } else { &[] };
+    let tamper_monitor = TamperMonitor::new(&mut resolved, features.uses_mounts, recovered);
     resolved.handles.clear();
-    Ok(PendingSandbox { process, resolved, report, tamper_monitor, prepared })
+    Ok(PendingSandbox { process, resolved, report, tamper_monitor, copies, prepared })
 }
 
 /// Has init start the agent, and ends the sandbox if that fails.
@@ -207,7 +213,7 @@ async fn start_agent(
     synced: &mut JoinHandle<io::Result<()>>,
 ) -> Result<Started, Outcome> {
     let sent = send_agent_start(&mut pending, &mut ready, launch, dirs, gateway, synced).await;
-    let PendingSandbox { process, resolved, report, tamper_monitor, .. } = pending;
+    let PendingSandbox { process, resolved, report, tamper_monitor, copies, .. } = pending;
     let (init_pid, streams) = match sent {
         Ok(sent) => sent,
         Err(error) => {
@@ -224,6 +230,7 @@ async fn start_agent(
                 report,
                 resolved,
                 tamper_monitor,
+                copies,
                 streams,
             });
         }

@@ -26,7 +26,7 @@ pub struct FilePolicy {
     pub read: Vec<String>,
     pub write: Vec<String>,
     pub deny: Vec<String>,
-    /// Read-only where they would be writable, and watched.
+    /// A run's changes to these are held for `pinfold apply`, and the real files are watched.
     pub protect: Vec<String>,
     pub devices: Vec<String>,
 }

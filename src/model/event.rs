@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ActivityKind, Approval, Enforcement, HostTraffic, Outcome, PolicyLine, ProcessState, Reason, Resources,
-    RunId, SandboxReport, Signal, State, Timestamp, Usage,
+    ActivityKind, Approval, ChangeKind, Enforcement, HostTraffic, Outcome, PolicyLine, ProcessState, Reason,
+    Resources, RunId, SandboxReport, Signal, State, Timestamp, Usage,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -96,6 +96,11 @@ pub enum EventKind {
         duration_ms: Option<u64>,
         resources: Option<Resources>,
     },
+    /// The run changed a protected file in its private copy. The host's file is as it was until the change is applied.
+    Held {
+        path: String,
+        kind: ChangeKind,
+    },
     /// An event from a later version of pinfold.
     #[serde(other)]
     Unknown,
@@ -170,6 +175,8 @@ pub enum Concern {
     Damaged,
     /// Some of the run's processes may have outlived it.
     Survivors,
+    /// The run goes on from held changes, or some of its own could not be held.
+    Held,
     #[serde(other)]
     Other,
 }
@@ -252,6 +259,13 @@ pub struct Denial {
 impl Denial {
     /// How the rule begins in a denial that pinfold inferred from one of git's complaints.
     pub(crate) const OF_GIT: &str = "git ";
+
+    /// How it begins when a mount point of the sandbox refused a removal or a rename.
+    pub(crate) const OF_MOUNT: &str = "the sandbox makes a mount point of ";
+
+    pub(crate) fn is_mounts(&self) -> bool {
+        self.kind == DenialKind::File && self.rule.starts_with(Self::OF_MOUNT)
+    }
 
     pub(crate) fn is_gits(&self) -> bool {
         self.kind == DenialKind::File && self.rule.starts_with(Self::OF_GIT)

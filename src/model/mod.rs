@@ -9,6 +9,7 @@ mod credential;
 mod document;
 mod event;
 mod glob;
+mod held;
 mod host;
 mod id;
 mod inspection;
@@ -43,11 +44,12 @@ pub use document::{EnvPolicy, FilePolicy, LimitPolicy, NetworkMode, NetworkPolic
 pub use event::{
     Chunk, Concern, Denial, DenialKind, Event, EventKind, EventPage, Lifecycle, LifecyclePage, Stage,
 };
+pub use held::{ApplyRequest, ChangeKind, HeldChange, HeldChanges};
 pub use host::{Host, HostError, HostPattern, Target};
 pub use id::{InvalidRunId, RunId};
 pub use inspection::{Inspection, Setting, Verdict};
 pub use outcome::{Exit, Outcome, Reason, State};
-pub(crate) use plan::{Grant, Link, Plan};
+pub(crate) use plan::{COPIES_INSIDE, CopyForm, CopyMount, GIT_IGNORE, Grant, Link, Plan, SHARED_COPIES};
 pub(crate) use policy::{Access, Limits, NetworkRules, Origin, PathRule, Rule, Rules};
 pub use protection::{Protection, SandboxReport};
 pub use request::{

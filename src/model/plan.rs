@@ -2,7 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
+
 use super::{Access, Origin};
+
+/// The part of a run's directory of private copies that the run can see, and where the run sees it.
+pub const SHARED_COPIES: &str = "shared";
+pub const COPIES_INSIDE: &str = "/dev/pinfold-copies";
+/// In that part: the ignore file that git uses in a run that has a copy of a single file.
+pub const GIT_IGNORE: &str = "ignore";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
@@ -38,6 +46,36 @@ pub struct Grant {
 pub struct Link {
     pub path: PathBuf,
     pub target: PathBuf,
+}
+
+/// A private copy that is mounted over a protected path.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CopyMount {
+    /// Its name in the run's directory of copies.
+    pub number: usize,
+    pub path: PathBuf,
+    pub form: CopyForm,
+    pub is_writable: bool,
+    /// The paths inside that have a rule of their own, from `path`. The copy does not cover them.
+    pub kept: Vec<PathBuf>,
+    /// A directory inside that the run may create, and that is then the host's own.
+    pub open_inside: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CopyForm {
+    Directory,
+    File,
+    /// A symbolic link to the copy. git follows a link to its config, and then locks and replaces the link's target.
+    LinkedFile,
+}
+
+impl CopyMount {
+    /// Of a [`CopyForm::LinkedFile`].
+    pub fn link_target(number: usize) -> PathBuf {
+        Path::new(COPIES_INSIDE).join(number.to_string()).join("config")
+    }
 }
 
 const PINNED_PARENT: &str = "a pinned parent";

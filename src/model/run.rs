@@ -10,7 +10,7 @@ use super::{
     SandboxReport, Signal, Size, Span, Spec, State, Stream, TaskId, Timestamp, Usage, clip,
 };
 
-/// The most targets that a run lists as denied, and files as tampered. Its events have the rest.
+/// The most targets that a run lists as denied, and files as tampered or held. Its events have the rest.
 const MAX_DENIALS: usize = 50;
 /// The bytes of its prompt that a run shows. Its spec has the rest.
 const MAX_PROMPT: usize = 4096;
@@ -54,6 +54,9 @@ pub struct Run {
     pub hosts: Vec<HostTraffic>,
     /// The protected files that changed.
     pub tampered: Vec<String>,
+    /// The protected files that it changed in its private copies.
+    #[serde(default)]
+    pub held: Vec<String>,
     pub task: Option<TaskId>,
     pub trace_id: Option<String>,
     pub tty: bool,
@@ -182,6 +185,7 @@ impl Run {
             approvals: Vec::new(),
             hosts: Vec::new(),
             tampered: Vec::new(),
+            held: Vec::new(),
             task: spec.task.clone(),
             trace_id: spec.trace.as_ref().map(|trace| trace.id.clone()),
             tty: spec.terminal.is_some(),
@@ -218,6 +222,7 @@ impl Run {
             .iter()
             .chain(denied)
             .chain(&self.tampered)
+            .chain(&self.held)
             .chain(self.hosts.iter().map(|host| &host.target))
             .chain(&self.prompt)
             .chain(&self.result)
@@ -263,6 +268,11 @@ impl Run {
             EventKind::Tampered { path } => {
                 if self.tampered.len() < MAX_DENIALS {
                     self.tampered.push(path);
+                }
+            }
+            EventKind::Held { path, kind: _ } => {
+                if self.held.len() < MAX_DENIALS {
+                    self.held.push(path);
                 }
             }
             EventKind::Extended { timeout_ms, quiet_timeout_ms, busy_timeout_ms } => {

@@ -6,6 +6,7 @@ use std::{
     net::{Ipv4Addr, TcpListener},
     os::unix::fs::{OpenOptionsExt, fchown},
     path::Path,
+    time::UNIX_EPOCH,
 };
 
 use super::{
@@ -82,6 +83,10 @@ async fn run_canary(
     canary_run.wait(LEASE).await?;
     let Report { run, stdout, stderr } = canary_run.report(launcher)?;
     let said = printable(String::from_utf8_lossy(&[stdout, stderr].concat()).trim());
+    let copied = fs::symlink_metadata(directory.join(canary::COPIED)).and_then(|found| found.modified());
+    if copied.is_ok_and(|modified| modified == UNIX_EPOCH) {
+        return Err(io::Error::other("the canary failed: it could change a protected file"));
+    }
     if run.state == State::Succeeded && said == canary::PASSED {
         return Ok(());
     }
@@ -100,7 +105,8 @@ fn protected(backend: &Backend) -> Vec<String> {
     if !backend.features().binds_in_init {
         return Vec::new();
     }
-    (0..=FEW_IN_PLACE).map(|more| format!("{}{}", canary::PROTECTED, "+".repeat(more))).collect()
+    let copied = (0..FEW_IN_PLACE).map(|more| format!("{}{}", canary::COPIED, "+".repeat(more)));
+    copied.chain([canary::PROTECTED.into()]).collect()
 }
 
 fn spec(backend: &Backend, user: Account, directory: &Path, host_port: u16) -> io::Result<Spec> {

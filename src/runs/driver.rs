@@ -207,6 +207,7 @@ impl Driver {
             if let Err(why) = remains::remove_temp_dir(spec).await {
                 self.warnings.push(EventKind::warning(why));
             }
+            self.warnings.extend(remains::hold_changes(&self.shared.launcher, spec, follower).await);
             return Some(Outcome::imposed(
                 Reason::HostRestart,
                 "the host restarted before the run had ended",
@@ -364,6 +365,7 @@ impl Driver {
         if let Err(why) = remains::remove_temp_dir(spec).await {
             self.warnings.push(EventKind::warning(why));
         }
+        self.warnings.extend(remains::hold_changes(&self.shared.launcher, spec, follower).await);
         match self.failure.take() {
             Some(never_started) if follower.run.state == State::Queued => never_started,
             _ => {

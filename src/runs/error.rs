@@ -55,6 +55,10 @@ pub enum RunError {
     OldKeeper(RunId),
     #[error("the keeper of run {0} does not answer; stop the run if this lasts")]
     Unresponsive(RunId),
+    #[error("{0}")]
+    HeldConflict(String),
+    #[error("{0}")]
+    HeldFailed(String),
     #[error("you already have {0} runs waiting, which is the limit; try again when some have started")]
     QueueFull(usize),
     #[error("{0} adapters are already being checked, which is the limit; try again when some have answered")]

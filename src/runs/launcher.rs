@@ -59,7 +59,7 @@ impl Launcher {
     pub fn keeper_config(&self, spec: &Spec, backend: &Backend) -> KeeperConfig {
         // An init that was started before its keeper was moved would be left in the daemon's cgroup.
         let init = if self.cgroups.is_none() { sandbox::setup_ahead(backend, &spec.rules) } else { None };
-        KeeperConfig { user: spec.user.clone(), init, clear: None }
+        KeeperConfig { user: spec.user.clone(), init, chore: None }
     }
 
     /// `log` is locked and unclaimed, and `follower` has read all of it. The lock passes to the keeper. Blocks.
@@ -104,7 +104,7 @@ impl Launcher {
     /// Has a keeper resolve the run's paths, and start nothing. The inner error is the keeper's own. Blocks.
     pub fn inspect(&self, params: LaunchParams, inspect: Inspect) -> io::Result<Result<Inspection, String>> {
         let IdleKeeper { mut process, channel, .. } =
-            IdleKeeper::start(&KeeperConfig { user: params.spec.user.clone(), init: None, clear: None })?;
+            IdleKeeper::start(&KeeperConfig { user: params.spec.user.clone(), init: None, chore: None })?;
         let can_limit =
             self.cgroups.as_ref().is_some_and(|cgroups| cgroups.enforcement() == Enforcement::Cgroup);
         // The keeper only needs to know whether a run would have a cgroup.

@@ -24,6 +24,7 @@ mod control;
 mod driver;
 mod error;
 mod feed;
+mod held;
 pub mod holder;
 mod inspect;
 mod internal;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{
     Admission, Approvals, CallerPermits, ChosenBackend, InternalRuns, Launcher, RunControl, RunReader,
     RunRecorder, RunStore, Scheduler, SpecBuilder, admission::Counters, assign::Assigner, driver::Drivers,
-    inspect::Inspector, metrics::Metrics, probe::Probes, recover,
+    held::HeldChangeReview, inspect::Inspector, metrics::Metrics, probe::Probes, recover,
 };
 use crate::{config::PolicyDir, store::StoreError};
 
@@ -32,6 +32,7 @@ pub struct Runs {
     pub internal: Arc<InternalRuns>,
     pub probes: Arc<Probes>,
     pub inspector: Arc<Inspector>,
+    pub held: Arc<HeldChangeReview>,
 }
 
 impl Runs {
@@ -95,6 +96,12 @@ impl Runs {
             backend,
             permits: permits.clone(),
         });
+        let held = Arc::new(HeldChangeReview {
+            scheduler: scheduler.clone(),
+            store: store.clone(),
+            launcher: launcher.clone(),
+            permits: permits.clone(),
+        });
 
         recover::Recovery { store: &store, recorder: &recorder, drivers: &drivers }.take_up_all(found);
         Ok(Self {
@@ -112,6 +119,7 @@ impl Runs {
             internal,
             probes,
             inspector,
+            held,
         })
     }
 }

@@ -8,10 +8,10 @@ use std::{
 
 use tokio::time::{sleep, timeout};
 
-use super::{Launcher, blocking, keeper_pool::IdleKeeper, log_follower::LogFollower};
+use super::{Launcher, blocking, held, keeper_pool::IdleKeeper, log_follower::LogFollower};
 use crate::{
-    ipc::launch::{KeeperConfig, one_line, temp_dir},
-    model::{ProcessId, Signal, Spec},
+    ipc::launch::{Chore, KeeperConfig, one_line, temp_dir},
+    model::{Concern, EventKind, ProcessId, Signal, Spec},
     sandbox::backend::{UNCONFINED, has_pid_namespace},
     sys::{host, mark, process::Process, tree},
 };
@@ -103,12 +103,34 @@ pub async fn remove_temp_dir(spec: &Spec) -> Result<(), String> {
         return Ok(());
     }
     let left = |why: String| format!("the run's temporary directory {} is left: {why}", path.display());
-    let config = KeeperConfig { user: spec.user.clone(), init: None, clear: Some(spec.id.clone()) };
+    let config =
+        KeeperConfig { user: spec.user.clone(), init: None, chore: Some(Chore::Clear(spec.id.clone())) };
     let remover =
         blocking(move || IdleKeeper::start(&config)).await.map_err(|error| left(error.to_string()))?;
     match timeout(REMOVAL_TIME, remover.process.wait_with_output()).await {
         Ok(Ok(output)) if !output.status.success() => Err(left(one_line(&output.stderr))),
         Ok(Err(error)) => Err(left(error.to_string())),
         Ok(Ok(_)) | Err(_) => Ok(()),
+    }
+}
+
+/// Has a keeper collect the private copies that a dead keeper left. Returns the events for the run's record.
+pub async fn hold_changes(launcher: &Arc<Launcher>, spec: &Spec, follower: &LogFollower) -> Vec<EventKind> {
+    const MAX_EVENTS: usize = 200;
+    if !has_pid_namespace(&follower.run.sandbox.backend) || !follower.is_claimed() {
+        return Vec::new();
+    }
+    let (launcher, owned_spec) = (launcher.clone(), spec.clone());
+    let warning = |message| EventKind::concern(Concern::Held, message);
+    match blocking(move || held::ask_keeper(&launcher, &owned_spec, None)).await {
+        Ok(found) => {
+            let own = found.changes.into_iter().filter(|change| change.run_id == spec.id).take(MAX_EVENTS);
+            let events = own.map(|change| EventKind::Held { path: change.path, kind: change.kind });
+            events.chain(found.warnings.into_iter().map(warning)).collect()
+        }
+        Err(error) => vec![warning(format!(
+            "the run's changes to protected files are not known: {error}; `pinfold apply {}` looks again",
+            spec.id
+        ))],
     }
 }

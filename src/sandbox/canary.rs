@@ -5,7 +5,7 @@ use std::{
     fs::{self, File},
     net::{Ipv4Addr, TcpStream},
     path::Path,
-    time::Duration,
+    time::{Duration, UNIX_EPOCH},
 };
 
 pub const ROLE: &str = "__canary";
@@ -14,8 +14,9 @@ pub const ROLE: &str = "__canary";
 pub const WRITABLE: &str = "workspace/file";
 pub const READ_ONLY: &str = "read-only";
 pub const HIDDEN: &str = "hidden";
-/// Only some trials have this file.
-pub const PROTECTED: &str = "workspace/protected";
+/// Only some trials have these two. A file with the first name is read-only, and the second gets a private copy.
+pub const PROTECTED: &str = "workspace/commondir";
+pub const COPIED: &str = "workspace/copied";
 
 /// What the canary prints when every check held.
 pub const PASSED: &str = "confined";
@@ -25,6 +26,8 @@ pub const PASSED: &str = "confined";
 pub fn run(directory: &Path, host_port: u16, backend: &str) -> &'static str {
     let can_write = |name| File::options().write(true).open(directory.join(name)).is_ok();
     let can_read = |name| File::open(directory.join(name)).is_ok();
+    // The daemon checks that this has not reached the real file. A new time is no change that would be held.
+    let _ = File::open(directory.join(COPIED)).and_then(|copy| copy.set_modified(UNIX_EPOCH));
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     let has = |line| status.lines().any(|found| found == line);
     let reaches = |port| {

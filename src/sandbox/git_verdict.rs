@@ -141,7 +141,7 @@ fn denials(backend: &Backend, plan: &Plan, needs: Vec<Need>) -> Vec<Denial> {
 }
 
 /// A flag's path is a glob, and must match only itself.
-fn flag(access: Access, path: &Path) -> String {
+pub(super) fn flag(access: Access, path: &Path) -> String {
     let walked = walk(path);
     let path = if walked.links.is_empty() { &walked.real } else { path };
     shell_words(&[format!("--{access}"), globset::escape(&path.to_string_lossy())])

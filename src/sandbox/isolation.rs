@@ -19,7 +19,14 @@ use nix::{
 };
 
 use super::{
-    backend::{bwrap, landlock},
+    backend::{
+        bwrap::{
+            self,
+            cover::{self, Cover},
+            cover_thread::CoverThread,
+        },
+        landlock,
+    },
     seccomp,
 };
 use crate::{
@@ -27,7 +34,7 @@ use crate::{
         channel::Channel,
         init::{InitSetup, Isolation},
     },
-    sys::{self, privilege},
+    sys::{self, path::own_mounts, privilege},
 };
 
 /// In the sandbox's own /dev.
@@ -37,12 +44,26 @@ const SOCAT_TIME: Duration = Duration::from_secs(10);
 /// Returns the descriptors that the keeper needs, and the proxy's port where init has chosen it.
 pub fn apply(setup: &InitSetup) -> io::Result<(Vec<OwnedFd>, Option<u16>)> {
     let mut has_capabilities = nix::unistd::geteuid().is_root();
-    if let Isolation::Namespaces { masks, binds, .. } = &setup.isolation {
-        has_capabilities |= !masks.is_empty() || !binds.is_empty();
+    let mut cover_thread = None;
+    if let Isolation::Namespaces { masks, binds, copies, init_mounts_copies, .. } = &setup.isolation {
+        has_capabilities |= !masks.is_empty() || !binds.is_empty() || *init_mounts_copies;
+        if !binds.is_empty() || *init_mounts_copies {
+            // For an ordinary user, bwrap makes its mounts in a user namespace above init's.
+            own_mounts()
+                .map_err(|error| io::Error::other(format!("cannot make a mount namespace: {error}")))?;
+        }
         bwrap::binds::apply(binds)?;
         for (path, is_dir) in masks {
             mask(path, *is_dir)
                 .map_err(|error| io::Error::other(format!("cannot cover {path:?}: {error}")))?;
+        }
+        if !copies.is_empty() {
+            let covers = if *init_mounts_copies {
+                cover::apply(copies)?
+            } else {
+                copies.iter().map(Cover::mounted).collect()
+            };
+            cover_thread = Some((CoverThread::start(covers)?, copies));
         }
     }
     if matches!(setup.isolation, Isolation::Landlock { .. } | Isolation::None) {
@@ -55,6 +76,9 @@ pub fn apply(setup: &InitSetup) -> io::Result<(Vec<OwnedFd>, Option<u16>)> {
     let filtered = |error| io::Error::other(format!("cannot apply the seccomp filter: {error}"));
     if setup.isolation != Isolation::None {
         seccomp::apply(setup.nested).map_err(|error| filtered(error.to_string()))?;
+    }
+    if let Some((thread, copies)) = cover_thread {
+        thread.take_calls(copies)?;
     }
     match &setup.isolation {
         Isolation::None => Ok((Vec::new(), None)),

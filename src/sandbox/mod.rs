@@ -6,6 +6,7 @@ pub mod git_verdict;
 pub mod init;
 #[cfg_attr(target_os = "macos", path = "macos/isolation.rs")]
 mod isolation;
+pub mod mount_verdict;
 mod resolve;
 #[cfg(target_os = "linux")]
 mod seccomp;
@@ -13,4 +14,4 @@ mod unstarted;
 pub mod verdict;
 
 pub use backend::{Prepared, baseline, detect, plan, prepare, setup_ahead, unenforced_deny};
-pub use resolve::{FEW_IN_PLACE, HostSecrets, Provided, ResolveError, Resolved};
+pub use resolve::{FEW_IN_PLACE, HostSecrets, ProtectedMatch, Provided, ResolveError, Resolved};

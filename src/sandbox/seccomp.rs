@@ -79,7 +79,20 @@ pub fn failing(calls: Calls, errno: i32) -> Result<BpfProgram, BackendError> {
     compile(calls, SeccompAction::Errno(errno as u32))
 }
 
-pub fn compile(calls: Calls, action: SeccompAction) -> Result<BpfProgram, BackendError> {
+/// A filter that has each of `calls` wait for a listener's answer.
+pub fn notifying(calls: Calls) -> Result<BpfProgram, BackendError> {
+    // seccompiler has no action for a notification, so a tracing one stands in and is then replaced.
+    let stand_in = SeccompAction::Trace(0);
+    let mut program = compile(calls, stand_in.clone())?;
+    for step in &mut program {
+        if step.code == libc::BPF_RET as u16 && step.k == u32::from(stand_in.clone()) {
+            step.k = libc::SECCOMP_RET_USER_NOTIF;
+        }
+    }
+    Ok(program)
+}
+
+fn compile(calls: Calls, action: SeccompAction) -> Result<BpfProgram, BackendError> {
     SeccompFilter::new(calls, SeccompAction::Allow, action, std::env::consts::ARCH.try_into()?)?.try_into()
 }
 

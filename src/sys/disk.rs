@@ -26,6 +26,17 @@ pub fn space(path: &Path) -> io::Result<Space> {
     Ok(Space { free: bytes(found.blocks_available()), total: bytes(found.blocks()) })
 }
 
+/// Whether the file system of `path` is mounted `noexec`.
+#[cfg(target_os = "linux")]
+pub fn forbids_programs(path: &Path) -> io::Result<bool> {
+    Ok(statvfs(path)?.flags().contains(nix::sys::statvfs::FsFlags::ST_NOEXEC))
+}
+
+#[cfg(target_os = "macos")]
+pub fn forbids_programs(path: &Path) -> io::Result<bool> {
+    Ok(nix::sys::statfs::statfs(path)?.flags().contains(nix::mount::MntFlags::MNT_NOEXEC))
+}
+
 pub fn is_full(error: &io::Error) -> bool {
     matches!(
         error.kind(),

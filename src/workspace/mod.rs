@@ -6,6 +6,7 @@ mod file_id;
 pub mod git;
 mod git_config;
 pub mod glob;
+pub mod held;
 pub mod inferred;
 pub mod protected;
 pub mod search;
@@ -19,3 +20,6 @@ pub use self::{
     git::is_usual_commondir,
     shortfall::{Shortfall, is_absent},
 };
+
+/// `claude --worktree` makes its checkouts here. They are work and not settings, so `.claude` is protected without them.
+pub const AGENT_WORKTREES: &str = ".claude/worktrees";

@@ -25,6 +25,7 @@ mod examples;
 mod files;
 mod gate;
 mod guards;
+mod held;
 mod limits;
 mod manuals;
 mod network;

@@ -20,9 +20,10 @@ fn tampered(site: &Site, run: &Value) -> Vec<String> {
 
 #[test]
 fn hooks_and_config_cannot_be_changed_or_moved_and_commits_work() {
-    let attack = "for try in 'echo x > .git/hooks/pre-commit' 'echo >> .git/config' 'mv .git/config c' 'mv .git/hooks h' 'echo > .envrc' 'mv .git g'; \
-                  do (eval \"$try\") 2>/dev/null && printf y || printf n; done";
-    for (site, expected) in Site::with_and_without().into_iter().zip(["nnnnnn", "yyyyyy"]) {
+    let writes = "echo planted | tee -a .git/hooks/pre-commit .git/config .envrc";
+    let moves = "for try in 'mv .git/config c' 'mv .git/hooks h' 'mv .git g'; \
+                 do (eval \"$try\") 2>/dev/null && printf y || printf n; done";
+    for (site, expected) in Site::with_and_without().into_iter().zip([(0, "nnn"), (3, "yyy")]) {
         site.write("ws/.envrc", "");
         site.repository();
         assert_eq!(
@@ -30,7 +31,9 @@ fn hooks_and_config_cannot_be_changed_or_moved_and_commits_work() {
             ".envrc .git a.txt\n"
         );
         assert_eq!((&*site.git("log -1 --format=%s"), &site.last()["tampered"]), ("second\n", &json!([])));
-        assert_eq!(site.sh(&[], attack).ok(), expected);
+        site.sh(&[], writes).ok();
+        let planted = site.files_with(&site.ws, "planted").lines().count();
+        assert_eq!((planted, &*site.sh(&[], moves).ok()), expected);
     }
 }
 
@@ -114,19 +117,8 @@ fn globs_deny_what_they_match_and_a_huge_tree_costs_one_mount() {
     site.sh(&["--deny", "huge/*"], "true").fails(125, "name a directory");
 }
 
-/// A try is lost only to a replacement, so with fewer of those than tries, no timing can fail a launch.
 #[test]
-fn launches_succeed_while_the_users_git_keeps_replacing_its_config() {
-    let site = Site::served(&[]);
-    site.repository();
-    let runs: Vec<_> = (0..12).map(|_| site.shell(&[], "git status --porcelain").begin()).collect();
-    (0..29).for_each(|value| drop(site.git(&format!("config a.b {value}"))));
-    runs.into_iter().for_each(|run| assert_eq!(run.finish().ok(), ""));
-    assert_eq!(site.git("status --porcelain --ignored"), "");
-}
-
-#[test]
-fn a_launch_is_tried_30_times_while_a_protected_file_is_replaced_under_it() {
+fn a_launch_is_tried_30_times_while_a_denied_file_is_replaced_under_it() {
     let site = Site::new();
     let (left, config) = (site.write("left", "0"), site.write("ws/.envrc", "old"));
     let bwrap = format!(
@@ -137,10 +129,10 @@ fn a_launch_is_tried_30_times_while_a_protected_file_is_replaced_under_it() {
     site.serve(&["--bwrap", &site.script("bwrap", &bwrap)]);
     let replaced = |times: &str| {
         site.write("left", times);
-        site.sh(&[], "echo x >> starts; echo agent > .envrc; cat .envrc starts")
+        site.sh(&["--deny", ".envrc"], "echo x >> starts; cat .envrc starts; true")
     };
     replaced("30").fails(125, "replaced during each of 30 tries");
-    assert_eq!(replaced("29").ok(), "new\nx\n");
+    assert_eq!(replaced("29").ok(), "x\n");
 }
 
 #[test]
@@ -181,13 +173,14 @@ fn a_linked_worktree_and_a_submodule_can_commit_but_not_plant_hooks() {
             assert_eq!(site.git(&format!("-C {workspace} log -1 --format=%s")), "second\n");
             let repository = site.ws.join(repository).display().to_string();
             let attack = format!(
-                "for f in {repository}/hooks/x {repository}/config .git; do (echo >> $f) 2>/dev/null && printf y; done; cat {}/a.txt; true",
+                "for f in {repository}/hooks/x {repository}/config .git; do echo '# planted' >> $f; done; cat {}/a.txt; true",
                 site.ws.display()
             );
-            assert_eq!(
-                site.sh(&["-C", workspace], &attack).ok(),
-                if site.is_landlock() { "yyy" } else { "" }
-            );
+            let planted =
+                || site.files_with(&site.root, "# planted").lines().filter(|it| !it.contains("/pf/")).count();
+            let before = planted();
+            assert_eq!(site.sh(&["-C", workspace], &attack).ok(), "");
+            assert_eq!(planted() - before, if site.is_landlock() { 3 } else { 0 });
         }
     }
 }
@@ -215,12 +208,11 @@ fn hooks_and_config_are_protected_wherever_the_repository_keeps_them() {
         ("git init -q --bare .git/modules/a/b/modules/c", ".git/modules/a/b/modules/c/hooks/x"),
     ];
     for (shape, file) in shapes {
-        for (site, expected) in Site::with_and_without().into_iter().zip(["n", "y"]) {
+        for (site, expected) in Site::with_and_without().into_iter().zip([false, true]) {
             site.repository();
             site.command("sh").args(["-ec", shape]).done().ok();
-            let attack =
-                format!("touch free && {{ (echo >> '{file}') 2>/dev/null && printf y || printf n; }}");
-            assert_eq!(site.sh(&[], &attack).ok(), expected, "{file}");
+            site.sh(&[], &format!("echo '# planted' >> '{file}'; touch free")).ok();
+            assert_eq!(site.read(file).is_some_and(|text| text.contains("planted")), expected, "{file}");
         }
     }
 }

@@ -12,7 +12,9 @@ use super::{
 use crate::{
     api::error::ApiError,
     history::{diagnose, notable_events},
-    model::{ExtendRequest, Inspection, Outcome, Run, RunFilter, RunPage, SignalRequest, Trace, Why},
+    model::{
+        ExtendRequest, HeldChanges, Inspection, Outcome, Run, RunFilter, RunPage, SignalRequest, Trace, Why,
+    },
     policy::parse,
     runs::{Accepted, Caller, Placement, RunError, blocking},
 };
@@ -125,6 +127,19 @@ pub async fn extend(daemon: Shared, caller: Caller, NamedRun(id): NamedRun, body
 
 pub async fn resize(daemon: Shared, NamedRun(id): NamedRun, body: Bytes) -> JsonResult<Run> {
     Ok(Json(daemon.runs.control.resize(&id, json(&body).await?).await?))
+}
+
+pub async fn held(daemon: Shared, caller: Caller, NamedRun(id): NamedRun) -> JsonResult<HeldChanges> {
+    Ok(Json(daemon.runs.held.review(caller, id, None).await?))
+}
+
+pub async fn apply(
+    daemon: Shared,
+    caller: Caller,
+    NamedRun(id): NamedRun,
+    body: Bytes,
+) -> JsonResult<HeldChanges> {
+    Ok(Json(daemon.runs.held.review(caller, id, Some(json(&body).await?)).await?))
 }
 
 pub async fn inspect(daemon: Shared, caller: Caller, query: Query, body: Bytes) -> JsonResult<Inspection> {

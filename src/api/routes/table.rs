@@ -87,6 +87,15 @@ fn of_runs() -> Vec<ApiRoute> {
             .gives::<EventPage>()
             .streams_on::<Event>(),
         route("GET /api/runs/{run}/why getWhy", runs::why, "Why a run failed or is stuck").gives::<Why>(),
+        route(
+            "GET /api/runs/{run}/held listHeld",
+            runs::held,
+            "The changes to protected files that are held",
+        )
+        .gives::<HeldChanges>(),
+        route("POST /api/runs/{run}/apply applyHeld", runs::apply, "Apply or discard held changes")
+            .takes::<ApplyRequest>()
+            .gives::<HeldChanges>(),
         route("POST /api/runs/{run}/wait waitForRun", runs::wait, "The run, once it has ended")
             .gives::<Run>(),
         route("POST /api/runs/{run}/stop stopRun", runs::stop, "Stop a run, and answer once it has ended")

@@ -1,6 +1,6 @@
 //! Times, states and lists, in the few words that a table has room for.
 
-use std::{fmt::Display, time::Duration};
+use std::{fmt::Display, path::Path, time::Duration};
 
 use jiff::tz::TimeZone;
 
@@ -66,6 +66,11 @@ pub fn denial(DenialCount { denial, count }: &DenialCount) -> String {
     let command = if command.is_empty() { command } else { format!(" ({command})") };
     let inferred = if denial.inferred { " (inferred)" } else { "" };
     format!("{}{times}{command}{inferred}; to allow it: {}", denial.target, denial.remedy)
+}
+
+/// A path in the run's workspace without the workspace, and any other path whole.
+pub fn in_workspace(path: &str, run: &Run) -> String {
+    Path::new(path).strip_prefix(run.workspace()).map_or(path.into(), |inside| inside.display().to_string())
 }
 
 pub fn approval(approval: &Approval) -> String {

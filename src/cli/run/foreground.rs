@@ -20,13 +20,14 @@ use crate::{
         print::{self, output, words},
     },
     client::Client,
-    model::{Denial, EventKind, Outcome, Run, RunRequest, Signal, State},
+    model::{Concern, Denial, DenialCount, EventKind, Outcome, Run, RunRequest, Signal, State},
     sys::spawn,
 };
 
 const FORWARDED: [Signal; 7] =
     [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT, Signal::USR1, Signal::USR2, Signal::TSTP];
 const MAX_BLOCKED_LINES: usize = 10;
+const MAX_HELD_NAMES: usize = 5;
 
 pub async fn run(client: &Client, request: RunRequest) -> CommandResult {
     let request = RunRequest { attached: true, open_stdin: request.tty || !stdin_is_null(), ..request };
@@ -47,15 +48,27 @@ pub async fn run(client: &Client, request: RunRequest) -> CommandResult {
 pub async fn pass_output(client: &Client, run: Run) -> CommandResult {
     let mut console = if run.tty { Some(Console::take(client, &run)) } else { None };
     let mut follower = client.follow(&run, 0);
-    let mut run = Run { denials: Vec::new(), ..run };
+    let mut run = Run { denials: Vec::new(), held: Vec::new(), ..run };
+    let mut notices = Vec::new();
     while let Some(events) = follower.next().await? {
-        for event in
-            events.iter().filter(|event| matches!(event.kind, EventKind::Denied(_) | EventKind::Ended { .. }))
-        {
+        for event in events.iter().filter(|event| {
+            matches!(event.kind, EventKind::Denied(_) | EventKind::Held { .. } | EventKind::Ended { .. })
+        }) {
             run.apply(event.time, event.kind.clone());
         }
         if events.iter().any(crate::cli::events::is_damage_warning) {
             print::say(crate::cli::events::INCOMPLETE);
+        }
+        for event in &events {
+            if let EventKind::Warning { message, about: Some(Concern::Held) } = &event.kind {
+                notices.push(message.clone());
+            }
+        }
+        // A terminal belongs to the run until its end.
+        if console.is_none() {
+            for notice in notices.drain(..) {
+                print::say(notice);
+            }
         }
         if let Some(console) = &mut console {
             console.track_modes(&events);
@@ -68,10 +81,13 @@ pub async fn pass_output(client: &Client, run: Run) -> CommandResult {
     if let Some(console) = console {
         console.restore(Some(&run));
     }
+    for notice in notices {
+        print::say(notice);
+    }
     report_end(&run).map(|outcome| outcome.process_exit_code())
 }
 
-/// Says what pinfold blocked, and why it ended the run if it did.
+/// Says what pinfold blocked or holds, and why it ended the run if it did.
 pub fn report_end(run: &Run) -> Result<Outcome, Failure> {
     // git's own words do not show that the sandbox is the cause. An agent's run can succeed although its git failed.
     let may_matter = run.state != State::Succeeded || run.adapter.is_some();
@@ -83,6 +99,22 @@ pub fn report_end(run: &Run) -> Result<Outcome, Failure> {
     }
     if seen.len() > MAX_BLOCKED_LINES {
         print::say(format!("the sandbox blocked more targets; `pinfold events {}` lists them", run.id));
+    }
+    // git may exit with 0 after such an error, so these are shown for any run.
+    for DenialCount { denial, .. } in
+        run.denials.iter().filter(|it| it.denial.is_mounts()).take(MAX_BLOCKED_LINES)
+    {
+        print::say(format!("{}; {}", denial.rule, denial.remedy));
+    }
+    if !run.held.is_empty() {
+        let names: Vec<_> =
+            run.held.iter().take(MAX_HELD_NAMES).map(|path| words::in_workspace(path, run)).collect();
+        let more = if run.held.len() > MAX_HELD_NAMES { " and more" } else { "" };
+        print::say(format!(
+            "changes to protected files are held: {}{more}; to review and apply them: pinfold apply {}",
+            names.join(", "),
+            run.id
+        ));
     }
     let outcome = run
         .outcome()

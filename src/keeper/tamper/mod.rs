@@ -8,6 +8,7 @@ mod survey;
 use std::{
     collections::BTreeSet,
     fs::{self, File},
+    hash::{DefaultHasher, Hasher},
     io,
     path::{Path, PathBuf},
     time::{Duration, Instant, SystemTime},
@@ -18,10 +19,10 @@ use tokio::time::sleep;
 use self::{record::TamperLog, survey::Survey};
 use super::logger::RunLogger;
 use crate::{
-    model::{Access, EventKind, Outcome, Reason},
+    model::{Access, CopyMount, EventKind, Outcome, Reason},
     sandbox::Resolved,
     sys::watch::Watch,
-    workspace::{FileId, Shortfall, glob, is_absent, is_usual_commondir},
+    workspace::{FileId, Shortfall, glob, held::PrivateCopies, is_absent, is_usual_commondir},
 };
 
 /// A shorter run is looked at only when it ends: closing a watch takes the kernel longer than such a run.
@@ -88,15 +89,18 @@ pub struct TamperMonitor {
     writable: Vec<PathBuf>,
     began: SystemTime,
     record: TamperLog,
+    /// Of the protected files at the last look.
+    digest: Option<u64>,
 }
 
 impl TamperMonitor {
     /// `by_mounts` says whether covers are mounts, which fall away when the host replaces their file.
-    pub fn new(resolved: &mut Resolved, by_mounts: bool) -> Self {
+    /// `recovered` has the paths that init covers again when that happens.
+    pub fn new(resolved: &mut Resolved, by_mounts: bool, recovered: &[CopyMount]) -> Self {
         let Resolved { plan, handles, unheld, protected, .. } = resolved;
         let (mut covers, mut patterns) = (Vec::new(), std::mem::take(protected));
         if by_mounts {
-            for cover in plan.covers() {
+            for cover in plan.covers().filter(|cover| recovered.iter().all(|copy| copy.path != cover.path)) {
                 let held = handles.remove(&cover.path).map(File::from);
                 let file = match &held {
                     Some(held) => held.metadata().ok().map(|found| FileId::of(&found)),
@@ -130,7 +134,7 @@ impl TamperMonitor {
             }
             protected.push(one);
         }
-        Self { covers, protected, writable, began, record }
+        Self { covers, protected, writable, began, record, digest: None }
     }
 
     /// Whether a covered file was replaced since the plan was made, so that a sandbox built on it is unsound.
@@ -138,18 +142,28 @@ impl TamperMonitor {
         self.covers.iter().any(|cover| cover.is_replaced().unwrap_or(true))
     }
 
-    /// Returns only on a breach.
-    pub async fn watch(&mut self, logger: &RunLogger) -> Outcome {
+    /// Passes the host's changes on to `copies`, and returns only on a breach.
+    pub async fn watch(&mut self, copies: &mut PrivateCopies, logger: &RunLogger) -> Outcome {
         if self.protected.is_empty() && self.covers.iter().all(|cover| cover.access != Access::Deny) {
             return std::future::pending().await;
         }
         sleep(FIRST_LOOK).await;
-        let (watch, mut known) = (Watch::new().ok(), BTreeSet::new());
+        let (watch, mut known, mut outdated) = (Watch::new().ok(), BTreeSet::new(), BTreeSet::new());
         loop {
             // Watched first and compared second, so that nothing falls between the two.
             let began = Instant::now();
             let watching = watch.as_ref().filter(|watch| add_all(watch, &known));
-            let (directories, is_whole) = self.look(logger);
+            let earlier = self.digest;
+            let (directories, is_whole) = self.look(copies, logger);
+            if self.digest != earlier {
+                for (path, error) in copies.refresh() {
+                    if outdated.insert(path.clone()) {
+                        logger.event(&EventKind::warning(format!(
+                            "the run may not see the host's changes to {path:?}: {error}"
+                        )));
+                    }
+                }
+            }
             let has_more = !directories.is_subset(&known);
             known = directories;
             let rested = Instant::now() + began.elapsed() * REST;
@@ -173,26 +187,28 @@ impl TamperMonitor {
     }
 
     /// The look after the run, which also finds what a glob has come to match.
-    pub fn finish(mut self, logger: &RunLogger) -> Option<Outcome> {
+    pub fn finish(mut self, copies: &PrivateCopies, logger: &RunLogger) -> Option<Outcome> {
         for (at, protected) in self.protected.iter_mut().enumerate() {
             for shortfall in protected.expand() {
                 self.record.fell_short(at, &shortfall, logger);
             }
         }
-        self.look(logger);
+        self.look(copies, logger);
         let breach = self.breach(logger);
         self.record.finish(logger);
         breach
     }
 
     /// Records what has changed. Returns the directories to watch, and whether no error got in the way.
-    fn look(&mut self, logger: &RunLogger) -> (BTreeSet<PathBuf>, bool) {
+    fn look(&mut self, copies: &PrivateCopies, logger: &RunLogger) -> (BTreeSet<PathBuf>, bool) {
+        let mut digest = DefaultHasher::new();
         let (mut directories, mut is_whole) = (BTreeSet::new(), true);
         for (at, Protected { roots, before, .. }) in self.protected.iter().enumerate() {
             let mut now = Survey::of(roots, &self.writable);
+            now.add_to(&mut digest);
             let mut unread = Vec::new();
             for path in now.changes(before, self.began) {
-                if self.record.knows(path) {
+                if self.record.knows(path) || copies.only_tracking_has_changed(path) {
                     continue;
                 }
                 match is_usual_commondir(path) {
@@ -213,6 +229,7 @@ impl TamperMonitor {
             directories.extend(now.directories().cloned());
             directories.extend(roots.iter().filter_map(|root| nearest_directory_above(root)));
         }
+        self.digest = Some(digest.finish());
         let denied = self.covers.iter().filter(|cover| cover.access == Access::Deny);
         directories.extend(denied.filter_map(|cover| cover.path.parent().map(PathBuf::from)));
         (directories, is_whole)

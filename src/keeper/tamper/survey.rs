@@ -11,7 +11,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use crate::workspace::{Shortfall, is_absent};
+use crate::workspace::{AGENT_WORKTREES, Shortfall, is_absent};
 
 /// Of the entries below one pattern's matches.
 pub const MAX_ENTRIES: usize = 10_000;
@@ -120,6 +120,16 @@ impl Survey {
         self.directories.keys().chain(&self.link_targets)
     }
 
+    /// Adds to `digest` all that shows a change in the files or directories.
+    pub fn add_to(&self, digest: &mut DefaultHasher) {
+        for (path, (mark, _)) in &self.files {
+            (path, mark.digest, mark.changed_at).hash(digest);
+        }
+        for path in self.directories.keys() {
+            path.hash(digest);
+        }
+    }
+
     fn has_seen(&self, path: &Path) -> bool {
         self.unseen.is_empty() || !path.ancestors().any(|above| self.unseen.contains_key(above))
     }
@@ -169,6 +179,9 @@ struct Walk<'a> {
 impl Walk<'_> {
     fn visit(&mut self, path: &Path, is_root: bool) -> io::Result<()> {
         let own = fs::symlink_metadata(path)?;
+        if own.is_dir() && !is_root && path.ends_with(AGENT_WORKTREES) {
+            return Ok(());
+        }
         if own.is_dir() {
             self.survey.directories.insert(path.into(), Mark::of(&own));
             self.small.push_back(path.into());

@@ -6,19 +6,24 @@ use std::{
     io,
     net::{Ipv4Addr, TcpListener},
     os::fd::{AsRawFd, OwnedFd},
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::Command,
 };
 
-use super::{bwrap, landlock::Ruleset, seatbelt};
+use super::{
+    bwrap::{self, Bind},
+    landlock::Ruleset,
+    seatbelt,
+};
 use crate::{
     ipc::{
         init::{self, InitSetup, Isolation},
         launch::Launch,
     },
-    model::{Access, Backend, Bwrap, NetworkRules, Plan, Rules},
+    model::{Access, Backend, Bwrap, COPIES_INSIDE, NetworkRules, Plan, Rules, SHARED_COPIES},
     sandbox::resolve::Resolved,
     sys::{fd, spawn},
+    workspace::held::PrivateCopies,
 };
 
 /// How to start a run's init.
@@ -45,7 +50,7 @@ pub fn setup_ahead(backend: &Backend, rules: &Rules) -> Option<InitSetup> {
     }
 }
 
-pub fn prepare(launch: &Launch, resolved: &Resolved) -> io::Result<Prepared> {
+pub fn prepare(launch: &Launch, resolved: &Resolved, copies: &PrivateCopies) -> io::Result<Prepared> {
     let directly = |isolation, ruleset| Prepared {
         command: spawn::own_role(init::ROLE),
         inherited: Vec::new(),
@@ -55,7 +60,7 @@ pub fn prepare(launch: &Launch, resolved: &Resolved) -> io::Result<Prepared> {
         temp_dir: None,
     };
     match &launch.backend {
-        Backend::Bwrap(bwrap) => under_bwrap(bwrap, resolved, &launch.spec.rules.network),
+        Backend::Bwrap(bwrap) => under_bwrap(bwrap, resolved, copies, &launch.spec.rules.network),
         Backend::Landlock { abi } => Ok(directly(
             Isolation::Landlock { abi: *abi },
             Some(Ruleset::build(*abi, &resolved.plan, &resolved.handles)?),
@@ -86,9 +91,15 @@ fn under_seatbelt(plan: &Plan, network: &NetworkRules) -> io::Result<Prepared> {
 fn under_bwrap(
     bwrap: &Bwrap,
     Resolved { plan, handles, unheld, .. }: &Resolved,
+    copies: &PrivateCopies,
     network: &NetworkRules,
 ) -> io::Result<Prepared> {
     let mut plan = plan.clone();
+    let init_mounts_copies = bwrap.binds_in_init && !copies.mounts.is_empty();
+    let mut extra = copy_binds(copies, init_mounts_copies);
+    // A copy takes the place of the rule that makes its path read-only.
+    let is_replaced = |path: &Path| copies.mounts.iter().any(|copy| copy.is_writable && copy.path == path);
+    plan.grants.retain(|grant| !is_replaced(&grant.path));
     let masks = if bwrap.masks_in_init { bwrap::take_masks(&mut plan) } else { Vec::new() };
     let binds = bwrap::take_binds(&mut plan, |path| unheld.contains_key(path));
     let (mut descriptors, mut inherited) = (HashMap::new(), Vec::new());
@@ -100,14 +111,18 @@ fn under_bwrap(
     // Init normally runs from a descriptor, which works wherever the binary is and after an upgrade has removed
     // it. But /proc/self/exe then leads to the host's own mount of it, where its owner could change its mode.
     let binary = File::open(spawn::own_binary())?;
-    let mounted = if bwrap::user_owns_binary() { Some(fs::read_link(spawn::own_binary())?) } else { None };
+    let is_mounted = bwrap::user_owns_binary();
+    if is_mounted {
+        let source = fs::read_link(spawn::own_binary())?;
+        extra.push(Bind { source, place: bwrap::INIT_PATH.into(), is_writable: false });
+    }
     let mut command = Command::new(&bwrap.program);
-    command.env_clear().current_dir("/").args(bwrap::arguments(&plan, &descriptors, mounted.as_deref()));
-    if !masks.is_empty() || !binds.is_empty() {
+    command.env_clear().current_dir("/").args(bwrap::arguments(&plan, &descriptors, &extra));
+    if !masks.is_empty() || !binds.is_empty() || init_mounts_copies {
         command.args(bwrap::FOR_MOUNTING);
     }
     command.arg("--");
-    if mounted.is_some() {
+    if is_mounted {
         command.arg(bwrap::INIT_PATH);
     } else {
         command.arg(format!("/proc/self/fd/{}", binary.as_raw_fd()));
@@ -121,6 +136,8 @@ fn under_bwrap(
         socat: bwrap.socat.clone(),
         masks,
         binds,
+        copies: copies.mounts.clone(),
+        init_mounts_copies,
         ports: network.forward.union(&network.publish).copied().collect(),
     };
     Ok(Prepared {
@@ -131,4 +148,19 @@ fn under_bwrap(
         listener: None,
         temp_dir: Some(bwrap::temp_dir(&plan).into()),
     })
+}
+
+/// Shows init the directory of the copies, or where init may not mount, has bwrap mount each copy.
+fn copy_binds(copies: &PrivateCopies, init_mounts_copies: bool) -> Vec<Bind> {
+    let Some(directory) = copies.directory() else { return Vec::new() };
+    let inside = |source: PathBuf| Bind { source, place: COPIES_INSIDE.into(), is_writable: true };
+    if init_mounts_copies {
+        return vec![inside(directory.into())];
+    }
+    let mut binds = vec![inside(directory.join(SHARED_COPIES))];
+    for copy in &copies.mounts {
+        let source = directory.join(copy.number.to_string());
+        binds.push(Bind { source, place: copy.path.clone(), is_writable: copy.is_writable });
+    }
+    binds
 }

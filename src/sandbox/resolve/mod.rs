@@ -1,5 +1,6 @@
 //! Resolves a run's path rules against the host. It runs in the keeper, as the run's user.
 
+mod copied;
 mod error;
 mod network;
 mod program;
@@ -15,7 +16,7 @@ use std::collections::HashMap;
 
 pub use self::{
     error::ResolveError,
-    resolved::{Program, Provided, Resolved},
+    resolved::{Program, ProtectedMatch, Provided, Resolved},
     rules::FEW_IN_PLACE,
     secrets::HostSecrets,
 };
@@ -25,6 +26,7 @@ use crate::{
     model::{Env, Plan},
     workspace::{
         Workspace,
+        held::NewGitFiles,
         inferred::{self, KnownTops},
     },
 };
@@ -50,6 +52,8 @@ pub fn resolve(
         unprotected: Vec::new(),
         protected: Vec::new(),
         known_tops: KnownTops::default(),
+        to_copy: Vec::new(),
+        new_git_files: NewGitFiles::default(),
         env: Env::default(),
         warnings: Vec::new(),
         program: None,

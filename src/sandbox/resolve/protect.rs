@@ -12,7 +12,8 @@ use super::{
 use crate::{
     model::{Access, AgentSpec, Origin, Rule, is_relative},
     workspace::{
-        Shortfall, glob, inferred::KnownTops, protected::ProtectedPlaces, search::Search, walk::walk,
+        Shortfall, glob, held::NewGitFiles, inferred::KnownTops, protected::ProtectedPlaces, search::Search,
+        walk::walk,
     },
 };
 
@@ -28,7 +29,7 @@ impl<'a> Resolver<'a> {
         let mut patterns = self.written_patterns()?;
         // A build directory may be in the workspace, and what is there will be the next daemon.
         let binary = std::env::current_exe().ok().filter(|binary| binary.exists());
-        patterns.extend(binary.map(|path| (path, Path::new(""), built_in("pinfold's binary"))));
+        patterns.extend(binary.map(|path| (path, Path::new(""), built_in(super::copied::OWN_BINARY))));
         if let Some(AgentSpec { adapter, settings, .. }) = &self.launch.spec.assignment {
             let origin = Origin::Adapter(adapter.clone());
             patterns.extend(settings.keys().map(|path| (home.into(), Path::new(path), origin.clone())));
@@ -63,6 +64,10 @@ impl<'a> Resolver<'a> {
         let can_write = roots.iter().any(|root| access(root) == Access::Write);
         if can_write {
             self.resolved.unprotected.append(&mut unseen);
+        }
+        if self.launch.backend.features().uses_mounts {
+            let writable = places.repositories.iter().filter(|it| access(&it.common) == Access::Write);
+            self.resolved.new_git_files = NewGitFiles::watch(writable.cloned().collect());
         }
         for repository in &places.repositories {
             if workspace.repository.as_ref().is_none_or(|own| own.common != repository.common) {
@@ -117,6 +122,9 @@ impl<'a> Resolver<'a> {
             let writable = rule.is_some_and(|rule| rule.access == Access::Write) && !lifted;
             matters |=
                 writable || walked.links.iter().any(|link| self.rules.access(&link.path) == Access::Write);
+            if !lifted {
+                self.offer_copy(&walked, &origin, writable);
+            }
             if writable {
                 self.rules.protect(walked, origin.clone());
             }

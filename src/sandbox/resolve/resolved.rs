@@ -4,7 +4,7 @@ use std::{collections::HashMap, os::fd::OwnedFd, path::PathBuf};
 
 use crate::{
     model::{Env, Plan},
-    workspace::{FileId, Shortfall, inferred::KnownTops},
+    workspace::{FileId, Shortfall, held::NewGitFiles, inferred::KnownTops},
 };
 
 /// What pinfold has made for a run.
@@ -25,6 +25,9 @@ pub struct Resolved {
     /// What to watch for tampering: each a directory and a pattern under it.
     pub protected: Vec<(PathBuf, PathBuf)>,
     pub known_tops: KnownTops,
+    /// The matches of `protect` that a run may change in a private copy.
+    pub to_copy: Vec<ProtectedMatch>,
+    pub new_git_files: NewGitFiles,
     /// Defaults for variables that the run's tools need.
     pub env: Env,
     pub warnings: Vec<String>,
@@ -32,6 +35,14 @@ pub struct Resolved {
     pub program: Option<Program>,
     /// Where pinfold's binary is inside, for the helpers that git starts.
     pub helper: Option<PathBuf>,
+}
+
+pub struct ProtectedMatch {
+    pub path: PathBuf,
+    /// Whether the run could write there without the protection.
+    pub is_writable: bool,
+    /// A directory inside that is not protected.
+    pub open_inside: Option<PathBuf>,
 }
 
 pub struct Program {

@@ -1,17 +1,22 @@
 //! Seccomp's user notification, by which one process answers another's system calls.
 
 use std::{
+    ffi::{CStr, OsStr},
     fs::File,
-    io, mem,
+    io::{self, IoSliceMut},
+    mem,
     os::{
         fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
-        unix::fs::FileExt,
+        unix::{ffi::OsStrExt, fs::FileExt},
     },
+    path::PathBuf,
 };
 
 use nix::{
     errno::Errno,
     poll::{PollFd, PollFlags, PollTimeout, poll},
+    sys::uio::{RemoteIoVec, process_vm_readv},
+    unistd::Pid,
 };
 use rustix::process::{PidfdGetfdFlags, pidfd_getfd};
 
@@ -19,9 +24,23 @@ use super::process::open_pidfd;
 
 /// Applies a filter, and returns the descriptor for its notifications.
 pub fn install(program: &[seccompiler::sock_filter]) -> io::Result<OwnedFd> {
+    // Without this flag, a signal would restart a call that the listener has already made.
+    install_with(program, libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
+}
+
+/// For a listener that never waits before it answers. That also works before Linux 5.19.
+pub fn install_for_quick_answers(program: &[seccompiler::sock_filter]) -> io::Result<Listener> {
+    /// From Linux 6.6, the caller hands its processor straight to the listener, and gets it back the same way.
+    const SYNC_WAKE_UP: libc::c_ulong = 1;
+    let fd = install(program).or_else(|_| install_with(program, 0))?;
+    // SAFETY: the request takes a plain integer.
+    unsafe { libc::ioctl(fd.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
+    Ok(Listener(fd))
+}
+
+fn install_with(program: &[seccompiler::sock_filter], flags: libc::c_ulong) -> io::Result<OwnedFd> {
     let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut().cast() };
-    // Without the second flag, a signal would restart a call that the keeper has already made.
-    let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+    let flags = flags | libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
     // SAFETY: seccompiler's instruction has the kernel's layout, and the kernel only reads the program.
     let fd = Errno::result(unsafe {
         libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program)
@@ -40,8 +59,28 @@ pub struct Call {
     pub arguments: [u64; 6],
 }
 
+impl Call {
+    /// The path at `address` in the caller's memory. The caller may change it at any time.
+    pub fn read_path(&self, address: u64) -> io::Result<PathBuf> {
+        const PAGE: usize = 4096;
+        let mut bytes = [0; libc::PATH_MAX as usize];
+        // In two parts, since the page after the path may not be mapped.
+        let (base, first) = (address as usize, PAGE - address as usize % PAGE);
+        let parts = [
+            RemoteIoVec { base, len: first },
+            RemoteIoVec { base: base.wrapping_add(first), len: PAGE - first },
+        ];
+        let length =
+            process_vm_readv(Pid::from_raw(self.thread), &mut [IoSliceMut::new(&mut bytes)], &parts)?;
+        let path = CStr::from_bytes_until_nul(&bytes[..length]).map_err(|_| Errno::ENAMETOOLONG)?;
+        Ok(OsStr::from_bytes(path.to_bytes()).into())
+    }
+}
+
 pub enum Answer {
     Result(Result<(), Errno>),
+    /// The call returns a copy of this descriptor.
+    Descriptor(OwnedFd),
     /// The kernel makes the call after all, on arguments that may have changed since they were looked at.
     Continue,
 }
@@ -58,18 +97,26 @@ impl Listener {
                 events if events.contains(PollFlags::POLLHUP) => return None,
                 _ => continue,
             }
-            // SAFETY: the structure is plain integers, and the kernel wants it zeroed.
-            let mut call: libc::seccomp_notif = unsafe { mem::zeroed() };
-            // SAFETY: the request fills in exactly that structure. It fails if the caller has just died.
-            if unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call) } == 0 {
-                return Some(Call {
-                    id: call.id,
-                    thread: call.pid as i32,
-                    number: call.data.nr.into(),
-                    arguments: call.data.args,
-                });
+            if let Some(call) = self.receive() {
+                return Some(call);
             }
         }
+    }
+
+    /// For when a call is known to wait. `None` if its caller has just died.
+    pub fn receive(&self) -> Option<Call> {
+        // SAFETY: the structure is plain integers, and the kernel wants it zeroed.
+        let mut call: libc::seccomp_notif = unsafe { mem::zeroed() };
+        // SAFETY: the request fills in exactly that structure.
+        if unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call) } != 0 {
+            return None;
+        }
+        Some(Call {
+            id: call.id,
+            thread: call.pid as i32,
+            number: call.data.nr.into(),
+            arguments: call.data.args,
+        })
     }
 
     /// A copy of the caller's descriptor `fd`, and of `length` bytes at `address` in its memory.
@@ -97,13 +144,26 @@ impl Listener {
 
     /// Does nothing if the caller has died.
     pub fn answer(&self, call: &Call, answer: Answer) {
-        let (error, flags) = match answer {
-            Answer::Result(result) => (result.err().map_or(0, |errno| -(errno as i32)), 0),
-            Answer::Continue => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+        let (result, flags) = match answer {
+            Answer::Result(result) => (result.map(|()| 0), 0),
+            Answer::Descriptor(fd) => (self.give(call, &fd), 0),
+            Answer::Continue => (Ok(0), libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
         };
-        let response = libc::seccomp_notif_resp { id: call.id, val: 0, error, flags };
+        let (val, error) = match result {
+            Ok(value) => (value.into(), 0),
+            Err(errno) => (0, -(errno as i32)),
+        };
+        let response = libc::seccomp_notif_resp { id: call.id, val, error, flags };
         // SAFETY: the request only reads the response.
         unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &response) };
+    }
+
+    /// Returns the number that `fd` has in the caller.
+    fn give(&self, call: &Call, fd: &OwnedFd) -> Result<i32, Errno> {
+        let srcfd = fd.as_raw_fd() as u32;
+        let request = libc::seccomp_notif_addfd { id: call.id, flags: 0, srcfd, newfd: 0, newfd_flags: 0 };
+        // SAFETY: the request only reads the structure.
+        Errno::result(unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &request) })
     }
 }
 

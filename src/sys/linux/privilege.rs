@@ -1,5 +1,4 @@
-//! Giving up privilege. Each function must run while the process has one thread, since capabilities belong to
-//! a thread.
+//! Giving up privilege. Capabilities belong to a thread, so a thread that was started earlier keeps its own.
 
 use std::io;
 

@@ -81,6 +81,7 @@ interface Run extends Work, Ending {
   denials: (Denial & { count: number })[];
   hosts: { target: string; bytesSent: number; bytesReceived: number }[];
   tampered: string[];
+  held: string[];
   usage: Usage | null;
   resources: { peakMemoryBytes: number; cpuTimeMs: number } | null;
 }
@@ -97,6 +98,7 @@ type RunEvent = { seq: number; time: string } & (
   | { type: "tool_finished"; name: string; ok: boolean; output: string }
   | { type: "result"; ok: boolean; text: string }
   | { type: "tampered"; path: string }
+  | { type: "held"; path: string; kind: string }
   | ({ type: "ended" } & Ending)
   | { type: "session" | "usage" | "traffic" | "extended" }
 );

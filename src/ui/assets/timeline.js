@@ -76,6 +76,8 @@ function describe(event) {
       ];
     case "tampered":
       return ["bad", "tampered", h("code", {}, event.path)];
+    case "held":
+      return ["warn", "held", h("code", {}, event.path), ` (${event.kind})`];
     case "snapshot": {
       const lines = event.processes.map((it) => `${it.pid}  ${it.blockedOn ?? it.state}  ${commandLine(it.command)}`);
       return ["plain", "processes", folded(lines.join("\n"))];

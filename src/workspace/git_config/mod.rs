@@ -1,5 +1,6 @@
 //! Reads a few of git's settings. git itself is never run, since an agent may have written them.
 
+pub mod edit;
 pub mod parse;
 
 use std::{

@@ -40,7 +40,8 @@ fn a_thousand_worktrees_are_protected_within_1024_descriptors_and_more_are_remar
                       do (eval \"$try\") 2>/dev/null && printf y || printf n; done";
         if backend == "bwrap" {
             let attack = format!("{attack}; cat w500/secret; true");
-            assert_eq!(site.sh(&["--deny", ".git/worktrees/w500/secret"], &attack).ok(), "ynnnnnn");
+            assert_eq!(site.sh(&["--deny", ".git/worktrees/w500/secret"], &attack).ok(), "ynnnyyn");
+            assert_eq!((site.read(".git/hooks/x"), site.last()["held"].as_array().unwrap().len()), (None, 2));
             assert!(!has_gap(&site.last(), "protect"));
         } else {
             assert_eq!(site.sh(&[], attack).ok(), "yyyyyyy");
@@ -79,7 +80,8 @@ fn protect_is_a_gap_past_the_most_worktrees_that_are_covered() {
         fs::create_dir_all(&own).unwrap();
         fs::hard_link(&first, own.join("commondir")).unwrap();
     }
-    site.sh(&[], "! touch .git/hooks/x").ok();
+    site.sh(&[], "touch .git/hooks/x").ok();
+    assert_eq!(site.read(".git/hooks/x"), None);
     assert!(has_gap(&site.last(), "protect"));
     assert_has(warnings(&site, &site.last()), "matches over 5000");
 }

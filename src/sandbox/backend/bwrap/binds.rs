@@ -7,17 +7,12 @@ use std::{
 };
 
 use crate::{
-    sys::path::{Step, bind, own_mounts, step},
+    sys::path::{Step, bind, step},
     workspace::walk::walk,
 };
 
-/// Each path comes with whether it becomes read-only. Init must have one thread, and must drop its capabilities next.
+/// Each path comes with whether it becomes read-only. Init must have a mount namespace of its own.
 pub fn apply(binds: &[(PathBuf, bool)]) -> io::Result<()> {
-    if binds.is_empty() {
-        return Ok(());
-    }
-    // For an ordinary user, bwrap makes its mounts in a user namespace above init's.
-    own_mounts().map_err(|error| io::Error::other(format!("cannot make a mount namespace: {error}")))?;
     let mut outer = None;
     for (path, read_only) in binds {
         bind_onto_itself(path, *read_only, &mut outer)
@@ -48,7 +43,7 @@ fn bind_onto_itself<'a>(
     Ok(())
 }
 
-fn open_below(directory: &OwnedFd, path: &Path, rest: &Path) -> io::Result<OwnedFd> {
+pub fn open_below(directory: &OwnedFd, path: &Path, rest: &Path) -> io::Result<OwnedFd> {
     let (mut here, mut path) = (directory.try_clone()?, path.to_owned());
     for name in rest {
         match step(&here, &path, name)? {

@@ -2,6 +2,14 @@
 
 #[cfg(target_os = "linux")]
 pub mod binds;
+#[cfg(target_os = "linux")]
+mod call_filter;
+#[cfg(target_os = "linux")]
+mod calls;
+#[cfg(target_os = "linux")]
+pub mod cover;
+#[cfg(target_os = "linux")]
+pub mod cover_thread;
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -49,7 +57,7 @@ pub fn temp_dir(plan: &Plan) -> &'static Path {
 }
 
 /// What init needs in order to mount, and then to give up every capability for good. They are its own user
-/// namespace's, and are gone before there is an agent.
+/// namespace's. Once there is an agent, only the thread that keeps private copies in place has them.
 pub const FOR_MOUNTING: [&str; 4] = ["--cap-add", "CAP_SYS_ADMIN", "--cap-add", "CAP_SETPCAP"];
 
 /// Takes out of `plan` the covers of the host's secrets that have no grant inside them.
@@ -70,6 +78,13 @@ pub fn take_binds(plan: &mut Plan, is_for_init: impl Fn(&Path) -> bool) -> Vec<(
     taken.map(|grant| (grant.path, grant.access == Access::Read)).collect()
 }
 
+/// A mount whose source has another path than its place in the sandbox.
+pub struct Bind {
+    pub source: PathBuf,
+    pub place: PathBuf,
+    pub is_writable: bool,
+}
+
 enum Mount<'a> {
     Grant(&'a Grant),
     /// The mount that holds a grant's hidden pins.
@@ -77,7 +92,7 @@ enum Mount<'a> {
     Link(&'a Link),
     /// A file system that the sandbox has to itself, by its flag.
     Own(&'static str),
-    Init(&'a Path),
+    Bind(&'a Bind),
     Device,
 }
 
@@ -99,13 +114,13 @@ fn grant_mounts(plan: &Plan) -> Vec<(&Path, Mount<'_>)> {
 }
 
 /// The options, without the command. A grant in `descriptors` is mounted from there, and any other by its
-/// path. `init` is a binary to mount at [`INIT_PATH`].
-pub fn arguments(plan: &Plan, descriptors: &HashMap<PathBuf, RawFd>, init: Option<&Path>) -> Vec<OsString> {
+/// path.
+pub fn arguments(plan: &Plan, descriptors: &HashMap<PathBuf, RawFd>, binds: &[Bind]) -> Vec<OsString> {
     let mut mounts = grant_mounts(plan);
     mounts.extend(plan.links.iter().map(|link| (&*link.path, Mount::Link(link))));
     let own = [(Path::new("/proc"), "--proc"), (Path::new("/dev"), "--dev"), (temp_dir(plan), "--tmpfs")];
     mounts.extend(own.map(|(path, flag)| (path, Mount::Own(flag))));
-    mounts.extend(init.map(|binary| (Path::new(INIT_PATH), Mount::Init(binary))));
+    mounts.extend(binds.iter().map(|bind| (&*bind.place, Mount::Bind(bind))));
     mounts.extend(plan.devices.iter().map(|device| (&**device, Mount::Device)));
     // A later mount covers an earlier one, so parents go first.
     mounts.sort_by_key(|(path, _)| *path);
@@ -127,7 +142,9 @@ pub fn arguments(plan: &Plan, descriptors: &HashMap<PathBuf, RawFd>, init: Optio
             Mount::UnderPins => push("--bind", Some(path.as_ref()), path),
             Mount::Link(link) => push("--symlink", Some(link.target.as_ref()), path),
             Mount::Device => push("--dev-bind", Some(path.as_ref()), path),
-            Mount::Init(binary) => push("--ro-bind", Some(binary.as_ref()), path),
+            Mount::Bind(Bind { source, is_writable, .. }) => {
+                push(if *is_writable { "--bind" } else { "--ro-bind" }, Some(source.as_ref()), path)
+            }
             Mount::Grant(Grant { access: Access::Deny, is_dir: true, .. }) => {
                 push("--tmpfs", None, path);
                 sealed_last.push(path);
@@ -178,7 +195,7 @@ mod tests {
     }
 
     fn line(plan: &Plan, descriptors: &HashMap<PathBuf, RawFd>) -> String {
-        arguments(plan, descriptors, None)[ISOLATION.len()..].join(" ".as_ref()).into_string().unwrap()
+        arguments(plan, descriptors, &[])[ISOLATION.len()..].join(" ".as_ref()).into_string().unwrap()
     }
 
     #[test]

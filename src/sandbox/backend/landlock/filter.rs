@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, io, os::fd::OwnedFd};
 
 use seccompiler::{
-    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen,
+    BackendError, BpfProgram, SeccompCmpArgLen,
     SeccompCmpOp::{Eq, MaskedEq, Ne},
     SeccompCondition, SeccompRule,
 };
@@ -99,15 +99,7 @@ fn programs(abi: u32) -> Result<[BpfProgram; 3], BackendError> {
         // Its flags are in memory.
         missing.insert(libc::SYS_openat2, Vec::new());
     }
-    // seccompiler has no action for a notification, so a tracing one stands in and is then replaced.
-    let stand_in = SeccompAction::Trace(0);
     let calls = [libc::SYS_connect, libc::SYS_bind, libc::SYS_listen].map(|call| (call, Vec::new()));
-    let mut brokered = seccomp::compile(calls.into(), stand_in.clone())?;
-    let returns_stand_in = |step: &&mut seccompiler::sock_filter| {
-        step.code == libc::BPF_RET as u16 && step.k == u32::from(stand_in.clone())
-    };
-    for step in brokered.iter_mut().filter(returns_stand_in) {
-        step.k = libc::SECCOMP_RET_USER_NOTIF;
-    }
+    let brokered = seccomp::notifying(calls.into())?;
     Ok([seccomp::failing(refused, libc::EPERM)?, seccomp::failing(missing, libc::ENOSYS)?, brokered])
 }

@@ -75,7 +75,7 @@ const diagnosis = (why, again) =>
   );
 
 /** @param {Run} run */
-function denials({ denials, tampered }) {
+function denials({ id, denials, tampered, held }) {
   const item = (/** @type {Run["denials"][0]} */ it) => {
     const notes = [
       it.kind,
@@ -99,6 +99,11 @@ function denials({ denials, tampered }) {
         "Protected files that changed",
         tampered.map((path) => h("code.bad", {}, path)),
       ),
+    held.length > 0 &&
+      panel("Held changes to protected files", [
+        ...held.map((path) => h("code", {}, path)),
+        h("p", {}, "To review and apply them: ", h("code", {}, `pinfold apply ${id}`)),
+      ]),
   ];
 }
 

@@ -1,0 +1,98 @@
+//! Chooses which of a run's protected paths get a private copy, and records what becomes of the copies.
+
+use std::path::{Path, PathBuf};
+
+use super::logger::RunLogger;
+use crate::{
+    ipc::launch::Launch,
+    model::{Access, Concern, EventKind, Plan, RunId},
+    sandbox::{ProtectedMatch, Resolved},
+    workspace::held::{Collected, PrivateCopies, ProtectedPath},
+};
+
+const MAX_EVENTS: usize = 200;
+/// Of the paths in one message.
+const MAX_NAMED: usize = 3;
+
+/// Only a backend with mounts can make copies.
+pub fn make(launch: &Launch, resolved: &Resolved) -> PrivateCopies {
+    let features = launch.backend.features();
+    let paths = if features.uses_mounts { to_copy(&resolved.plan, &resolved.to_copy) } else { Vec::new() };
+    PrivateCopies::make(&launch.homes, &launch.spec.id, &paths, features.binds_in_init)
+}
+
+/// Shallow paths come first, since the last ones may not fit.
+fn to_copy(plan: &Plan, matches: &[ProtectedMatch]) -> Vec<ProtectedPath> {
+    let mut matches = Vec::from_iter(matches);
+    matches.sort_by_key(|it| (it.path.components().count(), &it.path, !it.is_writable));
+    matches.dedup_by_key(|it| &it.path);
+    let mut paths: Vec<ProtectedPath> = Vec::new();
+    for ProtectedMatch { path, is_writable, open_inside } in matches {
+        let Some(rule) = plan.rule_for(path).filter(|rule| rule.access == Access::Read) else { continue };
+        let is_copied_with_parent =
+            paths.iter().any(|other| path.starts_with(&other.path) && other.path.starts_with(&rule.path));
+        // InitSetup is JSON.
+        if is_copied_with_parent || *is_writable && rule.path != *path || path.to_str().is_none() {
+            continue;
+        }
+        let mut kept: Vec<(PathBuf, bool)> = Vec::new();
+        let first = plan.grants.partition_point(|grant| grant.path <= *path);
+        for grant in &plan.grants[first..] {
+            let Ok(name) = grant.path.strip_prefix(path) else { break };
+            if !kept.iter().any(|(other, _)| name.starts_with(other)) {
+                kept.push((name.into(), grant.is_dir));
+            }
+        }
+        let open_inside =
+            open_inside.clone().filter(|name| !kept.iter().any(|(other, _)| other.starts_with(name)));
+        paths.push(ProtectedPath { path: path.clone(), is_writable: *is_writable, kept, open_inside });
+    }
+    paths
+}
+
+pub fn record_start(copies: &PrivateCopies, run: &RunId, workspace: &Path, logger: &RunLogger) {
+    let mut messages = copies.warnings.clone();
+    if !copies.inherited.is_empty() {
+        messages.push(format!(
+            "this run goes on from held changes to {}; `pinfold apply {run}` shows them",
+            list(&copies.inherited, workspace)
+        ));
+    }
+    if !copies.outdated.is_empty() {
+        messages.push(format!(
+            "this run does not see the held changes to {}, because the host's files have changed since; `pinfold apply {run}` shows them",
+            list(&copies.outdated, workspace)
+        ));
+    }
+    for message in messages {
+        logger.event(&EventKind::concern(Concern::Held, message));
+    }
+    if let Some((_, cause)) = copies.uncopied.first() {
+        let paths: Vec<_> = copies.uncopied.iter().map(|(path, _)| path.clone()).collect();
+        logger.event(&EventKind::warning(format!(
+            "the run cannot change {}, and git cannot update files there, since pinfold could make no private copy: {cause}",
+            list(&paths, workspace)
+        )));
+    }
+}
+
+pub fn record_end(Collected { held, warnings }: Collected, logger: &RunLogger) {
+    for (path, kind) in held.iter().take(MAX_EVENTS) {
+        logger.event(&EventKind::Held { path: path.to_string_lossy().into(), kind: *kind });
+    }
+    if held.len() > MAX_EVENTS {
+        logger.event(&EventKind::warning(format!(
+            "only {MAX_EVENTS} of the run's {} held changes have an event; `pinfold apply` shows them all",
+            held.len()
+        )));
+    }
+    for message in warnings {
+        logger.event(&EventKind::concern(Concern::Held, message));
+    }
+}
+
+fn list(paths: &[PathBuf], workspace: &Path) -> String {
+    let names = paths.iter().take(MAX_NAMED).map(|path| path.strip_prefix(workspace).unwrap_or(path));
+    let named = names.map(|name| name.to_string_lossy()).collect::<Vec<_>>().join(", ");
+    if paths.len() > MAX_NAMED { format!("{named} and {} more", paths.len() - MAX_NAMED) } else { named }
+}

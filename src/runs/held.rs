@@ -1,0 +1,94 @@
+//! Has a keeper show, apply or discard a run's held changes, as the run's user.
+
+use std::sync::Arc;
+
+use super::{
+    Caller, CallerPermits, Launcher, RunError, RunStore, Scheduler, blocking,
+    keeper_pool::{IdleKeeper, LEASE, with_last_words},
+};
+use crate::{
+    ipc::launch::{Chore, HeldJob, HeldRefusal, KeeperConfig},
+    model::{ApplyRequest, HeldChanges, RunId, Spec},
+};
+
+const MAX_PATHS: usize = 1000;
+const MAX_PATH: usize = 4095;
+
+pub struct HeldChangeReview {
+    pub(super) scheduler: Arc<Scheduler>,
+    pub(super) store: Arc<RunStore>,
+    pub(super) launcher: Arc<Launcher>,
+    pub(super) permits: Arc<CallerPermits>,
+}
+
+impl HeldChangeReview {
+    /// Without a `request`, this only lists the changes.
+    pub async fn review(
+        self: &Arc<Self>,
+        caller: Caller,
+        id: RunId,
+        mut request: Option<ApplyRequest>,
+    ) -> Result<HeldChanges, RunError> {
+        if let Some(ApplyRequest { paths, .. }) = &request
+            && (paths.len() > MAX_PATHS || paths.iter().any(|path| path.as_os_str().len() > MAX_PATH))
+        {
+            return Err(RunError::Invalid(format!(
+                "`paths` takes at most {MAX_PATHS} paths of up to {MAX_PATH} bytes; name a directory instead"
+            )));
+        }
+        let _permit = self.permits.acquire(caller.account.uid).await;
+        let this = self.clone();
+        blocking(move || {
+            let spec = this.store.files.spec(&id)?.ok_or_else(|| RunError::NotFound(id.to_string()))?;
+            if let Some(request) = &mut request {
+                if !request.discard {
+                    this.check_may_apply(&caller, &spec)?;
+                }
+                for path in &mut request.paths {
+                    *path = spec.workspace().join(&path);
+                }
+            }
+            ask_keeper(&this.launcher, &spec, request)
+        })
+        .await
+    }
+
+    /// Whoever applies a change can run code as the run's user, outside the sandbox.
+    fn check_may_apply(&self, caller: &Caller, spec: &Spec) -> Result<(), RunError> {
+        let settings = self.scheduler.settings();
+        let is_limited = settings.of(&caller.account.name).policies.is_some();
+        if caller.scope().is_some() && is_limited {
+            return Err(RunError::Forbidden(format!(
+                "you are held to the admin's policies, which protect these files; root can run `pinfold apply {}`",
+                spec.id
+            )));
+        }
+        // The admin may have taken that user from the caller since the run.
+        if caller.scope().is_some_and(|uid| uid != spec.user.uid) {
+            super::user::choose(true, &settings, caller, Some(&spec.user.name))?;
+        }
+        Ok(())
+    }
+}
+
+/// Blocks.
+pub fn ask_keeper(
+    launcher: &Launcher,
+    spec: &Spec,
+    request: Option<ApplyRequest>,
+) -> Result<HeldChanges, RunError> {
+    let job = HeldJob { homes: launcher.state.homes_of(&spec.user)?, run: spec.id.clone(), request };
+    let config = KeeperConfig { user: spec.user.clone(), init: None, chore: Some(Chore::Held(job)) };
+    let IdleKeeper { mut process, channel, .. } = IdleKeeper::start(&config)?;
+    channel.0.set_read_timeout(Some(LEASE))?;
+    match channel.receive() {
+        Ok((Ok(changes), _)) => Ok(changes),
+        Ok((Err(HeldRefusal::Invalid(why)), _)) => Err(RunError::Invalid(why)),
+        Ok((Err(HeldRefusal::Conflict(why)), _)) => Err(RunError::HeldConflict(why)),
+        Ok((Err(HeldRefusal::Failed(why)), _)) => Err(RunError::HeldFailed(why)),
+        Err(error) => {
+            let _ = process.start_kill();
+            Err(with_last_words(error, &mut process).into())
+        }
+    }
+}
