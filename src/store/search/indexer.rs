@@ -26,13 +26,14 @@ use crate::{
         database::{self, JOURNALS, Sharing},
         migrations::SEARCH,
     },
-    sys::{confine, privilege, sqlite},
+    sys::{confine, privilege, sqlite, tree},
 };
 
 /// What SQLite calls the database here. No file has this path.
 const NAME: &str = "/search.db";
 
 pub fn main() -> io::Result<()> {
+    tree::set_name(c"pinfold-indexer")?;
     let channel = Channel::from_stdin()?;
     let (open, attached) = channel.receive::<Open>()?;
     let mut files = attached.fds.into_iter();

@@ -127,9 +127,11 @@ fn lengths(streams: &[String; 2]) -> [usize; 2] {
 }
 
 fn sequences(evidence: &Evidence) -> Vec<String> {
-    each_run(evidence, |Record { run, events, .. }, _| {
+    each_run(evidence, |record @ Record { run, events, .. }, _| {
         let is_output = |kind: &&str| matches!(*kind, "stdout" | "stderr");
-        let kinds: Vec<&str> = events.iter().map(|event| &*event.kind).collect();
+        let mut kinds: Vec<&str> = events.iter().map(|event| &*event.kind).collect();
+        // These say how the keeper died.
+        kinds.retain(|kind| *kind != "warning" || !is_lost(record));
         let shaped = match kinds.as_slice() {
             ["started", between @ .., "ended"] => between.iter().all(is_output),
             kinds => kinds == ["ended"],
@@ -199,5 +201,11 @@ fn no_process_left(evidence: &Evidence) -> Vec<String> {
 }
 
 fn quiet_log(evidence: &Evidence) -> Vec<String> {
-    evidence.daemon_log.lines().filter(|line| !line.contains("agent sandbox ON")).map(String::from).collect()
+    let is_of_a_kill = |line: &str| {
+        let mut killed = evidence.records.iter().filter(|record| record.keeper_killed);
+        line.contains("the run's keeper died (SIGKILL)")
+            && killed.any(|record| line.ends_with(&record.run.id))
+    };
+    let lines = evidence.daemon_log.lines();
+    lines.filter(|line| !line.contains("agent sandbox ON") && !is_of_a_kill(line)).map(String::from).collect()
 }

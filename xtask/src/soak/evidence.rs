@@ -67,9 +67,15 @@ impl Evidence {
             records.push(Record { keeper_killed: soak.bereaved.borrow().contains(&run.id), run, events });
         }
         let processes_left = || {
-            processes::describe(|words| {
-                words.get(1).is_none_or(|role| role != "serve") && !processes::is_spare(words)
-            })
+            let is_indexer = |words: &[String]| words.get(1).is_some_and(|role| role == "__indexer");
+            let mut left = processes::describe(|words| {
+                words.get(1).is_none_or(|role| role != "serve")
+                    && !processes::is_spare(words)
+                    && !is_indexer(words)
+            });
+            // The live daemon may have one.
+            left.extend(processes::describe(is_indexer).into_iter().skip(1));
+            left
         };
         let ends = || lifecycle.borrow().iter().filter(|event| event.kind == "ended").count();
         let began = Instant::now();
