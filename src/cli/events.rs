@@ -105,6 +105,9 @@ pub fn describe(event: &Event) -> Vec<String> {
         },
         EventKind::Tampered { path } => ("tampered", path.clone()),
         EventKind::Held { path, kind } => ("held", format!("{path} ({kind})")),
+        EventKind::Signed { object, target, format } => {
+            ("signed", format!("a {object} of {target}, with {format}"))
+        }
         EventKind::Snapshot { processes } => ("snapshot", format!("{} processes", processes.len())),
         EventKind::Session { session_id } => ("session", session_id.clone()),
         EventKind::Message { text } => ("message", excerpt(text.as_bytes())),

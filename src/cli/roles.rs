@@ -5,7 +5,7 @@ use std::{env, io, path::Path, process::ExitCode};
 
 use crate::{
     ipc, keeper,
-    proxy::helpers,
+    proxy::{git_helpers, helpers},
     runs::holder,
     sandbox::{canary, init},
     store::indexer,
@@ -20,6 +20,11 @@ pub fn play() -> Option<ExitCode> {
         [ipc::init::ROLE] => init::main(),
         [helpers::CONNECT_ROLE, host, port] => helpers::connect(host, port),
         [helpers::PASSWORD_ROLE, known, action] => helpers::password(known, action),
+        [ipc::git::NOTICE_ROLE, number] => git_helpers::notice(number),
+        [ipc::git::SIGN_ROLE, format, ..] => {
+            let played = git_helpers::sign_or_verify(format, &env::args_os().skip(3).collect::<Vec<_>>());
+            return Some(played.inspect_err(|error| super::print::say(error)).unwrap_or(ExitCode::FAILURE));
+        }
         [indexer::ROLE] => indexer::main(),
         [holder::ROLE] => holder::main(),
         [canary::ROLE, directory, port, backend] => port

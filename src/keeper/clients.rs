@@ -105,12 +105,16 @@ pub fn amend(
         .flat_map(|it| it.scope.hosts.iter().map(|host| format!("{}={host}", it.env)));
     let known = known.collect::<Vec<_>>().join(",");
     if !known.is_empty() {
-        let count =
-            env.get("GIT_CONFIG_COUNT").and_then(|count| count.parse::<u16>().ok()).map_or(0, u32::from);
-        env.set(&format!("GIT_CONFIG_KEY_{count}"), "credential.helper");
-        env.set(&format!("GIT_CONFIG_VALUE_{count}"), format!("!{helper} {PASSWORD_ROLE} '{known}'"));
-        env.set("GIT_CONFIG_COUNT", (count + 1).to_string());
+        add_git_setting(env, "credential.helper", format!("!{helper} {PASSWORD_ROLE} '{known}'"));
     }
+}
+
+/// A setting that wins over every config file.
+pub fn add_git_setting(env: &mut Env, key: &str, value: String) {
+    let count = env.get("GIT_CONFIG_COUNT").and_then(|count| count.parse::<u16>().ok()).map_or(0, u32::from);
+    env.set(&format!("GIT_CONFIG_KEY_{count}"), key);
+    env.set(&format!("GIT_CONFIG_VALUE_{count}"), value);
+    env.set("GIT_CONFIG_COUNT", (count + 1).to_string());
 }
 
 /// What those variables name in `temp_dir`, each with its text.

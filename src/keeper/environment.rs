@@ -1,10 +1,10 @@
-//! What pinfold itself gives a run: a private home, a temporary directory, git's identity, and the variables
+//! What pinfold itself gives a run: a private home, a temporary directory, git's settings, and the variables
 //! that name them.
 
 use std::{
     fs, io,
     os::unix::fs::{DirBuilderExt, MetadataExt},
-    path::{Path, PathBuf},
+    path::Path,
 };
 
 use super::{
@@ -13,11 +13,15 @@ use super::{
 };
 use crate::{
     ipc::launch::{Launch, temp_dir},
-    model::{Env, RunId, hex_digest},
+    model::{Env, RunId},
     sandbox::{Provided, ResolveError, Resolved},
     sys::disk,
-    workspace::Workspace,
+    workspace::{Workspace, git_config::user::read_only_lfs},
 };
+
+/// In the run's `TMPDIR`, for a repository that the run cannot write.
+const LFS_CONFIG: &str = "pinfold-lfs.gitconfig";
+const LFS_STORAGE: &str = "pinfold-lfs";
 
 /// Dropping this removes the temporary directory, if one was made on the host.
 pub struct RunDirs {
@@ -29,13 +33,12 @@ impl RunDirs {
     pub fn make(launch: &Launch) -> Result<Self, ResolveError> {
         let workspace = Workspace::open(&launch.spec, &launch.own)?;
         let home = home::make(launch, &workspace.path)?;
-        let git_config = git_identity(launch, &workspace)?;
         let temp_dir =
             if launch.backend.features().uses_mounts { None } else { Some(temp_dir(&launch.spec.id)) };
         if let Some(path) = &temp_dir {
             fs::DirBuilder::new().mode(0o700).create(path)?;
         }
-        Ok(Self { workspace, provided: Provided { home, temp_dir, git_config } })
+        Ok(Self { workspace, provided: Provided { home, temp_dir } })
     }
 }
 
@@ -59,19 +62,6 @@ pub fn clear_temp_dir(id: &RunId) -> io::Result<()> {
         return Err(io::Error::other("it is not a directory of the run's user"));
     }
     disk::remove_tree(&path)
-}
-
-/// Beside the homes and not in one, where an agent could have left a link for the keeper to write through.
-fn git_identity(launch: &Launch, workspace: &Workspace) -> io::Result<Option<PathBuf>> {
-    let Some(config) = launch.spec.real_home.as_deref().and_then(|home| workspace.git_identity(home)) else {
-        return Ok(None);
-    };
-    let path = launch.homes.join(format!("gitconfig-{}", &hex_digest(&[config.as_bytes()])[..16]));
-    if !path.exists() {
-        let draft = path.with_extension(launch.spec.id.as_str());
-        fs::write(&draft, config).and_then(|()| fs::rename(draft, &path))?;
-    }
-    Ok(Some(path))
 }
 
 /// The agent's whole environment, and a warning for each requested variable that pinfold had to replace.
@@ -102,7 +92,7 @@ pub fn complete(
         .map(|name| format!("{name} is set by pinfold, so the requested value was not used"))
         .collect();
     let mut env = resolved.env.clone();
-    if let Some(path) = &provided.git_config {
+    if let Some(path) = &resolved.git.system_config {
         env.set("GIT_CONFIG_SYSTEM", path.to_string_lossy());
     }
     env.0.extend(values.env.0.clone().into_iter().chain(own.0));
@@ -112,11 +102,29 @@ pub fn complete(
     {
         env.set("PINFOLD_GIT_CONFIG_SYSTEM", path);
     }
+    if let Some((conditions, _)) = lfs_settings(resolved, temp_dir) {
+        for condition in conditions {
+            let path = temp_dir.join(LFS_CONFIG).to_string_lossy().into();
+            clients::add_git_setting(&mut env, &format!("includeIf.{condition}.path"), path);
+        }
+    }
     if let Some(endpoint) = endpoint {
         clients::amend(&mut env, endpoint, &spec.rules.network, temp_dir, resolved.helper.as_deref());
         name_directories(&mut env, &provided.home, temp_dir);
     }
     (env, warnings)
+}
+
+fn lfs_settings(resolved: &Resolved, temp_dir: &Path) -> Option<([String; 2], String)> {
+    let git = &resolved.git;
+    Some(read_only_lfs(git.read_only.as_ref()?, git.lfs_process.as_deref(), &temp_dir.join(LFS_STORAGE)))
+}
+
+/// What the variables of [`complete`] name in `temp_dir`, each with its text.
+pub fn files(resolved: &Resolved, endpoint: ProxyEndpoint, temp_dir: &Path) -> Vec<(String, String)> {
+    let mut files = clients::files(endpoint, temp_dir);
+    files.extend(lfs_settings(resolved, temp_dir).map(|(_, config)| (LFS_CONFIG.into(), config)));
+    files
 }
 
 /// For the tools that take no notice of `HOME` or `TMPDIR`, and would try what is out of their reach.

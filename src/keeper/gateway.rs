@@ -18,15 +18,18 @@ use tokio::{
 };
 
 use super::{
-    approvals::PendingApprovals, clients::ProxyEndpoint, denials::DenialRecorder, logger::RunLogger,
+    approvals::PendingApprovals, clients::ProxyEndpoint, denials::DenialRecorder, git, logger::RunLogger,
     secrets::Secrets,
 };
 use crate::{
-    ipc::{channel::Channel, init::Isolation, launch::Launch},
+    ipc::{channel::Channel, git::ADDRESS_VARIABLE, init::Isolation, launch::Launch},
     model::{Env, EventKind, NetworkRules, Plan},
     net::{Traffic, ports},
-    proxy::{Proxy, ProxyListener, Tls, Token, Vault, bundle},
-    sandbox::backend::landlock::{Broker, VOUCHED},
+    proxy::{GitService, Proxy, ProxyListener, Tls, Token, Vault, bundle},
+    sandbox::{
+        Resolved,
+        backend::landlock::{Broker, VOUCHED},
+    },
     sys::quota,
 };
 
@@ -64,7 +67,7 @@ impl Gateway {
         &self,
         launch: &mut Launch,
         isolation: &Isolation,
-        plan: &Plan,
+        resolved: &Resolved,
         mut sockets: InitSockets,
     ) -> io::Result<Option<ProxyEndpoint>> {
         let rules = &launch.spec.rules.network;
@@ -73,7 +76,11 @@ impl Gateway {
         }
         spawn_local(record_exhaustion(self.logger.clone()));
         let init_pid = sockets.init_pid;
-        let Some((listener, port, broker)) = listen(isolation, plan, rules, sockets)? else {
+        let git = git::start(launch, resolved, &self.logger);
+        let Some((listener, port, broker)) = listen(isolation, &resolved.plan, rules, sockets)? else {
+            if resolved.git.system_config.is_some() {
+                launch.values.env.set(ADDRESS_VARIABLE, serve_without_proxy(git)?);
+            }
             return Ok(None);
         };
         // Without namespaces the proxy is on the host's loopback, where any process could connect.
@@ -105,7 +112,7 @@ impl Gateway {
         let (rules, upstream, traffic) =
             (launch.spec.rules.network.clone(), launch.upstream.clone(), self.traffic.clone());
         spawn_local(
-            Proxy { token, is_vouched, rules, upstream, vault, tls, traffic, notices }.serve(listener),
+            Proxy { token, is_vouched, rules, upstream, vault, tls, traffic, notices, git }.serve(listener),
         );
         let side_hosts = launch.spec.assignment.as_ref().map(|it| it.side_hosts.clone()).unwrap_or_default();
         let (logger, approvals) = (self.logger.clone(), self.approvals.clone());
@@ -159,6 +166,15 @@ impl Gateway {
         }
         Ok(())
     }
+}
+
+/// Returns the URL at which the run's helpers reach `git`.
+fn serve_without_proxy(git: GitService) -> io::Result<String> {
+    let (listener, token) = (TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?, Token::random()?);
+    let url = format!("http://{}@{}", token.user_info(), listener.local_addr()?);
+    listener.set_nonblocking(true)?;
+    spawn_local(git.serve(listener.try_into()?, token));
+    Ok(url)
 }
 
 async fn record_exhaustion(logger: Rc<RunLogger>) {

@@ -31,7 +31,7 @@ use crate::{
         launch::Launch,
         log::{OutputStream, RecoveryRecord},
     },
-    model::{EventKind, Outcome, Reason, Resources, Span},
+    model::{Concern, EventKind, Outcome, Reason, Resources, Span},
     sys::{
         process::{self, Process},
         tree,
@@ -121,6 +121,9 @@ async fn run(
         logger.event(&EventKind::warning(warning));
     }
     copies::record_start(&copies, &launch.spec.id, &dirs.workspace.path, logger);
+    for warning in &resolved.git.warnings {
+        logger.event(&EventKind::concern(Concern::Git, warning.clone()));
+    }
 
     let (plan, homes, id) = (resolved.plan.clone(), launch.homes.clone(), launch.spec.id.clone());
     let secrets = Secrets::of(&launch.values);

@@ -11,6 +11,7 @@ mod denials;
 mod environment;
 mod file_denials;
 mod gateway;
+mod git;
 mod home;
 mod inspect;
 mod lifecycle;

@@ -10,7 +10,7 @@ use std::{
 use tokio::{task::JoinHandle, time::sleep};
 
 use super::{
-    clients, copies,
+    copies,
     environment::{self, RunDirs},
     gateway::{Gateway, InitSockets},
     home,
@@ -279,7 +279,7 @@ async fn send_agent_start(
         Isolation::Seatbelt | Isolation::None => (prepared.listener.take().map(OwnedFd::from), None),
     };
     let sockets = InitSockets { fd: proxy_fd, socket_maker, port: ready.proxy_port, init_pid };
-    let endpoint = gateway.open(launch, &prepared.isolation, &resolved.plan, sockets)?;
+    let endpoint = gateway.open(launch, &prepared.isolation, resolved, sockets)?;
     let (agent_ends, streams) = match (fds.next(), fds.next()) {
         (Some(master), Some(slave)) => streams::terminal(master, slave)?,
         _ => streams::pipes()?,
@@ -297,7 +297,7 @@ async fn send_agent_start(
     resolved.warnings.extend(warnings);
     if let Some(endpoint) = endpoint {
         let temp_dir = Path::new(env.get("TMPDIR").unwrap_or_default());
-        launch.values.files.0.extend(clients::files(endpoint, temp_dir));
+        launch.values.files.0.extend(environment::files(resolved, endpoint, temp_dir));
     }
     let message = agent_start_message(launch, resolved, env);
     synced.await?.map_err(|error| io::Error::other(format!("cannot sync its spec: {error}")))?;

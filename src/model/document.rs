@@ -18,6 +18,8 @@ pub struct Policy {
     pub limits: LimitPolicy,
     pub sandbox: SandboxPolicy,
     pub credentials: BTreeMap<String, CredentialPolicy>,
+    #[serde(skip_serializing_if = "GitPolicy::is_unset")]
+    pub git: GitPolicy,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -94,4 +96,18 @@ pub struct SandboxPolicy {
     pub require: Vec<Protection>,
     /// Whether the agent may create user namespaces, for a sandbox of its own.
     pub nested: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct GitPolicy {
+    /// Whether the run's commits and tags may be signed with the user's key, which stays outside the run.
+    pub sign: Option<bool>,
+}
+
+impl GitPolicy {
+    /// An unset table is not sent, so a request keeps its digest, and an older daemon takes it.
+    fn is_unset(&self) -> bool {
+        *self == Self::default()
+    }
 }

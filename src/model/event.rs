@@ -83,6 +83,15 @@ pub enum EventKind {
     Tampered {
         path: String,
     },
+    /// The keeper has signed a commit or a tag with the user's key.
+    Signed {
+        /// `commit` or `tag`.
+        object: String,
+        /// The id of a commit's tree, or of what a tag points at.
+        target: String,
+        /// `ssh`, `openpgp` or `x509`.
+        format: String,
+    },
     /// The limits now in force, after `/extend`.
     Extended {
         timeout_ms: Option<u64>,
@@ -177,6 +186,8 @@ pub enum Concern {
     Survivors,
     /// The run goes on from held changes, or some of its own could not be held.
     Held,
+    /// git in the run lacks one of the user's settings, hooks or keys, and may give another result than outside.
+    Git,
     #[serde(other)]
     Other,
 }

@@ -25,6 +25,9 @@ pub struct Inspection {
     /// Each is `pass` or `set`. Their values are never shown.
     pub variables: Vec<Setting>,
     pub limits: Vec<Setting>,
+    /// The keys of `[git]`.
+    #[serde(default)]
+    pub git: Vec<Setting>,
     pub warnings: Vec<String>,
     /// On the path or host that was asked about.
     pub verdict: Option<Verdict>,

@@ -40,7 +40,9 @@ pub(crate) use agent_spec::{AgentSpec, Purpose, Resume};
 pub use approval::{Approval, ApprovalList, ApprovalState, Decision, DecisionRequest};
 pub(crate) use credential::{Credential, Scope, compile_glob, normal_spelling};
 pub use credential::{CredentialPolicy, PatternError, RefPattern, RequestPattern};
-pub use document::{EnvPolicy, FilePolicy, LimitPolicy, NetworkMode, NetworkPolicy, Policy, SandboxPolicy};
+pub use document::{
+    EnvPolicy, FilePolicy, GitPolicy, LimitPolicy, NetworkMode, NetworkPolicy, Policy, SandboxPolicy,
+};
 pub use event::{
     Chunk, Concern, Denial, DenialKind, Event, EventKind, EventPage, Lifecycle, LifecyclePage, Stage,
 };
@@ -64,7 +66,9 @@ pub use service::{
 };
 pub(crate) use service::{MAX_REQUEST_BYTES, ON_DEMAND_HEADER};
 pub use signal::{Signal, UnknownSignal};
-pub(crate) use spec::{Account, Backend, Bwrap, ProcessId, SPEC_VERSION, SensitiveInputs, Spec, is_relative};
+pub(crate) use spec::{
+    Account, Backend, Bwrap, GitInputs, ProcessId, SPEC_VERSION, SensitiveInputs, Spec, is_relative,
+};
 pub use task::{
     ActivityKind, AgentStatus, Cleanup, Diff, FileChange, FileStatus, Task, TaskEvent, TaskEventPage, TaskId,
     TaskList, TaskRequest,

@@ -23,6 +23,8 @@ pub struct Rules {
     pub limits: Limits,
     pub require: BTreeSet<Protection>,
     pub nested: bool,
+    /// Whether the keeper signs commits and tags with the user's key.
+    pub sign: bool,
 }
 
 /// Where a rule came from.

@@ -306,6 +306,7 @@ impl Run {
             | EventKind::Snapshot { .. }
             | EventKind::ToolStarted { .. }
             | EventKind::ToolFinished { .. }
+            | EventKind::Signed { .. }
             | EventKind::Unknown => {}
         }
     }

@@ -87,6 +87,44 @@ pub struct SensitiveInputs {
     pub files: Env,
     /// The real value of each credential, by its name. These never leave the keeper.
     pub credentials: Env,
+    #[serde(default)]
+    pub git: GitInputs,
+}
+
+/// How the keeper finds the user's git settings and signing key. None of this enters the run.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct GitInputs {
+    /// Some of the caller's, if the caller may choose the home.
+    pub variables: Env,
+    /// For pinfold's own use of git, which the user's other settings must not change.
+    pub is_identity_only: bool,
+}
+
+impl GitInputs {
+    /// These choose the config files.
+    pub const FOR_CONFIG: [&str; 4] =
+        ["XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM"];
+    /// By these a signing program is found, finds its agent, and asks for a passphrase.
+    pub const FOR_SIGNING: [&str; 9] = [
+        "PATH",
+        "GNUPGHOME",
+        "GPG_TTY",
+        "SSH_AUTH_SOCK",
+        "DISPLAY",
+        "WAYLAND_DISPLAY",
+        "XAUTHORITY",
+        "XDG_RUNTIME_DIR",
+        "DBUS_SESSION_BUS_ADDRESS",
+    ];
+
+    /// Those of `names` that `offered` has, with a value that a process can be given.
+    pub fn pick(offered: &Env, names: &[&str]) -> Env {
+        let usable = |name: &&str| {
+            let value = offered.get(name).filter(|value| value.len() < 64 << 10 && !value.contains('\0'))?;
+            Some((name.to_string(), value.to_owned()))
+        };
+        Env(names.iter().filter_map(usable).collect())
+    }
 }
 
 /// A user of the host, with the groups that a run gets.

@@ -6,7 +6,7 @@ use super::{
     Layer, credential, env,
     network::{self, TargetRoute},
 };
-use crate::model::{Env, Limit, LimitPolicy, Limits, NetworkRules, Setting, Target, Verdict};
+use crate::model::{Env, Limit, LimitPolicy, Limits, NetworkRules, Rules, Setting, Target, Verdict};
 
 pub fn hosts(layers: &[Layer], rules: &NetworkRules) -> Vec<Setting> {
     // No `..`, so that a new key does not compile until it is explained. The mode is no host, and sockets are paths.
@@ -84,6 +84,11 @@ pub fn limits(layers: &[Layer], limits: &Limits) -> Vec<Setting> {
         setting("processes", Limit(processes).to_string(), |set| set.processes.is_some()),
         setting("cpu", Limit(cpu).to_string(), |set| set.cpu.is_some()),
     ]
+}
+
+pub fn git(layers: &[Layer], rules: &Rules) -> Vec<Setting> {
+    let layer = layers.iter().rfind(|layer| layer.policy.git.sign.is_some());
+    vec![Setting::new("sign", rules.sign, layer.map_or("-".into(), |layer| layer.origin.to_string()))]
 }
 
 /// No name is looked up, so an allowed one may still resolve to an address that is refused.

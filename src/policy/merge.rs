@@ -10,8 +10,8 @@ use super::{
     },
 };
 use crate::model::{
-    Access, FilePolicy, Host, LimitPolicy, Limits, Mode, NetworkMode, NetworkPolicy, NetworkRules, Origin,
-    PathRule, Policy, Rule, Rules, SandboxPolicy,
+    Access, FilePolicy, GitPolicy, Host, LimitPolicy, Limits, Mode, NetworkMode, NetworkPolicy, NetworkRules,
+    Origin, PathRule, Policy, Rule, Rules, SandboxPolicy,
 };
 
 /// Merges everything but the environment, whose values must not be stored.
@@ -19,12 +19,14 @@ pub fn merge(layers: &[Layer]) -> Result<Rules, LayerError> {
     let mut rules = Rules { toolchains: true, ..Rules::default() };
     for Layer { origin, policy, installed: _ } in layers {
         // Each of `extends` is already a layer, and `env::build` reads `env`. Limits and credentials follow below.
-        let Policy { extends: _, files, network, env: _, limits: _, sandbox, credentials: _ } = policy;
+        let Policy { extends: _, files, network, env: _, limits: _, sandbox, credentials: _, git } = policy;
         add_files(&mut rules, files, origin)?;
         add_network(&mut rules.network, network, origin)?;
         let SandboxPolicy { require, nested } = sandbox;
         rules.require.extend(require);
         rules.nested = nested.unwrap_or(rules.nested);
+        let GitPolicy { sign } = git;
+        rules.sign = sign.unwrap_or(rules.sign);
     }
     if mode_of(layers) != Mode::Edit {
         rules.paths.retain(|rule| rule.origin != Origin::BuiltIn(Mode::Edit.to_string()));

@@ -11,7 +11,8 @@ use crate::model::{
 /// Every struct is taken apart without `..`, so a new policy key does not compile until it is checked here.
 pub fn excess(ceiling: &Rules, wanted: &Rules) -> Option<String> {
     // More of `protect`, `require` or `deny` only restricts a run. No policy can change `toolchains`.
-    let Rules { paths, protect: _, devices, toolchains: _, network, limits, require: _, nested } = wanted;
+    let Rules { paths, protect: _, devices, toolchains: _, network, limits, require: _, nested, sign } =
+        wanted;
     let NetworkRules { mode, allow, ask, deny: _, hosts, forward, publish, sockets, credentials } = network;
     let Limits { quiet, busy, wall, grace, approval, memory, processes, cpu, output, repeats } = limits;
 
@@ -38,6 +39,7 @@ pub fn excess(ceiling: &Rules, wanted: &Rules) -> Option<String> {
         ("credentials", !same_credentials(credentials, &ceiling.network.credentials)),
         ("limits.approval", *approval > ceiling.limits.approval),
         ("sandbox.nested", *nested && !ceiling.nested),
+        ("git.sign", *sign && !ceiling.sign),
         ("limits.quiet", looser(*quiet, ceiling.limits.quiet)),
         ("limits.busy", looser(*busy, ceiling.limits.busy)),
         ("limits.wall", looser(*wall, ceiling.limits.wall)),
@@ -161,6 +163,7 @@ mod tests {
             "network.mode = 'open'",
             "network.hosts = { 'b.a.test' = '127.0.0.1' }",
             "sandbox.nested = true",
+            "git.sign = true",
             "limits.wall = '2h'",
             "limits.busy = 'none'",
             "limits.grace = '1m'",

@@ -6,7 +6,7 @@ use hyper::StatusCode;
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
-    Asker, Notice, Question, Subject, Tls, Token, Vault,
+    Asker, GitService, Notice, Question, Subject, Tls, Token, Vault,
     http::{ProxyReply, sentence},
 };
 use crate::{
@@ -31,6 +31,7 @@ pub struct Proxy {
     pub tls: Option<Tls>,
     pub traffic: Traffic,
     pub notices: mpsc::UnboundedSender<Notice>,
+    pub git: GitService,
 }
 
 impl Proxy {

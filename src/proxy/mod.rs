@@ -5,6 +5,7 @@ mod authority;
 mod client;
 mod credential_filter;
 mod forward;
+pub mod git_helpers;
 pub mod helpers;
 mod http;
 mod intercept;
@@ -12,6 +13,7 @@ mod notice;
 pub(crate) mod push;
 mod scrub;
 mod server;
+mod service;
 pub(crate) mod socks;
 mod token;
 mod vault;
@@ -21,6 +23,7 @@ pub use self::{
     client::Proxy,
     notice::{Asker, Notice, Question, Subject},
     server::ProxyListener,
+    service::{GitCall, GitService},
     token::Token,
     vault::Vault,
 };

@@ -17,7 +17,7 @@ use tokio::{
 };
 
 use super::{
-    Asker, Token,
+    Asker, GitService, Token,
     client::{Proxy, ProxyClient},
     credential_filter,
     forward::ServerConnection,
@@ -142,6 +142,9 @@ impl ProxyClient {
                 .headers_mut()
                 .insert(header::PROXY_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"pinfold\""));
             return reply;
+        }
+        if GitService::is_for_it(&request) {
+            return self.proxy.git.answer(request).await;
         }
         let target = match target_of(&request) {
             Ok(target) => target,

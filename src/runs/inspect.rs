@@ -81,6 +81,7 @@ impl Inspector {
                 hosts: explain::hosts(&layers, network),
                 variables: found.variables.iter().map(trace).collect(),
                 limits: explain::limits(&layers, &spec.rules.limits),
+                git: explain::git(&layers, &spec.rules),
                 verdict: on_host.or(found.verdict.clone()),
                 ..found
             })

@@ -10,7 +10,7 @@ use crate::{
     adapter,
     config::{PolicyDir, Settings},
     model::{
-        Account, Backend, Env, Limit, Mode, Origin, Policy, PolicyRef, Rules, RunId, RunRequest,
+        Account, Backend, Env, GitInputs, Limit, Mode, Origin, Policy, PolicyRef, Rules, RunId, RunRequest,
         SPEC_VERSION, SensitiveInputs, Span, Spec, Timestamp, Trace, hex_digest,
     },
     policy::{self, Layer, Library, credential, env::MAX_STRING, tighten},
@@ -147,6 +147,11 @@ impl SpecBuilder {
             files,
             ..policy::env::build(&layers, &request.caller_env, &request.env)?
         };
+        if may_choose_home {
+            let for_signing: &[&str] = if rules.sign { &GitInputs::FOR_SIGNING } else { &[] };
+            values.git.variables =
+                GitInputs::pick(&request.caller_env, &[&GitInputs::FOR_CONFIG, for_signing].concat());
+        }
         let secrets = |credential: &_| settings.secret_for(&caller.account, credential);
         warnings.extend(credential::resolve(
             &layers,

@@ -8,7 +8,7 @@ use super::{
     record::{self, TaskRecord},
 };
 use crate::{
-    model::{ActivityKind, RunId, RunRequest, Span, Task, TaskId, Timestamp},
+    model::{ActivityKind, GitInputs, RunId, RunRequest, Span, Task, TaskId, Timestamp},
     runs::{Caller, Placement, RunError, blocking},
 };
 
@@ -108,6 +108,7 @@ impl Tasks {
             withheld: Vec::new(),
             search_path: request.caller_env.get("PATH").unwrap_or_default().into(),
             real_home: request.caller_env.get("HOME").map(String::from),
+            git_variables: GitInputs::pick(&request.caller_env, &GitInputs::FOR_CONFIG).0,
             timeout_ms: None,
             history: Vec::new(),
             follow_ups: Vec::new(),

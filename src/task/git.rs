@@ -189,6 +189,7 @@ impl Git<'_> {
             .into_iter()
             .chain(task.search_path.split(':').filter(|entry| entry.starts_with('/')));
         let home = task.real_home.iter().map(|home| ("HOME".into(), home.clone()));
+        let home = home.chain(task.git_variables.clone());
         let request = RunRequest {
             cwd: cwd.clone(),
             command: words.into_iter().chain(arguments.iter().map(ToString::to_string)).collect(),
@@ -222,6 +223,7 @@ impl Git<'_> {
         // Whatever the admin's own layers give to runs, these need no network and no credential.
         rules.network = NetworkRules { mode: NetworkMode::None, ..Default::default() };
         values.credentials = Env::default();
+        values.git.is_identity_only = true;
         let limits = &mut rules.limits;
         limits.wall = Some(limit);
         limits.quiet = None;

@@ -1,6 +1,6 @@
-//! What is stored of a task. As in a run's spec, there is no environment value in it.
+//! What is stored of a task. As in a run's spec, there is no environment value in it but some paths.
 
-use std::path::PathBuf;
+use std::{collections::BTreeMap, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -46,6 +46,9 @@ pub struct TaskRecord {
     /// The caller's `PATH` and `HOME`, by which git and its user's name are found.
     pub search_path: String,
     pub real_home: Option<String>,
+    /// The caller's variables that name other config files of git's.
+    #[serde(default)]
+    pub git_variables: BTreeMap<String, String>,
     pub timeout_ms: Option<u64>,
     pub history: Vec<HistoryEntry>,
     pub follow_ups: Vec<FollowUp>,

@@ -8,7 +8,6 @@ use std::{
 use super::{
     WorkspaceError,
     git::Repository,
-    git_config,
     walk::{Walked, walk},
 };
 use crate::{
@@ -70,12 +69,6 @@ impl Workspace {
         }
         let is_inferred = spec.workspace_inferred;
         Ok(Self { repository: Repository::of(&path), path, cwd, is_inferred, links, real_homes, lent })
-    }
-
-    /// A config for git with the name and address that the user has here.
-    pub fn git_identity(&self, real_home: &Path) -> Option<String> {
-        let usual = self.path.join(".git");
-        git_config::identity(real_home, self.repository.as_ref().map_or(&usual, |it| &it.own))
     }
 
     /// The directory that a written path starts from, and the rest of it.

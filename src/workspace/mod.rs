@@ -4,7 +4,7 @@ mod directory;
 mod error;
 mod file_id;
 pub mod git;
-mod git_config;
+pub mod git_config;
 pub mod glob;
 pub mod held;
 pub mod inferred;

@@ -13,7 +13,7 @@ fn with_own_tools(site: &Site, script: &str) -> String {
 }
 
 #[test]
-fn git_commits_under_the_users_own_name_and_sees_none_of_their_other_settings() {
+fn git_commits_under_the_users_own_name_and_sees_none_of_their_secrets() {
     for site in Site::bwrap_and_landlock() {
         site.repository();
         site.write(

@@ -17,7 +17,7 @@ use crate::{
     types,
 };
 
-const PACKAGES: [(&str, &str); 19] = [
+const PACKAGES: [(&str, &str); 21] = [
     ("bwrap", "bubblewrap"),
     ("curl", "curl"),
     ("/usr/bin/python3", "python3"),
@@ -28,6 +28,8 @@ const PACKAGES: [(&str, &str); 19] = [
     ("socat", "socat"),
     ("wget", "wget"),
     ("git", "git"),
+    ("git-lfs", "git-lfs"),
+    ("gpg", "gnupg"),
     ("zsh", "zsh"),
     ("/usr/share/doc/python3-venv", "python3-venv"),
     ("openssl", "openssl"),

@@ -142,7 +142,7 @@ fn describe(found: &Inspection) -> Vec<String> {
     let with_values = |settings: &[Setting]| {
         settings.iter().map(|it| vec![it.name.clone(), it.value.clone(), it.layer.clone()]).collect()
     };
-    let sections: [(String, Vec<Vec<String>>); 8] = [
+    let sections: [(String, Vec<Vec<String>>); 9] = [
         ("read-write".into(), paths("write")),
         ("read-only".into(), paths("read")),
         ("denied".into(), paths("deny")),
@@ -151,6 +151,7 @@ fn describe(found: &Inspection) -> Vec<String> {
         (format!("hosts ({})", found.network_mode), with_values(&found.hosts)),
         ("variables".into(), with_values(&found.variables)),
         ("limits".into(), with_values(&found.limits)),
+        ("git".into(), with_values(&found.git)),
     ];
     for (title, rows) in
         sections.into_iter().filter(|(title, rows)| !rows.is_empty() || title.starts_with("hosts"))

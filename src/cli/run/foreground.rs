@@ -60,7 +60,7 @@ pub async fn pass_output(client: &Client, run: Run) -> CommandResult {
             print::say(crate::cli::events::INCOMPLETE);
         }
         for event in &events {
-            if let EventKind::Warning { message, about: Some(Concern::Held) } = &event.kind {
+            if let EventKind::Warning { message, about: Some(Concern::Held | Concern::Git) } = &event.kind {
                 notices.push(message.clone());
             }
         }

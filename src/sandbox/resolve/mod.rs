@@ -2,6 +2,7 @@
 
 mod copied;
 mod error;
+mod git_settings;
 mod network;
 mod program;
 mod protect;
@@ -58,6 +59,7 @@ pub fn resolve(
         warnings: Vec::new(),
         program: None,
         helper: None,
+        git: Default::default(),
     };
     let mut resolver = Resolver {
         launch,
@@ -84,6 +86,7 @@ pub fn resolve(
     }
     resolver.sockets()?;
     resolver.for_ssh();
+    resolver.git_settings()?;
     resolver.protect(&provided.home)?;
     resolver.devices()?;
     let Resolver { rules, mut resolved, .. } = resolver;

@@ -4,7 +4,12 @@ use std::{collections::HashMap, os::fd::OwnedFd, path::PathBuf};
 
 use crate::{
     model::{Env, Plan},
-    workspace::{FileId, Shortfall, held::NewGitFiles, inferred::KnownTops},
+    workspace::{
+        FileId, Shortfall,
+        git_config::user::{Stored, signing::Signer},
+        held::NewGitFiles,
+        inferred::KnownTops,
+    },
 };
 
 /// What pinfold has made for a run.
@@ -12,7 +17,6 @@ pub struct Provided {
     pub home: PathBuf,
     /// For a backend that has no temporary directory of its own.
     pub temp_dir: Option<PathBuf>,
-    pub git_config: Option<PathBuf>,
 }
 
 pub struct Resolved {
@@ -35,6 +39,28 @@ pub struct Resolved {
     pub program: Option<Program>,
     /// Where pinfold's binary is inside, for the helpers that git starts.
     pub helper: Option<PathBuf>,
+    pub git: ResolvedGit,
+}
+
+/// The user's git settings, as the run gets them.
+#[derive(Default)]
+pub struct ResolvedGit {
+    /// The generated file that git takes for the system's. The run can read its directory.
+    pub system_config: Option<PathBuf>,
+    /// The user's global ignore patterns, as they apply to the workspace.
+    #[allow(dead_code, reason = "for a per-run ignore file on top of these")]
+    pub ignore: Vec<u8>,
+    pub warnings: Vec<String>,
+    /// The warnings that a script gives, by their number, if git comes to run it.
+    pub notices: Vec<String>,
+    pub signers: Vec<Signer>,
+    /// Where an agent may have written files and links.
+    pub writable: Vec<PathBuf>,
+    /// The workspace's repository, if the run cannot write it.
+    pub read_only: Option<PathBuf>,
+    /// The command of git-lfs's filter.
+    pub lfs_process: Option<String>,
+    pub _stored: Option<Stored>,
 }
 
 pub struct ProtectedMatch {

@@ -156,9 +156,6 @@ impl<'a> Resolver<'a> {
         if let Some(path) = &provided.temp_dir {
             self.rules.add(walk(path), Access::Write, built_in("TMPDIR"));
         }
-        if let Some(path) = &provided.git_config {
-            self.rules.add(walk(path), Access::Read, built_in("git's identity"));
-        }
         for path in self.launch.own.sealed.iter().chain(&self.launch.own.masked) {
             self.rules.add(walk(path), Access::Deny, Origin::OwnFiles);
         }

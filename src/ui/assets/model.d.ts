@@ -99,6 +99,7 @@ type RunEvent = { seq: number; time: string } & (
   | { type: "result"; ok: boolean; text: string }
   | { type: "tampered"; path: string }
   | { type: "held"; path: string; kind: string }
+  | { type: "signed"; object: string; target: string; format: string }
   | ({ type: "ended" } & Ending)
   | { type: "session" | "usage" | "traffic" | "extended" }
 );

@@ -78,6 +78,8 @@ function describe(event) {
       return ["bad", "tampered", h("code", {}, event.path)];
     case "held":
       return ["warn", "held", h("code", {}, event.path), ` (${event.kind})`];
+    case "signed":
+      return ["plain", "signed", `a ${event.object} of `, h("code", {}, event.target), `, with ${event.format}`];
     case "snapshot": {
       const lines = event.processes.map((it) => `${it.pid}  ${it.blockedOn ?? it.state}  ${commandLine(it.command)}`);
       return ["plain", "processes", folded(lines.join("\n"))];

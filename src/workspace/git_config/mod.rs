@@ -2,6 +2,7 @@
 
 pub mod edit;
 pub mod parse;
+pub mod user;
 
 use std::{
     collections::HashMap,
@@ -11,36 +12,18 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use self::parse::{ConfigEntry, MAX_FILE, parse_until_error, read_bounded, unquote};
+use self::parse::{ConfigEntry, MAX_CONDITION, MAX_FILE, parse_until_error, read_bounded, unquote};
 use super::Shortfall;
 use crate::model::compile_glob;
 
 /// Of files that the user's config includes, at any depth.
 const MAX_INCLUDES: usize = 32;
-/// An include's condition is compiled as a glob, which is slow for a long one.
-const MAX_CONDITION: usize = 4096;
-
-/// A system-level config that gives git the user's name and address, if they have set either. At that level a
-/// repository's own setting still wins.
-pub fn identity(real_home: &Path, git_directory: &Path) -> Option<String> {
-    let settings = GitConfig::of_user(Some(real_home), git_directory);
-    let mut lines = String::new();
-    for key in ["name", "email"] {
-        if let Some(value) = settings.written("user", key) {
-            lines += &format!("\t{key} = {}\n", String::from_utf8_lossy(value));
-        }
-    }
-    if lines.is_empty() {
-        return None;
-    }
-    Some(format!("[include]\n\tpath = /etc/gitconfig\n[user]\n{lines}"))
-}
 
 /// What some files and their includes say, for one repository.
 pub struct GitConfig<'a> {
     real_home: Option<&'a Path>,
     git_directory: &'a Path,
-    /// The last value of each key in `core` and `user`, as it is written. Sections and keys are in lower case.
+    /// The last value of each key in `core`, as it is written. Sections and keys are in lower case.
     values: HashMap<(String, String), Vec<u8>>,
     pub included: Vec<PathBuf>,
     /// The files that git reads more of than was read here.
@@ -90,7 +73,7 @@ impl<'a> GitConfig<'a> {
                 ("includeif", Some(condition), "path") if !self.may_include() || self.holds(&condition) => {
                     self.include(file, &value)
                 }
-                ("core" | "user", None, _) => {
+                ("core", None, _) => {
                     self.values.insert((section.to_string(), key), value);
                 }
                 _ => {}
@@ -186,15 +169,15 @@ mod tests {
     }
 
     #[test]
-    fn the_name_is_the_last_one_in_its_own_section_or_in_an_include_that_applies() {
+    fn a_value_is_the_last_one_in_its_own_section_or_in_an_include_that_applies() {
         let home = tempfile::tempdir().unwrap();
-        fs::write(home.path().join("more"), b"\xef\xbb\xbf[user] name = More\n# caf\xe9").unwrap();
+        fs::write(home.path().join("more"), b"\xef\xbb\xbf[core] hooksPath = More\n# caf\xe9").unwrap();
         let cases = [
-            ("[alias]\nname = x\n[User]\n\tName = \"A B\"\n[user \"work\"]\nname = y", "\"A B\""),
-            ("[user] # me [work]\nname = Noted", "Noted"),
+            ("[alias]\nhooksPath = x\n[Core]\n\tHooksPath = \"A B\"\n[core \"work\"]\nhooksPath = y", "A B"),
+            ("[core] # me [work]\nhooksPath = Noted", "Noted"),
             ("[includeIf \"gitdir:~/[vw]ork/\"]\npath = more", "More"),
             ("[include]\npath = ~/more # mine", "More"),
-            ("[include]\npath = \"more\"\n[user]\nname = Last", "Last"),
+            ("[include]\npath = \"more\"\n[core]\nhooksPath = Last", "Last"),
             ("[include]\npath = .gitconfig\npath = .gitconfig", "First"),
             ("[includeIf \"gitdir:~/work/\"]\npath = more", "More"),
             ("[includeIf \"gitdir/i:WORK/\"]\npath = more", "More"),
@@ -202,9 +185,11 @@ mod tests {
             ("[includeIf \"onbranch:work/\"]\npath = more", "First"),
         ];
         for (config, expected) in cases {
-            fs::write(home.path().join(".gitconfig"), format!("[user]\nname = First\n{config}")).unwrap();
-            let found = super::identity(home.path(), &home.path().join("work/app/.git")).unwrap();
-            assert!(found.ends_with(&format!("[user]\n\tname = {expected}\n")), "{config}: {found}");
+            fs::write(home.path().join(".gitconfig"), format!("[core]\nhooksPath = First\n{config}"))
+                .unwrap();
+            let found = GitConfig::of_user(Some(home.path()), &home.path().join("work/app/.git"))
+                .path("core", "hookspath");
+            assert_eq!(found, Some(expected.into()), "{config}");
         }
     }
 }

@@ -11,6 +11,8 @@ use std::{
 use gix_config::parse::{EventRef, Events};
 
 pub const MAX_FILE: u64 = 256 << 10;
+/// An include's condition is compiled as a glob, which is slow for a long one.
+pub const MAX_CONDITION: usize = 4096;
 
 /// One `key = value`. The section and the key are in lower case.
 #[derive(Clone, Debug, PartialEq)]

@@ -1,0 +1,105 @@
+//! Gives a run the user's git settings, as far as its rules allow.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+use super::{
+    ResolveError,
+    resolved::ResolvedGit,
+    resolver::{Resolver, built_in},
+};
+use crate::{
+    model::{Access, Origin},
+    policy::env::DEFAULT_PATH,
+    sys::disk,
+    workspace::{
+        git_config::user::{
+            self, Inputs, SYSTEM_CONFIG, Site,
+            view::{View, Visibility},
+        },
+        is_private,
+        walk::walk,
+    },
+};
+
+/// Beside the private homes and not in one, where an agent could have left a link for the keeper to write through.
+const DIRECTORY: &str = "git-settings";
+
+impl Resolver<'_> {
+    /// After every step that grants something.
+    pub(super) fn git_settings(&mut self) -> Result<(), ResolveError> {
+        let (launch, workspace) = (self.launch, self.workspace);
+        let Some(real_home) = &launch.spec.real_home else { return Ok(()) };
+        let usual = workspace.path.join(".git");
+        let (own, common) =
+            workspace.repository.as_ref().map_or((&usual, &usual), |it| (&it.own, &it.common));
+        let granted =
+            self.rules.all().filter(|rule| rule.access == Access::Write).map(|rule| rule.path.clone());
+        let shared = [launch.homes.clone(), PathBuf::from("/dev/shm")];
+        let writable: Vec<_> = self.writable.iter().cloned().chain(granted).chain(shared).collect();
+        // A caller who is held to the admin's policies chooses `PATH`, so that must not choose a file.
+        let search_path = launch.values.env.get("PATH").filter(|_| launch.spec.rules.toolchains);
+        let inputs = Inputs {
+            view: View { real_home, visibility: &|path| self.visibility(path), writable: &writable },
+            site: Site { workspace: &workspace.path, own, common },
+            variables: &launch.values.git.variables,
+            search_path: search_path.unwrap_or(DEFAULT_PATH),
+            helper: self.resolved.helper.as_deref(),
+        };
+        let is_identity_only = launch.values.git.is_identity_only;
+        let settings = if is_identity_only { inputs.identity() } else { inputs.settings() };
+        if is_identity_only && !settings.is_needed {
+            return Ok(());
+        }
+        let top = walk(&launch.homes).real.join(DIRECTORY);
+        let stored = match user::store(&settings.files, &top) {
+            Ok(stored) => stored,
+            // A task's clean-up is what makes room.
+            Err(cause) if disk::is_full(&cause) && (is_identity_only || !settings.is_needed) => return Ok(()),
+            Err(cause) => {
+                let message = format!("cannot write git's settings in {top:?}: {cause}");
+                return Err(io::Error::new(cause.kind(), message).into());
+            }
+        };
+        self.rules.add(walk(&stored.directory), Access::Read, built_in("git's settings"));
+        for path in &settings.to_hide {
+            if self.rules.access(path) == Access::Read {
+                self.rules.hide(path, built_in("a secret in git's settings"));
+            }
+        }
+        let is_read_only = launch.backend.features().confines && self.rules.access(common) == Access::Read;
+        self.resolved.git = ResolvedGit {
+            system_config: Some(stored.directory.join(SYSTEM_CONFIG)),
+            ignore: settings.ignore,
+            warnings: settings.warnings,
+            notices: settings.notices,
+            signers: settings.signers,
+            writable,
+            read_only: (is_read_only && !is_identity_only && workspace.repository.is_some())
+                .then(|| common.clone()),
+            lfs_process: settings.lfs_process,
+            _stored: Some(stored),
+        };
+        Ok(())
+    }
+
+    fn visibility(&self, path: &Path) -> Visibility {
+        let features = self.launch.backend.features();
+        if !features.confines {
+            return Visibility::Visible;
+        }
+        // A grant of the host's root does not show these.
+        let is_replaced = |rule: &Path| {
+            is_private(path) || features.uses_mounts && path.starts_with("/tmp") && rule == Path::new("/")
+        };
+        match self.rules.rule_for(path) {
+            None => Visibility::Hidden,
+            Some(rule) if rule.origin == Origin::RealHome => Visibility::Hidden,
+            Some(rule) if rule.access == Access::Deny => Visibility::Denied,
+            Some(rule) if is_replaced(&rule.path) => Visibility::Hidden,
+            Some(_) => Visibility::Visible,
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! Makes the git settings that a run gets from the user's own and the system's. docs/git.md has the rules.
+
+mod condition;
+mod drivers;
+mod hooks;
+mod inputs;
+mod keys;
+mod lfs;
+mod output;
+mod read;
+mod secret;
+mod settings;
+pub mod signing;
+mod store;
+mod translate;
+pub mod view;
+
+pub use self::{
+    condition::Site,
+    inputs::{Inputs, SYSTEM_CONFIG},
+    lfs::read_only_lfs,
+    store::{Stored, store},
+};
