@@ -1,24 +1,55 @@
 //! Chooses which of a run's protected paths get a private copy, and records what becomes of the copies.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs, io,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
 
 use super::logger::RunLogger;
 use crate::{
     ipc::launch::Launch,
-    model::{Access, Concern, EventKind, Plan, RunId},
-    sandbox::{ProtectedMatch, Resolved},
-    workspace::held::{Collected, PrivateCopies, ProtectedPath},
+    model::{Access, COPIES_INSIDE, Concern, CopyForm, EventKind, GIT_IGNORE, Plan, RunId, SHARED_COPIES},
+    sandbox::{ProtectedMatch, Resolved, ResolvedGit},
+    workspace::{
+        git_config::user::Config,
+        held::{Collected, PrivateCopies, ProtectedPath},
+    },
 };
 
+const GIT_CONFIG: &str = "gitconfig";
 const MAX_EVENTS: usize = 200;
 /// Of the paths in one message.
 const MAX_NAMED: usize = 3;
 
 /// Only a backend with mounts can make copies.
-pub fn make(launch: &Launch, resolved: &Resolved) -> PrivateCopies {
+pub fn make(launch: &Launch, resolved: &mut Resolved) -> PrivateCopies {
     let features = launch.backend.features();
     let paths = if features.uses_mounts { to_copy(&resolved.plan, &resolved.to_copy) } else { Vec::new() };
-    PrivateCopies::make(&launch.homes, &launch.spec.id, &paths, features.binds_in_init)
+    let mut copies = PrivateCopies::make(&launch.homes, &launch.spec.id, &paths, features.binds_in_init);
+    let has_single_file = copies.mounts.iter().any(|it| it.form == CopyForm::File && it.is_in_work_tree());
+    if has_single_file && let Some(directory) = copies.directory() {
+        match add_ignore_file(&directory.join(SHARED_COPIES), &resolved.git) {
+            Ok(config) => resolved.git.system_config = Some(config),
+            Err(error) => copies.warnings.push(format!(
+                "git may show an empty file in place of a protected file that it removes: {error}"
+            )),
+        }
+    }
+    copies
+}
+
+/// A file that git removes stays visible under its mount, so init has git ignore the file. This gives the run an ignore
+/// file that init can add to, and returns where the run finds the config that names it.
+fn add_ignore_file(shared: &Path, git: &ResolvedGit) -> io::Result<PathBuf> {
+    let inside = Path::new(COPIES_INSIDE);
+    let mut config = Config::default();
+    let system = git.system_config.as_deref().unwrap_or("/etc/gitconfig".as_ref());
+    config.set("include.path", system.as_os_str().as_bytes());
+    config.set("core.excludesFile", inside.join(GIT_IGNORE).as_os_str().as_bytes());
+    fs::write(shared.join(GIT_IGNORE), &git.ignore)?;
+    fs::write(shared.join(GIT_CONFIG), config.text)?;
+    Ok(inside.join(GIT_CONFIG))
 }
 
 /// Shallow paths come first, since the last ones may not fit.

@@ -178,7 +178,7 @@ fn spawn_sandbox(
 ) -> Result<PendingSandbox, ResolveError> {
     let (mut resolved, report) = sandbox::plan(launch, &dirs.workspace, &dirs.provided)?;
     home::check_credential(launch, &dirs.provided.home)?;
-    let copies = copies::make(launch, &resolved);
+    let copies = copies::make(launch, &mut resolved);
     let mut prepared = sandbox::prepare(launch, &resolved, &copies)?;
     let setup = InitSetup { isolation: prepared.isolation.clone(), nested: launch.spec.rules.nested };
     // The keeper's only child may have been killed while it waited for a run.

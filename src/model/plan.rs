@@ -72,6 +72,10 @@ pub enum CopyForm {
 }
 
 impl CopyMount {
+    pub fn is_in_work_tree(&self) -> bool {
+        !self.path.iter().any(|name| name == ".git")
+    }
+
     /// Of a [`CopyForm::LinkedFile`].
     pub fn link_target(number: usize) -> PathBuf {
         Path::new(COPIES_INSIDE).join(number.to_string()).join("config")

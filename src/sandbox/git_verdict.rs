@@ -24,6 +24,8 @@ pub enum GitComplaint {
     Remote(String),
     /// git could not push to the remote at this path.
     Push(String),
+    /// git could not make this directory, for a worktree or a clone.
+    NewDirectory(String),
 }
 
 impl GitComplaint {
@@ -49,6 +51,11 @@ impl GitComplaint {
         }
         if let Some(path) = between("error: failed to push some refs to '", "") {
             return Some(Self::Push(path.strip_suffix('\'')?.into()));
+        }
+        let made = between("fatal: could not create leading directories of '", "': ")
+            .or_else(|| between("fatal: could not create work tree dir '", "': "));
+        if let Some(path) = made {
+            return Some(Self::NewDirectory(path));
         }
         let objects = between("unable to normalize alternate object path: ", "")
             .or_else(|| between("error: object directory ", " does not exist"))
@@ -79,6 +86,12 @@ pub fn behind(backend: &Backend, plan: &Plan, command: &[String], complaint: &Gi
             {
                 objects = Some(common.join("objects"));
                 needs.push((common, plan.access(&plan.workspace), "keeps the repository there"));
+            }
+        }
+        GitComplaint::NewDirectory(named) => {
+            let named = walk(&plan.cwd.join(named)).real;
+            if let Some(above) = named.ancestors().find(|above| above.is_dir()) {
+                needs.push((above.into(), Access::Write, "needs a new directory there"));
             }
         }
         GitComplaint::Objects(named) => {

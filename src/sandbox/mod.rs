@@ -14,4 +14,4 @@ mod unstarted;
 pub mod verdict;
 
 pub use backend::{Prepared, baseline, detect, plan, prepare, setup_ahead, unenforced_deny};
-pub use resolve::{FEW_IN_PLACE, HostSecrets, ProtectedMatch, Provided, ResolveError, Resolved};
+pub use resolve::{FEW_IN_PLACE, HostSecrets, ProtectedMatch, Provided, ResolveError, Resolved, ResolvedGit};

@@ -17,7 +17,7 @@ use std::collections::HashMap;
 
 pub use self::{
     error::ResolveError,
-    resolved::{Program, ProtectedMatch, Provided, Resolved},
+    resolved::{Program, ProtectedMatch, Provided, Resolved, ResolvedGit},
     rules::FEW_IN_PLACE,
     secrets::HostSecrets,
 };

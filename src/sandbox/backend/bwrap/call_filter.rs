@@ -69,7 +69,6 @@ const RENAMEAT: i64 = if cfg!(target_arch = "x86_64") { 264 } else { 38 };
 pub fn program(mounts: &[CopyMount]) -> Result<Option<BpfProgram>, BackendError> {
     let writable = || mounts.iter().filter(|mount| mount.is_writable);
     let has = |form: CopyForm| writable().any(|mount| mount.form == form);
-    let is_in_work_tree = |mount: &&CopyMount| !mount.path.iter().any(|name| name == ".git");
     let removal = |flags: i32| when(&[(0, Eq, HERE), (2, Eq, flags as u64)]);
     let creation = |flags: u8| when(&[(flags, MaskedEq(OPEN_FLAGS), AS_GIT_CREATES)]);
     let mut calls = Calls::new();
@@ -84,7 +83,7 @@ pub fn program(mounts: &[CopyMount]) -> Result<Option<BpfProgram>, BackendError>
             always.extend([libc::SYS_unlink, libc::SYS_rename]);
         }
     }
-    if writable().filter(is_in_work_tree).any(|mount| mount.form == CopyForm::Directory) {
+    if writable().any(|mount| mount.form == CopyForm::Directory && mount.is_in_work_tree()) {
         calls.entry(libc::SYS_unlinkat).or_default().push(removal(AT_REMOVEDIR)?);
         always.push(libc::SYS_mkdirat);
         #[cfg(target_arch = "x86_64")]

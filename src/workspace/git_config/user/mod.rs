@@ -19,5 +19,6 @@ pub use self::{
     condition::Site,
     inputs::{Inputs, SYSTEM_CONFIG},
     lfs::read_only_lfs,
+    output::Config,
     store::{Stored, store},
 };
