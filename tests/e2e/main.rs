@@ -34,6 +34,7 @@ mod manuals;
 mod network;
 mod old_state;
 mod openapi;
+mod parity;
 mod policy_commands;
 mod policy_import;
 mod policy_init;

@@ -17,7 +17,7 @@ use crate::{
     types,
 };
 
-const PACKAGES: [(&str, &str); 21] = [
+const PACKAGES: [(&str, &str); 22] = [
     ("bwrap", "bubblewrap"),
     ("curl", "curl"),
     ("/usr/bin/python3", "python3"),
@@ -30,6 +30,7 @@ const PACKAGES: [(&str, &str); 21] = [
     ("git", "git"),
     ("git-lfs", "git-lfs"),
     ("gpg", "gnupg"),
+    ("pre-commit", "pre-commit"),
     ("zsh", "zsh"),
     ("/usr/share/doc/python3-venv", "python3-venv"),
     ("openssl", "openssl"),
