@@ -26,7 +26,7 @@ const MAX_NAMED: usize = 3;
 pub fn make(launch: &Launch, resolved: &mut Resolved) -> PrivateCopies {
     let features = launch.backend.features();
     let paths = if features.uses_mounts { to_copy(&resolved.plan, &resolved.to_copy) } else { Vec::new() };
-    let mut copies = PrivateCopies::make(&launch.homes, &launch.spec.id, &paths, features.binds_in_init);
+    let mut copies = PrivateCopies::make(&launch.homes, &launch.spec.id, &paths);
     let has_single_file = copies.mounts.iter().any(|it| it.form == CopyForm::File && it.is_in_work_tree());
     if has_single_file && let Some(directory) = copies.directory() {
         match add_ignore_file(&directory.join(SHARED_COPIES), &resolved.git) {

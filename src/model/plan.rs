@@ -67,18 +67,24 @@ pub struct CopyMount {
 pub enum CopyForm {
     Directory,
     File,
-    /// A symbolic link to the copy. git follows a link to its config, and then locks and replaces the link's target.
-    LinkedFile,
+    /// git replaces this file by a rename, which init does for it. Where init cannot, it mounts a symbolic link to the
+    /// copy. git follows the link, and then locks and replaces the link's target.
+    GitConfig,
 }
 
 impl CopyMount {
     pub fn is_in_work_tree(&self) -> bool {
         !self.path.iter().any(|name| name == ".git")
     }
+}
 
-    /// Of a [`CopyForm::LinkedFile`].
-    pub fn link_target(number: usize) -> PathBuf {
-        Path::new(COPIES_INSIDE).join(number.to_string()).join("config")
+impl CopyForm {
+    /// Where the copy with this `number` is, in the run's directory of copies.
+    pub fn source(self, number: usize) -> PathBuf {
+        match self {
+            Self::Directory | Self::File => number.to_string().into(),
+            Self::GitConfig => Path::new(SHARED_COPIES).join(number.to_string()).join("config"),
+        }
     }
 }
 

@@ -20,11 +20,7 @@ use nix::{
 
 use super::{
     backend::{
-        bwrap::{
-            self,
-            cover::{self, Cover},
-            cover_thread::CoverThread,
-        },
+        bwrap::{self, cover_thread},
         landlock,
     },
     seccomp,
@@ -44,7 +40,6 @@ const SOCAT_TIME: Duration = Duration::from_secs(10);
 /// Returns the descriptors that the keeper needs, and the proxy's port where init has chosen it.
 pub fn apply(setup: &InitSetup) -> io::Result<(Vec<OwnedFd>, Option<u16>)> {
     let mut has_capabilities = nix::unistd::geteuid().is_root();
-    let mut cover_thread = None;
     if let Isolation::Namespaces { masks, binds, copies, init_mounts_copies, .. } = &setup.isolation {
         has_capabilities |= !masks.is_empty() || !binds.is_empty() || *init_mounts_copies;
         if !binds.is_empty() || *init_mounts_copies {
@@ -58,12 +53,7 @@ pub fn apply(setup: &InitSetup) -> io::Result<(Vec<OwnedFd>, Option<u16>)> {
                 .map_err(|error| io::Error::other(format!("cannot cover {path:?}: {error}")))?;
         }
         if !copies.is_empty() {
-            let covers = if *init_mounts_copies {
-                cover::apply(copies)?
-            } else {
-                copies.iter().map(Cover::mounted).collect()
-            };
-            cover_thread = Some((CoverThread::start(covers)?, copies));
+            cover_thread::start(copies, *init_mounts_copies)?;
         }
     }
     if matches!(setup.isolation, Isolation::Landlock { .. } | Isolation::None) {
@@ -76,9 +66,6 @@ pub fn apply(setup: &InitSetup) -> io::Result<(Vec<OwnedFd>, Option<u16>)> {
     let filtered = |error| io::Error::other(format!("cannot apply the seccomp filter: {error}"));
     if setup.isolation != Isolation::None {
         seccomp::apply(setup.nested).map_err(|error| filtered(error.to_string()))?;
-    }
-    if let Some((thread, copies)) = cover_thread {
-        thread.take_calls(copies)?;
     }
     match &setup.isolation {
         Isolation::None => Ok((Vec::new(), None)),

@@ -6,12 +6,16 @@ use crate::{
     workspace::walk::walk,
 };
 
+const STALE: [&str; 3] = ["were left despite sparse patterns", "not uptodate", "does not match index"];
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum MountComplaint {
     /// A program could not remove, replace or rename this path.
     Busy(String),
     /// git could not rename this path into another mount.
     CrossDevice(String),
+    /// git took a file for changed without looking at its contents.
+    Stale,
 }
 
 impl MountComplaint {
@@ -21,10 +25,14 @@ impl MountComplaint {
             || line.split(['\'', '"', '‘', '’']).nth(1).filter(|it| !it.contains('\0')).map(String::from);
         // After this error git goes on with the old file, and may exit with 0.
         let is_gits_unlink = lower.contains("unable to unlink") && lower.contains("read-only file system");
-        if lower.contains("resource busy") || is_gits_unlink {
+        if let Some(path) = line.strip_suffix(" already exists, no checkout") {
+            Some(Self::Busy(path.replace('\0', "")))
+        } else if lower.contains("resource busy") || is_gits_unlink {
             path().map(Self::Busy)
         } else if lower.contains("fatal: renaming") && lower.contains("cross-device link") {
             path().map(Self::CrossDevice)
+        } else if STALE.iter().any(|words| lower.contains(words)) {
+            Some(Self::Stale)
         } else {
             None
         }
@@ -35,34 +43,46 @@ pub fn behind(backend: &Backend, plan: &Plan, complaint: &MountComplaint) -> Opt
     if !backend.features().uses_mounts {
         return None;
     }
-    let (MountComplaint::Busy(named) | MountComplaint::CrossDevice(named)) = complaint;
-    let path = walk(&plan.cwd.join(named)).real;
-    let start = Denial::OF_MOUNT;
-    let (rule, remedy) = if let MountComplaint::CrossDevice(_) = complaint {
-        plan.covers().next()?;
-        (
-            format!("{start}each protected or denied path, so git cannot rename a file into or out of it"),
-            "use `mv` and `git add` instead".into(),
-        )
-    } else if let Some(cover) = plan.covers().find(|cover| path.starts_with(&cover.path)) {
-        (format!("{start}{}, which is {}", cover.path.display(), state(cover)), remedy_for(cover))
-    } else {
-        let cover = plan.covers().find(|cover| cover.path.starts_with(&path))?;
-        (
-            format!("{start}{}, because {} in it is {}", path.display(), cover.path.display(), state(cover)),
-            "to remove or rename it, run the command outside the sandbox".into(),
-        )
+    let (path, what, remedy) = match complaint {
+        MountComplaint::Stale => {
+            let is_in_work_tree = |cover: &&Grant| {
+                cover.access == Access::Read && cover.path.starts_with(&plan.workspace) && !is_in_git(cover)
+            };
+            let path = plan.covers().find(is_in_work_tree)?.path.clone();
+            let what = format!("{}, where git may take a private copy for a changed file", path.display());
+            (path, what, "if git names such a file, run `git status`, and then the command again".into())
+        }
+        MountComplaint::CrossDevice(named) => {
+            plan.covers().next()?;
+            let what = "each protected or denied path, so git cannot rename a file into or out of it".into();
+            (walk(&plan.cwd.join(named)).real, what, "use `mv` and `git add` instead".into())
+        }
+        MountComplaint::Busy(named) => {
+            let path = walk(&plan.cwd.join(named)).real;
+            if let Some(cover) = plan.covers().find(|cover| Some(*cover) == plan.rule_for(&path)) {
+                (path, format!("{}, which is {}", cover.path.display(), state(cover)), remedy_for(cover))
+            } else {
+                let cover = plan.covers().find(|cover| cover.path.starts_with(&path))?;
+                let what =
+                    format!("{}, because {} in it is {}", path.display(), cover.path.display(), state(cover));
+                (path, what, "to remove or rename it, run the command outside the sandbox".into())
+            }
+        }
     };
     Some(Denial {
         kind: DenialKind::File,
         target: path.to_string_lossy().into(),
         command: Vec::new(),
-        rule,
+        rule: format!("{}{what}", Denial::OF_MOUNT),
         remedy,
         allowed_by: None,
         inferred: true,
         incidental: false,
     })
+}
+
+fn is_in_git(cover: &Grant) -> bool {
+    cover.path.iter().any(|name| name == ".git")
 }
 
 fn state(cover: &Grant) -> &'static str {
@@ -77,8 +97,7 @@ fn remedy_for(cover: &Grant) -> String {
     } else {
         format!("lift the protection with {}", flag(Access::Write, &cover.path))
     };
-    let is_in_work_tree = !cover.path.iter().any(|name| name == ".git");
-    if cover.access == Access::Read && !cover.is_dir && is_in_work_tree {
+    if cover.access == Access::Read && !cover.is_dir && !is_in_git(cover) {
         format!("remove it with `git rm` or `git clean`, or {lift}")
     } else {
         lift

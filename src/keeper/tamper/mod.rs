@@ -157,7 +157,9 @@ impl TamperMonitor {
             let (directories, is_whole) = self.look(copies, logger);
             if self.digest != earlier {
                 for (path, error) in copies.refresh() {
-                    if outdated.insert(path.clone()) {
+                    if error.kind() == io::ErrorKind::WouldBlock {
+                        self.digest = None;
+                    } else if outdated.insert(path.clone()) {
                         logger.event(&EventKind::warning(format!(
                             "the run may not see the host's changes to {path:?}: {error}"
                         )));
@@ -173,7 +175,7 @@ impl TamperMonitor {
             match watching {
                 Some(_) if has_more => sleep(DEBOUNCE).await,
                 // An overflow of the kernel's queue is a notice too, and every notice leads to a whole look.
-                Some(watch) if is_whole => watch.changed(DEBOUNCE).await,
+                Some(watch) if is_whole && self.digest.is_some() => watch.changed(DEBOUNCE).await,
                 _ => sleep(POLL).await,
             }
             // A breach does not wait for the rest to end.

@@ -159,7 +159,7 @@ fn copy_binds(copies: &PrivateCopies, init_mounts_copies: bool) -> Vec<Bind> {
     }
     let mut binds = vec![inside(directory.join(SHARED_COPIES))];
     for copy in &copies.mounts {
-        let source = directory.join(copy.number.to_string());
+        let source = directory.join(copy.form.source(copy.number));
         binds.push(Bind { source, place: copy.path.clone(), is_writable: copy.is_writable });
     }
     binds

@@ -38,6 +38,12 @@ pub fn install_for_quick_answers(program: &[seccompiler::sock_filter]) -> io::Re
     Ok(Listener(fd))
 }
 
+/// Whether Yama lets a process read the memory of its descendants, where their calls' paths are.
+pub fn may_read_memory() -> bool {
+    let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+    !matches!(scope.trim(), "2" | "3")
+}
+
 fn install_with(program: &[seccompiler::sock_filter], flags: libc::c_ulong) -> io::Result<OwnedFd> {
     let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut().cast() };
     let flags = flags | libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;

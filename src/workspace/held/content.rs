@@ -253,13 +253,30 @@ pub fn remove(path: &Path) -> io::Result<()> {
     }
 }
 
+/// Locks the file itself, or fails with `WouldBlock`.
+pub fn lock(path: &Path) -> io::Result<File> {
+    let (directory, name) = locate(path)?;
+    let file = File::from(openat(&directory, name, CAREFULLY, Mode::empty())?);
+    file.try_lock()?;
+    Ok(file)
+}
+
 /// git's own lock on one of its config files. Dropping this releases the lock.
 pub struct ConfigLock(PathBuf);
 
 impl ConfigLock {
-    pub fn take(config: &Path) -> io::Result<Self> {
+    fn path(config: &Path) -> PathBuf {
         let mut path = config.to_owned();
         path.as_mut_os_string().push(".lock");
+        path
+    }
+
+    pub fn is_taken(config: &Path) -> bool {
+        Self::path(config).symlink_metadata().is_ok()
+    }
+
+    pub fn take(config: &Path) -> io::Result<Self> {
+        let path = Self::path(config);
         let (directory, name) = locate(&path)?;
         let began = Instant::now();
         loop {

@@ -16,7 +16,7 @@ use super::{
     tracking,
 };
 use crate::{
-    model::{Chunk, CopyForm, CopyMount, RunId, SHARED_COPIES},
+    model::{COPIES_INSIDE, Chunk, CopyForm, CopyMount, RunId, SHARED_COPIES},
     sys::{disk, process},
     workspace::git_config::edit::EditableConfig,
 };
@@ -55,8 +55,7 @@ pub struct PrivateCopies {
 }
 
 impl PrivateCopies {
-    /// `can_link` says whether the sandbox can mount a symbolic link, which lets git replace its config.
-    pub fn make(homes: &Path, run: &RunId, paths: &[ProtectedPath], can_link: bool) -> Self {
+    pub fn make(homes: &Path, run: &RunId, paths: &[ProtectedPath]) -> Self {
         let mut copies = Self {
             homes: homes.into(),
             directory: None,
@@ -80,7 +79,7 @@ impl PrivateCopies {
             }
         }
         for (number, protected) in paths.iter().enumerate() {
-            if let Err(error) = copies.add(number, protected, can_link) {
+            if let Err(error) = copies.add(number, protected) {
                 copies.uncopied.push((protected.path.clone(), error.to_string()));
             }
         }
@@ -99,7 +98,7 @@ impl PrivateCopies {
         self.directory.as_ref().map(|(path, _)| path.as_path())
     }
 
-    fn add(&mut self, number: usize, protected: &ProtectedPath, can_link: bool) -> io::Result<()> {
+    fn add(&mut self, number: usize, protected: &ProtectedPath) -> io::Result<()> {
         let ProtectedPath { path, is_writable, kept, open_inside } = protected;
         let root = Root::at(path)?;
         let record = HeldStore::in_homes(&self.homes).load(&root)?;
@@ -116,7 +115,7 @@ impl PrivateCopies {
         let is_config = is_git_config(path);
         let form = match host.get(&Name::default()) {
             Some(Content::Directory) => CopyForm::Directory,
-            Some(Content::File { .. }) if is_config && can_link && *is_writable => CopyForm::LinkedFile,
+            Some(Content::File { .. }) if is_config => CopyForm::GitConfig,
             Some(Content::File { .. }) => CopyForm::File,
             Some(Content::Link(_)) | None => return Err(io::Error::other("it is no file or directory")),
         };
@@ -219,7 +218,7 @@ impl PrivateCopies {
     }
 
     /// Gives the run what has changed on the host, wherever the run has not changed the same file or key. Returns each
-    /// path that could not be brought up to date, with the cause.
+    /// path that could not be brought up to date, with the cause. After `WouldBlock`, a later call may succeed.
     pub fn refresh(&mut self) -> Vec<(PathBuf, io::Error)> {
         let Some((directory, _)) = &self.directory else { return Vec::new() };
         let (mut failures, mut has_changed) = (Vec::new(), false);
@@ -273,10 +272,10 @@ fn is_git_config(path: &Path) -> bool {
 /// Writes `given` as the copy.
 fn fill(directory: &Path, copy: &PrivateCopy, given: &Tree) -> io::Result<()> {
     let top = copy.path(directory);
-    if copy.form == CopyForm::LinkedFile {
+    if copy.form == CopyForm::GitConfig {
         let number = copy.number.to_string();
         fs::create_dir(directory.join(SHARED_COPIES).join(&number))?;
-        symlink(CopyMount::link_target(copy.number), directory.join(&number))?;
+        symlink(Path::new(COPIES_INSIDE).join(&number).join("config"), directory.join(&number))?;
     }
     if given.is_empty() {
         if copy.form == CopyForm::Directory { fs::create_dir(&top) } else { fs::write(&top, "") }?;

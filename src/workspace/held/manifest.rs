@@ -4,8 +4,8 @@
 //! | in `HOMES/copies/RUN` | what |
 //! |---|---|
 //! | `manifest.json` | the [`Manifest`] |
-//! | `N` | what is mounted over the Nth protected path |
-//! | `shared/N/config` | the copy of a git config. Its `N` is a link to this file, which git can then replace |
+//! | `N` | the copy of the Nth protected path |
+//! | `shared/N/config` | the copy of a git config. Its `N` is a link to this file |
 //! | `shared/N.removed` | says that git has removed the Nth path |
 
 use std::{
@@ -76,12 +76,7 @@ pub struct ConfigTexts {
 impl PrivateCopy {
     /// Where the copy is, in the run's `directory`.
     pub fn path(&self, directory: &Path) -> PathBuf {
-        match self.form {
-            CopyForm::Directory | CopyForm::File => directory.join(self.number.to_string()),
-            CopyForm::LinkedFile => {
-                directory.join(SHARED_COPIES).join(self.number.to_string()).join("config")
-            }
-        }
+        directory.join(self.form.source(self.number))
     }
 
     pub fn removal_marker(&self, directory: &Path) -> PathBuf {

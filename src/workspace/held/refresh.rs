@@ -24,7 +24,7 @@ pub fn refresh(directory: &Path, copy: &mut PrivateCopy) -> io::Result<bool> {
     for name in &changed {
         let (path, new) = (name.below(&copy.path(directory)), host.get(name));
         if let (Some(texts), Some(new)) = (&mut copy.config, new) {
-            let given = refresh_config(&path, texts, new)?;
+            let given = refresh_config(&path, &copy.root.path, texts, new)?;
             copy.given.insert(name.clone(), given.digest());
             copy.host.insert(name.clone(), new.digest());
             continue;
@@ -55,14 +55,20 @@ pub fn refresh(directory: &Path, copy: &mut PrivateCopy) -> io::Result<bool> {
 }
 
 /// Makes the host's changes in the run's config at `path`. Returns what the run now counts as having been given.
-fn refresh_config(path: &Path, texts: &mut ConfigTexts, host: &Content) -> io::Result<Content> {
+fn refresh_config(path: &Path, real: &Path, texts: &mut ConfigTexts, host: &Content) -> io::Result<Content> {
     let new = host.bytes().unwrap_or_default();
     let unparsed = || io::Error::other("pinfold cannot parse it");
-    let _lock = ConfigLock::take(path)?;
+    // The run's git takes the first lock if it sees a link, and otherwise init takes the second for it.
+    let (_beside, _itself) = (ConfigLock::take(path)?, content::lock(path)?);
     let present = content::read(path)?.ok_or_else(unparsed)?;
     let merged = edit::merge(&texts.host.0, new, present.bytes().unwrap_or_default()).ok_or_else(unparsed)?;
     let given = edit::merge(&texts.host.0, new, &texts.given.0).ok_or_else(unparsed)?;
     content::write(path, &host.with_bytes(merged.text))?;
+    // A git in the run may have read the old text, and be about to replace the new. To take its lock would disturb the user.
+    if ConfigLock::is_taken(real) {
+        content::write(path, &present)?;
+        return Err(io::ErrorKind::WouldBlock.into());
+    }
     *texts = ConfigTexts { host: Chunk(new.into()), given: Chunk(given.text.clone()) };
     Ok(host.with_bytes(given.text))
 }

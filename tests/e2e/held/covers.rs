@@ -75,10 +75,14 @@ fn what_a_mount_point_refuses_is_explained() {
 }
 
 #[test]
-fn a_copy_of_the_repository_has_a_config_of_its_own() {
+fn gits_config_is_an_ordinary_file_to_git_init_and_to_tools_that_copy_it() {
     let site = Site::new();
     repository_with(&site, &[]);
-    site.sh(&[], "set -e; mkdir a b; cp -a .git a; tar -c .git | tar -xC b; git -C a config x.y 1").ok();
+    site.sh(
+        &[],
+        "set -e; git init -q; mkdir a b; cp -a .git a; tar -c .git | tar -xC b; git -C a config x.y 1",
+    )
+    .ok();
     assert_eq!(held(&site, &site.last()), [""; 0]);
     assert_eq!(on_host(&site, "git -C a config x.y; git -C b config core.bare"), "1\nfalse\n");
 }
@@ -108,8 +112,7 @@ fn a_worktree_in_claudes_directory_is_real_and_the_settings_beside_it_stay_priva
 fn a_live_run_sees_the_hosts_changes_and_stays_covered_when_the_host_replaces_a_file() {
     let site = Site::served(&[]);
     repository_with(&site, &[".envrc", ".vscode/a", ".vscode/b", ".zed/a"]);
-    let is_covered =
-        "test -L .git/config && grep -q /.envrc /proc/self/mountinfo && grep -q /.zed /proc/self/mountinfo";
+    let is_covered = "grep -q /.git/config /proc/self/mountinfo && grep -q /.envrc /proc/self/mountinfo && grep -q /.zed /proc/self/mountinfo";
     let has_all =
         "test \"$(git config a.host; cat .envrc .vscode/a .zed/b)\" = \"$(printf 'host\\n%.0s' 1 2 3 4)\"";
     let id = site.start(&format!(
@@ -156,9 +159,28 @@ fn no_launch_fails_while_the_host_keeps_replacing_the_config() {
 fn init_acts_on_none_of_its_own_descriptors_for_the_run() {
     let site = Site::new();
     repository_with(&site, &[".envrc", ".claude/settings.json"]);
-    let script = "import os\nfor fd in range(3, 40):\n  for call, a, b in [(os.rename, f'/proc/self/fd/{fd}/settings.json', '.envrc'), \
-                  (os.symlink, os.readlink('.git/config'), f'/proc/self/fd/{fd}/planted')]:\n    try: call(a, b); print(fd)\n    except OSError: pass\n\
-                  os.symlink(os.readlink('.git/config'), 'planted')";
+    let script = "import os\nfor fd in range(3, 40):\n  try: os.rename(f'/proc/self/fd/{fd}/settings.json', '.envrc'); print(fd)\n  \
+                  except OSError: pass\nos.rename('.claude/settings.json', '.envrc')";
     assert_eq!(site.python(&[], script).ok(), "");
-    assert_eq!(on_host(&site, "ls .claude; test ! -L planted; head -n 1 planted"), "settings.json\n[core]\n");
+    assert_eq!((held(&site, &site.last()).len(), &*on_host(&site, "ls .claude")), (1, "settings.json\n"));
+}
+
+/// Installs a filter that allows every call and has a listener, keeps the listener in a parent, and runs a command.
+const TAKE_THE_LISTENER: &str = "import ctypes, platform, struct, subprocess, sys
+libc, allow = ctypes.CDLL(None), ctypes.create_string_buffer(struct.pack('HBBI', 6, 0, 0, 0x7fff0000))
+libc.prctl(38, 1, 0, 0, 0)
+program = ctypes.create_string_buffer(struct.pack('HP', 1, ctypes.addressof(allow)))
+assert libc.syscall(317 if platform.machine() == 'x86_64' else 277, 1, 8, program) > 0
+sys.exit(subprocess.call(sys.argv[1:]))";
+
+#[test]
+fn without_a_listener_git_still_writes_its_config_and_a_file_that_it_cannot_replace_is_named() {
+    let site = Site::new();
+    site.serve_with(site.command(PYTHON).args(["-c", TAKE_THE_LISTENER]).arg(&site.binary).arg("serve"));
+    repository_with(&site, &[".envrc"]);
+    let done =
+        site.sh(&[], "git config a.b c; git config a.b; echo new > .envrc; git checkout -q .envrc; true");
+    assert_has(&done.err, ".envrc, which is protected");
+    assert_eq!((&*done.ok(), held(&site, &site.last()).len()), ("c\n", 2));
+    assert_eq!(on_host(&site, "git config a.b || cat .envrc"), "old\n");
 }

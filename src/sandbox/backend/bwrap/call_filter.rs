@@ -27,7 +27,6 @@ pub enum Request {
     Rename { from: PathArgument, to: PathArgument, flags: u32 },
     RemoveDirectory(PathArgument),
     MakeDirectory { path: PathArgument, mode: u32 },
-    Symlink { target: u64, path: PathArgument },
 }
 
 impl Request {
@@ -44,7 +43,6 @@ impl Request {
             RENAMEAT => Self::Rename { from: at(0), to: at(2), flags: 0 },
             libc::SYS_renameat2 => Self::Rename { from: at(0), to: at(2), flags: arguments[4] as u32 },
             libc::SYS_mkdirat => Self::MakeDirectory { path: at(0), mode: arguments[2] as u32 },
-            libc::SYS_symlinkat => Self::Symlink { target: arguments[0], path: at(1) },
             #[cfg(target_arch = "x86_64")]
             number => match number {
                 libc::SYS_unlink => Self::Unlink(here(0)),
@@ -52,7 +50,6 @@ impl Request {
                 libc::SYS_rename => Self::Rename { from: here(0), to: here(1), flags: 0 },
                 libc::SYS_rmdir => Self::RemoveDirectory(here(0)),
                 libc::SYS_mkdir => Self::MakeDirectory { path: here(0), mode: arguments[1] as u32 },
-                libc::SYS_symlink => Self::Symlink { target: arguments[0], path: here(1) },
                 _ => return None,
             },
             #[cfg(not(target_arch = "x86_64"))]
@@ -76,11 +73,10 @@ pub fn program(mounts: &[CopyMount]) -> Result<Option<BpfProgram>, BackendError>
     if has(CopyForm::File) {
         calls.entry(libc::SYS_unlinkat).or_default().push(removal(0)?);
         calls.insert(libc::SYS_openat, vec![creation(2)?]);
-        always.extend([RENAMEAT, libc::SYS_renameat2]);
         #[cfg(target_arch = "x86_64")]
         {
             calls.insert(libc::SYS_open, vec![creation(1)?]);
-            always.extend([libc::SYS_unlink, libc::SYS_rename]);
+            always.push(libc::SYS_unlink);
         }
     }
     if writable().any(|mount| mount.form == CopyForm::Directory && mount.is_in_work_tree()) {
@@ -89,10 +85,10 @@ pub fn program(mounts: &[CopyMount]) -> Result<Option<BpfProgram>, BackendError>
         #[cfg(target_arch = "x86_64")]
         always.extend([libc::SYS_rmdir, libc::SYS_mkdir]);
     }
-    if has(CopyForm::LinkedFile) {
-        always.push(libc::SYS_symlinkat);
+    if has(CopyForm::File) || has(CopyForm::GitConfig) {
+        always.extend([RENAMEAT, libc::SYS_renameat2]);
         #[cfg(target_arch = "x86_64")]
-        always.push(libc::SYS_symlink);
+        always.push(libc::SYS_rename);
     }
     calls.extend(always.into_iter().map(|call| (call, Vec::new())));
     if calls.is_empty() { Ok(None) } else { seccomp::notifying(calls).map(Some) }

@@ -13,10 +13,12 @@ use std::{
         fd::OwnedFd,
         unix::{
             ffi::OsStrExt,
-            fs::{MetadataExt, OpenOptionsExt, PermissionsExt},
+            fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt},
         },
     },
     path::{Path, PathBuf},
+    thread,
+    time::{Duration, Instant},
 };
 
 use nix::{
@@ -32,7 +34,7 @@ use super::{
     cover::Cover,
 };
 use crate::{
-    model::{COPIES_INSIDE, CopyForm, CopyMount, GIT_IGNORE},
+    model::{COPIES_INSIDE, CopyForm, GIT_IGNORE},
     sys::{
         disk,
         notify::{Answer, Call, Listener},
@@ -41,6 +43,7 @@ use crate::{
 
 /// Of a file that is renamed over a copy.
 const MAX_RENAMED: u64 = 64 << 20;
+const LOCK_TIME: Duration = Duration::from_secs(1);
 const MAX_IGNORE: usize = 4 << 20;
 const CAREFULLY: OFlag = OFlag::O_NOFOLLOW.union(OFlag::O_NONBLOCK).union(OFlag::O_CLOEXEC);
 
@@ -109,23 +112,25 @@ impl<'a> CallHandler<'a> {
     /// `None` if the call is not about a copy.
     fn handle(&mut self, call: &Call) -> io::Result<Option<Answer>> {
         match Request::of(call) {
-            Some(Request::Unlink(path)) => match self.find_cover(call, path, CopyForm::File)? {
+            Some(Request::Unlink(path)) => match self.find_cover(call, path, &[CopyForm::File])? {
                 Some(cover) => self.unlink(call, cover),
                 None => Ok(None),
             },
-            Some(Request::Create { path, mode }) => match self.find_cover(call, path, CopyForm::File)? {
+            Some(Request::Create { path, mode }) => match self.find_cover(call, path, &[CopyForm::File])? {
                 Some(cover) if self.removed_files.contains(&*cover.mount.path) => {
-                    let file = self.rewrite(cover, mode & !umask(call)?)?;
+                    let file = self.open_to_write(cover, mode & !umask(call)?)?;
                     Ok(Some(Answer::Descriptor(file.into())))
                 }
                 Some(_) | None => Ok(None),
             },
-            Some(Request::Rename { from, to, flags }) => match self.find_cover(call, to, CopyForm::File)? {
-                Some(cover) => {
-                    self.rename(&locate(call, from, &call.read_path(from.address)?)?, cover, flags)
+            Some(Request::Rename { from, to, flags }) => {
+                match self.find_cover(call, to, &[CopyForm::File, CopyForm::GitConfig])? {
+                    Some(cover) => {
+                        self.rename(&locate(call, from, &call.read_path(from.address)?)?, cover, flags)
+                    }
+                    None => Ok(None),
                 }
-                None => Ok(None),
-            },
+            }
             Some(Request::RemoveDirectory(path)) => match self.find_place(call, path)? {
                 Some(place) => self.remove_directory(&place),
                 None => Ok(None),
@@ -134,7 +139,6 @@ impl<'a> CallHandler<'a> {
                 Some(place) => self.make_directory(&place, mode & !umask(call)?),
                 None => Ok(None),
             },
-            Some(Request::Symlink { target, path }) => self.copy_config(call, &call.read_path(target)?, path),
             None => Ok(None),
         }
     }
@@ -147,9 +151,14 @@ impl<'a> CallHandler<'a> {
         Ok(None)
     }
 
-    fn find_cover(&self, call: &Call, path: PathArgument, form: CopyForm) -> io::Result<Option<&'a Cover>> {
+    fn find_cover(
+        &self,
+        call: &Call,
+        path: PathArgument,
+        forms: &[CopyForm],
+    ) -> io::Result<Option<&'a Cover>> {
         let Some(place) = self.find_place(call, path)? else { return Ok(None) };
-        Ok(self.writable(form).find(|cover| place.is(&cover.mount.path)))
+        Ok(forms.iter().flat_map(|form| self.writable(*form)).find(|cover| place.is(&cover.mount.path)))
     }
 
     fn writable(&self, form: CopyForm) -> impl Iterator<Item = &'a Cover> + use<'a> {
@@ -163,22 +172,28 @@ impl<'a> CallHandler<'a> {
         if stat.comm != "git" {
             return Ok(None);
         }
-        // `git stash pop` refuses to restore an untracked file over one with other contents, so that file stays.
         let has_argument = |pid: i32, word: &str| {
             Process::new(pid).and_then(|it| it.cmdline()).is_ok_and(|words| words.iter().any(|it| it == word))
         };
-        if !(has_argument(call.thread, "clean") && has_argument(stat.ppid, "stash")) {
-            self.rewrite(cover, cover.mount.path.metadata()?.mode())?;
+        // `git stash pop` restores no untracked file over one that is there, so an emptied file would stay empty.
+        if has_argument(call.thread, "clean") && has_argument(stat.ppid, "stash") {
+            let message = format!(
+                "pinfold: {:?} is protected, so it stays in place. `git stash pop` will restore all else, complain of this file, and keep the stash\n",
+                cover.mount.path
+            );
+            File::from(self.listener.fetch(call, 2, 0, 0)?.0).write_all(message.as_bytes())?;
+        } else {
+            self.open_to_write(cover, cover.mount.path.metadata()?.mode())?.set_len(0)?;
             self.set_removed(cover, true)?;
         }
         Ok(Some(Answer::Result(Ok(()))))
     }
 
-    /// Empties the file of `cover`, and gives it `mode`.
-    fn rewrite(&mut self, cover: &'a Cover, mode: u32) -> io::Result<File> {
+    /// Gives the file of `cover` this `mode`, and takes back its removal.
+    fn open_to_write(&mut self, cover: &'a Cover, mode: u32) -> io::Result<File> {
         let path = &cover.mount.path;
         fs::set_permissions(path, Permissions::from_mode(0o600))?;
-        let file = File::options().write(true).truncate(true).custom_flags(libc::O_NOFOLLOW).open(path)?;
+        let file = File::options().write(true).custom_flags(libc::O_NOFOLLOW).open(path)?;
         file.set_permissions(Permissions::from_mode(mode & 0o777))?;
         self.set_removed(cover, false)?;
         Ok(file)
@@ -195,7 +210,20 @@ impl<'a> CallHandler<'a> {
         if !is_plain || self.covers.iter().any(|cover| from.is(&cover.mount.path)) {
             return Ok(None);
         }
-        io::copy(&mut source.take(MAX_RENAMED), &mut self.rewrite(cover, found.mode())?)?;
+        let mut bytes = Vec::new();
+        source.take(MAX_RENAMED).read_to_end(&mut bytes)?;
+        let file = self.open_to_write(cover, found.mode())?;
+        // The keeper holds this lock for a moment while it passes on a change of the host's. The run may hold it for ever.
+        let began = Instant::now();
+        while file.try_lock().is_err() && began.elapsed() < LOCK_TIME {
+            thread::sleep(Duration::from_millis(1));
+        }
+        // In one write that covers the old text, so that a reader never finds the file empty or with a stale end.
+        let length = bytes.len();
+        bytes.resize(length.max(file.metadata()?.len().min(MAX_RENAMED) as usize), b'\n');
+        file.write_all_at(&bytes, 0)?;
+        file.set_len(length as u64)?;
+        file.set_modified(found.modified()?)?;
         Ok(Some(Answer::Result(unlinkat(&from.directory, &*from.name, UnlinkatFlags::NoRemoveDir))))
     }
 
@@ -245,25 +273,6 @@ impl<'a> CallHandler<'a> {
         Ok(None)
     }
 
-    /// `cp -a` and `tar` see git's config as a link, whose target is gone after the run. The copy gets a file instead.
-    fn copy_config(&self, call: &Call, target: &Path, path: PathArgument) -> io::Result<Option<Answer>> {
-        if !self
-            .writable(CopyForm::LinkedFile)
-            .any(|cover| target == CopyMount::link_target(cover.mount.number))
-        {
-            return Ok(None);
-        }
-        let place = locate(call, path, &call.read_path(path.address)?)?;
-        let source = File::from(open_shared(target, OFlag::O_RDONLY)?);
-        let mode = Mode::from_bits_truncate(source.metadata()?.mode() & 0o777);
-        let new = CAREFULLY | OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL;
-        io::copy(
-            &mut source.take(MAX_RENAMED),
-            &mut File::from(openat(&place.directory, &*place.name, new, mode)?),
-        )?;
-        Ok(Some(Answer::Result(Ok(()))))
-    }
-
     fn set_removed(&mut self, cover: &'a Cover, is_removed: bool) -> io::Result<()> {
         let (marker, path) = (removal_marker(cover), cover.mount.path.as_path());
         if is_removed {
@@ -274,7 +283,7 @@ impl<'a> CallHandler<'a> {
         let has_changed = match cover.mount.form {
             CopyForm::File if is_removed => self.removed_files.insert(path),
             CopyForm::File => self.removed_files.remove(path),
-            CopyForm::Directory | CopyForm::LinkedFile => false,
+            CopyForm::Directory | CopyForm::GitConfig => false,
         };
         if has_changed { self.write_ignore_file() } else { Ok(()) }
     }

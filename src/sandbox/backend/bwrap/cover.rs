@@ -77,12 +77,16 @@ impl Cover {
     }
 }
 
-/// Init must have a mount namespace of its own. `mounts` are sorted by path.
-pub fn apply(mounts: &[CopyMount]) -> io::Result<Vec<Cover>> {
+/// Init must have a mount namespace of its own. `mounts` are sorted by path. `answers_calls` says whether init can
+/// rename a file over a copy for the run.
+pub fn apply(mounts: &[CopyMount], answers_calls: bool) -> io::Result<Vec<Cover>> {
     let copies = open(COPIES_INSIDE, PLACE_ONLY, Mode::empty())?;
     let mut covers = Vec::new();
     for mount in mounts {
-        let cover = cover(&copies, mount)
+        // For git's config, this name is the link.
+        let name =
+            if answers_calls { mount.form.source(mount.number) } else { mount.number.to_string().into() };
+        let cover = cover(&copies, &name, mount)
             .map_err(|error| io::Error::other(format!("cannot protect {:?}: {error}", mount.path)))?;
         covers.push(cover);
     }
@@ -91,8 +95,8 @@ pub fn apply(mounts: &[CopyMount]) -> io::Result<Vec<Cover>> {
     Ok(covers)
 }
 
-fn cover(copies: &OwnedFd, mount: &CopyMount) -> io::Result<Cover> {
-    let source = openat(copies, mount.number.to_string().as_str(), PLACE_ONLY, Mode::empty())?;
+fn cover(copies: &OwnedFd, name: &Path, mount: &CopyMount) -> io::Result<Cover> {
+    let source = openat(copies, name, PLACE_ONLY, Mode::empty())?;
     let mut cover = Cover { mount: mount.clone(), source: Some(source), covered: None };
     if let Some(covered) = cover.put_in_place()? {
         for name in &mount.kept {

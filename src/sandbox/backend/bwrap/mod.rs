@@ -7,7 +7,7 @@ mod call_filter;
 #[cfg(target_os = "linux")]
 mod calls;
 #[cfg(target_os = "linux")]
-pub mod cover;
+mod cover;
 #[cfg(target_os = "linux")]
 pub mod cover_thread;
 
