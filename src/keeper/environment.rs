@@ -22,6 +22,8 @@ use crate::{
 /// In the run's `TMPDIR`, for a repository that the run cannot write.
 const LFS_CONFIG: &str = "pinfold-lfs.gitconfig";
 const LFS_STORAGE: &str = "pinfold-lfs";
+/// In the run's `TMPDIR`, in place of the private home's `.gitconfig`.
+const GLOBAL_CONFIG: &str = "pinfold-global.gitconfig";
 
 /// Dropping this removes the temporary directory, if one was made on the host.
 pub struct RunDirs {
@@ -95,6 +97,9 @@ pub fn complete(
     if let Some(path) = &resolved.git.system_config {
         env.set("GIT_CONFIG_SYSTEM", path.to_string_lossy());
     }
+    if resolved.git.is_home_unfit {
+        env.set("GIT_CONFIG_GLOBAL", temp_dir.join(GLOBAL_CONFIG).to_string_lossy());
+    }
     env.0.extend(values.env.0.clone().into_iter().chain(own.0));
     // A copy, from which an adapter can put back what its CLI overrides.
     if spec.assignment.is_some()
@@ -123,6 +128,9 @@ fn lfs_settings(resolved: &Resolved, temp_dir: &Path) -> Option<([String; 2], St
 /// What the variables of [`complete`] name in `temp_dir`, each with its text.
 pub fn files(resolved: &Resolved, endpoint: ProxyEndpoint, temp_dir: &Path) -> Vec<(String, String)> {
     let mut files = clients::files(endpoint, temp_dir);
+    if resolved.git.is_home_unfit {
+        files.push((GLOBAL_CONFIG.into(), String::new()));
+    }
     files.extend(lfs_settings(resolved, temp_dir).map(|(_, config)| (LFS_CONFIG.into(), config)));
     files
 }

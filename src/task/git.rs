@@ -30,7 +30,7 @@ enum Reach {
     Repository(Access),
     Own(Access),
     Both(Access, Access),
-    /// The repository, and of its own directory only the bundle.
+    /// The repository, and of its own directory only the bundle and the files of git-lfs.
     Handover,
 }
 
@@ -175,11 +175,12 @@ impl Git<'_> {
     ) -> Result<Report, TaskError> {
         let (task, directory) = (self.task, &self.task.directory);
         let (cwd, access, beside) = match reach {
-            Reach::Repository(access) => (&task.repo, access, None),
-            Reach::Own(access) => (directory, access, None),
-            Reach::Both(access, own) => (&task.repo, access, Some((directory.clone(), own))),
+            Reach::Repository(access) => (&task.repo, access, Vec::new()),
+            Reach::Own(access) => (directory, access, Vec::new()),
+            Reach::Both(access, own) => (&task.repo, access, vec![(directory.clone(), own)]),
             Reach::Handover => {
-                (&task.repo, Access::Write, Some((directory.join("branch.bundle"), Access::Read)))
+                let handed = ["branch.bundle", "branch.lfs"].map(|name| (directory.join(name), Access::Read));
+                (&task.repo, Access::Write, handed.into())
             }
         };
         let words = ["sh", "-c", SCRIPT, "pinfold", name, &directory.to_string_lossy(), &task.branch()]
@@ -216,8 +217,8 @@ impl Git<'_> {
         if matches!(reach, Reach::Own(Access::Write) | Reach::Both(_, Access::Write)) {
             rules.protect.clear();
         }
-        let origin = Origin::BuiltIn("the task".into());
-        if let Some((path, access)) = beside {
+        for (path, access) in beside {
+            let origin = Origin::BuiltIn("the task".into());
             rules.paths.push(PathRule { path: globset::escape(&path.to_string_lossy()), access, origin });
         }
         // Whatever the admin's own layers give to runs, these need no network and no credential.

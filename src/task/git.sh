@@ -5,7 +5,7 @@
 # Arguments: STEP DIRECTORY BRANCH BASE [COMMIT [TIP]]. A step that has the repository starts in it.
 set -eu
 step=$1 checkout=$2/checkout bundle=$2/branch.bundle branch=refs/heads/$3 base=$4 known=${5-}
-errors=$TMPDIR/errors tab=$(printf '\t')
+large=$2/branch.lfs errors=$TMPDIR/errors tab=$(printf '\t')
 
 # Exit codes that git.rs tells apart.
 NO_REPOSITORY=10 NO_COMMITS=11 NO_BASE=12 BORROWED=13 NO_CHECKOUT=14
@@ -130,6 +130,29 @@ fetch() {
         -c protocol.file.allow=always fetch --no-tags --no-write-fetch-head --no-recurse-submodules "$@"
 }
 
+# A commit holds only a pointer to a file of git-lfs's. These two carry the files themselves, each named for its digest.
+pack_large_files() {
+    [ -d "$checkout/.git/lfs/objects" ] || return 0
+    mkdir "$large"
+    find "$checkout/.git/lfs/objects" -type f -exec sh -c \
+        'for file; do ln "$file" "$0/" 2> /dev/null || cp "$file" "$0/" || exit; done' "$large" {} +
+}
+
+fetch_large_files() {
+    store=$(git rev-parse --path-format=absolute --git-common-dir)/lfs/objects
+    for file in "$large"/*; do
+        [ -f "$file" ] || continue
+        digest=$({ sha256sum || shasum -a 256; } < "$file" 2> /dev/null | cut -c 1-64)
+        [ -n "$digest" ] || refuse "cannot check the checkout's LFS files; install sha256sum"
+        place=$store/$(echo "$digest" | cut -c 1-2)/$(echo "$digest" | cut -c 3-4)
+        if [ "$digest" = "${file##*/}" ] && [ ! -f "$place/$digest" ]; then
+            mkdir -p "$place"
+            cp "$file" "$incoming/large"
+            mv -f "$incoming/large" "$place/$digest"
+        fi
+    done
+}
+
 met_the_unreadable() {
     grep -qs 'Permission denied' "$errors"
 }
@@ -194,6 +217,7 @@ HOOK
     ;;
 pack)
     rm -f "$bundle" "$bundle.lock"
+    rm -rf "$large"
     # No run is live, so these are of a git that was killed, and would stop the next.
     find "$checkout/.git" -name objects -prune -o -type f -name '*.lock' -exec rm -f {} + 2> /dev/null || true
     current=$(theirs rev-parse --verify HEAD) || current=
@@ -210,11 +234,13 @@ pack)
     # The repository already has TIP, if that is given, and all up to the base.
     if [ "$tip" != "${6-}" ] && ! git merge-base --is-ancestor "$tip" "$base"; then
         git bundle create --quiet "$bundle" "$base..$branch"
+        pack_large_files
     fi
     echo "$tip"
     ;;
 drop-bundle)
     rm -f "$bundle" "$bundle.lock"
+    rm -rf "$large"
     ;;
 fetch)
     # The agent may rewrite its own commits, but not any that the user has added to the branch since.
@@ -231,6 +257,7 @@ fetch)
             fetch --dry-run "$bundle" "$force$branch:$branch"
             printf 'start\nupdate %s %s\nprepare\nabort\n' "$branch" "$6" | git update-ref --stdin > /dev/null
         )
+        fetch_large_files
         # git takes a pack to be whole once its index is there.
         for file in "$incoming"/pack/pack-*.pack "$incoming"/pack/pack-*.rev "$incoming"/pack/pack-*.idx; do
             [ ! -f "$file" ] || mv -f "$file" "${incoming%/*}/pack/"

@@ -42,6 +42,8 @@ pub struct ProtectedPlaces<'a> {
     git_files: BTreeSet<PathBuf>,
     hooks: BTreeSet<PathBuf>,
     included_configs: BTreeSet<PathBuf>,
+    /// The user's global config files, if the caller's variables name others than usual.
+    other_globals: Vec<PathBuf>,
     /// The `.git` file of each submodule's checkout.
     pub submodule_files: BTreeSet<PathBuf>,
     /// One for each common git directory.
@@ -54,6 +56,7 @@ impl<'a> ProtectedPlaces<'a> {
     pub fn find(
         workspace: &'a Workspace,
         roots: &'a BTreeSet<PathBuf>,
+        other_globals: Vec<PathBuf>,
         search: &Search,
         access: &dyn Fn(&Path) -> Access,
     ) -> Result<Self, WorkspaceError> {
@@ -67,6 +70,7 @@ impl<'a> ProtectedPlaces<'a> {
             git_files: BTreeSet::new(),
             hooks: BTreeSet::new(),
             included_configs: BTreeSet::new(),
+            other_globals,
             submodule_files: BTreeSet::new(),
             repositories: Vec::new(),
             unseen: search.unseen.iter().filter(|it| access(&it.path) == Access::Write).cloned().collect(),
@@ -74,6 +78,7 @@ impl<'a> ProtectedPlaces<'a> {
         // The user's own settings hold in repositories that the run cannot see, too.
         let usual = workspace.path.join(".git");
         found.add_settings(GitConfig::of_user(found.real_home(), &usual), &[]);
+        found.add_settings(GitConfig::of_files(found.real_home(), &found.other_globals, &usual), &[]);
 
         let mut ahead: Vec<_> = search.tops.iter().cloned().collect();
         for directory in &search.bare {
@@ -203,11 +208,16 @@ impl<'a> ProtectedPlaces<'a> {
 
     /// git runs hooks in the checkout's top. It runs those of a push in the git directory.
     fn add_config(&mut self, repository: &Repository, top: Option<&Path>) {
-        let mut settings = GitConfig::of_user(self.real_home(), &repository.own);
-        settings.read(&repository.common.join("config"));
-        settings.read(&repository.own.join("config.worktree"));
+        let mut all = vec![GitConfig::of_user(self.real_home(), &repository.own)];
+        if !self.other_globals.is_empty() {
+            all.push(GitConfig::of_files(self.real_home(), &self.other_globals, &repository.own));
+        }
         let starts: Vec<_> = top.into_iter().chain([repository.own.as_path()]).collect();
-        self.add_settings(settings, &starts);
+        for mut settings in all {
+            settings.read(&repository.common.join("config"));
+            settings.read(&repository.own.join("config.worktree"));
+            self.add_settings(settings, &starts);
+        }
     }
 
     /// A relative `core.hooksPath` starts at each of `starts`.

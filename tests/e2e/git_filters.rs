@@ -71,6 +71,21 @@ fn lfs_pushes_its_objects_with_its_hooks_in_the_users_own_directory() {
 }
 
 #[test]
+fn a_file_that_a_task_commits_to_lfs_reaches_the_repository() {
+    for site in Site::bwrap_and_landlock() {
+        if !use_lfs(&site) {
+            return;
+        }
+        outside(&site, "git add -A && git commit -qm attributes").ok();
+        let task = site.task(COMMIT_LARGE, serde_json::json!({"callerEnv": {"HOME": site.home}}));
+        task.complete();
+        assert_has(site.git(&format!("show pinfold/{}:a.bin", task.id)), "size 300000");
+        let merge = format!("git merge -q pinfold/{} && wc -c < a.bin", task.id);
+        assert_eq!(outside(&site, &merge).ok(), "300000\n");
+    }
+}
+
+#[test]
 fn the_drivers_that_attributes_name_work() {
     for site in Site::bwrap_and_landlock() {
         site.repository();

@@ -249,6 +249,55 @@ fn a_global_setting_that_a_run_makes_stays_in_its_private_home() {
 }
 
 #[test]
+fn git_config_global_answers_as_outside_and_follows_the_users_changes() {
+    for site in Site::each_backend() {
+        let ask = "git config --global user.name; git config --get-all user.email; git config --global --get-regexp alias";
+        site.write("home/.gitconfig", ANN.to_owned() + "[alias]\nst = status\n");
+        assert_eq!(same(&site, ask), "Ann\nann@home.test\nalias.st status\n");
+        site.write("home/.gitconfig", "[user]\nname = Anne\n[alias]\nco = checkout\n");
+        assert_eq!(same(&site, ask), "Anne\nalias.co checkout\n");
+        site.sh(&[], "rm ~/.gitconfig").ok();
+        assert_eq!(same(&site, ask), "Anne\nalias.co checkout\n");
+
+        let victim = site.write("outside/victim", "");
+        site.sh(&[], &format!("ln -sf {victim} ~/.gitconfig; ln -s {victim} ~/.gitconfig.pinfold")).ok();
+        assert_eq!(site.sh(&["--read", &victim], "git config user.name; rm ~/.gitconfig").ok(), "Anne\n");
+        assert_eq!(same(&site, ask), "Anne\nalias.co checkout\n");
+        assert_eq!(fs::read_to_string(victim).unwrap(), "");
+    }
+}
+
+#[test]
+fn live_runs_that_share_a_home_each_keep_their_own_settings() {
+    for site in Site::bwrap_and_landlock() {
+        site.write("home/.gitconfig", ANN);
+        let mut first = site
+            .shell(&[], "echo up; read _; git config user.name")
+            .stdin(std::process::Stdio::piped())
+            .begin();
+        first.until_out("up");
+        let other = site.write("outside/config", "[user]\nname = Other\n");
+        let ask = "git config --global pull.ff only && git config user.name && ! git config user.email";
+        assert_eq!(site.shell(&[], ask).env("GIT_CONFIG_GLOBAL", other).done().ok(), "Other\n");
+        assert_eq!(site.sh(&[], "git config --global user.name").ok(), "Ann\n");
+        drop(first.stdin());
+        assert_eq!(first.finish().ok(), "up\nAnn\n");
+    }
+}
+
+#[test]
+fn hooks_that_another_global_file_names_are_protected() {
+    let site = Site::served(&[]);
+    site.repository();
+    site.write("ws/hooks/pre-commit", "old\n");
+    let config = site.write("outside/config", "[core]\nhooksPath = hooks\n");
+    site.shell(&[], "echo new > hooks/pre-commit").env("GIT_CONFIG_GLOBAL", config).done();
+    assert_eq!(site.read("hooks/pre-commit").unwrap(), "old\n");
+    site.sh(&["-C", "hooks"], "echo new > pre-commit").ok();
+    assert_eq!(site.read("hooks/pre-commit").unwrap(), "new\n");
+}
+
+#[test]
 fn a_tasks_own_steps_take_only_the_users_name() {
     let site = Site::served(&[]);
     site.repository();

@@ -11,12 +11,13 @@ use super::{
     resolver::{Resolver, built_in},
 };
 use crate::{
-    model::{Access, Origin},
+    model::{Access, Env, Origin},
     policy::env::DEFAULT_PATH,
     sys::disk,
     workspace::{
         git_config::user::{
-            self, Inputs, SYSTEM_CONFIG, Site,
+            self, Inputs, SYSTEM_CONFIG, Site, WHOLE_CONFIG,
+            home_config::{self, HomeConfig},
             view::{View, Visibility},
         },
         is_private,
@@ -29,7 +30,7 @@ const DIRECTORY: &str = "git-settings";
 
 impl Resolver<'_> {
     /// After every step that grants something.
-    pub(super) fn git_settings(&mut self) -> Result<(), ResolveError> {
+    pub(super) fn git_settings(&mut self, home: &Path) -> Result<(), ResolveError> {
         let (launch, workspace) = (self.launch, self.workspace);
         let Some(real_home) = &launch.spec.real_home else { return Ok(()) };
         let usual = workspace.path.join(".git");
@@ -69,9 +70,24 @@ impl Resolver<'_> {
                 self.rules.hide(path, built_in("a secret in git's settings"));
             }
         }
+        // Such a run's git may never read the private home's file.
+        let restores = |text: &String| text.contains("PINFOLD_GIT_CONFIG_SYSTEM");
+        let skips_home = launch.values.env.get("GIT_CONFIG_GLOBAL").is_some()
+            || launch.spec.assignment.as_ref().is_some_and(|it| it.settings.values().any(restores));
+        let (state, lock) = if is_identity_only || launch.inspect.is_some() {
+            (HomeConfig::Lacking, None)
+        } else {
+            let global =
+                if skips_home { Vec::new() } else { user::place(&settings.global, &stored.directory) };
+            home_config::update(home, &launch.homes, &global)
+        };
+        let system_config =
+            if state == HomeConfig::Current && !skips_home { SYSTEM_CONFIG } else { WHOLE_CONFIG };
         let is_read_only = launch.backend.features().confines && self.rules.access(common) == Access::Read;
         self.resolved.git = ResolvedGit {
-            system_config: Some(stored.directory.join(SYSTEM_CONFIG)),
+            system_config: Some(stored.directory.join(system_config)),
+            is_home_unfit: state == HomeConfig::Unfit,
+            _home_lock: lock,
             ignore: settings.ignore,
             warnings: settings.warnings,
             notices: settings.notices,
@@ -83,6 +99,15 @@ impl Resolver<'_> {
             _stored: Some(stored),
         };
         Ok(())
+    }
+
+    /// The user's global config files, if the caller's variables name others than usual.
+    pub(super) fn other_global_configs(&self) -> Vec<PathBuf> {
+        let Some(real_home) = &self.launch.spec.real_home else { return Vec::new() };
+        let files = |variables| user::global_files(variables, real_home, &self.workspace.path);
+        let none = Env::default();
+        let named = files(&self.launch.values.git.variables);
+        if named == files(&none) { Vec::new() } else { named }
     }
 
     fn visibility(&self, path: &Path) -> Visibility {

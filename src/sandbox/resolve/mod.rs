@@ -86,7 +86,7 @@ pub fn resolve(
     }
     resolver.sockets()?;
     resolver.for_ssh();
-    resolver.git_settings()?;
+    resolver.git_settings(&provided.home)?;
     resolver.protect(&provided.home)?;
     resolver.devices()?;
     let Resolver { rules, mut resolved, .. } = resolver;

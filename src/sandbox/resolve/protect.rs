@@ -51,7 +51,8 @@ impl<'a> Resolver<'a> {
         let roots: BTreeSet<_> = self.writable.iter().cloned().collect();
         let access = |path: &Path| self.rules.access(path);
         let search = Search::of(&roots, &|path| access(path) != Access::Deny);
-        let mut places = ProtectedPlaces::find(workspace, &roots, &search, &access)?;
+        let mut places =
+            ProtectedPlaces::find(workspace, &roots, self.other_global_configs(), &search, &access)?;
         let mut unseen = std::mem::take(&mut places.unseen);
         for file in places.submodule_files.iter().filter(|file| access(file) == Access::Write) {
             // Only watched: a mount on each would keep git from moving or removing its submodule.

@@ -1,6 +1,6 @@
 //! What the resolver is given, and what it returns.
 
-use std::{collections::HashMap, os::fd::OwnedFd, path::PathBuf};
+use std::{collections::HashMap, fs::File, os::fd::OwnedFd, path::PathBuf};
 
 use crate::{
     model::{Env, Plan},
@@ -47,6 +47,8 @@ pub struct Resolved {
 pub struct ResolvedGit {
     /// The generated file that git takes for the system's. The run can read its directory.
     pub system_config: Option<PathBuf>,
+    /// Whether git must not read the private home's `.gitconfig`, which has another run's settings.
+    pub is_home_unfit: bool,
     /// The user's global ignore patterns, as they apply to the workspace.
     #[allow(dead_code, reason = "for a per-run ignore file on top of these")]
     pub ignore: Vec<u8>,
@@ -60,6 +62,7 @@ pub struct ResolvedGit {
     pub read_only: Option<PathBuf>,
     /// The command of git-lfs's filter.
     pub lfs_process: Option<String>,
+    pub _home_lock: Option<File>,
     pub _stored: Option<Stored>,
 }
 

@@ -48,6 +48,15 @@ impl<'a> GitConfig<'a> {
         settings
     }
 
+    /// The same for a caller whose variables name other global `files`.
+    pub fn of_files(real_home: Option<&'a Path>, files: &[PathBuf], git_directory: &'a Path) -> Self {
+        let mut settings = Self { real_home, ..Self::of_user(None, git_directory) };
+        for file in files {
+            settings.read(file);
+        }
+        settings
+    }
+
     /// Whatever cannot be read or parsed is added to `unread`, so it never counts as "not set".
     pub fn read(&mut self, file: &Path) {
         let bytes = match read_bounded(file) {

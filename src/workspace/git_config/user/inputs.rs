@@ -25,8 +25,10 @@ use crate::{
     workspace::git_config::parse::{ConfigEntry, unquote},
 };
 
-/// The file that git is to take for the system's. At that level, a repository's own settings still win.
-pub const SYSTEM_CONFIG: &str = "gitconfig";
+/// The file that git is to take for the system's, where the private home has the user's settings.
+pub const SYSTEM_CONFIG: &str = "system";
+/// The same with those settings at its end. At the system's level, a repository's own settings still win.
+pub const WHOLE_CONFIG: &str = "gitconfig";
 
 pub struct Inputs<'a> {
     pub view: View<'a>,
@@ -68,7 +70,7 @@ impl Inputs<'_> {
                 settings.is_needed = true;
             }
         }
-        settings.files.add(SYSTEM_CONFIG, FileKind::Config, config.text);
+        settings.files.add(WHOLE_CONFIG, FileKind::Config, config.text);
         settings
     }
 
@@ -91,17 +93,23 @@ impl Inputs<'_> {
         let mut config = Config::default();
         self.add_signing_programs(&mut config, &mut translator.settings.files);
         let own_length = config.text.len();
-        for level in [&defaults, &system, &global] {
+        // The ignore file stays at the system's level, which no run can change.
+        let [ignore, rest] = global.split(&|entry| is_key(entry, "core", "excludesfile"));
+        for level in [&defaults, &system, &ignore] {
             translator.block(level, &mut config);
         }
+        let mut for_home = Config::default();
+        translator.block(&rest, &mut for_home);
         self.check_repository(&mut translator, &mut config);
 
         let mut settings = translator.settings;
         // git goes on with the unfiltered file if a filter that is not required fails.
         for name in &settings.refused_filters {
-            config.push("filter", Some(name), "required", Some(b"true"));
+            for_home.push("filter", Some(name), "required", Some(b"true"));
         }
-        settings.is_needed = config.text.len() > own_length;
+        settings.is_needed = config.text.len() > own_length || !for_home.text.is_empty();
+        settings.files.add(WHOLE_CONFIG, FileKind::Config, [&config.text[..], &for_home.text].concat());
+        settings.global = for_home.text;
         settings.files.add(SYSTEM_CONFIG, FileKind::Config, config.text);
         settings.signers = signing::signers(&[&system, &global], self.view.real_home);
         let is_lfs = |entry: &ConfigEntry| {

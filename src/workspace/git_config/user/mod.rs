@@ -2,6 +2,7 @@
 
 mod condition;
 mod drivers;
+pub mod home_config;
 mod hooks;
 mod inputs;
 mod keys;
@@ -17,8 +18,9 @@ pub mod view;
 
 pub use self::{
     condition::Site,
-    inputs::{Inputs, SYSTEM_CONFIG},
+    inputs::{Inputs, SYSTEM_CONFIG, WHOLE_CONFIG},
     lfs::read_only_lfs,
-    output::Config,
+    output::{Config, place},
+    read::global_files,
     store::{Stored, store},
 };

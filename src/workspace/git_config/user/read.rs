@@ -46,6 +46,27 @@ pub enum Line {
 }
 
 impl Block {
+    /// The settings that `is_first` picks, with whatever could not be read, and then the others.
+    pub fn split(&self, is_first: &dyn Fn(&ConfigEntry) -> bool) -> [Self; 2] {
+        let [mut first, mut second] =
+            [(); 2].map(|()| Self { lines: Vec::new(), holds: self.holds, may_hold: self.may_hold });
+        for line in &self.lines {
+            match line {
+                Line::Setting(entry, source) => {
+                    let part = if is_first(entry) { &mut first } else { &mut second };
+                    part.lines.push(Line::Setting(entry.clone(), source.clone()));
+                }
+                Line::Conditional(condition, block) => {
+                    for (part, inner) in [&mut first, &mut second].into_iter().zip(block.split(is_first)) {
+                        part.lines.push(Line::Conditional(condition.clone(), inner));
+                    }
+                }
+                Line::Unread(message) => first.lines.push(Line::Unread(message.clone())),
+            }
+        }
+        [first, second]
+    }
+
     /// Every setting in git's order, with the block that it is in.
     pub fn settings(&self) -> Vec<(&ConfigEntry, &Source, &Block)> {
         let mut all = Vec::new();

@@ -107,7 +107,8 @@ pub fn is_in_command(bytes: &[u8]) -> bool {
 }
 
 fn is_telling(word: &str) -> bool {
-    let lower = word.to_ascii_lowercase();
+    // The name of a common credential helper.
+    let lower = word.to_ascii_lowercase().replace("libsecret", "");
     let name = match lower.split_once(['=', ':']) {
         Some((name, _)) => name,
         None if lower.starts_with('-') => &lower,

@@ -9,6 +9,8 @@ pub struct RunSettings {
     pub files: Files,
     /// False if the files have nothing of the user's or the system's.
     pub is_needed: bool,
+    /// The config for the private home, which is yet to be [placed](super::place).
+    pub global: Vec<u8>,
     /// The user's global ignore patterns, as they apply to the workspace.
     pub ignore: Vec<u8>,
     pub warnings: Vec<String>,
