@@ -177,7 +177,7 @@ pub enum Concern {
     /// The CLI met an error, and is trying again.
     Retry,
     /// The CLI waits for work in the background, or has stopped some that had not finished.
-    Background,
+    Background = 4,
     /// An MCP server did not start, and the agent works without its tools.
     Mcp,
     /// Part of the run's log is lost, so its events are not all there.
@@ -188,8 +188,9 @@ pub enum Concern {
     Held,
     /// git in the run lacks one of the user's settings, hooks or keys, and may give another result than outside.
     Git,
+    // serde needs this variant last. Its number is the one that was released.
     #[serde(other)]
-    Other,
+    Other = 3,
 }
 
 /// Some of a run's output: `text` where it is UTF-8, and `base64` where not.

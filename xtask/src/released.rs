@@ -3,10 +3,10 @@
 use std::{
     fs,
     path::{Path, PathBuf},
-    process::Command,
+    process::{Command, Stdio},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::{
     host::{self, cargo, run},
@@ -16,6 +16,8 @@ use crate::{
 /// The commit of the last release.
 const RELEASE: &str = "1d78983";
 const SEMVER_CHECKS: &str = "0.51.0";
+/// The one lint that Cargo.toml allows.
+const NEW_FIELD: &str = "constructible_struct_adds_field:";
 /// A program that was written against that release.
 const PROGRAM: &str = "tests/program_for_0_1.rs";
 
@@ -23,7 +25,7 @@ const PROGRAM: &str = "tests/program_for_0_1.rs";
 pub fn upgrade() -> Result<()> {
     host::install(&[("bwrap", "bubblewrap"), ("curl", "curl")])?;
     let source = release_source()?;
-    run(&mut cargo_in_release(&source, &["build", "--locked", "--package", "pinfold"]))?;
+    run(&mut cargo_in(&source, &source.join("target"), &["build", "--locked", "--package", "pinfold"]))?;
     let release = source.join("target/debug/pinfold");
     run(Command::new(test::end_to_end_tests()?)
         .args(["--ignored", "upgrade::"])
@@ -35,13 +37,35 @@ pub fn semver() -> Result<()> {
     let tool = host::cargo_tool("cargo-semver-checks", SEMVER_CHECKS)?;
     let source = release_source()?;
     fs::copy(PROGRAM, source.join(PROGRAM))?;
-    let check = ["check", "--locked", "--workspace", "--test", "program_for_0_1"];
-    run(&mut cargo_in_release(&source, &check))?;
-    run(cargo().args(check))?;
+    let old = describe_api(&source, &source.join("target/api"))?;
+    let new = describe_api(host::root(), &host::target_dir().join("api"))?;
+    let checked = Command::new(tool)
+        .args(["semver-checks", "--release-type", "minor", "--color", "never", "--baseline-rustdoc"])
+        .arg(old)
+        .arg("--current-rustdoc")
+        .arg(new)
+        .stderr(Stdio::inherit())
+        .output()?;
+    let report = String::from_utf8(checked.stdout)?;
+    print!("{report}");
+    // Given descriptions in place of a manifest, the tool does not read the manifest's list of allowed lints.
+    let failures: Vec<_> = report.lines().filter_map(|line| line.strip_prefix("--- failure ")).collect();
+    let has_only_new_fields = matches!(failures[..], [only] if only.starts_with(NEW_FIELD));
+    ensure!(checked.status.success() || has_only_new_fields, "the library's API has changed since {RELEASE}");
+    println!("xtask: the API is the release's, with additions");
+    Ok(())
+}
 
-    // The tool could make these itself, but would build every dependency again for each.
-    let describe = ["rustdoc", "--locked", "--lib"];
-    let as_json = [
+/// Checks the program in `source`, and returns rustdoc's description of the library there. The tool could make that
+/// itself, but would build every dependency once more.
+fn describe_api(source: &Path, target: &Path) -> Result<PathBuf> {
+    let in_source = |arguments: &[&str]| {
+        let mut cargo = cargo_in(source, target, arguments);
+        cargo.env("RUSTC_BOOTSTRAP", "pinfold");
+        cargo
+    };
+    run(&mut in_source(&["check", "--locked", "--test", "program_for_0_1"]))?;
+    run(in_source(&["rustdoc", "--locked", "--lib"]).args([
         "--",
         "-Z",
         "unstable-options",
@@ -49,14 +73,8 @@ pub fn semver() -> Result<()> {
         "--document-private-items",
         "--document-hidden-items",
         "--cap-lints=allow",
-    ];
-    run(cargo_in_release(&source, &describe).args(as_json).env("RUSTC_BOOTSTRAP", "pinfold"))?;
-    run(cargo().args(describe).args(as_json).env("RUSTC_BOOTSTRAP", "pinfold"))?;
-    run(Command::new(tool)
-        .args(["semver-checks", "--release-type", "minor", "--baseline-rustdoc"])
-        .arg(source.join("target/doc/pinfold.json"))
-        .arg("--current-rustdoc")
-        .arg(host::target_dir().join("doc/pinfold.json")))
+    ]))?;
+    Ok(target.join("doc/pinfold.json"))
 }
 
 /// The source of the last release, from this repository's history.
@@ -74,13 +92,9 @@ fn release_source() -> Result<PathBuf> {
     Ok(source)
 }
 
-/// It builds apart from today's version, since cargo would take the two packages for one.
-fn cargo_in_release(source: &Path, arguments: &[&str]) -> Command {
+/// Each version needs a `target` of its own, since cargo would take the two packages for one.
+fn cargo_in(source: &Path, target: &Path, arguments: &[&str]) -> Command {
     let mut cargo = cargo();
-    cargo
-        .args(arguments)
-        .args(host::UNOPTIMISED)
-        .current_dir(source)
-        .env("CARGO_TARGET_DIR", source.join("target"));
+    cargo.args(arguments).args(host::UNOPTIMISED).current_dir(source).env("CARGO_TARGET_DIR", target);
     cargo
 }

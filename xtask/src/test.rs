@@ -48,6 +48,11 @@ const THREADS: &str = "--test-threads=4";
 /// End-to-end tests that take a few seconds in all, and go through the launch, the sandbox and the API.
 const QUICK: [&str; 4] = ["api::", "command_line::", "environment::", "files::"];
 
+/// The end-to-end tests whose result may depend on the user, since root's sandbox is set up in another way.
+const AS_ORDINARY_USER: &str = "clients:: codex:: confinement:: environment:: files:: git_filters:: git_settings:: \
+    git_signing:: guards:: held:: limits:: network:: ports:: protected:: repositories:: search::indexer:: startup:: \
+    syscalls:: task_checkouts:: terminal:: tools:: workspace::";
+
 #[derive(clap::Args)]
 pub struct Args {
     /// Run only the tests with one of these in their name, and no lints
@@ -71,7 +76,12 @@ pub fn main(Args { filters }: Args) -> Result<()> {
     }
     run(cargo().args(["test", "--workspace", "--locked", "--", THREADS]).args(&filters))?;
     if host::is_root() {
-        eprintln!("xtask: the end-to-end tests again, as an ordinary user");
+        eprintln!("xtask: end-to-end tests again, as an ordinary user");
+        let filters = if filters.is_empty() {
+            AS_ORDINARY_USER.split(' ').map(String::from).collect()
+        } else {
+            filters
+        };
         let stage = stage()?;
         run(as_ordinary_user(stage.path())?
             .args([THREADS, "--skip", "as_root::", "--skip", "with_own_rust"])
