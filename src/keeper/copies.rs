@@ -13,7 +13,8 @@ use crate::{
     sandbox::{ProtectedMatch, Resolved, ResolvedGit},
     workspace::{
         git_config::user::Config,
-        held::{Collected, PrivateCopies, ProtectedPath},
+        held::{Collected, NewGitFiles, PrivateCopies, ProtectedPath},
+        walk::walk,
     },
 };
 
@@ -25,8 +26,18 @@ const MAX_NAMED: usize = 3;
 /// Only a backend with mounts can make copies.
 pub fn make(launch: &Launch, resolved: &mut Resolved) -> PrivateCopies {
     let features = launch.backend.features();
-    let paths = if features.uses_mounts { to_copy(&resolved.plan, &resolved.to_copy) } else { Vec::new() };
+    let mut paths =
+        if features.uses_mounts { to_copy(&resolved.plan, &resolved.to_copy) } else { Vec::new() };
+    // pinfold's own git sees a task's checkout as the agent left it, and the user's repository as it really is.
+    if launch.values.git.is_task_step {
+        let lent = launch.spec.lent.as_deref().map(|lent| walk(lent).real);
+        paths.retain(|it| lent.as_ref().is_some_and(|lent| it.path.starts_with(lent)));
+        resolved.new_git_files = NewGitFiles::default();
+    }
     let mut copies = PrivateCopies::make(&launch.homes, &launch.spec.id, &paths);
+    if !launch.values.git.is_task_step {
+        copies.note_as_later_run();
+    }
     let has_single_file = copies.mounts.iter().any(|it| it.form == CopyForm::File && it.is_in_work_tree());
     if has_single_file && let Some(directory) = copies.directory() {
         match add_ignore_file(&directory.join(SHARED_COPIES), &resolved.git) {

@@ -96,8 +96,8 @@ pub struct SensitiveInputs {
 pub struct GitInputs {
     /// Some of the caller's, if the caller may choose the home.
     pub variables: Env,
-    /// For pinfold's own use of git, which the user's other settings must not change.
-    pub is_identity_only: bool,
+    /// For pinfold's own use of git. Of the user's settings, that gets only their name and address.
+    pub is_task_step: bool,
 }
 
 impl GitInputs {

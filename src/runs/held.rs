@@ -55,18 +55,18 @@ impl HeldChangeReview {
 
     /// Whoever applies a change can run code as the run's user, outside the sandbox.
     fn check_may_apply(&self, caller: &Caller, spec: &Spec) -> Result<(), RunError> {
+        if caller.scope().is_none_or(|uid| uid == spec.user.uid) {
+            return Ok(());
+        }
         let settings = self.scheduler.settings();
-        let is_limited = settings.of(&caller.account.name).policies.is_some();
-        if caller.scope().is_some() && is_limited {
+        if settings.of(&caller.account.name).policies.is_some() {
             return Err(RunError::Forbidden(format!(
-                "you are held to the admin's policies, which protect these files; root can run `pinfold apply {}`",
-                spec.id
+                "you are held to the admin's policies, which protect these files of {}; root can run `pinfold apply {}`",
+                spec.user.name, spec.id
             )));
         }
         // The admin may have taken that user from the caller since the run.
-        if caller.scope().is_some_and(|uid| uid != spec.user.uid) {
-            super::user::choose(true, &settings, caller, Some(&spec.user.name))?;
-        }
+        super::user::choose(true, &settings, caller, Some(&spec.user.name))?;
         Ok(())
     }
 }

@@ -224,7 +224,7 @@ impl Git<'_> {
         // Whatever the admin's own layers give to runs, these need no network and no credential.
         rules.network = NetworkRules { mode: NetworkMode::None, ..Default::default() };
         values.credentials = Env::default();
-        values.git.is_identity_only = true;
+        values.git.is_task_step = true;
         let limits = &mut rules.limits;
         limits.wall = Some(limit);
         limits.quiet = None;

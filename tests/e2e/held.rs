@@ -199,3 +199,14 @@ fn hooks_and_settings_that_appear_in_a_git_directory_are_held() {
         assert_eq!(planted(), 4);
     }
 }
+
+#[test]
+fn a_tasks_own_git_uses_nothing_that_is_held_for_the_users_repository() {
+    let site = Site::served(&[]);
+    repository_with(&site, &[]);
+    site.sh(&[], "git config core.repositoryformatversion 99").ok();
+    site.sh(&[], "git status").fails(128, "99");
+    let task = site.task("git commit -q --allow-empty -m second", json!({}));
+    task.complete();
+    assert_eq!(site.git(&format!("log -1 --format=%s pinfold/{}", task.id)), "second\n");
+}

@@ -49,16 +49,16 @@ impl Resolver<'_> {
             search_path: search_path.unwrap_or(DEFAULT_PATH),
             helper: self.resolved.helper.as_deref(),
         };
-        let is_identity_only = launch.values.git.is_identity_only;
-        let settings = if is_identity_only { inputs.identity() } else { inputs.settings() };
-        if is_identity_only && !settings.is_needed {
+        let is_task_step = launch.values.git.is_task_step;
+        let settings = if is_task_step { inputs.identity() } else { inputs.settings() };
+        if is_task_step && !settings.is_needed {
             return Ok(());
         }
         let top = walk(&launch.homes).real.join(DIRECTORY);
         let stored = match user::store(&settings.files, &top) {
             Ok(stored) => stored,
             // A task's clean-up is what makes room.
-            Err(cause) if disk::is_full(&cause) && (is_identity_only || !settings.is_needed) => return Ok(()),
+            Err(cause) if disk::is_full(&cause) && (is_task_step || !settings.is_needed) => return Ok(()),
             Err(cause) => {
                 let message = format!("cannot write git's settings in {top:?}: {cause}");
                 return Err(io::Error::new(cause.kind(), message).into());
@@ -74,7 +74,7 @@ impl Resolver<'_> {
         let restores = |text: &String| text.contains("PINFOLD_GIT_CONFIG_SYSTEM");
         let skips_home = launch.values.env.get("GIT_CONFIG_GLOBAL").is_some()
             || launch.spec.assignment.as_ref().is_some_and(|it| it.settings.values().any(restores));
-        let (state, lock) = if is_identity_only || launch.inspect.is_some() {
+        let (state, lock) = if is_task_step || launch.inspect.is_some() {
             (HomeConfig::Lacking, None)
         } else {
             let global =
@@ -93,7 +93,7 @@ impl Resolver<'_> {
             notices: settings.notices,
             signers: settings.signers,
             writable,
-            read_only: (is_read_only && !is_identity_only && workspace.repository.is_some())
+            read_only: (is_read_only && !is_task_step && workspace.repository.is_some())
                 .then(|| common.clone()),
             lfs_process: settings.lfs_process,
             _stored: Some(stored),

@@ -50,7 +50,6 @@ pub struct ResolvedGit {
     /// Whether git must not read the private home's `.gitconfig`, which has another run's settings.
     pub is_home_unfit: bool,
     /// The user's global ignore patterns, as they apply to the workspace.
-    #[allow(dead_code, reason = "for a per-run ignore file on top of these")]
     pub ignore: Vec<u8>,
     pub warnings: Vec<String>,
     /// The warnings that a script gives, by their number, if git comes to run it.

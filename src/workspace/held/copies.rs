@@ -45,6 +45,8 @@ pub struct PrivateCopies {
     total: Amount,
     /// Each of git's configs as the host had it at launch.
     first_configs: Vec<(PathBuf, Vec<u8>)>,
+    /// The records with held changes that were read for the copies.
+    seen: Vec<Record>,
     pub mounts: Vec<CopyMount>,
     /// The held changes that the run goes on from, and those that it does not because the host's file has changed.
     pub inherited: Vec<PathBuf>,
@@ -62,6 +64,7 @@ impl PrivateCopies {
             manifest: Manifest { run: run.clone(), boot_id: String::new(), copies: Vec::new() },
             total: Amount::default(),
             first_configs: Vec::new(),
+            seen: Vec::new(),
             mounts: Vec::new(),
             inherited: Vec::new(),
             outdated: Vec::new(),
@@ -148,8 +151,7 @@ impl PrivateCopies {
             open_inside: open_inside.clone(),
         });
         if !record.changes.is_empty() {
-            // Without this note, `pinfold apply` still takes the id of the run that made the change.
-            let _ = self.note_as_later_run(&copy.root, &record);
+            self.seen.push(record);
         }
         if let Some(texts) = &copy.config {
             self.first_configs.push((path.clone(), texts.host.0.clone()));
@@ -187,15 +189,26 @@ impl PrivateCopies {
         (given, inherited)
     }
 
-    fn note_as_later_run(&self, root: &Root, seen: &Record) -> io::Result<()> {
+    /// Lets the run's id stand for the held changes that it has seen.
+    pub fn note_as_later_run(&mut self) {
         let store = HeldStore::in_homes(&self.homes);
-        let _lock = store.lock()?;
-        let mut record = store.load(root)?;
-        if record.changes == seen.changes {
-            record.add_later_run(&self.manifest.run);
-            store.save(&record)?;
+        for seen in self.seen.drain(..) {
+            let note = || {
+                let _lock = store.lock()?;
+                let mut record = store.load(&seen.root)?;
+                if record.changes == seen.changes {
+                    record.add_later_run(&self.manifest.run);
+                    store.save(&record)?;
+                }
+                io::Result::Ok(())
+            };
+            if let Err(error) = note() {
+                self.warnings.push(format!(
+                    "`pinfold apply` needs an earlier run's id for the held changes to {:?}: {error}",
+                    seen.root.path
+                ));
+            }
         }
-        Ok(())
     }
 
     fn open_directory(&mut self) -> io::Result<PathBuf> {

@@ -213,6 +213,31 @@ fn a_caller_who_is_held_to_policies_can_only_tighten_them() {
 }
 
 #[test]
+fn held_changes_are_applied_as_the_runs_user_and_not_past_the_admins_policies() {
+    let may_run_as = format!("run_as = ['{}']", name(UID_2));
+    let config = format!(
+        "[callers.nobody]\npolicies = ['tight']\n{may_run_as}\n[callers.{}]\n{may_run_as}",
+        name(UID_1)
+    );
+    let Some(site) = system(&config, &[("tight", "limits.wall = '10m'")]) else { return };
+    site.command("install").args(["-d", "-m", "777", ".vscode"]).done().ok();
+    let owner = |file: &str| fs::metadata(site.ws.join(".vscode").join(file)).ok().map(|found| found.uid());
+    for (caller, user, file) in [(NOBODY, NOBODY, "own"), (UID_1, UID_2, "other")] {
+        cli(&site, caller, &format!("run --user {} -- touch .vscode/{file}", name(user))).ok();
+        assert_eq!(owner(file), None);
+        cli(&site, caller, "apply last --yes").ok();
+        assert_eq!(owner(file), Some(user));
+    }
+    cli(&site, NOBODY, &format!("run --user {} -- touch .vscode/limited", name(UID_2))).ok();
+    cli(&site, NOBODY, "apply last --yes").fails(1, "held to the admin's policies");
+    let id = cli(&site, NOBODY, "show last --json").json()["id"].as_str().unwrap().to_owned();
+    cli(&site, UID_1, &format!("apply {id} --yes")).fails(1, "there is no run");
+    assert_eq!(owner("limited"), None);
+    site.cli(&["apply", &id, "--yes"]).ok();
+    assert_eq!(owner("limited"), Some(UID_2));
+}
+
+#[test]
 fn one_callers_backlog_does_not_hold_up_another() {
     let Some(site) = system("max_runs = 2\nmax_queued = 3\n[callers.default]\nmax_runs = 1", &[]) else {
         return;

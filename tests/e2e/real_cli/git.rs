@@ -61,3 +61,20 @@ pub fn follows_up_on_a_task_whose_state_has_moved(cli: &Cli) {
         assert_has(rig.request(asked + 1), sent);
     }
 }
+
+pub fn works_in_a_worktree_of_its_own(cli: &Cli) {
+    let rig = Rig::new(cli, &["--command", "echo two >> a.txt; git commit -qam second; pwd > place"]);
+    rig.site.write("home/.gitconfig", "[user]\nname = t\nemail = t@t.test\n");
+    rig.site.write("ws/.claude/settings.json", "{}");
+    rig.site.repository();
+    let mut fields = rig.fields();
+    fields["callerEnv"]["HOME"] = json!(rig.site.home);
+    fields["args"] = json!(["--worktree", "x"]);
+    // The second run finds the worktree there.
+    for commits in [2, 3] {
+        let (_, run) = rig.run(fields.clone(), "succeeded/exited");
+        assert_eq!((&run["held"], &run["tampered"]), (&json!([]), &json!([])));
+        assert_has(rig.site.read(".claude/worktrees/x/place").unwrap(), ".claude/worktrees/x\n");
+        assert_eq!(rig.site.git("-C .claude/worktrees/x log --oneline").lines().count(), commits);
+    }
+}

@@ -52,6 +52,7 @@ macro_rules! suite {
 suite!(claude:
     takes_turns_on_an_open_stdin,
     refuses_root,
+    works_in_a_worktree_of_its_own,
     waits_for_a_background_command,
     waits_for_a_monitor,
     waits_for_a_background_subagent,
