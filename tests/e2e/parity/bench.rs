@@ -183,11 +183,11 @@ impl Bench {
 
     fn run_inside(&self, site: &Site, job: &Job) -> Outcome {
         let mut pinfold = self.command(site, &site.binary, &self.reset(job));
-        pinfold.args(["run", "-e", "REMOTES", "--write"]).arg(self.world.join("remotes"));
-        for (name, _) in VARIABLES {
-            pinfold.args(["-e", name]);
-        }
-        let done = pinfold.args(&job.flags).args(["--", "sh", "-ec", &job.run]).done();
+        let remotes = self.world.join("remotes");
+        pinfold.args(["run", "--write"]).arg(&remotes).args(&job.flags);
+        // Not with `-e`, whose values pinfold treats as secrets and keeps out of its messages.
+        pinfold.args(["--", "env"]).args(VARIABLES.map(|(name, value)| format!("{name}={value}")));
+        let done = pinfold.arg(format!("REMOTES={}", remotes.display())).args(["sh", "-ec", &job.run]).done();
         Outcome::new(done, self.files(job))
     }
 
