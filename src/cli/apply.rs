@@ -38,7 +38,7 @@ pub struct Args {
     /// Drop the changes without asking, and leave the host's files as they are
     #[arg(long, conflicts_with = "force")]
     discard: bool,
-    /// Apply a change even if the host's file has changed since the run
+    /// Apply a change even if the host's file or branch has changed since the run
     #[arg(long)]
     force: bool,
     #[command(flatten)]
@@ -104,7 +104,7 @@ fn why_nothing_is_held(run: &Run) -> String {
         format!("nothing is held for run {id}")
     } else {
         format!(
-            "nothing is held for run {id} any more; its changes were applied or discarded, or a later run changed the same files"
+            "nothing is held for run {id} any more; its changes were applied or discarded, or a later run went on from them"
         )
     }
 }
@@ -115,7 +115,7 @@ fn show(change: &HeldChange, run: &Run) -> io::Result<()> {
         title += &format!(" by run {}", change.run_id);
     }
     if change.conflict {
-        title += "; the host's file has changed since, so this needs --force";
+        title += "; the host's file or branch has changed since, so this needs --force";
     }
     print::line(printable(&title) + ")")?;
     print::line(as_text(change.diff.as_bytes()))

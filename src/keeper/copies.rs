@@ -38,6 +38,16 @@ pub fn make(launch: &Launch, resolved: &mut Resolved) -> PrivateCopies {
     if !launch.values.git.is_task_step {
         copies.note_as_later_run();
     }
+    if !features.uses_mounts {
+        let paths = resolved.to_copy.iter().map(|it| it.path.clone());
+        let unseen = PrivateCopies::unseen_without_copies(&launch.homes, paths);
+        if !unseen.is_empty() {
+            copies.warnings.push(format!(
+                "this run does not see the held changes to {}, because only bwrap has private copies; `pinfold apply` takes the id of the run that made them",
+                list(&unseen, &resolved.plan.workspace)
+            ));
+        }
+    }
     let has_single_file = copies.mounts.iter().any(|it| it.form == CopyForm::File && it.is_in_work_tree());
     if has_single_file && let Some(directory) = copies.directory() {
         match add_ignore_file(&directory.join(SHARED_COPIES), &resolved.git) {
@@ -96,13 +106,13 @@ pub fn record_start(copies: &PrivateCopies, run: &RunId, workspace: &Path, logge
     let mut messages = copies.warnings.clone();
     if !copies.inherited.is_empty() {
         messages.push(format!(
-            "this run goes on from held changes to {}; `pinfold apply {run}` shows them",
+            "this run sees an earlier run's held changes to {}, which the host does not have yet; `pinfold apply {run}` shows them",
             list(&copies.inherited, workspace)
         ));
     }
     if !copies.outdated.is_empty() {
         messages.push(format!(
-            "this run does not see the held changes to {}, because the host's files have changed since; `pinfold apply {run}` shows them",
+            "this run does not see the held changes to {}, because the host's files have changed since, or its branch has; `pinfold apply {run}` shows them",
             list(&copies.outdated, workspace)
         ));
     }

@@ -50,9 +50,9 @@ const WRITING: [&str; 8] = ["creat", "mkdir", "touch", "writ", "remov", "unlink"
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum AnyComplaint {
     Path(Complaint),
-    /// With the paths in the same line, for when git's complaint leads to nothing.
+    /// These two come with the paths in the same line, for when they lead to nothing.
     Git(GitComplaint, Vec<Complaint>),
-    Mount(MountComplaint),
+    Mount(MountComplaint, Vec<Complaint>),
 }
 
 pub struct FileDenialDetector {
@@ -102,17 +102,15 @@ impl FileDenialDetector {
     pub fn read_text(&self, text: &str) {
         for line in text.lines().filter(|line| line.len() <= MAX_LINE).take_while(|_| self.unread.get() > 0) {
             self.unread.set(self.unread.get().saturating_sub(line.len() + 32));
-            let of_git =
-                GitComplaint::in_line(line).map(|complaint| AnyComplaint::Git(complaint, complaints(line)));
-            if let Some(complaint) = of_git.or_else(|| MountComplaint::in_line(line).map(AnyComplaint::Mount))
-            {
-                if self.secrets.cut(line.into()) == line {
-                    self.check(complaint);
-                }
-                continue;
-            }
-            for complaint in complaints(line) {
-                if self.secrets.cut(complaint.path.clone()) == complaint.path {
+            let is_public = |path: &str| self.secrets.cut(path.into()) == path;
+            let mut paths = complaints(line);
+            paths.retain(|complaint| is_public(&complaint.path));
+            if let Some(complaint) = GitComplaint::in_line(line).filter(|it| is_public(it.path())) {
+                self.check(AnyComplaint::Git(complaint, paths));
+            } else if let Some(complaint) = MountComplaint::in_line(line).filter(|it| is_public(it.path())) {
+                self.check(AnyComplaint::Mount(complaint, paths));
+            } else {
+                for complaint in paths {
                     self.check(AnyComplaint::Path(complaint));
                 }
             }
@@ -136,22 +134,19 @@ impl FileDenialDetector {
             join_all(earlier).await;
             let look = move || -> Vec<Denial> {
                 let (backend, plan, command) = &*host;
-                match &complaint {
-                    AnyComplaint::Path(complaint) => {
-                        verdict::behind(backend, plan, complaint).into_iter().collect()
-                    }
-                    AnyComplaint::Mount(complaint) => {
-                        mount_verdict::behind(backend, plan, complaint).into_iter().collect()
-                    }
+                let (denials, paths) = match complaint {
+                    AnyComplaint::Path(complaint) => (Vec::new(), vec![complaint]),
                     AnyComplaint::Git(complaint, paths) => {
-                        let mut denials = git_verdict::behind(backend, plan, command, complaint);
-                        if denials.is_empty() {
-                            denials
-                                .extend(paths.iter().filter_map(|path| verdict::behind(backend, plan, path)));
-                        }
-                        denials
+                        (git_verdict::behind(backend, plan, command, &complaint), paths)
                     }
+                    AnyComplaint::Mount(complaint, paths) => {
+                        (Vec::from_iter(mount_verdict::behind(backend, plan, &complaint)), paths)
+                    }
+                };
+                if denials.is_empty() {
+                    return paths.iter().filter_map(|path| verdict::behind(backend, plan, path)).collect();
                 }
+                denials
             };
             for denial in spawn_blocking(look).await.unwrap_or_default() {
                 if !denial.is_gits() || named_for_git.borrow_mut().insert(denial.target.clone()) {

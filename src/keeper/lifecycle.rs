@@ -36,6 +36,7 @@ use crate::{
         process::{self, Process},
         tree,
     },
+    workspace::inferred,
 };
 
 pub async fn keep(
@@ -194,12 +195,13 @@ async fn run(
     file_denials.finish().await;
     recording_hosts.abort();
     gateway.close();
-    if let Err(error) = resolved.known_tops.mark_new(&plan, &homes) {
+    let new_tops = resolved.known_tops.find_new(&plan);
+    if let Err(error) = inferred::mark_new(&new_tops, &homes) {
         logger.event(&EventKind::warning(format!("cannot record that the run made a repository: {error}")));
     }
     let breach = tamper_monitor.finish(&copies, logger);
     let mut collected = copies.collect();
-    resolved.new_git_files.hold(&homes, &id, &mut collected);
+    resolved.new_git_files.hold(&homes, &id, &new_tops, &mut collected);
     copies::record_end(collected, logger);
 
     // A limit can be met in the run's last moment, or by the output that it left in a pipe. That also outweighs

@@ -29,7 +29,7 @@ pub struct HeldChange {
     pub kind: ChangeKind,
     /// The last run that changed this path.
     pub run_id: RunId,
-    /// The host's file has changed since then, and applying this change would undo that.
+    /// The host's file has changed since then, or the host is on another branch.
     pub conflict: bool,
     /// What applying this change would do to the host's file. An agent wrote the text.
     pub diff: String,

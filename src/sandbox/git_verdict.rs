@@ -29,6 +29,16 @@ pub enum GitComplaint {
 }
 
 impl GitComplaint {
+    pub fn path(&self) -> &str {
+        match self {
+            Self::GitDirectory(path) | Self::Remote(path) | Self::Push(path) | Self::NewDirectory(path) => {
+                path
+            }
+            Self::Objects(path) => path.as_deref().unwrap_or_default(),
+            Self::NoRepository => "",
+        }
+    }
+
     pub fn in_line(line: &str) -> Option<Self> {
         let between = |before: &str, after: &str| {
             let rest = line.split_once(before)?.1;

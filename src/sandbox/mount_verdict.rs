@@ -16,9 +16,18 @@ pub enum MountComplaint {
     CrossDevice(String),
     /// git took a file for changed without looking at its contents.
     Stale,
+    /// git could not read this file, which it may have removed earlier.
+    Unreadable(String),
 }
 
 impl MountComplaint {
+    pub fn path(&self) -> &str {
+        match self {
+            Self::Busy(path) | Self::CrossDevice(path) | Self::Unreadable(path) => path,
+            Self::Stale => "",
+        }
+    }
+
     pub fn in_line(line: &str) -> Option<Self> {
         let lower = line.to_ascii_lowercase();
         let path =
@@ -27,7 +36,12 @@ impl MountComplaint {
         let is_gits_unlink = lower.contains("unable to unlink") && lower.contains("read-only file system");
         if let Some(path) = line.strip_suffix(" already exists, no checkout") {
             Some(Self::Busy(path.replace('\0', "")))
-        } else if lower.contains("resource busy") || is_gits_unlink {
+        } else if lower.starts_with("error: open(") && lower.contains("permission denied") {
+            path().map(Self::Unreadable)
+        } else if lower.contains("resource busy")
+            || is_gits_unlink
+            || lower.contains("could not remove submodule work")
+        {
             path().map(Self::Busy)
         } else if lower.contains("fatal: renaming") && lower.contains("cross-device link") {
             path().map(Self::CrossDevice)
@@ -52,6 +66,16 @@ pub fn behind(backend: &Backend, plan: &Plan, complaint: &MountComplaint) -> Opt
             let what = format!("{}, where git may take a private copy for a changed file", path.display());
             (path, what, "if git names such a file, run `git status`, and then the command again".into())
         }
+        MountComplaint::Unreadable(named) => {
+            let path = walk(&plan.cwd.join(named)).real;
+            plan.covers().find(|cover| cover.path == path && cover.access == Access::Read)?;
+            let what = format!("{}, so an empty file stays where git has removed it", path.display());
+            (
+                path,
+                what,
+                "`git rm --cached` records the removal, and .git/info/exclude hides the empty file".into(),
+            )
+        }
         MountComplaint::CrossDevice(named) => {
             plan.covers().next()?;
             let what = "each protected or denied path, so git cannot rename a file into or out of it".into();
@@ -65,7 +89,7 @@ pub fn behind(backend: &Backend, plan: &Plan, complaint: &MountComplaint) -> Opt
                 let cover = plan.covers().find(|cover| cover.path.starts_with(&path))?;
                 let what =
                     format!("{}, because {} in it is {}", path.display(), cover.path.display(), state(cover));
-                (path, what, "to remove or rename it, run the command outside the sandbox".into())
+                (path, what, "so it cannot be renamed, and can be removed only in part; run the command outside the sandbox".into())
             }
         }
     };
@@ -98,7 +122,7 @@ fn remedy_for(cover: &Grant) -> String {
         format!("lift the protection with {}", flag(Access::Write, &cover.path))
     };
     if cover.access == Access::Read && !cover.is_dir && !is_in_git(cover) {
-        format!("remove it with `git rm` or `git clean`, or {lift}")
+        format!("only git can remove it, as with `git rm`, and a rename needs a `cp` first; or {lift}")
     } else {
         lift
     }

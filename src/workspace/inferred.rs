@@ -36,16 +36,19 @@ pub struct KnownTops {
 }
 
 impl KnownTops {
-    /// Marks each repository that has appeared since, so that it never widens a later run.
-    pub fn mark_new(&self, plan: &Plan, homes: &Path) -> io::Result<()> {
+    /// The writable repositories that have appeared since.
+    pub fn find_new(&self, plan: &Plan) -> Vec<PathBuf> {
         let now = Search::of(&self.roots, &|path| plan.access(path) != Access::Deny);
-        for top in now.tops.difference(&self.tops) {
-            if plan.access(top) == Access::Write {
-                fs::File::create(mark(homes, top))?;
-            }
-        }
-        Ok(())
+        now.tops.difference(&self.tops).filter(|top| plan.access(top) == Access::Write).cloned().collect()
     }
+}
+
+/// Marks repositories that a run has made, so that they never widen a later run.
+pub fn mark_new(tops: &[PathBuf], homes: &Path) -> io::Result<()> {
+    for top in tops {
+        fs::File::create(mark(homes, top))?;
+    }
+    Ok(())
 }
 
 fn mark(homes: &Path, top: &Path) -> PathBuf {

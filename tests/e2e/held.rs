@@ -72,7 +72,7 @@ fn later_runs_go_on_from_the_held_copy_and_say_so() {
     let look = "git config --get-regexp '^a\\.' | sort; cat .vscode/* .envrc";
     for mode in ["edit", "review"] {
         let done = site.sh(&["--mode", mode], look);
-        assert_has(&done.err, "goes on from held changes to .envrc, .vscode/a, .vscode/b and 1 more");
+        assert_has(&done.err, "held changes to .envrc, .vscode/a, .vscode/b and 1 more");
         assert_eq!((&*done.ok(), held(&site, &site.last())), ("a.one 1\na.two 2\nnew\nnew\n", vec![]));
     }
     site.sh(&["--mode", "review"], "echo more >> .vscode/a").fails(2, "Read-only");
@@ -209,4 +209,27 @@ fn a_tasks_own_git_uses_nothing_that_is_held_for_the_users_repository() {
     let task = site.task("git commit -q --allow-empty -m second", json!({}));
     task.complete();
     assert_eq!(site.git(&format!("log -1 --format=%s pinfold/{}", task.id)), "second\n");
+}
+
+#[test]
+fn a_new_repositorys_hooks_are_held_and_another_new_protected_file_is_named() {
+    let site = Site::new();
+    let script =
+        "git init -q new; git -C new config user.name t; echo planted | tee new/.git/hooks/pre-commit .envrc";
+    assert_has(site.sh(&[], script).err, "on the host during the run: .envrc.");
+    assert_eq!(held(&site, &site.last()), ["new/.git/hooks/pre-commit"]);
+    assert_eq!(
+        (site.read("new/.git/hooks/pre-commit"), &*site.git("config -f new/.git/config user.name")),
+        (None, "t\n")
+    );
+}
+
+#[test]
+fn a_run_under_landlock_is_told_of_the_held_changes_that_it_cannot_see() {
+    let site = Site::new();
+    repository_with(&site, &[]);
+    site.sh(&[], "git config a.b c").ok();
+    site.cli(&["shutdown"]).ok();
+    site.serve(&["--backend", "landlock"]);
+    site.sh(&[], "git config a.b").fails(1, "does not see the held changes to .git/config");
 }

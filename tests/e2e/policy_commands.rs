@@ -105,7 +105,7 @@ fn check_and_the_kernel_agree_on_every_path_of_random_trees_and_policies() {
             let flags = [site.policy(&text), format!("--mode={}", random.choice(["edit", "plan"]).unwrap())];
             let flags = flags.each_ref().map(String::as_str);
 
-            let probe = "for f; do if test -e $f && (: >> $f); then echo write; elif (: < $f); then echo read; else echo deny; fi; done 2>/dev/null";
+            let probe = "for f; do if test -e $f && (echo >> $f); then echo write; elif (: < $f); then echo read; else echo deny; fi; done 2>/dev/null";
             let kernel = site.shell(&flags, probe).arg("sh").args(&files).done();
             if kernel.code == 125 {
                 // A policy that cannot be enforced is refused by both, for the same reason.
@@ -117,6 +117,9 @@ fn check_and_the_kernel_agree_on_every_path_of_random_trees_and_policies() {
                 continue;
             }
             for (file, seen) in files.iter().zip(kernel.ok().lines()) {
+                // A write that has landed in a private copy is none.
+                let seen =
+                    if seen == "write" && fs::metadata(file).unwrap().len() == 0 { "read" } else { seen };
                 let said = site.cli(&[&["policy", "check", file], &flags[..]].concat()).out;
                 assert!(
                     said.starts_with(seen),

@@ -119,7 +119,7 @@ fn what_it_writes_lets_the_tools_through_and_protects_itself() {
     };
     let view = "npm view --fetch-retries=0 tiny version";
     assert_eq!(
-        run(&["--policy=./pinfold.toml"], &format!("{view} && ! tee -a pinfold.toml")).ok(),
+        run(&["--policy=./pinfold.toml"], &format!("{view} && echo widened >> pinfold.toml")).ok(),
         "1.2.3\n"
     );
     assert_has(run(&[], &format!("tee -a pinfold.toml && ! {view} 2>&1")).ok(), "403");

@@ -189,10 +189,15 @@ fn the_suggested_policy_lets_the_run_through_and_is_not_applied() {
     }
 }
 
+/// A protected directory that holds this gets no private copy, and so is read-only.
+fn too_large_to_copy() -> Vec<u8> {
+    vec![0; 17 << 20]
+}
+
 #[test]
 fn the_remedy_for_a_file_in_a_protected_directory_lifts_the_directory() {
     let site = Site::served(&[]);
-    site.write("ws/.vscode/a", "");
+    site.write("ws/.vscode/a", too_large_to_copy());
     check(&site, &site.start("rm .vscode/a"), ("environment", ".vscode/a", "/.vscode, or in a policy"));
     site.sh(&[&site.policy(site.cli(&["policy", "suggest", "last"]).ok())], "rm .vscode/a").ok();
 }
@@ -244,7 +249,7 @@ fn a_run_that_succeeded_is_told_what_was_blocked_and_how_to_allow_it() {
 #[test]
 fn a_blocked_path_is_said_to_be_protected_denied_read_only_or_not_granted() {
     let site = Site::served(&[]);
-    site.write("ws/.vscode/a", "");
+    site.write("ws/.vscode/a", too_large_to_copy());
     site.write("ws/.env", "x");
     let outside = site.write("outside/data", "x");
     let read_outside = format!("cat {outside}");

@@ -20,14 +20,14 @@ use crate::{
         print::{self, output, words},
     },
     client::Client,
-    model::{Concern, Denial, DenialCount, EventKind, Outcome, Run, RunRequest, Signal, State},
+    model::{Concern, Denial, DenialCount, EventKind, Outcome, Protection, Run, RunRequest, Signal, State},
     sys::spawn,
 };
 
 const FORWARDED: [Signal; 7] =
     [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT, Signal::USR1, Signal::USR2, Signal::TSTP];
 const MAX_BLOCKED_LINES: usize = 10;
-const MAX_HELD_NAMES: usize = 5;
+const MAX_NAMED: usize = 5;
 
 pub async fn run(client: &Client, request: RunRequest) -> CommandResult {
     let request = RunRequest { attached: true, open_stdin: request.tty || !stdin_is_null(), ..request };
@@ -48,11 +48,18 @@ pub async fn run(client: &Client, request: RunRequest) -> CommandResult {
 pub async fn pass_output(client: &Client, run: Run) -> CommandResult {
     let mut console = if run.tty { Some(Console::take(client, &run)) } else { None };
     let mut follower = client.follow(&run, 0);
-    let mut run = Run { denials: Vec::new(), held: Vec::new(), ..run };
+    let mut run = Run { denials: Vec::new(), held: Vec::new(), tampered: Vec::new(), ..run };
     let mut notices = Vec::new();
     while let Some(events) = follower.next().await? {
         for event in events.iter().filter(|event| {
-            matches!(event.kind, EventKind::Denied(_) | EventKind::Held { .. } | EventKind::Ended { .. })
+            matches!(
+                event.kind,
+                EventKind::Started { .. }
+                    | EventKind::Denied(_)
+                    | EventKind::Held { .. }
+                    | EventKind::Tampered { .. }
+                    | EventKind::Ended { .. }
+            )
         }) {
             run.apply(event.time, event.kind.clone());
         }
@@ -106,13 +113,23 @@ pub fn report_end(run: &Run) -> Result<Outcome, Failure> {
     {
         print::say(format!("{}; {}", denial.rule, denial.remedy));
     }
-    if !run.held.is_empty() {
-        let names: Vec<_> =
-            run.held.iter().take(MAX_HELD_NAMES).map(|path| words::in_workspace(path, run)).collect();
-        let more = if run.held.len() > MAX_HELD_NAMES { " and more" } else { "" };
+    // Where protection is a gap, every write to a protected file is real, and the run's record says so.
+    let is_news = |path: &&String| {
+        !path.ends_with(".sample") && !path.contains("/.git/modules/") && !run.held.contains(path)
+    };
+    let tampered: Vec<_> = run.tampered.iter().filter(is_news).collect();
+    if run.sandbox.enforced.contains(&Protection::Protect) && !tampered.is_empty() {
         print::say(format!(
-            "changes to protected files are held: {}{more}; to review and apply them: pinfold apply {}",
-            names.join(", "),
+            "protected files appeared or changed on the host during the run: {}. Unless that was you, review them",
+            list_paths(&tampered, run)
+        ));
+    }
+    if !run.held.is_empty() {
+        let is_in_work_tree = run.held.iter().any(|path| !path.contains("/.git/"));
+        let meanwhile = if is_in_work_tree { ", and until then your own git sees the old files" } else { "" };
+        print::say(format!(
+            "changes to protected files are held: {}. `pinfold apply {}` reviews and applies them{meanwhile}",
+            list_paths(&Vec::from_iter(&run.held), run),
             run.id
         ));
     }
@@ -123,6 +140,11 @@ pub fn report_end(run: &Run) -> Result<Outcome, Failure> {
         print::say(message);
     }
     Ok(outcome)
+}
+
+fn list_paths(paths: &[&String], run: &Run) -> String {
+    let names: Vec<_> = paths.iter().take(MAX_NAMED).map(|path| words::in_workspace(path, run)).collect();
+    names.join(", ") + if paths.len() > MAX_NAMED { " and more" } else { "" }
 }
 
 /// Returns a signal that could not be passed on and must then end the client, which ends the run.

@@ -47,7 +47,7 @@ pub async fn follow(client: &Client, run: &Run, format: OutputFormat) -> Command
     }
     let mut follower = client.follow(run, 0);
     let mut screen = ProgressPrinter::default();
-    let mut run = Run { denials: Vec::new(), held: Vec::new(), ..run.clone() };
+    let mut run = Run { denials: Vec::new(), held: Vec::new(), tampered: Vec::new(), ..run.clone() };
     while let Some(events) = follower.next().await? {
         for event in events {
             if format.json { format.report(&event, |_| Vec::new()) } else { screen.show(&event.kind) }?;

@@ -99,7 +99,9 @@ fn under_bwrap(
     let mut extra = copy_binds(copies, init_mounts_copies);
     // A copy takes the place of the rule that makes its path read-only.
     let is_replaced = |path: &Path| copies.mounts.iter().any(|copy| copy.is_writable && copy.path == path);
-    plan.grants.retain(|grant| !is_replaced(&grant.path));
+    let replaced: Vec<_> =
+        plan.covers().filter(|it| is_replaced(&it.path)).map(|it| it.path.clone()).collect();
+    plan.grants.retain(|grant| !replaced.contains(&grant.path));
     let masks = if bwrap.masks_in_init { bwrap::take_masks(&mut plan) } else { Vec::new() };
     let binds = bwrap::take_binds(&mut plan, |path| unheld.contains_key(path));
     let (mut descriptors, mut inherited) = (HashMap::new(), Vec::new());

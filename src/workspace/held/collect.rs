@@ -7,9 +7,10 @@ use std::{
 };
 
 use super::{
+    branch::Checkout,
     content::{self, ConfigLock, Content, Name, Tree, digest_of},
     manifest::{ConfigTexts, Manifest, PrivateCopy, differences, digests},
-    store::{Change, HeldStore, Record, is_implied},
+    store::{Change, HeldStore, is_implied},
     tracking,
 };
 use crate::{
@@ -76,7 +77,8 @@ pub fn collect(homes: &Path, directory: &Path, manifest: &Manifest) -> Collected
             // A copy is never synced, so a crash of the host may have emptied or lost any file.
             changed.retain(|name| now.get(name).is_some_and(|it| it.bytes().is_none_or(|it| !it.is_empty())));
         }
-        if !changed.is_empty()
+        // A run that went on from held changes may have taken them to another branch.
+        if (!changed.is_empty() || copy.given != copy.host)
             && let Err(error) = hold(&store, &manifest.run, copy, now, &changed, &mut collected)
         {
             is_stored = false;
@@ -115,30 +117,56 @@ fn hold(
     store: &HeldStore,
     run: &RunId,
     copy: &PrivateCopy,
-    mut now: Tree,
+    now: Tree,
     changed: &[Name],
     collected: &mut Collected,
 ) -> io::Result<()> {
     let _lock = store.lock()?;
     let mut record = store.load(&copy.root)?;
     for name in changed {
-        let new = now.remove(name);
-        let change = match (&copy.config, &new) {
+        let (new, path) = (now.get(name).cloned(), name.below(&copy.root.path));
+        let earlier = record.changes.remove(name);
+        let (change, overrides) = match (&copy.config, &new) {
             (Some(texts), Some(new @ Content::File { .. })) => {
-                config_change(run, &record, texts, copy.host.get(name), new, &mut collected.warnings)
+                config_change(run, copy, texts, earlier.as_ref(), new, &mut collected.warnings)
             }
-            _ => Change { run: run.clone(), base: copy.host.get(name).cloned(), base_text: None, new },
+            _ => {
+                let was_seen =
+                    |earlier: &Change| digest_of(earlier.new.as_ref()).as_ref() == copy.given.get(name);
+                let overrides =
+                    earlier.as_ref().is_some_and(|earlier| !was_seen(earlier) && earlier.new != new);
+                (Change::new(run, copy.host.get(name).cloned(), None, new), overrides)
+            }
         };
-        let is_undone = digest_of(change.new.as_ref()) == change.base;
-        let host = content::read(&name.below(&copy.root.path));
-        if is_undone || host.is_ok_and(|host| change.applied_to(host.as_ref()).content == host) {
-            record.changes.remove(name);
-        } else {
+        let host = content::read(&path);
+        let is_on_the_host = |change: &Change| {
+            host.as_ref().is_ok_and(|host| change.applied_to(host.as_ref(), None).content == *host)
+        };
+        if let Some(earlier) = earlier.filter(|earlier| overrides && !is_on_the_host(earlier)) {
+            collected.warnings.push(format!(
+                "run {other} also changed {path:?}, and this run did not see that; `pinfold apply {other}` still has that version",
+                other = earlier.run
+            ));
+            record.replaced.push((name.clone(), earlier));
+        }
+        if digest_of(change.new.as_ref()) != change.base && !is_on_the_host(&change) {
             record.changes.insert(name.clone(), change);
             record.later_runs.clear();
         }
     }
-    record.add_later_run(run);
+    if let Some(checkout) = Checkout::around(&copy.root.path) {
+        let (head, may_track) = (checkout.head(), checkout.may_track());
+        for (name, change) in &mut record.changes {
+            if change.new.as_ref() == now.get(name) {
+                // The index no longer has a file whose removal is staged or committed.
+                let is_tracked = change.new.is_none() || may_track(&name.below(&copy.root.path));
+                change.head = if is_tracked { head.clone() } else { None };
+            }
+        }
+    }
+    if !changed.is_empty() {
+        record.add_later_run(run);
+    }
     store.save(&record)?;
     for name in changed {
         if let Some(change) = record.changes.get(name)
@@ -151,19 +179,19 @@ fn hold(
     Ok(())
 }
 
-/// Carries the tracking in `now` over to the host. Returns the rest, together with what is held from other runs.
+/// Carries the tracking in `now` over to the host. Returns the rest together with the `earlier` held change, and
+/// whether this run has overridden a key of that change without having seen it.
 fn config_change(
     run: &RunId,
-    record: &Record,
+    copy: &PrivateCopy,
     texts: &ConfigTexts,
-    host_digest: Option<&String>,
+    earlier: Option<&Change>,
     now: &Content,
     warnings: &mut Vec<String>,
-) -> Change {
+) -> (Change, bool) {
     let (given, written) = (&texts.given.0, now.bytes().unwrap_or_default());
-    let (mut base, mut base_digest) = (texts.host.0.clone(), host_digest.cloned());
+    let (mut base, mut base_digest) = (texts.host.0.clone(), copy.host.get(&Name::default()).cloned());
     let mut held = base.clone();
-    let earlier = record.changes.get(&Name::default());
     if let Some(Change { base_text: Some(Chunk(old_base)), new: Some(new), base: old_digest, .. }) = earlier {
         let new = new.bytes().unwrap_or_default();
         match edit::merge(old_base, new, &base) {
@@ -172,13 +200,16 @@ fn config_change(
             Some(_) | None => (base, base_digest, held) = (old_base.clone(), old_digest.clone(), new.into()),
         }
     }
-    let mut new = edit::merge(given, written, &held).map_or(written.into(), |merged| merged.text);
+    let (mut new, overrides) = match edit::merge(given, written, &held) {
+        Some(merged) => (merged.text, merged.has_conflict),
+        None => (written.into(), held != *given),
+    };
 
     let mut author = run;
     let parsed = [&texts.host.0[..], given, written, &base].map(EditableConfig::parse);
     if let [Some(host), Some(given), Some(now_parsed), Some(mut edited_base)] = parsed {
         let carried = edit::in_writing_order(tracking::carried(&host, &given, &now_parsed));
-        match carry(&record.root.path, &carried) {
+        match carry(&copy.root.path, &carried) {
             Ok(()) if carried.is_empty() => {}
             Ok(()) => {
                 for (key, values) in &carried {
@@ -199,12 +230,7 @@ fn config_change(
             Err(error) => warnings.push(format!("the tracking of branches is held, because {error}")),
         }
     }
-    Change {
-        run: author.clone(),
-        base: base_digest,
-        base_text: Some(Chunk(base)),
-        new: Some(now.with_bytes(new)),
-    }
+    (Change::new(author, base_digest, Some(Chunk(base)), Some(now.with_bytes(new))), overrides)
 }
 
 fn carry(path: &Path, changes: &[(Key, Values)]) -> io::Result<()> {

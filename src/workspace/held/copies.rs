@@ -8,6 +8,7 @@ use std::{
 };
 
 use super::{
+    branch::head_at,
     collect::{COPIES, Collected, collect, collect_abandoned, is_still_at},
     content::{self, Amount, Content, MAX_HELD, Name, Tree, read_tree},
     manifest::{ConfigTexts, Manifest, PrivateCopy, digests},
@@ -97,6 +98,18 @@ impl PrivateCopies {
         copies
     }
 
+    /// Those of `paths` that have held changes, for a run that can have no copies.
+    pub fn unseen_without_copies(homes: &Path, paths: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
+        let store = HeldStore::in_homes(homes);
+        let is_held = |path: &PathBuf| {
+            store.has_record(path)
+                && Root::at(path)
+                    .and_then(|root| store.load(&root))
+                    .is_ok_and(|record| !record.changes.is_empty())
+        };
+        paths.filter(is_held).collect()
+    }
+
     pub fn directory(&self) -> Option<&Path> {
         self.directory.as_ref().map(|(path, _)| path.as_path())
     }
@@ -163,8 +176,9 @@ impl PrivateCopies {
     /// `host` with the changes in `record`, and the paths of those changes.
     fn with_held_changes(&mut self, host: &Tree, record: &Record, left_out: &[Name]) -> (Tree, Vec<PathBuf>) {
         let (mut given, mut inherited) = (host.clone(), Vec::new());
+        let head = if record.changes.is_empty() { None } else { head_at(&record.root.path) };
         for (name, change) in &record.changes {
-            let applied = change.applied_to(host.get(name));
+            let applied = change.applied_to(host.get(name), head.as_deref());
             let is_left_out = left_out.iter().any(|other| name.0.starts_with(&other.0));
             if is_left_out || applied.content.as_ref() == host.get(name) {
                 continue;

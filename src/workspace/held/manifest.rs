@@ -85,14 +85,16 @@ impl PrivateCopy {
 
     /// What the copy holds now. A mount point cannot be removed, so a marker and an empty copy stand for that.
     pub fn read(&self, directory: &Path) -> io::Result<Tree> {
+        let is_marked = self.removal_marker(directory).symlink_metadata().is_ok();
+        // Init may have left such a file unreadable.
+        if is_marked && self.form == CopyForm::File && self.path(directory).metadata()?.len() == 0 {
+            return Ok(Tree::new());
+        }
         let mut tree = read_tree(&self.path(directory), &[], MAX_HELD)?;
         let is_empty = |content: &Content| *content == Content::Directory || content.bytes() == Some(&[]);
         // These are only mount points. What lies below one was written while nothing was mounted there.
         tree.retain(|name, content| !(self.left_out.contains(name) && is_empty(content)));
-        if tree.len() == 1
-            && tree.values().all(is_empty)
-            && self.removal_marker(directory).symlink_metadata().is_ok()
-        {
+        if is_marked && self.form == CopyForm::Directory && tree.len() == 1 {
             tree.clear();
         }
         Ok(tree)

@@ -1,5 +1,5 @@
 //! Holds the hooks and settings that have appeared in a repository's git directories during a run, as in a submodule
-//! that the run has cloned. No mount could cover these, so they are taken from the host when the run has ended.
+//! or a repository that the run has cloned. No mount could cover these, so they are taken from the host when the run has ended.
 
 use std::{
     collections::BTreeSet,
@@ -35,6 +35,7 @@ const HARMLESS: &str = "core.repositoryformatversion core.filemode core.bare cor
 
 #[derive(Default)]
 pub struct NewGitFiles {
+    is_watching: bool,
     repositories: Vec<Repository>,
     at_launch: BTreeSet<PathBuf>,
 }
@@ -43,12 +44,16 @@ impl NewGitFiles {
     /// `repositories` are those that the run can write.
     pub fn watch(repositories: Vec<Repository>) -> Self {
         let at_launch = repositories.iter().flat_map(|repository| existing(repository).0).collect();
-        Self { repositories, at_launch }
+        Self { is_watching: true, repositories, at_launch }
     }
 
-    /// For when every process of the run is gone.
-    pub fn hold(&self, homes: &Path, run: &RunId, collected: &mut Collected) {
-        for repository in &self.repositories {
+    /// For when every process of the run is gone. `new_tops` are the checkouts that have appeared meanwhile.
+    pub fn hold(&self, homes: &Path, run: &RunId, new_tops: &[PathBuf], collected: &mut Collected) {
+        // A `.git` file may name any repository, and only the run's own are pinfold's to change.
+        let is_made_here = |it: &Repository| !it.is_linked && walk(&it.common).links.is_empty();
+        let made = new_tops.iter().filter_map(|top| Repository::claimed_by(top)).filter(is_made_here);
+        let made: Vec<_> = if self.is_watching { made.collect() } else { Vec::new() };
+        for repository in self.repositories.iter().chain(&made) {
             let (paths, mut causes) = existing(repository);
             for path in paths.iter().filter(|path| !self.at_launch.contains(*path)) {
                 if let Err(error) = hold(&HeldStore::in_homes(homes), run, repository, path, collected) {
@@ -115,9 +120,7 @@ fn hold(
     for (name, content, rest) in &taken {
         let base_text = rest.as_ref().and_then(Content::bytes).map(|text| Chunk(text.into()));
         let base = content::digest_of(rest.as_ref());
-        record
-            .changes
-            .insert(name.clone(), Change { run: run.clone(), base, base_text, new: Some(content.clone()) });
+        record.changes.insert(name.clone(), Change::new(run, base, base_text, Some(content.clone())));
     }
     record.later_runs.clear();
     store.save(&record)?;

@@ -1,6 +1,7 @@
 //! Shows the held changes of one run, and applies or discards them.
 
 use std::{
+    collections::BTreeMap,
     io,
     path::{Path, PathBuf},
     time::Duration,
@@ -9,6 +10,7 @@ use std::{
 use similar::TextDiff;
 
 use super::{
+    branch::head_at,
     collect::collect_abandoned,
     content::{self, ConfigLock, Content, Name},
     store::{Change, HeldStore, Record, is_implied},
@@ -50,26 +52,30 @@ pub fn review(job: &HeldJob) -> Result<HeldChanges, HeldRefusal> {
         && !request.force
     {
         return Err(HeldRefusal::Conflict(format!(
-            "{:?} has changed on the host since the run, so nothing was applied; --force replaces the host's version, and --discard keeps it",
+            "{:?} has changed on the host since the run, or the host is on another branch, so nothing was applied; --force replaces the host's version, and --discard keeps it",
             change.path
         )));
     }
     for record in &mut records {
         let root = record.root.path.clone();
-        let names = changes_of(record, &job.run).map(|(name, _)| name.clone());
-        let names = names.filter(|name| is_named(&name.below(&root))).collect::<Vec<_>>();
+        let mut chosen: Vec<_> =
+            changes_of(record, &job.run).map(|(name, change)| (name.clone(), change.clone())).collect();
+        chosen.retain(|(name, _)| is_named(&name.below(&root)));
         // Removals come first and deepest first, so that a directory is empty when its turn comes.
         let (removals, others): (Vec<_>, Vec<_>) =
-            names.iter().partition(|name| record.changes[name].new.is_none());
-        for name in removals.into_iter().rev().chain(others) {
+            chosen.iter().partition(|(_, change)| change.new.is_none());
+        for done @ (name, change) in removals.into_iter().rev().chain(others) {
             let path = name.below(&root);
             if !request.discard
-                && let Err(error) = apply(&root, name, &record.changes[name])
+                && let Err(error) = apply(&root, name, change)
             {
                 store.save(record)?;
                 return Err(HeldRefusal::Failed(format!("cannot write {path:?}: {error}; it is still held")));
             }
-            record.changes.remove(name);
+            if record.changes.get(name) == Some(change) {
+                record.changes.remove(name);
+            }
+            record.replaced.retain(|other| other != done);
         }
         store.save(record)?;
     }
@@ -94,17 +100,22 @@ fn check(request: &ApplyRequest, all: &HeldChanges, run: &RunId) -> Result<(), H
 
 fn changes_of<'a>(record: &'a Record, run: &'a RunId) -> impl Iterator<Item = (&'a Name, &'a Change)> {
     let has_seen_all = record.later_runs.contains(run);
-    record.changes.iter().filter(move |(_, change)| has_seen_all || change.run == *run)
+    let mut changes =
+        BTreeMap::from_iter(record.changes.iter().filter(|(_, it)| has_seen_all || it.run == *run));
+    changes
+        .extend(record.replaced.iter().filter(|(_, it)| it.run == *run).map(|(name, change)| (name, change)));
+    changes.into_iter()
 }
 
 fn describe(records: &[Record], run: &RunId) -> io::Result<HeldChanges> {
     let (mut changes, mut digests, mut shown) = (Vec::new(), String::new(), 0);
     for record in records {
+        let head = head_at(&record.root.path);
         for (name, change) in changes_of(record, run) {
             let path = name.below(&record.root.path);
             let host = content::read(&path)
                 .map_err(|error| io::Error::other(format!("cannot read {path:?}: {error}")))?;
-            let applied = change.applied_to(host.as_ref());
+            let applied = change.applied_to(host.as_ref(), head.as_deref());
             if applied.content == host || is_implied(&record.changes, name) {
                 continue;
             }
@@ -162,7 +173,7 @@ fn apply(root: &Path, name: &Name, change: &Change) -> io::Result<()> {
     let path = name.below(root);
     let _lock = if change.base_text.is_some() { Some(ConfigLock::take(&path)?) } else { None };
     let host = content::read(&path)?;
-    match change.applied_to(host.as_ref()).content {
+    match change.applied_to(host.as_ref(), None).content {
         new if new == host => Ok(()),
         Some(new) => {
             let parents: Vec<_> = name.0.ancestors().skip(1).collect();

@@ -48,11 +48,17 @@ pub struct Record {
     version: u32,
     pub root: Root,
     pub changes: BTreeMap<Name, Change>,
+    /// Changes whose place was taken by a run that had not seen them. Only their own run's id finds them.
+    pub replaced: Vec<(Name, Change)>,
     /// The runs that have seen all of these changes as they are now.
     pub later_runs: Vec<RunId>,
 }
 
 impl Record {
+    fn all_changes(&self) -> impl Iterator<Item = &Change> {
+        self.changes.values().chain(self.replaced.iter().map(|(_, change)| change))
+    }
+
     pub fn add_later_run(&mut self, run: &RunId) {
         self.later_runs.retain(|other| other != run);
         self.later_runs.insert(0, run.clone());
@@ -60,7 +66,7 @@ impl Record {
     }
 }
 
-#[derive(PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Change {
     /// The last run that changed this path.
@@ -70,17 +76,23 @@ pub struct Change {
     /// For git's config, which is merged key by key.
     pub base_text: Option<Chunk>,
     pub new: Option<Content>,
+    /// For a file that git tracks, the `HEAD` that the last run with this change left.
+    pub head: Option<String>,
 }
 
 /// What applying a change would leave on the host.
 pub struct Applied {
     pub content: Option<Content>,
-    /// Whether that would undo a change that was made on the host meanwhile.
+    /// Whether the host's file has changed meanwhile, or the host is on another branch.
     pub has_conflict: bool,
 }
 
 impl Change {
-    pub fn applied_to(&self, host: Option<&Content>) -> Applied {
+    pub fn new(run: &RunId, base: Option<String>, base_text: Option<Chunk>, new: Option<Content>) -> Self {
+        Self { run: run.clone(), base, base_text, new, head: None }
+    }
+
+    pub fn applied_to(&self, host: Option<&Content>, head: Option<&str>) -> Applied {
         let is_untouched = digest_of(host) == self.base;
         if !is_untouched
             && let (Some(base), Some(new), Some(host)) = (&self.base_text, &self.new, host)
@@ -92,7 +104,11 @@ impl Change {
                 has_conflict: merged.has_conflict,
             };
         }
-        Applied { content: self.new.clone(), has_conflict: !is_untouched && host != self.new.as_ref() }
+        let has_moved = self.head.is_some() && self.head.as_deref() != head;
+        Applied {
+            content: self.new.clone(),
+            has_conflict: (has_moved || !is_untouched) && host != self.new.as_ref(),
+        }
     }
 
     pub fn kind(&self) -> ChangeKind {
@@ -106,6 +122,9 @@ impl Change {
 
 /// Whether `name` is a directory that came or went with other changes inside it, and so needs no mention of its own.
 pub fn is_implied(changes: &BTreeMap<Name, Change>, name: &Name) -> bool {
+    if !changes.contains_key(name) {
+        return false;
+    }
     let mut from_here = changes.range(name..);
     let is_directory = from_here.next().is_some_and(|(_, change)| match &change.new {
         Some(new) => *new == Content::Directory && change.base.is_none(),
@@ -127,6 +146,10 @@ impl HeldStore {
         self.directory.join(format!("{}.json", &hex_digest(&[root.as_os_str().as_bytes()])[..32]))
     }
 
+    pub fn has_record(&self, root: &Path) -> bool {
+        self.file_of(root).exists()
+    }
+
     /// The record is empty if what is stored belongs to an earlier directory at the same path.
     pub fn load(&self, root: &Root) -> io::Result<Record> {
         match read_record(&self.file_of(&root.path))? {
@@ -135,6 +158,7 @@ impl HeldStore {
                 version: VERSION,
                 root: root.clone(),
                 changes: BTreeMap::new(),
+                replaced: Vec::new(),
                 later_runs: Vec::new(),
             }),
         }
@@ -147,7 +171,7 @@ impl HeldStore {
             let path = entry?.path();
             if path.extension().is_some_and(|extension| extension == "json")
                 && let Some(record) = read_record(&path)?
-                && (record.later_runs.contains(run) || record.changes.values().any(|it| it.run == *run))
+                && (record.later_runs.contains(run) || record.all_changes().any(|it| it.run == *run))
             {
                 records.push(record);
             }
@@ -177,7 +201,7 @@ impl HeldStore {
     /// The record is on the disk when this returns.
     pub fn save(&self, record: &Record) -> io::Result<()> {
         let path = self.file_of(&record.root.path);
-        if record.changes.is_empty() {
+        if record.all_changes().next().is_none() {
             if read_record(&path)?.is_none_or(|stored| stored.root != record.root) {
                 return Ok(());
             }

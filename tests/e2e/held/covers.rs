@@ -80,11 +80,11 @@ fn gits_config_is_an_ordinary_file_to_git_init_and_to_tools_that_copy_it() {
     repository_with(&site, &[]);
     site.sh(
         &[],
-        "set -e; git init -q; mkdir a b; cp -a .git a; tar -c .git | tar -xC b; git -C a config x.y 1",
+        "set -e; git init -q; mkdir a b; cp -a .git a; tar -c .git | tar -xC b; git -C a config user.name 1",
     )
     .ok();
     assert_eq!(held(&site, &site.last()), [""; 0]);
-    assert_eq!(on_host(&site, "git -C a config x.y; git -C b config core.bare"), "1\nfalse\n");
+    assert_eq!(on_host(&site, "git -C a config user.name; git -C b config core.bare"), "1\nfalse\n");
 }
 
 #[test]
@@ -183,4 +183,16 @@ fn without_a_listener_git_still_writes_its_config_and_a_file_that_it_cannot_repl
     assert_has(&done.err, ".envrc, which is protected");
     assert_eq!((&*done.ok(), held(&site, &site.last()).len()), ("c\n", 2));
     assert_eq!(on_host(&site, "git config a.b || cat .envrc"), "old\n");
+}
+
+#[test]
+fn git_never_commits_the_empty_file_that_stands_for_a_removed_one() {
+    let site = Site::new();
+    repository_with(&site, &[".envrc"]);
+    let done = site.sh(&[], "git rm -q .envrc; git reset -q; git commit -qam emptied");
+    assert_has(&done.err, "git rm --cached");
+    done.fails(128, "Permission denied");
+    site.sh(&[], "git rm -q --cached .envrc; git commit -qam removed; cat .envrc").ok();
+    assert_eq!(site.git("ls-tree --name-only HEAD"), "a.txt\n");
+    assert_eq!(site.sh(&[], "echo again > .envrc; git add -A; git status -s").ok(), "A  .envrc\n");
 }

@@ -4,7 +4,7 @@ use std::os::unix::fs::symlink;
 
 use serde_json::json;
 
-use super::{in_homes, on_host, repository_with};
+use super::{PAUSE, in_homes, on_host, repository_with};
 use crate::support::*;
 
 #[test]
@@ -108,4 +108,39 @@ fn a_stale_lock_on_the_config_is_named_and_nothing_is_lost() {
     on_host(&site, "rm .git/config.lock");
     site.cli(&["apply", "last", "--yes"]).ok();
     assert_eq!(site.git("config a.b"), "c\n");
+}
+
+#[test]
+fn a_held_change_that_another_run_has_not_seen_is_kept_for_its_own_run() {
+    let cases = [("echo NAME > .vscode/a", "cat .vscode/a"), ("git config a.b NAME", "git config a.b")];
+    for (change, look) in cases {
+        let site = Site::served(&[]);
+        repository_with(&site, &[".vscode/a"]);
+        let second = site.start(&format!("{}; {PAUSE}", change.replace("NAME", "second")));
+        site.up(&second);
+        let first = site.start(&change.replace("NAME", "first"));
+        site.wait(&first);
+        site.write("ws/go", "");
+        site.wait(&second);
+        assert_has(json!(site.events_of(&second, "warning")).to_string(), &format!("pinfold apply {first}"));
+        site.cli(&["apply", &first, "--yes"]).ok();
+        assert_eq!(on_host(&site, look), "first\n");
+        site.cli(&["apply", &second, "--yes"]).fails(1, "--force");
+        site.cli(&["apply", &second, "--discard"]).ok();
+        assert_eq!(in_homes(&site, "held"), [""; 0]);
+    }
+}
+
+#[test]
+fn a_tracked_files_held_change_follows_the_runs_to_other_branches_but_not_the_user() {
+    let site = Site::new();
+    repository_with(&site, &[".vscode/a"]);
+    site.sh(&[], "git switch -qc other; echo new | tee .vscode/a .vscode/local; git commit -qam other").ok();
+    site.sh(&[], "git switch -qc third").ok();
+    assert_eq!(site.sh(&[], "git status -s; cat .vscode/a").ok(), "?? .vscode/local\nnew\n");
+    site.git("switch -q -f main");
+    let done = site.sh(&[], "git status -s; cat .vscode/a");
+    assert_has(&done.err, "does not see the held changes to .vscode/a,");
+    assert_eq!(done.ok(), "?? .vscode/local\nold\n");
+    site.cli(&["apply", "last", "--yes"]).fails(1, "on another branch");
 }

@@ -9,9 +9,11 @@ use crate::{
     sys::notify::Call,
 };
 
-/// How git creates a file in a work tree. Other programs add `O_CLOEXEC`, and so are never stopped.
+/// How git creates a file in a work tree. Few other programs use exactly these flags.
 const AS_GIT_CREATES: u64 = (libc::O_WRONLY | libc::O_CREAT | libc::O_EXCL) as u64;
-const OPEN_FLAGS: u64 = AS_GIT_CREATES | (libc::O_RDWR | libc::O_CLOEXEC) as u64;
+/// And how it takes a lock.
+const AS_GIT_LOCKS: u64 = (libc::O_RDWR | libc::O_CREAT | libc::O_EXCL | libc::O_CLOEXEC) as u64;
+const OPEN_FLAGS: u64 = AS_GIT_CREATES | AS_GIT_LOCKS | libc::O_NOFOLLOW as u64;
 const HERE: u64 = AT_FDCWD as u32 as u64;
 
 /// A path in the caller's memory, and the descriptor of the directory that it starts from.
@@ -24,6 +26,7 @@ pub struct PathArgument {
 pub enum Request {
     Unlink(PathArgument),
     Create { path: PathArgument, mode: u32 },
+    Lock(PathArgument),
     Rename { from: PathArgument, to: PathArgument, flags: u32 },
     RemoveDirectory(PathArgument),
     MakeDirectory { path: PathArgument, mode: u32 },
@@ -39,6 +42,7 @@ impl Request {
         Some(match call.number {
             libc::SYS_unlinkat if arguments[2] as i32 & AT_REMOVEDIR != 0 => Self::RemoveDirectory(at(0)),
             libc::SYS_unlinkat => Self::Unlink(at(0)),
+            libc::SYS_openat if arguments[2] & OPEN_FLAGS == AS_GIT_LOCKS => Self::Lock(at(0)),
             libc::SYS_openat => Self::Create { path: at(0), mode: arguments[3] as u32 },
             RENAMEAT => Self::Rename { from: at(0), to: at(2), flags: 0 },
             libc::SYS_renameat2 => Self::Rename { from: at(0), to: at(2), flags: arguments[4] as u32 },
@@ -46,6 +50,7 @@ impl Request {
             #[cfg(target_arch = "x86_64")]
             number => match number {
                 libc::SYS_unlink => Self::Unlink(here(0)),
+                libc::SYS_open if arguments[1] & OPEN_FLAGS == AS_GIT_LOCKS => Self::Lock(here(0)),
                 libc::SYS_open => Self::Create { path: here(0), mode: arguments[2] as u32 },
                 libc::SYS_rename => Self::Rename { from: here(0), to: here(1), flags: 0 },
                 libc::SYS_rmdir => Self::RemoveDirectory(here(0)),
@@ -67,15 +72,18 @@ pub fn program(mounts: &[CopyMount]) -> Result<Option<BpfProgram>, BackendError>
     let writable = || mounts.iter().filter(|mount| mount.is_writable);
     let has = |form: CopyForm| writable().any(|mount| mount.form == form);
     let removal = |flags: i32| when(&[(0, Eq, HERE), (2, Eq, flags as u64)]);
-    let creation = |flags: u8| when(&[(flags, MaskedEq(OPEN_FLAGS), AS_GIT_CREATES)]);
+    let creations = |flags: u8| {
+        let each = [AS_GIT_CREATES, AS_GIT_LOCKS].map(|how| when(&[(flags, MaskedEq(OPEN_FLAGS), how)]));
+        each.into_iter().collect::<Result<Vec<_>, _>>()
+    };
     let mut calls = Calls::new();
     let mut always: Vec<i64> = Vec::new();
     if has(CopyForm::File) {
         calls.entry(libc::SYS_unlinkat).or_default().push(removal(0)?);
-        calls.insert(libc::SYS_openat, vec![creation(2)?]);
+        calls.insert(libc::SYS_openat, creations(2)?);
         #[cfg(target_arch = "x86_64")]
         {
-            calls.insert(libc::SYS_open, vec![creation(1)?]);
+            calls.insert(libc::SYS_open, creations(1)?);
             always.push(libc::SYS_unlink);
         }
     }

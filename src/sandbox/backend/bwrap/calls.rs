@@ -96,7 +96,8 @@ impl<'a> CallHandler<'a> {
             if self.removed_files.contains(&*cover.mount.path)
                 && cover.mount.path.metadata().is_ok_and(|found| found.len() > 0)
             {
-                let _ = self.set_removed(cover, false);
+                let mode = cover.mount.path.metadata().map_or(0, |found| found.mode() & 0o777);
+                let _ = self.open_to_write(cover, if mode & 0o400 == 0 { 0o644 } else { mode });
             }
         }
         !self.removed_files.is_empty()
@@ -111,7 +112,15 @@ impl<'a> CallHandler<'a> {
 
     /// `None` if the call is not about a copy.
     fn handle(&mut self, call: &Call) -> io::Result<Option<Answer>> {
-        match Request::of(call) {
+        let request = Request::of(call);
+        match request {
+            Some(Request::Lock(path)) => self.close_removed_files(call, path, true)?,
+            Some(Request::Unlink(from) | Request::Rename { from, .. }) => {
+                self.close_removed_files(call, from, false)?
+            }
+            Some(_) | None => {}
+        }
+        match request {
             Some(Request::Unlink(path)) => match self.find_cover(call, path, &[CopyForm::File])? {
                 Some(cover) => self.unlink(call, cover),
                 None => Ok(None),
@@ -139,8 +148,24 @@ impl<'a> CallHandler<'a> {
                 Some(place) => self.make_directory(&place, mode & !umask(call)?),
                 None => Ok(None),
             },
-            None => Ok(None),
+            Some(Request::Lock(_)) | None => Ok(None),
         }
+    }
+
+    /// If `path` is git's lock on an index, makes the removed files unreadable while that is held. git then fails
+    /// where it would add an empty file.
+    fn close_removed_files(&mut self, call: &Call, path: PathArgument, is_taken: bool) -> io::Result<()> {
+        if !self.has_removed_files() {
+            return Ok(());
+        }
+        let lock = call.read_path(path.address)?;
+        let name = lock.file_name().unwrap_or_default().as_bytes();
+        if name.starts_with(b"index") && name.ends_with(b".lock") {
+            for path in &self.removed_files {
+                fs::set_permissions(path, Permissions::from_mode(if is_taken { 0o200 } else { 0o644 }))?;
+            }
+        }
+        Ok(())
     }
 
     fn find_place(&self, call: &Call, argument: PathArgument) -> io::Result<Option<Place>> {
