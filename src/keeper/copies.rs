@@ -9,7 +9,10 @@ use std::{
 use super::logger::RunLogger;
 use crate::{
     ipc::launch::Launch,
-    model::{Access, COPIES_INSIDE, Concern, CopyForm, EventKind, GIT_IGNORE, Plan, RunId, SHARED_COPIES},
+    model::{
+        Access, COPIES_INSIDE, Concern, CopyForm, CopyMount, EventKind, GIT_IGNORE, GIT_STAT_CONFIG, Plan,
+        RunId, SHARED_COPIES,
+    },
     sandbox::{ProtectedMatch, Resolved, ResolvedGit},
     workspace::{
         git_config::user::Config,
@@ -48,27 +51,29 @@ pub fn make(launch: &Launch, resolved: &mut Resolved) -> PrivateCopies {
             ));
         }
     }
-    let has_single_file = copies.mounts.iter().any(|it| it.form == CopyForm::File && it.is_in_work_tree());
-    if has_single_file && let Some(directory) = copies.directory() {
-        match add_ignore_file(&directory.join(SHARED_COPIES), &resolved.git) {
+    if copies.mounts.iter().any(CopyMount::is_in_work_tree)
+        && let Some(directory) = copies.directory()
+    {
+        match add_git_config(&directory.join(SHARED_COPIES), &copies.mounts, &resolved.git) {
             Ok(config) => resolved.git.system_config = Some(config),
-            Err(error) => copies.warnings.push(format!(
-                "git may show an empty file in place of a protected file that it removes: {error}"
-            )),
+            Err(error) => copies.warnings.push(format!("git may take protected files for changed: {error}")),
         }
     }
     copies
 }
 
-/// A file that git removes stays visible under its mount, so init has git ignore the file. This gives the run an ignore
-/// file that init can add to, and returns where the run finds the config that names it.
-fn add_ignore_file(shared: &Path, git: &ResolvedGit) -> io::Result<PathBuf> {
+/// Gives the run's git the files by which init hides the mounts from it. Returns where the run finds the config.
+fn add_git_config(shared: &Path, mounts: &[CopyMount], git: &ResolvedGit) -> io::Result<PathBuf> {
     let inside = Path::new(COPIES_INSIDE);
     let mut config = Config::default();
     let system = git.system_config.as_deref().unwrap_or("/etc/gitconfig".as_ref());
     config.set("include.path", system.as_os_str().as_bytes());
-    config.set("core.excludesFile", inside.join(GIT_IGNORE).as_os_str().as_bytes());
-    fs::write(shared.join(GIT_IGNORE), &git.ignore)?;
+    config.set("include.path", inside.join(GIT_STAT_CONFIG).as_os_str().as_bytes());
+    // A file that git removes stays visible under its mount, so init adds it to the user's patterns.
+    if mounts.iter().any(|mount| mount.form == CopyForm::File) {
+        config.set("core.excludesFile", inside.join(GIT_IGNORE).as_os_str().as_bytes());
+        fs::write(shared.join(GIT_IGNORE), &git.ignore)?;
+    }
     fs::write(shared.join(GIT_CONFIG), config.text)?;
     Ok(inside.join(GIT_CONFIG))
 }

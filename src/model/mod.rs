@@ -51,7 +51,9 @@ pub use host::{Host, HostError, HostPattern, Target};
 pub use id::{InvalidRunId, RunId};
 pub use inspection::{Inspection, Setting, Verdict};
 pub use outcome::{Exit, Outcome, Reason, State};
-pub(crate) use plan::{COPIES_INSIDE, CopyForm, CopyMount, GIT_IGNORE, Grant, Link, Plan, SHARED_COPIES};
+pub(crate) use plan::{
+    COPIES_INSIDE, CopyForm, CopyMount, GIT_IGNORE, GIT_STAT_CONFIG, Grant, Link, Plan, SHARED_COPIES,
+};
 pub(crate) use policy::{Access, Limits, NetworkRules, Origin, PathRule, Rule, Rules};
 pub use protection::{Protection, SandboxReport};
 pub use request::{

@@ -11,6 +11,8 @@ pub const SHARED_COPIES: &str = "shared";
 pub const COPIES_INSIDE: &str = "/dev/pinfold-copies";
 /// In that part: the ignore file that git uses in a run that has a copy of a single file.
 pub const GIT_IGNORE: &str = "ignore";
+/// And a file that the run's git config includes, which init makes for some of git's commands.
+pub const GIT_STAT_CONFIG: &str = "stat.gitconfig";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {

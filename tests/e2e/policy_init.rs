@@ -133,7 +133,8 @@ fn what_it_writes_lets_the_tools_through_and_protects_itself() {
     assert_has(forge.refs(&site), "agent/a first");
 
     site.cli(&["policy", "init", "-o", "a[1].toml"]).ok();
-    run(&["--policy=./a[1].toml"], "! tee -a 'a[1].toml'").ok();
+    run(&["--policy=./a[1].toml"], "echo widened >> 'a[1].toml'").ok();
+    assert!(!site.read("a[1].toml").unwrap().contains("widened"));
 }
 
 #[test]

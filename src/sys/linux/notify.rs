@@ -81,6 +81,25 @@ impl Call {
         let path = CStr::from_bytes_until_nul(&bytes[..length]).map_err(|_| Errno::ENAMETOOLONG)?;
         Ok(OsStr::from_bytes(path.to_bytes()).into())
     }
+
+    /// Up to `most` of the words in the argument list at `address`. It stops at a word that is longer than a path.
+    pub fn read_words(&self, address: u64, most: usize) -> io::Result<Vec<PathBuf>> {
+        let mut words = Vec::new();
+        while words.len() < most {
+            let mut pointer = [0; size_of::<u64>()];
+            let part = RemoteIoVec {
+                base: (address as usize).wrapping_add(words.len() * pointer.len()),
+                len: pointer.len(),
+            };
+            process_vm_readv(Pid::from_raw(self.thread), &mut [IoSliceMut::new(&mut pointer)], &[part])?;
+            // The list ends with a null pointer, where nothing can be read.
+            match self.read_path(u64::from_ne_bytes(pointer)) {
+                Ok(word) => words.push(word),
+                Err(_) => break,
+            }
+        }
+        Ok(words)
+    }
 }
 
 pub enum Answer {

@@ -125,6 +125,11 @@ impl Bench {
                 let after = outside.files.differences(&self.files(job));
                 problems.extend(after.into_iter().map(|(_, how)| format!("after `pinfold apply`, {how}")));
             }
+            Verdict::Warns(words) => {
+                if inside.status != outside.status || !inside.notices.contains(words) {
+                    problems.push(format!("pinfold does not warn, or the status is {}", inside.status));
+                }
+            }
             Verdict::Fails(cause) => {
                 if inside.status == 0 || inside.status == outside.status {
                     problems.push(format!("it does not fail: the status is {}", inside.status));

@@ -91,6 +91,7 @@ fn a_wrong_verdict_is_caught() {
             "after `pinfold apply`, work/ws/.git/hooks/pre-push",
         ),
         (":", "echo 'pinfold: a cause' >&2", &fails, "it does not fail"),
+        (":", "echo a cause >&2", &Verdict::Warns("a cause".into()), "pinfold does not warn"),
         (":", "echo a cause >&2; exit 1", &fails, "pinfold does not name the cause"),
     ];
     let bench = Bench::new(GIT_START);

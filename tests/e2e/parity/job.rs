@@ -44,6 +44,9 @@ pub enum Verdict {
     /// The job fails, and pinfold gives the cause in these words, on stderr or in `pinfold why`.
     #[serde(rename = "fails")]
     Fails(String),
+    /// The job ends as it does outside but with another result, and pinfold says so on stderr, in these words.
+    #[serde(rename = "warns")]
+    Warns(String),
 }
 
 pub fn parse(table: &str) -> Vec<Job> {

@@ -27,6 +27,7 @@ pub enum Request {
     Unlink(PathArgument),
     Create { path: PathArgument, mode: u32 },
     Lock(PathArgument),
+    Execute { program: u64, words: u64 },
     Rename { from: PathArgument, to: PathArgument, flags: u32 },
     RemoveDirectory(PathArgument),
     MakeDirectory { path: PathArgument, mode: u32 },
@@ -46,6 +47,7 @@ impl Request {
             libc::SYS_openat => Self::Create { path: at(0), mode: arguments[3] as u32 },
             RENAMEAT => Self::Rename { from: at(0), to: at(2), flags: 0 },
             libc::SYS_renameat2 => Self::Rename { from: at(0), to: at(2), flags: arguments[4] as u32 },
+            libc::SYS_execve => Self::Execute { program: arguments[0], words: arguments[1] },
             libc::SYS_mkdirat => Self::MakeDirectory { path: at(0), mode: arguments[2] as u32 },
             #[cfg(target_arch = "x86_64")]
             number => match number {
@@ -97,6 +99,9 @@ pub fn program(mounts: &[CopyMount]) -> Result<Option<BpfProgram>, BackendError>
         always.extend([RENAMEAT, libc::SYS_renameat2]);
         #[cfg(target_arch = "x86_64")]
         always.push(libc::SYS_rename);
+    }
+    if mounts.iter().any(CopyMount::is_in_work_tree) {
+        always.push(libc::SYS_execve);
     }
     calls.extend(always.into_iter().map(|call| (call, Vec::new())));
     if calls.is_empty() { Ok(None) } else { seccomp::notifying(calls).map(Some) }

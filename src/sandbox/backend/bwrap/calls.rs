@@ -27,14 +27,15 @@ use nix::{
     sys::stat::{Mode, fstatat, mkdirat},
     unistd::{UnlinkatFlags, unlinkat},
 };
-use procfs::process::Process;
+use procfs::process::{Process, Status};
 
 use super::{
     call_filter::{PathArgument, Request},
     cover::Cover,
+    stat_check,
 };
 use crate::{
-    model::{COPIES_INSIDE, CopyForm, GIT_IGNORE},
+    model::{COPIES_INSIDE, CopyForm, GIT_IGNORE, GIT_STAT_CONFIG},
     sys::{
         disk,
         notify::{Answer, Call, Listener},
@@ -148,8 +149,26 @@ impl<'a> CallHandler<'a> {
                 Some(place) => self.make_directory(&place, mode & !umask(call)?),
                 None => Ok(None),
             },
+            Some(Request::Execute { program, words }) => {
+                if call.read_path(program)?.ends_with("git") {
+                    self.set_stat_check(call, words)?;
+                }
+                Ok(None)
+            }
             Some(Request::Lock(_)) | None => Ok(None),
         }
+    }
+
+    /// For the git that `call` is about to start. One that git starts itself finds the index refreshed.
+    fn set_stat_check(&self, call: &Call, words: u64) -> io::Result<()> {
+        let file = Path::new(COPIES_INSIDE).join(GIT_STAT_CONFIG);
+        if stat_check::trusts_the_index(&call.read_words(words, stat_check::MAX_WORDS)?)
+            && status_of(call)?.name != "git"
+        {
+            let file = open_shared(&file, OFlag::O_WRONLY | OFlag::O_CREAT)?;
+            return File::from(file).write_all(stat_check::IGNORE_INODES.as_bytes());
+        }
+        disk::remove_file(&file)
     }
 
     /// If `path` is git's lock on an index, makes the removed files unreadable while that is held. git then fails
@@ -192,16 +211,15 @@ impl<'a> CallHandler<'a> {
 
     /// Only for git. After `rm`, git would find an empty file where there should be none, and commit that.
     fn unlink(&mut self, call: &Call, cover: &'a Cover) -> io::Result<Option<Answer>> {
-        let caller = Process::new(call.thread).map_err(io::Error::other)?;
-        let stat = caller.stat().map_err(io::Error::other)?;
-        if stat.comm != "git" {
+        let caller = status_of(call)?;
+        if caller.name != "git" {
             return Ok(None);
         }
         let has_argument = |pid: i32, word: &str| {
             Process::new(pid).and_then(|it| it.cmdline()).is_ok_and(|words| words.iter().any(|it| it == word))
         };
         // `git stash pop` restores no untracked file over one that is there, so an emptied file would stay empty.
-        if has_argument(call.thread, "clean") && has_argument(stat.ppid, "stash") {
+        if has_argument(call.thread, "clean") && has_argument(caller.ppid, "stash") {
             let message = format!(
                 "pinfold: {:?} is protected, so it stays in place. `git stash pop` will restore all else, complain of this file, and keep the stash\n",
                 cover.mount.path
@@ -365,7 +383,10 @@ fn locate(call: &Call, argument: PathArgument, path: &Path) -> io::Result<Place>
     Ok(Place { directory: openat2(&start, &Path::new(".").join(parent), how)?, name: name.into() })
 }
 
+fn status_of(call: &Call) -> io::Result<Status> {
+    Process::new(call.thread).and_then(|caller| caller.status()).map_err(io::Error::other)
+}
+
 fn umask(call: &Call) -> io::Result<u32> {
-    let status = Process::new(call.thread).and_then(|caller| caller.status()).map_err(io::Error::other)?;
-    Ok(status.umask.unwrap_or(0o022))
+    Ok(status_of(call)?.umask.unwrap_or(0o022))
 }

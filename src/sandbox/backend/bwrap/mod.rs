@@ -10,6 +10,8 @@ mod calls;
 mod cover;
 #[cfg(target_os = "linux")]
 pub mod cover_thread;
+#[cfg(target_os = "linux")]
+mod stat_check;
 
 use std::{
     collections::{BTreeSet, HashMap},
