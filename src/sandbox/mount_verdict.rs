@@ -89,7 +89,7 @@ pub fn behind(backend: &Backend, plan: &Plan, complaint: &MountComplaint) -> Opt
                 let cover = plan.covers().find(|cover| cover.path.starts_with(&path))?;
                 let what =
                     format!("{}, because {} in it is {}", path.display(), cover.path.display(), state(cover));
-                (path, what, "so it cannot be renamed, and can be removed only in part; run the command outside the sandbox".into())
+                (path, what, "it cannot be renamed, and can be removed only in part; run the command outside the sandbox".into())
             }
         }
     };
