@@ -181,7 +181,7 @@ fn a_named_agent_has_its_own_settings_history_and_stop() {
 fn a_resumed_run_keeps_the_workspace_the_mode_the_agent_and_what_was_denied() {
     let site = Site::with_claude(AGENTS);
     site.write("ws/.env", "secret");
-    site.claude_does("init; result \"$(cat .env; touch made && echo wrote)in ${PWD##*/}\"");
+    site.claude_does("init; result \"$(cat .env; echo x >> made && echo wrote)in ${PWD##*/}\"");
     let run = |arguments: &[&str]| {
         site.pinfold(&[&["run"], arguments].concat()).current_dir(&site.outside).done().ok()
     };
@@ -194,9 +194,10 @@ fn a_resumed_run_keeps_the_workspace_the_mode_the_agent_and_what_was_denied() {
     site.write("ws/made", "");
     assert_eq!(
         run(&["-C", "../ws", &site.policy("files.protect = ['made']"), "claude", "go"]),
-        "secretin ws\n"
+        "secretwrotein ws\n"
     );
-    assert_eq!(run(&["--resume", "last", "claude", "go"]), "secretin ws\n");
+    assert_eq!(run(&["--resume", "last", "claude", "go"]), "secretwrotein ws\n");
+    assert_eq!(site.read("made").unwrap(), "");
     site.cli(&["run", "code-writer", "go"]).fails(125, "did you mean @code-writer?");
 }
 

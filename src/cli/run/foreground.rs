@@ -13,21 +13,20 @@ use tokio::{
     task::spawn_blocking,
 };
 
+use super::ending::report_end;
 use crate::{
     cli::{
-        CommandResult, Failure,
+        CommandResult,
         console::{self, Console},
-        print::{self, output, words},
+        print::{self, output},
     },
     client::Client,
-    model::{Concern, Denial, DenialCount, EventKind, Outcome, Protection, Run, RunRequest, Signal, State},
+    model::{Concern, EventKind, Run, RunRequest, Signal},
     sys::spawn,
 };
 
 const FORWARDED: [Signal; 7] =
     [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT, Signal::USR1, Signal::USR2, Signal::TSTP];
-const MAX_BLOCKED_LINES: usize = 10;
-const MAX_NAMED: usize = 5;
 
 pub async fn run(client: &Client, request: RunRequest) -> CommandResult {
     let request = RunRequest { attached: true, open_stdin: request.tty || !stdin_is_null(), ..request };
@@ -51,25 +50,17 @@ pub async fn pass_output(client: &Client, run: Run) -> CommandResult {
     let mut run = Run { denials: Vec::new(), held: Vec::new(), tampered: Vec::new(), ..run };
     let mut notices = Vec::new();
     while let Some(events) = follower.next().await? {
-        for event in events.iter().filter(|event| {
-            matches!(
-                event.kind,
-                EventKind::Started { .. }
-                    | EventKind::Denied(_)
-                    | EventKind::Held { .. }
-                    | EventKind::Tampered { .. }
-                    | EventKind::Ended { .. }
-            )
-        }) {
-            run.apply(event.time, event.kind.clone());
+        for event in &events {
+            match &event.kind {
+                EventKind::Stdout(_) | EventKind::Stderr(_) => {}
+                EventKind::Warning { message, about: Some(Concern::Held | Concern::Git) } => {
+                    notices.push(message.clone())
+                }
+                other => run.apply(event.time, other.clone()),
+            }
         }
         if events.iter().any(crate::cli::events::is_damage_warning) {
             print::say(crate::cli::events::INCOMPLETE);
-        }
-        for event in &events {
-            if let EventKind::Warning { message, about: Some(Concern::Held | Concern::Git) } = &event.kind {
-                notices.push(message.clone());
-            }
         }
         // A terminal belongs to the run until its end.
         if console.is_none() {
@@ -92,59 +83,6 @@ pub async fn pass_output(client: &Client, run: Run) -> CommandResult {
         print::say(notice);
     }
     report_end(&run).map(|outcome| outcome.process_exit_code())
-}
-
-/// Says what pinfold blocked or holds, and why it ended the run if it did.
-pub fn report_end(run: &Run) -> Result<Outcome, Failure> {
-    // git's own words do not show that the sandbox is the cause. An agent's run can succeed although its git failed.
-    let may_matter = run.state != State::Succeeded || run.adapter.is_some();
-    let is_shown =
-        |denial: &Denial| if denial.inferred { may_matter && denial.is_gits() } else { !denial.incidental };
-    let seen: Vec<_> = run.denials.iter().filter(|it| is_shown(&it.denial)).collect();
-    for denial in seen.iter().take(MAX_BLOCKED_LINES) {
-        print::say(format!("blocked {}", words::denial(denial)));
-    }
-    if seen.len() > MAX_BLOCKED_LINES {
-        print::say(format!("the sandbox blocked more targets; `pinfold events {}` lists them", run.id));
-    }
-    // git may exit with 0 after such an error, so these are shown for any run.
-    for DenialCount { denial, .. } in
-        run.denials.iter().filter(|it| it.denial.is_mounts()).take(MAX_BLOCKED_LINES)
-    {
-        print::say(format!("{}; {}", denial.rule, denial.remedy));
-    }
-    // Where protection is a gap, every write to a protected file is real, and the run's record says so.
-    let is_news = |path: &&String| {
-        !path.ends_with(".sample") && !path.contains("/.git/modules/") && !run.held.contains(path)
-    };
-    let tampered: Vec<_> = run.tampered.iter().filter(is_news).collect();
-    if run.sandbox.enforced.contains(&Protection::Protect) && !tampered.is_empty() {
-        print::say(format!(
-            "protected files appeared or changed on the host during the run: {}. Unless that was you, review them",
-            list_paths(&tampered, run)
-        ));
-    }
-    if !run.held.is_empty() {
-        let is_in_work_tree = run.held.iter().any(|path| !path.contains("/.git/"));
-        let meanwhile = if is_in_work_tree { ", and until then your own git sees the old files" } else { "" };
-        print::say(format!(
-            "changes to protected files are held: {}. `pinfold apply {}` reviews and applies them{meanwhile}",
-            list_paths(&Vec::from_iter(&run.held), run),
-            run.id
-        ));
-    }
-    let outcome = run
-        .outcome()
-        .ok_or_else(|| Failure::Usage(format!("the events of run {} stopped before its end", run.id)))?;
-    if let Some(message) = &outcome.message {
-        print::say(message);
-    }
-    Ok(outcome)
-}
-
-fn list_paths(paths: &[&String], run: &Run) -> String {
-    let names: Vec<_> = paths.iter().take(MAX_NAMED).map(|path| words::in_workspace(path, run)).collect();
-    names.join(", ") + if paths.len() > MAX_NAMED { " and more" } else { "" }
 }
 
 /// Returns a signal that could not be passed on and must then end the client, which ends the run.

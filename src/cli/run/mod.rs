@@ -1,6 +1,7 @@
 //! `pinfold run`.
 
 mod caution;
+pub mod ending;
 mod flags;
 pub mod foreground;
 pub mod progress;

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::foreground;
+use super::{ending::report_end, foreground};
 use crate::{
     cli::{
         CommandResult,
@@ -55,7 +55,7 @@ pub async fn follow(client: &Client, run: &Run, format: OutputFormat) -> Command
         }
     }
     screen.finish(&run, format)?;
-    let outcome = foreground::report_end(&run)?;
+    let outcome = report_end(&run)?;
     if run.started_at.is_some() && !matches!(run.state, State::Succeeded | State::Stopped) {
         let why = client.why(run.id.as_str()).await?;
         if let Some(remedy) = &why.remedy {

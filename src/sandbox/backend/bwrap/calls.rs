@@ -93,7 +93,10 @@ impl<'a> CallHandler<'a> {
 
     /// First forgets the removal of each file that has been written to since.
     pub fn has_removed_files(&mut self) -> bool {
-        for cover in self.covers {
+        if self.removed_files.is_empty() {
+            return false;
+        }
+        for cover in self.writable(CopyForm::File) {
             if self.removed_files.contains(&*cover.mount.path)
                 && cover.mount.path.metadata().is_ok_and(|found| found.len() > 0)
             {
@@ -180,7 +183,8 @@ impl<'a> CallHandler<'a> {
         let lock = call.read_path(path.address)?;
         let name = lock.file_name().unwrap_or_default().as_bytes();
         if name.starts_with(b"index") && name.ends_with(b".lock") {
-            for path in &self.removed_files {
+            let paths = self.writable(CopyForm::File).map(|cover| cover.mount.path.as_path());
+            for path in paths.filter(|path| self.removed_files.contains(path)) {
                 fs::set_permissions(path, Permissions::from_mode(if is_taken { 0o200 } else { 0o644 }))?;
             }
         }
@@ -205,8 +209,11 @@ impl<'a> CallHandler<'a> {
         Ok(forms.iter().flat_map(|form| self.writable(*form)).find(|cover| place.is(&cover.mount.path)))
     }
 
+    /// While a copy is not in place, the run could have put a link at its path.
     fn writable(&self, form: CopyForm) -> impl Iterator<Item = &'a Cover> + use<'a> {
-        self.covers.iter().filter(move |cover| cover.mount.is_writable && cover.mount.form == form)
+        self.covers
+            .iter()
+            .filter(move |cover| cover.mount.is_writable && cover.mount.form == form && cover.is_in_place())
     }
 
     /// Only for git. After `rm`, git would find an empty file where there should be none, and commit that.

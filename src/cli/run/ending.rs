@@ -1,0 +1,73 @@
+//! What `pinfold run` says on stderr when its run has ended.
+
+use crate::{
+    cli::{
+        Failure,
+        print::{self, words},
+    },
+    model::{Denial, Outcome, Protection, Run, State},
+};
+
+const MAX_BLOCKED_LINES: usize = 10;
+/// Of the paths in one line.
+const MAX_NAMED: usize = 5;
+
+/// Says what pinfold blocked or holds, and why it ended the run if it did.
+pub fn report_end(run: &Run) -> Result<Outcome, Failure> {
+    report_denials(run);
+    report_protected_files(run);
+    let outcome = run
+        .outcome()
+        .ok_or_else(|| Failure::Usage(format!("the events of run {} stopped before its end", run.id)))?;
+    if let Some(message) = &outcome.message {
+        print::say(message);
+    }
+    Ok(outcome)
+}
+
+fn report_denials(run: &Run) {
+    // git's own words do not show that the sandbox is the cause. An agent's run can succeed although its git failed.
+    let may_matter = run.state != State::Succeeded || run.adapter.is_some();
+    let is_shown =
+        |denial: &Denial| if denial.inferred { may_matter && denial.is_gits() } else { !denial.incidental };
+    let seen: Vec<_> = run.denials.iter().filter(|it| is_shown(&it.denial)).collect();
+    for denial in seen.iter().take(MAX_BLOCKED_LINES) {
+        print::say(format!("blocked {}", words::denial(denial)));
+    }
+    if seen.len() > MAX_BLOCKED_LINES {
+        print::say(format!("the sandbox blocked more targets; `pinfold events {}` lists them", run.id));
+    }
+    // git may exit with 0 after such an error, so these are shown for any run.
+    for denial in run.denials.iter().map(|it| &it.denial).filter(|it| it.is_mounts()).take(MAX_BLOCKED_LINES)
+    {
+        print::say(format!("{}; {}", denial.rule, denial.remedy));
+    }
+}
+
+fn report_protected_files(run: &Run) {
+    // Cloning a submodule makes these files, and the keeper holds whatever in them could run code.
+    let is_routine = |path: &str| path.ends_with(".sample") || path.contains("/.git/modules/");
+    let mut tampered = run.tampered.clone();
+    tampered.retain(|path| !is_routine(path) && !run.held.contains(path));
+    // Where `protect` is a gap, every write to a protected file is real, and only the run's record lists them.
+    if run.sandbox.enforced.contains(&Protection::Protect) && !tampered.is_empty() {
+        print::say(format!(
+            "protected files appeared or changed on the host during the run: {}. Unless that was you, review them",
+            list(&tampered, run)
+        ));
+    }
+    if !run.held.is_empty() {
+        let is_in_work_tree = run.held.iter().any(|path| !path.contains("/.git/"));
+        let meanwhile = if is_in_work_tree { ", and until then your own git sees the old files" } else { "" };
+        print::say(format!(
+            "changes to protected files are held: {}. `pinfold apply {}` reviews and applies them{meanwhile}",
+            list(&run.held, run),
+            run.id
+        ));
+    }
+}
+
+fn list(paths: &[String], run: &Run) -> String {
+    let names: Vec<_> = paths.iter().take(MAX_NAMED).map(|path| words::in_workspace(path, run)).collect();
+    names.join(", ") + if paths.len() > MAX_NAMED { " and more" } else { "" }
+}
