@@ -70,11 +70,12 @@ pub fn works_in_a_worktree_of_its_own(cli: &Cli) {
     let mut fields = rig.fields();
     fields["callerEnv"]["HOME"] = json!(rig.site.home);
     fields["args"] = json!(["--worktree", "x"]);
-    // The second run finds the worktree there.
-    for commits in [2, 3] {
-        let (_, run) = rig.run(fields.clone(), "succeeded/exited");
+    // The model calls a tool only in the first run. The second run finds the worktree there.
+    for _ in 0..2 {
+        let (id, run) = rig.run(fields.clone(), "succeeded/exited");
         assert_eq!((&run["held"], &run["tampered"]), (&json!([]), &json!([])));
         assert_has(rig.site.read(".claude/worktrees/x/place").unwrap(), ".claude/worktrees/x\n");
-        assert_eq!(rig.site.git("-C .claude/worktrees/x log --oneline").lines().count(), commits);
+        assert_eq!(rig.site.git("-C .claude/worktrees/x log --oneline").lines().count(), 2);
+        assert_has(String::from_utf8(output_of(&rig.site.events(&id))).unwrap(), "/.claude/worktrees/x\"");
     }
 }
