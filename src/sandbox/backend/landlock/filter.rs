@@ -8,6 +8,7 @@ use seccompiler::{
     SeccompCondition, SeccompRule,
 };
 
+use super::socket_filter;
 use crate::{
     sandbox::seccomp::{self, Calls, when},
     sys::notify,
@@ -46,29 +47,8 @@ pub fn apply(abi: u32) -> io::Result<OwnedFd> {
 }
 
 fn programs(abi: u32) -> Result<[BpfProgram; 3], BackendError> {
-    let [unix, inet, inet6, netlink] =
-        [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK].map(|family| family as u64);
-    let of_type = |family, kind: i32| when(&[(0, Eq, family), (1, MaskedEq(0xf), kind as u64)]);
-    // Only sockets that must `connect` before they send are left: a datagram carries its own address.
-    let mut sockets = vec![
-        when(&[(0, Ne, unix), (0, Ne, inet), (0, Ne, inet6), (0, Ne, netlink)])?,
-        when(&[(0, Eq, netlink), (2, Ne, libc::NETLINK_ROUTE as u64)])?,
-        of_type(unix, libc::SOCK_DGRAM)?,
-        of_type(unix, libc::SOCK_RAW)?,
-    ];
-    for family in [inet, inet6] {
-        sockets.push(when(&[(0, Eq, family), (2, Ne, 0), (2, Ne, libc::IPPROTO_TCP as u64)])?);
-        for kind in 2..16 {
-            sockets.push(of_type(family, kind)?);
-        }
-    }
     let mut refused: Calls = HOST_IPC.map(|call| (call, Vec::new())).into();
-    refused.extend([(libc::SYS_socket, sockets.clone()), (libc::SYS_socketpair, sockets)]);
-    // TCP Fast Open connects as it sends.
-    let fast_open = libc::MSG_FASTOPEN as u64;
-    for (call, flags) in [(libc::SYS_sendto, 3), (libc::SYS_sendmsg, 2), (libc::SYS_sendmmsg, 3)] {
-        refused.insert(call, vec![when(&[(flags, MaskedEq(fast_open), fast_open)])?]);
-    }
+    refused.extend(socket_filter::refused()?);
     // Setting the limits of another of the user's processes is as good as killing it. The limit on locks is the
     // run's mark. All 64 bits of the pointer to a new value count.
     let locks = libc::RLIMIT_LOCKS as u64;
@@ -99,7 +79,6 @@ fn programs(abi: u32) -> Result<[BpfProgram; 3], BackendError> {
         // Its flags are in memory.
         missing.insert(libc::SYS_openat2, Vec::new());
     }
-    let calls = [libc::SYS_connect, libc::SYS_bind, libc::SYS_listen].map(|call| (call, Vec::new()));
-    let brokered = seccomp::notifying(calls.into())?;
+    let brokered = seccomp::notifying(socket_filter::brokered()?)?;
     Ok([seccomp::failing(refused, libc::EPERM)?, seccomp::failing(missing, libc::ENOSYS)?, brokered])
 }

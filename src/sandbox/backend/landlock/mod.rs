@@ -6,6 +6,8 @@ mod broker;
 pub mod filter;
 #[cfg(target_os = "linux")]
 mod ruleset;
+#[cfg(target_os = "linux")]
+mod socket_filter;
 #[cfg(target_os = "macos")]
 #[path = "../../macos/landlock.rs"]
 mod unavailable;
