@@ -88,7 +88,6 @@ pub fn amend(
             default(name, temp_dir.join(CA_FILE).to_string_lossy().into());
         }
     }
-    add_jvm_properties(env, &jvm_proxy(endpoint, rules));
 
     let Some(helper) = helper.and_then(|path| shlex::try_quote(path.to_str()?).ok()) else { return };
     let connect = format!("ProxyCommand={} {CONNECT_ROLE} %h %p", helper.replace('%', "%%"));
@@ -123,31 +122,4 @@ pub fn files(endpoint: ProxyEndpoint, temp_dir: &Path) -> Vec<(String, String)> 
     endpoint
         .ca_bundle
         .map_or(Vec::new(), |bundle| vec![(CA_FILE.into(), bundle), (WGET_FILE.into(), for_wget)])
-}
-
-fn jvm_proxy(endpoint: &ProxyEndpoint, rules: &NetworkRules) -> Vec<(&'static str, String)> {
-    let (host, port) =
-        (endpoint.vouched.unwrap_or(Ipv4Addr::LOCALHOST).to_string(), endpoint.port.to_string());
-    vec![
-        ("http.nonProxyHosts", network::unproxied(rules).join("|").replace("::1", "[::1]")),
-        ("http.proxyHost", host.clone()),
-        ("http.proxyPort", port.clone()),
-        ("https.proxyHost", host),
-        ("https.proxyPort", port),
-    ]
-}
-
-/// Sets system properties. Those that `env` already has come later, and so win.
-pub fn add_jvm_properties(env: &mut Env, properties: &[(&str, String)]) {
-    // It knows both kinds of quotes, and no escape.
-    let quoted = |value: &str| {
-        if value.contains(|c: char| c.is_whitespace() || "'\"".contains(c)) {
-            format!("'{}'", value.replace('\'', r#"'"'"'"#))
-        } else {
-            value.into()
-        }
-    };
-    let options = properties.iter().map(|(name, value)| format!("-D{name}={}", quoted(value)));
-    let options: Vec<_> = options.chain(env.0.remove("JAVA_TOOL_OPTIONS")).collect();
-    env.set("JAVA_TOOL_OPTIONS", options.join(" "));
 }

@@ -9,7 +9,7 @@ use std::{
 
 use super::{
     clients::{self, ProxyEndpoint},
-    home,
+    home, jvm,
 };
 use crate::{
     ipc::launch::{Launch, temp_dir},
@@ -115,7 +115,8 @@ pub fn complete(
     }
     if let Some(endpoint) = endpoint {
         clients::amend(&mut env, endpoint, &spec.rules.network, temp_dir, resolved.helper.as_deref());
-        name_directories(&mut env, &provided.home, temp_dir);
+        jvm::amend(&mut env, endpoint, &spec.rules.network, &provided.home, temp_dir);
+        name_directories(&mut env, temp_dir);
     }
     (env, warnings)
 }
@@ -135,10 +136,9 @@ pub fn files(resolved: &Resolved, endpoint: ProxyEndpoint, temp_dir: &Path) -> V
     files
 }
 
-/// For the tools that take no notice of `HOME` or `TMPDIR`, and would try what is out of their reach.
-fn name_directories(env: &mut Env, home: &Path, temp_dir: &Path) {
+/// For the tools that take no notice of `TMPDIR`, and would try what is out of their reach.
+fn name_directories(env: &mut Env, temp_dir: &Path) {
     let text = |path: &Path| path.to_string_lossy().into_owned();
-    clients::add_jvm_properties(env, &[("user.home", text(home)), ("java.io.tmpdir", text(temp_dir))]);
     if temp_dir != Path::new("/tmp") {
         // Where zsh puts here-documents.
         env.0.entry("TMPPREFIX".into()).or_insert(text(&temp_dir.join("zsh")));

@@ -14,6 +14,7 @@ mod gateway;
 mod git;
 mod home;
 mod inspect;
+mod jvm;
 mod lifecycle;
 mod logger;
 mod meter;
