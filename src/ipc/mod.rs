@@ -5,6 +5,7 @@
 
 pub mod channel;
 pub mod control;
+pub mod direct;
 pub mod git;
 pub mod init;
 pub mod launch;
