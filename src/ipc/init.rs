@@ -39,6 +39,8 @@ pub enum Isolation {
         /// The private copies of protected paths, sorted by path. Init mounts them if it may, and else bwrap has.
         copies: Vec<CopyMount>,
         init_mounts_copies: bool,
+        /// Files of users and groups for init to cover, each with the line that it must have.
+        accounts: Vec<(PathBuf, Vec<u8>)>,
         /// Ports that are forwarded or published. With any, init makes sockets for the keeper.
         ports: Vec<u16>,
     },

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     ipc::launch::{Launch, temp_dir},
-    model::{Env, RunId},
+    model::{Account, Env, RunId},
     sandbox::{Provided, ResolveError, Resolved},
     sys::disk,
     workspace::{Workspace, git_config::user::read_only_lfs},
@@ -24,6 +24,8 @@ const LFS_CONFIG: &str = "pinfold-lfs.gitconfig";
 const LFS_STORAGE: &str = "pinfold-lfs";
 /// In the run's `TMPDIR`, in place of the private home's `.gitconfig`.
 const GLOBAL_CONFIG: &str = "pinfold-global.gitconfig";
+/// In the run's `TMPDIR`, in place of the user's.
+pub const MISE_CONFIG: &str = "pinfold-mise.toml";
 
 /// Dropping this removes the temporary directory, if one was made on the host.
 pub struct RunDirs {
@@ -94,6 +96,10 @@ pub fn complete(
         .map(|name| format!("{name} is set by pinfold, so the requested value was not used"))
         .collect();
     let mut env = resolved.env.clone();
+    name_user(&mut env, &spec.user);
+    if resolved.mise_config.is_some() {
+        env.set("MISE_GLOBAL_CONFIG_FILE", temp_dir.join(MISE_CONFIG).to_string_lossy());
+    }
     if let Some(path) = &resolved.git.system_config {
         env.set("GIT_CONFIG_SYSTEM", path.to_string_lossy());
     }
@@ -119,6 +125,14 @@ pub fn complete(
         name_directories(&mut env, temp_dir);
     }
     (env, warnings)
+}
+
+/// As a login would. A user who has no entry has a number for a name.
+fn name_user(env: &mut Env, user: &Account) {
+    if user.home.is_some() {
+        env.set("USER", &user.name);
+        env.set("LOGNAME", &user.name);
+    }
 }
 
 fn lfs_settings(resolved: &Resolved, temp_dir: &Path) -> Option<([String; 2], String)> {

@@ -1,24 +1,29 @@
-//! A run's private home: which one it is, and what an adapter's must hold before the CLI starts.
+//! A run's private home: which one it is, and what it must hold before the command starts.
 
 use std::{
+    ffi::{OsStr, OsString},
     fs::File,
-    io::{self, Write},
+    io::{self, Read, Write},
     os::{fd::OwnedFd, unix::ffi::OsStrExt},
     path::{Path, PathBuf},
 };
 
 use nix::{
-    fcntl::{OFlag, openat},
+    errno::Errno,
+    fcntl::{OFlag, openat, readlinkat, renameat},
     sys::stat::{Mode, mkdirat},
+    unistd::{UnlinkatFlags, symlinkat, unlinkat},
 };
 
 use crate::{
     adapter,
     ipc::launch::Launch,
     model::{Purpose, hex_digest},
-    sandbox::ResolveError,
+    sandbox::{ResolveError, Resolved, Seed},
     sys::disk,
 };
+
+const NO_LINK: OFlag = OFlag::O_NOFOLLOW.union(OFlag::O_CLOEXEC);
 
 /// The runs of one adapter share one, as do the plain commands in one workspace, unless they name another.
 pub fn make(launch: &Launch, workspace: &Path) -> io::Result<PathBuf> {
@@ -45,18 +50,84 @@ pub fn make(launch: &Launch, workspace: &Path) -> io::Result<PathBuf> {
     Ok(home)
 }
 
-/// Makes `path` unless it is there. An earlier run may have left links, and none is followed.
+/// Makes `path` unless it is there.
 fn seed(home: &Path, path: &str, text: &str) -> io::Result<()> {
     let (directories, file) = path.rsplit_once('/').unwrap_or(("", path));
-    let flags = OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
-    let mut here = OwnedFd::from(File::open(home)?);
-    for name in directories.split('/').filter(|name| !name.is_empty()) {
-        let _ = mkdirat(&here, name, Mode::S_IRWXU);
-        here = openat(&here, name, flags | OFlag::O_DIRECTORY, Mode::empty())?;
-    }
+    let directory = make_directory(home, directories.as_ref())?;
     if !file.is_empty() {
-        let new = flags | OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL;
-        File::from(openat(&here, file, new, Mode::S_IRUSR | Mode::S_IWUSR)?).write_all(text.as_bytes())?;
+        create(&directory, file.as_ref(), text.as_bytes())?;
+    }
+    Ok(())
+}
+
+/// An earlier run may have left links, and none is followed.
+fn make_directory(home: &Path, path: &Path) -> io::Result<OwnedFd> {
+    let mut here = OwnedFd::from(File::open(home)?);
+    for name in path.iter().filter(|name| *name != "/") {
+        let _ = mkdirat(&here, name, Mode::S_IRWXU);
+        here = openat(&here, name, NO_LINK | OFlag::O_DIRECTORY, Mode::empty())?;
+    }
+    Ok(here)
+}
+
+fn create(directory: &OwnedFd, name: &OsStr, bytes: &[u8]) -> io::Result<()> {
+    let new = NO_LINK | OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL;
+    File::from(openat(directory, name, new, Mode::S_IRUSR | Mode::S_IWUSR)?).write_all(bytes)
+}
+
+/// Puts the run's [seeds](Resolved::seeds) in `home`. The run gets a warning of the first that fails.
+pub fn plant(home: &Path, resolved: &mut Resolved) {
+    let mut failure = None;
+    for siblings in resolved.seeds.chunk_by(|(one, _), (next, _)| one.parent() == next.parent()) {
+        let parent = siblings[0].0.parent().unwrap_or("".as_ref());
+        match make_directory(home, parent) {
+            Ok(directory) => {
+                for (path, seed) in siblings {
+                    if let Err(error) = plant_one(&directory, path.file_name().unwrap_or_default(), seed) {
+                        failure.get_or_insert((home.join(path), error));
+                    }
+                }
+            }
+            Err(error) => failure = failure.or(Some((home.join(parent), error))),
+        }
+    }
+    if let Some((path, error)) = failure {
+        resolved.warnings.push(format!(
+            "a tool may not find what you have installed or set for it, because pinfold cannot make {path:?}: {error}; \
+             remove what is there, or choose another private home with --home"
+        ));
+    }
+}
+
+/// Other runs may be using the home, so an entry changes in one step, and only if it differs.
+fn plant_one(directory: &OwnedFd, name: &OsStr, seed: &Seed) -> io::Result<()> {
+    let draft = OsString::from(format!(".pinfold-{}", std::process::id()));
+    let discard = || unlinkat(directory, &*draft, UnlinkatFlags::NoRemoveDir);
+    match seed {
+        Seed::Link(target) => match readlinkat(directory, name) {
+            Ok(found) if found == target.as_os_str() => return Ok(()),
+            // A run has put its own there.
+            Err(Errno::EINVAL) => return Ok(()),
+            _ => {
+                let _ = discard();
+                symlinkat(target, directory, &*draft)?;
+            }
+        },
+        Seed::File(bytes) => {
+            let mut found = Vec::new();
+            if let Ok(file) = openat(directory, name, NO_LINK | OFlag::O_NONBLOCK, Mode::empty())
+                && File::from(file).take(bytes.len() as u64 + 1).read_to_end(&mut found).is_ok()
+                && found == *bytes
+            {
+                return Ok(());
+            }
+            let _ = discard();
+            create(directory, &draft, bytes)?;
+        }
+    }
+    if let Err(error) = renameat(directory, &*draft, directory, name) {
+        let _ = discard();
+        return Err(error.into());
     }
     Ok(())
 }

@@ -178,6 +178,7 @@ fn spawn_sandbox(
 ) -> Result<PendingSandbox, ResolveError> {
     let (mut resolved, report) = sandbox::plan(launch, &dirs.workspace, &dirs.provided)?;
     home::check_credential(launch, &dirs.provided.home)?;
+    home::plant(&dirs.provided.home, &mut resolved);
     let copies = copies::make(launch, &mut resolved);
     let mut prepared = sandbox::prepare(launch, &resolved, &copies)?;
     let setup = InitSetup { isolation: prepared.isolation.clone(), nested: launch.spec.rules.nested };
@@ -298,6 +299,9 @@ async fn send_agent_start(
     if let Some(endpoint) = endpoint {
         let temp_dir = Path::new(env.get("TMPDIR").unwrap_or_default());
         launch.values.files.0.extend(environment::files(resolved, endpoint, temp_dir));
+    }
+    if let Some(config) = &resolved.mise_config {
+        launch.values.files.set(environment::MISE_CONFIG, config);
     }
     let message = agent_start_message(launch, resolved, env);
     synced.await?.map_err(|error| io::Error::other(format!("cannot sync its spec: {error}")))?;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Access, Origin};
+use super::{Access, Account, Origin};
 
 /// The part of a run's directory of private copies that the run can see, and where the run sees it.
 pub const SHARED_COPIES: &str = "shared";
@@ -21,6 +21,8 @@ pub struct Plan {
     pub cwd: PathBuf,
     /// The user's homes, which are never a workspace.
     pub real_homes: Vec<PathBuf>,
+    /// The run's user as the run knows them, with the private home.
+    pub user: Option<Account>,
     /// One rule a path, sorted by path, so parents come before their children. Whatever no rule covers is out of reach.
     pub grants: Vec<Grant>,
     /// Symbolic links on the way to granted paths, which must lead to the same place inside.

@@ -40,9 +40,11 @@ const SOCAT_TIME: Duration = Duration::from_secs(10);
 /// Returns the descriptors that the keeper needs, and the proxy's port where init has chosen it.
 pub fn apply(setup: &InitSetup) -> io::Result<(Vec<OwnedFd>, Option<u16>)> {
     let mut has_capabilities = nix::unistd::geteuid().is_root();
-    if let Isolation::Namespaces { masks, binds, copies, init_mounts_copies, .. } = &setup.isolation {
+    if let Isolation::Namespaces { masks, binds, copies, init_mounts_copies, accounts, .. } = &setup.isolation
+    {
         has_capabilities |= !masks.is_empty() || !binds.is_empty() || *init_mounts_copies;
-        if !binds.is_empty() || *init_mounts_copies {
+        has_capabilities |= !accounts.is_empty();
+        if !binds.is_empty() || *init_mounts_copies || !accounts.is_empty() {
             // For an ordinary user, bwrap makes its mounts in a user namespace above init's.
             own_mounts()
                 .map_err(|error| io::Error::other(format!("cannot make a mount namespace: {error}")))?;
@@ -51,6 +53,9 @@ pub fn apply(setup: &InitSetup) -> io::Result<(Vec<OwnedFd>, Option<u16>)> {
         for (path, is_dir) in masks {
             mask(path, *is_dir)
                 .map_err(|error| io::Error::other(format!("cannot cover {path:?}: {error}")))?;
+        }
+        if !accounts.is_empty() {
+            bwrap::account_files::start(accounts)?;
         }
         if !copies.is_empty() {
             cover_thread::start(copies, *init_mounts_copies)?;

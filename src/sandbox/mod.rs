@@ -1,5 +1,6 @@
 //! Confinement: from a run's rules to a plan, from a plan to a launch, and what runs inside.
 
+mod accounts;
 pub mod backend;
 pub mod canary;
 pub mod git_verdict;
@@ -14,4 +15,6 @@ mod unstarted;
 pub mod verdict;
 
 pub use backend::{Prepared, baseline, detect, plan, prepare, setup_ahead, unenforced_deny};
-pub use resolve::{FEW_IN_PLACE, HostSecrets, ProtectedMatch, Provided, ResolveError, Resolved, ResolvedGit};
+pub use resolve::{
+    FEW_IN_PLACE, HostSecrets, ProtectedMatch, Provided, ResolveError, Resolved, ResolvedGit, Seed,
+};

@@ -12,6 +12,7 @@ use nix::{
 use tokio::io::{Interest, unix::AsyncFd};
 
 use super::os::files;
+pub use super::os::files::in_memory;
 
 /// Returns when a read of `fd` would not block. Only one task at a time can wait on a descriptor.
 pub async fn readable(fd: BorrowedFd<'_>) -> io::Result<()> {

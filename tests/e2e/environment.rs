@@ -24,7 +24,10 @@ fn the_environment_is_built_from_empty() {
                 || ["GIT_CONFIG_SYSTEM", "GIT_SSH_COMMAND", "JAVA_TOOL_OPTIONS", "TMPPREFIX"].contains(&name)
         };
         let names: Vec<_> = names.into_iter().filter(|name| !is_for_the_sandbox(name)).collect();
-        assert_eq!(names.join(" "), "APP_ONE CI HOME LANG PASSED PATH PINFOLD_RUN_ID SET TMPDIR TZ");
+        assert_eq!(
+            names.join(" "),
+            "APP_ONE CI HOME LANG LOGNAME PASSED PATH PINFOLD_RUN_ID SET TMPDIR TZ USER"
+        );
         assert_has(&env, "SET=a=b\n");
         assert_has(&env, &format!("PINFOLD_RUN_ID={}\n", site.last()["id"].as_str().unwrap()));
     }

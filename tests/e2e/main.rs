@@ -29,6 +29,7 @@ mod git_settings;
 mod git_signing;
 mod guards;
 mod held;
+mod identity;
 mod limits;
 mod manuals;
 mod network;

@@ -17,7 +17,7 @@ use crate::{
     types,
 };
 
-const PACKAGES: [(&str, &str); 22] = [
+const PACKAGES: [(&str, &str); 23] = [
     ("bwrap", "bubblewrap"),
     ("curl", "curl"),
     ("/usr/bin/python3", "python3"),
@@ -37,6 +37,7 @@ const PACKAGES: [(&str, &str); 22] = [
     ("ssh", "openssh-client"),
     ("/usr/sbin/sshd", "openssh-server"),
     ("/usr/share/doc/libnss-wrapper", "libnss-wrapper"),
+    ("/usr/share/doc/libnss-extrausers", "libnss-extrausers"),
     ("javac", "default-jdk-headless"),
     ("/usr/bin/pip", "python3-pip"),
     ("/usr/bin/chromium", "chromium"),

@@ -21,7 +21,7 @@ use crate::{
         launch::Launch,
     },
     model::{Access, Backend, Bwrap, COPIES_INSIDE, NetworkRules, Plan, Rules, SHARED_COPIES},
-    sandbox::resolve::Resolved,
+    sandbox::{accounts, resolve::Resolved},
     sys::{fd, spawn},
     workspace::held::PrivateCopies,
 };
@@ -120,7 +120,15 @@ fn under_bwrap(
     }
     let mut command = Command::new(&bwrap.program);
     command.env_clear().current_dir("/").args(bwrap::arguments(&plan, &descriptors, &extra));
-    if !masks.is_empty() || !binds.is_empty() || init_mounts_copies {
+    let mut accounts = accounts::to_cover(&plan);
+    if !bwrap.binds_in_init {
+        for (path, line) in accounts.drain(..) {
+            let copy = fd::in_memory(&accounts::with_line(&accounts::read(&path)?, &line))?;
+            command.arg("--ro-bind-data").arg(copy.as_raw_fd().to_string()).arg(path);
+            inherited.push(copy);
+        }
+    }
+    if !masks.is_empty() || !binds.is_empty() || init_mounts_copies || !accounts.is_empty() {
         command.args(bwrap::FOR_MOUNTING);
     }
     command.arg("--");
@@ -140,6 +148,7 @@ fn under_bwrap(
         binds,
         copies: copies.mounts.clone(),
         init_mounts_copies,
+        accounts,
         ports: network.forward.union(&network.publish).copied().collect(),
     };
     Ok(Prepared {

@@ -3,6 +3,7 @@
 mod copied;
 mod error;
 mod git_settings;
+mod identity;
 mod network;
 mod program;
 mod protect;
@@ -17,7 +18,7 @@ use std::collections::HashMap;
 
 pub use self::{
     error::ResolveError,
-    resolved::{Program, ProtectedMatch, Provided, Resolved, ResolvedGit},
+    resolved::{Program, ProtectedMatch, Provided, Resolved, ResolvedGit, Seed},
     rules::FEW_IN_PLACE,
     secrets::HostSecrets,
 };
@@ -56,6 +57,8 @@ pub fn resolve(
         to_copy: Vec::new(),
         new_git_files: NewGitFiles::default(),
         env: Env::default(),
+        seeds: Vec::new(),
+        mise_config: None,
         warnings: Vec::new(),
         program: None,
         helper: None,
@@ -86,6 +89,7 @@ pub fn resolve(
     }
     resolver.sockets()?;
     resolver.for_ssh();
+    resolver.identity(&provided.home);
     resolver.git_settings(&provided.home)?;
     resolver.protect(&provided.home)?;
     resolver.devices()?;

@@ -34,6 +34,10 @@ pub struct Resolved {
     pub new_git_files: NewGitFiles,
     /// Defaults for variables that the run's tools need.
     pub env: Env,
+    /// What those tools must find in the private home, by paths from there.
+    pub seeds: Vec<(PathBuf, Seed)>,
+    /// The text of mise's global config.
+    pub mise_config: Option<String>,
     pub warnings: Vec<String>,
     /// For a run of an adapter.
     pub program: Option<Program>,
@@ -77,4 +81,12 @@ pub struct Program {
     /// As it is to be started, which some CLIs look at.
     pub path: PathBuf,
     pub real: PathBuf,
+}
+
+/// An entry of the private home that stands for one of the user's.
+pub enum Seed {
+    /// A symbolic link. It replaces only another link.
+    Link(PathBuf),
+    /// It replaces any file.
+    File(Vec<u8>),
 }

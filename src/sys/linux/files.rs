@@ -106,3 +106,10 @@ pub fn bind(source: &OwnedFd, place: &OwnedFd, read_only: bool) -> io::Result<()
     })?;
     Ok(())
 }
+
+/// A file with no name that holds `bytes`, open at its start.
+pub fn in_memory(bytes: &[u8]) -> io::Result<OwnedFd> {
+    let file = File::from(nix::sys::memfd::memfd_create(c"pinfold", nix::sys::memfd::MFdFlags::MFD_CLOEXEC)?);
+    std::os::unix::fs::FileExt::write_all_at(&file, bytes, 0)?;
+    Ok(file.into())
+}

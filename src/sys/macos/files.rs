@@ -77,3 +77,8 @@ pub fn step(directory: &OwnedFd, path: &Path, name: &OsStr) -> io::Result<Step> 
 pub fn leap(_: &Path) -> Option<io::Result<(OwnedFd, bool)>> {
     None
 }
+
+/// Only bwrap takes such a file.
+pub fn in_memory(_bytes: &[u8]) -> io::Result<OwnedFd> {
+    Err(io::ErrorKind::Unsupported.into())
+}

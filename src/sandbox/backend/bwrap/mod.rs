@@ -1,6 +1,8 @@
 //! Turns a plan into bubblewrap's arguments, and says what that leaves open.
 
 #[cfg(target_os = "linux")]
+pub mod account_files;
+#[cfg(target_os = "linux")]
 pub mod binds;
 #[cfg(target_os = "linux")]
 mod call_filter;

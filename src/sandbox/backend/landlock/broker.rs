@@ -197,6 +197,9 @@ impl Broker {
                 Some(_) => dial(&UnixAddr::new_abstract(name)?),
                 None => Err(Errno::ECONNREFUSED),
             },
+            SocketTarget::Path(path) if super::nscd::is_asked(&path, &self.plan) => {
+                super::nscd::connect(socket, &self.plan)
+            }
             SocketTarget::Path(path) => {
                 let path = Path::new(&format!("/proc/{thread}/cwd")).join(OsStr::from_bytes(&path));
                 let file = File::options().read(true).custom_flags(libc::O_PATH).open(path);

@@ -5,6 +5,8 @@ mod broker;
 #[cfg(target_os = "linux")]
 pub mod filter;
 #[cfg(target_os = "linux")]
+mod nscd;
+#[cfg(target_os = "linux")]
 mod ruleset;
 #[cfg(target_os = "linux")]
 mod socket_filter;
