@@ -41,7 +41,7 @@ pub enum Isolation {
         init_mounts_copies: bool,
         /// Files of users and groups for init to cover, each with the line that it must have.
         accounts: Vec<(PathBuf, Vec<u8>)>,
-        /// Ports that are forwarded or published. With any, init makes sockets for the keeper.
+        /// Ports that the policy has a use for, and that the proxy must not take.
         ports: Vec<u16>,
     },
     Landlock {
@@ -72,8 +72,8 @@ pub enum ToInit {
 /// In the order in which they come.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum FromInit {
-    /// Attached are the proxy's listener (in namespaces) or the filter's notifications (under Landlock), any
-    /// channel on which to ask for sockets, and then both sides of any terminal.
+    /// Attached are the proxy's listener and the network namespace (under bwrap) or the filter's notifications
+    /// (under Landlock), and then both sides of any terminal.
     Ready { proxy_port: Option<u16> },
     /// Written by the agent's own process, just before it executes.
     Forked,

@@ -1,6 +1,9 @@
 //! Records what the proxy blocked, and passes on what it asks, each with the command that wanted it.
 
-use std::{collections::HashMap, rc::Rc};
+use std::{
+    collections::{HashMap, HashSet},
+    rc::Rc,
+};
 
 use tokio::{sync::mpsc, task::spawn_blocking};
 
@@ -15,6 +18,7 @@ use crate::{
 /// An agent in a retry loop must not fill the disk, or hide a new target among the repeats.
 const MAX_EVENTS: usize = 1000;
 const MAX_REPEATS: usize = 20;
+const MAX_WARNINGS: usize = 20;
 
 pub struct DenialRecorder {
     pub logger: Rc<RunLogger>,
@@ -29,7 +33,7 @@ pub struct DenialRecorder {
 impl DenialRecorder {
     pub async fn record(self, mut notices: mpsc::UnboundedReceiver<Notice>) {
         let (mut repeats, mut recorded) = (HashMap::new(), 0);
-        let mut has_skipped = false;
+        let (mut has_skipped, mut warned) = (false, HashSet::new());
         while let Some(notice) = notices.recv().await {
             match notice {
                 Notice::Asked(question) => {
@@ -65,6 +69,11 @@ impl DenialRecorder {
                     }
                 }
                 Notice::Blocked(..) => {}
+                Notice::Warning(message) => {
+                    if warned.len() < MAX_WARNINGS && warned.insert(message.clone()) {
+                        self.logger.event(&EventKind::warning(message));
+                    }
+                }
             }
         }
     }
@@ -93,6 +102,7 @@ impl DenialRecorder {
         let (init, to) = (self.init_pid, self.proxy_port);
         let command = spawn_blocking(move || match asker {
             Asker::Port(from) => tree::command_behind(init, from, to),
+            Asker::Socket(port) => tree::command_on_port(init, port),
             Asker::Relay(pid) => tree::command_behind(init, tree::client_port_of(pid, to)?, to),
         });
         self.secrets.cut_from(command.await.ok().flatten().unwrap_or_default())

@@ -2,30 +2,25 @@
 
 use std::{
     io,
-    net::{Ipv4Addr, TcpListener, TcpStream},
+    net::{Ipv4Addr, TcpListener},
     os::{fd::OwnedFd, unix::net::UnixListener},
     rc::Rc,
     sync::Arc,
-    time::Duration,
 };
 
-use parking_lot::Mutex;
 use rustls::pki_types::CertificateDer;
-use tokio::{
-    net::TcpSocket,
-    sync::mpsc,
-    task::{spawn_blocking, spawn_local},
-};
+use tokio::{sync::mpsc, task::spawn_local};
 
 use super::{
     approvals::PendingApprovals, clients::ProxyEndpoint, denials::DenialRecorder, git, logger::RunLogger,
     secrets::Secrets,
 };
 use crate::{
-    ipc::{channel::Channel, git::ADDRESS_VARIABLE, init::Isolation, launch::Launch},
+    ipc::{direct::Direct, git::ADDRESS_VARIABLE, init::Isolation, launch::Launch},
     model::{Env, EventKind, NetworkRules, Plan},
-    net::{Traffic, ports},
-    proxy::{GitService, Proxy, ProxyListener, Tls, Token, Vault, bundle},
+    net::{Traffic, namespace::RunNetwork, ports},
+    policy::network::granted_loopback_ports,
+    proxy::{GitService, Names, Proxy, ProxyListener, Tls, Token, Vault, bundle},
     sandbox::{
         Resolved,
         backend::landlock::{Broker, VOUCHED},
@@ -33,13 +28,10 @@ use crate::{
     sys::quota,
 };
 
-/// How long init has to make a socket.
-const MAKING_TIME: Duration = Duration::from_secs(10);
-
 /// What init sent when it was ready, or what the backend had prepared in its place.
 pub struct InitSockets {
     pub fd: Option<OwnedFd>,
-    pub socket_maker: Option<OwnedFd>,
+    pub namespace: Option<OwnedFd>,
     pub port: Option<u16>,
     pub init_pid: i32,
 }
@@ -71,8 +63,10 @@ impl Gateway {
         mut sockets: InitSockets,
     ) -> io::Result<Option<ProxyEndpoint>> {
         let rules = &launch.spec.rules.network;
-        if let Some(maker) = sockets.socket_maker.take() {
-            self.open_ports(rules, maker)?;
+        let (direct, to_serve) = mpsc::unbounded_channel();
+        let network = sockets.namespace.take().map(RunNetwork::new).transpose()?;
+        if let Some(network) = &network {
+            self.open_network(rules, network, &direct)?;
         }
         spawn_local(record_exhaustion(self.logger.clone()));
         let init_pid = sockets.init_pid;
@@ -111,9 +105,22 @@ impl Gateway {
         let is_vouched = Box::new(move |from| broker.as_ref().is_some_and(|broker| broker.vouches_for(from)));
         let (rules, upstream, traffic) =
             (launch.spec.rules.network.clone(), launch.upstream.clone(), self.traffic.clone());
-        spawn_local(
-            Proxy { token, is_vouched, rules, upstream, vault, tls, traffic, notices, git }.serve(listener),
-        );
+        let own_servers = Box::new(move |server| Some((network.as_ref()?.socket_for(server).ok()?, server)));
+        let names = Names::default();
+        let proxy = Proxy {
+            token,
+            is_vouched,
+            rules,
+            upstream,
+            vault,
+            tls,
+            traffic,
+            notices,
+            git,
+            names,
+            own_servers,
+        };
+        spawn_local(proxy.serve(listener, to_serve));
         let side_hosts = launch.spec.assignment.as_ref().map(|it| it.side_hosts.clone()).unwrap_or_default();
         let (logger, approvals) = (self.logger.clone(), self.approvals.clone());
         spawn_local(
@@ -145,24 +152,30 @@ impl Gateway {
         }
     }
 
-    fn open_ports(&self, rules: &NetworkRules, maker: OwnedFd) -> io::Result<()> {
-        let maker = Channel(maker.into());
-        maker.0.set_read_timeout(Some(MAKING_TIME))?;
-        let maker = Arc::new(Mutex::new(maker));
+    fn open_network(
+        &self,
+        rules: &NetworkRules,
+        network: &RunNetwork,
+        direct: &mpsc::UnboundedSender<Direct>,
+    ) -> io::Result<()> {
+        let inside = || {
+            let network = network.clone();
+            move |address| network.socket_for(address)
+        };
         let failed = |what: &str, port: u16, error: io::Error| {
             io::Error::other(format!("cannot {what} port {port}: {error}"))
         };
         for &port in &rules.forward {
-            ports::forward(port, new_sockets(&maker)?, &self.traffic)
-                .map_err(|error| failed("forward", port, error))?;
+            ports::forward(port, inside(), &self.traffic).map_err(|error| failed("forward", port, error))?;
         }
         for &port in &rules.publish {
-            let maker = maker.clone();
-            let inside = async move || {
-                let maker = maker.clone();
-                spawn_blocking(move || new_sockets(&maker)).await?
-            };
-            ports::publish(port, inside).map_err(|error| failed("publish", port, error))?;
+            ports::publish(port, inside()).map_err(|error| failed("publish", port, error))?;
+        }
+        if let Err(error) = network.divert(&granted_loopback_ports(rules), direct) {
+            self.logger.event(&EventKind::warning(format!(
+                "programs that ignore $HTTP_PROXY will reach no host, since the run's network cannot be set up for \
+                 them: {error}. That takes Linux 4.17 or later, with policy routing"
+            )));
         }
         Ok(())
     }
@@ -183,13 +196,6 @@ async fn record_exhaustion(logger: Rc<RunLogger>) {
         "the run has as many connections as its keeper's limit on open files allows, and more are refused; \
          start the daemon with a higher `ulimit -n`",
     ));
-}
-
-fn new_sockets(maker: &Mutex<Channel>) -> io::Result<Vec<TcpSocket>> {
-    let maker = maker.lock();
-    maker.send(&(), &[])?;
-    let ((), attached) = maker.receive()?;
-    Ok(attached.fds.into_iter().map(|fd| TcpSocket::from_std_stream(TcpStream::from(fd))).collect())
 }
 
 type Listening = (ProxyListener, u16, Option<Arc<Broker>>);

@@ -274,12 +274,12 @@ async fn send_agent_start(
 
     // `FromInit::Ready` says in which order the descriptors come.
     let mut fds = std::mem::take(&mut ready.attached.fds).into_iter();
-    let (proxy_fd, socket_maker) = match &prepared.isolation {
-        Isolation::Namespaces { ports, .. } if !ports.is_empty() => (fds.next(), fds.next()),
-        Isolation::Namespaces { .. } | Isolation::Landlock { .. } => (fds.next(), None),
+    let (proxy_fd, namespace) = match &prepared.isolation {
+        Isolation::Namespaces { .. } => (fds.next(), fds.next()),
+        Isolation::Landlock { .. } => (fds.next(), None),
         Isolation::Seatbelt | Isolation::None => (prepared.listener.take().map(OwnedFd::from), None),
     };
-    let sockets = InitSockets { fd: proxy_fd, socket_maker, port: ready.proxy_port, init_pid };
+    let sockets = InitSockets { fd: proxy_fd, namespace, port: ready.proxy_port, init_pid };
     let endpoint = gateway.open(launch, &prepared.isolation, resolved, sockets)?;
     let (agent_ends, streams) = match (fds.next(), fds.next()) {
         (Some(master), Some(slave)) => streams::terminal(master, slave)?,

@@ -39,6 +39,14 @@ impl Host {
     pub(crate) fn is_localhost(&self) -> bool {
         matches!(self, Self::Name(name) if name == "localhost")
     }
+
+    /// Whether a connection to this host stays on the machine.
+    pub(crate) fn is_loopback(&self) -> bool {
+        match self {
+            Self::Name(name) => name == "localhost" || name.ends_with(".localhost"),
+            Self::Address(address) => address.is_loopback() || address.is_unspecified(),
+        }
+    }
 }
 
 impl FromStr for Host {
@@ -145,6 +153,11 @@ enum Hosts {
 impl HostPattern {
     pub fn matches(&self, host: &Host, port: u16) -> bool {
         self.port.is_none_or(|only| only == port) && self.matches_host(host)
+    }
+
+    /// `None` for every port.
+    pub(crate) fn port(&self) -> Option<u16> {
+        self.port
     }
 
     pub(crate) fn matches_host(&self, host: &Host) -> bool {

@@ -1,8 +1,12 @@
 //! Connects to a target if the policy allows it. A name is resolved once, and only checked addresses are dialled.
 
-use std::{io, net::IpAddr, time::Duration};
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
 
-use tokio::time;
+use tokio::{net::TcpSocket, time};
 
 use super::{
     connect::connect_any,
@@ -12,7 +16,7 @@ use super::{
 };
 use crate::{
     model::{Host, NetworkRules, Target, Upstream},
-    policy::network::{self, Refusal, TargetRoute},
+    policy::network::{self, LOOPBACK, Refusal, TargetRoute},
     sys::net::own_addresses,
 };
 
@@ -42,12 +46,16 @@ enum DialPlan<'a> {
     Through(&'a Upstream, Host),
 }
 
+/// For an address on a run's own loopback, gives a socket and the address at which that socket finds the run's server.
+pub type OwnServers = dyn Fn(SocketAddr) -> Option<(TcpSocket, SocketAddr)>;
+
 /// Opens one run's connections.
 pub struct Dialer<'a> {
     pub rules: &'a NetworkRules,
     /// The host's own proxy.
     pub upstream: Option<&'a Upstream>,
     pub traffic: &'a Traffic,
+    pub own_servers: &'a OwnServers,
 }
 
 impl<'a> Dialer<'a> {
@@ -60,6 +68,9 @@ impl<'a> Dialer<'a> {
     }
 
     async fn connect(&self, target: &Target, plain_http: bool) -> Result<Dialled<'a>, DialError> {
+        if network::is_runs_own(self.rules, target) {
+            return Ok(Dialled { stream: self.connect_inside(target).await?, through: None });
+        }
         match self.plan(target).await? {
             DialPlan::Direct(addresses) => {
                 let socket = Socket::new(connect_any(addresses, target.port).await?);
@@ -76,6 +87,26 @@ impl<'a> Dialer<'a> {
                 Ok(Dialled { stream: self.traffic.count(target, tunnel), through: None })
             }
         }
+    }
+
+    /// With no server there, the client must have meant the host's loopback.
+    async fn connect_inside(&self, target: &Target) -> Result<Counted, DialError> {
+        let addresses = match target.host {
+            Host::Address(address) => vec![address],
+            Host::Name(_) => LOOPBACK.into(),
+        };
+        for &address in &addresses {
+            if let Some((socket, server)) = (self.own_servers)((address, target.port).into())
+                && let Ok(stream) = socket.connect(server).await
+            {
+                stream.set_nodelay(true)?;
+                // These bytes reach no host.
+                return Ok(Traffic::default().count_direct(target, Socket::new(stream)));
+            }
+        }
+        network::check_target(self.rules, target).map_err(DialError::Refused)?;
+        allowed_addresses(self.rules, addresses, target.port)?;
+        Err(DialError::Failed(io::ErrorKind::ConnectionRefused.into()))
     }
 
     async fn plan(&self, target: &Target) -> Result<DialPlan<'a>, DialError> {

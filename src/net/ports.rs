@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    net::{Ipv4Addr, SocketAddr},
     rc::Rc,
     time::Duration,
 };
@@ -15,21 +15,39 @@ use tokio::{
 use super::{Io, Traffic, connect::connect_any, tunnel};
 use crate::{
     model::{Host, Target},
+    policy::network::LOOPBACK,
     sys::quota::Share,
 };
 
 /// For each port.
 const MAX_CONNECTIONS: usize = 256;
 const BACKLOG: u32 = 128;
-const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 
-/// Shows the host's `port` inside. `inside` are new sockets of the run's network: IPv4, and IPv6 if it has that.
-pub fn forward(port: u16, inside: Vec<TcpSocket>, traffic: &Traffic) -> io::Result<()> {
-    for (socket, address) in inside.into_iter().zip(LOOPBACK) {
-        let listener = match socket.bind((address, port).into()).and_then(|()| socket.listen(BACKLOG)) {
-            Err(_) if address.is_ipv6() => continue,
-            listener => listener?,
+/// For an address, a new socket of the run's network.
+pub trait NewSocket: Fn(SocketAddr) -> io::Result<TcpSocket> {}
+
+impl<F: Fn(SocketAddr) -> io::Result<TcpSocket>> NewSocket for F {}
+
+/// Listens on the run's loopback: for IPv4, and for IPv6 if it has that.
+pub fn listen_inside(inside: impl NewSocket, port: u16) -> io::Result<Vec<TcpListener>> {
+    let mut listeners = Vec::new();
+    for address in LOOPBACK.map(|address| SocketAddr::new(address, port)) {
+        let listen = || {
+            let socket = inside(address)?;
+            socket.bind(address)?;
+            socket.listen(BACKLOG)
         };
+        match listen() {
+            Err(_) if address.is_ipv6() => {}
+            listener => listeners.push(listener?),
+        }
+    }
+    Ok(listeners)
+}
+
+/// Shows the host's `port` inside.
+pub fn forward(port: u16, inside: impl NewSocket, traffic: &Traffic) -> io::Result<()> {
+    for listener in listen_inside(inside, port)? {
         let (traffic, target) = (traffic.clone(), Target { host: Host::Name("localhost".into()), port });
         spawn_local(relay(listener, async move || {
             Ok(traffic.count(&target, connect_any(LOOPBACK.into(), port).await?))
@@ -38,14 +56,14 @@ pub fn forward(port: u16, inside: Vec<TcpSocket>, traffic: &Traffic) -> io::Resu
     Ok(())
 }
 
-/// Shows the run's `port` on the host. `inside` makes such sockets as [`forward`] takes.
-pub fn publish(port: u16, inside: impl AsyncFn() -> io::Result<Vec<TcpSocket>> + 'static) -> io::Result<()> {
+/// Shows the run's `port` on the host.
+pub fn publish(port: u16, inside: impl NewSocket + 'static) -> io::Result<()> {
     let socket = TcpSocket::new_v4()?;
     socket.set_reuseaddr(true)?;
     socket.bind((Ipv4Addr::LOCALHOST, port).into())?;
     let connect = async move || {
-        for (socket, address) in inside().await?.into_iter().zip(LOOPBACK) {
-            if let Ok(server) = socket.connect((address, port).into()).await {
+        for address in LOOPBACK.map(|address| SocketAddr::new(address, port)) {
+            if let Ok(server) = inside(address)?.connect(address).await {
                 server.set_nodelay(true)?;
                 return Ok(server);
             }

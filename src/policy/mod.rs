@@ -6,6 +6,7 @@ pub mod env;
 pub mod explain;
 mod layer;
 mod merge;
+pub mod names;
 pub mod network;
 pub mod parse;
 pub mod request;

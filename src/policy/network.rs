@@ -1,10 +1,13 @@
 //! Decides whether a run may connect somewhere: first by the name, then by each address that it resolves to.
 //! A name that is refused is never looked up, since a look-up would itself carry data out.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::{
+    collections::BTreeSet,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+};
 
 use super::address::local_kind;
-use crate::model::{Host, HostPattern, NetworkMode, NetworkRules, PolicyLine, Target};
+use crate::model::{Host, HostPattern, NetworkMode, NetworkRules, PolicyLine, Rule, Target};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Refusal {
@@ -19,6 +22,19 @@ impl Refusal {
         let allowed_by = Some(PolicyLine::new("network.allow", target));
         Self { rule, remedy: format!("--allow-host {}", suggestion(target)), allowed_by }
     }
+
+    fn no_network(pattern: &str) -> Self {
+        let remedy = format!("set network.mode = \"allowlist\", and --allow-host {pattern}");
+        Self { rule: "network.mode is \"none\"".into(), remedy, allowed_by: None }
+    }
+
+    fn denied_by(rule: &Rule<HostPattern>) -> Self {
+        Self {
+            rule: format!("network.deny has \"{}\"", rule.value),
+            remedy: format!("remove \"{}\" from network.deny in {}", rule.value, rule.origin),
+            allowed_by: None,
+        }
+    }
 }
 
 /// Where an allowed target is.
@@ -32,13 +48,12 @@ pub enum TargetRoute {
     Resolve(String),
 }
 
-const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+pub const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 
 pub fn check_target(rules: &NetworkRules, target: &Target) -> Result<TargetRoute, Refusal> {
     let Target { host, port } = target;
     if rules.mode == NetworkMode::None {
-        let remedy = format!("set network.mode = \"allowlist\", and --allow-host {}", suggestion(target));
-        return Err(Refusal { rule: "network.mode is \"none\"".into(), remedy, allowed_by: None });
+        return Err(Refusal::no_network(&suggestion(target)));
     }
     check_denies(rules, host, *port)?;
     if rules.mode == NetworkMode::Allowlist && !rules.reachable().any(|rule| rule.matches(host, *port)) {
@@ -54,6 +69,43 @@ pub fn check_target(rules: &NetworkRules, target: &Target) -> Result<TargetRoute
         check_denies(rules, &Host::Address(*address), *port)?;
     }
     Ok(TargetRoute::Fixed(fixed))
+}
+
+/// Passes if a connection to some port of `name` could.
+pub fn check_name(rules: &NetworkRules, name: &Host) -> Result<(), Refusal> {
+    if rules.mode == NetworkMode::None {
+        return Err(Refusal::no_network(&name.to_string()));
+    }
+    if let Some(rule) =
+        rules.deny.iter().find(|rule| rule.value.port().is_none() && rule.value.matches_host(name))
+    {
+        return Err(Refusal::denied_by(rule));
+    }
+    if rules.mode == NetworkMode::Allowlist && !rules.reachable().any(|rule| rule.matches_host(name)) {
+        return Err(Refusal {
+            rule: "not in network.allow".into(),
+            remedy: format!("--allow-host {name}"),
+            allowed_by: Some(PolicyLine::new("network.allow", name)),
+        });
+    }
+    Ok(())
+}
+
+/// Whether `target` is on the run's own loopback, since no rule makes it the host's.
+pub fn is_runs_own(rules: &NetworkRules, Target { host, port }: &Target) -> bool {
+    let mut spellings = [host.clone(), Host::Address(LOOPBACK[0]), Host::Address(LOOPBACK[1])].into_iter();
+    host.is_loopback()
+        && !rules.hosts.contains_key(host)
+        && !spellings.any(|host| has_literal_rule(rules, &host, *port))
+}
+
+/// The ports of the host's loopback that a rule names, and that are not forwarded or published.
+pub fn granted_loopback_ports(rules: &NetworkRules) -> BTreeSet<u16> {
+    let spellings = [Host::Name("localhost".into()), Host::Address(LOOPBACK[0]), Host::Address(LOOPBACK[1])];
+    let is_for_loopback =
+        |rule: &&HostPattern| rule.is_literal() && spellings.iter().any(|host| rule.matches_host(host));
+    let named = rules.reachable().filter(is_for_loopback).filter_map(HostPattern::port);
+    named.filter(|port| !rules.forward.contains(port) && !rules.publish.contains(port)).collect()
 }
 
 /// The `ask` rule that holds a target which has passed [`check_target`]. Only a more specific `allow` lifts one.
@@ -83,27 +135,24 @@ pub fn check_address(
 }
 
 /// The loopback names that programs should reach without the proxy, and so find inside the sandbox: all but
-/// those by which the policy grants one of the host's own services.
+/// those by which the policy grants one of the host's own services. `[::1]` is not among them, since httpx
+/// refuses to start with it. The proxy leads back to the run's own servers for that and any other spelling.
 pub fn unproxied(rules: &NetworkRules) -> Vec<&'static str> {
     let granted = |name: &str| {
         let named = |host: Host| rules.reachable().any(|rule| rule.is_literal() && rule.matches_host(&host));
         name.parse().is_ok_and(named)
     };
-    ["localhost", "127.0.0.1", "::1"].into_iter().filter(|name| !granted(name)).collect()
+    ["localhost", "127.0.0.1", "::1", "0.0.0.0"].into_iter().filter(|name| !granted(name)).collect()
 }
 
-fn check_denies(rules: &NetworkRules, host: &Host, port: u16) -> Result<(), Refusal> {
+pub fn check_denies(rules: &NetworkRules, host: &Host, port: u16) -> Result<(), Refusal> {
     match rules.deny.iter().find(|rule| rule.value.matches(host, port)) {
-        Some(rule) => Err(Refusal {
-            rule: format!("network.deny has \"{}\"", rule.value),
-            remedy: format!("remove \"{}\" from network.deny in {}", rule.value, rule.origin),
-            allowed_by: None,
-        }),
+        Some(rule) => Err(Refusal::denied_by(rule)),
         None => Ok(()),
     }
 }
 
-fn has_literal_rule(rules: &NetworkRules, host: &Host, port: u16) -> bool {
+pub fn has_literal_rule(rules: &NetworkRules, host: &Host, port: u16) -> bool {
     rules.reachable().any(|rule| rule.is_literal() && rule.matches(host, port))
 }
 
@@ -117,11 +166,11 @@ fn suggestion(target: &Target) -> String {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use super::{super::layer::tests::*, *};
     use crate::{model::Mode, policy::merge};
 
-    fn rules(network: &str) -> NetworkRules {
+    pub fn rules(network: &str) -> NetworkRules {
         merge(&stack(&Shelf(&[]), Mode::Edit, &[], &format!("[network]\n{network}")).unwrap())
             .unwrap()
             .network
@@ -198,7 +247,7 @@ mod tests {
 
     #[test]
     fn loopback_goes_through_the_proxy_only_where_it_is_granted() {
-        assert_eq!(unproxied(&rules("allow = ['*']")), ["localhost", "127.0.0.1", "::1"]);
-        assert_eq!(unproxied(&rules("allow = ['127.0.0.1:5432']")), ["localhost", "::1"]);
+        assert_eq!(unproxied(&rules("allow = ['*']")), ["localhost", "127.0.0.1", "::1", "0.0.0.0"]);
+        assert_eq!(unproxied(&rules("allow = ['127.0.0.1:5432']")), ["localhost", "::1", "0.0.0.0"]);
     }
 }

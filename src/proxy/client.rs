@@ -6,14 +6,14 @@ use hyper::StatusCode;
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
-    Asker, GitService, Notice, Question, Subject, Tls, Token, Vault,
+    Asker, GitService, Names, Notice, Question, Subject, Tls, Token, Vault,
     http::{ProxyReply, sentence},
 };
 use crate::{
     model::{DenialKind, NetworkRules, Target, Upstream, clip},
     net::{
         Traffic,
-        dial::{DialError, Dialer},
+        dial::{DialError, Dialer, OwnServers},
         splice::Socket,
     },
     policy::network::{self, Refusal},
@@ -32,15 +32,35 @@ pub struct Proxy {
     pub traffic: Traffic,
     pub notices: mpsc::UnboundedSender<Notice>,
     pub git: GitService,
+    pub names: Names,
+    pub own_servers: Box<OwnServers>,
 }
 
 impl Proxy {
     pub fn dialer(&self) -> Dialer<'_> {
-        Dialer { rules: &self.rules, upstream: self.upstream.as_ref(), traffic: &self.traffic }
+        let Self { rules, upstream, traffic, own_servers, .. } = self;
+        Dialer { rules, upstream: upstream.as_ref(), traffic, own_servers }
+    }
+
+    /// Each client has a reference to the proxy, and so have its two loops.
+    pub fn connections(self: &Rc<Self>) -> usize {
+        Rc::strong_count(self).saturating_sub(2)
+    }
+
+    /// Returns once the refusal is on record.
+    pub async fn block(&self, subject: Subject, refusal: Refusal) -> Refusal {
+        let (hold, released) = oneshot::channel();
+        let _ = self.notices.send(Notice::Blocked(subject, refusal.clone(), hold));
+        let _ = released.await;
+        refusal
+    }
+
+    pub fn warn(&self, message: String) {
+        let _ = self.notices.send(Notice::Warning(message));
     }
 }
 
-/// One client connection, or the tunnel that it became. Their number is the count of references to the proxy.
+/// One client connection, or the tunnel that it became.
 pub struct ProxyClient {
     pub proxy: Rc<Proxy>,
     /// Unless a relay is in between.
@@ -56,6 +76,9 @@ impl ProxyClient {
     /// Checks `target` by its name, and asks about it if a rule says to.
     pub async fn admit(&self, target: &Target) -> Result<(), Box<ProxyReply>> {
         let rules = &self.proxy.rules;
+        if network::is_runs_own(rules, target) {
+            return Ok(());
+        }
         if let Err(refusal) = network::check_target(rules, target) {
             return Err(self.not_reached(target, DialError::Refused(refusal)).await.into());
         }
@@ -91,10 +114,7 @@ impl ProxyClient {
 
     /// Returns once the refusal is on record.
     pub async fn block(&self, subject: Subject, refusal: Refusal) -> Refusal {
-        let (hold, released) = oneshot::channel();
-        let _ = self.proxy.notices.send(Notice::Blocked(subject, refusal.clone(), hold));
-        let _ = released.await;
-        refusal
+        self.proxy.block(subject, refusal).await
     }
 
     /// Returns once an approver has allowed it, or its refusal is on record.

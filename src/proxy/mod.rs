@@ -4,11 +4,13 @@ mod abrupt;
 mod authority;
 mod client;
 mod credential_filter;
+mod direct;
 mod forward;
 pub mod git_helpers;
 pub mod helpers;
 mod http;
 mod intercept;
+mod lookup;
 mod notice;
 pub(crate) mod push;
 mod scrub;
@@ -21,6 +23,7 @@ mod vault;
 pub use self::{
     authority::{Tls, bundle},
     client::Proxy,
+    lookup::Names,
     notice::{Asker, Notice, Question, Subject},
     server::ProxyListener,
     service::{GitCall, GitService},

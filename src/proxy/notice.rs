@@ -13,6 +13,8 @@ pub enum Asker {
     Port(u16),
     /// The pid of the socat that carries it.
     Relay(i32),
+    /// The port of a socket that looks up a name, or connects without the proxy.
+    Socket(u16),
 }
 
 /// What was asked for, and by whom.
@@ -29,6 +31,8 @@ pub enum Notice {
     /// The client gets no answer until the sender is dropped, so that it is still there to be named.
     Blocked(Subject, Refusal, oneshot::Sender<()>),
     Asked(Question),
+    /// Why something failed, for a client that cannot be told.
+    Warning(String),
 }
 
 pub struct Question {

@@ -11,7 +11,7 @@ use hyper_util::rt::TokioIo;
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     net::{TcpListener, UnixListener},
-    sync::Mutex,
+    sync::{Mutex, mpsc::UnboundedReceiver},
     task::spawn_local,
     time::timeout,
 };
@@ -25,12 +25,13 @@ use super::{
     intercept, socks,
 };
 use crate::{
+    ipc::direct::Direct,
     model::Target,
-    net::{Io, splice::Socket, traffic::Counted, tunnel},
+    net::{Io, dial::DialError, splice::Socket, traffic::Counted, tunnel},
     sys::{quota::Share, socket::stop_pacing},
 };
 
-const MAX_CONNECTIONS: usize = 512;
+pub(super) const MAX_CONNECTIONS: usize = 512;
 
 pub enum ProxyListener {
     Tcp(TcpListener),
@@ -39,8 +40,9 @@ pub enum ProxyListener {
 
 impl Proxy {
     /// Serves for ever, on a `LocalSet`.
-    pub async fn serve(self, listener: ProxyListener) {
+    pub async fn serve(self, listener: ProxyListener, direct: UnboundedReceiver<Direct>) {
         let proxy = Rc::new(self);
+        spawn_local(proxy.clone().serve_direct(direct));
         if let ProxyListener::Tcp(listener) = &listener {
             let _ = stop_pacing(listener);
         }
@@ -71,7 +73,7 @@ impl Proxy {
     }
 
     fn spawn_client(self: &Rc<Self>, stream: impl Io, socket: Option<Socket>, asker: Asker, vouched: bool) {
-        let number = Rc::strong_count(self);
+        let number = self.connections() + 1;
         // One descriptor for the client, and one for its server.
         let share = if number <= MAX_CONNECTIONS { Share::for_connection(2) } else { None };
         let admitted = share.is_some();
@@ -108,6 +110,7 @@ impl ProxyClient {
         else {
             return Ok(());
         };
+        let target = self.proxy.names.reveal(target);
         if !self.admitted {
             return socks::reply(&mut stream, socks::SocksReply::Failed).await;
         }
@@ -147,7 +150,7 @@ impl ProxyClient {
             return self.proxy.git.answer(request).await;
         }
         let target = match target_of(&request) {
-            Ok(target) => target,
+            Ok(target) => self.proxy.names.reveal(target),
             Err(problem) => return sentence(StatusCode::BAD_REQUEST, problem),
         };
         if request.method() != Method::CONNECT {
@@ -173,19 +176,26 @@ impl ProxyClient {
         }
     }
 
-    /// The connection to the server; none for a credential's host, which is dialled only for a request that passes.
     async fn open_tunnel(&self, target: &Target) -> Result<Option<Counted>, Box<ProxyReply>> {
         self.admit(target).await?;
-        if !self.proxy.vault.for_target(target).is_empty() {
-            return Ok(None);
-        }
-        match self.proxy.dialer().dial(target, false).await {
-            Ok(dialled) => Ok(Some(dialled.stream)),
+        match self.dial_unless_intercepted(target).await {
+            Ok(server) => Ok(server),
             Err(error) => Err(self.not_reached(target, error).await.into()),
         }
     }
 
-    async fn run_tunnel(
+    /// A credential's host is dialled only for a request that passes.
+    pub(super) async fn dial_unless_intercepted(
+        &self,
+        target: &Target,
+    ) -> Result<Option<Counted>, DialError> {
+        if !self.proxy.vault.for_target(target).is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(self.proxy.dialer().dial(target, false).await?.stream))
+    }
+
+    pub(super) async fn run_tunnel(
         self: Rc<Self>,
         mut stream: impl Io,
         server: Option<Counted>,

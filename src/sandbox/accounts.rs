@@ -3,11 +3,19 @@
 //! A directory service is out of a run's reach, so the keeper asks it for the user's own entries. The user's entry names
 //! the private home, because ssh and the JVM take the home from there and not from `HOME`.
 
-use std::{io, os::unix::ffi::OsStrExt, path::{Path, PathBuf}};
+use std::{
+    io,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
 
 use nix::unistd::{Group, User};
 
-use crate::{model::{Access, Account, Plan}, sys::disk, workspace::walk::walk};
+use crate::{
+    model::{Access, Account, Plan},
+    sys::disk,
+    workspace::walk::walk,
+};
 
 pub const PASSWD: &str = "/etc/passwd";
 pub const GROUP: &str = "/etc/group";

@@ -1,22 +1,17 @@
 //! What init does to its sandbox before there is an agent: the seccomp filter, and the proxy's socket.
 
 use std::{
+    fs::File,
     io,
     net::{Ipv4Addr, TcpListener, TcpStream},
-    os::{
-        fd::{AsFd, OwnedFd},
-        unix::net::{UnixListener, UnixStream},
-    },
+    os::{fd::OwnedFd, unix::net::UnixListener},
     path::Path,
     process::{Command, Stdio},
     thread,
     time::{Duration, Instant},
 };
 
-use nix::{
-    mount::{MsFlags, mount},
-    sys::socket::{AddressFamily, SockFlag, SockType, socket},
-};
+use nix::mount::{MsFlags, mount};
 
 use super::{
     backend::{
@@ -26,10 +21,7 @@ use super::{
     seccomp,
 };
 use crate::{
-    ipc::{
-        channel::Channel,
-        init::{InitSetup, Isolation},
-    },
+    ipc::init::{InitSetup, Isolation},
     sys::{self, path::own_mounts, privilege},
 };
 
@@ -92,11 +84,7 @@ pub fn apply(setup: &InitSetup) -> io::Result<(Vec<OwnedFd>, Option<u16>)> {
                     listener.into()
                 }
             };
-            let mut fds = vec![listener];
-            if !ports.is_empty() {
-                fds.push(make_sockets()?);
-            }
-            Ok((fds, Some(port)))
+            Ok((vec![listener, File::open("/proc/self/ns/net")?.into()], Some(port)))
         }
     }
 }
@@ -109,25 +97,6 @@ fn listen_beside(taken: &[u16]) -> io::Result<(TcpListener, u16)> {
             port => return Ok((listener, port)),
         }
     }
-}
-
-/// A socket belongs to the network in which it was made. So each message on the channel that this returns is
-/// answered with new ones, for IPv4 and IPv6, which the keeper binds or connects from outside.
-fn make_sockets() -> io::Result<OwnedFd> {
-    let (ours, keepers) = UnixStream::pair()?;
-    let serve = move || {
-        let keeper = Channel(ours);
-        while keeper.receive::<()>().is_ok() {
-            let new = |family| {
-                socket(family, SockType::Stream, SockFlag::SOCK_NONBLOCK | SockFlag::SOCK_CLOEXEC, None).ok()
-            };
-            let made: Vec<_> =
-                [AddressFamily::Inet, AddressFamily::Inet6].into_iter().map_while(new).collect();
-            let _ = keeper.send(&(), &made.iter().map(AsFd::as_fd).collect::<Vec<_>>());
-        }
-    };
-    thread::Builder::new().spawn(serve)?;
-    Ok(keepers.into())
 }
 
 /// Makes the agent's process enter what init itself stays out of. `extra` came after its standard streams.

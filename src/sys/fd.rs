@@ -3,6 +3,7 @@
 use std::{
     fs, io,
     os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
+    sync::Arc,
 };
 
 use nix::{
@@ -19,6 +20,12 @@ pub async fn readable(fd: BorrowedFd<'_>) -> io::Result<()> {
     // SAFETY: the borrow keeps the descriptor open, and the same, for as long as the registration lasts.
     let registered = unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?;
     registered.readable().await.map(drop)
+}
+
+/// Registers `socket` with the runtime, to be told when it can be read. Others may share it, to write.
+pub fn watch_reads(socket: socket2::Socket) -> io::Result<AsyncFd<Arc<socket2::Socket>>> {
+    // SAFETY: the registration keeps the socket open, and nobody can replace a socket that is shared.
+    Ok(unsafe { AsyncFd::register_with_interest(Arc::new(socket), Interest::READABLE) }?)
 }
 
 /// Lets the next program that this process starts inherit `fd`. Only for a process with one thread that

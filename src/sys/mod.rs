@@ -35,6 +35,6 @@ pub mod tree;
 pub mod user;
 mod wait;
 
-#[cfg(target_os = "linux")]
-pub use os::notify;
 pub use os::{confine, host, landlock, mark, privilege, states, watch};
+#[cfg(target_os = "linux")]
+pub use os::{namespace, notify};

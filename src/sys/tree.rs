@@ -8,8 +8,8 @@ use nix::sys::{
 };
 
 pub use super::os::tree::{
-    LastArgument, adopt_orphans, census, client_port_of, command_behind, has_live_below, kill_below,
-    kill_own, reap, set_name,
+    LastArgument, adopt_orphans, census, client_port_of, command_behind, command_on_port, has_live_below,
+    kill_below, kill_own, reap, set_name,
 };
 use super::os::tree::{RSS_UNIT, member};
 pub use super::wait::{Reaped, exit_of};

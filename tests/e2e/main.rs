@@ -32,6 +32,7 @@ mod held;
 mod identity;
 mod limits;
 mod manuals;
+mod names;
 mod network;
 mod old_state;
 mod openapi;

@@ -21,6 +21,7 @@ use crate::{
         launch::Launch,
     },
     model::{Access, Backend, Bwrap, COPIES_INSIDE, NetworkRules, Plan, Rules, SHARED_COPIES},
+    policy::network::granted_loopback_ports,
     sandbox::{accounts, resolve::Resolved},
     sys::{fd, spawn},
     workspace::held::PrivateCopies,
@@ -149,7 +150,12 @@ fn under_bwrap(
         copies: copies.mounts.clone(),
         init_mounts_copies,
         accounts,
-        ports: network.forward.union(&network.publish).copied().collect(),
+        ports: network
+            .forward
+            .union(&network.publish)
+            .copied()
+            .chain(granted_loopback_ports(network))
+            .collect(),
     };
     Ok(Prepared {
         command,

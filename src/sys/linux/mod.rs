@@ -5,6 +5,7 @@ pub mod files;
 pub mod host;
 pub mod landlock;
 pub mod mark;
+pub mod namespace;
 pub mod notify;
 pub mod privilege;
 mod proc;

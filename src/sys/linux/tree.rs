@@ -259,13 +259,27 @@ pub fn command_behind(root: i32, from_port: u16, to_port: u16) -> Option<Vec<Str
     let inode = connections(&Entry::new(root).ok()?)
         .find(|s| s.local_address.port() == from_port && s.remote_address.port() == to_port)?
         .inode;
+    command_holding(root, &[inode])
+}
+
+/// The same for whichever process has a TCP or UDP socket with this port.
+pub fn command_on_port(root: i32, port: u16) -> Option<Vec<String>> {
+    let process = Entry::new(root).ok()?;
+    let udp = [Entry::udp, Entry::udp6].into_iter().flat_map(|table| table(&process).unwrap_or_default());
+    let udp = udp.map(|socket| (socket.local_address, socket.inode));
+    let all = udp.chain(connections(&process).map(|socket| (socket.local_address, socket.inode)));
+    let inodes: Vec<_> = all.filter(|(own, _)| own.port() == port).map(|(_, inode)| inode).collect();
+    command_holding(root, &inodes)
+}
+
+fn command_holding(root: i32, inodes: &[u64]) -> Option<Vec<String>> {
     // From the youngest generation up, since a shell shares its sockets with the command that uses them.
     let owner = TreeWalk::by_children(root)
         .found
         .iter()
         .rev()
         .filter_map(|stat| Entry::new(stat.pid).ok())
-        .find(|entry| holds(entry, inode))?;
+        .find(|entry| inodes.iter().any(|inode| holds(entry, *inode)))?;
     command_line(owner.pid)
 }
 

@@ -120,6 +120,11 @@ pub fn client_port_of(pid: i32, port: u16) -> Option<u16> {
     table::tcp_ports(pid).into_iter().find(|(near, far)| *near == port && *far != 0).map(|(_, far)| far)
 }
 
+/// No program does without the proxy on macOS.
+pub fn command_on_port(_: i32, _: u16) -> Option<Vec<String>> {
+    None
+}
+
 /// The command line of the process below `root` that has the TCP connection between these loopback ports.
 pub fn command_behind(root: i32, from_port: u16, to_port: u16) -> Option<Vec<String>> {
     // From the youngest up, since a shell shares its sockets with the command that uses them.
