@@ -1,13 +1,13 @@
 //! Seccomp's user notification, by which one process answers another's system calls.
 
 use std::{
-    ffi::{CStr, OsStr},
+    ffi::{CStr, OsString},
     fs::File,
     io::{self, IoSliceMut},
     mem,
     os::{
         fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
-        unix::{ffi::OsStrExt, fs::FileExt},
+        unix::{ffi::OsStringExt, fs::FileExt},
     },
     path::PathBuf,
 };
@@ -69,17 +69,22 @@ impl Call {
     /// The path at `address` in the caller's memory. The caller may change it at any time.
     pub fn read_path(&self, address: u64) -> io::Result<PathBuf> {
         const PAGE: usize = 4096;
-        let mut bytes = [0; libc::PATH_MAX as usize];
-        // In two parts, since the page after the path may not be mapped.
-        let (base, first) = (address as usize, PAGE - address as usize % PAGE);
-        let parts = [
-            RemoteIoVec { base, len: first },
-            RemoteIoVec { base: base.wrapping_add(first), len: PAGE - first },
-        ];
-        let length =
-            process_vm_readv(Pid::from_raw(self.thread), &mut [IoSliceMut::new(&mut bytes)], &parts)?;
-        let path = CStr::from_bytes_until_nul(&bytes[..length]).map_err(|_| Errno::ENAMETOOLONG)?;
-        Ok(OsStr::from_bytes(path.to_bytes()).into())
+        /// Most paths fit in one.
+        const PIECE: usize = 256;
+        let mut path = Vec::new();
+        while path.len() < libc::PATH_MAX as usize {
+            let base = (address as usize).wrapping_add(path.len());
+            // The page after the path may not be mapped.
+            let (mut bytes, part) = ([0; PIECE], RemoteIoVec { base, len: PIECE.min(PAGE - base % PAGE) });
+            let length =
+                process_vm_readv(Pid::from_raw(self.thread), &mut [IoSliceMut::new(&mut bytes)], &[part])?;
+            if let Ok(end) = CStr::from_bytes_until_nul(&bytes[..length]) {
+                path.extend_from_slice(end.to_bytes());
+                return Ok(OsString::from_vec(path).into());
+            }
+            path.extend_from_slice(&bytes[..length]);
+        }
+        Err(Errno::ENAMETOOLONG.into())
     }
 
     /// Up to `most` of the words in the argument list at `address`. It stops at a word that is longer than a path.
@@ -128,7 +133,7 @@ impl Listener {
         }
     }
 
-    /// For when a call is known to wait. `None` if its caller has just died.
+    /// Waits for a call. `None` if its caller has just died, or after a signal.
     pub fn receive(&self) -> Option<Call> {
         // SAFETY: the structure is plain integers, and the kernel wants it zeroed.
         let mut call: libc::seccomp_notif = unsafe { mem::zeroed() };

@@ -13,7 +13,9 @@ use crate::{
 const AS_GIT_CREATES: u64 = (libc::O_WRONLY | libc::O_CREAT | libc::O_EXCL) as u64;
 /// And how it takes a lock.
 const AS_GIT_LOCKS: u64 = (libc::O_RDWR | libc::O_CREAT | libc::O_EXCL | libc::O_CLOEXEC) as u64;
-const OPEN_FLAGS: u64 = AS_GIT_CREATES | AS_GIT_LOCKS | libc::O_NOFOLLOW as u64;
+const OPEN_FLAGS: u64 = AS_GIT_CREATES | AS_GIT_LOCKS | (libc::O_NOFOLLOW | libc::O_TRUNC) as u64;
+/// git asks for these permissions, and leaves the rest to the umask. `cp`, `tar` and `mkstemp` ask for fewer.
+const GITS_PERMISSIONS: u64 = 0o666;
 const HERE: u64 = AT_FDCWD as u32 as u64;
 
 /// A path in the caller's memory, and the descriptor of the directory that it starts from.
@@ -75,7 +77,9 @@ pub fn program(mounts: &[CopyMount]) -> Result<Option<BpfProgram>, BackendError>
     let has = |form: CopyForm| writable().any(|mount| mount.form == form);
     let removal = |flags: i32| when(&[(0, Eq, HERE), (2, Eq, flags as u64)]);
     let creations = |flags: u8| {
-        let each = [AS_GIT_CREATES, AS_GIT_LOCKS].map(|how| when(&[(flags, MaskedEq(OPEN_FLAGS), how)]));
+        let mode = (flags + 1, MaskedEq(GITS_PERMISSIONS), GITS_PERMISSIONS);
+        let each = [AS_GIT_CREATES, AS_GIT_LOCKS]
+            .map(|how| when(&[(flags, MaskedEq(OPEN_FLAGS), how), mode.clone()]));
         each.into_iter().collect::<Result<Vec<_>, _>>()
     };
     let mut calls = Calls::new();

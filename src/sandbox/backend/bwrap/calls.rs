@@ -31,7 +31,7 @@ use procfs::process::{Process, Status};
 
 use super::{
     call_filter::{PathArgument, Request},
-    cover::Cover,
+    cover::{self, Cover},
     stat_check,
 };
 use crate::{
@@ -107,6 +107,7 @@ impl<'a> CallHandler<'a> {
         !self.removed_files.is_empty()
     }
 
+    /// Waits for a call.
     pub fn answer_next(&mut self) {
         let Some(call) = self.listener.receive() else { return };
         // After an error, the kernel gives the answer that it would have given anyway.
@@ -194,6 +195,8 @@ impl<'a> CallHandler<'a> {
     fn find_place(&self, call: &Call, argument: PathArgument) -> io::Result<Option<Place>> {
         let path = call.read_path(argument.address)?;
         if path.file_name().is_some_and(|name| self.names.contains(name)) {
+            // The host may just have replaced the file, and this call must land on the copy.
+            cover::apply_again(self.covers);
             return locate(call, argument, &path).map(Some);
         }
         Ok(None)

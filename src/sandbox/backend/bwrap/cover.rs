@@ -11,6 +11,7 @@ use nix::{
     fcntl::{OFlag, open, openat},
     sys::stat::{Mode, fstat},
 };
+use parking_lot::Mutex;
 
 use super::binds::open_below;
 use crate::{
@@ -93,6 +94,19 @@ pub fn apply(mounts: &[CopyMount], answers_calls: bool) -> io::Result<Vec<Cover>
     // This hides the rest of the directory, so that the run cannot remove what init may have to mount again.
     bind(&openat(&copies, SHARED_COPIES, PLACE_ONLY, Mode::empty())?, &copies, false)?;
     Ok(covers)
+}
+
+/// Mounts each copy that the kernel has dropped, and returns whether all are in place. The keeper records what the run
+/// changes meanwhile as `tampered`.
+pub fn apply_again(covers: &[Cover]) -> bool {
+    /// Keeps two threads from mounting one copy twice.
+    static MOUNTING: Mutex<()> = Mutex::new(());
+    let _turn = MOUNTING.lock();
+    let mut is_covered = true;
+    for cover in covers.iter().filter(|cover| !cover.is_in_place()) {
+        is_covered &= cover.put_in_place().is_ok() && cover.is_in_place();
+    }
+    is_covered
 }
 
 fn cover(copies: &OwnedFd, name: &Path, mount: &CopyMount) -> io::Result<Cover> {
