@@ -25,6 +25,12 @@ pub fn is_root() -> bool {
     nix::unistd::geteuid().is_root()
 }
 
+/// For root: moves this process to a network that has only loopback.
+pub fn leave_the_network() -> Result<()> {
+    nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNET)?;
+    run(Command::new("ip").args(["link", "set", "lo", "up"]))
+}
+
 pub fn cargo() -> Command {
     without_package(env::var_os("CARGO").unwrap_or("cargo".into()))
 }

@@ -12,7 +12,8 @@ use crate::{
 
 const MYPY: &str = "mypy==2.5.0";
 /// Checked together, so no two of their files can have the same name.
-const PYTHON: [&str; 3] = ["examples/python", "xtask/src/conformance", "xtask/src/vm/guest"];
+const PYTHON: [&str; 4] =
+    ["examples/python", "xtask/src/bench", "xtask/src/conformance", "xtask/src/vm/guest"];
 const TYPESCRIPT: &str = "typescript@5.9.3";
 const EXAMPLE: &str = "examples/typescript";
 

@@ -9,10 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use nix::{
-    sched::{CloneFlags, unshare},
-    unistd::{setgroups, setresgid, setresuid},
-};
+use nix::unistd::{setgroups, setresgid, setresuid};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -25,7 +22,8 @@ use crate::{
 
 const RAW_BWRAP: &str = "bwrap --ro-bind / / --dev /dev --proc /proc --unshare-all --die-with-parent";
 const SRT: &str = "@anthropic-ai/sandbox-runtime@0.0.78";
-const PACKAGES: [(&str, &str); 7] = [
+const PACKAGES: [(&str, &str); 8] = [
+    ("/usr/bin/python3", "python3"),
     ("bwrap", "bubblewrap"),
     ("git", "git"),
     ("curl", "curl"),
@@ -60,8 +58,7 @@ impl Field {
         fs::copy(binary, &staged)?;
         let peers = with_peers.then(|| install_peers(stage.path())).transpose()?;
         if host::is_root() {
-            unshare(CloneFlags::CLONE_NEWNET)?;
-            host::run(Command::new("ip").args(["link", "set", "lo", "up"]))?;
+            host::leave_the_network()?;
         }
         if host::is_root() && !as_root {
             std::os::unix::fs::chown(stage.path(), Some(NOBODY), None)?;

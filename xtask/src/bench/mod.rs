@@ -5,6 +5,7 @@ mod history;
 mod launch;
 mod memory;
 mod throughput;
+mod work;
 
 use std::{
     path::PathBuf,
@@ -26,6 +27,7 @@ enum Part {
     Memory,
     Output,
     History,
+    Work,
 }
 
 #[derive(clap::Args)]
@@ -46,8 +48,9 @@ pub struct Args {
 pub fn main(args: Args) -> Result<()> {
     let binary = args.binary.map_or_else(host::dist_binary, Ok)?;
     processes::adopt_orphans()?;
-    let field = Field::prepare(&binary, !args.no_peers, args.as_root)?;
     let wanted = |part: &&Part| args.parts.is_empty() || args.parts.contains(part);
+    let needs_peers = [&Part::Launch, &Part::Proxy, &Part::Memory].iter().any(wanted);
+    let field = Field::prepare(&binary, needs_peers && !args.no_peers, args.as_root)?;
     let measured = Part::value_variants().iter().filter(wanted).try_for_each(|part| match part {
         Part::Launch => launch::one_by_one(&field),
         Part::Burst => launch::all_at_once(&field),
@@ -55,6 +58,7 @@ pub fn main(args: Args) -> Result<()> {
         Part::Memory => memory::per_idle_run(&field),
         Part::Output => throughput::output(&field),
         Part::History => history::reading(&field),
+        Part::Work => work::inside_and_outside(&field),
     });
     processes::kill_all();
     measured
@@ -68,13 +72,25 @@ fn race<T>(
     pause: Duration,
     mut act: impl FnMut(&T) -> Result<()>,
 ) -> Result<Vec<Duration>> {
+    take_turns(subjects, rounds, |subject| {
+        let began = Instant::now();
+        act(subject)?;
+        let time = began.elapsed();
+        sleep(pause);
+        Ok(time)
+    })
+}
+
+/// As [`race`], for an `act` that tells its own time.
+fn take_turns<T>(
+    subjects: &[T],
+    rounds: usize,
+    mut act: impl FnMut(&T) -> Result<Duration>,
+) -> Result<Vec<Duration>> {
     let mut times = vec![Vec::new(); subjects.len()];
     for _ in 0..=rounds {
         for (subject, times) in subjects.iter().zip(&mut times) {
-            let began = Instant::now();
-            act(subject)?;
-            times.push(began.elapsed());
-            sleep(pause);
+            times.push(act(subject)?);
         }
     }
     Ok(times.into_iter().map(|mut times| *times[1..].select_nth_unstable(rounds / 2).1).collect())
