@@ -5,12 +5,14 @@
 pub mod adapter;
 mod dice;
 mod diff;
+pub mod graphql;
 pub mod host;
 pub mod log;
 pub mod message;
 pub mod policy;
 pub mod push;
 mod request;
+pub mod respell;
 #[cfg(test)]
 mod seeded;
 pub mod socks;

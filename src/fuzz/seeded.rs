@@ -69,6 +69,16 @@ fn any_output_of_a_cli_gives_bounded_events_and_an_honest_outcome() {
 }
 
 #[test]
+fn any_graphql_request_is_judged_and_hides_no_mutation() {
+    drive(super::graphql::check, &["fuzz/seeds/graphql"], 500);
+}
+
+#[test]
+fn any_url_reaches_the_server_as_the_client_wrote_it() {
+    drive(super::respell::check, &["fuzz/seeds/respell"], 1000);
+}
+
+#[test]
 fn any_host_has_one_spelling_and_a_pattern_matches_what_it_covers() {
     drive(super::host::check, &["fuzz/seeds/host"], 1000);
 }

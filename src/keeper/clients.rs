@@ -4,7 +4,7 @@
 use std::{net::Ipv4Addr, path::Path};
 
 use crate::{
-    model::{Credential, Env, NetworkRules, Origin},
+    model::{Credential, Env, NetworkRules, Origin, certificates::FILE_VARIABLES},
     policy::network,
     proxy::helpers::{CONNECT_ROLE, PASSWORD_ROLE},
 };
@@ -13,19 +13,6 @@ use crate::{
 const CA_FILE: &str = "pinfold-ca.pem";
 /// Built with GnuTLS, wget takes no variable that names them.
 const WGET_FILE: &str = "pinfold-wgetrc";
-const CA_VARIABLES: [&str; 10] = [
-    "SSL_CERT_FILE",
-    "NODE_EXTRA_CA_CERTS",
-    // With a `cafile` in any npmrc, npm takes no notice of the one above.
-    "npm_config_cafile",
-    "GIT_SSL_CAINFO",
-    "CURL_CA_BUNDLE",
-    "REQUESTS_CA_BUNDLE",
-    "PIP_CERT",
-    "CARGO_HTTP_CAINFO",
-    "AWS_CA_BUNDLE",
-    "DENO_CERT",
-];
 
 /// How a run reaches its proxy.
 #[derive(Default)]
@@ -59,7 +46,7 @@ pub fn needed(endpoint: &ProxyEndpoint, rules: &NetworkRules, temp_dir: &Path) -
         env.set(&name.to_lowercase(), value);
     }
     if !rules.credentials.is_empty() {
-        for name in CA_VARIABLES {
+        for name in FILE_VARIABLES {
             env.set(name, temp_dir.join(CA_FILE).to_string_lossy());
         }
     }
@@ -84,7 +71,7 @@ pub fn amend(
     }
     if endpoint.ca_bundle.is_some() {
         default("SYSTEM_WGETRC", temp_dir.join(WGET_FILE).to_string_lossy().into());
-        for name in CA_VARIABLES {
+        for name in FILE_VARIABLES {
             default(name, temp_dir.join(CA_FILE).to_string_lossy().into());
         }
     }

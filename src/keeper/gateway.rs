@@ -8,19 +8,18 @@ use std::{
     sync::Arc,
 };
 
-use rustls::pki_types::CertificateDer;
 use tokio::{sync::mpsc, task::spawn_local};
 
 use super::{
     approvals::PendingApprovals, clients::ProxyEndpoint, denials::DenialRecorder, git, logger::RunLogger,
-    secrets::Secrets,
+    secrets::Secrets, trust::trust,
 };
 use crate::{
     ipc::{direct::Direct, git::ADDRESS_VARIABLE, init::Isolation, launch::Launch},
     model::{Env, EventKind, NetworkRules, Plan},
     net::{Traffic, namespace::RunNetwork, ports},
     policy::network::granted_loopback_ports,
-    proxy::{GitService, Names, Proxy, ProxyListener, Tls, Token, Vault, bundle},
+    proxy::{GitService, Names, Proxy, ProxyListener, Token, Vault},
     sandbox::{
         Resolved,
         backend::landlock::{Broker, VOUCHED},
@@ -89,7 +88,7 @@ impl Gateway {
         for text in launch.values.env.0.values_mut().chain(launch.values.files.0.values_mut()) {
             vault.conceal(text);
         }
-        let (tls, ca_bundle) = trust(launch, &vault)?;
+        let (tls, ca_bundle) = trust(launch, &resolved.plan, &vault)?;
         let endpoint = ProxyEndpoint {
             port,
             user_info: token.as_ref().map(|token| token.user_info().into()),
@@ -237,16 +236,4 @@ fn listen(
             tcp(listener, Some(broker))
         }
     }
-}
-
-/// The run's TLS, and what its clients are to trust. Most runs need neither, and pay for neither.
-fn trust(launch: &Launch, vault: &Vault) -> io::Result<(Option<Tls>, Option<String>)> {
-    if vault.is_empty() && (launch.authorities.is_empty() || launch.spec.rules.network.is_closed()) {
-        return Ok((None, None));
-    }
-    let mut roots = rustls_native_certs::load_native_certs().certs;
-    roots.extend(launch.authorities.iter().cloned().map(CertificateDer::from));
-    let tls = if vault.is_empty() { None } else { Some(Tls::new(&launch.spec.id, &roots)?) };
-    let bundle = bundle(tls.iter().map(|tls| &tls.certificate).chain(&roots));
-    Ok((tls, Some(bundle)))
 }

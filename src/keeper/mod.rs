@@ -25,6 +25,7 @@ mod stderr;
 mod streams;
 mod supervisor;
 mod tamper;
+mod trust;
 
 use std::{fs::File, io};
 

@@ -73,6 +73,8 @@ pub enum PatternError {
     TooManyBraces,
     #[error(transparent)]
     Glob(#[from] globset::Error),
+    #[error("{0:?} is not a mutation; write the name of its field, such as \"MUTATION addComment\"")]
+    Mutation(String),
 }
 
 /// The one way to a [`GlobMatcher`], since globset panics at braces that nest deeper than its regex engine takes.
@@ -122,7 +124,8 @@ impl fmt::Display for RefPattern {
 
 string_serde!(RefPattern);
 
-/// `METHOD PATH`, where `*` is any method or part of one segment, and `**` any segments; or `PUSH REF`.
+/// `METHOD PATH`, where `*` is any method or part of one segment, and `**` any segments; `PUSH REF`; or
+/// `MUTATION FIELD`, for GraphQL.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RequestPattern {
     method: String,
@@ -133,6 +136,7 @@ impl RequestPattern {
     /// What stands for the method of a push, and of a request to open a WebSocket.
     pub const PUSH: &str = "PUSH";
     pub const WEBSOCKET: &str = "WEBSOCKET";
+    const MUTATION: &str = "MUTATION";
 
     pub fn matches(&self, method: &str, path: &str) -> bool {
         let by_method = match (&*self.method, method) {
@@ -140,7 +144,15 @@ impl RequestPattern {
             ("*", _) => method != Self::PUSH,
             (own, _) => own == method,
         };
-        by_method && self.path.matches(path)
+        by_method && !self.is_mutation() && self.path.matches(path)
+    }
+
+    pub(crate) fn is_mutation(&self) -> bool {
+        self.method == Self::MUTATION && !self.path().starts_with('/')
+    }
+
+    pub(crate) fn matches_mutation(&self, field: &str) -> bool {
+        self.is_mutation() && self.path.matches(field)
     }
 
     /// The same pattern, for paths in lower case: as they are sent, and decoded.
@@ -172,12 +184,18 @@ impl FromStr for RequestPattern {
         if text.len() > 4 * MAX_PATTERN {
             return Err(PatternError::TooLong);
         }
-        let (method, path) = text.trim().split_once(char::is_whitespace).unwrap_or((text.trim(), "/**"));
+        let everything = if text.trim().eq_ignore_ascii_case(Self::MUTATION) { "*" } else { "/**" };
+        let (method, path) = text.trim().split_once(char::is_whitespace).unwrap_or((text.trim(), everything));
         let (method, path) = (method.to_ascii_uppercase(), path.trim());
         let is_method = method == "*"
             || (1..=20).contains(&method.len()) && method.bytes().all(|b| b.is_ascii_uppercase());
         let path = if method == Self::PUSH {
             path.parse::<RefPattern>()?.0
+        } else if method == Self::MUTATION && !path.starts_with('/') {
+            if !path.chars().all(|c| c.is_ascii_alphanumeric() || "_*{,}".contains(c)) {
+                return Err(PatternError::Mutation(text.into()));
+            }
+            glob(path, true)?
         } else if is_method && path.starts_with('/') {
             let path = normal_spelling(path);
             reject_placeholders_and_queries(&path)?;

@@ -22,6 +22,9 @@ pub struct Inspection {
     pub network_mode: NetworkMode,
     /// Each is `allow`, `deny`, or the address that it is pinned to.
     pub hosts: Vec<Setting>,
+    /// The rules of each credential. Each has the key that lists it, such as `credentials.forge.allow`.
+    #[serde(default)]
+    pub credentials: Vec<Setting>,
     /// Each is `pass` or `set`. Their values are never shown.
     pub variables: Vec<Setting>,
     pub limits: Vec<Setting>,

@@ -5,6 +5,7 @@
 mod adapter;
 mod agent_spec;
 mod approval;
+pub(crate) mod certificates;
 mod credential;
 mod document;
 mod event;

@@ -35,7 +35,7 @@ written_as! {
     Host => {"type": "string", "examples": ["example.com"]}
     HostPattern => {"type": "string", "examples": ["example.com", "*.example.org:443", "10.0.0.0/8"]}
     RefPattern => {"type": "string", "examples": ["refs/heads/agent/*"]}
-    RequestPattern => {"type": "string", "examples": ["POST /repos/*/*/pulls"]}
+    RequestPattern => {"type": "string", "examples": ["POST /repos/*/*/pulls", "MUTATION createPullRequest"]}
     Span => {"type": "string", "examples": ["90s", "1h 30m"]}
     Limit<Span> => {"type": "string", "examples": ["90s", "1h 30m", "none"]}
     Limit<Size> => {"type": ["string", "integer"], "examples": ["4GiB", "none"]}

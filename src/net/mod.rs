@@ -15,5 +15,6 @@ pub mod tls;
 pub mod traffic;
 pub mod tunnel;
 pub mod upstream;
+mod verify;
 
 pub use self::{post::post, stream::Io, traffic::Traffic};

@@ -6,7 +6,7 @@ use super::{
     Layer, credential, env,
     network::{self, TargetRoute},
 };
-use crate::model::{Env, Limit, LimitPolicy, Limits, NetworkRules, Rules, Setting, Target, Verdict};
+use crate::model::{Env, Limit, LimitPolicy, Limits, NetworkRules, Rules, Scope, Setting, Target, Verdict};
 
 pub fn hosts(layers: &[Layer], rules: &NetworkRules) -> Vec<Setting> {
     // No `..`, so that a new key does not compile until it is explained. The mode is no host, and sockets are paths.
@@ -38,6 +38,32 @@ pub fn hosts(layers: &[Layer], rules: &NetworkRules) -> Vec<Setting> {
         }
     }
     settings
+}
+
+/// What each credential may be used for. A request must also pass the rules of the daemon's secret, if there is one.
+pub fn credentials(rules: &NetworkRules) -> Vec<Setting> {
+    let mut settings = Vec::new();
+    for credential in &rules.credentials {
+        let own = ("credentials", &credential.scope, credential.origin.to_string());
+        let bound = credential.bound.as_ref().map(|bound| ("secrets", bound, "config.toml".into()));
+        for (table, Scope { hosts: _, allow, ask, push, delete }, layer) in [own].into_iter().chain(bound) {
+            let lists = [
+                ("allow", texts(allow)),
+                ("ask", texts(ask)),
+                ("push", texts(push)),
+                ("delete", texts(delete)),
+            ];
+            for (list, patterns) in lists {
+                let key = format!("{table}.{}.{list}", credential.name);
+                settings.extend(patterns.iter().map(|pattern| Setting::new(pattern, &key, &layer)));
+            }
+        }
+    }
+    settings
+}
+
+fn texts(patterns: &[impl ToString]) -> Vec<String> {
+    patterns.iter().map(ToString::to_string).collect()
 }
 
 fn has_port(ports: &[NonZeroU16], port: u16) -> bool {

@@ -4,6 +4,7 @@ mod address;
 pub mod credential;
 pub mod env;
 pub mod explain;
+pub mod graphql;
 mod layer;
 mod merge;
 pub mod names;

@@ -2,6 +2,7 @@
 
 use percent_encoding::percent_decode_str;
 
+use super::graphql::{Endpoint, Operation};
 use crate::model::{Credential, RequestPattern, Scope, normal_spelling};
 
 /// From the tightest to the loosest. The first two name their rule.
@@ -62,8 +63,10 @@ impl RequestPath {
 }
 
 /// What one scope says of a request.
+#[derive(Clone, Copy)]
 enum ScopeMatch<'a> {
-    Allowed,
+    /// By a rule that is this specific.
+    Allowed((usize, bool)),
     Ask(&'a RequestPattern),
     Unlisted,
 }
@@ -77,7 +80,7 @@ fn judge_both_scopes(
     let rule = |scope, is_bound| {
         let table = format!("{}.{}", if is_bound { "secrets" } else { "credentials" }, credential.name);
         match judge(scope) {
-            ScopeMatch::Allowed => RequestDecision::Allow,
+            ScopeMatch::Allowed(_) => RequestDecision::Allow,
             ScopeMatch::Ask(ask) => RequestDecision::Ask(format!("{table}.ask has \"{ask}\"")),
             ScopeMatch::Unlisted => {
                 RequestDecision::Deny(MissingRule { key: format!("{table}.{list}"), is_bound })
@@ -90,8 +93,11 @@ fn judge_both_scopes(
     }
 }
 
-/// Of an `allow` and an `ask` that both match, the more specific wins, and `ask` wins a tie.
 pub fn judge(credential: &Credential, method: &str, path: &RequestPath) -> RequestDecision {
+    judge_both_scopes(credential, "allow", |scope| match_request(scope, method, path))
+}
+
+fn match_request<'a>(scope: &'a Scope, method: &str, path: &RequestPath) -> ScopeMatch<'a> {
     // An encoded slash is a separator to some servers, unless the pattern itself expects one.
     let separated = path.normal.replace("%2F", "/");
     let fits = |pattern: &&RequestPattern| {
@@ -107,26 +113,82 @@ pub fn judge(credential: &Credential, method: &str, path: &RequestPath) -> Reque
             [&path.normal.to_lowercase(), &folded, bare].iter().any(|path| it.matches(method, path))
         })
     };
+    let allow = scope.allow.iter().filter(fits).map(RequestPattern::specificity).max();
+    most_specific(allow, scope.ask.iter().filter(|ask| fits(ask) || allow.is_some() && resembles(ask)))
+}
+
+/// Of an `allow` and an `ask` that both match, the more specific wins, and `ask` wins a tie.
+fn most_specific<'a>(
+    allow: Option<(usize, bool)>,
+    asks: impl Iterator<Item = &'a RequestPattern>,
+) -> ScopeMatch<'a> {
+    match (allow, asks.max_by_key(|ask| ask.specificity())) {
+        (_, Some(ask)) if Some(ask.specificity()) >= allow => ScopeMatch::Ask(ask),
+        (Some(allow), _) => ScopeMatch::Allowed(allow),
+        (None, _) => ScopeMatch::Unlisted,
+    }
+}
+
+fn asks_for_mutations(scope: &Scope) -> bool {
+    scope.ask.iter().any(RequestPattern::is_mutation)
+}
+
+/// Whether a rule asks for a mutation, so that no GraphQL request may pass unread.
+pub fn watches_mutations(credential: &Credential) -> bool {
+    asks_for_mutations(&credential.scope) || credential.bound.as_ref().is_some_and(asks_for_mutations)
+}
+
+/// Judges one operation of a GraphQL request. What no rule for the operation decides is judged by method and path.
+pub fn judge_operation(
+    credential: &Credential,
+    method: &str,
+    path: &RequestPath,
+    operation: &Operation,
+) -> RequestDecision {
+    let is_known = Endpoint::at(path) == Some(Endpoint::Known);
+    let is_get = matches!(method, "GET" | "HEAD");
     judge_both_scopes(credential, "allow", |scope| {
-        let allow = scope.allow.iter().filter(fits).map(RequestPattern::specificity).max();
-        let ask = scope
-            .ask
-            .iter()
-            .filter(|ask| fits(ask) || allow.is_some() && resembles(ask))
-            .max_by_key(|ask| ask.specificity());
-        match ask {
-            Some(ask) if Some(ask.specificity()) >= allow => ScopeMatch::Ask(ask),
-            _ if allow.is_some() => ScopeMatch::Allowed,
-            _ => ScopeMatch::Unlisted,
+        // A GET that may change something is no read.
+        let whole = match_request(
+            scope,
+            if is_get && *operation != Operation::Query { "POST" } else { method },
+            path,
+        );
+        match operation {
+            Operation::Query if is_get || !is_known => whole,
+            Operation::Query => match (whole, match_request(scope, "GET", path)) {
+                (ScopeMatch::Ask(ask), read @ ScopeMatch::Allowed(rank)) if rank >= ask.specificity() => read,
+                (ScopeMatch::Unlisted, read) => read,
+                (ScopeMatch::Allowed(_) | ScopeMatch::Ask(_), _) => whole,
+            },
+            Operation::Mutation(field) => match (match_mutation(scope, field), whole) {
+                (ScopeMatch::Unlisted, _) => whole,
+                (named @ ScopeMatch::Ask(_), ScopeMatch::Allowed(_)) => named,
+                (named, _) if is_known => named,
+                _ => whole,
+            },
+            // It could be the mutation that must be asked for.
+            Operation::Unknown(_) => match whole {
+                ScopeMatch::Allowed(_) if asks_for_mutations(scope) => ScopeMatch::Unlisted,
+                ScopeMatch::Allowed(_) | ScopeMatch::Ask(_) | ScopeMatch::Unlisted => whole,
+            },
         }
     })
+}
+
+fn match_mutation<'a>(scope: &'a Scope, field: &str) -> ScopeMatch<'a> {
+    let allow = scope.allow.iter().filter(|allow| allow.matches_mutation(field));
+    // An `ask` in the wrong case would otherwise never ask.
+    let folded = field.to_lowercase();
+    let asks = scope.ask.iter().filter(|ask| ask.folded().any(|ask| ask.matches_mutation(&folded)));
+    most_specific(allow.map(RequestPattern::specificity).max(), asks)
 }
 
 pub fn judge_push(credential: &Credential, name: &str, deletes: bool) -> RequestDecision {
     judge_both_scopes(credential, if deletes { "delete" } else { "push" }, |scope| {
         let allowed = if deletes { &scope.delete } else { &scope.push };
         if allowed.iter().any(|pattern| pattern.matches(name)) {
-            return ScopeMatch::Allowed;
+            return ScopeMatch::Allowed(Default::default());
         }
         match scope.ask.iter().find(|ask| ask.matches(RequestPattern::PUSH, name)) {
             Some(ask) if !deletes => ScopeMatch::Ask(ask),

@@ -12,14 +12,13 @@ use rustls::{
     ServerConfig,
     pki_types::{CertificateDer, PrivateKeyDer, ServerName},
 };
-use tokio_rustls::TlsConnector;
+use tokio_rustls::{TlsConnector, client::TlsStream};
 
-use super::abrupt::MayEndAbruptly;
 use crate::{
     model::{Host, RunId, Timestamp},
     net::{
         Io,
-        tls::{HTTP_1, connector, provider},
+        tls::{HTTP_1, HTTP_2, connector, provider},
     },
 };
 
@@ -29,7 +28,7 @@ const MAX_CERTIFICATES: usize = 256;
 pub struct Tls {
     issuer: Issuer<'static, KeyPair>,
     pub certificate: CertificateDer<'static>,
-    issued: RefCell<HashMap<Host, Arc<ServerConfig>>>,
+    issued: RefCell<HashMap<(Host, bool), Arc<ServerConfig>>>,
     connector: TlsConnector,
 }
 
@@ -69,10 +68,10 @@ impl Tls {
         })
     }
 
-    /// What to answer the run's clients with, in the name of `host`.
-    pub fn impersonate(&self, host: &Host) -> io::Result<Arc<ServerConfig>> {
+    /// What to answer the run's clients with, in the name of `host`, and with HTTP/2 or without.
+    pub fn impersonate(&self, host: &Host, http2: bool) -> io::Result<Arc<ServerConfig>> {
         let mut issued = self.issued.borrow_mut();
-        if let Some(known) = issued.get(host) {
+        if let Some(known) = issued.get(&(host.clone(), http2)) {
             return Ok(known.clone());
         }
         let mut params = params("pinfold")?;
@@ -89,17 +88,19 @@ impl Tls {
             .with_no_client_auth()
             .with_single_cert(chain, PrivateKeyDer::Pkcs8(key.serialize_der().into()));
         let mut server = server.map_err(io::Error::other)?;
-        server.alpn_protocols = vec![HTTP_1.into(), "http/1.0".into()];
+        server.alpn_protocols =
+            if http2 { vec![HTTP_2.into()] } else { vec![HTTP_1.into(), "http/1.0".into()] };
         if issued.len() == MAX_CERTIFICATES {
             issued.clear();
         }
-        Ok(issued.entry(host.clone()).or_insert(server.into()).clone())
+        Ok(issued.entry((host.clone(), http2)).or_insert(server.into()).clone())
     }
 
     /// Fails unless the server proves that it is `host`.
-    pub async fn secure(&self, host: &Host, stream: impl Io) -> io::Result<impl Io> {
+    pub async fn secure<T: Io>(&self, host: &Host, stream: T, offered: &[&[u8]]) -> io::Result<TlsStream<T>> {
         let name = ServerName::try_from(without_brackets(host)).map_err(io::Error::other)?;
-        self.connector.connect(name, stream).await.map(MayEndAbruptly)
+        let offered = offered.iter().map(|protocol| protocol.to_vec()).collect();
+        self.connector.with_alpn(offered).connect(name, stream).await
     }
 }
 

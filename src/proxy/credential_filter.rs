@@ -16,15 +16,20 @@ use tokio::time::timeout;
 use super::{
     client::ProxyClient,
     forward::{ServerConnection, strip_hop_by_hop, wants_websocket},
+    graphql,
     http::{ProxyBody, ProxyReply, TEXT, reply, sentence},
     push::{RefUpdate, commands},
+    respell::{self, Spelling},
     vault::VaultEntry,
 };
 use crate::{
     model::{Credential, DenialKind, PolicyLine, RequestPattern, Target, clip},
     policy::{
+        graphql::{Endpoint, Operation, Operations},
         network::Refusal,
-        request::{MissingRule, RequestDecision, RequestPath, judge, judge_push},
+        request::{
+            MissingRule, RequestDecision, RequestPath, judge, judge_operation, judge_push, watches_mutations,
+        },
     },
 };
 
@@ -51,7 +56,7 @@ struct CredentialFilter<'a> {
 /// Answers a request for the server of `connection`, which the run is allowed to reach.
 pub async fn pass(
     client: &Rc<ProxyClient>,
-    connection: &mut ServerConnection,
+    connection: &ServerConnection,
     request: Request<Incoming>,
 ) -> ProxyReply {
     let target = connection.target.clone();
@@ -90,16 +95,25 @@ pub async fn pass(
     if !secrets.is_empty() {
         // So that the answer can be searched for them.
         head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        if let Some(codings) = head.headers.get_mut("grpc-accept-encoding") {
+            *codings = HeaderValue::from_static("identity");
+        }
     }
     connection.exchange(client, Request::from_parts(head, body), secrets).await
 }
 
 fn normalise(head: &mut Parts) -> Option<RequestPath> {
-    let path = RequestPath::parse(head.uri.path())?;
-    let uri = match head.uri.query() {
-        Some(query) => format!("{}?{query}", path.normal),
-        None => path.normal.clone(),
+    let given = respell::for_rules(head.uri.path());
+    let path = RequestPath::parse(&given)?;
+    // The case of hexadecimal digits means nothing to a router, but a signature may cover it.
+    let mut uri = if path.normal.eq_ignore_ascii_case(&given) {
+        head.uri.path().to_owned()
+    } else {
+        String::from_utf8(Spelling::ToStandIns.apply(path.normal.as_bytes())).ok()?
     };
+    if let Some(query) = head.uri.query() {
+        uri.extend(["?", query]);
+    }
     head.uri = uri.parse().ok()?;
     // Now, so that `Connection` cannot take away a header that the decision rests on.
     let is_websocket = head.method == Method::GET && wants_websocket(&head.headers);
@@ -114,6 +128,11 @@ fn normalise(head: &mut Parts) -> Option<RequestPath> {
 
 fn refuse(status: StatusCode, text: impl std::fmt::Display) -> Box<ProxyReply> {
     reply(status, TEXT, format!("pinfold policy: {text}.\n")).into()
+}
+
+fn blocked(shown: &str, Refusal { rule, remedy, .. }: &Refusal) -> Box<ProxyReply> {
+    let advice = "Retrying will not help: do without it, or ask the user to allow it";
+    refuse(StatusCode::FORBIDDEN, format!("{shown} is blocked ({rule}). {advice} ({remedy})"))
 }
 
 impl CredentialFilter<'_> {
@@ -159,16 +178,99 @@ impl CredentialFilter<'_> {
             head.method.as_str()
         };
         let shown = clip(&format!("{method} {}{}", self.target, path.normal), MAX_SHOWN);
+        if is_push {
+            self.check_request(method, path, &shown).await?;
+            return self.check_push(head, path, body).await;
+        }
+        let (operations, body) = self.read_operations(head, method, path, body).await?;
+        match operations {
+            Some(operations) => self.check_operations(method, path, &shown, operations).await?,
+            None => self.check_request(method, path, &shown).await?,
+        }
+        Ok(body)
+    }
+
+    async fn check_request(
+        &self,
+        method: &str,
+        path: &RequestPath,
+        shown: &str,
+    ) -> Result<(), Box<ProxyReply>> {
         let wanted = format!("{method} {}", globset::escape(&path.normal));
         let decision = self.decide(|credential| judge(credential, method, path));
-        if let Err(why) = self.enforce(decision, DenialKind::Network, &shown, &wanted).await {
-            let advice = "Retrying will not help: do without it, or ask the user to allow it";
-            return Err(refuse(
-                StatusCode::FORBIDDEN,
-                format!("{shown} is blocked ({}). {advice} ({})", why.rule, why.remedy),
-            ));
+        self.enforce(decision, DenialKind::Network, shown, &wanted).await.map_err(|why| blocked(shown, &why))
+    }
+
+    /// The request's GraphQL operations, if it has any and they can matter.
+    async fn read_operations(
+        &self,
+        head: &Parts,
+        method: &str,
+        path: &RequestPath,
+        body: Incoming,
+    ) -> Result<(Option<Operations>, ProxyBody), Box<ProxyReply>> {
+        let endpoint = Endpoint::at(path);
+        let is_watched = self.entries.iter().any(|entry| watches_mutations(&entry.credential));
+        let is_post_allowed = || self.decide(|own| judge(own, "POST", path)) == Some(RequestDecision::Allow);
+        let matters = match endpoint {
+            None => false,
+            Some(Endpoint::Similar) => is_watched,
+            Some(Endpoint::Known) if method == "POST" => is_watched || !is_post_allowed(),
+            Some(Endpoint::Known) => is_watched || matches!(method, "GET" | "HEAD"),
+        };
+        // A repository may be named graphql. What git itself sends there has been recognised.
+        if !matters || method == "GET" && head.method == Method::POST {
+            return Ok((None, body.boxed_unsync()));
         }
-        if is_push { self.check_push(head, path, body).await } else { Ok(body.boxed_unsync()) }
+        graphql::read(head, body).await.map_err(|problem| refuse(StatusCode::BAD_REQUEST, problem))
+    }
+
+    /// The server gets all of a request's operations or none.
+    async fn check_operations(
+        &self,
+        method: &str,
+        path: &RequestPath,
+        request: &str,
+        operations: Operations,
+    ) -> Result<(), Box<ProxyReply>> {
+        let decide = |operation| self.decide(|own| judge_operation(own, method, path, operation));
+        let mut decisions: Vec<_> = operations.iter().map(|(it, count)| (decide(it), it, *count)).collect();
+        // Nobody is asked about a request that is refused anyway.
+        decisions.sort();
+        let escaped = globset::escape(&path.normal);
+        for (decision, operation, count) in decisions {
+            let is_known = Endpoint::at(path) == Some(Endpoint::Known);
+            let (what, wanted) = match operation {
+                Operation::Query if is_known => ("query".into(), format!("GET {escaped}")),
+                Operation::Query => ("query".into(), format!("{method} {escaped}")),
+                Operation::Mutation(field) => {
+                    let times = if count > 1 { format!(", {count} times") } else { String::new() };
+                    let wanted =
+                        if is_known { format!("MUTATION {field}") } else { format!("POST {escaped}") };
+                    (format!("mutation {field}{times}"), wanted)
+                }
+                Operation::Unknown(_) => ("unknown operation".into(), String::new()),
+            };
+            let shown = format!("{request} ({what})");
+            if let (Operation::Unknown(why), Some(RequestDecision::Deny(MissingRule { key, .. }))) =
+                (operation, &decision)
+            {
+                let refusal = Refusal {
+                    rule: format!("the proxy cannot tell what this GraphQL request does, since {why}"),
+                    remedy: format!(
+                        "send queries and mutations as plain JSON; any other request needs its method and path in \
+                         {key}, and no MUTATION in `ask`"
+                    ),
+                    allowed_by: None,
+                };
+                let subject = self.client.subject(DenialKind::Network, self.target, shown.clone());
+                return Err(blocked(&shown, &self.client.block(subject, refusal).await));
+            }
+            self.enforce(decision, DenialKind::Network, &shown, &wanted)
+                .await
+                .map_err(|why| blocked(&shown, &why))?;
+        }
+        Ok(())
     }
 
     /// Asks or records, as the decision says. `wanted` is the entry that would allow it.

@@ -5,7 +5,7 @@ use std::{convert::Infallible, time::Duration};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
 use hyper::{
-    Request, Response, StatusCode,
+    Method, Request, Response, StatusCode,
     body::Incoming,
     header::{self, HeaderValue},
     server::conn::http1,
@@ -17,9 +17,10 @@ use tokio::{
     time::timeout,
 };
 
+use super::respell::{self, Lines, Spelling, Switch};
 use crate::net::Io;
 
-const MAX_HEAD: usize = 64 << 10;
+pub const MAX_HEAD: usize = 64 << 10;
 pub const MAX_HEADERS: usize = 256;
 pub const HEAD_TIME: Duration = Duration::from_secs(120);
 /// For a connection that is only going to be told that it is one too many, a SOCKS greeting, and the rest of
@@ -29,8 +30,14 @@ pub const BRIEF_TIME: Duration = Duration::from_secs(10);
 pub type ProxyBody = UnsyncBoxBody<Bytes, hyper::Error>;
 pub type ProxyReply = Response<ProxyBody>;
 
+/// Marks a reply as the proxy's own, and has its body.
+#[derive(Clone)]
+pub struct OwnWords(pub Bytes);
+
 pub fn reply(status: StatusCode, kind: &'static str, body: impl Into<Bytes>) -> ProxyReply {
-    let mut reply = Response::new(Full::new(body.into()).map_err(|never| match never {}).boxed_unsync());
+    let body: Bytes = body.into();
+    let mut reply = Response::new(Full::new(body.clone()).map_err(|never| match never {}).boxed_unsync());
+    reply.extensions_mut().insert(OwnWords(body));
     *reply.status_mut() = status;
     reply.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(kind));
     reply
@@ -55,12 +62,21 @@ pub async fn serve_http(
         .max_buf_size(MAX_HEAD)
         .max_headers(MAX_HEADERS);
     server.half_close(true).preserve_header_case(true).auto_date_header(false).keep_alive(keep_alive);
-    let service = service_fn(|request| async { Ok::<_, Infallible>(answer(request).await) });
+    let switch = Switch::default();
+    let stream = respell::Incoming::new(stream, Lines::new(Spelling::ToStandIns, &switch));
+    let service = service_fn(|request: Request<Incoming>| async {
+        let is_connect = request.method() == Method::CONNECT;
+        let reply = answer(request).await;
+        if reply.status() == StatusCode::SWITCHING_PROTOCOLS || is_connect && reply.status().is_success() {
+            switch.throw();
+        }
+        Ok::<_, Infallible>(reply)
+    });
     let mut connection = server.serve_connection(TokioIo::new(stream), service).with_upgrades();
     // hyper has already answered a malformed request, and nobody else needs to know.
     let _ = (&mut connection).await;
     // Closing on an upload that was refused unread would reset the connection, and the client would miss the refusal.
-    if let Some(mut stream) = connection.into_parts().map(|parts| parts.io.into_inner()) {
+    if let Some(mut stream) = connection.into_parts().map(|parts| parts.io.into_inner().into_inner()) {
         let drain = async {
             let _ = stream.shutdown().await;
             let _ = copy(&mut stream, &mut sink()).await;

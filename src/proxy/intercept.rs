@@ -6,7 +6,6 @@ use hyper::{Request, StatusCode, body::Incoming, header};
 use rustls::server::Acceptor;
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
-    sync::Mutex,
     time::timeout,
 };
 use tokio_rustls::LazyConfigAcceptor;
@@ -15,12 +14,14 @@ use super::{
     client::ProxyClient,
     credential_filter,
     forward::ServerConnection,
-    http::{HEAD_TIME, sentence, serve_http},
+    http::{HEAD_TIME, ProxyReply, sentence, serve_http},
+    http2::serve_http2,
 };
 use crate::{
     model::{DenialKind, Host, NetworkMode, Target},
     net::{
         Io,
+        tls::{HTTP_1, HTTP_2},
         tunnel::{self, HANDSHAKE},
     },
     policy::network::Refusal,
@@ -39,11 +40,26 @@ pub async fn serve(client: Rc<ProxyClient>, stream: impl Io, target: Target) -> 
                 return Ok(());
             }
             let tls = client.proxy.tls.as_ref().ok_or(io::ErrorKind::Unsupported)?;
-            let stream = timeout(HEAD_TIME, handshake.into_stream(tls.impersonate(&target.host)?)).await??;
-            serve_requests(client, stream, ServerConnection::new(target, true)).await;
+            let offered: Vec<Vec<u8>> =
+                handshake.client_hello().alpn().into_iter().flatten().map(Vec::from).collect();
+            let offers = |protocol: &[u8]| offered.iter().any(|offered| offered == protocol);
+            let mut connection = ServerConnection::new(target, true);
+            if offers(HTTP_2) && offers(HTTP_1) {
+                connection.negotiate(&client).await;
+            } else {
+                connection.http2 = offers(HTTP_2);
+            }
+            let config = tls.impersonate(&connection.target.host, connection.http2)?;
+            let stream = timeout(HEAD_TIME, handshake.into_stream(config)).await??;
+            serve_requests(client, stream, connection).await;
         }
         start if start.starts_with(b"SSH-") => serve_ssh(&client, stream, &target).await,
-        _ => serve_requests(client, stream, ServerConnection::new(target, false)).await,
+        start => {
+            let mut connection = ServerConnection::new(target, false);
+            // HTTP/2 without TLS, from a client that knows the server to speak it.
+            connection.http2 = start.starts_with(b"PRI ");
+            serve_requests(client, stream, connection).await;
+        }
     }
     Ok(())
 }
@@ -68,18 +84,29 @@ async fn serve_ssh(client: &ProxyClient, stream: impl Io, target: &Target) {
 }
 
 async fn serve_requests(client: Rc<ProxyClient>, stream: impl Io, connection: ServerConnection) {
-    let connection = Mutex::new(connection);
-    let answer = async |request: Request<Incoming>| {
-        let mut connection = connection.lock().await;
-        match other_name(&request, &connection.target) {
-            Some(name) => sentence(
-                StatusCode::MISDIRECTED_REQUEST,
-                client.misnamed(&connection.target, &name).await.rule,
-            ),
-            None => credential_filter::pass(&client, &mut connection, request).await,
+    if connection.http2 {
+        let connection = Rc::new(connection);
+        let answer = |request| {
+            let (client, connection) = (client.clone(), connection.clone());
+            async move { answer(&client, &connection, request).await }
+        };
+        serve_http2(stream, answer).await;
+    } else {
+        serve_http(stream, true, async |request| answer(&client, &connection, request).await).await;
+    }
+}
+
+async fn answer(
+    client: &Rc<ProxyClient>,
+    connection: &ServerConnection,
+    request: Request<Incoming>,
+) -> ProxyReply {
+    match other_name(&request, &connection.target) {
+        Some(name) => {
+            sentence(StatusCode::MISDIRECTED_REQUEST, client.misnamed(&connection.target, &name).await.rule)
         }
-    };
-    serve_http(stream, true, answer).await;
+        None => credential_filter::pass(client, connection, request).await,
+    }
 }
 
 /// A host that the request names, and that is not the tunnel's.

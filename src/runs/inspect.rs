@@ -79,6 +79,7 @@ impl Inspector {
                 user: spec.user.name.clone(),
                 network_mode: network.mode,
                 hosts: explain::hosts(&layers, network),
+                credentials: explain::credentials(network),
                 variables: found.variables.iter().map(trace).collect(),
                 limits: explain::limits(&layers, &spec.rules.limits),
                 git: explain::git(&layers, &spec.rules),

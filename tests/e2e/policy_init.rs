@@ -46,7 +46,7 @@ fn it_has_the_hosts_of_each_tool_that_the_project_uses_and_no_password() {
                     second.test:80 forge.test:443 ssh.test:22";
     assert_eq!(allowed(&policy).join(" "), expected);
     assert!(!policy.contains("hush") && !policy.contains("could not tell"), "{policy}");
-    assert_has(&policy, "# allow = [\"GET /team/app.git/**\"]");
+    assert_has(&policy, "# allow = [\"GET /team/app.git/**\",");
     let inside = site.sh(&[&site.policy(policy)], "echo $npm_config_registry $PIP_INDEX_URL $GOPROXY").ok();
     assert_eq!(
         inside,

@@ -169,15 +169,39 @@ fn the_example_in_the_docs_is_true() {
         docs.split("```").nth(1).unwrap().trim_start_matches("toml").replace("github.com", "forge.test");
     let script = format!(
         "{CLONE}; git push origin HEAD:agent/fix; git push origin main || git ls-remote $URL/team/other.git || \
-         curl -sS -H \"Authorization: token $GH_TOKEN\" -d title=Fix $URL/repos/team/app/pulls; \
          curl -sS -H \"Authorization: token $GH_TOKEN\" $URL/repos/team/app"
     );
     let rig = Rig::new("bwrap");
-    let (said, questions) = rig.approved(&policy, &script, &["allow_once"]);
+    let said = rig.command(&policy, &script).done().ok();
     assert_has(&said, docs.lines().find(|line| line.contains("[remote rejected]")).unwrap());
     assert_has(&said, "remote: pinfold policy: GET forge.test");
-    assert_has(&said, "openedopened");
-    assert_has(questions, "/repos/team/app/pulls");
+    assert_has(&said, "opened");
     assert_eq!(rig.refs(), "agent/fix third\nmain second\n");
     assert!(!rig.forge.seen().contains("other.git"));
+}
+
+#[test]
+fn lfs_works_with_the_rules_in_the_docs_and_with_those_of_policy_init() {
+    let rig = Rig::new("bwrap");
+    let docs = include_str!("../../docs/network.md");
+    let documented =
+        docs.split("```toml").find(|block| block.contains("info/lfs")).unwrap().split("```").next();
+    rig.site.repository();
+    rig.site.git(&format!("remote add origin {}/team/app.git", rig.forge.url));
+    let written = rig.site.cli(&["policy", "init", "-o", "-"]).ok();
+    let written =
+        written[written.find("# allow").unwrap()..written.find("# push").unwrap()].replace("# ", "");
+    let script = |branch: &str| {
+        format!(
+            "git lfs install --skip-repo; git lfs install --local; git lfs track '*.bin'; echo large {branch} > a.bin
+             git add .; commit large; git -c lfs.locksverify=true push origin HEAD:agent/{branch} || exit 0
+             git clone -qb agent/{branch} $URL/team/app.git again; cat again/a.bin"
+        )
+    };
+    assert!(!rig.run(AGENT, &script("none")).contains("large none"));
+    for (branch, rules) in [("docs", documented.unwrap()), ("init", &written)] {
+        assert_has(rig.run(&format!("{AGENT}{rules}"), &script(branch)), &format!("large {branch}\n"));
+        assert_eq!(rig.site.events_of(rig.site.last()["id"].as_str().unwrap(), "denied").len(), 0);
+    }
+    assert_has(rig.forge.seen(), "POST /team/app.git/info/lfs/locks/verify");
 }

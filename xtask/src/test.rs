@@ -17,7 +17,7 @@ use crate::{
     types,
 };
 
-const PACKAGES: [(&str, &str); 23] = [
+const PACKAGES: [(&str, &str); 24] = [
     ("bwrap", "bubblewrap"),
     ("curl", "curl"),
     ("/usr/bin/python3", "python3"),
@@ -29,6 +29,7 @@ const PACKAGES: [(&str, &str); 23] = [
     ("wget", "wget"),
     ("git", "git"),
     ("git-lfs", "git-lfs"),
+    ("gh", "gh"),
     ("gpg", "gnupg"),
     ("pre-commit", "pre-commit"),
     ("zsh", "zsh"),

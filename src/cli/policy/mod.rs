@@ -142,13 +142,14 @@ fn describe(found: &Inspection) -> Vec<String> {
     let with_values = |settings: &[Setting]| {
         settings.iter().map(|it| vec![it.name.clone(), it.value.clone(), it.layer.clone()]).collect()
     };
-    let sections: [(String, Vec<Vec<String>>); 9] = [
+    let sections: [(String, Vec<Vec<String>>); 10] = [
         ("read-write".into(), paths("write")),
         ("read-only".into(), paths("read")),
         ("denied".into(), paths("deny")),
         ("denied or protected, but absent".into(), paths("absent")),
         ("devices".into(), paths("device")),
         (format!("hosts ({})", found.network_mode), with_values(&found.hosts)),
+        ("credentials".into(), with_values(&found.credentials)),
         ("variables".into(), with_values(&found.variables)),
         ("limits".into(), with_values(&found.limits)),
         ("git".into(), with_values(&found.git)),

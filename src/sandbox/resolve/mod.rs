@@ -1,5 +1,6 @@
 //! Resolves a run's path rules against the host. It runs in the keeper, as the run's user.
 
+mod certificates;
 mod copied;
 mod error;
 mod git_settings;
@@ -90,6 +91,7 @@ pub fn resolve(
     resolver.sockets()?;
     resolver.for_ssh();
     resolver.identity(&provided.home);
+    resolver.certificates();
     resolver.git_settings(&provided.home)?;
     resolver.protect(&provided.home)?;
     resolver.devices()?;

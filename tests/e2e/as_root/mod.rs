@@ -1,5 +1,6 @@
 //! Tests that need root: to be several users, or to mount a small disk.
 
+mod ca_store;
 mod callers;
 mod full_disk;
 mod root_user;

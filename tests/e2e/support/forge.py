@@ -1,14 +1,15 @@
 """forge.py ROOT PEM TOKEN: a forge and a package registry. It prints its HTTPS and ssh ports, then a line for each request,
 and serves until its stdin closes.
 
-/team/ is `git http-backend` and /repos/ is an API; both take TOKEN. Any other path is a file under ROOT. Each
+/team/ is `git http-backend` with Git LFS, and /repos/ is an API; both take TOKEN. Any other path is a file under ROOT. Each
 connection to the ssh port gets the script ROOT/sshd.
 """
-import base64, os, socketserver, ssl, subprocess, sys, threading
+import base64, json, os, socketserver, ssl, subprocess, sys, threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 root, pem, token = sys.argv[1:]
 os.chdir(root)
+stored = {}
 
 
 class Web(SimpleHTTPRequestHandler):
@@ -43,6 +44,8 @@ class Web(SimpleHTTPRequestHandler):
             return self.answer(401, [("www-authenticate", 'Basic realm="forge"')])
         if path.startswith("/repos/"):
             return self.answer(200, [], b"opened")
+        if "/info/lfs/" in path:
+            return self.lfs(*path.split("/info/lfs/"), body)
         env = {f"HTTP_{name.upper().replace('-', '_')}": value for name, value in self.headers.items()}
         env |= dict(PATH=os.environ["PATH"], GIT_PROJECT_ROOT=root, GIT_HTTP_EXPORT_ALL="1", REMOTE_USER="agent", PATH_INFO=path,
                     QUERY_STRING=query, REQUEST_METHOD=self.command, CONTENT_TYPE=self.headers.get("content-type", ""))
@@ -50,7 +53,20 @@ class Web(SimpleHTTPRequestHandler):
         headers = dict(line.split(": ", 1) for line in head.decode().splitlines())
         self.answer(int(headers.pop("Status", "200")[:3]), headers.items(), body)
 
-    do_POST = do_GET
+    def lfs(self, repository, route, body):
+        kind, base = [("content-type", "application/vnd.git-lfs+json")], f"https://{self.headers['host']}{repository}/info/lfs"
+        if route == "objects/batch":
+            batch = json.loads(body)
+            for item in batch["objects"]:
+                item["actions"] = {batch["operation"]: {"href": f"{base}/objects/{item['oid']}"}, "verify": {"href": f"{base}/verify"}}
+            self.answer(200, kind, json.dumps(batch).encode())
+        elif self.command == "GET":
+            self.answer(200, [], stored[route])
+        else:
+            stored[route] = body
+            self.answer(200, kind, b"{}")
+
+    do_POST = do_PUT = do_GET
 
 
 class Ssh(socketserver.BaseRequestHandler):

@@ -6,6 +6,7 @@ mod echo;
 mod fake;
 mod forge;
 mod model;
+mod modern;
 pub mod npm;
 mod origin;
 mod process;
@@ -23,6 +24,7 @@ pub use self::{
     echo::Echo,
     forge::{Forge, TOKEN, Upstream},
     model::{Model, installed, installed_package},
+    modern::Modern,
     origin::Origin,
     process::{Done, Exec, Running, Sleeper, ancestor, is_alive, kill, peak_memory},
     site::{Site, binary},

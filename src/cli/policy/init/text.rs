@@ -55,13 +55,17 @@ fn credential(host: &Target, path: &str) -> String {
     let is_plain =
         path.len() <= 200 && path.chars().all(|c| c.is_ascii_alphanumeric() || "/._-~".contains(c));
     let path = if is_plain { path.trim_end_matches('/') } else { "/OWNER/REPOSITORY.git" };
+    // git-lfs adds the suffix to a remote that lacks it.
+    let lfs = format!("{}.git", path.trim_end_matches(".git"));
     format!(
         "\n\
-         # To let a run fetch this repository and push agent/* with a token that it never sees:\n\
+         # To let a run fetch this repository and push agent/*, Git LFS included, with a token that it never sees:\n\
          # [credentials.forge]\n\
          # env = \"FORGE_TOKEN\"\n\
          # hosts = [\"{host}\"]\n\
-         # allow = [\"GET {path}/**\"]\n\
+         # allow = [\"GET {path}/**\",\n\
+         #     \"GET {lfs}/{{info/lfs,gitlab-lfs}}/**\", \"PUT {lfs}/{{info/lfs,gitlab-lfs}}/objects/**\",\n\
+         #     \"POST {lfs}/info/lfs/objects/batch\", \"POST {lfs}/info/lfs/**/verify\"]\n\
          # push = [\"refs/heads/agent/*\"]\n"
     )
 }

@@ -22,5 +22,6 @@ pub use self::{
     lfs::read_only_lfs,
     output::{Config, place},
     read::global_files,
+    secret::is_private_key,
     store::{Stored, store},
 };

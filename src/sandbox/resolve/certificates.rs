@@ -1,0 +1,174 @@
+//! Lets a run read the certificate authorities that its tools trust outside: the system's, wherever their links lead,
+//! and those that its variables name.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use super::{
+    resolver::{Resolver, built_in},
+    toolchain::is_too_wide,
+};
+use crate::{
+    model::{Access, Origin, certificates},
+    sys::disk,
+    workspace::{git_config::user::is_private_key, is_private, walk::walk},
+};
+
+/// Where the distributions' TLS libraries look.
+const FILES: [&str; 12] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/ssl/certs/ca-bundle.crt",
+    "/etc/ssl/certs/java/cacerts",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+    "/etc/ssl/openssl.cnf",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/pki/tls/cert.pem",
+    "/etc/pki/tls/openssl.cnf",
+    "/etc/pki/java/cacerts",
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+    "/var/lib/ca-certificates/java-cacerts",
+];
+const DIRECTORIES: [&str; 2] = ["/etc/ssl/certs", "/etc/pki/tls/certs"];
+/// Each takes a mount.
+const MAX_GRANTS: usize = 400;
+
+/// Who names a file, which decides what it must be for the run to get it.
+#[derive(Clone, Copy)]
+enum Source {
+    System,
+    Variable(&'static str),
+}
+
+/// The files that the run cannot see yet, by their directories.
+type Unseen = BTreeMap<PathBuf, BTreeSet<PathBuf>>;
+
+impl Resolver<'_> {
+    pub(super) fn certificates(&mut self) {
+        let (launch, mut unseen) = (self.launch, Unseen::new());
+        if !launch.backend.features().confines {
+            return;
+        }
+        let network = &launch.spec.rules.network;
+        let is_online = !network.is_closed() || !network.ask.is_empty() || !network.forward.is_empty();
+        for file in FILES {
+            self.certificate_file(file.as_ref(), Source::System, &mut unseen);
+        }
+        for directory in DIRECTORIES {
+            // Following hundreds of links takes time, which a run without a network need not spend.
+            if is_online || fs::canonicalize(directory).is_ok_and(|real| self.is_unseen(&real)) {
+                self.certificate_directory(directory.as_ref(), Source::System, &mut unseen);
+            }
+        }
+        for (variable, path) in certificates::named_in(&launch.values.env) {
+            let path = self.workspace.cwd.join(path);
+            if path.is_dir() {
+                self.certificate_directory(&path, Source::Variable(variable), &mut unseen);
+            } else {
+                self.certificate_file(&path, Source::Variable(variable), &mut unseen);
+            }
+        }
+        let mut paths = Vec::new();
+        for (directory, files) in unseen {
+            if files.len() > 1 && self.holds_only(&directory, &files) {
+                paths.push(directory);
+            } else {
+                paths.extend(files);
+            }
+        }
+        if let Some(first_left_out) = paths.get(MAX_GRANTS) {
+            self.resolved.warnings.push(format!(
+                "over {MAX_GRANTS} certificate files are outside the run's paths, so {first_left_out:?} and later ones \
+                 are hidden; grant their directory with --read"
+            ));
+        }
+        for path in paths.iter().take(MAX_GRANTS) {
+            let walked = walk(path);
+            // It had no link in it a moment ago.
+            if walked.links.is_empty() {
+                self.rules.add(walked, Access::Read, built_in("the trusted certificates"));
+            }
+        }
+    }
+
+    /// Whether `path` is hidden only because no rule names it.
+    fn is_unseen(&self, path: &Path) -> bool {
+        !is_private(path) && self.rules.rule_for(path).is_none_or(|rule| rule.origin == Origin::RealHome)
+    }
+
+    fn certificate_file(&mut self, path: &Path, source: Source, unseen: &mut Unseen) {
+        let walked = walk(path);
+        if !walked.found.as_ref().is_ok_and(|found| !found.is_dir) || self.planted(&walked).is_some() {
+            return;
+        }
+        if self.is_unseen(&walked.real) {
+            if !self.is_fit(&walked.real, source) {
+                return;
+            }
+            let directory = walked.real.parent().unwrap_or(&walked.real);
+            unseen.entry(directory.into()).or_default().insert(walked.real.clone());
+        } else if self.rules.access(&walked.real) == Access::Deny {
+            return;
+        }
+        self.rules.links.extend(walked.links);
+    }
+
+    fn is_fit(&mut self, file: &Path, source: Source) -> bool {
+        let Some(found) = fs::metadata(file).ok().filter(fs::Metadata::is_file) else { return false };
+        let Source::Variable(variable) = source else { return found.mode() & 0o004 != 0 };
+        // A variable is no grant, so it must not open a file that holds anything else.
+        let bytes = disk::read_limited(file, certificates::MAX_FILE).unwrap_or_default();
+        if memchr::memmem::find(&bytes, b"CERTIFICATE-----").is_none() {
+            return false;
+        }
+        if bytes.len() > certificates::MAX_FILE || is_private_key(&bytes) {
+            self.resolved.warnings.push(format!(
+                "{variable} leads to {file:?}, which stays hidden because it holds a private key or is over 4 MiB; \
+                 put the certificates in a file of their own, or grant it with --read"
+            ));
+            return false;
+        }
+        true
+    }
+
+    fn certificate_directory(&mut self, path: &Path, source: Source, unseen: &mut Unseen) {
+        let walked = walk(path);
+        let is_seen = self.rules.access(&walked.real) != Access::Deny;
+        let is_writable = self.writable.iter().any(|top| walked.real.starts_with(top));
+        if self.planted(&walked).is_some() || is_writable || !is_seen && !self.is_unseen(&walked.real) {
+            return;
+        }
+        let Ok(entries) = fs::read_dir(&walked.real) else { return };
+        self.rules.links.extend(walked.links);
+        for (count, entry) in entries.flatten().enumerate() {
+            if count == certificates::MAX_ENTRIES {
+                self.resolved.warnings.push(format!(
+                    "{path:?} has over {count} entries, so the run may lack some of its certificates; grant them with --read"
+                ));
+                break;
+            }
+            if !is_seen {
+                self.certificate_file(&entry.path(), source, unseen);
+            } else if entry.file_type().is_ok_and(|kind| kind.is_symlink())
+                && let Ok(target) = fs::read_link(entry.path())
+                // A link to a neighbour needs nothing that the neighbour does not.
+                && target.components().count() > 1
+            {
+                self.certificate_file(&walked.real.join(target), source, unseen);
+            }
+        }
+    }
+
+    /// Whether granting `directory` shows no more than `files` and links.
+    fn holds_only(&self, directory: &Path, files: &BTreeSet<PathBuf>) -> bool {
+        let is_known = |entry: fs::DirEntry| {
+            entry.file_type().is_ok_and(|kind| kind.is_symlink()) || files.contains(&entry.path())
+        };
+        !is_too_wide(directory, &self.workspace.real_homes)
+            && fs::read_dir(directory).is_ok_and(|mut entries| entries.all(|entry| entry.is_ok_and(is_known)))
+    }
+}
