@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, path::Path, sync::LazyLock};
 
 use serde::Deserialize;
 
+use super::passthrough::Passthrough;
 use crate::{
     model::{Capability, Env, HostPattern, Limit, Mode, RunRequest, Span, Stream, nearest},
     policy::{is_policy_name, parse},
@@ -66,6 +67,7 @@ adapter! {
     trust: Option<Vec<String>>,
     unguarded: Vec<String>,
     unguarded_env: Env,
+    passthrough: Passthrough,
     refuses_root: bool,
     /// Whether it finds a session again after its workspace and its home have moved.
     resumes_after_move: bool,

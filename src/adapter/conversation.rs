@@ -50,6 +50,8 @@ pub enum Phase {
 
 pub struct Conversation {
     name: String,
+    /// Whether someone else sends the prompts, so that only the output shows when a turn begins.
+    only_watches: bool,
     parser: Option<Box<dyn StreamParser>>,
     stdout: Partial,
     stderr: Partial,
@@ -84,6 +86,7 @@ impl Conversation {
     pub fn new(agent_spec: &AgentSpec, cwd: &str, files: &Env, loop_limit: Option<u32>) -> Self {
         Self {
             name: agent_spec.adapter.clone(),
+            only_watches: agent_spec.passthrough,
             parser: parser::for_agent(agent_spec, cwd, files),
             stdout: Partial::new(MAX_LINE),
             stderr: Partial::new(MAX_STDERR_LINE),
@@ -101,7 +104,7 @@ impl Conversation {
             cut_short: Vec::new(),
             busy: false,
             in_call: false,
-            in_turn: !agent_spec.takes_turns,
+            in_turn: !agent_spec.takes_turns && !agent_spec.passthrough,
             result: None,
         }
     }
@@ -191,11 +194,14 @@ impl Conversation {
         let name = &self.name;
         let (reason, message) = match &self.result {
             _ if self.parser.is_none() || natural.reason != Reason::Exited => return natural,
-            _ if self.looped => (Reason::Loop, format!("{name} found itself in a loop, and gave up")),
+            _ if self.looped && !self.only_watches => {
+                (Reason::Loop, format!("{name} found itself in a loop, and gave up"))
+            }
             Some((true, _)) => return Outcome { message: self.unfinished_work(), ..natural },
             Some((false, text)) => {
                 (Reason::AgentError, format!("{name} reported an error: {}", clip(text, MAX_TROUBLE)))
             }
+            None if self.only_watches && !self.in_turn => return natural,
             None if natural.exit_code == Some(0) => {
                 (Reason::NoResult, format!("{name} exited without a result"))
             }
@@ -310,7 +316,7 @@ impl Conversation {
             AgentEvent::Usage(usage) => step.events.push(EventKind::Usage(usage)),
             AgentEvent::Trouble(text) => self.warn(Concern::Retry, format!("{}: {text}", self.name), step),
             // A CLI may announce itself before it has a prompt.
-            AgentEvent::Resumed if self.result.is_none() => {}
+            AgentEvent::Resumed if self.result.is_none() && !self.only_watches => {}
             AgentEvent::Resumed => self.begin_work(),
             AgentEvent::Busy(busy) => self.busy = busy,
             AgentEvent::InCall(in_call) => {

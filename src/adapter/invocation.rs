@@ -18,6 +18,8 @@ pub struct InvocationRequest {
     pub args: Vec<String>,
     pub mcp_servers: BTreeMap<String, McpServer>,
     pub open_stdin: bool,
+    /// Whether `args` are the whole command line.
+    pub passthrough: bool,
     /// The variables that the request sets or passes by name.
     pub variables: Vec<String>,
     pub cwd: String,
@@ -48,6 +50,7 @@ pub fn invoke(adapter: &Adapter, request: InvocationRequest) -> Result<Invocatio
         args,
         mcp_servers,
         open_stdin,
+        passthrough,
         variables,
         cwd,
         entropy,
@@ -70,9 +73,11 @@ pub fn invoke(adapter: &Adapter, request: InvocationRequest) -> Result<Invocatio
     let unguarded = if confined { adapter.unguarded.clone() } else { Vec::new() };
     let options = [mcp.args, unguarded, fill(&adapter.model, model.as_ref()), args.clone()].concat();
     let resuming = fill(&adapter.resume, resume.as_ref().map(|resume| &resume.session_id));
-    let names_session = adapter.session.is_some() && purpose == Purpose::Work && resume.is_none();
+    let names_session =
+        adapter.session.is_some() && purpose == Purpose::Work && resume.is_none() && !passthrough;
     let new_session = names_session.then(|| uuid(entropy));
     let words = match purpose {
+        _ if passthrough => args.clone(),
         Purpose::Probe => adapter.version.clone().unwrap_or(vec!["--version".into()]),
         Purpose::Login => {
             let is_kept = |word: &String| args.is_empty() || !word.starts_with('-');
@@ -95,7 +100,7 @@ pub fn invoke(adapter: &Adapter, request: InvocationRequest) -> Result<Invocatio
     let mut layer = Policy::default();
     layer.files.read = adapter.read.clone();
     layer.env.set = adapter.env.clone();
-    if confined {
+    if confined && !passthrough {
         layer.env.set.0.extend(adapter.unguarded_env.0.clone());
     }
     layer.env.set.0.extend(mcp.env.0);
@@ -106,11 +111,15 @@ pub fn invoke(adapter: &Adapter, request: InvocationRequest) -> Result<Invocatio
     if matches!(purpose, Purpose::Login | Purpose::Interactive) {
         layer.network.allow.extend_from_slice(&adapter.login_hosts);
     }
+    if passthrough {
+        adapter.passthrough.amend(&mut layer, confined);
+    }
     let assignment = AgentSpec {
         adapter: adapter.name.clone(),
         agent: None,
         purpose,
-        stream: if purpose == Purpose::Work { stream } else { Stream::Text },
+        stream: if is_read(stream, purpose, passthrough) { stream } else { Stream::Text },
+        passthrough,
         takes_turns: stream == Stream::Acp || open_stdin && adapter.turns.is_some(),
         model,
         prompt,
@@ -137,6 +146,14 @@ fn stream_of(adapter: &Adapter, request: &InvocationRequest) -> Stream {
     }
 }
 
+/// Whether a keeper makes events of the CLI's output. It follows ACP only as the client.
+fn is_read(stream: Stream, purpose: Purpose, passthrough: bool) -> bool {
+    match purpose {
+        Purpose::Work | Purpose::Interactive if passthrough => stream != Stream::Acp,
+        other => other == Purpose::Work,
+    }
+}
+
 /// Of version 4.
 fn uuid(mut bytes: [u8; 16]) -> String {
     bytes[6] = bytes[6] & 0x0f | 0x40;
@@ -148,6 +165,9 @@ fn uuid(mut bytes: [u8; 16]) -> String {
 fn check(adapter: &Adapter, request: &InvocationRequest) -> Result<(), InvocationError> {
     if adapter.program.is_empty() {
         return Err(InvocationError::NoProgram(adapter.name.clone()));
+    }
+    if request.passthrough {
+        return Ok(());
     }
     let (capabilities, interactive) = (adapter.capabilities(), request.purpose == Purpose::Interactive);
     let lacks = |capability| !capabilities.contains(&capability);

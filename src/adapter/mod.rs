@@ -11,6 +11,7 @@ mod line;
 mod mcp;
 mod noise;
 mod parser;
+mod passthrough;
 #[cfg(test)]
 mod recordings;
 mod repeats;

@@ -1,6 +1,7 @@
 //! The command line's own stdin and terminal, as it lends them to a run.
 
 use std::{
+    fs::File,
     io::{self, IsTerminal},
     num::NonZeroU16,
     os::fd::AsFd,
@@ -21,21 +22,42 @@ use tokio::{
 use super::print::{modes::Modes, output};
 use crate::{
     client::Client,
-    model::{Event, EventKind, Reason, Run, TerminalSize},
-    sys::{spawn, terminal::RawMode},
+    model::{Event, EventKind, Pipes, Reason, Run, RunId, TerminalSize},
+    sys::{
+        spawn,
+        terminal::{self, RawMode},
+    },
 };
 
 const CHUNK: usize = 256 << 10;
 
 /// While this lives, keys go to the run as they are, and its terminal keeps the size of this one.
 pub struct Console {
-    _raw: Option<RawMode>,
+    raw: Option<RawMode>,
     /// If stdout is a terminal.
     modes: Option<Modes>,
+    /// Where keys are to go, if stdin is a pipe and the program may yet turn out to be interactive.
+    keys_for: Option<(Client, RunId)>,
 }
 
 impl Console {
     pub fn take(client: &Client, run: &Run) -> Self {
+        Self { raw: RawMode::enter(io::stdin().as_fd()), ..Self::share(client, run) }
+    }
+
+    /// For a run that has only some streams on its terminal. The other programs of a pipeline or a script may be using
+    /// this terminal too.
+    pub fn take_as_needed(client: &Client, run: &Run, pipes: Pipes) -> Self {
+        if pipes.stdout || terminal::is_in_background(io::stdout().as_fd()) {
+            Self::share(client, run)
+        } else if pipes.stdin {
+            Self { keys_for: Some((client.clone(), run.id.clone())), ..Self::share(client, run) }
+        } else {
+            Self::take(client, run)
+        }
+    }
+
+    fn share(client: &Client, run: &Run) -> Self {
         let client = client.clone();
         let id = run.id.clone();
         let resized = signal(SignalKind::window_change());
@@ -46,7 +68,7 @@ impl Console {
                 resized.recv().await;
             }
         });
-        Self { _raw: RawMode::enter(), modes: io::stdout().is_terminal().then(Modes::default) }
+        Self { raw: None, modes: io::stdout().is_terminal().then(Modes::default), keys_for: None }
     }
 
     /// Tracks the terminal modes that the output sets. Call it with every event that is written.
@@ -56,6 +78,21 @@ impl Console {
                 modes.follow(&chunk.0);
             }
         }
+        let is_interactive = self.modes.as_ref().is_some_and(|modes| !modes.reset_sequence().is_empty());
+        if is_interactive && let Some((client, id)) = self.keys_for.take() {
+            self.take_keyboard(client, id);
+        }
+    }
+
+    fn take_keyboard(&mut self, client: Client, id: RunId) {
+        let Ok(keyboard) = File::open("/dev/tty") else { return };
+        self.raw = RawMode::enter(keyboard.as_fd());
+        let mut chunks = read(keyboard);
+        tokio::spawn(async move {
+            while let Some(keys) = chunks.recv().await {
+                let _ = client.type_in(&id, keys).await;
+            }
+        });
     }
 
     /// Undoes the modes of a program that had no chance to: one that was ended, or is left running.
@@ -82,14 +119,17 @@ pub async fn termination_signal() {
 
 /// Stdin as it comes, until its end.
 pub fn read_stdin() -> mpsc::Receiver<Bytes> {
+    read(io::stdin())
+}
+
+fn read(source: impl AsFd + IsTerminal + Send + 'static) -> mpsc::Receiver<Bytes> {
     let (chunks, receiver) = mpsc::channel(1);
     thread::spawn(move || {
         // `pinfold run ... &` must not be stopped for reading a terminal that the command may never want.
         let _ = spawn::refuse_background_reads();
-        let stdin = io::stdin();
         let mut buffer = vec![0; CHUNK];
         loop {
-            match nix::unistd::read(&stdin, &mut buffer) {
+            match nix::unistd::read(&source, &mut buffer) {
                 Ok(read @ 1..) => {
                     if chunks.blocking_send(Bytes::copy_from_slice(&buffer[..read])).is_err() {
                         return;
@@ -97,10 +137,10 @@ pub fn read_stdin() -> mpsc::Receiver<Bytes> {
                 }
                 Err(Errno::EINTR) => {}
                 Err(Errno::EAGAIN) => {
-                    let _ = poll(&mut [PollFd::new(stdin.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE);
+                    let _ = poll(&mut [PollFd::new(source.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE);
                 }
                 // In the background, until the shell brings it back.
-                Err(Errno::EIO) if stdin.is_terminal() => thread::sleep(Duration::from_millis(200)),
+                Err(Errno::EIO) if source.is_terminal() => thread::sleep(Duration::from_millis(200)),
                 _ => return,
             }
         }

@@ -47,7 +47,7 @@ pub struct AgentSession {
 }
 
 impl AgentSession {
-    /// `None` for any run but an adapter's unattended work.
+    /// `None` for any run but an adapter's unattended work, or a passthrough run whose output can be read.
     pub fn of(
         launch: &Launch,
         cwd: &str,
@@ -55,19 +55,28 @@ impl AgentSession {
         file_denials: &Rc<FileDenialDetector>,
     ) -> Option<Rc<Self>> {
         let (spec, files) = (&launch.spec, &launch.values.files);
-        let assignment = spec.assignment.clone().filter(|it| it.purpose == Purpose::Work)?;
+        let is_followed = |it: &AgentSpec| {
+            if it.passthrough { it.stream != model::Stream::Text } else { it.purpose == Purpose::Work }
+        };
+        let assignment = spec.assignment.clone().filter(is_followed)?;
+        // Only its caller knows when a passthrough run is done.
+        let more_prompts = Cell::new(spec.open_stdin || assignment.passthrough);
         Some(Rc::new(Self {
             conversation: Conversation::new(&assignment, cwd, files, spec.rules.limits.repeats).into(),
             assignment,
             logger: logger.clone(),
             file_denials: file_denials.clone(),
             last_progress: Cell::new(None),
-            more_prompts: spec.open_stdin.into(),
+            more_prompts,
             unsent: RefCell::default(),
             first_stderr: RefCell::default(),
             ending: RefCell::default(),
             changed: watch::Sender::new(()),
         }))
+    }
+
+    pub fn only_watches(&self) -> bool {
+        self.assignment.passthrough
     }
 
     /// Returns where the caller's input is to go, and the text to send there first.
@@ -100,7 +109,9 @@ impl AgentSession {
 
     /// The run's activity for its deadlines. `plain` is what it would be for a plain command.
     pub fn activity(&self, plain: Activity) -> Activity {
-        if self.conversation.borrow().is_structured() {
+        // Its caller may not have asked for the output that pinfold can read.
+        let is_unread = self.only_watches() && self.last_progress.get().is_none();
+        if self.conversation.borrow().is_structured() && !is_unread {
             Activity { progress: self.last_progress.get(), phase: self.phase(), ..plain }
         } else {
             plain
@@ -124,7 +135,12 @@ impl AgentSession {
         let AgentSpec { adapter, refuses_root, .. } = &self.assignment;
         let blames_root = String::from_utf8_lossy(&self.first_stderr.borrow()).contains("root");
         let never_began = natural.exit_code != Some(0) && self.last_progress.get().is_none();
-        if *refuses_root && blames_root && never_began && nix::unistd::geteuid().is_root() {
+        if *refuses_root
+            && !self.only_watches()
+            && blames_root
+            && never_began
+            && nix::unistd::geteuid().is_root()
+        {
             let message = format!(
                 "{adapter} will not run unattended as root; run pinfold as an ordinary user, or use the system daemon with --user"
             );

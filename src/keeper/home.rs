@@ -134,7 +134,9 @@ fn plant_one(directory: &OwnedFd, name: &OsStr, seed: &Seed) -> io::Result<()> {
 
 /// Without a credential, an unattended CLI retries for minutes or waits for someone to sign in.
 pub fn check_credential(launch: &Launch, home: &Path) -> Result<(), ResolveError> {
-    let Some(assignment) = launch.spec.assignment.as_ref().filter(|it| it.purpose == Purpose::Work) else {
+    let Some(assignment) =
+        launch.spec.assignment.as_ref().filter(|it| it.purpose == Purpose::Work && !it.passthrough)
+    else {
         return Ok(());
     };
     let is_held = |key: &String| {

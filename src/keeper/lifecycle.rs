@@ -137,8 +137,8 @@ async fn run(
     );
     let session = AgentSession::of(&launch, &dirs.workspace.cwd.to_string_lossy(), logger, &file_denials);
     let opened = match &session {
-        Some(session) => session.open(streams.input),
-        None => Ok((streams.input, launch.values.stdin.take().unwrap_or_default())),
+        Some(session) if !session.only_watches() => session.open(streams.input),
+        _ => Ok((streams.input, launch.values.stdin.take().unwrap_or_default())),
     };
     match opened {
         Ok((inlet, text)) => {

@@ -281,15 +281,16 @@ async fn send_agent_start(
     };
     let sockets = InitSockets { fd: proxy_fd, namespace, port: ready.proxy_port, init_pid };
     let endpoint = gateway.open(launch, &prepared.isolation, resolved, sockets)?;
-    let (agent_ends, streams) = match (fds.next(), fds.next()) {
-        (Some(master), Some(slave)) => streams::terminal(master, slave)?,
+    let (master, slave) = (fds.next(), fds.next());
+    let (agent_ends, streams) = match (master, &slave) {
+        (Some(master), Some(slave)) => streams::terminal(master, slave, launch.spec.pipes)?,
         _ => streams::pipes()?,
     };
     let mut passed: Vec<OwnedFd> = agent_ends.into();
     if let Some(mut ruleset) = prepared.ruleset.take() {
         // The agent's terminal can be opened again as /dev/stdout, like a pipe.
-        if launch.spec.terminal.is_some() {
-            ruleset.allow(passed[0].as_fd(), Access::Write)?;
+        if let Some(slave) = &slave {
+            ruleset.allow(slave.as_fd(), Access::Write)?;
         }
         passed.push(ruleset.into_fd()?);
     }

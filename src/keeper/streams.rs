@@ -1,6 +1,11 @@
 //! The agent's three pipes, or its terminal. Each is served by a task of its own, so that none can block another.
 
-use std::{io, os::fd::OwnedFd, rc::Rc, time::Duration};
+use std::{
+    io,
+    os::fd::{AsFd, OwnedFd},
+    rc::Rc,
+    time::Duration,
+};
 
 use futures_util::future::join_all;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
@@ -12,7 +17,11 @@ use tokio::{
     time::timeout,
 };
 
-use crate::ipc::{control::Reply, log::OutputStream};
+use crate::{
+    ipc::{control::Reply, log::OutputStream},
+    model::Pipes,
+    sys::terminal,
+};
 
 const CHUNK: usize = 64 << 10;
 /// How long the first bytes of a character wait for the rest. They may be binary data that has no rest.
@@ -37,14 +46,28 @@ pub fn pipes() -> io::Result<([OwnedFd; 3], Streams)> {
     Ok(([stdin.into(), stdout.into(), stderr.into()], Streams { input, output, terminal: None }))
 }
 
-/// The same for a terminal, where all output is stdout.
-pub fn terminal(master: OwnedFd, own: OwnedFd) -> io::Result<([OwnedFd; 3], Streams)> {
+/// The same for a terminal, with a pipe for each of `piped`. What the terminal shows is stdout, unless that is a pipe.
+pub fn terminal(master: OwnedFd, own: &OwnedFd, piped: Pipes) -> io::Result<([OwnedFd; 3], Streams)> {
     fcntl(&master, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-    let input =
-        Inlet { pipe: pipe::Sender::from_owned_fd_unchecked(master.try_clone()?)?, is_terminal: true };
-    let output =
-        Output(vec![(pipe::Receiver::from_owned_fd_unchecked(master.try_clone()?)?, OutputStream::Stdout)]);
-    Ok(([own.try_clone()?, own.try_clone()?, own], Streams { input, output, terminal: Some(master) }))
+    if piped.stdout {
+        // The caller's own terminal stays as it is, and does both.
+        terminal::stop_echo_and_newline_conversion(own.as_fd())?;
+    }
+    let (mut ends, Streams { mut input, output: Output(mut output), .. }) = pipes()?;
+    for (end, is_pipe) in ends.iter_mut().zip([piped.stdin, piped.stdout, piped.stderr]) {
+        if !is_pipe {
+            *end = own.try_clone()?;
+        }
+    }
+    let keyboard = pipe::Sender::from_owned_fd_unchecked(master.try_clone()?)?;
+    if !piped.stdin {
+        input = Inlet { pipe: keyboard, is_terminal: true, keyboard: None };
+    } else if !piped.stdout {
+        input.keyboard = Some(keyboard);
+    }
+    let shown = if piped.stdout { OutputStream::Stderr } else { OutputStream::Stdout };
+    output.push((pipe::Receiver::from_owned_fd_unchecked(master.try_clone()?)?, shown));
+    Ok((ends, Streams { input, output: Output(output), terminal: Some(master) }))
 }
 
 pub struct Output(Vec<(pipe::Receiver, OutputStream)>);
@@ -96,11 +119,13 @@ fn whole_characters(bytes: &[u8]) -> usize {
 pub struct Inlet {
     pub pipe: pipe::Sender,
     is_terminal: bool,
+    /// The terminal, which gets what comes after the pipe is closed. After `cat notes | claude`, the user types.
+    keyboard: Option<pipe::Sender>,
 }
 
 impl From<pipe::Sender> for Inlet {
     fn from(pipe: pipe::Sender) -> Self {
-        Self { pipe, is_terminal: false }
+        Self { pipe, is_terminal: false, keyboard: None }
     }
 }
 
@@ -149,13 +174,15 @@ impl Input {
 impl StdinFeed {
     /// Returns whether the bytes went in. An agent may close its stdin whenever it likes.
     async fn send(&mut self, bytes: &[u8], close: bool) -> bool {
-        let Some(Inlet { pipe, is_terminal }) = &mut self.inlet else { return bytes.is_empty() };
+        let Some(Inlet { pipe, is_terminal, keyboard }) = &mut self.inlet else { return bytes.is_empty() };
         let sent = pipe.write_all(bytes).await.is_ok();
         self.in_mid_line = bytes.last().map_or(self.in_mid_line, |last| !b"\r\n".contains(last));
         if close && *is_terminal {
             // A terminal has no end but Ctrl-D, and in the middle of a line the first one only sends that.
             let _ = pipe.write_all(&b"\x04\x04"[usize::from(!self.in_mid_line)..]).await;
-        } else if close || !sent {
+        } else if close {
+            self.inlet = keyboard.take().map(|pipe| Inlet { pipe, is_terminal: true, keyboard: None });
+        } else if !sent && keyboard.is_none() {
             self.inlet = None;
         }
         sent

@@ -27,6 +27,8 @@ pub struct AgentSpec {
     pub agent: Option<String>,
     pub purpose: Purpose,
     pub stream: Stream,
+    /// Whether the caller wrote the whole command line and talks to the CLI, while the keeper only watches.
+    pub passthrough: bool,
     /// Whether prompts go to it one by one, each as a message.
     pub takes_turns: bool,
     pub model: Option<String>,
@@ -34,7 +36,7 @@ pub struct AgentSpec {
     pub resume: Option<Resume>,
     /// The id that the CLI was told to give its session.
     pub new_session: Option<String>,
-    /// Whether the CLI's own prompts and sandbox are off, since it is inside pinfold's.
+    /// Whether the CLI is inside pinfold's sandbox. Its own prompts and sandbox are then off, unless `passthrough`.
     pub unguarded: bool,
     /// Variables, and files in the private home, of which any one is a credential.
     pub keys: Vec<String>,

@@ -58,8 +58,8 @@ pub(crate) use plan::{
 pub(crate) use policy::{Access, Limits, NetworkRules, Origin, PathRule, Rule, Rules};
 pub use protection::{Protection, SandboxReport};
 pub use request::{
-    Env, ExtendRequest, LogLevel, LogLevelRequest, Mode, PolicyRef, RunFilter, RunRequest, SignalRequest,
-    TerminalSize,
+    Env, ExtendRequest, LogLevel, LogLevelRequest, Mode, Pipes, PolicyRef, RunFilter, RunRequest,
+    SignalRequest, TerminalSize,
 };
 pub use run::{DenialCount, Enforcement, HostTraffic, Resources, Run, RunLimits, RunPage};
 pub(crate) use schema::policy_schema;

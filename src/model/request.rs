@@ -118,6 +118,9 @@ pub struct RunRequest {
     pub mcp_servers: BTreeMap<String, McpServer>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub login: bool,
+    /// `args` are the CLI's whole command line, and the CLI's streams are the caller's.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub passthrough: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mode: Option<Mode>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -134,6 +137,8 @@ pub struct RunRequest {
     pub tty: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tty_size: Option<TerminalSize>,
+    #[serde(skip_serializing_if = "Pipes::are_none")]
+    pub pipes: Pipes,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quiet_timeout_ms: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -221,6 +226,25 @@ impl fmt::Display for LogLevel {
 #[serde(deny_unknown_fields)]
 pub struct LogLevelRequest {
     pub level: LogLevel,
+}
+
+/// The streams that are pipes, although the run has a terminal.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Pipes {
+    pub stdin: bool,
+    pub stdout: bool,
+    pub stderr: bool,
+}
+
+impl Pipes {
+    pub(crate) fn are_none(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub(crate) fn are_all(&self) -> bool {
+        self.stdin && self.stdout && self.stderr
+    }
 }
 
 /// The size of a run's terminal, and the body of `POST /api/runs/ID/resize`.

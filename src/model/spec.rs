@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{AgentSpec, Env, Mode, Rules, RunId, TaskId, TerminalSize, Timestamp, Trace};
+use super::{AgentSpec, Env, Mode, Pipes, Rules, RunId, TaskId, TerminalSize, Timestamp, Trace};
 
 pub const SPEC_VERSION: u32 = 1;
 
@@ -60,6 +60,8 @@ pub struct Spec {
     /// For the run's log, once it has one.
     pub warnings: Vec<String>,
     pub terminal: Option<TerminalSize>,
+    #[serde(default, skip_serializing_if = "Pipes::are_none")]
+    pub pipes: Pipes,
     /// The process whose end is the run's end.
     pub attached_to: Option<ProcessId>,
     pub labels: BTreeMap<String, String>,

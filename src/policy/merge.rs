@@ -131,13 +131,15 @@ fn finalize_ports(network: &mut NetworkRules) -> Result<(), LayerError> {
     }
 }
 
-/// A person watches a run that has a terminal, so that run has only the deadlines that they asked for.
+/// A person watches a run that has a terminal, and a program a passthrough run. Such a run has only the deadlines and
+/// the limit on loops that they asked for.
 pub fn lift_default_deadlines(layers: &[Layer], limits: &mut Limits) {
     let asked: Vec<_> = layers.iter().filter(|layer| !layer.origin.is_built_in()).cloned().collect();
     let asked = merge_limits(&asked);
     limits.quiet = asked.quiet;
     limits.busy = asked.busy;
     limits.wall = asked.wall;
+    limits.repeats = asked.repeats;
 }
 
 fn merge_limits(layers: &[Layer]) -> Limits {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Caller, Placement, RunError, RunReader, RunStore, user};
 use crate::{
-    adapter::{self, AgentConfig, Invocation, InvocationRequest, MAX_PROMPT},
+    adapter::{self, Adapter, AgentConfig, Invocation, InvocationRequest, MAX_PROMPT},
     config::Settings,
     model::{Access, Origin, Policy, PolicyRef, Purpose, Resume, Run, RunRequest, Spec, is_relative},
 };
@@ -74,18 +74,14 @@ impl Assigner {
         let mut entropy = [0; 16];
         getrandom::fill(&mut entropy).map_err(std::io::Error::other)?;
         let wanted = InvocationRequest {
-            purpose: match (probe, request.login, request.tty) {
-                (true, ..) => Purpose::Probe,
-                (_, true, _) => Purpose::Login,
-                (.., true) => Purpose::Interactive,
-                _ => Purpose::Work,
-            },
+            purpose: purpose_of(adapter, request, probe),
             prompt: request.prompt.take(),
             model: request.model.take(),
             resume: resumed.map(|(.., resume)| resume),
             args: std::mem::take(&mut request.args),
             mcp_servers: std::mem::take(&mut request.mcp_servers),
             open_stdin: request.open_stdin,
+            passthrough: request.passthrough,
             variables: named_variables(request),
             cwd: request.cwd.to_string_lossy().into(),
             entropy,
@@ -123,6 +119,18 @@ impl Assigner {
     }
 }
 
+fn purpose_of(adapter: &Adapter, request: &RunRequest, probe: bool) -> Purpose {
+    if probe || request.passthrough && adapter.passthrough.asks_about_the_cli(&request.args) {
+        Purpose::Probe
+    } else if request.login {
+        Purpose::Login
+    } else if request.tty && !request.pipes.stdout {
+        Purpose::Interactive
+    } else {
+        Purpose::Work
+    }
+}
+
 fn names_an_adapter(request: &mut RunRequest) -> Result<bool, RunError> {
     let ways = [!request.command.is_empty(), request.adapter.is_some(), request.agent.is_some()];
     if ways.iter().filter(|given| **given).count() > 1 {
@@ -136,6 +144,7 @@ fn names_an_adapter(request: &mut RunRequest) -> Result<bool, RunError> {
             ("resume", request.resume.is_some()),
             ("mcpServers", !request.mcp_servers.is_empty()),
             ("login", request.login),
+            ("passthrough", request.passthrough),
         ];
         for (field, given) in own {
             if given {
@@ -143,6 +152,21 @@ fn names_an_adapter(request: &mut RunRequest) -> Result<bool, RunError> {
             }
         }
         return Ok(false);
+    }
+    if request.passthrough {
+        let spelled_by_pinfold = [
+            ("prompt", request.prompt.is_some()),
+            ("model", request.model.is_some()),
+            ("resume", request.resume.is_some()),
+            ("mcpServers", !request.mcp_servers.is_empty()),
+            ("login", request.login),
+        ];
+        return match spelled_by_pinfold.into_iter().find(|(_, given)| *given) {
+            Some((field, _)) => {
+                invalid(format!("`passthrough` takes no `{field}`; give the CLI's own in `args`"))
+            }
+            None => Ok(true),
+        };
     }
     // Text for an unattended CLI's stdin is its prompt.
     if !request.tty && !request.login {
@@ -218,7 +242,9 @@ fn keep<'a, T: Clone + PartialEq + 'a>(list: &mut Vec<T>, rules: impl Iterator<I
 /// An agent's settings are defaults, and the request's own come over them.
 fn apply(agent: &AgentConfig, request: &mut RunRequest) {
     request.adapter = Some(agent.adapter.clone());
-    request.model = request.model.take().or(agent.model.clone());
+    if !request.passthrough {
+        request.model = request.model.take().or(agent.model.clone());
+    }
     request.mode = request.mode.or(agent.mode);
     let mut limits = Policy::default();
     limits.limits.quiet = agent.quiet_timeout;

@@ -153,6 +153,7 @@ fn spec(backend: &Backend, user: Account, directory: &Path, host_port: u16) -> i
         open_stdin: false,
         warnings: Vec::new(),
         terminal: None,
+        pipes: Default::default(),
         attached_to: None,
         labels: Default::default(),
     })

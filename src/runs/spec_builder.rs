@@ -10,8 +10,8 @@ use crate::{
     adapter,
     config::{PolicyDir, Settings},
     model::{
-        Account, Backend, Env, GitInputs, Limit, Mode, Origin, Policy, PolicyRef, Rules, RunId, RunRequest,
-        SPEC_VERSION, SensitiveInputs, Span, Spec, Timestamp, Trace, hex_digest,
+        Account, Backend, Env, GitInputs, Limit, Mode, Origin, Policy, PolicyRef, Purpose, Rules, RunId,
+        RunRequest, SPEC_VERSION, SensitiveInputs, Span, Spec, Timestamp, Trace, hex_digest,
     },
     policy::{self, Layer, Library, credential, env::MAX_STRING, tighten},
     sandbox,
@@ -106,7 +106,8 @@ impl SpecBuilder {
             assignment = Some(invocation.assignment);
         }
         let Placement { probe, lent, former_cwd, task, default_wall, trace, .. } = placement;
-        let own_workspace = probe || request.login;
+        let own_workspace =
+            probe || request.login || assignment.as_ref().is_some_and(|it| it.purpose == Purpose::Probe);
         validate(&request, own_workspace)?;
         let backend: &Backend = self.backend.as_ref().map_err(|line| RunError::NoSandbox(line.clone()))?;
         let caller_settings = settings.of(&caller.account.name);
@@ -130,7 +131,7 @@ impl SpecBuilder {
         {
             rules.limits.wall = default_wall;
         }
-        if request.tty && caller_settings.policies.is_none() && task.is_none() {
+        if (request.tty || request.passthrough) && caller_settings.policies.is_none() && task.is_none() {
             policy::lift_default_deadlines(&layers, &mut rules.limits);
         }
         if let Some(denied) = sandbox::unenforced_deny(backend, &rules) {
@@ -198,6 +199,7 @@ impl SpecBuilder {
             home: request.home,
             open_stdin: request.open_stdin || request.tty,
             terminal: request.tty.then(|| request.tty_size.unwrap_or_default()),
+            pipes: request.pipes,
             attached_to: if request.attached { Some(caller.process.ok_or_else(unseen)?) } else { None },
             labels: request.labels,
             warnings,
@@ -238,6 +240,8 @@ fn validate(request: &RunRequest, own_workspace: bool) -> Result<(), RunError> {
         (is_too_long(command), LONG_COMMAND),
         (request.umask > Some(0o777), "`umask` is a number from 0 to 511, which is 777 in octal"),
         (request.tty_size.is_some() && !request.tty, "`ttySize` needs `tty`"),
+        (!request.pipes.are_none() && !request.tty, "`pipes` needs `tty`"),
+        (request.pipes.are_all(), "`pipes` leaves no stream on the terminal; leave out `tty` and `pipes`"),
         (
             !own_workspace && !is_path(&request.cwd),
             "`cwd` must be the absolute path of the workspace, or of a directory in it, in up to 4095 bytes",

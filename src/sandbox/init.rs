@@ -5,7 +5,7 @@
 
 use std::{
     fs::File,
-    io::{self, Read, Write},
+    io::{self, IsTerminal, Read, Write},
     os::{
         fd::{AsFd, OwnedFd},
         unix::{fs::OpenOptionsExt, net::UnixStream},
@@ -84,7 +84,7 @@ fn serve(
     drop(passed);
 
     let (start, attached) = keeper.receive::<AgentStart>()?;
-    match spawn_agent(isolation, size.is_some(), &start, attached.fds, keeper) {
+    match spawn_agent(isolation, &start, attached.fds, keeper) {
         Ok(agent) => wait_for_agent(agent, keeper, child_ended, start.report.as_deref()),
         Err(failed) => keeper.send(&failed, &[]),
     }
@@ -92,7 +92,6 @@ fn serve(
 
 fn spawn_agent(
     isolation: &Isolation,
-    on_terminal: bool,
     start: &AgentStart,
     fds: Vec<OwnedFd>,
     keeper: &Channel,
@@ -113,11 +112,13 @@ fn spawn_agent(
     let (Some(stdin), Some(stdout), Some(stderr)) = (fds.next(), fds.next(), fds.next()) else {
         return Err(failed("the keeper sent no standard streams".into(), None));
     };
+    // With only stderr on the terminal nobody types, so a question on /dev/tty must fail and not wait.
+    let controlling = [&stdin, &stdout].iter().position(|stream| stream.is_terminal());
     let mut command = Command::new(program);
     command.args(arguments).env_clear().envs(&start.env.0).stdin(stdin).stdout(stdout).stderr(stderr);
     spawn::in_new_session(&mut command);
-    if on_terminal {
-        terminal::control_stdin(&mut command);
+    if let Some(stream) = controlling {
+        terminal::control(&mut command, stream as _);
     }
     isolation::enter(isolation, &mut command, fds.next()).map_err(|error| failed(error.to_string(), None))?;
     spawn_announced(&mut command, keeper).map_err(|error| {

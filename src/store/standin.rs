@@ -42,6 +42,7 @@ impl Index {
                 open_stdin: true,
                 warnings: Vec::new(),
                 terminal: run.tty.then(TerminalSize::default),
+                pipes: Default::default(),
                 attached_to: None,
                 labels: run.labels.clone(),
             };

@@ -11,7 +11,10 @@ use std::{
 
 use nix::{
     errno::Errno,
-    sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, raise, sigaction},
+    sys::{
+        resource::{Resource, setrlimit},
+        signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, raise, sigaction},
+    },
     unistd::setsid,
 };
 
@@ -69,6 +72,12 @@ pub fn suspend() -> io::Result<()> {
     // SAFETY: this is the action that was in place a moment ago.
     unsafe { sigaction(Signal::SIGTSTP, &handled) }?;
     Ok(raised?)
+}
+
+/// Ends this process as `signal` does by default, but with no core file. Returns if the signal ends no process.
+pub fn die_of(signal: i32) {
+    let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
+    let _ = signal_hook::low_level::emulate_default_handler(signal);
 }
 
 /// Makes this thread's reads of the terminal fail while the process is in the background, and not stop it.

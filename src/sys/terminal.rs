@@ -3,7 +3,7 @@
 use std::{
     io,
     os::{
-        fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
+        fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd},
         unix::process::CommandExt,
     },
     process::Command,
@@ -13,7 +13,8 @@ use nix::{
     errno::Errno,
     fcntl::{FcntlArg, FdFlag, fcntl},
     pty::{Winsize, openpty},
-    sys::termios::{self, SetArg, Termios},
+    sys::termios::{self, LocalFlags, OutputFlags, SetArg, Termios},
+    unistd::{getpgrp, tcgetpgrp},
 };
 
 use crate::model::TerminalSize;
@@ -38,28 +39,42 @@ pub fn resize(master: BorrowedFd, size: TerminalSize) -> io::Result<()> {
         .map(drop)?)
 }
 
-/// Makes `command`'s stdin its controlling terminal. It must already be set to start a session.
-pub fn control_stdin(command: &mut Command) {
-    // SAFETY: the closure makes one async-signal-safe call and allocates nothing.
-    unsafe { command.pre_exec(|| Ok(Errno::result(libc::ioctl(0, libc::TIOCSCTTY as _, 0)).map(drop)?)) };
+pub fn stop_echo_and_newline_conversion(terminal: BorrowedFd) -> io::Result<()> {
+    let mut modes = termios::tcgetattr(terminal)?;
+    modes.local_flags.remove(LocalFlags::ECHO);
+    modes.output_flags.remove(OutputFlags::OPOST);
+    Ok(termios::tcsetattr(terminal, SetArg::TCSANOW, &modes)?)
 }
 
-/// While this lives, every key that is typed on stdin reaches this process as it is, Ctrl-C too.
-pub struct RawMode(Termios);
+/// Whether this process is in a background job of `terminal`, and would be stopped for changing its modes.
+pub fn is_in_background(terminal: BorrowedFd) -> bool {
+    tcgetpgrp(terminal).is_ok_and(|foreground| foreground != getpgrp())
+}
+
+/// Makes `command`'s standard `stream` its controlling terminal. It must already be set to start a session.
+pub fn control(command: &mut Command, stream: RawFd) {
+    // SAFETY: the closure makes one async-signal-safe call and allocates nothing.
+    unsafe {
+        command.pre_exec(move || Ok(Errno::result(libc::ioctl(stream, libc::TIOCSCTTY as _, 0)).map(drop)?))
+    };
+}
+
+/// While this lives, every key that is typed on a terminal reaches this process as it is, Ctrl-C too.
+pub struct RawMode(OwnedFd, Termios);
 
 impl RawMode {
-    /// `None` if stdin is no terminal.
-    pub fn enter() -> Option<Self> {
-        let before = termios::tcgetattr(io::stdin().as_fd()).ok()?;
-        let mut raw = before.clone();
+    /// `None` if `terminal` is something else.
+    pub fn enter(terminal: BorrowedFd) -> Option<Self> {
+        let restore = Self(terminal.try_clone_to_owned().ok()?, termios::tcgetattr(terminal).ok()?);
+        let mut raw = restore.1.clone();
         termios::cfmakeraw(&mut raw);
-        termios::tcsetattr(io::stdin().as_fd(), SetArg::TCSANOW, &raw).ok()?;
-        Some(Self(before))
+        termios::tcsetattr(terminal, SetArg::TCSANOW, &raw).ok()?;
+        Some(restore)
     }
 }
 
 impl Drop for RawMode {
     fn drop(&mut self) {
-        let _ = termios::tcsetattr(io::stdin().as_fd(), SetArg::TCSANOW, &self.0);
+        let _ = termios::tcsetattr(&self.0, SetArg::TCSANOW, &self.1);
     }
 }

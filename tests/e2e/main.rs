@@ -40,6 +40,7 @@ mod network;
 mod old_state;
 mod openapi;
 mod parity;
+mod passthrough;
 mod policy_commands;
 mod policy_import;
 mod policy_init;

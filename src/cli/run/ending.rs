@@ -14,15 +14,22 @@ const MAX_NAMED: usize = 5;
 
 /// Says what pinfold blocked or holds, and why it ended the run if it did.
 pub fn report_end(run: &Run) -> Result<Outcome, Failure> {
-    report_denials(run);
-    report_protected_files(run);
-    let outcome = run
-        .outcome()
-        .ok_or_else(|| Failure::Usage(format!("the events of run {} stopped before its end", run.id)))?;
+    report_blocked_and_held(run);
+    let outcome = outcome_of(run)?;
     if let Some(message) = &outcome.message {
         print::say(message);
     }
     Ok(outcome)
+}
+
+pub fn outcome_of(run: &Run) -> Result<Outcome, Failure> {
+    run.outcome()
+        .ok_or_else(|| Failure::Usage(format!("the events of run {} stopped before its end", run.id)))
+}
+
+pub fn report_blocked_and_held(run: &Run) {
+    report_denials(run);
+    report_protected_files(run);
 }
 
 fn report_denials(run: &Run) {

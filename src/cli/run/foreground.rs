@@ -16,7 +16,7 @@ use tokio::{
 use super::ending::report_end;
 use crate::{
     cli::{
-        CommandResult,
+        CommandResult, Failure,
         console::{self, Console},
         print::{self, output},
     },
@@ -28,7 +28,21 @@ use crate::{
 const FORWARDED: [Signal; 7] =
     [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT, Signal::USR1, Signal::USR2, Signal::TSTP];
 
+pub enum End {
+    Run(Box<Run>),
+    /// A signal that could not be passed on, and must end the client.
+    Undelivered(Signal),
+}
+
 pub async fn run(client: &Client, request: RunRequest) -> CommandResult {
+    match attend(client, request, true).await? {
+        End::Run(run) => Ok(report_end(&run)?.process_exit_code()),
+        End::Undelivered(signal) => Ok(signal.exit_code()),
+    }
+}
+
+/// Starts the run, and stands in for it to its end. `may_remark` lets pinfold's notices onto stderr.
+pub async fn attend(client: &Client, request: RunRequest, may_remark: bool) -> Result<End, Failure> {
     let request = RunRequest { attached: true, open_stdin: request.tty || !stdin_is_null(), ..request };
     // Until there is a run, a signal ends the client as usual, and the run with it.
     let run = client.create(&request).await?;
@@ -38,14 +52,29 @@ pub async fn run(client: &Client, request: RunRequest) -> CommandResult {
     let wanted = FORWARDED.into_iter().filter(|signal| !spawn::is_ignored(signal.number()));
     let listen = |signal: Signal| Ok((signal, unix::signal(SignalKind::from_raw(signal.number()))?));
     let signals = wanted.map(listen).collect::<io::Result<Vec<_>>>()?;
+    let console = match request {
+        RunRequest { tty: false, .. } => None,
+        RunRequest { passthrough: true, pipes, .. } => Some(Console::take_as_needed(client, &run, pipes)),
+        _ => Some(Console::take(client, &run)),
+    };
     tokio::select! {
-        done = pass_output(client, run.clone()) => done,
-        undelivered = pass_signals(client, &run, signals) => Ok(undelivered.exit_code()),
+        ended = follow(client, run.clone(), console, may_remark) => Ok(End::Run(ended?.into())),
+        undelivered = pass_signals(client, &run, signals) => Ok(End::Undelivered(undelivered)),
     }
 }
 
 pub async fn pass_output(client: &Client, run: Run) -> CommandResult {
-    let mut console = if run.tty { Some(Console::take(client, &run)) } else { None };
+    let console = if run.tty { Some(Console::take(client, &run)) } else { None };
+    Ok(report_end(&follow(client, run, console, true).await?)?.process_exit_code())
+}
+
+/// Writes the run's output, and returns the run as it ended.
+async fn follow(
+    client: &Client,
+    run: Run,
+    mut console: Option<Console>,
+    may_remark: bool,
+) -> Result<Run, Failure> {
     let mut follower = client.follow(&run, 0);
     let mut run = Run { denials: Vec::new(), held: Vec::new(), tampered: Vec::new(), ..run };
     let mut notices = Vec::new();
@@ -53,7 +82,7 @@ pub async fn pass_output(client: &Client, run: Run) -> CommandResult {
         for event in &events {
             match &event.kind {
                 EventKind::Stdout(_) | EventKind::Stderr(_) => {}
-                EventKind::Warning { message, about: Some(Concern::Held | Concern::Git) } => {
+                EventKind::Warning { message, about: Some(Concern::Held | Concern::Git) } if may_remark => {
                     notices.push(message.clone())
                 }
                 other => run.apply(event.time, other.clone()),
@@ -82,7 +111,7 @@ pub async fn pass_output(client: &Client, run: Run) -> CommandResult {
     for notice in notices {
         print::say(notice);
     }
-    report_end(&run).map(|outcome| outcome.process_exit_code())
+    Ok(run)
 }
 
 /// Returns a signal that could not be passed on and must then end the client, which ends the run.

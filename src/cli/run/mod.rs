@@ -4,6 +4,8 @@ mod caution;
 pub mod ending;
 mod flags;
 pub mod foreground;
+#[expect(dead_code, reason = "no command calls it yet")]
+pub mod passthrough;
 pub mod progress;
 pub mod prompt;
 pub mod widen;
