@@ -8,7 +8,7 @@ use std::{
     sync::Arc,
 };
 
-use tokio::{sync::mpsc, task::spawn_local};
+use tokio::{net::TcpSocket, sync::mpsc, task::spawn_local};
 
 use super::{
     approvals::PendingApprovals, clients::ProxyEndpoint, denials::DenialRecorder, git, logger::RunLogger,
@@ -17,7 +17,7 @@ use super::{
 use crate::{
     ipc::{direct::Direct, git::ADDRESS_VARIABLE, init::Isolation, launch::Launch},
     model::{Env, EventKind, NetworkRules, Plan},
-    net::{Traffic, namespace::RunNetwork, ports},
+    net::{Traffic, dial::OwnServers, namespace::RunNetwork, ports},
     policy::network::granted_loopback_ports,
     proxy::{GitService, Names, Proxy, ProxyListener, Token, Vault},
     sandbox::{
@@ -70,7 +70,8 @@ impl Gateway {
         spawn_local(record_exhaustion(self.logger.clone()));
         let init_pid = sockets.init_pid;
         let git = git::start(launch, resolved, &self.logger);
-        let Some((listener, port, broker)) = listen(isolation, &resolved.plan, rules, sockets)? else {
+        let Some((listener, port, broker)) = listen(isolation, &resolved.plan, rules, sockets, direct)?
+        else {
             if resolved.git.system_config.is_some() {
                 launch.values.env.set(ADDRESS_VARIABLE, serve_without_proxy(git)?);
             }
@@ -101,10 +102,10 @@ impl Gateway {
         };
 
         let (notices, to_record) = mpsc::unbounded_channel();
+        let own_servers = own_servers(network, broker.clone());
         let is_vouched = Box::new(move |from| broker.as_ref().is_some_and(|broker| broker.vouches_for(from)));
         let (rules, upstream, traffic) =
             (launch.spec.rules.network.clone(), launch.upstream.clone(), self.traffic.clone());
-        let own_servers = Box::new(move |server| Some((network.as_ref()?.socket_for(server).ok()?, server)));
         let names = Names::default();
         let proxy = Proxy {
             token,
@@ -180,6 +181,17 @@ impl Gateway {
     }
 }
 
+fn own_servers(network: Option<RunNetwork>, broker: Option<Arc<Broker>>) -> Box<OwnServers> {
+    Box::new(move |server| match &network {
+        Some(network) => Some((network.socket_for(server).ok()?, server)),
+        None => {
+            let server = broker.as_ref()?.own_server(server)?;
+            let socket = if server.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() };
+            Some((socket.ok()?, server))
+        }
+    })
+}
+
 /// Returns the URL at which the run's helpers reach `git`.
 fn serve_without_proxy(git: GitService) -> io::Result<String> {
     let (listener, token) = (TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?, Token::random()?);
@@ -204,6 +216,7 @@ fn listen(
     plan: &Plan,
     rules: &NetworkRules,
     sockets: InitSockets,
+    direct: mpsc::UnboundedSender<Direct>,
 ) -> io::Result<Option<Listening>> {
     let missing =
         || io::Error::other("cannot start the proxy: the sandbox's init process did not send its socket");
@@ -226,13 +239,13 @@ fn listen(
         }
         Isolation::Landlock { .. } => {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-            let broker = Broker::new(
+            let broker = Broker::start(
                 sockets.fd.ok_or_else(missing)?,
                 plan.clone(),
                 listener.local_addr()?,
-                rules.forward.clone(),
-            );
-            spawn_local(broker.clone().serve());
+                rules,
+                direct,
+            )?;
             tcp(listener, Some(broker))
         }
     }

@@ -20,7 +20,7 @@ use nix::{
     sys::stat::{Mode, umask},
 };
 
-use super::{isolation, unstarted::explain};
+use super::{isolation, spawner::Spawner, unstarted::explain};
 use crate::{
     ipc::{
         channel::{self, Channel},
@@ -48,11 +48,12 @@ pub fn main() -> io::Result<()> {
 
     let keeper = Channel::from_stdin()?;
     let (setup, _) = keeper.receive::<InitSetup>()?;
-    let isolated = isolation::apply(&setup);
+    let mut spawner = Spawner::default();
+    let isolated = isolation::apply(&setup, &mut spawner);
     let (InitRunConfig { terminal, scratch }, _) = keeper.receive()?;
     let served = match isolated {
         Ok((network_fds, proxy_port)) => {
-            serve(&setup.isolation, network_fds, proxy_port, terminal, &keeper, child_ended)
+            serve(&setup.isolation, &spawner, network_fds, proxy_port, terminal, &keeper, child_ended)
         }
         Err(error) => Err(error),
     };
@@ -69,6 +70,7 @@ pub fn main() -> io::Result<()> {
 /// Tells the keeper that the sandbox is ready, starts the agent that the keeper sends, and waits for it.
 fn serve(
     isolation: &Isolation,
+    spawner: &Spawner,
     network_fds: Vec<OwnedFd>,
     proxy_port: Option<u16>,
     size: Option<TerminalSize>,
@@ -84,7 +86,7 @@ fn serve(
     drop(passed);
 
     let (start, attached) = keeper.receive::<AgentStart>()?;
-    match spawn_agent(isolation, &start, attached.fds, keeper) {
+    match spawn_agent(isolation, spawner, &start, attached.fds, keeper) {
         Ok(agent) => wait_for_agent(agent, keeper, child_ended, start.report.as_deref()),
         Err(failed) => keeper.send(&failed, &[]),
     }
@@ -92,6 +94,7 @@ fn serve(
 
 fn spawn_agent(
     isolation: &Isolation,
+    spawner: &Spawner,
     start: &AgentStart,
     fds: Vec<OwnedFd>,
     keeper: &Channel,
@@ -121,7 +124,7 @@ fn spawn_agent(
         terminal::control(&mut command, stream as _);
     }
     isolation::enter(isolation, &mut command, fds.next()).map_err(|error| failed(error.to_string(), None))?;
-    spawn_announced(&mut command, keeper).map_err(|error| {
+    spawn_announced(command, spawner, keeper).map_err(|error| {
         let search_path = start.env.get("PATH").unwrap_or_default();
         let (message, code) = explain(program, search_path, &error, *isolation != Isolation::None);
         failed(message, Some(code))
@@ -129,10 +132,10 @@ fn spawn_agent(
 }
 
 /// The new process sends `Forked` itself just before `exec`, so that the kernel tells the keeper its pid.
-fn spawn_announced(command: &mut Command, keeper: &Channel) -> io::Result<i32> {
+fn spawn_announced(mut command: Command, spawner: &Spawner, keeper: &Channel) -> io::Result<i32> {
     let forked = channel::encode(&FromInit::Forked)?;
-    spawn::announce(command, keeper.0.as_fd(), forked);
-    Ok(command.spawn()?.id() as i32)
+    spawn::announce(&mut command, keeper.0.as_fd(), forked);
+    spawner.run(move || Ok(command.spawn()?.id() as i32))
 }
 
 /// Returns when the agent has ended, or the channel to the keeper fails.

@@ -19,6 +19,7 @@ use super::{
         landlock,
     },
     seccomp,
+    spawner::Spawner,
 };
 use crate::{
     ipc::init::{InitSetup, Isolation},
@@ -30,7 +31,7 @@ const RELAY_SOCKET: &str = "/dev/pinfold.sock";
 const SOCAT_TIME: Duration = Duration::from_secs(10);
 
 /// Returns the descriptors that the keeper needs, and the proxy's port where init has chosen it.
-pub fn apply(setup: &InitSetup) -> io::Result<(Vec<OwnedFd>, Option<u16>)> {
+pub fn apply(setup: &InitSetup, spawner: &mut Spawner) -> io::Result<(Vec<OwnedFd>, Option<u16>)> {
     let mut has_capabilities = nix::unistd::geteuid().is_root();
     if let Isolation::Namespaces { masks, binds, copies, init_mounts_copies, accounts, .. } = &setup.isolation
     {
@@ -68,7 +69,10 @@ pub fn apply(setup: &InitSetup) -> io::Result<(Vec<OwnedFd>, Option<u16>)> {
         Isolation::None => Ok((Vec::new(), None)),
         Isolation::Seatbelt => Err(io::Error::other("Seatbelt needs macOS")),
         Isolation::Landlock { abi } => {
-            Ok((vec![landlock::filter::apply(*abi).map_err(|error| filtered(error.to_string()))?], None))
+            *spawner = Spawner::on_own_thread()?;
+            let abi = *abi;
+            let calls = spawner.run(move || landlock::filter::apply(abi));
+            Ok((vec![calls.map_err(|error| filtered(error.to_string()))?], None))
         }
         Isolation::Namespaces { socat, ports, .. } => {
             // The listener lives in the sandbox's network, and the keeper accepts on it from the host's.

@@ -11,6 +11,7 @@ pub mod mount_verdict;
 mod resolve;
 #[cfg(target_os = "linux")]
 mod seccomp;
+mod spawner;
 mod unstarted;
 pub mod verdict;
 

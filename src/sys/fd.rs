@@ -17,9 +17,13 @@ pub use super::os::files::in_memory;
 
 /// Returns when a read of `fd` would not block. Only one task at a time can wait on a descriptor.
 pub async fn readable(fd: BorrowedFd<'_>) -> io::Result<()> {
+    ready(fd, Interest::READABLE).await
+}
+
+pub async fn ready(fd: BorrowedFd<'_>, interest: Interest) -> io::Result<()> {
     // SAFETY: the borrow keeps the descriptor open, and the same, for as long as the registration lasts.
-    let registered = unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?;
-    registered.readable().await.map(drop)
+    let registered = unsafe { AsyncFd::register_with_interest(fd, interest) }?;
+    registered.ready(interest).await.map(drop)
 }
 
 /// Registers `socket` with the runtime, to be told when it can be read. Others may share it, to write.

@@ -35,6 +35,6 @@ pub mod tree;
 pub mod user;
 mod wait;
 
-pub use os::{confine, host, landlock, mark, privilege, states, watch};
 #[cfg(target_os = "linux")]
-pub use os::{namespace, notify};
+pub use os::{caller, namespace, notify, receivers, sockets};
+pub use os::{confine, host, landlock, mark, privilege, states, watch};

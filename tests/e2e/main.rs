@@ -33,6 +33,7 @@ mod guards;
 mod held;
 mod http2;
 mod identity;
+mod landlock_network;
 mod limits;
 mod manuals;
 mod names;

@@ -15,17 +15,13 @@ const RESOLVER: &str = "import socket, struct\n\
     s.send(struct.pack('>H', len(query)) * over_tcp + query); reply = s.recv(512)[2 * over_tcp:]\n \
     return reply[3] & 15, reply[7]\n";
 
-fn sites() -> impl Iterator<Item = Site> {
-    Site::each_sandbox().filter(|site| !site.is_landlock())
-}
-
 fn denials(site: &Site) -> Vec<Value> {
     site.events_of(site.last()["id"].as_str().unwrap(), "denied")
 }
 
 #[test]
 fn an_allowed_host_is_reached_with_no_variable_set() {
-    for site in sites() {
+    for site in Site::each_sandbox() {
         let origin = Origin::new();
         let (port, url) = (origin.port, format!("http://ok.test:{}/", origin.port));
         let script = format!(
@@ -43,7 +39,7 @@ fn an_allowed_host_is_reached_with_no_variable_set() {
 
 #[test]
 fn any_other_name_does_not_exist_and_the_denial_names_its_command() {
-    for site in sites() {
+    for site in Site::each_sandbox() {
         let origin = Origin::new();
         let (pins, url) = (site.allowing_ok(""), format!("http://no.test:{}/", origin.port));
         let script = format!("{BARE} curl -s {url}");
@@ -57,7 +53,7 @@ fn any_other_name_does_not_exist_and_the_denial_names_its_command() {
 
 #[test]
 fn a_direct_connection_obeys_the_rules_for_ports() {
-    for site in sites() {
+    for site in Site::each_sandbox() {
         let [open, other] = [Origin::new(), Origin::new()];
         let script =
             format!("for p in {} {}; do {BARE} curl -s ok.test:$p; echo $?; done", open.port, other.port);
@@ -76,7 +72,7 @@ fn a_direct_connection_obeys_the_rules_for_ports() {
 
 #[test]
 fn a_port_with_no_server_refuses_the_connection_as_it_does_outside() {
-    for site in sites() {
+    for site in Site::each_sandbox() {
         // Bound, so that nobody else takes it, and not listening.
         let closed = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
         closed.bind(&std::net::SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
@@ -92,7 +88,7 @@ fn a_port_with_no_server_refuses_the_connection_as_it_does_outside() {
 
 #[test]
 fn a_direct_connection_has_the_peer_that_was_dialled_and_passes_a_half_close_on() {
-    for site in sites() {
+    for site in Site::each_sandbox() {
         let origin = Origin::new();
         let script = format!(
             "import socket\naddress = socket.gethostbyname('ok.test'), {}\n\
@@ -107,7 +103,7 @@ fn a_direct_connection_has_the_peer_that_was_dialled_and_passes_a_half_close_on(
 
 #[test]
 fn a_direct_connection_waits_for_its_approval() {
-    for site in sites() {
+    for site in Site::each_sandbox() {
         let (origin, approver) = (Origin::new(), site.curl("/api/approvals?follow=true").begin());
         approver.until_out("approvals");
         let script = format!("for i in 1 2; do {BARE} curl -s ask.test:{}; echo $?; done", origin.port);
@@ -127,7 +123,7 @@ fn a_direct_connection_waits_for_its_approval() {
 
 #[test]
 fn a_direct_connection_gets_a_credential_and_its_rules() {
-    for backend in ["backend = 'bwrap'", "bridge = 'socat'"] {
+    for backend in ["backend = 'bwrap'", "bridge = 'socat'", "backend = 'landlock'"] {
         let site = Site::new();
         site.configure(&format!("{backend}\n{}", site.authority()));
         let server = site.echo(true);
@@ -147,7 +143,7 @@ fn a_direct_connection_gets_a_credential_and_its_rules() {
 
 #[test]
 fn a_port_of_the_hosts_loopback_is_reached_directly_only_if_a_rule_names_it() {
-    for site in sites() {
+    for site in Site::each_sandbox() {
         let origin = Origin::new();
         let script =
             format!("for h in localhost 127.0.0.1; do {BARE} curl -s $h:{}; done; true", origin.port);
@@ -163,7 +159,7 @@ fn a_port_of_the_hosts_loopback_is_reached_directly_only_if_a_rule_names_it() {
 
 #[test]
 fn a_query_is_answered_from_the_policy_over_udp_and_tcp() {
-    for site in sites() {
+    for site in Site::each_sandbox() {
         let script = format!(
             "{RESOLVER}for tcp in False, True: print(ask(b'ok.test', 1, tcp), ask(b'ok.test', 28, tcp), ask(b'no.test', 1, tcp))\n\
              print(ask(b'ok.test', 16), ask(b'a\\x1b[2J b.test'))"
@@ -176,7 +172,7 @@ fn a_query_is_answered_from_the_policy_over_udp_and_tcp() {
 
 #[test]
 fn a_runs_own_server_answers_to_every_name_for_it() {
-    for site in sites() {
+    for site in Site::each_sandbox() {
         let script = "import http.server as h, socket, threading, urllib.request as u\n\
             class Server(h.HTTPServer): address_family = socket.AF_INET6\n\
             s = Server(('::', 0), h.SimpleHTTPRequestHandler)\n\

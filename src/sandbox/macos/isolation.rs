@@ -2,9 +2,10 @@
 
 use std::{io, os::fd::OwnedFd, process::Command};
 
+use super::spawner::Spawner;
 use crate::ipc::init::{InitSetup, Isolation};
 
-pub fn apply(setup: &InitSetup) -> io::Result<(Vec<OwnedFd>, Option<u16>)> {
+pub fn apply(setup: &InitSetup, _: &mut Spawner) -> io::Result<(Vec<OwnedFd>, Option<u16>)> {
     match setup.isolation {
         Isolation::None | Isolation::Seatbelt => Ok((Vec::new(), None)),
         Isolation::Namespaces { .. } | Isolation::Landlock { .. } => {

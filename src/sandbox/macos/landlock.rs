@@ -1,7 +1,7 @@
 //! The Landlock backend's types on macOS, where it is never chosen and no ruleset can be built.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::HashMap,
     convert::Infallible,
     io,
     net::SocketAddr,
@@ -10,7 +10,12 @@ use std::{
     sync::Arc,
 };
 
-use crate::model::{Access, Plan};
+use tokio::sync::mpsc::UnboundedSender;
+
+use crate::{
+    ipc::direct::Direct,
+    model::{Access, NetworkRules, Plan},
+};
 
 pub struct Ruleset(Infallible);
 
@@ -32,13 +37,21 @@ impl Ruleset {
 pub struct Broker;
 
 impl Broker {
-    pub fn new(_: OwnedFd, _: Plan, _: SocketAddr, _: BTreeSet<u16>) -> Arc<Self> {
-        Arc::new(Self)
+    pub fn start(
+        _: OwnedFd,
+        _: Plan,
+        _: SocketAddr,
+        _: &NetworkRules,
+        _: UnboundedSender<Direct>,
+    ) -> io::Result<Arc<Self>> {
+        Ok(Arc::new(Self))
+    }
+
+    pub fn own_server(&self, _: SocketAddr) -> Option<SocketAddr> {
+        None
     }
 
     pub fn vouches_for(&self, _: SocketAddr) -> bool {
         false
     }
-
-    pub async fn serve(self: Arc<Self>) {}
 }

@@ -1,5 +1,6 @@
 //! Linux's side of what differs between systems.
 
+pub mod caller;
 pub mod confine;
 pub mod files;
 pub mod host;
@@ -10,7 +11,9 @@ pub mod notify;
 pub mod privilege;
 mod proc;
 pub mod process;
+pub mod receivers;
 pub mod socket;
+pub mod sockets;
 pub mod spawn;
 pub mod states;
 pub mod tree;

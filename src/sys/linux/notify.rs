@@ -6,7 +6,7 @@ use std::{
     io::{self, IoSliceMut},
     mem,
     os::{
-        fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
+        fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd},
         unix::{ffi::OsStringExt, fs::FileExt},
     },
     path::PathBuf,
@@ -30,12 +30,9 @@ pub fn install(program: &[seccompiler::sock_filter]) -> io::Result<OwnedFd> {
 
 /// For a listener that never waits before it answers. That also works before Linux 5.19.
 pub fn install_for_quick_answers(program: &[seccompiler::sock_filter]) -> io::Result<Listener> {
-    /// From Linux 6.6, the caller hands its processor straight to the listener, and gets it back the same way.
-    const SYNC_WAKE_UP: libc::c_ulong = 1;
-    let fd = install(program).or_else(|_| install_with(program, 0))?;
-    // SAFETY: the request takes a plain integer.
-    unsafe { libc::ioctl(fd.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
-    Ok(Listener(fd))
+    let listener = Listener(install(program).or_else(|_| install_with(program, 0))?);
+    listener.hand_over_processor();
+    Ok(listener)
 }
 
 /// Whether Yama lets a process read the memory of its descendants, where their calls' paths are.
@@ -111,26 +108,47 @@ pub enum Answer {
     Result(Result<(), Errno>),
     /// The call returns a copy of this descriptor.
     Descriptor(OwnedFd),
+    /// The same, for a call that has a flag for close-on-exec.
+    Opened {
+        fd: OwnedFd,
+        close_on_exec: bool,
+    },
+    Value(i64),
+    /// Only for a caller with a signal pending. It takes the signal, and the call restarts or fails with `EINTR`.
+    Interrupted,
     /// The kernel makes the call after all, on arguments that may have changed since they were looked at.
     Continue,
 }
 
 impl Listener {
-    /// The next call, or `None` once the run has no process left.
-    pub async fn next(&self) -> Option<Call> {
+    /// From Linux 6.6, a caller then hands its processor straight to the listener, and gets it back the same way.
+    pub fn hand_over_processor(&self) {
+        const SYNC_WAKE_UP: libc::c_ulong = 1;
+        // SAFETY: the request takes a plain integer.
+        unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
+    }
+
+    /// Blocks until the next call. Once the run has no process left, this returns `None`, or never before Linux 6.11.
+    pub fn wait(&self) -> Option<Call> {
         loop {
-            crate::sys::fd::readable(self.0.as_fd()).await.ok()?;
-            let mut ready = [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)];
-            poll(&mut ready, PollTimeout::ZERO).ok()?;
-            match ready[0].revents()? {
-                events if events.contains(PollFlags::POLLIN) => {}
-                events if events.contains(PollFlags::POLLHUP) => return None,
-                _ => continue,
-            }
             if let Some(call) = self.receive() {
                 return Some(call);
             }
+            let mut ready = [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)];
+            if poll(&mut ready, PollTimeout::NONE).is_ok() && !ready[0].revents()?.contains(PollFlags::POLLIN)
+            {
+                return None;
+            }
         }
+    }
+
+    /// While the call is still waiting, the pid that was just used has been its thread's all along.
+    pub fn check_waiting(&self, call: &Call) -> Result<(), Errno> {
+        // SAFETY: the request only reads the id.
+        Errno::result(unsafe {
+            libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &call.id)
+        })
+        .map(drop)
     }
 
     /// Waits for a call. `None` if its caller has just died, or after a signal.
@@ -157,11 +175,7 @@ impl Listener {
             .tgid;
         let process = open_pidfd(process)?;
         let memory = File::open(format!("/proc/{}/mem", call.thread))?;
-        // While the call is still waiting, the pid that was just used has been its thread's all along.
-        // SAFETY: the request only reads the id.
-        Errno::result(unsafe {
-            libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &call.id)
-        })?;
+        self.check_waiting(call)?;
         let mut bytes = vec![0; length];
         memory.read_exact_at(&mut bytes, address).map_err(|_| Errno::EFAULT)?;
         // The run chose this number, and rustix must not be given a negative one.
@@ -174,14 +188,18 @@ impl Listener {
 
     /// Does nothing if the caller has died.
     pub fn answer(&self, call: &Call, answer: Answer) {
-        let (result, flags) = match answer {
-            Answer::Result(result) => (result.map(|()| 0), 0),
-            Answer::Descriptor(fd) => (self.give(call, &fd), 0),
-            Answer::Continue => (Ok(0), libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+        const ERESTARTSYS: i32 = 512;
+        let plain = |result: Result<i32, Errno>| match result {
+            Ok(value) => (value.into(), 0, 0),
+            Err(errno) => (0, -(errno as i32), 0),
         };
-        let (val, error) = match result {
-            Ok(value) => (value.into(), 0),
-            Err(errno) => (0, -(errno as i32)),
+        let (val, error, flags) = match answer {
+            Answer::Result(result) => plain(result.map(|()| 0)),
+            Answer::Descriptor(fd) => plain(self.give(call, &fd, false)),
+            Answer::Opened { fd, close_on_exec } => plain(self.give(call, &fd, close_on_exec)),
+            Answer::Value(value) => (value, 0, 0),
+            Answer::Interrupted => (0, -ERESTARTSYS, 0),
+            Answer::Continue => (0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
         };
         let response = libc::seccomp_notif_resp { id: call.id, val, error, flags };
         // SAFETY: the request only reads the response.
@@ -189,16 +207,11 @@ impl Listener {
     }
 
     /// Returns the number that `fd` has in the caller.
-    fn give(&self, call: &Call, fd: &OwnedFd) -> Result<i32, Errno> {
+    fn give(&self, call: &Call, fd: &OwnedFd, close_on_exec: bool) -> Result<i32, Errno> {
         let srcfd = fd.as_raw_fd() as u32;
-        let request = libc::seccomp_notif_addfd { id: call.id, flags: 0, srcfd, newfd: 0, newfd_flags: 0 };
+        let newfd_flags = if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 };
+        let request = libc::seccomp_notif_addfd { id: call.id, flags: 0, srcfd, newfd: 0, newfd_flags };
         // SAFETY: the request only reads the structure.
         Errno::result(unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &request) })
     }
-}
-
-/// `listen`, with whatever backlog the caller gave: nix refuses those that the kernel would only cut down.
-pub fn listen(socket: BorrowedFd, backlog: i32) -> Result<(), Errno> {
-    // SAFETY: the call takes plain integers.
-    Errno::result(unsafe { libc::listen(socket.as_raw_fd(), backlog) }).map(drop)
 }

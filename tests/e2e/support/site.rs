@@ -74,7 +74,7 @@ impl Site {
     }
 
     /// Made one at a time, so that a failure's output ends with the name of the one that failed.
-    fn each(configs: &'static [&'static str]) -> impl Iterator<Item = Self> {
+    pub fn each(configs: &'static [&'static str]) -> impl Iterator<Item = Self> {
         configs.iter().map(|config| {
             println!("with {config:?}");
             let site = Self::new();

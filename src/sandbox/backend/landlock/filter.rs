@@ -1,6 +1,6 @@
 //! The system calls that namespaces would have made harmless, and that Landlock does not cover.
 
-use std::{collections::BTreeMap, io, os::fd::OwnedFd};
+use std::{io, os::fd::OwnedFd};
 
 use seccompiler::{
     BackendError, BpfProgram, SeccompCmpArgLen,
@@ -34,8 +34,8 @@ const HOST_IPC: [i64; 13] = [
     libc::SYS_mq_unlink,
 ];
 
-/// Filters this process and all that it starts. Returns the descriptor on which the keeper hears of each
-/// `connect`, `bind` and `listen`, and which must never reach the agent. The process has `no_new_privs` already.
+/// Filters this thread and all that it starts. Returns the descriptor on which the keeper hears of the
+/// calls that it decides, and which must never reach the agent. The process has `no_new_privs` already.
 pub fn apply(abi: u32) -> io::Result<OwnedFd> {
     let [refused, missing, brokered] = programs(abi).map_err(io::Error::other)?;
     // First, since `refused` forbids a listener.
@@ -63,7 +63,7 @@ fn programs(abi: u32) -> Result<[BpfProgram; 3], BackendError> {
         (libc::SECCOMP_SET_MODE_FILTER.into(), libc::SECCOMP_FILTER_FLAG_NEW_LISTENER);
     refused.insert(libc::SYS_seccomp, vec![when(&[(0, Eq, set_filter), (1, MaskedEq(listener), listener)])?]);
 
-    let mut missing = BTreeMap::new();
+    let mut missing = socket_filter::missing();
     if abi < COVERS_TRUNCATION {
         let (mask, truncate) = ((libc::O_TRUNC | libc::O_ACCMODE) as u64, libc::O_TRUNC as u64);
         // Modes 0 and 3 open without the right to write, and truncate all the same.

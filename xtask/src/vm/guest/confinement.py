@@ -17,6 +17,11 @@ def check_every_backend_and_bridge_filters_the_network() -> None:
     end_to_end("network::an_allowed_host network::the_hosts_loopback network::a_denial_names", "alice")
 
 
+def check_the_keeper_makes_a_landlock_runs_socket_calls() -> None:
+    """The guest has Yama, and lacks the modules of sock_diag."""
+    end_to_end("landlock_network:: names::a_direct_connection_obeys names::a_port_with_no_server", "alice")
+
+
 def check_every_backend_and_bridge_keeps_to_its_grants() -> None:
     end_to_end("files::only_the files::plan_and_review protected::hooks protected::a_denied_file", "alice")
 
