@@ -135,6 +135,11 @@ impl Client {
         self.starts_daemon
     }
 
+    /// Whether this client may replace the daemon that last answered it.
+    pub(super) fn may_replace_daemon(&self) -> bool {
+        self.starts_daemon && !self.history.started_by_hand.load(Relaxed)
+    }
+
     pub fn socket(&self) -> &Path {
         &self.socket
     }

@@ -21,6 +21,7 @@ mod follow;
 mod lines;
 mod link;
 mod pulse;
+mod renew;
 mod start;
 mod tasks;
 

@@ -13,7 +13,10 @@ use std::{
 use tokio::{net::UnixStream, time::sleep};
 
 use super::Error;
-use crate::sys::{disk, fd, layout::Layout, socket, spawn};
+use crate::{
+    model::{ProcessId, Signal},
+    sys::{disk, fd, layout::Layout, process::Process, socket, spawn},
+};
 
 /// Never the client's own: that may lead into a workspace, where an agent could leave a `bwrap`.
 const DAEMON_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/run/current-system/sw/bin";
@@ -22,10 +25,15 @@ const POLL: Duration = Duration::from_millis(3);
 
 /// Returns a connection to the daemon, whoever started it.
 pub async fn daemon(socket: &Path) -> Result<UnixStream, Error> {
-    start(socket).await.map_err(|error| Error::NotStarted(error.to_string()))
+    start(socket, None).await.map_err(|error| Error::NotStarted(error.to_string()))
 }
 
-async fn start(socket: &Path) -> io::Result<UnixStream> {
+/// Tells the daemon `old` to leave, as for a restart, and starts another. Its runs go on.
+pub async fn in_place_of(old: ProcessId, socket: &Path) -> io::Result<()> {
+    start(socket, Process::open(old)).await.map(drop)
+}
+
+async fn start(socket: &Path, mut old: Option<Process>) -> io::Result<UnixStream> {
     let named = |path: &Path, error: io::Error| {
         io::Error::other(format!("cannot create {}: {error}", path.display()))
     };
@@ -39,9 +47,23 @@ async fn start(socket: &Path) -> io::Result<UnixStream> {
     let log_path = socket.with_extension("log");
     let began = Instant::now();
     let mut started: Option<Child> = None;
+    let mut is_told = false;
     while began.elapsed() < START_TIME {
         // The lock before the socket: whoever gives the lock up has seen their daemon answer, or fail.
         let ours_to_start = started.is_none() && lock.try_lock().is_ok();
+        // With the lock held, so that none of the old daemon's other clients starts the next.
+        if let Some(leaving) = &old {
+            if leaving.has_exited() {
+                old = None;
+            } else {
+                if ours_to_start && !is_told {
+                    leaving.signal(Signal::TERM);
+                    is_told = true;
+                }
+                sleep(POLL).await;
+                continue;
+            }
+        }
         let failed = match &mut started {
             Some(daemon) => daemon.try_wait()?,
             None => None,

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{CopyMount, Env, Exit, Resources, Signal, TerminalSize};
+use crate::model::{CopyMount, Env, Exit, Inherited, Resources, Signal, TerminalSize};
 
 /// The subcommand of an init, and the name that it has in the process table.
 pub const ROLE: &str = "__init";
@@ -57,6 +57,8 @@ pub struct AgentStart {
     pub env: Env,
     pub cwd: PathBuf,
     pub umask: u32,
+    /// Where the agent is to differ from init.
+    pub inherited: Inherited,
     /// Files to make first, and one to read when the agent has ended. All are in the run's new `TMPDIR`.
     pub files: Vec<(PathBuf, String)>,
     pub report: Option<PathBuf>,

@@ -99,6 +99,8 @@ pub fn complete(
     name_user(&mut env, &spec.user);
     if resolved.mise_config.is_some() {
         env.set("MISE_GLOBAL_CONFIG_FILE", temp_dir.join(MISE_CONFIG).to_string_lossy());
+        // `mise install` and `mise use` rebuild the shims, even if every version is there.
+        env.set("MISE_SHIMS_DIR", provided.home.join(".local/share/mise/shims").to_string_lossy());
     }
     if let Some(path) = &resolved.git.system_config {
         env.set("GIT_CONFIG_SYSTEM", path.to_string_lossy());

@@ -26,10 +26,10 @@ use crate::{
         launch::Launch,
         log::RecoveryRecord,
     },
-    model::{Access, Env, Exit, Grant, Outcome, Reason, SandboxReport},
+    model::{Access, Env, Exit, Grant, Inherited, Outcome, Reason, SandboxReport},
     sandbox::{self, Prepared, ResolveError, Resolved},
     sys::{
-        mark, process,
+        inherited, mark, process,
         socket::Attached,
         tree::{self, Reaped},
     },
@@ -304,14 +304,23 @@ async fn send_agent_start(
     if let Some(config) = &resolved.mise_config {
         launch.values.files.set(environment::MISE_CONFIG, config);
     }
-    let message = agent_start_message(launch, resolved, env);
+    let (inherited, lacking) = launch.values.inherited.within(&inherited::own());
+    if !lacking.is_empty() {
+        resolved.warnings.push(Inherited::explain(&lacking));
+    }
+    let message = agent_start_message(launch, resolved, env, inherited);
     synced.await?.map_err(|error| io::Error::other(format!("cannot sync its spec: {error}")))?;
     process.send(&message, &passed.iter().map(AsFd::as_fd).collect::<Vec<_>>());
     Ok((init_pid, streams))
 }
 
 /// An adapter's arguments and variables may name `$TMPDIR/pinfold-NAME`, which only now has a place.
-fn agent_start_message(launch: &Launch, resolved: &Resolved, mut env: Env) -> AgentStart {
+fn agent_start_message(
+    launch: &Launch,
+    resolved: &Resolved,
+    mut env: Env,
+    inherited: Inherited,
+) -> AgentStart {
     let spec = &launch.spec;
     let temp_dir = PathBuf::from(env.get("TMPDIR").unwrap_or_default());
     let mut command = spec.command.clone();
@@ -327,7 +336,7 @@ fn agent_start_message(launch: &Launch, resolved: &Resolved, mut env: Env) -> Ag
     }
     let files =
         launch.values.files.0.iter().map(|(name, text)| (temp_dir.join(name), text.clone())).collect();
-    AgentStart { command, env, cwd: resolved.plan.cwd.clone(), umask: spec.umask, files, report }
+    AgentStart { command, env, cwd: resolved.plan.cwd.clone(), umask: spec.umask, inherited, files, report }
 }
 
 /// `None` if init went away before it had forked.

@@ -13,6 +13,7 @@ mod glob;
 mod held;
 mod host;
 mod id;
+mod inherited;
 mod inspection;
 mod outcome;
 mod plan;
@@ -50,6 +51,9 @@ pub use event::{
 pub use held::{ApplyRequest, ChangeKind, HeldChange, HeldChanges};
 pub use host::{Host, HostError, HostPattern, Target};
 pub use id::{InvalidRunId, RunId};
+pub(crate) use inherited::Inherited;
+#[cfg(target_os = "linux")]
+pub(crate) use inherited::Scheduler;
 pub use inspection::{Inspection, Setting, Verdict};
 pub use outcome::{Exit, Outcome, Reason, State};
 pub(crate) use plan::{

@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{AgentSpec, Env, Mode, Pipes, Rules, RunId, TaskId, TerminalSize, Timestamp, Trace};
+use super::{AgentSpec, Env, Inherited, Mode, Pipes, Rules, RunId, TaskId, TerminalSize, Timestamp, Trace};
 
 pub const SPEC_VERSION: u32 = 1;
 
@@ -91,6 +91,12 @@ pub struct SensitiveInputs {
     pub credentials: Env,
     #[serde(default)]
     pub git: GitInputs,
+    /// The caller's variables that say where their tools are, if the caller may choose the home. The keeper reads them.
+    #[serde(default)]
+    pub tools: Env,
+    /// What the command would have inherited from the caller.
+    #[serde(default)]
+    pub inherited: Inherited,
 }
 
 /// How the keeper finds the user's git settings and signing key. None of this enters the run.

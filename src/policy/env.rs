@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use globset::{Glob, GlobSet};
 
 use super::Layer;
-use crate::model::{Env, Origin, SensitiveInputs};
+use crate::model::{Env, GitInputs, Origin, SensitiveInputs};
 
 pub const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
@@ -19,6 +19,15 @@ const MAX_GLOB: usize = 128;
 const MAX_RUN_GLOBS: usize = 64;
 /// The bytes of those globs times the bytes of the offered names, which bounds the time that matching takes.
 const MAX_GLOB_WORK: usize = 10_000_000;
+
+/// By these a tool finds its files. Passed as they are, they would lead a run to what it cannot read or write.
+const FOR_TOOLS: &str = "XDG_CONFIG_HOME XDG_DATA_HOME XDG_STATE_HOME XDG_CACHE_HOME \
+    MISE_DATA_DIR MISE_INSTALLS_DIR MISE_CONFIG_DIR MISE_STATE_DIR MISE_GLOBAL_CONFIG_FILE MISE_CONFIG_FILE MISE_ENV \
+    MISE_TRUSTED_CONFIG_PATHS MISE_IGNORED_CONFIG_PATHS \
+    ASDF_DIR ASDF_DATA_DIR ASDF_CONFIG_FILE ASDF_TOOL_VERSIONS_FILENAME ASDF_DEFAULT_TOOL_VERSIONS_FILENAME \
+    PYENV_ROOT RBENV_ROOT NODENV_ROOT GOENV_ROOT JENV_ROOT NVM_DIR FNM_DIR VOLTA_HOME SDKMAN_DIR \
+    UV_PYTHON_INSTALL_DIR UV_TOOL_DIR PIPX_HOME PYTHONUSERBASE GEM_HOME GEM_PATH COREPACK_HOME \
+    NPM_CONFIG_PREFIX npm_config_prefix";
 
 #[derive(Debug, thiserror::Error)]
 pub enum EnvError {
@@ -80,6 +89,14 @@ pub fn build(layers: &[Layer], offered: &Env, given: &Env) -> Result<SensitiveIn
     }
     values.sensitive = sensitive.into_iter().collect();
     Ok(values)
+}
+
+/// Those of `offered` from which the keeper learns where the caller's tools are, and which versions they have chosen.
+pub fn for_tools(offered: &Env) -> Env {
+    let is_version =
+        |name: &&str| (name.starts_with("MISE_") || name.starts_with("ASDF_")) && name.ends_with("_VERSION");
+    let versions = offered.0.keys().map(String::as_str).filter(is_version).filter(|name| is_plain(name));
+    GitInputs::pick(offered, &FOR_TOOLS.split(' ').chain(versions).collect::<Vec<_>>())
 }
 
 /// What the layers do with one offered variable.

@@ -10,8 +10,8 @@ use crate::{
     adapter,
     config::{PolicyDir, Settings},
     model::{
-        Account, Backend, Env, GitInputs, Limit, Mode, Origin, Policy, PolicyRef, Purpose, Rules, RunId,
-        RunRequest, SPEC_VERSION, SensitiveInputs, Span, Spec, Timestamp, Trace, hex_digest,
+        Account, Backend, Env, GitInputs, Inherited, Limit, Mode, Origin, Policy, PolicyRef, Purpose, Rules,
+        RunId, RunRequest, SPEC_VERSION, SensitiveInputs, Span, Spec, Timestamp, Trace, hex_digest,
     },
     policy::{self, Layer, Library, credential, env::MAX_STRING, tighten},
     sandbox,
@@ -148,7 +148,15 @@ impl SpecBuilder {
             files,
             ..policy::env::build(&layers, &request.caller_env, &request.env)?
         };
+        values.inherited = Inherited::offered(&request.caller_env).map_err(RunError::Invalid)?;
+        values.env.0.remove(Inherited::VARIABLE);
+        // Any other run gets its signals from elsewhere than the caller's shell.
+        if !request.attached || request.tty {
+            values.inherited.ignored_signals.clear();
+            values.inherited.blocked_signals.clear();
+        }
         if may_choose_home {
+            values.tools = policy::env::for_tools(&request.caller_env);
             let for_signing: &[&str] = if rules.sign { &GitInputs::FOR_SIGNING } else { &[] };
             values.git.variables =
                 GitInputs::pick(&request.caller_env, &[&GitInputs::FOR_CONFIG, for_signing].concat());

@@ -28,7 +28,7 @@ use crate::{
     },
     model::{Exit, Signal, TerminalSize},
     sys::{
-        disk, fd, privilege, process, spawn, terminal,
+        disk, fd, inherited, privilege, process, spawn, terminal,
         tree::{self, Reaped},
     },
 };
@@ -123,6 +123,7 @@ fn spawn_agent(
     if let Some(stream) = controlling {
         terminal::control(&mut command, stream as _);
     }
+    inherited::give(&mut command, &start.inherited);
     isolation::enter(isolation, &mut command, fds.next()).map_err(|error| failed(error.to_string(), None))?;
     spawn_announced(command, spawner, keeper).map_err(|error| {
         let search_path = start.env.get("PATH").unwrap_or_default();

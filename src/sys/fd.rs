@@ -63,7 +63,7 @@ pub fn take_activated() -> io::Result<Vec<OwnedFd>> {
     Ok(sd_notify::listen_fds()?.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }).collect())
 }
 
-/// Raises the limit on open files as far as is allowed and sensible, and returns it. Runs inherit it.
+/// Raises the limit on open files as far as is allowed and sensible, and returns it. A run inherits it, unless its caller names another.
 pub fn raise_limit() -> io::Result<u64> {
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
     let wanted = soft.max(hard.min(files::MAX_OPEN));

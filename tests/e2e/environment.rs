@@ -77,8 +77,8 @@ fn what_the_daemon_ignores_or_holds_is_not_inherited() {
     let script = "trap '' INT HUP; umask 077; exec 9</; exec \"$0\" serve";
     site.serve_with(site.command("sh").args(["-c", script]).arg(&site.binary));
     let seen = site
-        .command("sh")
-        .args(["-c", "umask 027; exec \"$@\"", "sh"])
+        .command("env")
+        .args(["--default-signal", "sh", "-c", "umask 027; exec \"$@\"", "sh"])
         .arg(&site.binary)
         .args(["run", "--", "sh", "-c"])
         .arg("umask; ls /proc/$$/fd; exec grep -E 'Sig(Ign|Blk)' /proc/self/status")

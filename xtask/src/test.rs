@@ -52,8 +52,8 @@ const QUICK: [&str; 4] = ["api::", "command_line::", "environment::", "files::"]
 
 /// The end-to-end tests whose result may depend on the user, since root's sandbox is set up in another way.
 const AS_ORDINARY_USER: &str = "clients:: codex:: confinement:: environment:: files:: git_filters:: git_settings:: \
-    git_signing:: guards:: held:: limits:: names:: network:: ports:: protected:: repositories:: search::indexer:: startup:: \
-    syscalls:: task_checkouts:: terminal:: tools:: workspace::";
+    git_signing:: guards:: held:: hidden_paths:: identity:: inherited:: large_globs:: limits:: names:: network:: ports:: \
+    protected:: repositories:: search::indexer:: startup:: syscalls:: task_checkouts:: terminal:: tools:: workspace::";
 
 #[derive(clap::Args)]
 pub struct Args {

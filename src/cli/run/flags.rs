@@ -12,9 +12,9 @@ use nix::sys::stat::{self, umask};
 use crate::{
     cli::{Failure, console},
     client::Client,
-    model::{Env, FilePolicy, HostPattern, Limit, Mode, Policy, PolicyRef, RunRequest, Span},
+    model::{Env, FilePolicy, HostPattern, Inherited, Limit, Mode, Policy, PolicyRef, RunRequest, Span},
     policy::{is_policy_name, parse},
-    sys::disk,
+    sys::{disk, inherited},
 };
 
 #[derive(clap::Args)]
@@ -85,10 +85,13 @@ pub async fn user(client: &Client, named: Option<String>) -> Result<Option<Strin
     }
 }
 
+/// With what else a command would inherit from this one.
 pub fn own_environment() -> Env {
-    Env(env::vars_os()
+    let mut own = Env(env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
-        .collect())
+        .collect());
+    own.set(Inherited::VARIABLE, serde_json::to_string(&inherited::own()).unwrap_or_default());
+    own
 }
 
 fn build(args: Flags) -> Result<RunRequest, Failure> {

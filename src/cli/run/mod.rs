@@ -78,6 +78,13 @@ pub fn name(request: &mut RunRequest, name: String) {
     }
 }
 
+/// Makes sure that the daemon can give a run this command's limits and priority, or says why not.
+pub async fn renew_daemon(client: &Client) {
+    if let Some(why_not) = client.renew_daemon().await {
+        print::say(why_not);
+    }
+}
+
 pub async fn main(client: &Client, args: Args) -> CommandResult {
     let usage = |text: String| Err(Failure::Usage(text));
     let words: Vec<_> = args.command.into_iter().map(flags::text).collect::<Result<_, _>>()?;
@@ -115,6 +122,7 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
     if request.command.is_empty() && request.resume.is_none() {
         widen::to_repository(client, &mut request, names_cwd).await;
     }
+    renew_daemon(client).await;
     caution::misplaced_denies(client, &request).await;
     let format = print::OutputFormat { json: args.json };
     let is_adapter = request.adapter.is_some();

@@ -79,6 +79,15 @@ pub enum TaskCommand {
 
 pub async fn main(client: &Client, command: TaskCommand) -> CommandResult {
     let offered = Some(own_environment());
+    if matches!(
+        command,
+        TaskCommand::New(_)
+            | TaskCommand::Run { .. }
+            | TaskCommand::FollowUp { .. }
+            | TaskCommand::RequestChanges { .. }
+    ) {
+        super::run::renew_daemon(client).await;
+    }
     match command {
         TaskCommand::New(args) => return new::main(client, *args).await,
         TaskCommand::Cleanup(args) => return cleanup::main(client, args, false).await,

@@ -110,7 +110,7 @@ impl Resolver<'_> {
         if named == files(&none) { Vec::new() } else { named }
     }
 
-    fn visibility(&self, path: &Path) -> Visibility {
+    pub(super) fn visibility(&self, path: &Path) -> Visibility {
         let features = self.launch.backend.features();
         if !features.confines {
             return Visibility::Visible;

@@ -70,6 +70,7 @@ pub fn resolve(
         workspace,
         rules: GrantTable::default(),
         writable: vec![workspace.path.clone()],
+        trusted_configs: Vec::new(),
         resolved,
     };
     resolver.rules.links.extend(workspace.links.iter().cloned());

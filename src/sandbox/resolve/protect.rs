@@ -27,6 +27,10 @@ type Pattern<'a> = (PathBuf, &'a Path, Origin);
 impl<'a> Resolver<'a> {
     pub(super) fn protect(&mut self, home: &Path) -> Result<(), ResolveError> {
         let mut patterns = self.written_patterns()?;
+        if !self.launch.spec.rules.protect.is_empty() {
+            let trusted = self.trusted_configs.iter().cloned();
+            patterns.extend(trusted.map(|(base, pattern)| (base, pattern, built_in("`mise trust`"))));
+        }
         // A build directory may be in the workspace, and what is there will be the next daemon.
         let binary = std::env::current_exe().ok().filter(|binary| binary.exists());
         patterns.extend(binary.map(|path| (path, Path::new(""), built_in(super::copied::OWN_BINARY))));

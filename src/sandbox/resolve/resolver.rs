@@ -1,4 +1,4 @@
-//! The state of one resolution, and the steps that add the policy's paths, git's, the toolchains' and devices.
+//! The state of one resolution, and the steps that add the policy's paths, git's and devices.
 
 use std::{
     fs,
@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Provided, ResolveError, Resolved, rules::GrantTable, secrets, toolchain};
+use super::{Provided, ResolveError, Resolved, rules::GrantTable, secrets};
 use crate::{
     ipc::launch::Launch,
     model::{Access, Link, Origin, PathRule, Rule, is_relative},
@@ -29,6 +29,8 @@ pub(super) struct Resolver<'a> {
     pub rules: GrantTable,
     /// Where an agent may have left links. That includes a workspace which is read-only this time.
     pub writable: Vec<PathBuf>,
+    /// The configs that a version manager on the host trusts, each a directory and a pattern under it.
+    pub trusted_configs: Vec<(PathBuf, &'static Path)>,
     pub resolved: Resolved,
 }
 
@@ -214,32 +216,6 @@ impl<'a> Resolver<'a> {
             self.rules.hide(secret, built_in("a secret of the host"));
         }
         Ok(())
-    }
-
-    pub(super) fn toolchains(&mut self) {
-        let is_decided = |rules: &GrantTable, path: &Path| {
-            rules.rule_for(path).is_some_and(|rule| rule.origin != Origin::RealHome)
-        };
-        let needs =
-            toolchain::needs(&self.launch.values.env, &self.workspace.real_homes, &self.writable, &|path| {
-                is_decided(&self.rules, path)
-            });
-        self.resolved.env = needs.env;
-        for walked in needs.paths.iter().map(|path| walk(path)) {
-            let holds_home = self.workspace.real_homes.iter().any(|home| home.starts_with(&walked.real));
-            if walked.found.is_err()
-                || holds_home
-                || is_private(&walked.real)
-                || self.planted(&walked).is_some()
-            {
-                continue;
-            }
-            if is_decided(&self.rules, &walked.real) {
-                self.rules.links.extend(walked.links);
-            } else {
-                self.rules.add(walked, Access::Read, built_in("PATH"));
-            }
-        }
     }
 
     pub(super) fn devices(&mut self) -> Result<(), ResolveError> {

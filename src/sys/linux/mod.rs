@@ -4,6 +4,7 @@ pub mod caller;
 pub mod confine;
 pub mod files;
 pub mod host;
+pub mod inherited;
 pub mod landlock;
 pub mod mark;
 pub mod namespace;

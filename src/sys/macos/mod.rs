@@ -3,6 +3,7 @@
 pub mod confine;
 pub mod files;
 pub mod host;
+pub mod inherited;
 pub mod landlock;
 pub mod mark;
 pub mod privilege;

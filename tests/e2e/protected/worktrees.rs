@@ -30,7 +30,10 @@ fn a_thousand_worktrees_are_protected_within_1024_descriptors_and_more_are_remar
         let script = format!(
             "{COMMIT}; git worktree prune -v 2>&1; grep -E '^Cap(Prm|Eff|Amb)' /proc/self/status | cut -f2 | uniq"
         );
-        assert_eq!(site.sh(&[], &script).ok(), "0000000000000000\n");
+        // A caller with a higher limit than the daemon's would get a warning of that.
+        let mut run = site.command("prlimit");
+        run.arg("--nofile=1024").arg(&site.binary).args(["run", "--", "sh", "-c", &script]);
+        assert_eq!(run.done().ok(), "0000000000000000\n");
         assert_eq!((warnings(&site, &site.last()), tampered(&site, &site.last())), (String::new(), vec![]));
         assert_eq!(fs::read_dir(site.ws.join(".git/worktrees")).unwrap().count(), 1000);
 

@@ -9,7 +9,7 @@ mod keys;
 mod lfs;
 mod output;
 mod read;
-mod secret;
+pub mod secret;
 mod settings;
 pub mod signing;
 mod store;
