@@ -70,7 +70,7 @@ fn of_two_indexes_it_carries_the_one_that_pip_heeds() {
 fn it_asks_pip_for_its_defaults_and_says_where_it_cannot_tell() {
     let site = Site::new();
     site.write("ws/Cargo.toml", "");
-    site.write("ws/pom.xml", "");
+    site.write("ws/Gemfile", "");
     site.write(
         "ws/requirements.txt",
         "git+https://git.test/a.git\nb @ https://files.test/b.whl\n-r more.txt",
@@ -85,8 +85,8 @@ fn it_asks_pip_for_its_defaults_and_says_where_it_cannot_tell() {
     assert_eq!(policy.matches("from pip's default").count(), 2, "{policy}");
     for part in [
         "# cargo: could not tell",
-        "# Maven, ",
-        "# pip and uv: could not",
+        "# Bundler: pinfold cannot find the hosts for Gemfile",
+        "# cannot read more.txt: No such file",
         "git.test:443",
         "files.test:443",
         "\"uv.test:443\"",
@@ -180,4 +180,62 @@ fn nothing_of_the_projects_is_executed_or_gets_into_the_policy() {
 
     symlink(site.outside.join("elsewhere"), site.ws.join("pinfold.toml")).unwrap();
     site.pinfold(&["policy", "init"]).env("PATH", "").done().fails(1, "exists already");
+}
+
+#[test]
+fn it_searches_a_monorepo_but_not_what_is_installed_or_ignored() {
+    let site = Site::new();
+    let utf16: Vec<u8> =
+        "\u{feff}-i https://wide.test/\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    site.write("ws/tools/requirements-dev.txt", utf16);
+    let files = [
+        (
+            "services/api/requirements.txt",
+            "-i https://api.test/ # not https://no.test\n-r ../../shared/pins.txt",
+        ),
+        ("shared/pins.txt", "--index-url \\\n  https://included.test/\n-r ../services/api/requirements.txt"),
+        ("requirements/ci.txt", "-ihttps://ci.test/"),
+        ("lib/uv.toml", "extra-index-url = [\n  'https://list.test/',\n]"),
+        (
+            "web/package.json",
+            r#"{"homepage": "https://no.test", "devDependencies": {"a": "git+https://dep.test/a"}}"#,
+        ),
+        ("web/.npmrc", "registry=https://web.test/"),
+        ("rust/a/Cargo.toml", "[dependencies]\nb = { git = 'https://crate.test/b' }"),
+        ("go/go.work", ""),
+        (
+            "java/pom.xml",
+            "<project><url>https://no.test</url><properties><own>https://maven.test/</own></properties><repositories>\
+             <repository><url>${own}</url></repository><!-- <url>https://no.test</url> --></repositories></project>",
+        ),
+        (
+            "app/build.gradle.kts",
+            "repositories {\n  // https://no.test\n  maven(\"https://gradle.test/m2\")\n}",
+        ),
+        ("app/gradle/wrapper/gradle-wrapper.properties", "distributionUrl=https\\://wrapper.test/g.zip"),
+        ("site/x\ny/composer.json", ""),
+        (".gitignore", "/out/\n"),
+        ("env/pyvenv.cfg", ""),
+    ];
+    for (name, text) in files {
+        site.write(&format!("ws/{name}"), text);
+    }
+    for skipped in ["web/node_modules/a", "vendor", "out", "env/lib"] {
+        site.write(&format!("ws/{skipped}/requirements.txt"), "-i https://no.test/");
+    }
+    site.write(&format!("ws/{}requirements.txt", "d/".repeat(33)), "-i https://no.test/");
+    site.write("home/.npmrc", "registry=https://own.test/");
+    site.script("outside/bin/go", "#!/bin/sh\necho https://go.test");
+    let done = site.pinfold(&["policy", "init", "-o", "-"]).env("PATH", site.outside.join("bin")).done();
+    assert_has(&done.err, "Composer: pinfold cannot find the hosts for site/x?y/composer.json");
+    assert_has(&done.err, "the search stopped 32 levels down");
+    let policy = done.ok();
+    let mut hosts = allowed(&policy);
+    hosts.sort();
+    assert_eq!(
+        hosts.join(" ").replace(".test:443", ""),
+        "api ci crate dep go gradle included list maven own web wide wrapper"
+    );
+    assert_has(&policy, "from the project's services/api/requirements.txt");
+    assert!(!policy.contains("npm_config_registry ="), "{policy}");
 }

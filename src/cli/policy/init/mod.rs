@@ -1,5 +1,9 @@
 //! `pinfold policy init`. An agent may have written the project, so its files are only ever read as data.
 
+mod hosts;
+mod jvm;
+mod project;
+mod python;
 mod survey;
 mod text;
 mod tools;
@@ -26,6 +30,15 @@ pub struct Args {
 pub async fn main(Args { output }: Args) -> CommandResult {
     let project = env::current_dir()?;
     let found = survey::survey(&project, &Tools::outside(&project)).await;
+    for note in &found.notes {
+        print::say(note);
+    }
+    for finding in found.findings.iter().filter(|it| !it.is_complete || it.hosts.len() > hosts::MAX_HOSTS) {
+        print::say(format!(
+            "{}: could not tell all of its hosts; add the rest to network.allow",
+            finding.tool
+        ));
+    }
     if output == Path::new("-") {
         io::stdout().write_all(text::policy(&found, Path::new(DEFAULT_FILE)).as_bytes())?;
         return Ok(0);

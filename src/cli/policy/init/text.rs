@@ -1,8 +1,11 @@
-//! The starting policy's text. Of the project's own words, only parsed hosts and a plain path get into it. Pure.
+//! The starting policy's text. Of the project's own words, only parsed hosts and plain paths get into it. Pure.
 
-use std::path::Path;
+use std::{collections::BTreeMap, path::Path};
 
-use super::survey::{MAX_HOSTS, ProjectSurvey, ToolHosts};
+use super::{
+    hosts::{MAX_HOSTS, ToolHosts},
+    survey::ProjectSurvey,
+};
 use crate::model::{Host, Target};
 
 const HEAD: &str = "\
@@ -25,10 +28,14 @@ const ENV: &str = "\
 pub fn policy(survey: &ProjectSurvey, own: &Path) -> String {
     let own = toml::Value::from(globset::escape(&own.to_string_lossy()));
     let files = format!("[files]\n# So that a run cannot widen the next one's policy.\nprotect = [{own}]\n");
-    let hosts: String = survey.findings.iter().flat_map(lines).map(|line| format!("    {line}\n")).collect();
+    let notes = survey.notes.iter().map(|note| format!("# {note}"));
+    let hosts: String =
+        survey.findings.iter().flat_map(lines).chain(notes).map(|line| format!("    {line}\n")).collect();
     let forge = survey.forge.as_ref().map(|(host, path)| credential(host, path)).unwrap_or_default();
-    let set = |(name, value): &(&str, String)| format!("{name} = {}\n", toml::Value::from(&**value));
-    let env: String = survey.findings.iter().flat_map(|finding| &finding.env).map(set).collect();
+    // npm and pnpm share a variable.
+    let variables: BTreeMap<_, _> = survey.findings.iter().flat_map(|finding| finding.env.clone()).collect();
+    let set = |(name, value): (&&str, &String)| format!("{name} = {}\n", toml::Value::from(&**value));
+    let env: String = variables.iter().map(set).collect();
     format!("{HEAD}\n{files}\n{NETWORK}{hosts}]\n\n{ENV}{env}{forge}")
 }
 

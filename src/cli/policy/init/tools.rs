@@ -54,11 +54,14 @@ impl Tools {
         value.contains(&*self.top.to_string_lossy()) || paths.any(|path| self.is_inside(path.as_ref()))
     }
 
+    pub fn find(&self, name: &str) -> Option<PathBuf> {
+        let mut programs = self.path.iter().map(|directory| directory.join(name));
+        programs.find(|program| program.is_file() && !self.is_inside(program))
+    }
+
     /// What the tool prints, if it is there and succeeds in time.
     pub async fn ask(&self, name: &str, arguments: &[&str]) -> Option<String> {
-        let mut programs = self.path.iter().map(|directory| directory.join(name));
-        let mut command =
-            Command::new(programs.find(|program| program.is_file() && !self.is_inside(program))?);
+        let mut command = Command::new(self.find(name)?);
         command.args(arguments).current_dir("/").env_clear();
         command.envs(env::vars_os().filter(|(_, value)| !self.leads_inside(value)));
         command.envs(SETTINGS).env("PATH", env::join_paths(&self.path).ok()?);
