@@ -1,13 +1,7 @@
-//! Infers file denials. The kernel tells nobody of one, so the paths in a run's error output are checked against
+//! Infers file denials. The kernel tells nobody of one, so the paths in a run's error messages are checked against
 //! its plan. The agent wrote that output, so each is only ever marked as inferred.
 
-use std::{
-    cell::{Cell, RefCell},
-    collections::HashSet,
-    rc::Rc,
-    sync::Arc,
-    time::Duration,
-};
+use std::{cell::RefCell, collections::HashSet, rc::Rc, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use tokio::{
@@ -15,141 +9,156 @@ use tokio::{
     time::timeout,
 };
 
-use super::{logger::RunLogger, secrets::Secrets};
+use super::{
+    complaints,
+    error_lines::{ErrorLines, MAX_LINE},
+    logger::RunLogger,
+    secrets::Secrets,
+};
 use crate::{
-    model::{Backend, Denial, EventKind, Plan},
+    ipc::log::OutputStream,
+    model::{Denial, EventKind},
     sandbox::{
         git_verdict::{self, GitComplaint},
         mount_verdict::{self, MountComplaint},
-        verdict::{self, Complaint},
+        path_verdict::RunView,
+        verdict::Complaint,
     },
 };
 
-/// How much output is read, and how many different paths in it are checked.
-const MAX_READ: usize = 4 << 20;
-const MAX_PATHS: usize = 100;
-const MAX_LINE: usize = 2000;
+/// How many different complaints are checked, and how many denials are recorded.
+const MAX_COMPLAINTS: usize = 5000;
+const MAX_DENIALS: usize = 100;
+/// A shorter line was not wrapped.
+const MIN_WRAPPED: usize = 20;
 /// A path may be on a file system that hangs.
 const CHECK_TIME: Duration = Duration::from_secs(1);
-
-/// In lower case, each with whether it can also mean that the path is there and may not be written.
-const ERRORS: [(&str, bool); 8] = [
-    ("read-only file system", true),
-    ("permission denied", true),
-    ("operation not permitted", true),
-    (JAVA_DENIAL, true),
-    ("no such file", false),
-    ("directory nonexistent", false),
-    (": not found", false),
-    ("cannot find module", false),
-];
-/// The only one that comes before its path.
-const JAVA_DENIAL: &str = "accessdeniedexception: ";
-const WRITING: [&str; 8] = ["creat", "mkdir", "touch", "writ", "remov", "unlink", "renam", "read-only"];
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum AnyComplaint {
     Path(Complaint),
+    /// From two lines that may not belong together, so it counts only if the path exists.
+    Joined(Complaint),
+    /// A program, and the library that it lacks.
+    Library(String, String),
     /// These two come with the paths in the same line, for when they lead to nothing.
     Git(GitComplaint, Vec<Complaint>),
     Mount(MountComplaint, Vec<Complaint>),
 }
 
 pub struct FileDenialDetector {
-    /// With the run's command.
-    host: Arc<(Backend, Plan, Vec<String>)>,
-    /// The targets that git's complaints have led to, since several lead to the same.
-    named_for_git: Rc<RefCell<HashSet<String>>>,
+    view: Arc<RunView>,
+    /// What has been recorded, since several complaints lead to the same.
+    recorded: Rc<RefCell<HashSet<(String, String)>>>,
     logger: Rc<RunLogger>,
     secrets: Secrets,
-    unread: Cell<usize>,
-    line: RefCell<Vec<u8>>,
+    stdout: RefCell<ErrorLines>,
+    stderr: RefCell<ErrorLines>,
+    tools: RefCell<ErrorLines>,
     seen: RefCell<HashSet<AnyComplaint>>,
     checks: RefCell<Vec<JoinHandle<()>>>,
 }
 
 impl FileDenialDetector {
-    pub fn new(
-        backend: Backend,
-        plan: Plan,
-        command: Vec<String>,
-        logger: &Rc<RunLogger>,
-        secrets: Secrets,
-    ) -> Rc<Self> {
+    pub fn new(view: RunView, logger: &Rc<RunLogger>, secrets: Secrets) -> Rc<Self> {
         Rc::new(Self {
-            unread: Cell::new(if backend.features().confines { MAX_READ } else { 0 }),
-            host: Arc::new((backend, plan, command)),
-            named_for_git: Rc::default(),
+            view: Arc::new(view),
+            recorded: Rc::default(),
             logger: logger.clone(),
             secrets,
-            line: RefCell::default(),
+            stdout: RefCell::default(),
+            stderr: RefCell::default(),
+            tools: RefCell::default(),
             seen: RefCell::default(),
             checks: RefCell::default(),
         })
     }
 
     /// A program may write one line in several pieces.
-    pub fn read_stderr(&self, bytes: &[u8]) {
-        for piece in bytes.split_inclusive(|byte| *byte == b'\n').take_while(|_| self.unread.get() > 0) {
-            let room = MAX_LINE - self.line.borrow().len();
-            self.line.borrow_mut().extend(&piece[..piece.len().min(room)]);
-            if piece.ends_with(b"\n") {
-                self.read_text(&String::from_utf8_lossy(&self.line.take()));
-            }
-        }
+    pub fn read_output(&self, stream: OutputStream, bytes: &[u8]) {
+        self.read(if stream == OutputStream::Stderr { &self.stderr } else { &self.stdout }, bytes);
     }
 
+    /// The whole output of an agent's tool call.
     pub fn read_text(&self, text: &str) {
-        for line in text.lines().filter(|line| line.len() <= MAX_LINE).take_while(|_| self.unread.get() > 0) {
-            self.unread.set(self.unread.get().saturating_sub(line.len() + 32));
-            let is_public = |path: &str| self.secrets.cut(path.into()) == path;
-            let mut paths = complaints(line);
-            paths.retain(|complaint| is_public(&complaint.path));
-            if let Some(complaint) = GitComplaint::in_line(line).filter(|it| is_public(it.path())) {
-                self.check(AnyComplaint::Git(complaint, paths));
-            } else if let Some(complaint) = MountComplaint::in_line(line).filter(|it| is_public(it.path())) {
-                self.check(AnyComplaint::Mount(complaint, paths));
-            } else {
-                for complaint in paths {
-                    self.check(AnyComplaint::Path(complaint));
-                }
-            }
-        }
+        self.read(&self.tools, text.as_bytes());
+        self.read(&self.tools, b"\n");
     }
 
     /// Waits for the checks that are under way.
     pub async fn finish(&self) {
-        self.read_stderr(b"\n");
+        for lines in [&self.stdout, &self.stderr, &self.tools] {
+            for passage in lines.borrow_mut().finish() {
+                self.read_passage(&passage);
+            }
+        }
         let _ = timeout(CHECK_TIME, join_all(self.checks.take())).await;
     }
 
+    fn read(&self, lines: &RefCell<ErrorLines>, bytes: &[u8]) {
+        if self.view.backend.features().confines {
+            for passage in lines.borrow_mut().read(bytes) {
+                self.read_passage(&passage);
+            }
+        }
+    }
+
+    fn read_passage(&self, text: &str) {
+        // The line before, if it could be the start of a message that a full-screen program has wrapped.
+        let mut start = "";
+        for line in text.lines().map(str::trim).filter(|line| line.len() <= MAX_LINE) {
+            let has_path = self.read_line(line);
+            if start.contains('/') || start.contains("such") {
+                for joined in [format!("{start} {line}"), format!("{start}{line}")] {
+                    for complaint in complaints::in_line(&joined) {
+                        self.check(AnyComplaint::Joined(complaint));
+                    }
+                }
+            }
+            start = if has_path || line.len() < MIN_WRAPPED { "" } else { line };
+        }
+    }
+
+    /// Returns whether the line complains of a path that has a directory in it.
+    fn read_line(&self, line: &str) -> bool {
+        let is_public = |path: &str| self.secrets.cut(path.into()) == path;
+        let mut paths = complaints::in_line(line);
+        let has_path = paths.iter().any(|complaint| complaint.path.contains('/'));
+        paths.retain(|complaint| is_public(&complaint.path));
+        if let Some(complaint) = GitComplaint::in_line(line).filter(|it| is_public(it.path())) {
+            self.check(AnyComplaint::Git(complaint, paths));
+            return true;
+        }
+        if let Some(complaint) = MountComplaint::in_line(line).filter(|it| is_public(it.path())) {
+            self.check(AnyComplaint::Mount(complaint, paths));
+            return true;
+        }
+        for complaint in paths {
+            self.check(match complaints::unloaded_program(line) {
+                Some(program) => AnyComplaint::Library(program.into(), complaint.path),
+                None => AnyComplaint::Path(complaint),
+            });
+        }
+        has_path
+    }
+
     fn check(&self, complaint: AnyComplaint) {
-        if self.seen.borrow().len() == MAX_PATHS || !self.seen.borrow_mut().insert(complaint.clone()) {
+        if self.seen.borrow().len() == MAX_COMPLAINTS || !self.seen.borrow_mut().insert(complaint.clone()) {
             return;
         }
         // One at a time, so that hung ones cannot take every thread, and events keep the order of the output.
-        let (host, logger, earlier) = (self.host.clone(), self.logger.clone(), self.checks.take());
-        let named_for_git = self.named_for_git.clone();
+        let (view, logger, earlier) = (self.view.clone(), self.logger.clone(), self.checks.take());
+        let (recorded, secrets) = (self.recorded.clone(), self.secrets.clone());
         self.checks.borrow_mut().push(spawn_local(async move {
             join_all(earlier).await;
-            let look = move || -> Vec<Denial> {
-                let (backend, plan, command) = &*host;
-                let (denials, paths) = match complaint {
-                    AnyComplaint::Path(complaint) => (Vec::new(), vec![complaint]),
-                    AnyComplaint::Git(complaint, paths) => {
-                        (git_verdict::behind(backend, plan, command, &complaint), paths)
-                    }
-                    AnyComplaint::Mount(complaint, paths) => {
-                        (Vec::from_iter(mount_verdict::behind(backend, plan, &complaint)), paths)
-                    }
-                };
-                if denials.is_empty() {
-                    return paths.iter().filter_map(|path| verdict::behind(backend, plan, path)).collect();
-                }
-                denials
-            };
-            for denial in spawn_blocking(look).await.unwrap_or_default() {
-                if !denial.is_gits() || named_for_git.borrow_mut().insert(denial.target.clone()) {
+            if recorded.borrow().len() >= MAX_DENIALS {
+                return;
+            }
+            for denial in spawn_blocking(move || behind(&view, complaint)).await.unwrap_or_default() {
+                // git's complaints about one place differ in their remedies.
+                let remedy = if denial.is_gits() { String::new() } else { denial.remedy.clone() };
+                let is_public = secrets.cut(denial.target.clone()) == denial.target;
+                if is_public && recorded.borrow_mut().insert((denial.target.clone(), remedy)) {
                     logger.event(&EventKind::Denied(denial));
                 }
             }
@@ -157,56 +166,24 @@ impl FileDenialDetector {
     }
 }
 
-/// The paths that a line may be complaining of: any in quotes, or else the word before the error.
-fn complaints(line: &str) -> Vec<Complaint> {
-    let lower = line.to_ascii_lowercase();
-    let Some((at, forbidden)) =
-        ERRORS.iter().find_map(|(error, forbidden)| Some((lower.find(error)?, *forbidden)))
-    else {
-        return Vec::new();
-    };
-    // An apostrophe, as in "can't", opens nothing.
-    let plain = line.replace("n't", "nt");
-    let mut paths: Vec<&str> = plain.split(['\'', '"', '‘', '’', '`']).skip(1).step_by(2).take(2).collect();
-    if lower[at..].starts_with(JAVA_DENIAL) {
-        paths = vec![&line[at + JAVA_DENIAL.len()..]];
-    } else if paths.is_empty() {
-        let before = line[..at].split_whitespace().rev().map(|word| word.trim_end_matches([':', '(', ',']));
-        let mut before = before.filter(|word| !word.is_empty()).peekable();
-        let nearest = before.peek().copied();
-        paths.extend(
-            before.find(|word| word.starts_with('/')).filter(|path| !line.starts_with(path)).or(nearest),
-        );
-    }
-    let complaint = |path: &str| {
-        let words = lower.replace(&path.to_ascii_lowercase(), "");
-        Complaint { path: path.into(), writing: WRITING.iter().any(|word| words.contains(word)), forbidden }
-    };
-    paths.into_iter().filter(|path| !path.is_empty() && !path.contains('\0')).map(complaint).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn the_path_is_found_in_each_programs_way_of_complaining() {
-        let cases = [
-            ("cat: /srv/a: No such file or directory", "/srv/a"),
-            ("cat: .env: Permission denied", ".env"),
-            ("sh: 1: cannot create /srv/new: Directory nonexistent", "/srv/new writing"),
-            ("/bin/sh: line 1: out.txt: Read-only file system", "out.txt writing"),
-            ("mkdir: cannot create directory ‘/srv/my dir’: Read-only file system", "/srv/my dir writing"),
-            ("PermissionError: [Errno 13] Permission denied: '/srv/writer'", "/srv/writer"),
-            ("python3: can't open file '/srv/x.py': [Errno 2] No such file or directory", "/srv/x.py"),
-            ("Error: ENOENT: no such file or directory, open '/srv/a.json'", "/srv/a.json"),
-            ("sh: 1: /srv/tool: not found", "/srv/tool"),
-            (r#"Exception in thread "main" java.nio.file.AccessDeniedException: /srv/a b"#, "/srv/a b"),
-            ("all is well in /srv/a", ""),
-        ];
-        for (line, expected) in cases {
-            let found = super::complaints(line)
-                .into_iter()
-                .map(|it| it.path + if it.writing { " writing" } else { "" });
-            assert_eq!(found.collect::<String>(), expected, "{line}");
+/// Blocks.
+fn behind(view: &RunView, complaint: AnyComplaint) -> Vec<Denial> {
+    let RunView { backend, plan, command, .. } = view;
+    let (denials, paths) = match complaint {
+        AnyComplaint::Path(complaint) => (Vec::new(), vec![complaint]),
+        AnyComplaint::Joined(complaint) if plan.cwd.join(&complaint.path).exists() => {
+            (Vec::new(), vec![complaint])
         }
-    }
+        AnyComplaint::Joined(_) => return Vec::new(),
+        AnyComplaint::Library(program, library) => {
+            (Vec::from_iter(view.behind_loader(&program, &library)), Vec::new())
+        }
+        AnyComplaint::Git(complaint, paths) => {
+            (git_verdict::behind(backend, plan, command, &complaint), paths)
+        }
+        AnyComplaint::Mount(complaint, paths) => {
+            (Vec::from_iter(mount_verdict::behind(backend, plan, &complaint)), paths)
+        }
+    };
+    if denials.is_empty() { paths.iter().filter_map(|path| view.behind(path)).collect() } else { denials }
 }

@@ -32,6 +32,7 @@ use crate::{
         log::{OutputStream, RecoveryRecord},
     },
     model::{Concern, EventKind, Outcome, Reason, Resources, Span},
+    sandbox::path_verdict::RunView,
     sys::{
         process::{self, Process},
         tree,
@@ -128,13 +129,14 @@ async fn run(
 
     let (plan, homes, id) = (resolved.plan.clone(), launch.homes.clone(), launch.spec.id.clone());
     let secrets = Secrets::of(&launch.values);
-    let file_denials = FileDenialDetector::new(
-        launch.backend.clone(),
-        resolved.plan,
-        launch.spec.command.clone(),
-        logger,
-        secrets.clone(),
-    );
+    let view = RunView {
+        backend: launch.backend.clone(),
+        plan: resolved.plan,
+        command: launch.spec.command.clone(),
+        private_home: dirs.provided.home.clone(),
+        search_paths: RunView::search_paths(&launch.values.env),
+    };
+    let file_denials = FileDenialDetector::new(view, logger, secrets.clone());
     let session = AgentSession::of(&launch, &dirs.workspace.cwd.to_string_lossy(), logger, &file_denials);
     let opened = match &session {
         Some(session) if !session.only_watches() => session.open(streams.input),
@@ -233,8 +235,9 @@ fn output_handler(
         if let Some(session) = &session {
             session.recv(stream, bytes);
         }
-        if stream == OutputStream::Stderr {
-            file_denials.read_stderr(bytes);
+        // An agent's stream has its tools' output in events.
+        if stream == OutputStream::Stderr || session.is_none() {
+            file_denials.read_output(stream, bytes);
         }
     }
 }

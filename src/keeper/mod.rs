@@ -4,11 +4,13 @@
 mod agent_session;
 mod approvals;
 mod clients;
+mod complaints;
 mod control;
 mod copies;
 mod deadlines;
 mod denials;
 mod environment;
+mod error_lines;
 mod file_denials;
 mod gateway;
 mod git;

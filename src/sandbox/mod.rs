@@ -8,6 +8,8 @@ pub mod init;
 #[cfg_attr(target_os = "macos", path = "macos/isolation.rs")]
 mod isolation;
 pub mod mount_verdict;
+pub mod path_verdict;
+mod program_needs;
 mod resolve;
 #[cfg(target_os = "linux")]
 mod seccomp;

@@ -31,6 +31,7 @@ mod git_signing;
 mod graphql;
 mod guards;
 mod held;
+mod hidden_paths;
 mod http2;
 mod identity;
 mod inherited;

@@ -5,7 +5,7 @@ use crate::{
         Failure,
         print::{self, words},
     },
-    model::{Denial, Outcome, Protection, Run, State},
+    model::{Denial, DenialKind, Outcome, Protection, Run, State},
 };
 
 const MAX_BLOCKED_LINES: usize = 10;
@@ -34,7 +34,7 @@ pub fn report_blocked_and_held(run: &Run) {
 
 fn report_denials(run: &Run) {
     // git's own words do not show that the sandbox is the cause. An agent's run can succeed although its git failed.
-    let may_matter = run.state != State::Succeeded || run.adapter.is_some();
+    let may_matter = run.state != State::Succeeded || run.adapter.is_some() || run.tty;
     let is_shown =
         |denial: &Denial| if denial.inferred { may_matter && denial.is_gits() } else { !denial.incidental };
     let seen: Vec<_> = run.denials.iter().filter(|it| is_shown(&it.denial)).collect();
@@ -44,10 +44,42 @@ fn report_denials(run: &Run) {
     if seen.len() > MAX_BLOCKED_LINES {
         print::say(format!("the sandbox blocked more targets; `pinfold events {}` lists them", run.id));
     }
+    // An interactive shell or agent exits with 0, whatever its commands did.
+    if may_matter {
+        report_hidden_paths(run);
+    }
     // git may exit with 0 after such an error, so these are shown for any run.
     for denial in run.denials.iter().map(|it| &it.denial).filter(|it| it.is_mounts()).take(MAX_BLOCKED_LINES)
     {
         print::say(format!("{}; {}", denial.rule, denial.remedy));
+    }
+}
+
+/// One line for the paths that a flag would show, and one for the rest.
+fn report_hidden_paths(run: &Run) {
+    let denials = run.denials.iter().rev().map(|it| &it.denial);
+    let hidden =
+        denials.filter(|it| it.inferred && it.kind == DenialKind::File && !it.is_gits() && !it.is_mounts());
+    let (with_flags, others): (Vec<_>, Vec<_>) = hidden.partition(|it| it.allowed_by.is_some());
+    for (denials, most, lead) in [(with_flags, MAX_NAMED, "to allow it: "), (others, 1, "")] {
+        let (mut targets, mut remedies) = (Vec::new(), Vec::new());
+        for denial in denials.iter().take(most) {
+            targets.push(&*denial.target);
+            if !remedies.contains(&&*denial.remedy) {
+                remedies.push(&*denial.remedy);
+            }
+        }
+        let more = match denials.len() - targets.len() {
+            0 => String::new(),
+            more => format!("; `pinfold show {}` lists {more} more", run.id),
+        };
+        if !targets.is_empty() {
+            print::say(format!(
+                "blocked {} (inferred); {lead}{}{more}",
+                targets.join(", "),
+                remedies.join(" ")
+            ));
+        }
     }
 }
 

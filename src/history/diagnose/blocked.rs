@@ -5,6 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::case::{Case, RunFinding, excerpt, text_of};
 use crate::model::{Denial, DenialKind, Event, EventKind, PolicyLine, printable};
 
+/// Of the flags for other paths than the last one that was blocked.
+const MAX_FLAGS: usize = 5;
+
 /// The first denial of each target that could be to blame.
 fn suspects<'a>(case: &Case<'a>) -> Vec<(&'a Event, &'a Denial)> {
     // A host that the CLI tries for itself may also be one that the agent's own command needed.
@@ -70,6 +73,17 @@ fn of_kind(case: &Case, wanted: impl Fn(DenialKind) -> bool) -> Option<RunFindin
     }
     if found.len() > 1 {
         summary += &format!(", and {} more", found.len() - 1);
+        let mut flags = Vec::new();
+        for (_, other) in found.iter().rev() {
+            let is_flag = other.kind == DenialKind::File && other.allowed_by.is_some();
+            let is_new = other.remedy != last.remedy && !flags.contains(&&*other.remedy);
+            if is_flag && is_new && flags.len() < MAX_FLAGS {
+                flags.push(&*other.remedy);
+            }
+        }
+        if !flags.is_empty() {
+            remedy += &format!("; also {}", flags.join(" "));
+        }
         remedy += &format!("; `pinfold show {}` says how to allow each of the others", case.run.id);
     }
     // The error may have nothing to do with the denial. Quoting the error lets the reader decide.
