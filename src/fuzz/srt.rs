@@ -5,7 +5,10 @@ use serde_json::{Map, Value};
 use super::team::on_team;
 use crate::{
     model::{HostPattern, Policy},
-    policy::{LayerError, merge, parse, srt::import},
+    policy::{
+        LayerError, merge, parse,
+        srt::{as_globs, import},
+    },
 };
 
 /// The result is a policy that grants only what the settings did, and denies every host that they did.
@@ -28,13 +31,16 @@ pub fn check(input: &[u8]) {
     };
     let hosts = |key| listed("network", key).iter().flat_map(|it| it.parse()).collect::<Vec<HostPattern>>();
     let Policy { files, network, .. } = policy;
-    assert_eq!((network.allow, network.deny), (hosts("allowedDomains"), hosts("deniedDomains")));
+    let allowed = hosts("allowedDomains");
+    assert!(network.allow.iter().all(|host| allowed.contains(host)));
+    assert_eq!(network.deny, [hosts("deniedDomains"), hosts("deniedResolvedAddresses")].concat());
     let granted = [
         (files.read, listed("filesystem", "allowRead")),
         (files.write, [listed("filesystem", "allowWrite"), vec![".git/config"]].concat()),
         (network.sockets, listed("network", "allowUnixSockets")),
     ];
     for (ours, theirs) in granted {
-        assert!(ours.iter().all(|path| theirs.contains(&&**path)), "{ours:?} from {theirs:?}");
+        let is_theirs = |path: &String| theirs.iter().any(|it| it == path || as_globs(it).contains(path));
+        assert!(ours.iter().all(is_theirs), "{ours:?} from {theirs:?}");
     }
 }

@@ -1,6 +1,7 @@
 //! Chooses which of a run's protected paths get a private copy, and records what becomes of the copies.
 
 use std::{
+    collections::HashSet,
     fs, io,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
@@ -84,10 +85,11 @@ fn to_copy(plan: &Plan, matches: &[ProtectedMatch]) -> Vec<ProtectedPath> {
     matches.sort_by_key(|it| (it.path.components().count(), &it.path, !it.is_writable));
     matches.dedup_by_key(|it| &it.path);
     let mut paths: Vec<ProtectedPath> = Vec::new();
+    let mut taken = HashSet::new();
     for ProtectedMatch { path, is_writable, open_inside } in matches {
         let Some(rule) = plan.rule_for(path).filter(|rule| rule.access == Access::Read) else { continue };
         let is_copied_with_parent =
-            paths.iter().any(|other| path.starts_with(&other.path) && other.path.starts_with(&rule.path));
+            path.ancestors().any(|above| taken.contains(above) && above.starts_with(&rule.path));
         // InitSetup is JSON.
         if is_copied_with_parent || *is_writable && rule.path != *path || path.to_str().is_none() {
             continue;
@@ -102,6 +104,7 @@ fn to_copy(plan: &Plan, matches: &[ProtectedMatch]) -> Vec<ProtectedPath> {
         }
         let open_inside =
             open_inside.clone().filter(|name| !kept.iter().any(|(other, _)| other.starts_with(name)));
+        taken.insert(path.as_path());
         paths.push(ProtectedPath { path: path.clone(), is_writable: *is_writable, kept, open_inside });
     }
     paths

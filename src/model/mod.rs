@@ -48,6 +48,7 @@ pub use document::{
 pub use event::{
     Chunk, Concern, Denial, DenialKind, Event, EventKind, EventPage, Lifecycle, LifecyclePage, Stage,
 };
+pub(crate) use glob::Glob;
 pub use held::{ApplyRequest, ChangeKind, HeldChange, HeldChanges};
 pub use host::{Host, HostError, HostPattern, Target};
 pub use id::{InvalidRunId, RunId};

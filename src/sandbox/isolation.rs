@@ -37,7 +37,8 @@ pub fn apply(setup: &InitSetup, spawner: &mut Spawner) -> io::Result<(Vec<OwnedF
     {
         has_capabilities |= !masks.is_empty() || !binds.is_empty() || *init_mounts_copies;
         has_capabilities |= !accounts.is_empty();
-        if !binds.is_empty() || *init_mounts_copies || !accounts.is_empty() {
+        let masks_as_user = !masks.is_empty() && !nix::unistd::geteuid().is_root();
+        if !binds.is_empty() || *init_mounts_copies || !accounts.is_empty() || masks_as_user {
             // For an ordinary user, bwrap makes its mounts in a user namespace above init's.
             own_mounts()
                 .map_err(|error| io::Error::other(format!("cannot make a mount namespace: {error}")))?;

@@ -1,7 +1,7 @@
 //! Expands a path with globs in it, within bounds. `**` is any number of directories, and follows no link.
 
 use std::{
-    collections::VecDeque,
+    collections::{HashSet, VecDeque},
     fs, io,
     path::{Path, PathBuf},
 };
@@ -13,7 +13,9 @@ use super::{Shortfall, WorkspaceError};
 use crate::model::compile_glob;
 
 const MAX_ENTRIES: usize = 1_000_000;
-pub const MAX_MATCHES: usize = 1000;
+pub const MAX_MATCHES: usize = 100_000;
+/// With more matches than this, a rule for each is slow.
+pub const MANY: usize = 100;
 /// Of the places that one search could not see, this many are named.
 const MAX_UNSEEN: usize = 100;
 
@@ -34,6 +36,8 @@ enum Part<'a> {
 #[derive(Default)]
 pub struct Matches {
     pub paths: Vec<PathBuf>,
+    /// The directories among `paths` that stand for all their entries.
+    pub wholes: Vec<Whole>,
     /// What could not be looked at, though a run may reach it.
     pub unseen: Vec<Shortfall>,
     /// Other users' directories that can be entered and not listed.
@@ -42,7 +46,59 @@ pub struct Matches {
     pub stopped: Option<Shortfall>,
 }
 
+/// A directory in which a pattern matches any name. One rule on it does the work of one on each entry.
+pub struct Whole {
+    pub path: PathBuf,
+    /// Whether the pattern also matches each path further down, as `**/*` does.
+    is_deep: bool,
+}
+
+impl Whole {
+    /// Whether the pattern itself matches `path`. `real` is where this directory really is.
+    pub fn has_match(&self, real: &Path, path: &Path) -> bool {
+        path.parent()
+            .is_some_and(|parent| if self.is_deep { parent.starts_with(real) } else { parent == real })
+    }
+}
+
 impl Matches {
+    /// Takes the entries of `directory`, where the pattern ends in `*`. A link is always a match of its own, since it
+    /// leads out of the directory.
+    fn add_entries(
+        &mut self,
+        directory: &Path,
+        is_deep: bool,
+        seen: &mut usize,
+        may_be_whole: &dyn Fn(&Path) -> bool,
+        deep_wholes: &mut HashSet<PathBuf>,
+    ) -> io::Result<()> {
+        let (mut plain, before) = (Vec::new(), *seen);
+        for entry in fs::read_dir(directory)?.take(MAX_ENTRIES + 1 - before.min(MAX_ENTRIES)) {
+            let entry = entry?;
+            *seen += 1;
+            if entry.file_type().is_ok_and(|kind| !kind.is_symlink()) {
+                plain.push(entry.file_name());
+            } else {
+                self.paths.push(entry.path());
+            }
+        }
+        let is_covered = directory.file_name().is_some()
+            && directory.parent().is_some_and(|parent| deep_wholes.contains(parent))
+            && !directory.is_symlink();
+        if !is_covered {
+            if !((is_deep || plain.len() > MANY) && may_be_whole(directory)) {
+                self.paths.extend(plain.iter().map(|name| directory.join(name)));
+                return Ok(());
+            }
+            self.paths.push(directory.into());
+            self.wholes.push(Whole { path: directory.into(), is_deep });
+        }
+        if is_deep {
+            deep_wholes.insert(directory.into());
+        }
+        Ok(())
+    }
+
     pub fn shortfalls(&self) -> impl Iterator<Item = &Shortfall> {
         self.stopped.iter().chain(&self.unseen).chain(&self.foreign)
     }
@@ -82,6 +138,17 @@ pub fn expand(base: &Path, pattern: &Path) -> Result<Vec<PathBuf>, WorkspaceErro
 /// Up to `most` of what `pattern` matches under `base`, whose own name is never read as a glob. A path without
 /// globs is returned whether or not it exists. Only a malformed pattern is an error.
 pub fn search(base: &Path, pattern: &Path, most: usize) -> Result<Matches, WorkspaceError> {
+    search_wholes(base, pattern, most, &|_| false)
+}
+
+/// As [`search`], but a directory that passes `may_be_whole` stands for its entries if the pattern ends in `**/*`, or
+/// if it ends in `*` and they are [many](MANY).
+pub fn search_wholes(
+    base: &Path,
+    pattern: &Path,
+    most: usize,
+    may_be_whole: &dyn Fn(&Path) -> bool,
+) -> Result<Matches, WorkspaceError> {
     if !is_glob(pattern) {
         // By its components, since an empty pattern would leave a slash at the end.
         return Ok(Matches { paths: vec![base.join(pattern).components().collect()], ..Matches::default() });
@@ -101,6 +168,8 @@ pub fn search(base: &Path, pattern: &Path, most: usize) -> Result<Matches, Works
     while parts.pop_if(|last| matches!(last, Part::AnyDepth)).is_some() {}
 
     let (mut ahead, mut matches, mut seen) = (VecDeque::from([(base.to_owned(), 0)]), Matches::default(), 0);
+    let is_deep = matches!(parts[..], [.., Part::AnyDepth, Part::AnyName]);
+    let mut deep_wholes = HashSet::new();
     while let Some((path, at)) = ahead.pop_front() {
         let looked = match parts.get(at) {
             None => match fs::symlink_metadata(&path) {
@@ -113,6 +182,9 @@ pub fn search(base: &Path, pattern: &Path, most: usize) -> Result<Matches, Works
             Some(Part::Literal(name)) => {
                 ahead.push_front((path.join(name), at + 1));
                 Ok(())
+            }
+            Some(Part::AnyName) if at + 1 == parts.len() => {
+                matches.add_entries(&path, is_deep, &mut seen, may_be_whole, &mut deep_wholes)
             }
             Some(part) => {
                 if matches!(part, Part::AnyDepth) {
@@ -220,20 +292,15 @@ mod tests {
     #[test]
     fn a_glob_may_match_and_search_only_so_much() {
         let top = tempfile::tempdir().unwrap();
-        let matches = |pattern: &str| expand(top.path(), pattern.as_ref()).map(|found| found.len());
-        for name in 0..MAX_MATCHES {
+        let stopped = |pattern: &str| search(top.path(), pattern.as_ref(), 1000).unwrap().stopped;
+        for name in 0..1000 {
             fs::create_dir(top.path().join(name.to_string())).unwrap();
         }
-        assert_eq!(matches("*").unwrap(), MAX_MATCHES);
+        assert!(stopped("*").is_none());
         fs::write(top.path().join("more"), "").unwrap();
         // The second lists the directory again for each name in it, and matches nothing.
         for pattern in ["*", "*/../x*"] {
-            assert!(
-                matches(pattern)
-                    .unwrap_err()
-                    .to_string()
-                    .contains("over 1000000 names or matches over 1000;")
-            );
+            assert!(stopped(pattern).unwrap().cause.contains("over 1000000 names or matches over 1000"));
         }
     }
 }

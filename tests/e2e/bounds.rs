@@ -155,7 +155,7 @@ fn a_policy_that_comes_to_too_many_paths_fails_the_run() {
     for n in 0..1501 {
         site.write(&format!("outside/{}/{n}", n % 2), "");
     }
-    let [even, odd] = [0, 1].map(|half| format!("--read={}/{half}/*", site.outside.display()));
+    let [even, odd] = [0, 1].map(|half| format!("--read={}/{half}/?*", site.outside.display()));
     site.sh(&[&even, &odd], "true").fails(125, "more than 1500 paths");
 }
 

@@ -36,6 +36,7 @@ mod http2;
 mod identity;
 mod inherited;
 mod landlock_network;
+mod large_globs;
 mod limits;
 mod manuals;
 mod names;

@@ -81,3 +81,54 @@ fn the_published_schema_is_the_binarys() {
         "run `pinfold policy schema > docs/policy.schema.json`"
     );
 }
+
+#[test]
+fn the_hosts_loopback_stays_closed_in_every_spelling() {
+    let site = Site::new();
+    let closed = [
+        "localhost",
+        "LOCALHOST.:3000",
+        "127.0.0.1",
+        "127.1.2.3:80",
+        "[::1]:80",
+        "0.0.0.0",
+        "*.localhost",
+        "*",
+        "0.0.0.0/0",
+    ];
+    let done = import(
+        &site,
+        json!({"network": {"allowedDomains": ([&closed[..], &["ok.test"]].concat())}}).to_string(),
+    );
+    for entry in closed {
+        assert_has(&done.err, &format!("{entry:?} is left out"));
+    }
+    let policy: toml::Table = done.ok().parse().unwrap();
+    assert_eq!(json!(policy), json!({"network": {"allow": ["ok.test"]}}));
+}
+
+#[test]
+fn paths_keep_the_meaning_that_srt_gives_them() {
+    let site = Site::new();
+    let cases = [
+        (
+            json!({"allowWrite": ["src/gen", "a/gen/b", "doc"], "denyWrite": ["src/**", "**/gen"]}),
+            "write",
+            json!(["doc"]),
+        ),
+        (json!({"allowWrite": ["src"], "allowGitConfig": true}), "write", json!(["src"])),
+        (json!({"allowWrite": ["."], "allowGitConfig": true}), "write", json!([".git/config"])),
+        (json!({"allowWrite": ["{a,b}", "/dev/null"]}), "write", json!(["\\{a,b\\}"])),
+        (
+            json!({"allowWrite": ["."], "allowRead": ["src", "k/pub"], "denyRead": ["k"]}),
+            "read",
+            json!(["k/pub"]),
+        ),
+        (json!({"denyRead": ["k/**.pem"]}), "deny", json!(["k/*.pem", "k/*/**/*.pem"])),
+    ];
+    for (files, key, expected) in cases {
+        let policy: toml::Table =
+            import(&site, json!({"filesystem": files}).to_string()).ok().parse().unwrap();
+        assert_eq!(json!(policy)["files"][key], expected, "{files}");
+    }
+}

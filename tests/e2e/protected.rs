@@ -114,7 +114,7 @@ fn globs_deny_what_they_match_and_a_huge_tree_costs_one_mount() {
     );
     (0..4000).for_each(|n| drop(site.write(&format!("ws/huge/{n}"), "")));
     assert_eq!(site.sh(&["--deny", "huge/**"], "ls huge").ok(), "");
-    site.sh(&["--deny", "huge/*"], "true").fails(125, "name a directory");
+    assert_eq!(site.sh(&["--deny", "huge/*"], "ls huge").ok(), "");
 }
 
 #[test]

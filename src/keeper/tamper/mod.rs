@@ -71,7 +71,7 @@ struct Protected {
 impl Protected {
     /// Adds the pattern's present matches to its roots, and returns where the search fell short.
     fn expand(&mut self) -> Vec<Shortfall> {
-        match glob::search(&self.base, &self.pattern, MAX_MATCHES) {
+        match glob::search_wholes(&self.base, &self.pattern, MAX_MATCHES, &|_| true) {
             Ok(matches) => {
                 let shortfalls = matches.shortfalls().cloned().collect();
                 self.roots.extend(matches.paths);

@@ -103,8 +103,13 @@ fn under_bwrap(
     let replaced: Vec<_> =
         plan.covers().filter(|it| is_replaced(&it.path)).map(|it| it.path.clone()).collect();
     plan.grants.retain(|grant| !replaced.contains(&grant.path));
-    let masks = if bwrap.masks_in_init { bwrap::take_masks(&mut plan) } else { Vec::new() };
+    let unheld_denies =
+        plan.grants.extract_if(.., |it| it.access == Access::Deny && unheld.contains_key(&it.path));
+    let mut masks: Vec<_> = unheld_denies.map(|deny| (deny.path, deny.is_dir)).collect();
     let binds = bwrap::take_binds(&mut plan, |path| unheld.contains_key(path));
+    if bwrap.masks_in_init {
+        masks.extend(bwrap::take_masks(&mut plan));
+    }
     let (mut descriptors, mut inherited) = (HashMap::new(), Vec::new());
     for grant in plan.grants.iter().filter(|grant| bwrap.binds_descriptors && grant.access != Access::Deny) {
         let handle = handles[&grant.path].try_clone()?;

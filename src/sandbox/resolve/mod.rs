@@ -14,6 +14,7 @@ mod resolver;
 mod rules;
 mod secrets;
 mod toolchain;
+mod written;
 
 use std::collections::HashMap;
 

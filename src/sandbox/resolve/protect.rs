@@ -109,7 +109,14 @@ impl<'a> Resolver<'a> {
         let mut matters = glob::is_glob(pattern) && self.rules.access(&base) == Access::Write;
         // Nobody wrote a built-in pattern, so nobody can narrow it. Past its bound the run starts, with a gap.
         let most = if origin.is_built_in() { MAX_BUILT_IN_MATCHES } else { glob::MAX_MATCHES };
-        let mut matches = glob::search(&base, pattern, most)?;
+        let mut matches = glob::search_wholes(&base, pattern, most, &|_| true)?;
+        // A grant inside would be more specific than the directory that stands for its entries.
+        for whole in &matches.wholes {
+            let real = walk(&whole.path).real;
+            let inside =
+                self.rules.all().filter(|it| it.access == Access::Write && whole.has_match(&real, &it.path));
+            matches.paths.extend(inside.map(|grant| grant.path.clone()));
+        }
         let stopped = if origin.is_built_in() { matches.stopped.take() } else { None };
         if self.is_chosen(&base) {
             matches.check(&base, pattern)?;

@@ -9,7 +9,7 @@ use std::{
 use super::{Provided, ResolveError, Resolved, rules::GrantTable, secrets};
 use crate::{
     ipc::launch::Launch,
-    model::{Access, Link, Origin, PathRule, Rule, is_relative},
+    model::{Access, Link, Origin, Rule},
     sys::host::SETTINGS,
     workspace::{
         Workspace, WorkspaceError,
@@ -45,28 +45,12 @@ impl<'a> Resolver<'a> {
 
     /// Adds the policy's `read`, `write` and `deny`, and returns the grants that must wait for all the rest.
     pub(super) fn written_paths(&mut self) -> Result<Vec<Wanted>, ResolveError> {
-        let mut wanted: Vec<Wanted> = Vec::new();
-        for rule in &self.launch.spec.rules.paths {
-            let (base, pattern) = self.start_of(rule)?;
-            self.resolved.plan.has_globs |= rule.access == Access::Deny && glob::is_glob(pattern);
-            let mut paths = self.expand(rule, base, pattern)?;
-            // What the wider workspace brings into sight is denied too, as a policy for the whole repository expects.
-            let leads_down = is_relative(&rule.path) && !pattern.iter().any(|name| name == "..");
-            if rule.access == Access::Deny && leads_down && base != self.workspace.path {
-                let workspace = self.workspace;
-                let more = self.expand(rule, &workspace.path, pattern)?;
-                paths.extend(more.into_iter().filter(|path| !workspace.cwd.starts_with(path)));
-                paths.sort();
-                paths.dedup();
-            }
-            wanted.extend(paths.iter().map(|path| (walk(path), rule.access, rule.origin.clone())));
+        let expanded = self.expand_written()?;
+        self.writable.extend(expanded.writable()?);
+        let wanted = expanded.opened;
+        for grant in expanded.closed {
+            self.rules.add_closed(grant);
         }
-        self.writable.extend(
-            wanted
-                .iter()
-                .filter(|(_, access, _)| *access == Access::Write)
-                .map(|(walked, ..)| walked.real.clone()),
-        );
         self.check_inferred(&wanted)?;
         let mut through_links = Vec::new();
         for (walked, access, origin) in wanted {
@@ -97,25 +81,6 @@ impl<'a> Resolver<'a> {
             }
         }
         Ok(())
-    }
-
-    /// The modes' own `.` is the whole workspace, wherever the user's relative paths start.
-    fn start_of(&self, rule: &'a PathRule) -> Result<(&'a Path, &'a Path), ResolveError> {
-        if rule.origin.is_built_in() && is_relative(&rule.path) {
-            return Ok((&self.workspace.path, Path::new(&rule.path)));
-        }
-        Ok(self.workspace.anchor(&rule.path)?)
-    }
-
-    fn expand(&mut self, rule: &PathRule, base: &Path, pattern: &Path) -> Result<Vec<PathBuf>, ResolveError> {
-        let matches = glob::search(base, pattern, glob::MAX_MATCHES)?;
-        matches.check(base, pattern)?;
-        if let (Access::Deny, Some(unseen)) = (rule.access, matches.foreign.first()) {
-            let warning =
-                format!("the deny of {:?} covers nothing in {unseen}; deny that directory", rule.path);
-            self.resolved.warnings.push(warning);
-        }
-        Ok(matches.paths)
     }
 
     /// A link that an agent could have made must not give its target more than that already has.

@@ -18,7 +18,9 @@ use crate::{
 };
 
 /// bwrap takes 9,000 arguments, and a path needs up to five.
-const MAX_GRANTS: usize = 1500;
+pub const MAX_GRANTS: usize = 1500;
+/// Linux allows a namespace 100,000 mounts, unless the host says otherwise.
+const MAX_UNHELD: usize = 90_000;
 /// With more grants [in place](Plan::in_place) than this, only hidden pins are held open, and under bwrap
 /// init binds the rest.
 pub const FEW_IN_PLACE: usize = 32;
@@ -48,6 +50,11 @@ impl GrantTable {
                 self.by_path.entry(rule.path.clone()).or_default().push(rule);
             }
         }
+    }
+
+    /// Adds a rule whose path has no link in it. The path is opened again if a backend needs it.
+    pub fn add_closed(&mut self, rule: Grant) {
+        self.by_path.entry(rule.path.clone()).or_default().push(rule);
     }
 
     /// Makes a path read-only, in place of any rule that names it.
@@ -143,20 +150,52 @@ impl GrantTable {
 fn unheld(plan: &Plan, backend: &Backend) -> Result<HashSet<PathBuf>, ResolveError> {
     let in_place: Vec<_> = plan.in_place().collect();
     let built_in = in_place.iter().filter(|grant| grant.origin.is_built_in()).count();
-    if plan.grants.len() - built_in > MAX_GRANTS {
-        return Err(ResolveError::TooManyPaths(MAX_GRANTS));
-    }
-    if backend.features().takes_many_paths && in_place.len() > FEW_IN_PLACE {
-        let mut unheld: HashSet<_> = in_place.into_iter().map(|grant| grant.path.clone()).collect();
-        for (_, pin) in plan.hidden_pins() {
-            unheld.remove(&pin.path);
+    let mut unheld = HashSet::new();
+    if backend.features().takes_many_paths {
+        if in_place.len() > FEW_IN_PLACE {
+            unheld.extend(in_place.iter().map(|grant| grant.path.clone()));
+            for (_, pin) in plan.hidden_pins() {
+                unheld.remove(&pin.path);
+            }
         }
-        return Ok(unheld);
+        let denies = plain_denies(plan);
+        if denies.len() > FEW_IN_PLACE {
+            unheld.extend(denies.into_iter().cloned());
+        }
+        if unheld.len() > MAX_UNHELD {
+            return Err(ResolveError::TooManyPaths(MAX_UNHELD));
+        }
     }
-    if plan.grants.len() > MAX_GRANTS {
-        return Err(ResolveError::TooManyGitPaths(MAX_GRANTS));
+    let held = plan.grants.len() - unheld.len();
+    if held <= MAX_GRANTS {
+        Ok(unheld)
+    } else if unheld.is_empty() && held - built_in <= MAX_GRANTS {
+        Err(ResolveError::TooManyGitPaths(MAX_GRANTS))
+    } else {
+        Err(ResolveError::TooManyPaths(MAX_GRANTS))
     }
-    Ok(HashSet::new())
+}
+
+/// The denies that somebody wrote and that init can mask: each is in sight in the sandbox, and has no grant inside.
+fn plain_denies(plan: &Plan) -> Vec<&PathBuf> {
+    let mut denies = Vec::new();
+    for (at, grant) in plan.grants.iter().enumerate() {
+        if grant.access != Access::Deny || grant.origin.is_built_in() {
+            continue;
+        }
+        let holds_one = plan.grants.get(at + 1).is_some_and(|next| next.path.starts_with(&grant.path));
+        // A sandbox has its own /tmp, /dev and /proc, where a grant of the host's root shows nothing.
+        let is_hosts = !["/tmp", "/dev", "/proc"].iter().any(|own| grant.path.starts_with(own))
+            || grant
+                .path
+                .parent()
+                .and_then(|it| plan.rule_for(it))
+                .is_some_and(|it| it.path.iter().count() > 2);
+        if is_hosts && !holds_one {
+            denies.push(&grant.path);
+        }
+    }
+    denies
 }
 
 fn identify(path: &Path) -> Result<FileId, ResolveError> {

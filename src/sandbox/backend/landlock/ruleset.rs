@@ -1,7 +1,7 @@
 //! Turns a plan into a Landlock ruleset, which init applies to the agent alone.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     fs::{self, File},
     io,
     os::{
@@ -59,8 +59,10 @@ impl Ruleset {
             rules.create()
         };
         let mut ruleset = Self { rules: create().map_err(io::Error::other)?, abi };
+        let denies = plan.grants.iter().chain(&plan.absent).filter(|rule| rule.access == Access::Deny);
+        let denies = denies.map(|deny| deny.path.as_path()).collect();
         for grant in plan.grants.iter().filter(|grant| grant.access != Access::Deny) {
-            ruleset.allow_around_denies(plan, &grant.path, handles[&grant.path].as_fd(), grant.access)?;
+            ruleset.allow_around_denies(&denies, &grant.path, handles[&grant.path].as_fd(), grant.access)?;
         }
         let devices = plan.devices.iter().map(|device| (device.as_path(), Access::Write));
         for (path, access) in
@@ -78,25 +80,29 @@ impl Ruleset {
     /// each of its other entries is, and what appears in it later is out of reach.
     fn allow_around_denies(
         &mut self,
-        plan: &Plan,
+        denies: &BTreeSet<&Path>,
         path: &Path,
         file: BorrowedFd,
         access: Access,
     ) -> io::Result<()> {
-        let denies = || plan.grants.iter().chain(&plan.absent).filter(|rule| rule.access == Access::Deny);
-        if !denies().any(|deny| deny.path != path && deny.path.starts_with(path)) {
+        // In this order, whatever is below a path comes right after it.
+        if !denies
+            .range::<&Path, _>(path..)
+            .find(|deny| **deny != path)
+            .is_some_and(|deny| deny.starts_with(path))
+        {
             return self.allow(file, access);
         }
         self.add(file, AccessFs::ReadDir.into())?;
         for entry in fs::read_dir(path).into_iter().flatten().flatten() {
             let (path, is_link) = (entry.path(), entry.file_type()?.is_symlink());
-            let own_rule = denies().any(|deny| deny.path == path)
+            let own_rule = denies.contains(path.as_path())
                 || (path.parent() == Some("/".as_ref()) && crate::workspace::is_private(&path));
             if !is_link
                 && !own_rule
                 && let Ok(file) = open(&path, libc::O_NOFOLLOW)
             {
-                self.allow_around_denies(plan, &path, file.as_fd(), access)?;
+                self.allow_around_denies(denies, &path, file.as_fd(), access)?;
             }
         }
         Ok(())
