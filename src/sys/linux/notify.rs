@@ -2,12 +2,11 @@
 
 use std::{
     ffi::{CStr, OsString},
-    fs::File,
     io::{self, IoSliceMut},
     mem,
     os::{
         fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd},
-        unix::{ffi::OsStringExt, fs::FileExt},
+        unix::ffi::OsStringExt,
     },
     path::PathBuf,
 };
@@ -18,9 +17,6 @@ use nix::{
     sys::uio::{RemoteIoVec, process_vm_readv},
     unistd::Pid,
 };
-use rustix::process::{PidfdGetfdFlags, pidfd_getfd};
-
-use super::process::open_pidfd;
 
 /// Applies a filter, and returns the descriptor for its notifications.
 pub fn install(program: &[seccompiler::sock_filter]) -> io::Result<OwnedFd> {
@@ -55,6 +51,7 @@ fn install_with(program: &[seccompiler::sock_filter], flags: libc::c_ulong) -> i
 pub struct Listener(pub OwnedFd);
 
 /// A system call that a thread of the run is waiting in.
+#[derive(Clone)]
 pub struct Call {
     id: u64,
     pub thread: i32,
@@ -107,8 +104,6 @@ impl Call {
 pub enum Answer {
     Result(Result<(), Errno>),
     /// The call returns a copy of this descriptor.
-    Descriptor(OwnedFd),
-    /// The same, for a call that has a flag for close-on-exec.
     Opened {
         fd: OwnedFd,
         close_on_exec: bool,
@@ -167,25 +162,6 @@ impl Listener {
         })
     }
 
-    /// A copy of the caller's descriptor `fd`, and of `length` bytes at `address` in its memory.
-    pub fn fetch(&self, call: &Call, fd: u64, address: u64, length: usize) -> io::Result<(OwnedFd, Vec<u8>)> {
-        let process = procfs::process::Process::new(call.thread)
-            .and_then(|thread| thread.status())
-            .map_err(io::Error::other)?
-            .tgid;
-        let process = open_pidfd(process)?;
-        let memory = File::open(format!("/proc/{}/mem", call.thread))?;
-        self.check_waiting(call)?;
-        let mut bytes = vec![0; length];
-        memory.read_exact_at(&mut bytes, address).map_err(|_| Errno::EFAULT)?;
-        // The run chose this number, and rustix must not be given a negative one.
-        let fd = fd as RawFd;
-        if fd < 0 {
-            return Err(Errno::EBADF.into());
-        }
-        Ok((pidfd_getfd(&process, fd, PidfdGetfdFlags::empty())?, bytes))
-    }
-
     /// Does nothing if the caller has died.
     pub fn answer(&self, call: &Call, answer: Answer) {
         const ERESTARTSYS: i32 = 512;
@@ -195,7 +171,6 @@ impl Listener {
         };
         let (val, error, flags) = match answer {
             Answer::Result(result) => plain(result.map(|()| 0)),
-            Answer::Descriptor(fd) => plain(self.give(call, &fd, false)),
             Answer::Opened { fd, close_on_exec } => plain(self.give(call, &fd, close_on_exec)),
             Answer::Value(value) => (value, 0, 0),
             Answer::Interrupted => (0, -ERESTARTSYS, 0),

@@ -17,6 +17,7 @@ use std::{
         },
     },
     path::{Path, PathBuf},
+    sync::Arc,
     thread,
     time::{Duration, Instant},
 };
@@ -37,6 +38,7 @@ use super::{
 use crate::{
     model::{COPIES_INSIDE, CopyForm, GIT_IGNORE, GIT_STAT_CONFIG},
     sys::{
+        caller::Caller,
         disk,
         notify::{Answer, Call, Listener},
     },
@@ -49,7 +51,7 @@ const MAX_IGNORE: usize = 4 << 20;
 const CAREFULLY: OFlag = OFlag::O_NOFOLLOW.union(OFlag::O_NONBLOCK).union(OFlag::O_CLOEXEC);
 
 pub struct CallHandler<'a> {
-    pub listener: Listener,
+    pub listener: Arc<Listener>,
     covers: &'a [Cover],
     /// The last names of the paths that a call may be about. Most calls are passed on after one look at this.
     names: BTreeSet<&'a OsStr>,
@@ -84,7 +86,7 @@ impl<'a> CallHandler<'a> {
             }
         }
         let ignored = disk::read_limited(&ignore_file(), MAX_IGNORE).ok();
-        let handler = Self { listener, covers, names, removed_files, ignored };
+        let handler = Self { listener: Arc::new(listener), covers, names, removed_files, ignored };
         if !handler.removed_files.is_empty() {
             let _ = handler.write_ignore_file();
         }
@@ -133,7 +135,7 @@ impl<'a> CallHandler<'a> {
             Some(Request::Create { path, mode }) => match self.find_cover(call, path, &[CopyForm::File])? {
                 Some(cover) if self.removed_files.contains(&*cover.mount.path) => {
                     let file = self.open_to_write(cover, mode & !umask(call)?)?;
-                    Ok(Some(Answer::Descriptor(file.into())))
+                    Ok(Some(Answer::Opened { fd: file.into(), close_on_exec: false }))
                 }
                 Some(_) | None => Ok(None),
             },
@@ -234,7 +236,8 @@ impl<'a> CallHandler<'a> {
                 "pinfold: {:?} is protected, so it stays in place. `git stash pop` will restore all else, complain of this file, and keep the stash\n",
                 cover.mount.path
             );
-            File::from(self.listener.fetch(call, 2, 0, 0)?.0).write_all(message.as_bytes())?;
+            let git = Caller { listener: self.listener.clone(), call: call.clone() };
+            File::from(git.descriptor(2)?).write_all(message.as_bytes())?;
         } else {
             self.open_to_write(cover, cover.mount.path.metadata()?.mode())?.set_len(0)?;
             self.set_removed(cover, true)?;
