@@ -151,11 +151,11 @@ def share(tcp_port, udp_port):
 }
 
 #[test]
-fn each_of_many_servers_is_reached_by_every_spelling_of_its_address() {
+fn a_server_is_reached_by_every_spelling_of_its_address_however_many_came_after_it() {
     let script = "
 first = create_server(('', 0))
-for _ in range(1100):
-    with create_server(('127.0.0.1', 0)) as server, create_connection(server.getsockname()): server.accept()[0].close()
+# Enough for the keeper to forget those that have closed.
+for _ in range(300): create_server(('127.0.0.1', 0)).close()
 dual = create_server(('::', 0), family=AF_INET6, dualstack_ipv6=True)
 for server, to in [(first, '127.0.0.1'), (first, '0.0.0.0'), (first, '127.0.0.9'), (dual, '::1'), (dual, '::'), (dual, '127.0.0.1')]:
     for timeout in None, 60:
