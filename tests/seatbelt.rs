@@ -3,12 +3,15 @@
 
 #![cfg(target_os = "macos")]
 
+#[path = "e2e/support/npm.rs"]
+mod npm;
+
 use std::{
-    fs,
+    env, fs,
     io::{BufRead, BufReader, Write},
     net::TcpListener,
     os::unix::net::UnixListener,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Command, Output, Stdio},
     thread,
 };
@@ -44,11 +47,16 @@ impl Site {
         fs::write(path, text).unwrap();
     }
 
-    fn pinfold(&self, arguments: &[&str]) -> Output {
+    fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_pinfold"));
         command.env_clear().env("PATH", "/usr/bin:/bin");
         command.env("HOME", self.root.join("home")).env("PINFOLD_HOME", self.root.join("pf"));
-        command.args(arguments).current_dir(self.root.join("ws")).stdin(Stdio::null()).output().unwrap()
+        command.args(arguments).current_dir(self.root.join("ws")).stdin(Stdio::null());
+        command
+    }
+
+    fn pinfold(&self, arguments: &[&str]) -> Output {
+        self.command(arguments).output().unwrap()
     }
 
     fn sh(&self, flags: &[&str], script: &str) -> Output {
@@ -107,7 +115,10 @@ fn auto_chooses_seatbelt_and_the_run_lists_its_gaps() {
         report["enforced"],
         json!(["files", "deny", "protect", "network", "no_privileges", "environment"])
     );
-    assert_eq!(report["gaps"], json!(["processes", "seccomp", "tree_kill", "shared_shm", "shared_loopback"]));
+    assert_eq!(
+        report["gaps"],
+        json!(["processes", "seccomp", "tree_kill", "shared_shm", "shared_loopback", "metadata"])
+    );
 }
 
 #[test]
@@ -212,4 +223,154 @@ fn a_timeout_ends_the_run_and_its_orphans() {
     let state = Command::new("ps").args(["-o", "state=", "-p", &orphan.to_string()]).output().unwrap().stdout;
     // launchd may not have reaped it yet.
     assert!(matches!(state.trim_ascii().first(), None | Some(b'Z')), "the orphan is alive");
+}
+
+/// Starts a server on any port, and connects to it.
+const OWN_SERVER: &str = "python3 -c 'import socket, socketserver as s
+server = s.TCPServer((\"127.0.0.1\", 0), None)
+socket.create_connection((\"localhost\", server.server_address[1]))'";
+
+#[test]
+fn a_run_reaches_its_own_server_with_the_key_that_why_names() {
+    let site = Site::confined();
+    assert!(!site.sh(&[], OWN_SERVER).status.success());
+    let why = String::from_utf8(site.pinfold(&["why", "last"]).stdout).unwrap();
+    assert!(why.contains("network.listen = true"), "{why}");
+    site.write("policy.toml", "network.listen = true");
+    site.says(&["--policy=../policy.toml"], OWN_SERVER);
+    assert!(site.last()["sandbox"]["gaps"].as_array().unwrap().contains(&json!("host_ports")));
+}
+
+#[test]
+fn a_denied_port_stays_closed_to_a_run_that_may_listen() {
+    let origin = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = origin.local_addr().unwrap().port();
+    thread::spawn(move || greet(origin.incoming().flatten()));
+    let site = Site::confined();
+    for (deny, is_reached) in [(String::new(), true), (format!("'localhost:{port}'"), false)] {
+        site.write("policy.toml", &format!("network = {{ listen = true, deny = [{deny}] }}"));
+        let fetch = format!("curl -sS --noproxy '*' http://127.0.0.1:{port}/");
+        assert_eq!(site.can(&["--policy=../policy.toml"], &fetch), is_reached);
+    }
+}
+
+#[test]
+fn apples_git_works_and_keeps_its_cache_in_tmpdir() {
+    let script = "cd \"$TMPDIR\" && /usr/bin/git init -q new 2>&1 && test -s xcrun_db";
+    let said = Site::confined().says(&[], script);
+    assert!(!said.contains("couldn't create cache file"), "{said}");
+}
+
+#[test]
+fn cfprefsd_reads_and_writes_nothing_outside_the_grants() {
+    for (sandbox, is_allowed) in [("on", false), ("off", true)] {
+        let site = Site::new(sandbox);
+        site.write("outside/app.plist", "<plist><dict><key>key</key><string>secret</string></dict></plist>");
+        let domain = site.root.join("outside/app");
+        assert_eq!(site.can(&[], &format!("defaults read {domain:?} key")), is_allowed);
+        site.sh(&[], &format!("defaults write {domain:?} new value"));
+        let written = Command::new("defaults").arg("read").arg(&domain).arg("new").output().unwrap();
+        assert_eq!(written.status.success(), is_allowed);
+    }
+}
+
+#[test]
+fn a_user_whose_login_is_in_the_keychain_is_told_what_to_do() {
+    let site = Site::confined();
+    site.write("pf/config.toml", "adapters.claude.program = '/usr/bin/true'");
+    let done = site.pinfold(&["run", "claude", "hello"]);
+    assert!(String::from_utf8_lossy(&done.stderr).contains("claude setup-token"), "{done:?}");
+}
+
+/// Has a real CLI run a command for the scripted model. The model speaks TLS, so that the CLI must trust the run's
+/// authority. `program` is in the CLI's `node_modules`, and `{url}` in a variable's value is the model's.
+fn drive(adapter: &str, program: &str, model: &str, variables: &[(&str, &str)]) {
+    let agents = Path::new(env!("CARGO_TARGET_TMPDIR")).join("agents");
+    let program = npm::install(&agents, adapter).unwrap().join("node_modules").join(program);
+    let site = Site::confined();
+    let signed = rcgen::generate_simple_self_signed(["ok.test".into()]).unwrap();
+    let certificate = pem::encode(&pem::Pem::new("CERTIFICATE", signed.cert.der().to_vec()));
+    let key = pem::encode(&pem::Pem::new("PRIVATE KEY", signed.signing_key.serialize_der()));
+    site.write("ca.pem", &certificate);
+    site.write("server.pem", &(key + &certificate));
+
+    let mut python = Command::new("python3");
+    python.args(["-c", include_str!("e2e/support/mock_model.py"), "--tls", "server.pem"]);
+    python.args(["--command", "git --version > made"]).current_dir(&site.root);
+    // It serves until its stdin closes.
+    let mut server = python.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(server.stdout.take().unwrap()).lines().map_while(Result::ok);
+    let url = format!("https://ok.test:{}", lines.next().unwrap());
+    let requests = thread::spawn(move || lines.collect::<String>());
+
+    let args =
+        if adapter == "codex" { format!("'-c', 'openai_base_url=\"{url}/v1\"'") } else { String::new() };
+    let config = format!(
+        "ca_files = [{:?}]\n[adapters.{adapter}]\nprogram = {program:?}\nhosts = ['ok.test']\nargs = [{args}]",
+        site.root.join("ca.pem")
+    );
+    site.write("pf/config.toml", &config);
+    site.write("pf/policies/base.toml", "network.hosts = { 'ok.test' = '127.0.0.1' }");
+    let mut run = site.command(&["run", "--timeout=3m", "--model", model, adapter, "the prompt"]);
+    // For node, wherever it is installed.
+    run.env("PATH", env::var_os("PATH").unwrap());
+    run.envs(variables.iter().map(|(name, value)| (name, value.replace("{url}", &url))));
+    let done = run.output().unwrap();
+    server.wait().unwrap();
+    assert!(done.status.success(), "{done:?}");
+    assert!(fs::read_to_string(site.root.join("ws/made")).unwrap().starts_with("git version"));
+    assert!(requests.join().unwrap().contains(KEY), "the proxy did not replace the placeholder");
+}
+
+const KEY: &str = "dummy-key-0451";
+/// As npm's packages name it.
+const ARCH: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "x64" };
+
+#[test]
+#[ignore = "installs the CLI from npm"]
+fn real_claude_runs_a_command() {
+    let program = format!("@anthropic-ai/claude-code-darwin-{ARCH}/claude");
+    drive(
+        "claude",
+        &program,
+        "claude-sonnet-4-5",
+        &[("ANTHROPIC_API_KEY", KEY), ("ANTHROPIC_BASE_URL", "{url}")],
+    );
+}
+
+#[test]
+#[ignore = "installs the CLI from npm"]
+fn real_codex_runs_a_command() {
+    drive("codex", ".bin/codex", "scripted", &[("CODEX_API_KEY", KEY)]);
+}
+
+#[test]
+#[ignore = "installs the CLI from npm"]
+fn real_copilot_runs_a_command() {
+    let variables = [("COPILOT_PROVIDER_API_KEY", KEY), ("COPILOT_PROVIDER_BASE_URL", "{url}/v1")];
+    drive("copilot", ".bin/copilot", "scripted", &variables);
+}
+
+#[test]
+#[ignore = "installs the CLI from npm"]
+fn real_gemini_runs_a_command() {
+    drive(
+        "gemini",
+        ".bin/gemini",
+        "scripted",
+        &[("GEMINI_API_KEY", KEY), ("GOOGLE_GEMINI_BASE_URL", "{url}")],
+    );
+}
+
+#[test]
+#[ignore = "installs the CLI from npm"]
+fn real_opencode_runs_a_command() {
+    let mock = json!({
+        "npm": "@ai-sdk/openai-compatible",
+        "options": {"baseURL": "{url}/v1", "apiKey": "{env:OPENAI_API_KEY}"},
+        "models": {"scripted": {}},
+    });
+    let config = json!({"provider": {"mock": mock}}).to_string();
+    let variables = [("OPENAI_API_KEY", KEY), ("OPENCODE_CONFIG_CONTENT", &config)];
+    drive("opencode", &format!("opencode-darwin-{ARCH}/bin/opencode"), "mock/scripted", &variables);
 }

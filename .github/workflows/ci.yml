@@ -25,7 +25,7 @@ jobs:
 
   macos:
     runs-on: macos-15
-    timeout-minutes: 30
+    timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4
         with:
@@ -33,6 +33,9 @@ jobs:
       - run: plutil -lint launchd/pinfold.plist
       - run: cargo clippy --package pinfold --all-targets --locked -- --deny warnings
       - run: cargo test --package pinfold --locked --no-fail-fast
+      - name: Drive the real agent CLIs against the scripted model
+        if: ${{ !cancelled() }}
+        run: cargo test --package pinfold --locked --test seatbelt -- --ignored --test-threads=2
       - name: Show what Seatbelt refused
         if: failure()
-        run: /usr/bin/log show --last 10m --style compact --predicate 'sender == "Sandbox"'
+        run: /usr/bin/log show --last 30m --style compact --predicate 'sender == "Sandbox"'

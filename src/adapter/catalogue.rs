@@ -73,6 +73,8 @@ adapter! {
     resumes_after_move: bool,
     hosts: Vec<HostPattern>,
     login_hosts: Vec<HostPattern>,
+    /// Whether its sign-in needs a port on which to wait for the browser.
+    login_listens: bool,
     side_hosts: Vec<String>,
     keys: Vec<String>,
     logins: Vec<String>,

@@ -114,6 +114,9 @@ pub fn invoke(adapter: &Adapter, request: InvocationRequest) -> Result<Invocatio
     if passthrough {
         adapter.passthrough.amend(&mut layer, confined);
     }
+    if purpose == Purpose::Login && adapter.login_listens {
+        layer.network.listen = Some(true);
+    }
     let assignment = AgentSpec {
         adapter: adapter.name.clone(),
         agent: None,

@@ -9,13 +9,13 @@ use std::{
 
 use super::{
     clients::{self, ProxyEndpoint},
-    home, jvm,
+    home, jvm, macos,
 };
 use crate::{
     ipc::launch::{Launch, temp_dir},
     model::{Account, Env, RunId},
     sandbox::{Provided, ResolveError, Resolved},
-    sys::disk,
+    sys::{disk, host},
     workspace::{Workspace, git_config::user::read_only_lfs},
 };
 
@@ -125,6 +125,9 @@ pub fn complete(
         clients::amend(&mut env, endpoint, &spec.rules.network, temp_dir, resolved.helper.as_deref());
         jvm::amend(&mut env, endpoint, &spec.rules.network, &provided.home, temp_dir);
         name_directories(&mut env, temp_dir);
+        if host::HAS_SEATBELT {
+            macos::amend(&mut env, temp_dir);
+        }
     }
     (env, warnings)
 }

@@ -27,7 +27,7 @@ fn proxy_properties(endpoint: &ProxyEndpoint, rules: &NetworkRules) -> Vec<(&'st
 }
 
 /// Sets system properties. Those that `env` already has come later, and so win.
-fn add_properties(env: &mut Env, properties: &[(&str, String)]) {
+pub fn add_properties(env: &mut Env, properties: &[(&str, String)]) {
     // It knows both kinds of quotes, and no escape.
     let quoted = |value: &str| {
         if value.contains(|c: char| c.is_whitespace() || "'\"".contains(c)) {

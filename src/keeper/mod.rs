@@ -19,6 +19,7 @@ mod inspect;
 mod jvm;
 mod lifecycle;
 mod logger;
+mod macos;
 mod meter;
 mod sandbox_process;
 mod secrets;

@@ -11,7 +11,7 @@ use crate::{
     ipc::launch::Launch,
     model::{Access, Plan, certificates},
     proxy::{Tls, Vault, bundle},
-    sys::disk,
+    sys::{disk, host},
     workspace::walk::walk,
 };
 
@@ -20,7 +20,9 @@ use crate::{
 /// The bundle takes in what the run's own variables name, and those variables are removed, to be set to the bundle.
 pub fn trust(launch: &mut Launch, plan: &Plan, vault: &Vault) -> io::Result<(Option<Tls>, Option<String>)> {
     let network = &launch.spec.rules.network;
-    if vault.is_empty() && (launch.authorities.is_empty() || network.is_closed()) {
+    // A Mac's own authorities are in the keychain, which a run cannot list.
+    let has_unseen_roots = !launch.authorities.is_empty() || host::HAS_SEATBELT;
+    if vault.is_empty() && (!has_unseen_roots || network.is_closed()) {
         return Ok((None, None));
     }
     let mut roots = rustls_native_certs::load_native_certs().certs;

@@ -46,6 +46,9 @@ pub struct NetworkPolicy {
     pub forward: Vec<NonZeroU16>,
     /// Ports inside, seen on the host's loopback.
     pub publish: Vec<NonZeroU16>,
+    /// On macOS, whether the run may listen on any port and reach its own servers. That opens the host's ports to it
+    /// too. On Linux, a run can always reach its own servers, and this changes nothing.
+    pub listen: Option<bool>,
     pub sockets: Vec<String>,
 }
 

@@ -102,6 +102,7 @@ pub struct NetworkRules {
     pub hosts: BTreeMap<Host, IpAddr>,
     pub forward: BTreeSet<u16>,
     pub publish: BTreeSet<u16>,
+    pub listen: bool,
     pub sockets: Vec<Rule<String>>,
     pub credentials: Vec<Credential>,
 }

@@ -32,6 +32,7 @@ pub enum Protection {
     Metadata,
     Signals,
     TrustService,
+    HostPorts,
 }
 
 impl fmt::Display for Protection {

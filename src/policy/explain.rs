@@ -10,7 +10,8 @@ use crate::model::{Env, Limit, LimitPolicy, Limits, NetworkRules, Rules, Scope, 
 
 pub fn hosts(layers: &[Layer], rules: &NetworkRules) -> Vec<Setting> {
     // No `..`, so that a new key does not compile until it is explained. The mode is no host, and sockets are paths.
-    let NetworkRules { mode: _, allow, ask, deny, hosts, forward, publish, sockets: _, credentials } = rules;
+    let NetworkRules { mode: _, allow, ask, deny, hosts, forward, publish, listen, sockets: _, credentials } =
+        rules;
     let mut settings = Vec::new();
     for (list, rules) in [("allow", allow), ("ask", ask), ("deny", deny)] {
         for rule in rules {
@@ -31,6 +32,9 @@ pub fn hosts(layers: &[Layer], rules: &NetworkRules) -> Vec<Setting> {
         if let Some(layer) = layers.iter().rfind(|layer| has_port(&layer.policy.network.publish, *port)) {
             settings.push(Setting::new(format!("localhost:{port}"), "publish", &layer.origin));
         }
+    }
+    if *listen && let Some(layer) = layers.iter().rfind(|layer| layer.policy.network.listen.is_some()) {
+        settings.push(Setting::new("localhost:*", "listen", &layer.origin));
     }
     for (host, address) in hosts {
         if let Some(layer) = layers.iter().rfind(|layer| layer.policy.network.hosts.contains_key(host)) {

@@ -35,6 +35,7 @@ pub fn merge(layers: &[Layer]) -> Result<Rules, LayerError> {
     if rules.network.mode == NetworkMode::None {
         rules.network.forward.clear();
         rules.network.publish.clear();
+        rules.network.listen = false;
         rules.network.sockets.clear();
     }
     rules.limits = merge_limits(layers);
@@ -65,7 +66,7 @@ fn add_files(rules: &mut Rules, files: &FilePolicy, origin: &Origin) -> Result<(
 }
 
 fn add_network(rules: &mut NetworkRules, network: &NetworkPolicy, origin: &Origin) -> Result<(), LayerError> {
-    let NetworkPolicy { mode, allow, ask, deny, hosts, forward, publish, sockets } = network;
+    let NetworkPolicy { mode, allow, ask, deny, hosts, forward, publish, listen, sockets } = network;
     check_paths(sockets, origin)?;
     rules.mode = mode.unwrap_or(rules.mode);
     rules.allow.extend(with_origin(allow, origin));
@@ -74,6 +75,7 @@ fn add_network(rules: &mut NetworkRules, network: &NetworkPolicy, origin: &Origi
     rules.hosts.extend(hosts.clone());
     rules.forward.extend(forward.iter().map(|port| port.get()));
     rules.publish.extend(publish.iter().map(|port| port.get()));
+    rules.listen = listen.unwrap_or(rules.listen);
     rules.sockets.extend(with_origin(sockets, origin));
     Ok(())
 }

@@ -50,6 +50,10 @@ pub enum TargetRoute {
 
 pub const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 
+pub fn loopback_names() -> [Host; 3] {
+    [Host::Name("localhost".into()), Host::Address(LOOPBACK[0]), Host::Address(LOOPBACK[1])]
+}
+
 pub fn check_target(rules: &NetworkRules, target: &Target) -> Result<TargetRoute, Refusal> {
     let Target { host, port } = target;
     if rules.mode == NetworkMode::None {
@@ -101,7 +105,7 @@ pub fn is_runs_own(rules: &NetworkRules, Target { host, port }: &Target) -> bool
 
 /// The ports of the host's loopback that a rule names, and that are not forwarded or published.
 pub fn granted_loopback_ports(rules: &NetworkRules) -> BTreeSet<u16> {
-    let spellings = [Host::Name("localhost".into()), Host::Address(LOOPBACK[0]), Host::Address(LOOPBACK[1])];
+    let spellings = loopback_names();
     let is_for_loopback =
         |rule: &&HostPattern| rule.is_literal() && spellings.iter().any(|host| rule.matches_host(host));
     let named = rules.reachable().filter(is_for_loopback).filter_map(HostPattern::port);
@@ -166,7 +170,7 @@ fn suggestion(target: &Target) -> String {
 }
 
 #[cfg(test)]
-pub(super) mod tests {
+pub(crate) mod tests {
     use super::{super::layer::tests::*, *};
     use crate::{model::Mode, policy::merge};
 

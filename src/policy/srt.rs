@@ -27,7 +27,7 @@ const ADVICE: [(&str, &str); 5] = [
     ("network.allowAllUnixSockets", "name each socket in network.sockets"),
     (
         "network.allowLocalBinding",
-        "a run can always listen on its own loopback, and network.publish shows a port outside",
+        "on Linux a run can always listen on its own loopback, and network.publish shows a port outside; on macOS, set network.listen = true",
     ),
     ("network.parentProxy", "set upstream_proxy in config.toml"),
     ("network.tlsTerminate", "the proxy ends TLS for the hosts of a [credentials] table"),

@@ -13,7 +13,8 @@ pub fn excess(ceiling: &Rules, wanted: &Rules) -> Option<String> {
     // More of `protect`, `require` or `deny` only restricts a run. No policy can change `toolchains`.
     let Rules { paths, protect: _, devices, toolchains: _, network, limits, require: _, nested, sign } =
         wanted;
-    let NetworkRules { mode, allow, ask, deny: _, hosts, forward, publish, sockets, credentials } = network;
+    let NetworkRules { mode, allow, ask, deny: _, hosts, forward, publish, listen, sockets, credentials } =
+        network;
     let Limits { quiet, busy, wall, grace, approval, memory, processes, cpu, output, repeats } = limits;
 
     for rule in paths {
@@ -35,6 +36,7 @@ pub fn excess(ceiling: &Rules, wanted: &Rules) -> Option<String> {
         ("network.allow", !ceiling.network.ask.is_empty() && allow.len() > ceiling.network.allow.len()),
         ("network.forward", !forward.is_subset(&ceiling.network.forward)),
         ("network.publish", !publish.is_subset(&ceiling.network.publish)),
+        ("network.listen", *listen && !ceiling.network.listen),
         ("network.sockets", sockets.len() > ceiling.network.sockets.len()),
         ("credentials", !same_credentials(credentials, &ceiling.network.credentials)),
         ("limits.approval", *approval > ceiling.limits.approval),
@@ -162,6 +164,7 @@ mod tests {
             "files.devices = ['/dev/kvm']",
             "network.mode = 'open'",
             "network.hosts = { 'b.a.test' = '127.0.0.1' }",
+            "network.listen = true",
             "sandbox.nested = true",
             "git.sign = true",
             "limits.wall = '2h'",

@@ -87,6 +87,23 @@ fn a_version_manager_that_an_agent_could_have_made_grants_nothing() {
 }
 
 #[test]
+fn the_chosen_xcode_is_readable_and_no_other_directory_passes_for_one() {
+    let site = Site::new();
+    site.script("outside/Xcode_16.app/Contents/Developer/usr/bin/xcodebuild", "");
+    let files = [site.write("outside/Xcode_16.app/Contents/kit", "kit"), site.write("outside/key", "key")];
+    symlink(site.outside.join("Xcode_16.app"), site.ws.join("planted")).unwrap();
+    for (chosen, seen) in [
+        ("outside/Xcode_16.app", "kit"),
+        ("outside/Xcode_16.app/Contents/Developer", "kit"),
+        ("outside", ""),
+        ("ws/planted/Contents/Developer", ""),
+    ] {
+        let mut run = site.shell(&[], &format!("cat {}; true", files.join(" ")));
+        assert_eq!(run.env("DEVELOPER_DIR", site.root.join(chosen)).done().ok(), seen, "{chosen}");
+    }
+}
+
+#[test]
 fn a_venv_in_the_workspace_runs_a_python_of_uvs_and_names_any_other_that_is_out_of_reach() {
     for site in Site::bwrap_and_landlock() {
         site.script("home/.local/bin/uv", "");

@@ -42,7 +42,7 @@ pub fn path(case: &Case) -> Option<RunFinding> {
 /// file and still exit with 0.
 pub fn add_to_success(case: &Case, success: &mut RunFinding) {
     let mut remedies = Vec::new();
-    for blocked in [host(case), path(case)].into_iter().flatten() {
+    for blocked in [host(case), super::seatbelt::limit(case), path(case)].into_iter().flatten() {
         success.summary += if remedies.is_empty() { ", but " } else { "; also, " };
         success.summary += &blocked.summary;
         success.evidence.extend(blocked.evidence);

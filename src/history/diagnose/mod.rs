@@ -8,14 +8,16 @@ mod blocked;
 mod case;
 mod host;
 mod provider;
+mod seatbelt;
 
 use self::case::{Case, RunFinding};
 use crate::model::{Concern, Event, FaultClass, Run, State, Why};
 
-const RULES: [fn(&Case) -> Option<RunFinding>; 15] = [
+const RULES: [fn(&Case) -> Option<RunFinding>; 16] = [
     host::never_started,
     host::hard_limit,
     blocked::host,
+    seatbelt::limit,
     provider::error,
     blocked::path,
     host::missing_program,

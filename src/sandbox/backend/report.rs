@@ -36,7 +36,7 @@ fn is_enforced(backend: &Backend, protection: Protection, as_root: bool) -> bool
         CpuLimit => false,
         // These only ever name gaps.
         RootUser | AbsentPath | ReplacedByHost | GlobAtLaunch | LinkedPath | SharedProc | SharedShm
-        | SharedLoopback | Metadata | Signals | TrustService => false,
+        | SharedLoopback | Metadata | Signals | TrustService | HostPorts => false,
     }
 }
 
@@ -100,8 +100,7 @@ pub fn plan(
             plan.grants.retain(|grant| !grant.is_pinned_parent());
             report.gaps.extend(landlock::fit(plan)?);
         }
-        Backend::Seatbelt if seatbelt::is_online(&spec.rules.network) => {}
-        Backend::Seatbelt => report.gaps.retain(|gap| *gap != Protection::TrustService),
+        Backend::Seatbelt => report.gaps.extend(seatbelt::gaps(&spec.rules.network)),
         Backend::None => {
             *plan = Plan { workspace: workspace.path.clone(), cwd: workspace.cwd.clone(), ..Plan::default() }
         }
@@ -158,24 +157,11 @@ mod tests {
                 false,
                 &[Protect, Processes, SharedProc, SharedShm, SharedLoopback, Metadata, Signals],
             ),
-            (
-                Backend::Seatbelt,
-                false,
-                &[Processes, Seccomp, TreeKill, SharedShm, SharedLoopback, TrustService],
-            ),
+            (Backend::Seatbelt, false, &[Processes, Seccomp, TreeKill, SharedShm, SharedLoopback, Metadata]),
             (
                 Backend::Seatbelt,
                 true,
-                &[
-                    Processes,
-                    Seccomp,
-                    NoPrivileges,
-                    TreeKill,
-                    RootUser,
-                    SharedShm,
-                    SharedLoopback,
-                    TrustService,
-                ],
+                &[Processes, Seccomp, NoPrivileges, TreeKill, RootUser, SharedShm, SharedLoopback, Metadata],
             ),
             (Backend::None, false, &[Files, Deny, Protect, Network, Processes, Seccomp, NoPrivileges]),
         ];

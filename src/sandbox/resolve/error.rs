@@ -2,7 +2,7 @@
 
 use std::{io, path::PathBuf};
 
-use crate::{model::Protection, workspace::WorkspaceError};
+use crate::{model::Protection, sys::host, workspace::WorkspaceError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ResolveError {
@@ -55,9 +55,22 @@ pub enum ResolveError {
     #[error("{0}")]
     NoProgram(String),
     #[error(
-        "{adapter} has no credential; set {key}, or sign in with `pinfold login {adapter}{home}`. If it needs none, set keys = [] under [adapters.{adapter}]"
+        "{adapter} has no credential; set {key}, or sign in with `pinfold login {adapter}{home}`. If it needs none, set keys = [] under [adapters.{adapter}]{}",
+        keychain_note(adapter)
     )]
     NoCredential { adapter: String, key: String, home: String },
     #[error("cannot prepare the sandbox: {0}")]
     Io(#[from] io::Error),
+}
+
+/// For a Mac's user, who may well be signed in outside.
+fn keychain_note(adapter: &str) -> &'static str {
+    match adapter {
+        _ if !host::HAS_SEATBELT => "",
+        "claude" => {
+            ". On a Mac, claude keeps your login in the keychain, which no run can use; for a subscription, run \
+             `claude setup-token` and export its token as CLAUDE_CODE_OAUTH_TOKEN"
+        }
+        _ => ". No run can use a login that is in the keychain",
+    }
 }

@@ -9,7 +9,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::model::{Access, NetworkRules, Plan, Protection};
+use crate::{
+    model::{Access, NetworkRules, Plan, Protection},
+    policy::network::loopback_names,
+};
 
 /// Never one from `PATH`.
 pub const PROGRAM: &str = "/usr/bin/sandbox-exec";
@@ -29,10 +32,22 @@ const SECRETS: [&str; 3] = ["/Library/Keychains", "/private/var/db/SystemKey", "
 
 /// What any run lacks.
 pub const WEAKNESSES: &[Protection] =
-    &[Protection::SharedShm, Protection::SharedLoopback, Protection::TrustService];
+    &[Protection::SharedShm, Protection::SharedLoopback, Protection::Metadata];
+
+/// What a run lacks because of its network.
+pub fn gaps(network: &NetworkRules) -> Vec<Protection> {
+    let mut gaps = Vec::new();
+    if is_online(network) {
+        gaps.push(Protection::TrustService);
+    }
+    if network.listen || !network.publish.is_empty() {
+        gaps.push(Protection::HostPorts);
+    }
+    gaps
+}
 
 /// Whether the run may reach any host. Only then does it get the trust service, which is a way round the proxy.
-pub fn is_online(network: &NetworkRules) -> bool {
+fn is_online(network: &NetworkRules) -> bool {
     !network.is_closed()
 }
 
@@ -72,6 +87,7 @@ impl Profile {
         profile.devices(run.plan);
         profile.covers(run);
         profile.ways_there(run);
+        profile.own_servers(run.network);
         profile.network(run);
         for path in &profile.paths {
             if path.as_os_str().len() > MAX_STRING {
@@ -156,14 +172,31 @@ impl Profile {
         }
     }
 
+    /// Seatbelt cannot tell the run's servers from the host's, and its `localhost` is every address of the host.
+    fn own_servers(&mut self, network: &NetworkRules) {
+        let ports: Vec<String> = if network.listen {
+            vec!["*".into()]
+        } else {
+            network.publish.iter().map(u16::to_string).collect()
+        };
+        for port in &ports {
+            self.rule("allow", "network-bind network-inbound", &format!("(local tcp \"localhost:{port}\")"));
+            self.rule("allow", "network-outbound", &format!("(remote tcp \"localhost:{port}\")"));
+        }
+        // A direct connection would go round the proxy, which is what enforces these.
+        for rule in network.deny.iter().chain(&network.ask) {
+            if loopback_names().iter().any(|host| rule.value.matches_host(host)) {
+                let port = rule.value.port().map_or("*".into(), |port| port.to_string());
+                self.rule("deny", "network-outbound", &format!("(remote tcp \"localhost:{port}\")"));
+            }
+        }
+    }
+
     fn network(&mut self, run: &ProfileInputs) {
         // A filter on the local address would match every connection.
         self.rule("allow", "network-outbound", &format!("(remote tcp \"localhost:{}\")", run.proxy_port));
         for port in &run.network.forward {
             self.rule("allow", "network-outbound", &format!("(remote tcp \"localhost:{port}\")"));
-        }
-        for port in &run.network.publish {
-            self.rule("allow", "network-bind network-inbound", &format!("(local tcp \"localhost:{port}\")"));
         }
         for socket in &run.plan.sockets {
             let socket = self.filter("literal", socket);

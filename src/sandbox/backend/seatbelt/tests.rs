@@ -3,6 +3,7 @@
 use super::*;
 use crate::model::NetworkMode;
 use crate::model::{Access::*, Grant, Link, Origin};
+use crate::policy::network::tests::rules as rules_of;
 
 fn rules(rules: &[(Access, &str)]) -> Vec<Grant> {
     let grant = |&(access, path): &(_, &str)| Grant {
@@ -114,8 +115,39 @@ fn ports_and_sockets_are_allowed_one_by_one() {
     for rule in [
         "(allow network-outbound (remote tcp \"localhost:5432\"))",
         "(allow network-bind network-inbound (local tcp \"localhost:3000\"))",
+        "(allow network-outbound (remote tcp \"localhost:3000\"))",
         "(allow network-outbound (remote unix-socket (literal (param ",
     ] {
         assert!(profile.rules.contains(rule), "{}", profile.rules);
+    }
+}
+
+#[test]
+fn a_run_that_may_listen_reaches_no_port_that_is_denied_or_asked_about() {
+    let network = &rules_of("listen = true\ndeny = ['localhost:5432', 'a.test']\nask = ['127.0.0.0/8']");
+    let run = ProfileInputs { plan: &Plan::default(), binary: "/pinfold".as_ref(), proxy_port: 1, network };
+    let profile = Profile::of(&run).unwrap();
+    assert_eq!(
+        profile.rules.lines().filter(|rule| rule.contains("tcp")).collect::<Vec<_>>(),
+        [
+            r#"(allow network-bind network-inbound (local tcp "localhost:*"))"#,
+            r#"(allow network-outbound (remote tcp "localhost:*"))"#,
+            r#"(deny network-outbound (remote tcp "localhost:5432"))"#,
+            r#"(deny network-outbound (remote tcp "localhost:*"))"#,
+            r#"(allow network-outbound (remote tcp "localhost:1"))"#,
+        ]
+    );
+}
+
+#[test]
+fn each_widening_of_the_network_is_a_gap() {
+    for (network, expected) in [
+        ("", None),
+        ("allow = ['a.test']", Some(Protection::TrustService)),
+        ("listen = true", Some(Protection::HostPorts)),
+        ("publish = [3000]", Some(Protection::HostPorts)),
+        ("listen = true\nmode = 'none'", None),
+    ] {
+        assert_eq!(gaps(&rules_of(network)), Vec::from_iter(expected), "{network}");
     }
 }

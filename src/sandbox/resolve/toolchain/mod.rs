@@ -7,6 +7,7 @@ mod mise_config;
 mod packages;
 mod programs;
 mod search;
+mod xcode;
 
 use std::path::{Path, PathBuf};
 
@@ -70,6 +71,7 @@ impl Resolver<'_> {
         search.managers();
         search.mise();
         search.packages();
+        search.xcode();
         search.needs
     }
 }
