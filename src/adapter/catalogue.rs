@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::passthrough::Passthrough;
 use crate::{
-    model::{Capability, Env, HostPattern, Limit, Mode, RunRequest, Span, Stream, nearest},
+    model::{Capability, Env, HostPattern, Limit, Mode, Provider, RunRequest, Span, Stream, nearest},
     policy::{is_policy_name, parse},
 };
 
@@ -80,6 +80,10 @@ adapter! {
     logins: Vec<String>,
     pass: Vec<String>,
     credentials: BTreeMap<String, Endpoint>,
+    providers: BTreeMap<String, Provider>,
+    settings_in: Vec<String>,
+    provider_variables: Vec<String>,
+    default_provider: Vec<String>,
     read: Vec<String>,
     settings: BTreeMap<String, String>,
 }

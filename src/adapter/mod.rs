@@ -12,6 +12,7 @@ mod mcp;
 mod noise;
 mod parser;
 mod passthrough;
+pub mod provider;
 #[cfg(test)]
 mod recordings;
 mod repeats;

@@ -9,7 +9,7 @@ use tokio::{sync::mpsc, task::spawn_blocking};
 
 use super::{approvals::PendingApprovals, logger::RunLogger, secrets::Secrets};
 use crate::{
-    model::{Denial, EventKind, PolicyLine},
+    model::{Denial, EventKind, PolicyLine, fits_stars},
     policy::network::Refusal,
     proxy::{Asker, Notice, Subject},
     sys::tree,
@@ -88,7 +88,7 @@ impl DenialRecorder {
             remedy: cut(refusal.remedy),
             allowed_by: refusal.allowed_by.map(|line| PolicyLine { value: cut(line.value), ..line }),
             inferred: false,
-            incidental: self.side_hosts.iter().any(|side| is_match(side, &host.to_string())),
+            incidental: self.side_hosts.iter().any(|side| fits_stars(side, &host.to_string())),
         }
     }
 
@@ -107,10 +107,4 @@ impl DenialRecorder {
         });
         self.secrets.cut_from(command.await.ok().flatten().unwrap_or_default())
     }
-}
-
-fn is_match(pattern: &str, host: &str) -> bool {
-    pattern
-        .split_once('*')
-        .map_or(pattern == host, |(start, end)| host.starts_with(start) && host.ends_with(end))
 }

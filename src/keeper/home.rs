@@ -150,7 +150,8 @@ pub fn check_credential(launch: &Launch, home: &Path) -> Result<(), ResolveError
     };
     let has_key =
         |key: &String| is_held(key) || launch.values.env.get(key).is_some_and(|value| !value.is_empty());
-    let has_one = assignment.keys.iter().any(has_key)
+    let has_one = launch.values.providers.is_chosen
+        || assignment.keys.iter().any(has_key)
         || assignment.logins.iter().any(|file| home.join(file).symlink_metadata().is_ok());
     if has_one {
         return Ok(());

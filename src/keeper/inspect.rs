@@ -40,7 +40,14 @@ pub fn inspect(launch: &Launch, path: Option<&str>) -> Result<Inspection, Resolv
         paths: rules.chain(absent).chain(devices).collect(),
         variables: env.0.keys().map(|name| Setting::new(name, "set", "pinfold")).collect(),
         verdict: path.map(|(base, rest)| verdict::on_path(&launch.backend, plan, &base.join(rest))),
-        warnings: [launch.spec.warnings.clone(), resolved.warnings, resolved.git.warnings, warnings].concat(),
+        warnings: [
+            launch.spec.warnings.clone(),
+            resolved.warnings,
+            resolved.git.warnings,
+            resolved.login_warnings,
+            warnings,
+        ]
+        .concat(),
         ..Inspection::default()
     })
 }

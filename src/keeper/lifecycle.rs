@@ -123,6 +123,9 @@ async fn run(
         logger.event(&EventKind::warning(warning));
     }
     copies::record_start(&copies, &launch.spec.id, &dirs.workspace.path, logger);
+    for warning in &resolved.login_warnings {
+        logger.event(&EventKind::concern(Concern::Login, warning.clone()));
+    }
     for warning in &resolved.git.warnings {
         logger.event(&EventKind::concern(Concern::Git, warning.clone()));
     }

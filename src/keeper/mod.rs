@@ -21,6 +21,7 @@ mod lifecycle;
 mod logger;
 mod macos;
 mod meter;
+mod providers;
 mod sandbox_process;
 mod secrets;
 mod start;
@@ -73,7 +74,7 @@ pub fn main() -> io::Result<()> {
         tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(16).build()?;
     // Starts the thread that will sync.
     runtime.spawn_blocking(|| {});
-    let (launch, attached) = match daemon.receive::<Launch>() {
+    let (mut launch, attached) = match daemon.receive::<Launch>() {
         Ok(received) => received,
         Err(error) => {
             tree::end_own();
@@ -81,6 +82,7 @@ pub fn main() -> io::Result<()> {
         }
     };
     title.set(launch.spec.id.as_str());
+    providers::complete(&mut launch);
     if let Some(Inspect { path }) = &launch.inspect {
         return daemon
             .send(&inspect::inspect(&launch, path.as_deref()).map_err(|error| error.to_string()), &[]);

@@ -188,6 +188,8 @@ pub enum Concern {
     Held,
     /// git in the run lacks one of the user's settings, hooks or keys, and may give another result than outside.
     Git,
+    /// The CLI may not reach its model as it does outside, or the agent can read what the CLI signs in with.
+    Login,
     // serde needs this variant last. Its number is the one that was released.
     #[serde(other)]
     Other = 3,

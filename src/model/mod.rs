@@ -19,6 +19,7 @@ mod outcome;
 mod plan;
 mod policy;
 mod protection;
+mod provider;
 mod request;
 mod run;
 mod schema;
@@ -62,6 +63,7 @@ pub(crate) use plan::{
 };
 pub(crate) use policy::{Access, Limits, NetworkRules, Origin, PathRule, Rule, Rules};
 pub use protection::{Protection, SandboxReport};
+pub(crate) use provider::{CloudName, Provider, ProviderInputs, SignInFile};
 pub use request::{
     Env, ExtendRequest, LogLevel, LogLevelRequest, Mode, Pipes, PolicyRef, RunFilter, RunRequest,
     SignalRequest, TerminalSize,
@@ -81,7 +83,9 @@ pub use task::{
     ActivityKind, AgentStatus, Cleanup, Diff, FileChange, FileStatus, Task, TaskEvent, TaskEventPage, TaskId,
     TaskList, TaskRequest,
 };
-pub(crate) use text::{clip, hex_digest, is_routine_log, nearest, printable, shell_words, string_serde};
+pub(crate) use text::{
+    clip, fits_stars, hex_digest, is_routine_log, nearest, printable, shell_words, string_serde,
+};
 pub use time::Timestamp;
 pub(crate) use trace::Trace;
 pub use units::{Limit, Quantity, Size, Span, UnitError};

@@ -7,7 +7,10 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{AgentSpec, Env, Inherited, Mode, Pipes, Rules, RunId, TaskId, TerminalSize, Timestamp, Trace};
+use super::{
+    AgentSpec, Env, Inherited, Mode, Pipes, ProviderInputs, Rules, RunId, TaskId, TerminalSize, Timestamp,
+    Trace,
+};
 
 pub const SPEC_VERSION: u32 = 1;
 
@@ -97,6 +100,8 @@ pub struct SensitiveInputs {
     /// What the command would have inherited from the caller.
     #[serde(default)]
     pub inherited: Inherited,
+    #[serde(default)]
+    pub providers: ProviderInputs,
 }
 
 /// How the keeper finds the user's git settings and signing key. None of this enters the run.

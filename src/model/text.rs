@@ -2,6 +2,14 @@
 
 use ring::digest::{Context, SHA256};
 
+/// Whether `text` is `pattern`, in which each `*` stands for anything. It is much quicker than a glob.
+pub fn fits_stars(pattern: &str, text: &str) -> bool {
+    let Some((start, pattern)) = pattern.split_once('*') else { return pattern == text };
+    let (middle, end) = pattern.rsplit_once('*').unwrap_or(("", pattern));
+    let Some(rest) = text.strip_prefix(start).and_then(|rest| rest.strip_suffix(end)) else { return false };
+    middle.split('*').try_fold(rest, |rest, piece| Some(rest.split_once(piece)?.1)).is_some()
+}
+
 /// Implements serde for a type through its `FromStr` and `Display`.
 macro_rules! string_serde {
     ($type:ty) => {

@@ -7,11 +7,12 @@ use std::{
 
 use super::{Caller, ChosenBackend, Launcher, Placement, RunError, assign::Assigner, user};
 use crate::{
-    adapter,
+    adapter::{self, provider},
     config::{PolicyDir, Settings},
     model::{
-        Account, Backend, Env, GitInputs, Inherited, Limit, Mode, Origin, Policy, PolicyRef, Purpose, Rules,
-        RunId, RunRequest, SPEC_VERSION, SensitiveInputs, Span, Spec, Timestamp, Trace, hex_digest,
+        Account, Backend, Env, GitInputs, Inherited, Limit, Mode, Origin, Policy, PolicyRef, ProviderInputs,
+        Purpose, Rules, RunId, RunRequest, SPEC_VERSION, SensitiveInputs, Span, Spec, Timestamp, Trace,
+        hex_digest,
     },
     policy::{self, Layer, Library, credential, env::MAX_STRING, tighten},
     sandbox,
@@ -161,6 +162,18 @@ impl SpecBuilder {
             values.git.variables =
                 GitInputs::pick(&request.caller_env, &[&GitInputs::FOR_CONFIG, for_signing].concat());
         }
+        let real_home = callers_home.map(PathBuf::from).filter(|home| is_path(home)).or(user.home.clone());
+        if let Some(assigned) = assignment.as_ref().filter(|_| !own_workspace) {
+            let adapter = settings.catalogue.adapter(&assigned.adapter)?;
+            let own_home = real_home.as_deref().filter(|_| may_choose_home);
+            values.providers = ProviderInputs {
+                may_add_hosts: caller_settings.policies.is_none(),
+                holds_keys: assigned.unguarded && !adapter.credentials.is_empty(),
+                ..provider::inputs(adapter, &request, own_home)
+            };
+            let choices = provider::choices_of(&request.command, &values);
+            provider::open(&adapter.name, &choices, &mut rules.network, &mut values);
+        }
         let secrets = |credential: &_| settings.secret_for(&caller.account, credential);
         warnings.extend(credential::resolve(
             &layers,
@@ -189,7 +202,7 @@ impl SpecBuilder {
             caller_uid: caller.account.uid,
             caller_name: caller.account.name.clone(),
             idempotency_key: None,
-            real_home: callers_home.map(PathBuf::from).filter(|home| is_path(home)).or(user.home.clone()),
+            real_home,
             workspace_inferred: request.workspace_inferred && workspace.is_some(),
             workspace,
             cwd: empty.clone().unwrap_or(request.cwd),

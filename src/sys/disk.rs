@@ -80,3 +80,15 @@ pub fn read_limited(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
     File::open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
+
+/// The text of an ordinary file of up to `limit` bytes, without a byte order mark. It never waits for a pipe.
+pub fn read_text(path: &Path, limit: usize) -> io::Result<String> {
+    if !fs::metadata(path)?.is_file() {
+        return Err(io::Error::other("it is not an ordinary file"));
+    }
+    let bytes = read_limited(path, limit)?;
+    if bytes.len() > limit {
+        return Err(io::Error::other(format!("it is over {} KiB", limit >> 10)));
+    }
+    Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into())
+}

@@ -51,6 +51,7 @@ mod policy_init;
 mod ports;
 mod progress;
 mod protected;
+mod providers;
 mod proxy;
 mod push;
 mod queue;

@@ -82,9 +82,10 @@ async fn follow(
         for event in &events {
             match &event.kind {
                 EventKind::Stdout(_) | EventKind::Stderr(_) => {}
-                EventKind::Warning { message, about: Some(Concern::Held | Concern::Git) } if may_remark => {
-                    notices.push(message.clone())
-                }
+                EventKind::Warning {
+                    message,
+                    about: Some(Concern::Held | Concern::Git | Concern::Login),
+                } if may_remark => notices.push(message.clone()),
                 other => run.apply(event.time, other.clone()),
             }
         }

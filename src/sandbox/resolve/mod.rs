@@ -13,6 +13,7 @@ mod resolved;
 mod resolver;
 mod rules;
 mod secrets;
+mod sign_in;
 mod toolchain;
 mod written;
 
@@ -62,6 +63,7 @@ pub fn resolve(
         seeds: Vec::new(),
         mise_config: None,
         warnings: Vec::new(),
+        login_warnings: Vec::new(),
         program: None,
         helper: None,
         git: Default::default(),
@@ -90,6 +92,7 @@ pub fn resolve(
     for grant in through_links {
         resolver.linked_grant(grant)?;
     }
+    resolver.sign_in_files();
     resolver.sockets()?;
     resolver.for_ssh();
     resolver.identity(&provided.home);

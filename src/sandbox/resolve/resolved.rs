@@ -39,6 +39,8 @@ pub struct Resolved {
     /// The text of mise's global config.
     pub mise_config: Option<String>,
     pub warnings: Vec<String>,
+    /// Those about how an adapter's CLI signs in, which the command line always shows.
+    pub login_warnings: Vec<String>,
     /// For a run of an adapter.
     pub program: Option<Program>,
     /// Where pinfold's binary is inside, for the helpers that git starts.

@@ -5,11 +5,12 @@ mod failing;
 mod git;
 mod going_on;
 mod keys;
+mod providers;
 mod recording;
 mod rig;
 mod working;
 
-use self::{failing::*, git::*, going_on::*, keys::*, rig::Cli, working::*};
+use self::{failing::*, git::*, going_on::*, keys::*, providers::*, rig::Cli, working::*};
 
 macro_rules! tests {
     ($cli:expr => $($test:ident),*) => {$(
@@ -30,6 +31,7 @@ macro_rules! suite {
                 finishes_a_turn_with_a_tool_call,
                 finishes_a_turn_under_landlock,
                 finishes_a_turn_over_tls_and_never_has_its_key,
+                works_at_each_of_its_providers,
                 resumes_without_counting_tokens_twice,
                 starts_an_mcp_server_with_its_secret,
                 reports_an_mcp_server_that_failed,

@@ -1,6 +1,7 @@
 //! What the tests share.
 
 mod api;
+mod cloud;
 mod disk;
 mod echo;
 mod fake;
@@ -20,6 +21,7 @@ use std::{
 
 pub use self::{
     api::{Reply, outcome, output_of},
+    cloud::Cloud,
     disk::SmallDisk,
     echo::Echo,
     forge::{Forge, TOKEN, Upstream},
