@@ -13,7 +13,7 @@ enum Place {
 
 /// In lower case, each with whether it can also mean that the path is there and may not be written. Each needs one
 /// of the words that [`ErrorLines`](super::error_lines::ErrorLines) looks for.
-const ERRORS: [(&str, Place, bool); 24] = [
+const ERRORS: [(&str, Place, bool); 25] = [
     ("read-only file system", Place::Either, true),
     ("permission denied", Place::Either, true),
     ("operation not permitted", Place::Either, true),
@@ -32,6 +32,8 @@ const ERRORS: [(&str, Place, bool); 24] = [
     ("can't cd to", Place::After, false),
     ("no rule to make target", Place::After, false),
     ("unable to access jarfile", Place::After, false),
+    // pnpm goes on only with the store from which it has filled `node_modules`.
+    ("linked from the store at", Place::After, true),
     // cargo and rustc give the cause some lines further down.
     ("failed to create directory", Place::After, true),
     ("failed to write", Place::After, true),
@@ -50,7 +52,8 @@ const FILLERS: [&str; 7] = [
     "not accessible",
     "[errno 2]",
 ];
-const WRITING: [&str; 8] = ["creat", "mkdir", "touch", "writ", "remov", "unlink", "renam", "read-only"];
+const WRITING: [&str; 9] =
+    ["creat", "mkdir", "touch", "writ", "remov", "unlink", "renam", "read-only", "linked from"];
 const LOADER: &str = ": error while loading shared libraries";
 
 /// The paths that a line may be complaining of: any in quotes, and the one next to the error.

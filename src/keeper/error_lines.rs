@@ -8,7 +8,7 @@ use memchr::{memmem, memrchr};
 
 pub const MAX_LINE: usize = 2000;
 /// Each error that pinfold knows has one of these. They are single words, since a terminal may skip over a space.
-const WORDS: [&str; 17] = [
+const WORDS: [&str; 18] = [
     "such",
     "denied",
     "-only",
@@ -20,6 +20,7 @@ const WORDS: [&str; 17] = [
     "busy",
     "despite",
     "submodule",
+    "linked",
     "rule",
     "fatal",
     "ailed",

@@ -24,6 +24,8 @@ use crate::{
 };
 
 const NO_LINK: OFlag = OFlag::O_NOFOLLOW.union(OFlag::O_CLOEXEC);
+/// Of a file in which pinfold sets one line.
+const MAX_SETTINGS: u64 = 1 << 20;
 
 /// The runs of one adapter share one, as do the plain commands in one workspace, unless they name another.
 pub fn make(launch: &Launch, workspace: &Path) -> io::Result<PathBuf> {
@@ -124,12 +126,42 @@ fn plant_one(directory: &OwnedFd, name: &OsStr, seed: &Seed) -> io::Result<()> {
             let _ = discard();
             create(directory, &draft, bytes)?;
         }
+        Seed::Setting { key, rest } => {
+            let (found, line) = (read_settings(directory, name)?, format!("{key}{rest}"));
+            if found.lines().any(|it| it == line) {
+                return Ok(());
+            }
+            // First, since a later line could be inside a table.
+            let others = found.split_inclusive('\n').filter(|it| !it.starts_with(key));
+            let _ = discard();
+            create(directory, &draft, format!("{line}\n{}", String::from_iter(others)).as_bytes())?;
+        }
+        Seed::Directory => {
+            return match mkdirat(directory, name, Mode::S_IRWXU) {
+                Ok(()) | Err(Errno::EEXIST) => Ok(()),
+                Err(error) => Err(error.into()),
+            };
+        }
     }
     if let Err(error) = renameat(directory, &*draft, directory, name) {
         let _ = discard();
         return Err(error.into());
     }
     Ok(())
+}
+
+/// Empty if there is no such file.
+fn read_settings(directory: &OwnedFd, name: &OsStr) -> io::Result<String> {
+    let mut text = String::new();
+    match openat(directory, name, NO_LINK | OFlag::O_NONBLOCK, Mode::empty()) {
+        Ok(file) => File::from(file).take(MAX_SETTINGS + 1).read_to_string(&mut text)?,
+        Err(Errno::ENOENT) => 0,
+        Err(error) => return Err(error.into()),
+    };
+    if text.len() as u64 > MAX_SETTINGS {
+        return Err(io::Error::other("it is larger than 1 MiB"));
+    }
+    Ok(text)
 }
 
 /// Without a credential, an unattended CLI retries for minutes or waits for someone to sign in.

@@ -125,6 +125,22 @@ fn a_venv_in_the_workspace_runs_a_python_of_uvs_and_names_any_other_that_is_out_
 }
 
 #[test]
+fn pnpm_finds_the_runs_store_at_the_path_of_the_users_and_the_runs_other_settings_stay() {
+    let site = Site::new();
+    site.script("home/.local/bin/pnpm", "");
+    let users = site.write("home/.local/share/pnpm/store/package", "the user's");
+    let store = Path::new(&users).parent().unwrap().display();
+    let path = format!("{}/.local/bin:/usr/bin:/bin", site.home.display());
+    let run = |script: &str| site.shell(&[], script).env("PATH", &path).done().ok();
+
+    let script = format!("ls {store}; echo own >{users}; printf 'a=1\\nstore-dir=old\\n' >~/.config/pnpm/rc");
+    assert_eq!(run(&script), "");
+    let found = run("cat ~/.local/share/pnpm/store/package ~/.config/pnpm/rc");
+    assert_eq!(found, format!("own\nstore-dir=\"{store}\"\na=1\n"));
+    assert_eq!(std::fs::read_to_string(&users).unwrap(), "the user's");
+}
+
+#[test]
 fn headless_chromium_renders_a_page() {
     let Some(chromium) =
         ["/usr/bin/chromium", "/usr/bin/google-chrome"].into_iter().find(|path| Path::new(path).exists())

@@ -86,7 +86,7 @@ pub fn resolve(
         resolver.other_worktrees(repository);
     }
     if launch.spec.rules.toolchains {
-        resolver.toolchains();
+        resolver.toolchains(&provided.home);
     }
     resolver.program()?;
     for grant in through_links {

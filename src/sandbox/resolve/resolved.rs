@@ -91,4 +91,10 @@ pub enum Seed {
     Link(PathBuf),
     /// It replaces any file.
     File(Vec<u8>),
+    /// One line of a file: `key` and then `rest`. It replaces any line that starts with `key`, and the others stay.
+    Setting {
+        key: String,
+        rest: String,
+    },
+    Directory,
 }

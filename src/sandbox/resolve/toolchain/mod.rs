@@ -1,6 +1,7 @@
 //! What the tools on a run's `PATH` need in order to work, although its `HOME` is not the one they were
 //! installed in. Only parts that hold programs are named, never a whole directory that may hold tokens too.
 
+mod caches;
 mod managers;
 mod mise;
 mod mise_config;
@@ -20,7 +21,7 @@ use crate::{
 };
 
 impl Resolver<'_> {
-    pub(super) fn toolchains(&mut self) {
+    pub(super) fn toolchains(&mut self, home: &Path) {
         let needs = self.find_needs();
         for walked in needs.paths.iter().map(|path| walk(path)) {
             let holds_home = self.workspace.real_homes.iter().any(|home| home.starts_with(&walked.real));
@@ -47,6 +48,12 @@ impl Resolver<'_> {
         self.resolved.seeds.extend(needs.seeds);
         self.resolved.mise_config = needs.mise_config;
         self.resolved.warnings.extend(needs.warnings);
+        if needs.has_uv {
+            self.uv_cache();
+        }
+        if let Some(store) = needs.pnpm_store {
+            self.pnpm_store(store, home);
+        }
     }
 
     fn is_decided(&self, path: &Path) -> bool {

@@ -20,6 +20,7 @@ impl Search<'_> {
         self.pipx();
         self.corepack();
         self.npm();
+        self.pnpm();
         self.go();
     }
 
@@ -94,6 +95,7 @@ impl Search<'_> {
         if !self.has_program("uv") {
             return;
         }
+        self.needs.has_uv = true;
         self.version_files(&[".python-version", ".python-versions"]);
         if let Some(tools) = self.users_place("UV_TOOL_DIR", ".local/share/uv/tools") {
             // uv overlooks a tool whose own directory is a link.
@@ -104,10 +106,12 @@ impl Search<'_> {
         self.link_file(config.join(".python-version"), ".config/uv/.python-version");
         // The rest of the file may name an index, with a password.
         let settings = self.read_or_warn(&config.join("uv.toml")).and_then(|text| text.parse().ok());
-        let mut settings: toml::Table = settings.unwrap_or_default();
-        settings.retain(|key, _| matches!(key, "python-preference" | "python-downloads"));
-        if !settings.is_empty() {
-            self.needs.seeds.push((".config/uv/uv.toml".into(), Seed::File(settings.to_string().into())));
+        let settings: toml::Table = settings.unwrap_or_default();
+        for key in ["python-preference", "python-downloads"] {
+            if let Some(value) = settings.get(key) {
+                let seed = Seed::Setting { key: key.into(), rest: format!(" = {value}") };
+                self.needs.seeds.push((".config/uv/uv.toml".into(), seed));
+            }
         }
     }
 
@@ -145,6 +149,13 @@ impl Search<'_> {
         if let Some(prefix) = prefix.filter(|prefix| self.is_users(&prefix.join("lib/node_modules"))) {
             self.point("NPM_CONFIG_PREFIX", &prefix);
             self.needs.paths.push(prefix.join("lib/node_modules"));
+        }
+    }
+
+    fn pnpm(&mut self) {
+        if self.has_program("pnpm") {
+            self.needs.pnpm_store =
+                self.place("PNPM_HOME", ".local/share/pnpm").map(|home| home.join("store"));
         }
     }
 

@@ -42,6 +42,9 @@ pub struct Needs {
     /// For what no variable can say.
     pub seeds: Vec<(PathBuf, Seed)>,
     pub mise_config: Option<String>,
+    pub has_uv: bool,
+    /// Where pnpm keeps its store outside a run, if the run has pnpm.
+    pub pnpm_store: Option<PathBuf>,
     /// Files that the host runs code from without asking, each a directory and a pattern under it.
     pub trusted_configs: Vec<(PathBuf, &'static Path)>,
     pub warnings: Vec<String>,
