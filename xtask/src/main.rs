@@ -10,6 +10,7 @@ mod fuzz;
 mod host;
 mod load;
 mod package;
+mod parity;
 mod processes;
 mod released;
 mod scratch;
@@ -32,13 +33,15 @@ enum Task {
     Types,
     /// Install the real agent CLIs from npm, and drive each through pinfold against a scripted model
     Agents(agents::Args),
+    /// Install npm, pip, cargo, Go, Maven and other tools, and compare real builds inside pinfold with those outside
+    Parity(parity::Args),
     /// Type-check and lint for macOS, and for Linux on aarch64; installs the Rust targets that it lacks
     Darwin,
     /// Check the licences and sources of all dependencies; installs cargo-deny if that is missing
     Deny,
     /// Fuzz the parsers, one after another; installs cargo-fuzz if that is missing
     Fuzz(fuzz::Args),
-    /// Measure launches, throughput and memory beside raw bwrap, srt and codex
+    /// Measure launches, throughput and memory beside raw bwrap, srt and codex, and work inside beside work outside
     Bench(bench::Args),
     /// Hold 1,000 runs and make 20,000 more, and check that none fails and that the daemon lets go of all
     Load(load::Args),
@@ -63,6 +66,7 @@ fn main() -> anyhow::Result<()> {
         Task::Quick => test::quick(),
         Task::Types => types::check(),
         Task::Agents(args) => agents::main(args),
+        Task::Parity(args) => parity::main(args),
         Task::Darwin => darwin::main(),
         Task::Deny => deny::main(),
         Task::Fuzz(args) => fuzz::main(args),

@@ -111,10 +111,7 @@ pub fn stage() -> Result<TempDir> {
 
 /// For root: the end-to-end tests, from copies in `stage`, since that user may not be able to enter the checkout.
 pub fn as_ordinary_user(stage: &Path) -> Result<Command> {
-    let staged = |file: &Path| -> Result<PathBuf> {
-        run(Command::new("cp").args(["--recursive", "--preserve=mode"]).arg(file).arg(stage))?;
-        Ok(stage.join(file.file_name().context("no file name")?))
-    };
+    let staged = |file: &Path| copy_into(stage, file);
     let mut tests = Command::new(staged(&end_to_end_tests()?)?);
     tests
         .env_clear()
@@ -122,13 +119,22 @@ pub fn as_ordinary_user(stage: &Path) -> Result<Command> {
         .env("PATH", env::var_os("PATH").unwrap_or_default());
     tests.env("PINFOLD_TEST_BINARY", staged(&host::target_dir().join("debug/pinfold"))?);
     if let Ok(agents) = agents::directory().canonicalize() {
-        // They come to over a gigabyte.
-        let in_reach =
-            Command::new("test").arg("-r").arg(&agents).uid(NOBODY).gid(NOBODY).status()?.success();
-        tests.env("PINFOLD_TEST_AGENTS", if in_reach { agents } else { staged(&agents)? });
+        tests.env("PINFOLD_TEST_AGENTS", within_reach(stage, agents)?);
     }
     tests.current_dir("/").uid(NOBODY).gid(NOBODY);
     Ok(tests)
+}
+
+/// For root: `directory`, or a copy in `stage` if the ordinary user cannot read it. A copy may take a gigabyte.
+pub fn within_reach(stage: &Path, directory: PathBuf) -> Result<PathBuf> {
+    let is_readable =
+        Command::new("test").arg("-r").arg(&directory).uid(NOBODY).gid(NOBODY).status()?.success();
+    if is_readable { Ok(directory) } else { copy_into(stage, &directory) }
+}
+
+fn copy_into(stage: &Path, file: &Path) -> Result<PathBuf> {
+    run(Command::new("cp").args(["--recursive", "--preserve=mode"]).arg(file).arg(stage))?;
+    Ok(stage.join(file.file_name().context("no file name")?))
 }
 
 pub fn end_to_end_tests() -> Result<PathBuf> {

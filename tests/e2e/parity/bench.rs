@@ -6,13 +6,15 @@ use std::{
     fs,
     path::{Path, PathBuf},
     process::Command,
+    time::Duration,
 };
 
 use super::{
-    job::{Job, Verdict},
+    job::{Job, Verdict, Way},
     outcome::{Files, Outcome},
+    servers::Servers,
 };
-use crate::support::{Exec, Site, installed_package, skip};
+use crate::support::{Done, Exec, Site, installed_package, skip};
 
 /// Both sides get these. With fixed dates, the same commits have the same ids.
 const VARIABLES: [(&str, &str); 5] = [
@@ -24,12 +26,17 @@ const VARIABLES: [(&str, &str); 5] = [
     ("TZ", "UTC"),
 ];
 
+const DROP_PROXY_VARIABLES: &str = "unset $(env | cut -d= -f1 | grep -i proxy); ";
+/// A real build may take minutes on a busy machine.
+const MAX_TIME: Duration = Duration::from_secs(600);
 /// In one report.
 const MAX_PROBLEMS: usize = 30;
 
 /// A job sees `world/home`, `world/remotes`, and `world/JOB/work/ws`. Each job has a workspace path of its own, so no
 /// job inherits a private home or a held file. The home is not compared, since a run has a private one.
 pub struct Bench {
+    /// First, so that they stop before the sites are removed.
+    servers: Option<Servers>,
     bwrap: Site,
     landlock: Site,
     world: PathBuf,
@@ -40,19 +47,30 @@ pub struct Bench {
 impl Bench {
     /// The script `start` fills the home, `$REMOTES` and the workspace.
     pub fn new(start: &str) -> Self {
+        Self::build(start, None)
+    }
+
+    /// `server` is the table's.
+    pub fn with_servers(start: &str, server: &str) -> Self {
+        Self::build(start, Some(server))
+    }
+
+    fn build(start: &str, server: Option<&str>) -> Self {
         let [mut bwrap, mut landlock] = [Site::new(), Site::new()];
         let (world, store) = (bwrap.root.join("world"), bwrap.outside.clone());
         for directory in ["home", "remotes", "start/work/ws"] {
             fs::create_dir_all(world.join(directory)).unwrap();
         }
+        let servers = server.map(|script| Servers::new(&bwrap, &world, script));
+        let authority = if servers.is_some() { bwrap.authority() } else { String::new() };
         for (site, backend) in [(&mut bwrap, "bwrap"), (&mut landlock, "landlock")] {
             site.home = world.join("home");
-            site.configure(&format!("backend = '{backend}'"));
+            site.configure(&format!("backend = '{backend}'\n{authority}"));
             assert!(site.serve(&[]).contains(&format!("ON ({backend}")), "{}", site.daemon_log());
         }
-        let bench = Self { bwrap, landlock, world, store };
+        let bench = Self { servers, bwrap, landlock, world, store };
         bench.bwrap.command("git").args(["init", "--bare"]).arg(bench.store.join("empty")).done().ok();
-        bench.command(&bench.bwrap, "sh", &bench.workspace("start")).args(["-ec", start]).done().ok();
+        finish(&mut bench.shell_outside(&bench.workspace("start"), Way::default(), start)).ok();
         bench.save("start", "start");
         bench
     }
@@ -151,11 +169,7 @@ impl Bench {
 
     /// Also saves the state from which the job starts. `None` after skipping the job.
     fn run_outside(&self, job: &Job) -> Result<Option<Outcome>, String> {
-        let shell = |directory: &Path, script: &str| {
-            let mut command = self.command(&self.bwrap, "sh", directory);
-            command.args(["-ec", script]);
-            command
-        };
+        let shell = |directory: &Path, script: &str| self.shell_outside(directory, job.way, script);
         for program in &job.needs {
             if shell(&self.store, &format!("command -v {program}")).done().code != 0 {
                 skip(&format!("{} needs {program}", job.name));
@@ -169,13 +183,13 @@ impl Bench {
                 let Some(modules) = installed_package(package) else { return Ok(None) };
                 before.env("PACKAGE", modules.parent().unwrap());
             }
-            let done = before.done();
+            let done = finish(&mut before);
             if done.code != 0 {
                 return Err(format!("`before` failed:\n{}{}", done.out, done.err));
             }
             self.save("job", &job.name);
         }
-        let done = shell(&self.reset(job), &job.run).done();
+        let done = finish(&mut shell(&self.reset(job), &job.run));
         let output = format!("{}{}", done.out, done.err);
         if done.code != job.status || !output.contains(&job.shows) {
             return Err(format!(
@@ -190,10 +204,27 @@ impl Bench {
         let mut pinfold = self.command(site, &site.binary, &self.reset(job));
         let remotes = self.world.join("remotes");
         pinfold.args(["run", "--write"]).arg(&remotes).args(&job.flags);
+        let mut variables = VARIABLES.map(|(name, value)| (name, value.to_owned())).to_vec();
+        variables.push(("REMOTES", remotes.display().to_string()));
+        if let Some(servers) = &self.servers {
+            servers.allow(site, job, &mut pinfold);
+            variables.extend(servers.variables(job.way.scheme));
+        }
         // Not with `-e`, whose values pinfold treats as secrets and keeps out of its messages.
-        pinfold.args(["--", "env"]).args(VARIABLES.map(|(name, value)| format!("{name}={value}")));
-        let done = pinfold.arg(format!("REMOTES={}", remotes.display())).args(["sh", "-ec", &job.run]).done();
+        pinfold.args(["--", "env"]).args(variables.iter().map(|(name, value)| format!("{name}={value}")));
+        let first = if job.way.is_direct { DROP_PROXY_VARIABLES } else { "" };
+        let done = finish(pinfold.args(["sh", "-ec", &format!("{first}{}", job.run)]));
         Outcome::new(done, self.files(job))
+    }
+
+    fn shell_outside(&self, directory: &Path, way: Way, script: &str) -> Command {
+        let mut shell = self.command(&self.bwrap, "sh", directory);
+        if let Some(servers) = &self.servers {
+            shell = servers.shell_outside(self.command(&self.bwrap, "bwrap", directory));
+            shell.envs(servers.variables(way.scheme));
+        }
+        shell.args(["-ec", script]);
+        shell
     }
 
     /// Puts back the state from which the job starts, and returns the directory in which it starts.
@@ -245,6 +276,10 @@ impl Bench {
         assert!(copy.arg("-a").arg(self.store.join(state)).arg(&self.world).status().unwrap().success());
         fs::rename(self.world.join("job"), self.world.join(name)).unwrap();
     }
+}
+
+fn finish(command: &mut Command) -> Done {
+    command.begin().finish_within(MAX_TIME)
 }
 
 /// Whether a change to `path` may wait for `pinfold apply`. This list is the suite's own, so that it does not follow a

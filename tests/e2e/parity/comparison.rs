@@ -3,7 +3,7 @@
 use super::{
     GIT_START,
     bench::Bench,
-    job::{Job, Verdict},
+    job::{Job, Verdict, Way},
 };
 use crate::support::assert_has;
 
@@ -16,6 +16,9 @@ fn two_faced(name: &str, outside: &str, inside: &str, verdict: &Verdict) -> Job 
         before: String::new(),
         directory: String::new(),
         flags: Vec::new(),
+        ways: Vec::new(),
+        way: Way::default(),
+        credential: String::new(),
         run: format!("echo began; if [ -z \"$PINFOLD_RUN_ID\" ]; then {outside}\nelse {inside}\nfi"),
         status: 0,
         shows: "began".into(),

@@ -4,7 +4,21 @@ use std::collections::BTreeSet;
 
 use serde::Deserialize;
 
-/// Every script runs under `sh -e`. `$REMOTES` is a directory beside the workspace that each run may write.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Table {
+    /// In `parity/tools`: a script that fills the workspace, and `$SERVED`, which has the registry's files.
+    #[serde(default)]
+    pub start: String,
+    /// In `parity/tools`: a script that starts a server on `$SERVER_PORT`, prints `ready`, and stops the server when
+    /// its stdin closes.
+    #[serde(default)]
+    pub server: String,
+    pub job: Vec<Job>,
+}
+
+/// Every script runs under `sh -e`. `$REMOTES` is a directory beside the workspace that each run may write. A job in
+/// `parity/tools` also gets `$REGISTRY` and [some ports](super::servers::Servers::variables).
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Job {
@@ -23,6 +37,14 @@ pub struct Job {
     /// For `pinfold run`.
     #[serde(default)]
     pub flags: Vec<String>,
+    /// Makes one job for each way to the registry, with the way at the end of its name.
+    #[serde(default)]
+    pub ways: Vec<String>,
+    #[serde(skip)]
+    pub way: Way,
+    /// The rules of the credential, in a policy's syntax. Without them it allows reads.
+    #[serde(default)]
+    pub credential: String,
     pub run: String,
     /// The exit status outside pinfold.
     #[serde(default)]
@@ -49,17 +71,49 @@ pub enum Verdict {
     Warns(String),
 }
 
-pub fn parse(table: &str) -> Vec<Job> {
-    #[derive(Deserialize)]
-    #[serde(deny_unknown_fields)]
-    struct Table {
-        job: Vec<Job>,
+/// `http`, `https` or `credential`, with or without `direct-` before it.
+#[derive(Clone, Copy, Default)]
+pub struct Way {
+    pub scheme: Scheme,
+    /// The job drops every proxy variable first, as a program does that starts another with a stripped environment.
+    pub is_direct: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Scheme {
+    #[default]
+    Http,
+    Https,
+    /// HTTPS to a credential's host, so that a run meets its own authority.
+    Credential,
+}
+
+impl Way {
+    fn named(name: &str) -> Self {
+        let scheme = match name.trim_start_matches("direct-") {
+            "http" => Scheme::Http,
+            "https" => Scheme::Https,
+            "credential" => Scheme::Credential,
+            _ => panic!("no way is called {name}"),
+        };
+        Self { scheme, is_direct: name.starts_with("direct-") }
     }
-    let jobs = toml::from_str::<Table>(table).unwrap_or_else(|error| panic!("{error}")).job;
+}
+
+pub fn parse(table: &str) -> Table {
+    let mut table = toml::from_str::<Table>(table).unwrap_or_else(|error| panic!("{error}"));
+    for job in std::mem::take(&mut table.job) {
+        for way in &job.ways {
+            table.job.push(Job { name: format!("{}-{way}", job.name), way: Way::named(way), ..job.clone() });
+        }
+        if job.ways.is_empty() {
+            table.job.push(job);
+        }
+    }
     let mut names = BTreeSet::new();
-    for job in &jobs {
+    for job in &table.job {
         assert!(names.insert(&job.name), "two jobs are called {}", job.name);
         assert!(!job.shows.is_empty(), "{} shows nothing", job.name);
     }
-    jobs
+    table
 }

@@ -9,12 +9,13 @@ use std::{
         atomic::{AtomicU32, Ordering},
     },
     thread::{self, JoinHandle},
+    time::Duration,
 };
 
 use nix::{sys::signal::Signal, unistd::Pid};
 use serde_json::Value;
 
-use super::{assert_has, until};
+use super::{PATIENCE, assert_has, until, until_within};
 
 #[derive(Debug)]
 pub struct Done {
@@ -118,8 +119,13 @@ impl Running {
     }
 
     #[track_caller]
-    pub fn finish(mut self) -> Done {
-        until("the program ends and its output closes", || {
+    pub fn finish(self) -> Done {
+        self.finish_within(PATIENCE)
+    }
+
+    #[track_caller]
+    pub fn finish_within(mut self, patience: Duration) -> Done {
+        until_within(patience, "the program ends and its output closes", || {
             self.has_ended() && self.readers.iter().all(JoinHandle::is_finished)
         });
         let bytes = self.streams[0].lock().unwrap().clone();
