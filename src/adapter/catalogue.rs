@@ -6,7 +6,9 @@ use serde::Deserialize;
 
 use super::passthrough::Passthrough;
 use crate::{
-    model::{Capability, Env, HostPattern, Limit, Mode, Provider, RunRequest, Span, Stream, nearest},
+    model::{
+        Capability, Env, HostPattern, Limit, Mode, PromptLog, Provider, RunRequest, Span, Stream, nearest,
+    },
     policy::{is_policy_name, parse},
 };
 
@@ -62,6 +64,7 @@ adapter! {
     resume: Option<Vec<String>>,
     /// Gives a new session its id, a UUID.
     session: Option<Vec<String>>,
+    prompt_logs: Vec<PromptLog>,
     version: Option<Vec<String>>,
     /// For interactive work inside the sandbox. The value is the directory that the run starts in, in JSON's quotes.
     trust: Option<Vec<String>>,

@@ -82,6 +82,13 @@ pub struct Conversation {
     result: Option<(bool, String)>,
 }
 
+/// It becomes an argument of the run that resumes this one, so it must not read as a flag.
+pub(super) fn is_session_id(id: &str) -> bool {
+    id.len() <= MAX_NAME
+        && id.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte))
+}
+
 impl Conversation {
     pub fn new(agent_spec: &AgentSpec, cwd: &str, files: &Env, loop_limit: Option<u32>) -> Self {
         Self {
@@ -359,12 +366,8 @@ impl Conversation {
         }
     }
 
-    /// It becomes an argument of the run that resumes this one, so it must not read as a flag.
     fn note_session(&mut self, id: String, step: &mut ConversationStep) {
-        let plain = id.len() <= MAX_NAME
-            && id.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte));
-        if plain && self.session.as_ref() != Some(&id) {
+        if is_session_id(&id) && self.session.as_ref() != Some(&id) {
             step.events.push(EventKind::Session { session_id: id.clone() });
             self.session = Some(id);
         }

@@ -128,6 +128,8 @@ pub fn invoke(adapter: &Adapter, request: InvocationRequest) -> Result<Invocatio
         prompt,
         resume,
         new_session,
+        title: None,
+        prompt_logs: if purpose == Purpose::Interactive { adapter.prompt_logs.clone() } else { Vec::new() },
         unguarded: confined,
         keys: adapter.keys.clone(),
         logins: adapter.logins.clone(),

@@ -12,6 +12,7 @@ mod mcp;
 mod noise;
 mod parser;
 mod passthrough;
+mod prompt_log;
 pub mod provider;
 #[cfg(test)]
 mod recordings;
@@ -29,6 +30,7 @@ pub use self::{
     error::InvocationError,
     invocation::{Invocation, InvocationRequest, invoke},
     keys::credentials,
+    prompt_log::{KnownSession, NotedPrompt, PromptReader, own_prompt},
 };
 
 /// The name of an adapter's private home.

@@ -110,6 +110,7 @@ pub fn describe(event: &Event) -> Vec<String> {
         }
         EventKind::Snapshot { processes } => ("snapshot", format!("{} processes", processes.len())),
         EventKind::Session { session_id } => ("session", session_id.clone()),
+        EventKind::Title { title } => ("title", title.clone()),
         EventKind::Message { text } => ("message", excerpt(text.as_bytes())),
         call @ EventKind::ToolStarted { .. } => {
             ("tool", excerpt(call.call_in_brief().unwrap_or_default().as_bytes()))

@@ -1,6 +1,6 @@
 //! `pinfold ps`.
 
-use std::num::NonZeroUsize;
+use std::{env, num::NonZeroUsize, path::Path};
 
 use super::{
     CommandResult,
@@ -76,6 +76,7 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
 
 fn rows(runs: &[Run]) -> Vec<String> {
     let many_users = runs.iter().any(|run| run.user != runs[0].user);
+    let has_agents = runs.iter().any(|run| run.adapter.is_some());
     let row = |run: &Run| {
         let live = run.state == State::Running;
         let cells = [
@@ -86,19 +87,28 @@ fn rows(runs: &[Run]) -> Vec<String> {
             run.last_output_at.map(words::ago),
             run.pid.filter(|_| live).map(|pid| pid.to_string()),
             Some(run.user.clone()),
+            Some(from_home(run.workspace())),
             Some(words::job(run)),
         ];
         cells.map(|cell| cell.unwrap_or("-".into()))
     };
     let heading =
-        ["ID", "STATE", "DURATION", "STARTED", "LAST OUTPUT", "PID", "USER", "COMMAND"].map(String::from);
-    let shown = |cells: [String; 8]| {
+        ["ID", "STATE", "DURATION", "STARTED", "LAST OUTPUT", "PID", "USER", "WORKSPACE", "COMMAND"]
+            .map(String::from);
+    let shown = |cells: [String; 9]| {
         cells
             .into_iter()
             .zip(&heading)
-            .filter(|(_, name)| many_users || *name != "USER")
+            .filter(|(_, name)| (many_users || *name != "USER") && (has_agents || *name != "WORKSPACE"))
             .map(|(cell, _)| cell)
             .collect()
     };
     table::columns(&[heading.clone()].into_iter().chain(runs.iter().map(row)).map(shown).collect::<Vec<_>>())
+}
+
+fn from_home(path: &Path) -> String {
+    match env::home_dir().and_then(|home| path.strip_prefix(home).ok()) {
+        Some(inside) => format!("~/{}", inside.display()),
+        None => path.display().to_string(),
+    }
 }

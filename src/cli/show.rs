@@ -44,6 +44,7 @@ fn describe(run: &Run) -> Vec<String> {
         ("agent", run.agent.clone()),
         ("adapter", run.adapter.clone()),
         ("model", run.model.clone()),
+        ("title", run.title.clone()),
         ("prompt", run.prompt.clone()),
         ("result", run.result.clone()),
         ("session", run.session_id.clone()),
@@ -60,6 +61,7 @@ fn describe(run: &Run) -> Vec<String> {
                 format!("{}, for {}", run.user, run.caller)
             }),
         ),
+        ("policies", words::list(run.policies.iter().map(|policy| &policy.name))),
         ("labels", words::list(run.labels.iter().map(|(name, value)| format!("{name}={value}")))),
         ("pid", run.pid.map(|pid| pid.to_string())),
         ("created", Some(time(run.created_at))),

@@ -16,6 +16,7 @@ use super::{
     environment::RunDirs,
     file_denials::FileDenialDetector,
     gateway::Gateway,
+    interactive::SessionFinder,
     logger::RunLogger,
     meter::Meter,
     sandbox_process::SandboxProcess,
@@ -99,6 +100,8 @@ async fn run(
     early: &mut EarlyWork,
 ) -> Result<(EventKind, Option<SandboxProcess>), Outcome> {
     let dirs = RunDirs::make(&launch).map_err(|error| Outcome::imposed(Reason::SpawnError, error))?;
+    let finder =
+        SessionFinder::of(&launch.spec, &dirs.provided.home, &Secrets::of(&launch.values), &gateway.logger);
     let Started {
         sandbox_process,
         agent_pid,
@@ -145,6 +148,10 @@ async fn run(
         Some(session) if !session.only_watches() => session.open(streams.input),
         _ => Ok((streams.input, launch.values.stdin.take().unwrap_or_default())),
     };
+    let finding = finder.clone().map(|finder| {
+        input.show_to(finder.clone());
+        spawn_local(finder.watch())
+    });
     match opened {
         Ok((inlet, text)) => {
             spawn_local(input.begin(inlet, text, !launch.spec.open_stdin));
@@ -196,6 +203,10 @@ async fn run(
     }
     if let Some(session) = &session {
         session.finish(report.as_deref());
+    }
+    if let Some((finder, finding)) = finder.zip(finding) {
+        finding.abort();
+        finder.finish();
     }
     file_denials.finish().await;
     recording_hosts.abort();

@@ -16,6 +16,7 @@ mod gateway;
 mod git;
 mod home;
 mod inspect;
+mod interactive;
 mod jvm;
 mod lifecycle;
 mod logger;

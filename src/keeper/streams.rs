@@ -1,6 +1,7 @@
 //! The agent's three pipes, or its terminal. Each is served by a task of its own, so that none can block another.
 
 use std::{
+    cell::OnceCell,
     io,
     os::fd::{AsFd, OwnedFd},
     rc::Rc,
@@ -17,6 +18,7 @@ use tokio::{
     time::timeout,
 };
 
+use super::interactive::SessionFinder;
 use crate::{
     ipc::{control::Reply, log::OutputStream},
     model::Pipes,
@@ -131,7 +133,10 @@ impl From<pipe::Sender> for Inlet {
 
 /// The agent's stdin. Writers take turns in the order in which they came.
 #[derive(Default)]
-pub struct Input(Mutex<StdinFeed>);
+pub struct Input {
+    feed: Mutex<StdinFeed>,
+    finder: OnceCell<Rc<SessionFinder>>,
+}
 
 #[derive(Default)]
 struct StdinFeed {
@@ -142,9 +147,13 @@ struct StdinFeed {
 }
 
 impl Input {
+    pub fn show_to(&self, finder: Rc<SessionFinder>) {
+        self.finder.get_or_init(|| finder);
+    }
+
     /// Sends the request's own text. It must be polled before any `write`.
     pub async fn begin(self: Rc<Self>, inlet: Inlet, text: String, close: bool) {
-        let mut feed = self.0.lock().await;
+        let mut feed = self.feed.lock().await;
         feed.inlet = Some(inlet);
         feed.send(text.as_bytes(), close).await;
     }
@@ -157,12 +166,15 @@ impl Input {
         offset: Option<u64>,
         close: bool,
     ) -> Reply {
-        let mut feed = self.0.lock().await;
+        let mut feed = self.feed.lock().await;
         let Ok(bytes) = bytes.await else { return Reply::StdinGap(feed.accepted) };
         let Some(repeated) = feed.accepted.checked_sub(offset.unwrap_or(feed.accepted)) else {
             return Reply::StdinGap(feed.accepted);
         };
         let fresh = bytes.get(repeated as usize..).unwrap_or_default();
+        if let Some(finder) = self.finder.get() {
+            finder.see_keys(fresh);
+        }
         if !feed.send(fresh, close).await {
             return Reply::StdinClosed;
         }

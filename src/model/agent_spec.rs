@@ -36,6 +36,9 @@ pub struct AgentSpec {
     pub resume: Option<Resume>,
     /// The id that the CLI was told to give its session.
     pub new_session: Option<String>,
+    /// Of the session that is resumed.
+    pub title: Option<String>,
+    pub prompt_logs: Vec<PromptLog>,
     /// Whether the CLI is inside pinfold's sandbox. Its own prompts and sandbox are then off, unless `passthrough`.
     pub unguarded: bool,
     /// Variables, and files in the private home, of which any one is a credential.
@@ -55,4 +58,16 @@ pub struct Resume {
     pub session_id: String,
     /// What the session has used so far, which some CLIs report again.
     pub usage: Usage,
+}
+
+/// Files in which an interactive CLI notes each prompt, on a line of its own.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PromptLog {
+    /// A glob in the private home.
+    pub files: String,
+    /// A regular expression for such a line. Its group, if it has one, is the prompt as a JSON string.
+    pub line: String,
+    /// One whose group is the session's id: in that line, or else in the file's path or first line.
+    pub session: Option<String>,
 }

@@ -57,6 +57,10 @@ pub enum EventKind {
     Session {
         session_id: String,
     },
+    /// What an interactive session is about.
+    Title {
+        title: String,
+    },
     Message {
         text: String,
     },

@@ -55,6 +55,29 @@ pub enum PolicyRef {
     Inline { name: String, policy: Box<Policy> },
 }
 
+impl PolicyRef {
+    pub(crate) fn as_used_by(&self, run: &super::RunId) -> UsedPolicy {
+        match self {
+            Self::Name(name) => UsedPolicy { name: name.clone(), digest: None },
+            Self::Inline { name, policy } => {
+                let content = serde_json::to_vec(policy).expect("a policy is plain data");
+                UsedPolicy {
+                    name: name.clone(),
+                    digest: Some(super::hex_digest(&[run.as_str().as_bytes(), &content])),
+                }
+            }
+        }
+    }
+}
+
+/// What a run keeps of an entry of its request's `policies`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct UsedPolicy {
+    pub name: String,
+    /// Of a policy that the client sent, salted with the run's id.
+    pub digest: Option<String>,
+}
+
 // By hand, because an untagged enum would hide which key of an inline policy is wrong.
 impl<'de> Deserialize<'de> for PolicyRef {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Approval, ApprovalState, Concern, Denial, EventKind, Mode, Outcome, Protection, Reason, RunId,
-    SandboxReport, Signal, Size, Span, Spec, State, Stream, TaskId, Timestamp, Usage, clip,
+    SandboxReport, Signal, Size, Span, Spec, State, Stream, TaskId, Timestamp, Usage, UsedPolicy, clip,
 };
 
 /// The most targets that a run lists as denied, and files as tampered or held. Its events have the rest.
@@ -38,6 +38,9 @@ pub struct Run {
     /// Who asked for it.
     pub caller: String,
     pub mode: Mode,
+    /// The request's `policies`.
+    #[serde(default)]
+    pub policies: Vec<UsedPolicy>,
     pub labels: BTreeMap<String, String>,
     pub created_at: Timestamp,
     pub started_at: Option<Timestamp>,
@@ -74,6 +77,9 @@ pub struct Run {
     /// What this run used, without the earlier runs of its session.
     pub usage: Option<Usage>,
     pub session_id: Option<String>,
+    /// The first prompt of an interactive session.
+    #[serde(default)]
+    pub title: Option<String>,
     /// The agent's last words.
     pub result: Option<String>,
 }
@@ -162,6 +168,7 @@ impl Run {
             user: spec.user.name.clone(),
             caller: spec.caller_name.clone(),
             mode: spec.mode,
+            policies: spec.policies.clone(),
             labels: spec.labels.clone(),
             created_at: spec.created_at,
             started_at: None,
@@ -200,6 +207,7 @@ impl Run {
             resumed_from: assigned.and_then(|it| Some(it.resume.as_ref()?.run.clone())),
             usage: None,
             session_id: assigned.and_then(|it| Some(it.resume.as_ref()?.session_id.clone())),
+            title: assigned.and_then(|it| it.title.clone()),
             result: None,
         }
     }
@@ -291,6 +299,7 @@ impl Run {
                 self.duration_ms = duration_ms.or(self.elapsed_ms(time));
             }
             EventKind::Session { session_id } => self.session_id = Some(session_id),
+            EventKind::Title { title } => self.title = Some(title),
             EventKind::Usage(usage) => self.usage = Some(usage),
             EventKind::Message { text } | EventKind::Result { text, .. } => {
                 if !text.is_empty() {

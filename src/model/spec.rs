@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     AgentSpec, Env, Inherited, Mode, Pipes, ProviderInputs, Rules, RunId, TaskId, TerminalSize, Timestamp,
-    Trace,
+    Trace, UsedPolicy,
 };
 
 pub const SPEC_VERSION: u32 = 1;
@@ -50,6 +50,8 @@ pub struct Spec {
     pub task: Option<TaskId>,
     pub trace: Option<Trace>,
     pub mode: Mode,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub policies: Vec<UsedPolicy>,
     pub rules: Rules,
     pub umask: u32,
     /// What `~` means.

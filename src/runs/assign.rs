@@ -71,6 +71,7 @@ impl Assigner {
                 ));
             }
         }
+        let title = resumed.as_ref().and_then(|(run, ..)| run.title.clone());
         let mut entropy = [0; 16];
         getrandom::fill(&mut entropy).map_err(std::io::Error::other)?;
         let wanted = InvocationRequest {
@@ -89,6 +90,7 @@ impl Assigner {
         };
         let mut invocation = adapter::invoke(adapter, wanted)?;
         invocation.assignment.agent = agent.map(|(name, _)| name.clone());
+        invocation.assignment.title = title;
         invocation.warnings = adapter.shadowed(request);
         Ok(Some(invocation))
     }
@@ -104,7 +106,7 @@ impl Assigner {
         }
         let Some(session_id) = run.session_id.clone() else {
             let why = if run.tty && run.adapter.is_some() {
-                "it was interactive; give the CLI's own flag after --"
+                "it was interactive, and pinfold saw no prompt in it; give the CLI's own flag after --"
             } else {
                 "no adapter's CLI reported one"
             };

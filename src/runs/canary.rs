@@ -146,6 +146,7 @@ fn spec(backend: &Backend, user: Account, directory: &Path, host_port: u16) -> i
         task: None,
         trace: None,
         mode: Mode::Edit,
+        policies: Vec::new(),
         rules: rules.map_err(io::Error::other)?,
         umask: super::spec_builder::DEFAULT_UMASK,
         real_home: None,

@@ -94,6 +94,7 @@ impl SpecBuilder {
         };
         check_sizes(&request)?;
         let digest = digest(&id, &request)?;
+        let policies = request.policies.iter().map(|policy| policy.as_used_by(&id)).collect();
         let mut assignment = None;
         let mut needs = None;
         let mut files = Env::default();
@@ -215,6 +216,7 @@ impl SpecBuilder {
             command: request.command,
             assignment,
             mode: policy::mode_of(&layers),
+            policies,
             rules,
             umask: request.umask.unwrap_or(DEFAULT_UMASK),
             home: request.home,

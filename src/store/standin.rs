@@ -35,6 +35,7 @@ impl Index {
                 task: run.task.clone(),
                 trace: None,
                 mode: run.mode,
+                policies: run.policies.clone(),
                 rules: Rules { limits: limits(&run), ..Rules::default() },
                 umask: 0,
                 real_home: None,

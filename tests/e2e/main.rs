@@ -59,6 +59,7 @@ mod real_cli;
 mod repositories;
 mod retention;
 mod search;
+mod sessions;
 mod spares;
 mod startup;
 mod streams;

@@ -94,8 +94,8 @@ pub fn usage(usage: &Usage) -> String {
 
 /// What a run was asked to do: its agent and prompt, or else its command.
 pub fn job(run: &Run) -> String {
-    asked(run.agent.as_ref(), run.adapter.as_ref(), run.prompt.as_ref())
-        .unwrap_or_else(|| shell_words(&run.command))
+    let about = run.prompt.as_ref().or(run.title.as_ref());
+    asked(run.agent.as_ref(), run.adapter.as_ref(), about).unwrap_or_else(|| shell_words(&run.command))
 }
 
 pub fn asked(agent: Option<&String>, adapter: Option<&String>, prompt: Option<&String>) -> Option<String> {

@@ -167,9 +167,13 @@ fn policy_ref(name: String) -> Result<PolicyRef, Failure> {
     if is_policy_name(&name) {
         return Ok(PolicyRef::Name(name));
     }
-    let bytes = disk::read_limited(Path::new(&name), parse::MAX_FILE);
+    read_policy(&name, Path::new(&name))
+}
+
+pub fn read_policy(name: &str, path: &Path) -> Result<PolicyRef, Failure> {
+    let bytes = disk::read_limited(path, parse::MAX_FILE);
     let bytes = bytes.map_err(|error| Failure::Usage(format!("cannot read the policy {name}: {error}")))?;
-    Ok(PolicyRef::Inline { policy: parse::toml(&name, &bytes)?, name })
+    Ok(PolicyRef::Inline { policy: parse::toml(name, &bytes)?, name: name.into() })
 }
 
 /// The user who ran `sudo pinfold`.

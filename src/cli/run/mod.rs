@@ -8,6 +8,7 @@ pub mod foreground;
 pub mod passthrough;
 pub mod progress;
 pub mod prompt;
+mod resume;
 pub mod widen;
 
 use std::ffi::OsString;
@@ -56,7 +57,7 @@ pub struct Args {
     /// The model for the agent CLI to use
     #[arg(long)]
     model: Option<String>,
-    /// Continue the agent's conversation from this earlier run, in the same workspace and mode
+    /// Continue the agent's conversation from this earlier run, with the same workspace, mode and --policy
     #[arg(long, value_name = "RUN")]
     resume: Option<String>,
     /// With --detach, print the whole run as JSON. Otherwise, print an adapter's events as JSON, one event
@@ -93,15 +94,18 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
     let mut request = RunRequest {
         labels: labels.map(|(name, value)| (name, value.unwrap_or_default())).collect(),
         model: args.model,
-        resume: args.resume,
         ..args.flags.request(client).await?
     };
-    if request.resume.is_some() && !names_cwd {
-        request.cwd.clear();
+    if let Some(earlier) = &args.resume {
+        resume::go_on_from(client, earlier, &mut request, names_cwd).await?;
     }
     let as_command =
         format!("To run a command, put -- before it: pinfold run -- {}", shell_words(&args.before_dashes));
     match &args.before_dashes[..] {
+        [] if request.resume.is_some() => {
+            request.args = words;
+            prompt::find(&mut request, None, args.detach)?;
+        }
         [] if words.is_empty() => {
             return usage("there is no command to run; name an adapter, or give a command after --, as in: pinfold run -- make test".into());
         }

@@ -66,7 +66,7 @@ export const commandLine = (command) =>
   command.map((word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`)).join(" ");
 
 /** @param {Work} work */
-export const title = (work) => clipped(work.prompt ?? work.adapter ?? commandLine(work.command), 300);
+export const title = (work) => clipped(work.prompt ?? work.title ?? work.adapter ?? commandLine(work.command), 300);
 
 /** @param {{agent: string | null, adapter: string | null}} work */
 export const worker = ({ agent, adapter }) => (agent ? `@${agent}` : (adapter ?? "command"));

@@ -53,6 +53,7 @@ interface Work {
   id: string;
   command: string[];
   prompt: string | null;
+  title?: string | null;
   adapter: string | null;
   agent: string | null;
   user: string;
@@ -101,7 +102,7 @@ type RunEvent = { seq: number; time: string } & (
   | { type: "held"; path: string; kind: string }
   | { type: "signed"; object: string; target: string; format: string }
   | ({ type: "ended" } & Ending)
-  | { type: "session" | "usage" | "traffic" | "extended" }
+  | { type: "session" | "title" | "usage" | "traffic" | "extended" }
 );
 
 interface Why {

@@ -6,7 +6,7 @@ import { clipped, decoded, plain } from "./text.js";
 
 /** The arguments of a tool that say most about a call, best first. */
 const TELLING = ["command", "cmd", "file_path", "filePath", "path", "pattern", "url", "query", "title"];
-const QUIET = ["session", "usage", "traffic"];
+const QUIET = ["session", "title", "usage", "traffic"];
 const FOLD_LINES = 8;
 const FOLD_CHARACTERS = 1200;
 

@@ -4,13 +4,14 @@
 mod failing;
 mod git;
 mod going_on;
+mod interactive;
 mod keys;
 mod providers;
 mod recording;
 mod rig;
 mod working;
 
-use self::{failing::*, git::*, going_on::*, keys::*, providers::*, rig::Cli, working::*};
+use self::{failing::*, git::*, going_on::*, interactive::*, keys::*, providers::*, rig::Cli, working::*};
 
 macro_rules! tests {
     ($cli:expr => $($test:ident),*) => {$(
@@ -33,6 +34,7 @@ macro_rules! suite {
                 finishes_a_turn_over_tls_and_never_has_its_key,
                 works_at_each_of_its_providers,
                 resumes_without_counting_tokens_twice,
+                resumes_an_interactive_session,
                 starts_an_mcp_server_with_its_secret,
                 reports_an_mcp_server_that_failed,
                 cannot_change_its_own_settings,
@@ -62,7 +64,7 @@ suite!(claude:
     stops_at_its_own_budget,
     is_ended_when_it_loops_behind_noise
 );
-suite!(codex: works_interactively_in_a_new_workspace, goes_on_through_many_searches);
+suite!(codex: goes_on_through_many_searches);
 suite!(copilot: speaks_acp, waits_for_a_background_command);
 suite!(gemini: speaks_acp);
 suite!(opencode:

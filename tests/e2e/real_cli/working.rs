@@ -163,14 +163,3 @@ pub fn speaks_acp(cli: &Cli) {
     let run = rig.ended(&id, SUCCESS);
     assert_eq!((rig.site.events_of(&id, "result").len(), tokens(&run["usage"])), (2, answers(2)));
 }
-
-pub fn works_interactively_in_a_new_workspace(cli: &Cli) {
-    let rig = Rig::new(cli, &["--command", COMMAND]);
-    rig.site.git("init -q");
-    let mut login = rig.site.pinfold(&["login", cli.name, "--", "--with-api-key"]);
-    login.env("PATH", std::env::var_os("PATH").unwrap()).fed(b"dummy\n").ok();
-    let id = rig.start(json!({"tty": true}));
-    assert_has(rig.request(1), PROMPT);
-    until("its tool has run", || rig.site.read("made").is_some());
-    assert_eq!(rig.site.show(&id)["tampered"], json!([]));
-}
