@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, path::Path, sync::LazyLock};
 
 use serde::Deserialize;
 
+use super::error::InvocationError;
 use super::passthrough::Passthrough;
 use crate::{
     model::{
@@ -57,6 +58,7 @@ adapter! {
     // Without one of these, the CLI cannot do that. `{}` stands for the value.
     turns: Option<Vec<String>>,
     acp: Option<Vec<String>>,
+    acp_bridge: Option<AcpBridge>,
     interactive: Option<Vec<String>>,
     prompt: Option<Vec<String>>,
     login: Option<Vec<String>>,
@@ -100,7 +102,33 @@ pub struct Endpoint {
     pub url_in: Vec<String>,
 }
 
+/// A program that speaks ACP for a CLI that does not.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AcpBridge {
+    program: String,
+    install: Option<String>,
+}
+
 impl Adapter {
+    /// The adapter as an editor starts it, with the same hosts, keys and private home.
+    pub fn for_an_editor(&self) -> Result<Self, InvocationError> {
+        let mut adapter = Self { stream: Stream::Acp, ..self.clone() };
+        match (self.stream, &self.acp, &self.acp_bridge) {
+            (Stream::Acp, ..) => adapter.args.extend_from_slice(&self.headless),
+            (_, Some(args), _) => adapter.args.extend_from_slice(args),
+            (_, None, Some(AcpBridge { program, install })) => {
+                (adapter.program, adapter.install) = (program.clone(), install.clone());
+                adapter.args.clear();
+            }
+            (_, None, None) => {
+                let what = "speak ACP; if it can, give it `acp` or `acp_bridge` in config.toml";
+                return Err(InvocationError::Unable(self.name.clone(), what));
+            }
+        }
+        Ok(adapter)
+    }
+
     pub fn capabilities(&self) -> Vec<Capability> {
         let (speaks, is_acp) = (self.stream != Stream::Text, self.stream == Stream::Acp);
         let each = [

@@ -1,5 +1,6 @@
 //! The command line. Each command has a file, and reaches a daemon through the client alone.
 
+mod acp;
 mod adapters;
 mod apply;
 mod approve;
@@ -88,6 +89,8 @@ struct Cli {
 enum Command {
     /// Run an agent or a command in the sandbox
     Run(Box<run::Args>),
+    /// Be a confined agent for an editor that speaks the Agent Client Protocol
+    Acp(Box<acp::Args>),
     /// List queued and running runs, or all runs with -a
     Ps(ps::Args),
     /// Show a run's state, limits, sandbox and denials
@@ -190,7 +193,7 @@ fn exits_with_run_code() -> bool {
         Some(("task", task)) => {
             matches!(task.subcommand_name(), Some("run" | "follow-up" | "request-changes"))
         }
-        other => matches!(other, Some(("run" | "wait" | "attach" | "login", _))),
+        other => matches!(other, Some(("run" | "acp" | "wait" | "attach" | "login", _))),
     }
 }
 
@@ -212,6 +215,7 @@ fn dispatch(Cli { socket, command }: Cli) -> CommandResult {
     let done = runtime.block_on(async {
         match command {
             Command::Run(args) => run::main(&client, *args).await,
+            Command::Acp(args) => acp::main(&client, *args).await,
             Command::Ps(args) => ps::main(&client, args).await,
             Command::Show(args) => show::main(&client, args).await,
             Command::Logs(args) => logs::main(&client, args).await,

@@ -144,6 +144,9 @@ pub struct RunRequest {
     /// `args` are the CLI's whole command line, and the CLI's streams are the caller's.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub passthrough: bool,
+    /// With `passthrough`: starts the agent so that it speaks ACP, with `args` after what that takes.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub acp: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mode: Option<Mode>,
     #[serde(skip_serializing_if = "Vec::is_empty")]

@@ -88,7 +88,8 @@ impl Assigner {
             entropy,
             confined: self.confined,
         };
-        let mut invocation = adapter::invoke(adapter, wanted)?;
+        let for_editor = if request.acp { Some(adapter.for_an_editor()?) } else { None };
+        let mut invocation = adapter::invoke(for_editor.as_ref().unwrap_or(adapter), wanted)?;
         invocation.assignment.agent = agent.map(|(name, _)| name.clone());
         invocation.assignment.title = title;
         invocation.warnings = adapter.shadowed(request);
@@ -137,6 +138,9 @@ fn names_an_adapter(request: &mut RunRequest) -> Result<bool, RunError> {
     let ways = [!request.command.is_empty(), request.adapter.is_some(), request.agent.is_some()];
     if ways.iter().filter(|given| **given).count() > 1 {
         return invalid("give only one of `command`, `adapter` and `agent`");
+    }
+    if request.acp && !request.passthrough {
+        return invalid("`acp` needs `passthrough`");
     }
     if ways[0] || ways == [false; 3] && request.resume.is_none() {
         let own = [

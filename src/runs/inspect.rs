@@ -32,7 +32,7 @@ impl Inspector {
         let permit = self.permits.acquire(caller.account.uid).await;
         if request.adapter.is_none() && request.agent.is_none() {
             request.command = vec!["true".into()];
-        } else if request.login {
+        } else if request.login || request.passthrough {
             request.prompt = None;
         } else if request.prompt.is_none() {
             request.prompt = Some("inspect".into());

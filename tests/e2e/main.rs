@@ -4,6 +4,7 @@
 
 #![cfg(target_os = "linux")]
 
+mod acp;
 mod adapters;
 mod api;
 mod approvals;

@@ -1,4 +1,4 @@
-//! Sessions on a terminal.
+//! Sessions on a terminal, and in an editor.
 
 use serde_json::json;
 
@@ -44,4 +44,22 @@ pub fn resumes_an_interactive_session(cli: &Cli) {
     };
     press_on_until(&rig, &again, || rig.model.requests().iter().any(has_both));
     assert_eq!(rig.site.show(&again)["title"], PROMPT);
+}
+
+pub fn works_for_an_editor(cli: &Cli) {
+    let rig = Rig::new(cli, &["--command", COMMAND]);
+    let Some(mut editor) = rig.site.editor(&[&rig.site.ws], PROMPT) else { return };
+    for (name, value) in rig.fields()["callerEnv"].as_object().unwrap() {
+        editor.env(name, value.as_str().unwrap());
+    }
+    editor.env("COPILOT_MODEL", cli.model).arg(&rig.site.binary).args(["acp", cli.name]);
+    if cli.name == "gemini" {
+        editor.args(["--", "-m", cli.model]);
+    }
+    let out = editor.done().ok();
+    assert!(
+        out.contains("DONE") && out.contains("stopped for end_turn") && !out.contains("editor r"),
+        "{out}"
+    );
+    assert_eq!(rig.site.read("made").as_deref(), Some("tool-42\n"));
 }

@@ -65,10 +65,10 @@ suite!(claude:
     is_ended_when_it_loops_behind_noise
 );
 suite!(codex: goes_on_through_many_searches);
-suite!(copilot: speaks_acp, waits_for_a_background_command);
-suite!(gemini: speaks_acp);
+suite!(copilot: speaks_acp, works_for_an_editor, waits_for_a_background_command);
+suite!(gemini: speaks_acp, works_for_an_editor);
 suite!(opencode:
-    speaks_acp,
+    speaks_acp, works_for_an_editor,
     goes_on_after_a_stop_with_a_call,
     goes_on_after_compacting_a_full_context,
     goes_on_in_a_call_that_outlasts_its_quiet_limit,

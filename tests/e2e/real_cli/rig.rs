@@ -44,7 +44,7 @@ impl Cli {
                     "options": {"baseURL": v1, "apiKey": "{env:OPENAI_API_KEY}"},
                     "models": {"scripted": {"limit": {"context": 100_000, "output": 1000}}},
                 });
-                json!({"OPENAI_API_KEY": KEY, "OPENCODE_CONFIG_CONTENT": json!({"provider": {"mock": mock}}).to_string()})
+                json!({"OPENAI_API_KEY": KEY, "OPENCODE_CONFIG_CONTENT": json!({"model": self.model, "provider": {"mock": mock}}).to_string()})
             }
         }
     }

@@ -4,6 +4,7 @@ mod api;
 mod cloud;
 mod disk;
 mod echo;
+mod editor;
 mod fake;
 mod forge;
 mod model;
