@@ -17,7 +17,8 @@ use tokio::{sync::Notify, time::sleep};
 use super::{logger::RunLogger, secrets::Secrets};
 use crate::{
     adapter::{KnownSession, NotedPrompt, PromptReader, own_prompt},
-    model::{EventKind, Purpose, Spec},
+    ipc::launch::Launch,
+    model::{EventKind, Purpose},
     workspace::glob,
 };
 
@@ -32,6 +33,8 @@ const TYPED_KEPT: usize = 16 << 10;
 
 pub struct SessionFinder {
     home: PathBuf,
+    /// Where a link in the home may lead.
+    homes: PathBuf,
     logs: Vec<(PathBuf, PromptReader)>,
     logger: Rc<RunLogger>,
     secrets: Secrets,
@@ -46,8 +49,8 @@ pub struct SessionFinder {
 
 impl SessionFinder {
     /// `None` for any run but an interactive one of a CLI that has prompt logs.
-    pub fn of(spec: &Spec, home: &Path, secrets: &Secrets, logger: &Rc<RunLogger>) -> Option<Rc<Self>> {
-        let agent = spec.assignment.as_ref()?;
+    pub fn of(launch: &Launch, home: &Path, logger: &Rc<RunLogger>) -> Option<Rc<Self>> {
+        let agent = launch.spec.assignment.as_ref()?;
         if agent.purpose != Purpose::Interactive || agent.prompt_logs.is_empty() {
             return None;
         }
@@ -64,10 +67,11 @@ impl SessionFinder {
         let id = agent.resume.as_ref().map(|resume| resume.session_id.clone());
         let finder = Self {
             home: home.into(),
+            homes: launch.homes.canonicalize().ok()?,
             logs,
             logger: logger.clone(),
-            secrets: secrets.clone(),
-            command: spec.command.join("\n"),
+            secrets: Secrets::of(&launch.values),
+            command: launch.spec.command.join("\n"),
             typed: RefCell::default(),
             lengths: RefCell::default(),
             last_enter: Cell::new(None),
@@ -152,7 +156,9 @@ impl SessionFinder {
     fn files(&self, pattern: &Path) -> Vec<(PathBuf, u64)> {
         let mut files = Vec::new();
         for path in glob::search(&self.home, pattern, MAX_FILES).unwrap_or_default().paths {
-            if let Ok(file) = path.symlink_metadata()
+            if let Ok(path) = path.canonicalize()
+                && path.starts_with(&self.homes)
+                && let Ok(file) = path.metadata()
                 && file.is_file()
             {
                 files.push((path, file.len()));

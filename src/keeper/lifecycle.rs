@@ -100,8 +100,7 @@ async fn run(
     early: &mut EarlyWork,
 ) -> Result<(EventKind, Option<SandboxProcess>), Outcome> {
     let dirs = RunDirs::make(&launch).map_err(|error| Outcome::imposed(Reason::SpawnError, error))?;
-    let finder =
-        SessionFinder::of(&launch.spec, &dirs.provided.home, &Secrets::of(&launch.values), &gateway.logger);
+    let finder = SessionFinder::of(&launch, &dirs.provided.home, &gateway.logger);
     let Started {
         sandbox_process,
         agent_pid,

@@ -32,9 +32,9 @@ impl Inspector {
         let permit = self.permits.acquire(caller.account.uid).await;
         if request.adapter.is_none() && request.agent.is_none() {
             request.command = vec!["true".into()];
-        } else if request.login || request.passthrough {
+        } else if request.login {
             request.prompt = None;
-        } else if request.prompt.is_none() {
+        } else if request.prompt.is_none() && !request.passthrough {
             request.prompt = Some("inspect".into());
         }
         let this = self.clone();

@@ -7,19 +7,9 @@ use crate::support::*;
 
 const SECOND: &str = "and a second prompt";
 
-/// Presses the keys that get past a CLI's first screens, until `is_done`.
-fn press_on_until(rig: &Rig, id: &str, mut is_done: impl FnMut() -> bool) {
-    let mut seen = 0;
-    until("the CLI is at work", || {
-        let screen = String::from_utf8_lossy(&output_of(&rig.site.events(id))).into_owned();
-        // Each of claude's questions ends so, and has no as its first answer or as none.
-        let questions = screen.matches("continue…").count() + screen.matches("confirm").count();
-        if rig.cli.name == "claude" && questions > seen {
-            seen = questions;
-            rig.site.post(&format!("/api/runs/{id}/stdin"), "\r");
-        }
-        is_done()
-    });
+fn answer_the_trust_question(rig: &Rig, id: &str) {
+    until("it asks", || String::from_utf8_lossy(&output_of(&rig.site.events(id))).contains("trust"));
+    rig.site.post(&format!("/api/runs/{id}/stdin"), "\r");
 }
 
 pub fn resumes_an_interactive_session(cli: &Cli) {
@@ -29,8 +19,23 @@ pub fn resumes_an_interactive_session(cli: &Cli) {
         let mut login = rig.site.pinfold(&["login", cli.name, "--", "--with-api-key"]);
         login.env("PATH", std::env::var_os("PATH").unwrap()).fed(b"dummy\n").ok();
     }
-    let id = rig.start(json!({"tty": true}));
-    press_on_until(&rig, &id, || rig.site.read("made").is_some());
+    let start = |fields| {
+        let id = rig.start(fields);
+        if cli.name == "copilot" {
+            answer_the_trust_question(&rig, &id);
+        }
+        id
+    };
+    if cli.name == "claude" {
+        let answered = json!({
+            "hasCompletedOnboarding": true,
+            "customApiKeyResponses": {"approved": [KEY]},
+            "projects": {rig.site.ws.to_str().unwrap(): {"hasTrustDialogAccepted": true}},
+        });
+        rig.site.write("home/.claude.json", answered.to_string());
+    }
+    let id = start(json!({"tty": true, "settings": "user"}));
+    until("its tool has run", || rig.site.read("made").is_some());
     until("the run has a session", || !rig.site.show(&id)["sessionId"].is_null());
     until("the turn has ended", || {
         String::from_utf8_lossy(&output_of(&rig.site.events(&id))).contains("DONE")
@@ -38,11 +43,11 @@ pub fn resumes_an_interactive_session(cli: &Cli) {
     assert_eq!((&rig.site.show(&id)["title"], &rig.site.show(&id)["tampered"]), (&json!(PROMPT), &json!([])));
     rig.site.cli(&["stop", &id]).ok();
 
-    let again = rig.start(json!({"tty": true, "resume": id, "prompt": SECOND}));
+    let again = start(json!({"tty": true, "resume": id, "prompt": SECOND}));
     let has_both = |request: &serde_json::Value| {
         [PROMPT, SECOND].iter().all(|it| request["body"].to_string().contains(it))
     };
-    press_on_until(&rig, &again, || rig.model.requests().iter().any(has_both));
+    until("the model gets both prompts", || rig.model.requests().iter().any(has_both));
     assert_eq!(rig.site.show(&again)["title"], PROMPT);
 }
 
