@@ -1,7 +1,7 @@
 //! The variables by which each kind of client finds the proxy, trusts the run's certificates and gets its
 //! placeholder. Pure.
 
-use std::{net::Ipv4Addr, path::Path};
+use std::path::Path;
 
 use crate::{
     model::{Credential, Env, NetworkRules, Origin, certificates::FILE_VARIABLES},
@@ -20,11 +20,13 @@ pub struct ProxyEndpoint {
     pub port: u16,
     /// `NAME:PASSWORD`, where the proxy takes one.
     pub user_info: Option<String>,
-    /// An address at which it takes none.
-    pub vouched: Option<Ipv4Addr>,
+    /// Whether a program that does not use the proxy reaches nothing.
+    pub is_only_way: bool,
     /// By their variables.
     pub placeholders: Env,
     pub ca_bundle: Option<String>,
+    /// What the bundle has beside the system's, in DER.
+    pub authorities: Vec<Vec<u8>>,
 }
 
 impl ProxyEndpoint {

@@ -9,12 +9,12 @@ use std::{
 
 use super::{
     clients::{self, ProxyEndpoint},
-    home, jvm, macos,
+    home, macos,
 };
 use crate::{
     ipc::launch::{Launch, temp_dir},
     model::{Account, Env, RunId},
-    sandbox::{Provided, ResolveError, Resolved},
+    sandbox::{Provided, ResolveError, Resolved, backend::landlock},
     sys::{disk, host},
     workspace::{Workspace, git_config::user::read_only_lfs},
 };
@@ -50,6 +50,7 @@ impl Drop for RunDirs {
     fn drop(&mut self) {
         // What this cannot remove is left to the host's own cleaning of /tmp.
         if let Some(temp_dir) = &self.provided.temp_dir {
+            let _ = landlock::clear(temp_dir);
             let _ = disk::remove_tree(temp_dir);
         }
         if let Some(lent) = &self.workspace.lent {
@@ -65,7 +66,7 @@ pub fn clear_temp_dir(id: &RunId) -> io::Result<()> {
     if !found.is_dir() || found.uid() != nix::unistd::geteuid().as_raw() {
         return Err(io::Error::other("it is not a directory of the run's user"));
     }
-    disk::remove_tree(&path)
+    landlock::clear(&path).and(disk::remove_tree(&path))
 }
 
 /// The agent's whole environment, and a warning for each requested variable that pinfold had to replace.
@@ -123,7 +124,6 @@ pub fn complete(
     }
     if let Some(endpoint) = endpoint {
         clients::amend(&mut env, endpoint, &spec.rules.network, temp_dir, resolved.helper.as_deref());
-        jvm::amend(&mut env, endpoint, &spec.rules.network, &provided.home, temp_dir);
         name_directories(&mut env, temp_dir);
         if host::HAS_SEATBELT {
             macos::amend(&mut env, temp_dir);
@@ -159,6 +159,8 @@ pub fn files(resolved: &Resolved, endpoint: ProxyEndpoint, temp_dir: &Path) -> V
 fn name_directories(env: &mut Env, temp_dir: &Path) {
     let text = |path: &Path| path.to_string_lossy().into_owned();
     if temp_dir != Path::new("/tmp") {
+        // tmux's usual directory has the user's own server.
+        env.0.entry("TMUX_TMPDIR".into()).or_insert(text(temp_dir));
         // Where zsh puts here-documents.
         env.0.entry("TMPPREFIX".into()).or_insert(text(&temp_dir.join("zsh")));
     }

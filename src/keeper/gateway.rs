@@ -22,7 +22,7 @@ use crate::{
     proxy::{GitService, Names, Proxy, ProxyListener, Token, Vault},
     sandbox::{
         Resolved,
-        backend::landlock::{Broker, VOUCHED},
+        backend::landlock::{Broker, Served},
     },
     sys::quota,
 };
@@ -33,6 +33,7 @@ pub struct InitSockets {
     pub namespace: Option<OwnedFd>,
     pub port: Option<u16>,
     pub init_pid: i32,
+    pub served: Option<Arc<Served>>,
 }
 
 /// What the rest of the keeper knows of the run's network.
@@ -93,33 +94,25 @@ impl Gateway {
         let endpoint = ProxyEndpoint {
             port,
             user_info: token.as_ref().map(|token| token.user_info().into()),
-            vouched: broker.as_ref().map(|_| VOUCHED),
+            is_only_way: network.is_none() && broker.is_none(),
             placeholders: Env(vault
                 .filled()
                 .map(|entry| (entry.credential.env.clone(), entry.placeholder.clone()))
                 .collect()),
             ca_bundle,
+            authorities: tls
+                .iter()
+                .map(|tls| tls.certificate.to_vec())
+                .chain(launch.authorities.clone())
+                .collect(),
         };
 
         let (notices, to_record) = mpsc::unbounded_channel();
-        let own_servers = own_servers(network, broker.clone());
-        let is_vouched = Box::new(move |from| broker.as_ref().is_some_and(|broker| broker.vouches_for(from)));
+        let own_servers = own_servers(network, broker);
         let (rules, upstream, traffic) =
             (launch.spec.rules.network.clone(), launch.upstream.clone(), self.traffic.clone());
         let names = Names::default();
-        let proxy = Proxy {
-            token,
-            is_vouched,
-            rules,
-            upstream,
-            vault,
-            tls,
-            traffic,
-            notices,
-            git,
-            names,
-            own_servers,
-        };
+        let proxy = Proxy { token, rules, upstream, vault, tls, traffic, notices, git, names, own_servers };
         spawn_local(proxy.serve(listener, to_serve));
         let side_hosts = launch.spec.assignment.as_ref().map(|it| it.side_hosts.clone()).unwrap_or_default();
         let (logger, approvals) = (self.logger.clone(), self.approvals.clone());
@@ -241,6 +234,7 @@ fn listen(
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
             let broker = Broker::start(
                 sockets.fd.ok_or_else(missing)?,
+                sockets.served.ok_or_else(missing)?,
                 plan.clone(),
                 listener.local_addr()?,
                 rules,

@@ -13,7 +13,7 @@ use super::{
     copies,
     environment::{self, RunDirs},
     gateway::{Gateway, InitSockets},
-    home,
+    home, jvm,
     logger::RunLogger,
     sandbox_process::SandboxProcess,
     streams::{self, Streams},
@@ -26,8 +26,8 @@ use crate::{
         launch::Launch,
         log::RecoveryRecord,
     },
-    model::{Access, Env, Exit, Grant, Inherited, Outcome, Reason, SandboxReport},
-    sandbox::{self, Prepared, ResolveError, Resolved},
+    model::{Access, Concern, Env, EventKind, Exit, Grant, Inherited, Outcome, Reason, SandboxReport},
+    sandbox::{self, Prepared, ResolveError, Resolved, backend::landlock::Served},
     sys::{
         inherited, mark, process,
         socket::Attached,
@@ -279,8 +279,22 @@ async fn send_agent_start(
         Isolation::Landlock { .. } => (fds.next(), None),
         Isolation::Seatbelt | Isolation::None => (prepared.listener.take().map(OwnedFd::from), None),
     };
-    let sockets = InitSockets { fd: proxy_fd, namespace, port: ready.proxy_port, init_pid };
+    let served = match (&mut prepared.ruleset, &dirs.provided.temp_dir) {
+        (Some(ruleset), Some(temp_dir)) => Some(Served::new(launch, &resolved.plan, temp_dir, ruleset)?),
+        _ => None,
+    };
+    let sockets =
+        InitSockets { fd: proxy_fd, namespace, port: ready.proxy_port, init_pid, served: served.clone() };
     let endpoint = gateway.open(launch, &prepared.isolation, resolved, sockets)?;
+    let authorities = endpoint.as_ref().map_or(&[][..], |endpoint| &endpoint.authorities);
+    let is_tmp_served = served.as_ref().is_some_and(|served| served.has_tmp());
+    if let Some(served) = served {
+        served.trust(authorities);
+        let logger = gateway.logger.clone();
+        tokio::task::spawn_local(async move {
+            logger.event(&EventKind::concern(Concern::Tmp, served.warning().await.into()))
+        });
+    }
     let (master, slave) = (fds.next(), fds.next());
     let (agent_ends, streams) = match (master, &slave) {
         (Some(master), Some(slave)) => streams::terminal(master, slave, launch.spec.pipes)?,
@@ -294,10 +308,15 @@ async fn send_agent_start(
         }
         passed.push(ruleset.into_fd()?);
     }
-    let (env, warnings) =
+    let (mut env, warnings) =
         environment::complete(launch, dirs, resolved, prepared.temp_dir.as_deref(), endpoint.as_ref());
     resolved.warnings.extend(warnings);
+    resolved.warnings.extend(jvm::fill_stores(&mut prepared.java_stores, authorities, &mut env)?);
     if let Some(endpoint) = endpoint {
+        let can_write_tmp = is_tmp_served
+            || env.get("TMPDIR") == Some("/tmp")
+            || resolved.plan.access("/tmp".as_ref()) == Access::Write;
+        jvm::amend(&mut env, &endpoint, &launch.spec.rules.network, can_write_tmp);
         let temp_dir = Path::new(env.get("TMPDIR").unwrap_or_default());
         launch.values.files.0.extend(environment::files(resolved, endpoint, temp_dir));
     }

@@ -194,6 +194,8 @@ pub enum Concern {
     Git,
     /// The CLI may not reach its model as it does outside, or the agent can read what the CLI signs in with.
     Login,
+    /// Under Landlock, the run's new entries in /tmp are symbolic links.
+    Tmp,
     // serde needs this variant last. Its number is the one that was released.
     #[serde(other)]
     Other = 3,

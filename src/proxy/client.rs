@@ -1,6 +1,6 @@
 //! What the proxy knows of its run and of one client, and how it records a refusal or asks an approver.
 
-use std::{net::SocketAddr, rc::Rc};
+use std::rc::Rc;
 
 use hyper::StatusCode;
 use tokio::sync::{mpsc, oneshot};
@@ -22,8 +22,6 @@ use crate::{
 
 pub struct Proxy {
     pub token: Option<Token>,
-    /// Whether a connection from this address is known to be the run's, and so needs no token.
-    pub is_vouched: Box<dyn Fn(SocketAddr) -> bool>,
     pub rules: NetworkRules,
     pub upstream: Option<Upstream>,
     pub vault: Vault,
@@ -66,6 +64,7 @@ pub struct ProxyClient {
     /// Unless a relay is in between.
     pub socket: Option<Socket>,
     pub asker: Asker,
+    /// Whether the connection is known to be the run's, and so needs no token.
     pub vouched: bool,
     /// False for a connection that is one too many, and is only going to be told so.
     pub admitted: bool,

@@ -60,19 +60,18 @@ impl Proxy {
                 let (stream, from) = listener.accept().await?;
                 let _ = stream.set_nodelay(true);
                 let socket = Socket::new(stream);
-                let vouched = (self.is_vouched)(from);
-                self.spawn_client(socket.clone(), Some(socket), Asker::Port(from.port()), vouched);
+                self.spawn_client(socket.clone(), Some(socket), Asker::Port(from.port()));
             }
             ProxyListener::Relayed(listener) => {
                 let (stream, _) = listener.accept().await?;
                 let relay = stream.peer_cred().ok().and_then(|peer| peer.pid());
-                self.spawn_client(stream, None, Asker::Relay(relay.unwrap_or(0)), false);
+                self.spawn_client(stream, None, Asker::Relay(relay.unwrap_or(0)));
             }
         }
         Ok(())
     }
 
-    fn spawn_client(self: &Rc<Self>, stream: impl Io, socket: Option<Socket>, asker: Asker, vouched: bool) {
+    fn spawn_client(self: &Rc<Self>, stream: impl Io, socket: Option<Socket>, asker: Asker) {
         let number = self.connections() + 1;
         // One descriptor for the client, and one for its server.
         let share = if number <= MAX_CONNECTIONS { Share::for_connection(2) } else { None };
@@ -81,7 +80,7 @@ impl Proxy {
         if number <= 2 * MAX_CONNECTIONS
             && let Some(_share) = share.or_else(Share::for_refusal)
         {
-            let client = ProxyClient { proxy: self.clone(), socket, asker, vouched, admitted, _share };
+            let client = ProxyClient { proxy: self.clone(), socket, asker, vouched: false, admitted, _share };
             spawn_local(Rc::new(client).serve(stream));
         }
     }

@@ -20,7 +20,7 @@ use nix::{
     sys::stat::{Mode, umask},
 };
 
-use super::{isolation, spawner::Spawner, unstarted::explain};
+use super::{backend::landlock, isolation, spawner::Spawner, unstarted::explain};
 use crate::{
     ipc::{
         channel::{self, Channel},
@@ -61,6 +61,7 @@ pub fn main() -> io::Result<()> {
     if served.is_err()
         && let Some(scratch) = &scratch
     {
+        let _ = landlock::clear(scratch);
         let _ = disk::remove_tree(scratch);
     }
     served?;

@@ -7,6 +7,7 @@ pub mod git_verdict;
 pub mod init;
 #[cfg_attr(target_os = "macos", path = "macos/isolation.rs")]
 mod isolation;
+pub mod java_trust;
 pub mod mount_verdict;
 pub mod path_verdict;
 mod program_needs;

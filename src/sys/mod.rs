@@ -37,5 +37,5 @@ pub mod user;
 mod wait;
 
 #[cfg(target_os = "linux")]
-pub use os::{caller, namespace, notify, receivers, sockets};
+pub use os::{caller, ipc, namespace, notify, receivers, sockets};
 pub use os::{confine, host, landlock, mark, privilege, states, watch};

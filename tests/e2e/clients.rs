@@ -1,7 +1,5 @@
 //! Real clients find the proxy unaided, and reach a server directly and through an upstream proxy.
 
-use std::process::Stdio;
-
 use serde_json::json;
 
 use crate::support::*;
@@ -181,29 +179,4 @@ fn java_fetches_over_http_and_https() {
     for backend in ["bwrap", "landlock"] {
         Rig::new(backend).both_ways("", &["--read", classes], &script, "hellohello");
     }
-}
-
-#[test]
-fn under_landlock_the_jvms_address_needs_no_password_from_inside_alone() {
-    let (site, origin) = (Site::new(), Origin::new());
-    site.configure("backend = 'landlock'");
-    let ask = |proxy: &str| {
-        format!("curl -s -o /dev/null -w '%{{http_code}}' -x {proxy} http://ok.test:{}/", origin.port)
-    };
-    let script = format!(
-        "port=${{HTTP_PROXY##*:}}; echo $port $({}) $({}) $JAVA_TOOL_OPTIONS; cat",
-        ask("127.0.0.2:$port"),
-        ask("127.0.0.1:$port")
-    );
-    let run = site.shell(&[&site.allowing_ok("")], &script).stdin(Stdio::piped()).begin();
-    run.until_out("\n");
-    let said = run.out();
-    let words: Vec<_> = said.split(' ').collect();
-    assert_eq!(words[1..3], ["200", "407"]);
-    assert_has(&said, &format!("-Dhttps.proxyHost=127.0.0.2 -Dhttps.proxyPort={}", words[0]));
-    for source in ["127.0.0.1", "127.0.0.2"] {
-        let outside = format!("{} --interface {source}", ask(&format!("127.0.0.1:{}", words[0])));
-        assert_eq!(site.command("sh").args(["-c", &outside]).done().ok(), "407");
-    }
-    assert_eq!(origin.seen().len(), 1);
 }

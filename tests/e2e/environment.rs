@@ -21,7 +21,7 @@ fn the_environment_is_built_from_empty() {
         let names: BTreeSet<_> = env.lines().map(|line| line.split('=').next().unwrap()).collect();
         let is_for_the_sandbox = |name: &str| {
             name.to_lowercase().ends_with("_proxy")
-                || ["GIT_CONFIG_SYSTEM", "GIT_SSH_COMMAND", "JAVA_TOOL_OPTIONS", "TMPPREFIX"].contains(&name)
+                || ["GIT_CONFIG_SYSTEM", "GIT_SSH_COMMAND", "TMPPREFIX", "TMUX_TMPDIR"].contains(&name)
         };
         let names: Vec<_> = names.into_iter().filter(|name| !is_for_the_sandbox(name)).collect();
         assert_eq!(

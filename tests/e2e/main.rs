@@ -36,6 +36,8 @@ mod hidden_paths;
 mod http2;
 mod identity;
 mod inherited;
+mod jvm;
+mod landlock;
 mod landlock_network;
 mod large_globs;
 mod limits;

@@ -70,7 +70,9 @@ fn the_jvm_and_zsh_find_the_runs_own_directories() {
         ));
         site.write("ws/Own.java", source);
         let script = "java -XX:TieredStopAtLevel=1 Own.java && zsh -fc 'cat <<< here' && echo $HOME";
-        let said = site.sh(&[], script).ok();
+        let run = site.sh(&[], script);
+        assert_eq!(run.err, "");
+        let said = run.ok();
         assert!(said.starts_with("truehere\n") && said.contains("it's a \"state\""), "{said}");
     }
 }

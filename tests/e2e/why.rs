@@ -217,8 +217,8 @@ fn the_hosts_whole_tmp_is_not_suggested_for_one_temporary_file() {
     let site = Site::served(&["--backend=landlock"]);
     let why = check(
         &site,
-        &site.start("mkdir /tmp/own-$PINFOLD_RUN_ID"),
-        ("environment", "/tmp/own-", "use $TMPDIR"),
+        &site.start("mkdir /tmp/.own-$PINFOLD_RUN_ID"),
+        ("environment", "/tmp/.own-", "use $TMPDIR"),
     );
     assert!(!why["policy"].to_string().contains("/tmp"), "{why}");
 }

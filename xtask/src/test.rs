@@ -17,7 +17,7 @@ use crate::{
     types,
 };
 
-const PACKAGES: [(&str, &str); 24] = [
+const PACKAGES: [(&str, &str); 26] = [
     ("bwrap", "bubblewrap"),
     ("curl", "curl"),
     ("/usr/bin/python3", "python3"),
@@ -33,6 +33,8 @@ const PACKAGES: [(&str, &str); 24] = [
     ("gpg", "gnupg"),
     ("pre-commit", "pre-commit"),
     ("zsh", "zsh"),
+    ("tmux", "tmux"),
+    ("expect", "expect"),
     ("/usr/share/doc/python3-venv", "python3-venv"),
     ("openssl", "openssl"),
     ("ssh", "openssh-client"),
@@ -52,8 +54,8 @@ const QUICK: [&str; 4] = ["api::", "command_line::", "environment::", "files::"]
 
 /// The end-to-end tests whose result may depend on the user, since root's sandbox is set up in another way.
 const AS_ORDINARY_USER: &str = "clients:: codex:: confinement:: environment:: files:: git_filters:: git_settings:: \
-    git_signing:: guards:: held:: hidden_paths:: identity:: inherited:: large_globs:: limits:: names:: network:: ports:: \
-    protected:: repositories:: search::indexer:: startup:: syscalls:: task_checkouts:: terminal:: tools:: workspace::";
+    git_signing:: guards:: held:: hidden_paths:: identity:: inherited:: jvm:: landlock:: large_globs:: limits:: \
+    names:: network:: ports:: protected:: repositories:: search::indexer:: startup:: syscalls:: task_checkouts:: terminal:: tools:: workspace::";
 
 #[derive(clap::Args)]
 pub struct Args {

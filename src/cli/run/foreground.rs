@@ -84,7 +84,7 @@ async fn follow(
                 EventKind::Stdout(_) | EventKind::Stderr(_) => {}
                 EventKind::Warning {
                     message,
-                    about: Some(Concern::Held | Concern::Git | Concern::Login),
+                    about: Some(Concern::Held | Concern::Git | Concern::Login | Concern::Tmp),
                 } if may_remark => notices.push(message.clone()),
                 other => run.apply(event.time, other.clone()),
             }

@@ -7,18 +7,21 @@ mod agent;
 mod blocked;
 mod case;
 mod host;
+mod landlock;
 mod provider;
 mod seatbelt;
 
 use self::case::{Case, RunFinding};
 use crate::model::{Concern, Event, FaultClass, Run, State, Why};
 
-const RULES: [fn(&Case) -> Option<RunFinding>; 16] = [
+const RULES: [fn(&Case) -> Option<RunFinding>; 19] = [
     host::never_started,
     host::hard_limit,
     blocked::host,
     seatbelt::limit,
     provider::error,
+    landlock::known_gap,
+    landlock::shared_tmp,
     blocked::path,
     host::missing_program,
     host::no_repository,
@@ -26,6 +29,7 @@ const RULES: [fn(&Case) -> Option<RunFinding>; 16] = [
     agent::repetition,
     host::time_limit,
     agent::exit_after_result,
+    landlock::refused_call,
     agent::failed_calls,
     agent::no_result,
     agent::own_error,

@@ -22,7 +22,7 @@ use crate::{
     },
     model::{Access, Backend, Bwrap, COPIES_INSIDE, NetworkRules, Plan, Rules, SHARED_COPIES},
     policy::network::granted_loopback_ports,
-    sandbox::{accounts, resolve::Resolved},
+    sandbox::{accounts, java_trust::MountedStore, resolve::Resolved},
     sys::{fd, spawn},
     workspace::held::PrivateCopies,
 };
@@ -39,6 +39,7 @@ pub struct Prepared {
     pub listener: Option<TcpListener>,
     /// The run's `TMPDIR`, where the backend provides one.
     pub temp_dir: Option<PathBuf>,
+    pub java_stores: Vec<MountedStore>,
 }
 
 /// What to tell an init that is started before its run is known, where that can be done.
@@ -59,9 +60,13 @@ pub fn prepare(launch: &Launch, resolved: &Resolved, copies: &PrivateCopies) -> 
         ruleset,
         listener: None,
         temp_dir: None,
+        java_stores: Vec::new(),
     };
     match &launch.backend {
-        Backend::Bwrap(bwrap) => under_bwrap(bwrap, resolved, copies, &launch.spec.rules.network),
+        Backend::Bwrap(bwrap) => {
+            let java_stores = MountedStore::prepare(launch, &resolved.plan)?;
+            under_bwrap(bwrap, resolved, copies, &launch.spec.rules.network, java_stores)
+        }
         Backend::Landlock { abi } => Ok(directly(
             Isolation::Landlock { abi: *abi },
             Some(Ruleset::build(*abi, &resolved.plan, &resolved.handles)?),
@@ -86,6 +91,7 @@ fn under_seatbelt(plan: &Plan, network: &NetworkRules) -> io::Result<Prepared> {
         ruleset: None,
         listener: Some(listener),
         temp_dir: None,
+        java_stores: Vec::new(),
     })
 }
 
@@ -94,10 +100,14 @@ fn under_bwrap(
     Resolved { plan, handles, unheld, .. }: &Resolved,
     copies: &PrivateCopies,
     network: &NetworkRules,
+    java_stores: Vec<MountedStore>,
 ) -> io::Result<Prepared> {
     let mut plan = plan.clone();
     let init_mounts_copies = bwrap.binds_in_init && !copies.mounts.is_empty();
     let mut extra = copy_binds(copies, init_mounts_copies);
+    for store in &java_stores {
+        extra.push(Bind { source: store.source.clone(), place: store.place.clone(), is_writable: false });
+    }
     // A copy takes the place of the rule that makes its path read-only.
     let is_replaced = |path: &Path| copies.mounts.iter().any(|copy| copy.is_writable && copy.path == path);
     let replaced: Vec<_> =
@@ -169,6 +179,7 @@ fn under_bwrap(
         ruleset: None,
         listener: None,
         temp_dir: Some(bwrap::temp_dir(&plan).into()),
+        java_stores,
     })
 }
 

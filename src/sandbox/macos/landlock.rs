@@ -6,14 +6,14 @@ use std::{
     io,
     net::SocketAddr,
     os::fd::{BorrowedFd, OwnedFd},
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::{
-    ipc::direct::Direct,
+    ipc::{direct::Direct, launch::Launch},
     model::{Access, NetworkRules, Plan},
 };
 
@@ -33,12 +33,37 @@ impl Ruleset {
     }
 }
 
+pub struct Served(Infallible);
+
+impl Served {
+    pub fn new(_: &Launch, _: &Plan, _: &Path, ruleset: &mut Ruleset) -> io::Result<Arc<Self>> {
+        match ruleset.0 {}
+    }
+
+    pub fn has_tmp(&self) -> bool {
+        match self.0 {}
+    }
+
+    pub fn trust(&self, _: &[Vec<u8>]) {
+        match self.0 {}
+    }
+
+    pub async fn warning(self: Arc<Self>) -> &'static str {
+        match self.0 {}
+    }
+}
+
+pub fn clear(_: &Path) -> io::Result<()> {
+    Ok(())
+}
+
 /// A run fails for want of a ruleset before it would need this.
 pub struct Broker;
 
 impl Broker {
     pub fn start(
         _: OwnedFd,
+        _: Arc<Served>,
         _: Plan,
         _: SocketAddr,
         _: &NetworkRules,
@@ -49,9 +74,5 @@ impl Broker {
 
     pub fn own_server(&self, _: SocketAddr) -> Option<SocketAddr> {
         None
-    }
-
-    pub fn vouches_for(&self, _: SocketAddr) -> bool {
-        false
     }
 }

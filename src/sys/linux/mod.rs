@@ -5,6 +5,7 @@ pub mod confine;
 pub mod files;
 pub mod host;
 pub mod inherited;
+pub mod ipc;
 pub mod landlock;
 pub mod mark;
 pub mod namespace;

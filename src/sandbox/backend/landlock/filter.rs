@@ -8,31 +8,14 @@ use seccompiler::{
     SeccompCondition, SeccompRule,
 };
 
-use super::socket_filter;
+use super::{served, socket_filter};
 use crate::{
-    sandbox::seccomp::{self, Calls, when},
+    sandbox::seccomp::{self, when},
     sys::notify,
 };
 
 /// Before this ABI, Landlock lets any file be truncated.
 const COVERS_TRUNCATION: u32 = 3;
-
-/// The host's own message queues, semaphores and shared memory.
-const HOST_IPC: [i64; 13] = [
-    libc::SYS_msgget,
-    libc::SYS_msgsnd,
-    libc::SYS_msgrcv,
-    libc::SYS_msgctl,
-    libc::SYS_semget,
-    libc::SYS_semop,
-    libc::SYS_semtimedop,
-    libc::SYS_semctl,
-    libc::SYS_shmget,
-    libc::SYS_shmat,
-    libc::SYS_shmctl,
-    libc::SYS_mq_open,
-    libc::SYS_mq_unlink,
-];
 
 /// Filters this thread and all that it starts. Returns the descriptor on which the keeper hears of the
 /// calls that it decides, and which must never reach the agent. The process has `no_new_privs` already.
@@ -47,8 +30,7 @@ pub fn apply(abi: u32) -> io::Result<OwnedFd> {
 }
 
 fn programs(abi: u32) -> Result<[BpfProgram; 3], BackendError> {
-    let mut refused: Calls = HOST_IPC.map(|call| (call, Vec::new())).into();
-    refused.extend(socket_filter::refused()?);
+    let mut refused = socket_filter::refused()?;
     // Setting the limits of another of the user's processes is as good as killing it. The limit on locks is the
     // run's mark. All 64 bits of the pointer to a new value count.
     let locks = libc::RLIMIT_LOCKS as u64;
@@ -79,6 +61,8 @@ fn programs(abi: u32) -> Result<[BpfProgram; 3], BackendError> {
         // Its flags are in memory.
         missing.insert(libc::SYS_openat2, Vec::new());
     }
-    let brokered = seccomp::notifying(socket_filter::brokered()?)?;
+    let mut brokered = socket_filter::brokered()?;
+    brokered.extend(served::request::brokered()?);
+    let brokered = seccomp::notifying(brokered)?;
     Ok([seccomp::failing(refused, libc::EPERM)?, seccomp::failing(missing, libc::ENOSYS)?, brokered])
 }

@@ -9,25 +9,27 @@ mod nscd;
 #[cfg(target_os = "linux")]
 mod ruleset;
 #[cfg(target_os = "linux")]
+mod served;
+#[cfg(target_os = "linux")]
 mod socket_filter;
 #[cfg(target_os = "macos")]
 #[path = "../../macos/landlock.rs"]
 mod unavailable;
 
-use std::{collections::BTreeSet, net::Ipv4Addr};
+use std::collections::BTreeSet;
 
 #[cfg(target_os = "macos")]
-pub use self::unavailable::{Broker, Ruleset};
+pub use self::unavailable::{Broker, Ruleset, Served, clear};
 #[cfg(target_os = "linux")]
-pub use self::{broker::Broker, ruleset::Ruleset};
+pub use self::{
+    broker::Broker,
+    ruleset::Ruleset,
+    served::{Served, clear},
+};
 use crate::{
     model::{Access, Origin, Plan, Protection},
     sandbox::resolve::ResolveError,
 };
-
-/// At this address a run finds its proxy too, and needs no password: the keeper, which makes the connection, knows
-/// whose it is. That is for the JVM, which cannot be given one.
-pub const VOUCHED: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
 
 /// ABI 1 refuses every rename between directories.
 pub const MIN_ABI: u32 = 2;

@@ -25,6 +25,7 @@ use crate::{
 const NEWEST_ABI: u32 = 6;
 
 /// What bwrap gives a sandbox of its own, and here is the host's. /dev/pts is left out: it has the user's terminals.
+/// The keeper [opens](super::served) the run's own.
 const SHARED: [(&str, Access); 8] = [
     ("/proc", Access::Read),
     ("/dev/shm", Access::Write),

@@ -39,6 +39,7 @@ use self::{
     unix::Unix,
     wait::{CONTINUE, SUCCEEDED, Step},
 };
+use super::Served;
 use crate::{
     ipc::direct::Direct,
     model::{NetworkRules, Plan},
@@ -55,6 +56,7 @@ pub struct Broker {
     tcp: Tcp,
     udp: Arc<Udp>,
     unix: Arc<Unix>,
+    served: Arc<Served>,
     /// Whether two of the run's processes have ever shared one table of descriptors.
     shares_descriptors: AtomicBool,
 }
@@ -64,6 +66,7 @@ impl Broker {
     /// stay on loopback, go to `direct`.
     pub fn start(
         calls: OwnedFd,
+        served: Arc<Served>,
         plan: Plan,
         proxy: SocketAddr,
         rules: &NetworkRules,
@@ -73,7 +76,8 @@ impl Broker {
         let broker = Arc::new(Self {
             tcp: Tcp::new(own.clone(), proxy, rules, direct.clone()),
             udp: Arc::new(Udp::new(own.clone(), NameServers::new(own.clone(), direct))),
-            unix: Arc::new(Unix::new(plan)?),
+            unix: Arc::new(Unix::new(plan, served.clone())?),
+            served,
             own,
             shares_descriptors: AtomicBool::new(false),
         });
@@ -83,11 +87,6 @@ impl Broker {
             serving.serve(Arc::new(Listener(calls)));
         })?;
         Ok(broker)
-    }
-
-    /// Whether the proxy's connection from this address is one that was made here, by [`VOUCHED`](super::VOUCHED).
-    pub fn vouches_for(&self, from: SocketAddr) -> bool {
-        self.tcp.vouches_for(from)
     }
 
     /// Where the run's own server for `to` listens, if it has one.
@@ -113,7 +112,9 @@ impl Broker {
         let [first, second, third, ..] = caller.call.arguments;
         match caller.call.number {
             libc::SYS_socket => udp::create(first as i32, second as i32, third as i32).map(Step::Done),
-            libc::SYS_bind => self.bind(caller.descriptor(first)?, Address::read(caller, second, third)?),
+            libc::SYS_bind => {
+                self.bind(caller.descriptor(first)?, Address::read(caller, second, third)?, caller)
+            }
             libc::SYS_listen => self.listen(caller.descriptor(first)?, second as i32).map(|()| SUCCEEDED),
             libc::SYS_connect => {
                 self.connect(caller.descriptor(first)?, Address::read(caller, second, third)?, caller)
@@ -125,11 +126,11 @@ impl Broker {
                 self.shares_descriptors.store(true, Ordering::SeqCst);
                 Ok(CONTINUE)
             }
-            _ => Err(Errno::ENOSYS),
+            _ => self.served.answer(caller).map(Step::Done),
         }
     }
 
-    fn bind(&self, socket: OwnedFd, at: Address) -> Result<Step, Errno> {
+    fn bind(&self, socket: OwnedFd, at: Address, caller: &Caller) -> Result<Step, Errno> {
         match (Kind::of(&socket)?, &at) {
             (Kind::Tcp, Address::Ip(at)) => self.tcp.bind(&socket, *at)?,
             (Kind::Udp, Address::Ip(at)) => self.udp.bind(&socket, *at)?,
@@ -138,8 +139,11 @@ impl Broker {
                 sockets::bind(&socket, &at.bytes())?;
                 self.unix.note_name(&socket, libc::SOCK_DGRAM)?;
             }
-            // Landlock must judge where a socket's file is made. Whatever else slips through here is only bound.
-            // `listen` looks at where, and a UDP socket receives from loopback alone.
+            // Where this continues, Landlock judges where the socket's file is made. Whatever else slips through is only
+            // bound. `listen` looks at where, and a UDP socket receives from loopback alone.
+            (Kind::Unix(_), Address::Path(path)) => {
+                return self.served.bind(caller, &socket, path).map(Step::Done);
+            }
             (Kind::Unix(_) | Kind::Netlink, _) => return Ok(CONTINUE),
         }
         Ok(SUCCEEDED)

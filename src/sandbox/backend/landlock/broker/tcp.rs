@@ -1,7 +1,7 @@
 //! Where a run's TCP sockets may listen, and what each of their connections leads to.
 
 use std::{
-    collections::{BTreeSet, VecDeque},
+    collections::BTreeSet,
     net::SocketAddr,
     os::fd::OwnedFd,
     sync::{
@@ -12,11 +12,9 @@ use std::{
 };
 
 use nix::errno::Errno;
-use parking_lot::Mutex;
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::{
-    super::VOUCHED,
     address::{self, canonical, localhost, spelled_like},
     handshake::{DeafListener, PendingConnection},
     own::OwnSockets,
@@ -29,13 +27,11 @@ use crate::{
     sys::{
         caller::Caller,
         notify::Answer,
-        quota::Share,
         receivers::{self, Protocol},
         sockets,
     },
 };
 
-const MAX_VOUCHED: usize = 128;
 const MAX_PENDING: usize = 1024;
 /// How long a non-blocking `connect` waits for the proxy's verdict. The client learns of a later refusal only when
 /// it repeats its SYN, a second after the first.
@@ -51,8 +47,6 @@ pub struct Tcp {
     /// Those that a rule names. The proxy decides on each connection to them.
     granted: BTreeSet<u16>,
     direct: UnboundedSender<Direct>,
-    /// Sockets on their way to the proxy by [`VOUCHED`]. While one is held here, its address is nobody else's.
-    vouched: Mutex<VecDeque<(OwnedFd, Share)>>,
     pending: Arc<()>,
 }
 
@@ -64,13 +58,7 @@ impl Tcp {
         direct: UnboundedSender<Direct>,
     ) -> Self {
         let (forwarded, granted) = (rules.forward.clone(), granted_loopback_ports(rules));
-        Self { own, proxy, forwarded, granted, direct, vouched: Mutex::default(), pending: Arc::default() }
-    }
-
-    pub fn vouches_for(&self, from: SocketAddr) -> bool {
-        let mut vouched = self.vouched.lock();
-        let at = vouched.iter().position(|(socket, _)| address::local(socket).map(canonical) == Ok(from));
-        at.and_then(|at| vouched.remove(at)).is_some()
+        Self { own, proxy, forwarded, granted, direct, pending: Arc::default() }
     }
 
     /// Binds where the run asked if that is loopback, and to loopback if it asked for every address.
@@ -116,7 +104,7 @@ impl Tcp {
 
     pub fn connect(&self, socket: OwnedFd, asked: SocketAddr, caller: &Caller) -> Result<Step, Errno> {
         let to = address::destination(asked);
-        let Some(real) = self.route(&socket, to)? else {
+        let Some(real) = self.route(to)? else {
             return self.connect_directly(socket, asked, caller);
         };
         let started = wait::connect_now(&socket, &spelled_like(asked, real));
@@ -127,17 +115,9 @@ impl Tcp {
     }
 
     /// Where on loopback a connection to `to` goes. `None` if that is for the proxy to decide.
-    fn route(&self, socket: &OwnedFd, to: SocketAddr) -> Result<Option<SocketAddr>, Errno> {
-        if to.ip().is_loopback() && to.port() == self.proxy.port() {
-            if to.ip() == VOUCHED {
-                let mut vouched = self.vouched.lock();
-                vouched.truncate(MAX_VOUCHED - 1);
-                let share = Share::for_connection(1).ok_or(Errno::EMFILE)?;
-                vouched.push_front((socket.try_clone().map_err(|_| Errno::EMFILE)?, share));
-            }
-            if to.is_ipv4() {
-                return Ok(Some(self.proxy));
-            }
+    fn route(&self, to: SocketAddr) -> Result<Option<SocketAddr>, Errno> {
+        if to.is_ipv4() && to.ip().is_loopback() && to.port() == self.proxy.port() {
+            return Ok(Some(self.proxy));
         }
         if self.forwarded.contains(&to.port()) && to == localhost(to, to.port()) {
             return Ok(Some(to));

@@ -1,4 +1,5 @@
-//! Which Unix sockets a run may reach: those in its writable grants, and the abstract ones that it has made.
+//! Which Unix sockets a run may reach: those in its writable grants, and those that it has made in /tmp or with an
+//! abstract name.
 
 use std::{
     ffi::OsStr,
@@ -15,7 +16,7 @@ use nix::errno::Errno;
 use parking_lot::Mutex;
 
 use super::{
-    super::nscd,
+    super::{Served, nscd},
     address::{self, Address},
     own::Notes,
     wait::{self, Operation},
@@ -30,6 +31,7 @@ use crate::{
 
 pub struct Unix {
     plan: Plan,
+    served: Arc<Served>,
     /// The type and name of each abstract socket that can be reached. Each type has names of its own.
     names: Mutex<Notes<(i32, Vec<u8>)>>,
 }
@@ -41,8 +43,8 @@ pub struct Destination {
 }
 
 impl Unix {
-    pub fn new(plan: Plan) -> Result<Self, Errno> {
-        Ok(Self { plan, names: Mutex::new(Notes::new()?) })
+    pub fn new(plan: Plan, served: Arc<Served>) -> Result<Self, Errno> {
+        Ok(Self { plan, served, names: Mutex::new(Notes::new()?) })
     }
 
     /// Lets the run reach `socket`, if its name is abstract.
@@ -72,7 +74,9 @@ impl Unix {
                 // The file that was opened is the one judged and the one dialled, whatever its name leads to by then.
                 let opened = format!("/proc/self/fd/{}", file.as_raw_fd());
                 let real = fs::read_link(&opened).map_err(|_| Errno::EACCES)?;
-                if self.plan.access(&real) != Access::Write && !self.plan.sockets.contains(&real) {
+                let is_granted =
+                    self.plan.access(&real) == Access::Write || self.plan.sockets.contains(&real);
+                if !is_granted && !self.served.owns(&real) {
                     return Err(Errno::EACCES);
                 }
                 Ok(Destination { address: Address::Path(opened.into()), _file: Some(file) })
