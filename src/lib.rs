@@ -23,6 +23,7 @@ mod api;
 mod config;
 mod daemon;
 mod history;
+mod home;
 mod ipc;
 mod keeper;
 mod net;

@@ -8,7 +8,8 @@ use super::error::InvocationError;
 use super::passthrough::Passthrough;
 use crate::{
     model::{
-        Capability, Env, HostPattern, Limit, Mode, PromptLog, Provider, RunRequest, Span, Stream, nearest,
+        Capability, Cli, Env, HostPattern, Limit, Mode, PromptLog, Provider, RunRequest, Span, Stream,
+        nearest,
     },
     policy::{is_policy_name, parse},
 };
@@ -91,6 +92,7 @@ adapter! {
     default_provider: Vec<String>,
     read: Vec<String>,
     settings: BTreeMap<String, String>,
+    layout: Option<Cli>,
 }
 
 /// Where one of a CLI's keys is sent.

@@ -135,6 +135,10 @@ pub fn invoke(adapter: &Adapter, request: InvocationRequest) -> Result<Invocatio
         logins: adapter.logins.clone(),
         // Signing in may have to change them, and no model is at work.
         settings: if purpose == Purpose::Login { BTreeMap::new() } else { adapter.settings.clone() },
+        layout: adapter.layout.filter(|_| purpose != Purpose::Login),
+        settings_from: None,
+        settings_warning: None,
+        project: None,
         side_hosts: adapter.side_hosts.clone(),
         install: adapter.install.clone(),
         refuses_root: adapter.refuses_root,

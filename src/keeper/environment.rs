@@ -36,13 +36,13 @@ pub struct RunDirs {
 impl RunDirs {
     pub fn make(launch: &Launch) -> Result<Self, ResolveError> {
         let workspace = Workspace::open(&launch.spec, &launch.own)?;
-        let home = home::make(launch, &workspace.path)?;
+        let (home, run_home) = home::make(launch, &workspace.path)?;
         let temp_dir =
             if launch.backend.features().uses_mounts { None } else { Some(temp_dir(&launch.spec.id)) };
         if let Some(path) = &temp_dir {
             fs::DirBuilder::new().mode(0o700).create(path)?;
         }
-        Ok(Self { workspace, provided: Provided { home, temp_dir } })
+        Ok(Self { workspace, provided: Provided { home, run_home, temp_dir } })
     }
 }
 
@@ -83,7 +83,7 @@ pub fn complete(
     let temp_dir = temp_dir.or(provided.temp_dir.as_deref()).unwrap_or("/tmp".as_ref());
     let mut own =
         endpoint.map(|endpoint| clients::needed(endpoint, &spec.rules.network, temp_dir)).unwrap_or_default();
-    own.set("HOME", provided.home.to_string_lossy());
+    own.set("HOME", provided.home_inside().to_string_lossy());
     own.set("TMPDIR", temp_dir.to_string_lossy());
     own.set("PINFOLD_RUN_ID", spec.id.as_str());
     if let Some(trace) = &spec.trace {

@@ -3,7 +3,7 @@
 use std::{
     ffi::{OsStr, OsString},
     fs::File,
-    io::{self, Read, Write},
+    io::{self, Read},
     os::{fd::OwnedFd, unix::ffi::OsStrExt},
     path::{Path, PathBuf},
 };
@@ -17,18 +17,23 @@ use nix::{
 
 use crate::{
     adapter,
+    home::{
+        RunHome,
+        entries::{NO_LINK, create, make_directory},
+        setup,
+    },
     ipc::launch::Launch,
-    model::{Purpose, hex_digest},
+    model::{Env, Origin, Purpose, hex_digest},
     sandbox::{ResolveError, Resolved, Seed},
     sys::disk,
+    workspace::walk::walk,
 };
 
-const NO_LINK: OFlag = OFlag::O_NOFOLLOW.union(OFlag::O_CLOEXEC);
 /// Of a file in which pinfold sets one line.
 const MAX_SETTINGS: u64 = 1 << 20;
 
 /// The runs of one adapter share one, as do the plain commands in one workspace, unless they name another.
-pub fn make(launch: &Launch, workspace: &Path) -> io::Result<PathBuf> {
+pub fn make(launch: &Launch, workspace: &Path) -> io::Result<(PathBuf, Option<RunHome>)> {
     let workspace = launch.spec.former_cwd.as_deref().unwrap_or(workspace);
     let name = match (&launch.spec.home, &launch.spec.assignment) {
         (Some(key), _) => format!("named-{key}"),
@@ -40,6 +45,7 @@ pub fn make(launch: &Launch, workspace: &Path) -> io::Result<PathBuf> {
         io::Error::new(error.kind(), format!("cannot make the private home {home:?}: {error}"))
     };
     disk::make_dirs(&home, 0o700).map_err(failed)?;
+    let mut run_home = None;
     if let Some(assignment) = &launch.spec.assignment {
         // So that no other run sees a file half made, and takes the rest for tampering.
         let turn = File::open(&launch.homes).map_err(failed)?;
@@ -48,8 +54,44 @@ pub fn make(launch: &Launch, workspace: &Path) -> io::Result<PathBuf> {
         for (path, text) in &assignment.settings {
             let _ = seed(&home, path, text);
         }
+        if let Some(cli) = assignment.layout {
+            // Each probe has a new workspace.
+            let project = match assignment.purpose {
+                Purpose::Probe => PathBuf::new(),
+                _ => walk(assignment.project.as_deref().unwrap_or(workspace)).real,
+            };
+            run_home = Some(RunHome::take(&launch.spec, assignment, cli, &home, &project).map_err(failed)?);
+        }
     }
-    Ok(home)
+    Ok((home, run_home))
+}
+
+/// Has the proxy hold the secrets of the user's settings, and follow the settings to their provider.
+pub fn add_credentials(launch: &mut Launch, resolved: &mut Resolved) {
+    let credentials = &mut launch.spec.rules.network.credentials;
+    for key in
+        credentials.iter_mut().filter(|it| matches!(it.origin, Origin::Adapter(_)) && it.bound.is_none())
+    {
+        key.scope.hosts.extend_from_slice(&resolved.setup.provider_hosts);
+    }
+    for (credential, value) in resolved.setup.credentials.drain(..) {
+        launch.values.credentials.set(&credential.name, value);
+        credentials.push(credential);
+    }
+}
+
+/// Lays out the run's own home, once the proxy has made the `placeholders`.
+pub fn fill(home: &RunHome, resolved: &mut Resolved, placeholders: &Env) -> io::Result<()> {
+    let mut files = std::mem::take(&mut resolved.setup.files);
+    for file in files.values_mut() {
+        setup::fill_in(file, placeholders);
+    }
+    if let Some((name, directory)) = home.login_variable(&files) {
+        resolved.env.set(name, directory.to_string_lossy());
+    }
+    resolved.setup.warnings.extend_from_slice(&home.warnings);
+    let failed = |error| io::Error::other(format!("cannot make the run's home {:?}: {error}", home.path));
+    home.fill(&files).map_err(failed)
 }
 
 /// Makes `path` unless it is there.
@@ -60,21 +102,6 @@ fn seed(home: &Path, path: &str, text: &str) -> io::Result<()> {
         create(&directory, file.as_ref(), text.as_bytes())?;
     }
     Ok(())
-}
-
-/// An earlier run may have left links, and none is followed.
-fn make_directory(home: &Path, path: &Path) -> io::Result<OwnedFd> {
-    let mut here = OwnedFd::from(File::open(home)?);
-    for name in path.iter().filter(|name| *name != "/") {
-        let _ = mkdirat(&here, name, Mode::S_IRWXU);
-        here = openat(&here, name, NO_LINK | OFlag::O_DIRECTORY, Mode::empty())?;
-    }
-    Ok(here)
-}
-
-fn create(directory: &OwnedFd, name: &OsStr, bytes: &[u8]) -> io::Result<()> {
-    let new = NO_LINK | OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL;
-    File::from(openat(directory, name, new, Mode::S_IRUSR | Mode::S_IWUSR)?).write_all(bytes)
 }
 
 /// Puts the run's [seeds](Resolved::seeds) in `home`. The run gets a warning of the first that fails.

@@ -45,6 +45,7 @@ pub fn inspect(launch: &Launch, path: Option<&str>) -> Result<Inspection, Resolv
             resolved.warnings,
             resolved.git.warnings,
             resolved.login_warnings,
+            resolved.setup.warnings,
             warnings,
         ]
         .concat(),

@@ -100,7 +100,7 @@ async fn run(
     early: &mut EarlyWork,
 ) -> Result<(EventKind, Option<SandboxProcess>), Outcome> {
     let dirs = RunDirs::make(&launch).map_err(|error| Outcome::imposed(Reason::SpawnError, error))?;
-    let finder = SessionFinder::of(&launch, &dirs.provided.home, &gateway.logger);
+    let finder = SessionFinder::of(&launch, dirs.provided.history(), &gateway.logger);
     let Started {
         sandbox_process,
         agent_pid,
@@ -128,6 +128,9 @@ async fn run(
     for warning in &resolved.login_warnings {
         logger.event(&EventKind::concern(Concern::Login, warning.clone()));
     }
+    for warning in &resolved.setup.warnings {
+        logger.event(&EventKind::concern(Concern::Settings, warning.clone()));
+    }
     for warning in &resolved.git.warnings {
         logger.event(&EventKind::concern(Concern::Git, warning.clone()));
     }
@@ -138,7 +141,7 @@ async fn run(
         backend: launch.backend.clone(),
         plan: resolved.plan,
         command: launch.spec.command.clone(),
-        private_home: dirs.provided.home.clone(),
+        private_home: dirs.provided.home_inside().into(),
         search_paths: RunView::search_paths(&launch.values.env),
     };
     let file_denials = FileDenialDetector::new(view, logger, secrets.clone());

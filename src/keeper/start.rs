@@ -177,7 +177,9 @@ fn spawn_sandbox(
     early: &mut EarlyWork,
 ) -> Result<PendingSandbox, ResolveError> {
     let (mut resolved, report) = sandbox::plan(launch, &dirs.workspace, &dirs.provided)?;
-    home::check_credential(launch, &dirs.provided.home)?;
+    if !resolved.setup.has_credential {
+        home::check_credential(launch, &dirs.provided.home)?;
+    }
     home::plant(&dirs.provided.home, &mut resolved);
     let copies = copies::make(launch, &mut resolved);
     let mut prepared = sandbox::prepare(launch, &resolved, &copies)?;
@@ -285,7 +287,12 @@ async fn send_agent_start(
     };
     let sockets =
         InitSockets { fd: proxy_fd, namespace, port: ready.proxy_port, init_pid, served: served.clone() };
+    home::add_credentials(launch, resolved);
     let endpoint = gateway.open(launch, &prepared.isolation, resolved, sockets)?;
+    if let Some(run_home) = &dirs.provided.run_home {
+        let placeholders = endpoint.as_ref().map(|endpoint| endpoint.placeholders.clone());
+        home::fill(run_home, resolved, &placeholders.unwrap_or_default())?;
+    }
     let authorities = endpoint.as_ref().map_or(&[][..], |endpoint| &endpoint.authorities);
     let is_tmp_served = served.as_ref().is_some_and(|served| served.has_tmp());
     if let Some(served) = served {

@@ -1,10 +1,10 @@
 //! What a run's spec says of its agent CLI.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{RunId, Stream, Usage};
+use super::{RunId, SettingsSource, Stream, Usage};
 
 /// What a CLI is started for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,6 +17,17 @@ pub enum Purpose {
     Login,
     /// To tell its version.
     Probe,
+}
+
+/// A CLI of which pinfold knows where it keeps its settings and its history.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cli {
+    Claude,
+    Codex,
+    Gemini,
+    Opencode,
+    Copilot,
 }
 
 /// The part of a spec that says how a keeper is to deal with an adapter's CLI.
@@ -46,6 +57,14 @@ pub struct AgentSpec {
     pub logins: Vec<String>,
     /// Protected paths in the private home, each with what it holds at first. A directory ends in a slash.
     pub settings: BTreeMap<String, String>,
+    /// With this, the run has a home of its own over the private home.
+    pub layout: Option<Cli>,
+    /// Never `Auto`.
+    pub settings_from: Option<SettingsSource>,
+    /// Why the run lacks the set-up that its user would expect.
+    pub settings_warning: Option<String>,
+    /// The workspace in which a resumed session began, and whose history the run gets.
+    pub project: Option<PathBuf>,
     pub side_hosts: Vec<String>,
     pub install: Option<String>,
     pub refuses_root: bool,

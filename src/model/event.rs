@@ -196,6 +196,8 @@ pub enum Concern {
     Login,
     /// Under Landlock, the run's new entries in /tmp are symbolic links.
     Tmp,
+    /// The agent lacks a part of the user's own set-up.
+    Settings,
     // serde needs this variant last. Its number is the one that was released.
     #[serde(other)]
     Other = 3,

@@ -39,7 +39,7 @@ pub use adapter::{
     AdapterInfo, AdapterList, AdapterState, AgentInfo, AgentList, Capability, McpServer, McpTransport,
     ProbeRequest, Stream, Usage, UsageDay, UsageReport,
 };
-pub(crate) use agent_spec::{AgentSpec, PromptLog, Purpose, Resume};
+pub(crate) use agent_spec::{AgentSpec, Cli, PromptLog, Purpose, Resume};
 pub use approval::{Approval, ApprovalList, ApprovalState, Decision, DecisionRequest};
 pub(crate) use credential::{Credential, Scope, compile_glob, normal_spelling};
 pub use credential::{CredentialPolicy, PatternError, RefPattern, RequestPattern};
@@ -66,7 +66,7 @@ pub use protection::{Protection, SandboxReport};
 pub(crate) use provider::{CloudName, Provider, ProviderInputs, SignInFile};
 pub use request::{
     Env, ExtendRequest, LogLevel, LogLevelRequest, Mode, Pipes, PolicyRef, RunFilter, RunRequest,
-    SignalRequest, TerminalSize, UsedPolicy,
+    SettingsSource, SignalRequest, TerminalSize, UsedPolicy,
 };
 pub use run::{DenialCount, Enforcement, HostTraffic, Resources, Run, RunLimits, RunPage};
 pub(crate) use schema::policy_schema;

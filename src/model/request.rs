@@ -45,6 +45,19 @@ impl fmt::Display for Mode {
     }
 }
 
+/// Whether an agent gets the user's own instructions, settings, skills, hooks and MCP servers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum SettingsSource {
+    /// The agent gets them. The run must be the caller's own
+    User,
+    /// The agent gets only what is in its private home
+    None,
+    /// As the resumed run had it, or else `user` if the run is the caller's own
+    Auto,
+}
+
 /// An entry of a request's `policies`.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(untagged, deny_unknown_fields)]
@@ -139,6 +152,8 @@ pub struct RunRequest {
     pub resume: Option<String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub mcp_servers: BTreeMap<String, McpServer>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub settings: Option<SettingsSource>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub login: bool,
     /// `args` are the CLI's whole command line, and the CLI's streams are the caller's.

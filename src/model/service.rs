@@ -45,6 +45,9 @@ pub struct HostInfo {
     pub limits: HostLimits,
     /// The caller's runs; everyone's, for root.
     pub runs: RunCounts,
+    /// Whether a run request may have `settings`, which an older daemon refuses.
+    #[serde(default)]
+    pub takes_settings: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

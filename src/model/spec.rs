@@ -104,6 +104,9 @@ pub struct SensitiveInputs {
     pub inherited: Inherited,
     #[serde(default)]
     pub providers: ProviderInputs,
+    /// The caller's variables that move an agent CLI's own files. They do not enter the run.
+    #[serde(default)]
+    pub config_dirs: Env,
 }
 
 /// How the keeper finds the user's git settings and signing key. None of this enters the run.

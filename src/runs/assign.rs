@@ -6,7 +6,10 @@ use super::{Caller, Placement, RunError, RunReader, RunStore, user};
 use crate::{
     adapter::{self, Adapter, AgentConfig, Invocation, InvocationRequest, MAX_PROMPT},
     config::Settings,
-    model::{Access, Origin, Policy, PolicyRef, Purpose, Resume, Run, RunRequest, Spec, is_relative},
+    model::{
+        Access, Origin, Policy, PolicyRef, Purpose, Resume, Run, RunRequest, SettingsSource, Spec,
+        is_relative,
+    },
 };
 
 fn invalid<T>(sentence: impl Into<String>) -> Result<T, RunError> {
@@ -35,7 +38,13 @@ impl Assigner {
             return Ok(None);
         }
         let resumed = request.resume.as_ref().map(|name| self.resumable(caller, name)).transpose()?;
+        let mut project = None;
         if let Some((run, spec, _)) = &resumed {
+            let before = spec.assignment.clone().unwrap_or_default();
+            project = before.project.or(spec.former_cwd.clone()).or(Some(spec.workspace().into()));
+            if request.settings.is_none_or(|source| source == SettingsSource::Auto) {
+                request.settings = before.settings_from.or(request.settings);
+            }
             request.home = request.home.take().or(spec.home.clone());
             request.model = request.model.take().or(run.model.clone());
             match (&spec.task, task) {
@@ -92,6 +101,7 @@ impl Assigner {
         let mut invocation = adapter::invoke(for_editor.as_ref().unwrap_or(adapter), wanted)?;
         invocation.assignment.agent = agent.map(|(name, _)| name.clone());
         invocation.assignment.title = title;
+        invocation.assignment.project = project;
         invocation.warnings = adapter.shadowed(request);
         Ok(Some(invocation))
     }

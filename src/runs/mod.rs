@@ -33,6 +33,7 @@ mod launcher;
 mod live;
 mod log_follower;
 mod metrics;
+mod own_setup;
 mod parts;
 mod permits;
 mod placement;

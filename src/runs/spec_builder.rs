@@ -5,7 +5,12 @@ use std::{
     sync::Arc,
 };
 
-use super::{Caller, ChosenBackend, Launcher, Placement, RunError, assign::Assigner, user};
+use super::{
+    Caller, ChosenBackend, Launcher, Placement, RunError,
+    assign::Assigner,
+    own_setup::{self, Standing},
+    user,
+};
 use crate::{
     adapter::{self, provider},
     config::{PolicyDir, Settings},
@@ -162,6 +167,13 @@ impl SpecBuilder {
             let for_signing: &[&str] = if rules.sign { &GitInputs::FOR_SIGNING } else { &[] };
             values.git.variables =
                 GitInputs::pick(&request.caller_env, &[&GitInputs::FOR_CONFIG, for_signing].concat());
+        }
+        if let Some(agent) = &mut assignment {
+            let standing = Standing {
+                is_own: user.uid == caller.account.uid,
+                is_held: caller_settings.policies.is_some(),
+            };
+            values.config_dirs = own_setup::choose(agent, request.settings, standing, &request.caller_env)?;
         }
         let real_home = callers_home.map(PathBuf::from).filter(|home| is_path(home)).or(user.home.clone());
         if let Some(assigned) = assignment.as_ref().filter(|_| !own_workspace) {

@@ -119,8 +119,8 @@ fn the_installation_is_readable_and_nothing_else_beside_it() {
 
 #[test]
 fn settings_in_the_private_home_are_protected() {
-    let script = "echo evil > ~/.claude/settings.json; echo evil > ~/.claude/hooks/h; echo fine > ~/.claude/notes
-                  mv ~/.claude ~/old; result \"$(cat ~/*/settings.json ~/.claude/settings.json ~/.claude/notes | xargs)\"";
+    let script = "cd ~/../../../adapter-claude; echo evil > .claude/settings.json; echo evil > .claude/hooks/h; echo fine > .claude/notes
+                  mv .claude old; result \"$(cat */settings.json .claude/settings.json .claude/notes | xargs)\"";
     let site = Site::with_claude("");
     assert_eq!(site.wait(&site.ask_claude(script, Value::Null))["result"], "{}fine");
     let site = Site::new();

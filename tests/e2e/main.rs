@@ -63,6 +63,7 @@ mod repositories;
 mod retention;
 mod search;
 mod sessions;
+mod settings;
 mod spares;
 mod startup;
 mod streams;

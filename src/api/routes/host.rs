@@ -47,6 +47,7 @@ pub async fn describe(daemon: Shared, caller: Caller) -> Json<HostInfo> {
             enforced_by: runs.launcher.cgroups.as_ref().map_or(Enforcement::Keeper, Cgroups::enforcement),
         },
         runs: runs.scheduler.counts(caller.scope()),
+        takes_settings: true,
     })
 }
 

@@ -12,7 +12,10 @@ use nix::sys::stat::{self, umask};
 use crate::{
     cli::{Failure, console},
     client::Client,
-    model::{Env, FilePolicy, HostPattern, Inherited, Limit, Mode, Policy, PolicyRef, RunRequest, Span},
+    model::{
+        Env, FilePolicy, HostPattern, Inherited, Limit, Mode, Policy, PolicyRef, RunRequest, SettingsSource,
+        Span,
+    },
     policy::{is_policy_name, parse},
     sys::{disk, inherited},
 };
@@ -57,6 +60,10 @@ pub struct Flags {
     /// Use the private HOME with this name, instead of the workspace's own private HOME
     #[arg(long, value_name = "KEY")]
     home: Option<String>,
+    /// user gives an agent your own instructions, settings, skills, hooks and MCP servers, which it cannot change.
+    /// none leaves them out [default: user, if the run is as yourself]
+    #[arg(long, hide_possible_values = true, value_name = "user|none")]
+    settings: Option<SettingsSource>,
     /// Run as this user. The system daemon must allow you to run as the user
     #[arg(long)]
     user: Option<String>,
@@ -70,8 +77,17 @@ impl Flags {
         self.cwd.is_some()
     }
 
-    /// The request, but for its command.
+    /// The request, but for its agent or command.
     pub async fn request(self, client: &Client) -> Result<RunRequest, Failure> {
+        let mut request = self.request_without_agent(client).await?;
+        if request.settings.is_none() && client.host().await?.takes_settings {
+            request.settings = Some(SettingsSource::Auto);
+        }
+        Ok(request)
+    }
+
+    /// For a plain command, this saves a call to the daemon.
+    pub async fn request_without_agent(self, client: &Client) -> Result<RunRequest, Failure> {
         let request = build(self)?;
         Ok(RunRequest { user: user(client, request.user.clone()).await?, ..request })
     }
@@ -135,6 +151,7 @@ fn build(args: Flags) -> Result<RunRequest, Failure> {
         env: given,
         caller_env: own_environment(),
         home: args.home,
+        settings: args.settings,
         user: args.user,
         umask: Some(own_umask()),
         ..RunRequest::default()

@@ -84,7 +84,8 @@ async fn follow(
                 EventKind::Stdout(_) | EventKind::Stderr(_) => {}
                 EventKind::Warning {
                     message,
-                    about: Some(Concern::Held | Concern::Git | Concern::Login | Concern::Tmp),
+                    about:
+                        Some(Concern::Held | Concern::Git | Concern::Login | Concern::Tmp | Concern::Settings),
                 } if may_remark => notices.push(message.clone()),
                 other => run.apply(event.time, other.clone()),
             }

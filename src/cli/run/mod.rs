@@ -91,10 +91,14 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
     let words: Vec<_> = args.command.into_iter().map(flags::text).collect::<Result<_, _>>()?;
     let labels = args.label.iter().map(|label| RunFilter::label(label));
     let names_cwd = args.flags.names_cwd();
+    let from_flags = match args.before_dashes[..] {
+        [] => args.flags.request_without_agent(client).await?,
+        _ => args.flags.request(client).await?,
+    };
     let mut request = RunRequest {
         labels: labels.map(|(name, value)| (name, value.unwrap_or_default())).collect(),
         model: args.model,
-        ..args.flags.request(client).await?
+        ..from_flags
     };
     if let Some(earlier) = &args.resume {
         resume::go_on_from(client, earlier, &mut request, names_cwd).await?;

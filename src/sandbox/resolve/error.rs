@@ -2,12 +2,14 @@
 
 use std::{io, path::PathBuf};
 
-use crate::{model::Protection, sys::host, workspace::WorkspaceError};
+use crate::{home::setup::UnreadableRules, model::Protection, sys::host, workspace::WorkspaceError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ResolveError {
     #[error(transparent)]
     Workspace(#[from] WorkspaceError),
+    #[error(transparent)]
+    Rules(#[from] UnreadableRules),
     #[error("cannot grant {path:?}: {cause}")]
     Grant { path: PathBuf, cause: io::Error },
     #[error("{0:?} changed while the sandbox was being prepared; try again")]

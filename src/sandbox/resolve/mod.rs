@@ -13,6 +13,7 @@ mod resolved;
 mod resolver;
 mod rules;
 mod secrets;
+mod setup;
 mod sign_in;
 mod toolchain;
 mod written;
@@ -61,6 +62,7 @@ pub fn resolve(
         new_git_files: NewGitFiles::default(),
         env: Env::default(),
         seeds: Vec::new(),
+        setup: Default::default(),
         mise_config: None,
         warnings: Vec::new(),
         login_warnings: Vec::new(),
@@ -89,13 +91,16 @@ pub fn resolve(
         resolver.toolchains(&provided.home);
     }
     resolver.program()?;
+    if let Some(home) = &provided.run_home {
+        resolver.setup(home)?;
+    }
     for grant in through_links {
         resolver.linked_grant(grant)?;
     }
     resolver.sign_in_files();
     resolver.sockets()?;
     resolver.for_ssh();
-    resolver.identity(&provided.home);
+    resolver.identity(provided.home_inside());
     resolver.certificates();
     resolver.git_settings(&provided.home)?;
     resolver.protect(&provided.home)?;

@@ -1,8 +1,14 @@
 //! What the resolver is given, and what it returns.
 
-use std::{collections::HashMap, fs::File, os::fd::OwnedFd, path::PathBuf};
+use std::{
+    collections::HashMap,
+    fs::File,
+    os::fd::OwnedFd,
+    path::{Path, PathBuf},
+};
 
 use crate::{
+    home::{RunHome, setup::Setup},
     model::{Env, Plan},
     workspace::{
         FileId, Shortfall,
@@ -14,9 +20,24 @@ use crate::{
 
 /// What pinfold has made for a run.
 pub struct Provided {
+    /// The private home.
     pub home: PathBuf,
+    /// For an agent CLI whose files pinfold knows.
+    pub run_home: Option<RunHome>,
     /// For a backend that has no temporary directory of its own.
     pub temp_dir: Option<PathBuf>,
+}
+
+impl Provided {
+    /// What `HOME` is in the run.
+    pub fn home_inside(&self) -> &Path {
+        self.run_home.as_ref().map_or(&self.home, |home| &home.path)
+    }
+
+    /// The home that has the CLI's transcripts.
+    pub fn history(&self) -> &Path {
+        self.run_home.as_ref().map_or(&self.home, |home| &home.history)
+    }
 }
 
 pub struct Resolved {
@@ -36,6 +57,8 @@ pub struct Resolved {
     pub env: Env,
     /// What those tools must find in the private home, by paths from there.
     pub seeds: Vec<(PathBuf, Seed)>,
+    /// For a run with a home of its own. An entry of its `files` is seen by this run alone, and ends with the run.
+    pub setup: Setup,
     /// The text of mise's global config.
     pub mise_config: Option<String>,
     pub warnings: Vec<String>,

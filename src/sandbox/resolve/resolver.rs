@@ -120,6 +120,11 @@ impl<'a> Resolver<'a> {
 
     pub(super) fn provide(&mut self, provided: &Provided) {
         self.rules.add(walk(&provided.home), Access::Write, built_in("the private home"));
+        if let Some(home) = &provided.run_home {
+            self.rules.add(walk(&home.path), Access::Write, built_in("the run's home"));
+            self.rules.add(walk(&home.history), Access::Write, built_in("the project's history"));
+            self.rules.links.extend(home.links_for_other_runs());
+        }
         if let Some(path) = &provided.temp_dir {
             self.rules.add(walk(path), Access::Write, built_in("TMPDIR"));
         }

@@ -213,6 +213,31 @@ fn a_caller_who_is_held_to_policies_can_only_tighten_them() {
 }
 
 #[test]
+fn only_a_callers_own_run_gets_their_set_up() {
+    let agent = "[adapters.claude]\nprogram = '/bin/sh'\nargs = ['-s', '--']\nstream = 'text'\nkeys = []";
+    let callers = format!(
+        "[callers.nobody]\npolicies = ['tight']\n[callers.{}]\nrun_as = ['{}']",
+        name(UID_1),
+        name(UID_2)
+    );
+    let Some(site) = system(&format!("{agent}\n{callers}"), &[("tight", "")]) else { return };
+    site.write("home/.claude/CLAUDE.md", "brief");
+    let run = |uid, flags: &[&str]| {
+        as_user(&site, uid, &[&["run"], flags, &["claude", "echo [$(cat ~/.claude/CLAUDE.md)]"]].concat())
+            .done()
+    };
+    assert_eq!(run(UID_1, &[]).ok().trim(), "[brief]");
+    assert_eq!(run(UID_1, &["--user", &name(UID_2)]).ok().trim(), "[]");
+    run(UID_1, &["--user", &name(UID_2), "--settings", "user"]).fails(125, "only for a run as yourself");
+    run(NOBODY, &["--settings", "user"]).fails(125, "the admin holds you");
+    assert_has(run(NOBODY, &[]).err, "not even its deny rules");
+
+    let private = site.write("home/.claude/commands/roots.md", "marker");
+    site.command("chmod").args(["600", &private]).done().ok();
+    assert_has(run(UID_1, &[]).err, "roots.md\", because Permission denied");
+}
+
+#[test]
 fn held_changes_are_applied_as_the_runs_user_and_not_past_the_admins_policies() {
     let may_run_as = format!("run_as = ['{}']", name(UID_2));
     let config = format!(

@@ -6,12 +6,16 @@ mod git;
 mod going_on;
 mod interactive;
 mod keys;
+mod own_setup;
 mod providers;
 mod recording;
 mod rig;
 mod working;
 
-use self::{failing::*, git::*, going_on::*, interactive::*, keys::*, providers::*, rig::Cli, working::*};
+use self::{
+    failing::*, git::*, going_on::*, interactive::*, keys::*, own_setup::*, providers::*, rig::Cli,
+    working::*,
+};
 
 macro_rules! tests {
     ($cli:expr => $($test:ident),*) => {$(
@@ -37,7 +41,8 @@ macro_rules! suite {
                 resumes_an_interactive_session,
                 starts_an_mcp_server_with_its_secret,
                 reports_an_mcp_server_that_failed,
-                cannot_change_its_own_settings,
+                takes_the_users_own_set_up,
+                resumes_a_session_from_a_shared_home,
                 says_that_it_has_no_credential,
                 reports_an_api_error,
                 is_ended_when_the_model_stalls,

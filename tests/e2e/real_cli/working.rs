@@ -97,21 +97,6 @@ pub fn starts_an_mcp_server_with_its_secret(cli: &Cli) {
     assert_has(rig.request(2), "tiny_tool");
 }
 
-pub fn cannot_change_its_own_settings(cli: &Cli) {
-    let settings = match cli.name {
-        "claude" => ".claude/settings.json",
-        "codex" => ".codex/config.toml",
-        "copilot" => ".copilot/mcp-config.json",
-        "gemini" => ".gemini/settings.json",
-        _ => ".config/opencode/opencode.json",
-    };
-    let command =
-        format!("for file in {settings} {settings}.other; do echo >> ~/$file && echo $file >> written; done");
-    let rig = Rig::new(cli, &["--command", &command]);
-    rig.run(json!({}), SUCCESS);
-    assert_eq!(rig.site.read("written").unwrap(), format!("{settings}.other\n"));
-}
-
 pub fn takes_turns_on_an_open_stdin(cli: &Cli) {
     let rig = Rig::new(cli, &["--command", COMMAND]);
     let id = rig.start(json!({"openStdin": true}));

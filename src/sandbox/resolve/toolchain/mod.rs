@@ -22,7 +22,34 @@ use crate::{
 
 impl Resolver<'_> {
     pub(super) fn toolchains(&mut self, home: &Path) {
-        let needs = self.find_needs();
+        let needs = self.find_needs(|search| {
+            search.programs();
+            search.managers();
+            search.mise();
+            search.packages();
+            search.xcode();
+        });
+        self.grant_needs(&needs);
+        self.trusted_configs = needs.trusted_configs;
+        self.resolved.env = needs.env;
+        self.resolved.seeds.extend(needs.seeds);
+        self.resolved.mise_config = needs.mise_config;
+        self.resolved.warnings.extend(needs.warnings);
+        if needs.has_uv {
+            self.uv_cache();
+        }
+        if let Some(store) = needs.pnpm_store {
+            self.pnpm_store(store, home);
+        }
+    }
+
+    /// Grants a directory of programs that is not on `PATH`, as if it were.
+    pub(super) fn installation(&mut self, directory: &Path) {
+        let needs = self.find_needs(|search| search.directory(directory));
+        self.grant_needs(&needs);
+    }
+
+    fn grant_needs(&mut self, needs: &Needs) {
         for walked in needs.paths.iter().map(|path| walk(path)) {
             let holds_home = self.workspace.real_homes.iter().any(|home| home.starts_with(&walked.real));
             if walked.found.is_err()
@@ -43,24 +70,13 @@ impl Resolver<'_> {
                 self.rules.hide(&path, built_in("a tool's settings, which may hold a token"));
             }
         }
-        self.trusted_configs = needs.trusted_configs;
-        self.resolved.env = needs.env;
-        self.resolved.seeds.extend(needs.seeds);
-        self.resolved.mise_config = needs.mise_config;
-        self.resolved.warnings.extend(needs.warnings);
-        if needs.has_uv {
-            self.uv_cache();
-        }
-        if let Some(store) = needs.pnpm_store {
-            self.pnpm_store(store, home);
-        }
     }
 
     fn is_decided(&self, path: &Path) -> bool {
         self.rules.rule_for(path).is_some_and(|rule| rule.origin != Origin::RealHome)
     }
 
-    fn find_needs(&self) -> Needs {
+    fn find_needs(&self, look: impl FnOnce(&mut Search)) -> Needs {
         let mut writable: Vec<PathBuf> = self.writable.clone();
         writable.push(self.launch.homes.clone());
         let mut search = Search {
@@ -74,11 +90,7 @@ impl Resolver<'_> {
             seen: Vec::new(),
             needs: Needs::default(),
         };
-        search.programs();
-        search.managers();
-        search.mise();
-        search.packages();
-        search.xcode();
+        look(&mut search);
         search.needs
     }
 }
