@@ -24,7 +24,7 @@ use crate::{
         Resolved,
         backend::landlock::{Broker, Served},
     },
-    sys::quota,
+    sys::{hosts, quota},
 };
 
 /// What init sent when it was ready, or what the backend had prepared in its place.
@@ -68,6 +68,7 @@ impl Gateway {
         if let Some(network) = &network {
             self.open_network(rules, network, &direct)?;
         }
+        self.warn_of_aliases(rules);
         spawn_local(record_exhaustion(self.logger.clone()));
         let init_pid = sockets.init_pid;
         let git = git::start(launch, resolved, &self.logger);
@@ -145,6 +146,19 @@ impl Gateway {
         }
     }
 
+    /// The keeper can stand in on loopback only for the ports that it knows.
+    fn warn_of_aliases(&self, rules: &NetworkRules) {
+        for name in rules.hosts.keys().filter(|name| hosts::is_loopback_name(name)) {
+            let allowing = || rules.reachable().filter(|rule| rule.matches_host(name));
+            if allowing().next().is_some() && allowing().all(|rule| rule.port().is_none()) {
+                self.logger.event(&EventKind::warning(format!(
+                    "/etc/hosts makes {name} a name for loopback, so a program that ignores $HTTP_PROXY reaches it only \
+                     on a port that a rule names: --allow-host {name}:PORT"
+                )));
+            }
+        }
+    }
+
     fn open_network(
         &self,
         rules: &NetworkRules,
@@ -164,7 +178,7 @@ impl Gateway {
         for &port in &rules.publish {
             ports::publish(port, inside()).map_err(|error| failed("publish", port, error))?;
         }
-        if let Err(error) = network.divert(&granted_loopback_ports(rules), direct) {
+        if let Err(error) = network.divert(&granted_loopback_ports(rules, hosts::is_loopback_name), direct) {
             self.logger.event(&EventKind::warning(format!(
                 "programs that ignore $HTTP_PROXY will reach no host, since the run's network cannot be set up for \
                  them: {error}. That takes Linux 4.17 or later, with policy routing"

@@ -10,6 +10,7 @@ use tokio::{net::TcpSocket, time};
 
 use super::{
     connect::connect_any,
+    host_resolver,
     splice::Socket,
     traffic::{Counted, Traffic},
     upstream,
@@ -17,7 +18,7 @@ use super::{
 use crate::{
     model::{Host, NetworkRules, Target, Upstream},
     policy::network::{self, LOOPBACK, Refusal, TargetRoute},
-    sys::net::own_addresses,
+    sys::{hosts, net::own_addresses},
 };
 
 pub const DIAL_TIME: Duration = Duration::from_secs(30);
@@ -67,8 +68,16 @@ impl<'a> Dialer<'a> {
         }
     }
 
+    pub fn is_runs_own(&self, target: &Target) -> bool {
+        let is_refused = || network::check_target(self.rules, target).is_err();
+        let is_alias = |name: &Host| {
+            hosts::is_loopback_name(name) || is_refused() && host_resolver::own_name().as_ref() == Some(name)
+        };
+        network::is_runs_own(self.rules, target, is_alias)
+    }
+
     async fn connect(&self, target: &Target, plain_http: bool) -> Result<Dialled<'a>, DialError> {
-        if network::is_runs_own(self.rules, target) {
+        if self.is_runs_own(target) {
             return Ok(Dialled { stream: self.connect_inside(target).await?, through: None });
         }
         match self.plan(target).await? {

@@ -1,6 +1,6 @@
 //! The host's settings for looking up names, which a run's programs read too.
 
-use std::{fs, net::IpAddr};
+use std::fs;
 
 use crate::{model::Host, policy::names::SearchList, sys};
 
@@ -23,17 +23,4 @@ pub fn search_list() -> SearchList {
         domains.push(domain.into());
     }
     SearchList::new(&domains, config.ndots as usize)
-}
-
-/// The names of `address` in `/etc/hosts`. A program finds those without asking a name server.
-pub fn names_of(address: IpAddr) -> Vec<Host> {
-    let table = fs::read("/etc/hosts").unwrap_or_default();
-    let mut names = Vec::new();
-    for line in String::from_utf8_lossy(&table).lines() {
-        let mut words = line.split('#').next().unwrap_or_default().split_whitespace();
-        if words.next().and_then(|first| first.parse().ok()) == Some(address) {
-            names.extend(words.filter_map(|name| name.parse().ok()));
-        }
-    }
-    names
 }

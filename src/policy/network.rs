@@ -95,17 +95,24 @@ pub fn check_name(rules: &NetworkRules, name: &Host) -> Result<(), Refusal> {
     Ok(())
 }
 
-/// Whether `target` is on the run's own loopback, since no rule makes it the host's.
-pub fn is_runs_own(rules: &NetworkRules, Target { host, port }: &Target) -> bool {
+/// Whether `target` is on the run's own loopback, since no rule makes it the host's. `is_alias` knows the host's further
+/// names for loopback.
+pub fn is_runs_own(
+    rules: &NetworkRules,
+    Target { host, port }: &Target,
+    is_alias: impl Fn(&Host) -> bool,
+) -> bool {
     let mut spellings = [host.clone(), Host::Address(LOOPBACK[0]), Host::Address(LOOPBACK[1])].into_iter();
-    host.is_loopback()
-        && !rules.hosts.contains_key(host)
+    !rules.hosts.contains_key(host)
         && !spellings.any(|host| has_literal_rule(rules, &host, *port))
+        && (host.is_loopback() || is_alias(host))
 }
 
-/// The ports of the host's loopback that a rule names, and that are not forwarded or published.
-pub fn granted_loopback_ports(rules: &NetworkRules) -> BTreeSet<u16> {
-    let spellings = loopback_names();
+/// The ports of the host's loopback that a rule names, and that are not forwarded or published. A program that connects
+/// to a pinned alias of loopback dials loopback too.
+pub fn granted_loopback_ports(rules: &NetworkRules, is_alias: impl Fn(&Host) -> bool) -> BTreeSet<u16> {
+    let mut spellings = loopback_names().to_vec();
+    spellings.extend(rules.hosts.keys().filter(|name| is_alias(name)).cloned());
     let is_for_loopback =
         |rule: &&HostPattern| rule.is_literal() && spellings.iter().any(|host| rule.matches_host(host));
     let named = rules.reachable().filter(is_for_loopback).filter_map(HostPattern::port);

@@ -75,7 +75,7 @@ impl ProxyClient {
     /// Checks `target` by its name, and asks about it if a rule says to.
     pub async fn admit(&self, target: &Target) -> Result<(), Box<ProxyReply>> {
         let rules = &self.proxy.rules;
-        if network::is_runs_own(rules, target) {
+        if self.proxy.dialer().is_runs_own(target) {
             return Ok(());
         }
         if let Err(refusal) = network::check_target(rules, target) {
@@ -92,10 +92,11 @@ impl ProxyClient {
                 target,
                 &self.block(self.subject(DenialKind::Network, target, target.to_string()), refusal).await,
             ),
-            DialError::Failed(error) => sentence(
-                StatusCode::BAD_GATEWAY,
-                format!("{target} is allowed, but cannot be reached: {error}"),
-            ),
+            DialError::Failed(error) => {
+                let cause = format!("{target} is allowed, but cannot be reached: {error}");
+                self.proxy.warn(cause.clone());
+                sentence(StatusCode::BAD_GATEWAY, cause)
+            }
         }
     }
 

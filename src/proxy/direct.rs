@@ -14,9 +14,9 @@ use super::{
 use crate::{
     ipc::direct::{Attempt, DNS_PORT, Direct, Handshake, Lookup},
     model::{Host, Target},
-    net::{dial::DialError, host_resolver, splice::Socket},
+    net::{dial::DialError, splice::Socket},
     policy::network,
-    sys::{quota::Share, socket::stop_pacing},
+    sys::{hosts, quota::Share, socket::stop_pacing},
 };
 
 /// Those that wait for their denial to be recorded. A client repeats a lookup that was dropped.
@@ -62,7 +62,7 @@ impl Proxy {
         if matches!(target.host, Host::Name(_)) || network::check_target(&self.rules, &target).is_ok() {
             return target;
         }
-        let mut names = host_resolver::names_of(address);
+        let mut names = hosts::names_of(address);
         if address.is_loopback() {
             names.insert(0, Host::Name("localhost".into()));
         }
@@ -90,12 +90,8 @@ impl ProxyClient {
             Err(DialError::Failed(error)) if error.kind() == io::ErrorKind::ConnectionRefused => {
                 return Ok(());
             }
-            Err(DialError::Failed(error)) => {
-                self.proxy.warn(format!("{target} is allowed, but cannot be reached: {error}"));
-                return Ok(());
-            }
-            Err(refused) => {
-                self.not_reached(&target, refused).await;
+            Err(error) => {
+                self.not_reached(&target, error).await;
                 return Ok(());
             }
         };

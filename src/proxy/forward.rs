@@ -17,7 +17,7 @@ use tokio::{sync::Mutex, task::spawn_local};
 
 use super::{
     client::ProxyClient,
-    http::{ProxyBody, ProxyReply, sentence},
+    http::{ProxyBody, ProxyReply, cut_short, sentence},
     link::{Link, Wanted},
     scrub,
 };
@@ -107,6 +107,9 @@ impl ServerConnection {
                     StatusCode::BAD_REQUEST,
                     "the request's body is malformed, or ended too soon",
                 );
+            }
+            Err(error @ DialError::Failed(_)) if !self.http2 => {
+                return cut_short(client.not_reached(&self.target, error).await);
             }
             Err(error) => return client.not_reached(&self.target, error).await,
         };

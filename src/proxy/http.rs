@@ -3,10 +3,11 @@
 use std::{convert::Infallible, time::Duration};
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
+use futures_util::{StreamExt, stream};
+use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
 use hyper::{
     Method, Request, Response, StatusCode,
-    body::Incoming,
+    body::{Frame, Incoming},
     header::{self, HeaderValue},
     server::conn::http1,
     service::service_fn,
@@ -14,6 +15,7 @@ use hyper::{
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
     io::{AsyncWriteExt, copy, sink},
+    task::yield_now,
     time::timeout,
 };
 
@@ -47,6 +49,16 @@ pub const TEXT: &str = "text/plain; charset=utf-8";
 
 pub fn sentence(status: StatusCode, text: impl std::fmt::Display) -> ProxyReply {
     reply(status, TEXT, format!("pinfold: {text}.\n"))
+}
+
+/// Ends the connection one byte before the end of a reply of the proxy's own. The client can show the reply, and still
+/// fails, as it would without a proxy. curl exits with 0 after a whole reply, whatever its status.
+pub fn cut_short(mut reply: ProxyReply) -> ProxyReply {
+    let OwnWords(words) = reply.extensions().get().cloned().unwrap_or(OwnWords(Bytes::new()));
+    reply.headers_mut().insert(header::CONTENT_LENGTH, (words.len() + 1).into());
+    // hyper sends what it has while it waits for more.
+    let pause = stream::once(yield_now()).filter_map(async |()| None);
+    reply.map(|_| StreamBody::new(stream::iter([Ok(Frame::data(words))]).chain(pause)).boxed_unsync())
 }
 
 /// Answers the requests on `stream`, until it ends or becomes a tunnel.

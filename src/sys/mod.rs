@@ -18,6 +18,7 @@ pub mod cgroup;
 pub mod disk;
 pub mod fd;
 pub mod heap;
+pub mod hosts;
 pub mod inherited;
 pub mod layout;
 pub mod net;

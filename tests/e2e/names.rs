@@ -83,6 +83,9 @@ fn a_port_with_no_server_refuses_the_connection_as_it_does_outside() {
         );
         assert_eq!(site.python(&[&site.allowing_ok("")], &script).ok(), "ECONNREFUSED\n".repeat(2));
         assert!(denials(&site).is_empty());
+        let proxied = site.sh(&[&site.allowing_ok("")], &format!("curl -s http://ok.test:{port}/"));
+        assert_has(&proxied.out, "is allowed, but cannot be reached");
+        proxied.fails(18, "");
     }
 }
 

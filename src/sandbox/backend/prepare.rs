@@ -23,7 +23,7 @@ use crate::{
     model::{Access, Backend, Bwrap, COPIES_INSIDE, NetworkRules, Plan, Rules, SHARED_COPIES},
     policy::network::granted_loopback_ports,
     sandbox::{accounts, java_trust::MountedStore, resolve::Resolved},
-    sys::{fd, spawn},
+    sys::{fd, hosts, spawn},
     workspace::held::PrivateCopies,
 };
 
@@ -169,7 +169,7 @@ fn under_bwrap(
             .forward
             .union(&network.publish)
             .copied()
-            .chain(granted_loopback_ports(network))
+            .chain(granted_loopback_ports(network, hosts::is_loopback_name))
             .collect(),
     };
     Ok(Prepared {

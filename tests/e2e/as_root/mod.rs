@@ -3,6 +3,7 @@
 mod ca_store;
 mod callers;
 mod full_disk;
+mod hosts_file;
 mod root_user;
 mod stuck_keeper;
 mod task_disk;

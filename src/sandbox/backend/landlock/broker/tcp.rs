@@ -26,6 +26,7 @@ use crate::{
     policy::network::granted_loopback_ports,
     sys::{
         caller::Caller,
+        hosts,
         notify::Answer,
         receivers::{self, Protocol},
         sockets,
@@ -57,7 +58,8 @@ impl Tcp {
         rules: &NetworkRules,
         direct: UnboundedSender<Direct>,
     ) -> Self {
-        let (forwarded, granted) = (rules.forward.clone(), granted_loopback_ports(rules));
+        let (forwarded, granted) =
+            (rules.forward.clone(), granted_loopback_ports(rules, hosts::is_loopback_name));
         Self { own, proxy, forwarded, granted, direct, pending: Arc::default() }
     }
 
