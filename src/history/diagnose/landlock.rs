@@ -29,7 +29,7 @@ struct Gap {
     needs_nested: bool,
 }
 
-const GAPS: [Gap; 7] = [
+const GAPS: [Gap; 8] = [
     Gap {
         signs: &["interrupted system call"],
         what: "keep a signal from interrupting a file or socket call that waits for the keeper",
@@ -58,6 +58,11 @@ const GAPS: [Gap; 7] = [
         ],
         what: "mount anything or change its root",
         needs_nested: true,
+    },
+    Gap {
+        signs: &["unix_listener: cannot bind"],
+        what: "give a socket to a program that makes itself non-dumpable, as ssh-agent does",
+        needs_nested: false,
     },
     Gap { signs: &["ptrace"], what: "trace a process that it did not start", needs_nested: false },
     Gap {
