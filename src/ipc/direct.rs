@@ -7,6 +7,7 @@ use std::{
 
 pub const DNS_PORT: u16 = 53;
 
+#[cfg_attr(target_os = "macos", expect(dead_code, reason = "there a program must use the proxy"))]
 pub enum Direct {
     Lookup(Lookup),
     Connect(Attempt),

@@ -44,6 +44,7 @@ const JKS_DIGEST: usize = 20;
 /// The object identifier of PKCS #12's bag for a certificate.
 const CERTIFICATE_BAG: [u8; 11] = [0x2a, 0x86, 0x48, 0x86, 0xf7, 0x0d, 0x01, 0x0c, 0x0a, 0x01, 0x03];
 
+#[cfg_attr(target_os = "macos", expect(dead_code, reason = "only Landlock serves a store as it is opened"))]
 pub fn is_store(path: &Path) -> bool {
     STORES.iter().any(|store| path.ends_with(store))
 }

@@ -27,6 +27,7 @@ pub async fn ready(fd: BorrowedFd<'_>, interest: Interest) -> io::Result<()> {
 }
 
 /// Registers `socket` with the runtime, to be told when it can be read. Others may share it, to write.
+#[cfg_attr(target_os = "macos", expect(dead_code, reason = "only a network namespace has such sockets"))]
 pub fn watch_reads(socket: socket2::Socket) -> io::Result<AsyncFd<Arc<socket2::Socket>>> {
     // SAFETY: the registration keeps the socket open, and nobody can replace a socket that is shared.
     Ok(unsafe { AsyncFd::register_with_interest(Arc::new(socket), Interest::READABLE) }?)
