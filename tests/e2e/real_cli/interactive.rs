@@ -1,54 +1,68 @@
 //! Sessions on a terminal, and in an editor.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::rig::*;
 use crate::support::*;
 
 const SECOND: &str = "and a second prompt";
 
-fn answer_the_trust_question(rig: &Rig, id: &str) {
-    until("it asks", || String::from_utf8_lossy(&output_of(&rig.site.events(id))).contains("trust"));
-    rig.site.post(&format!("/api/runs/{id}/stdin"), "\r");
+fn until_shown(rig: &Rig, id: &str, word: &str) {
+    until(word, || String::from_utf8_lossy(&output_of(&rig.site.events(id))).contains(word));
+}
+
+fn press(rig: &Rig, id: &str, keys: &str) {
+    rig.site.post(&format!("/api/runs/{id}/stdin"), keys).json(200);
+}
+
+/// Starts the CLI on a terminal, for a user who has been through its first screens.
+fn open(rig: &Rig, mut fields: Value) -> String {
+    if rig.cli.name == "codex" {
+        let mut login = rig.site.pinfold(&["login", "codex", "--", "--with-api-key"]);
+        login.env("PATH", std::env::var_os("PATH").unwrap()).fed(b"dummy\n").ok();
+    }
+    let answered = json!({
+        "hasCompletedOnboarding": true,
+        "projects": {rig.site.ws.to_str().unwrap(): {"hasTrustDialogAccepted": true}},
+    });
+    rig.site.write("home/.claude.json", answered.to_string());
+    fields["callerEnv"] = rig.fields()["callerEnv"].take();
+    fields["callerEnv"]["HOME"] = json!(rig.site.home);
+    if rig.cli.name == "claude" {
+        // It asks before it uses an API key.
+        fields["callerEnv"]["ANTHROPIC_AUTH_TOKEN"] = fields["callerEnv"]["ANTHROPIC_API_KEY"].take();
+        fields["callerEnv"].as_object_mut().unwrap().remove("ANTHROPIC_API_KEY");
+    }
+    (fields["tty"], fields["settings"]) = (true.into(), "user".into());
+    let id = rig.start(fields);
+    if rig.cli.name == "copilot" {
+        until_shown(rig, &id, "trust");
+        press(rig, &id, "\r");
+    }
+    id
 }
 
 pub fn resumes_an_interactive_session(cli: &Cli) {
     let rig = Rig::new(cli, &["--command", COMMAND]);
     rig.site.git("init -q");
-    if cli.name == "codex" {
-        let mut login = rig.site.pinfold(&["login", cli.name, "--", "--with-api-key"]);
-        login.env("PATH", std::env::var_os("PATH").unwrap()).fed(b"dummy\n").ok();
-    }
-    let start = |fields| {
-        let id = rig.start(fields);
-        if cli.name == "copilot" {
-            answer_the_trust_question(&rig, &id);
-        }
-        id
-    };
-    if cli.name == "claude" {
-        let answered = json!({
-            "hasCompletedOnboarding": true,
-            "customApiKeyResponses": {"approved": [KEY]},
-            "projects": {rig.site.ws.to_str().unwrap(): {"hasTrustDialogAccepted": true}},
-        });
-        rig.site.write("home/.claude.json", answered.to_string());
-    }
-    let id = start(json!({"tty": true, "settings": "user"}));
-    until("its tool has run", || rig.site.read("made").is_some());
-    until("the run has a session", || !rig.site.show(&id)["sessionId"].is_null());
-    until("the turn has ended", || {
-        String::from_utf8_lossy(&output_of(&rig.site.events(&id))).contains("DONE")
+    let id = open(&rig, json!({}));
+    until("the model has the tool's output", || {
+        rig.model.requests().iter().any(|it| it["body"].to_string().contains("tool-42"))
     });
-    assert_eq!((&rig.site.show(&id)["title"], &rig.site.show(&id)["tampered"]), (&json!(PROMPT), &json!([])));
+    until_shown(&rig, &id, "DONE");
+    until("the run has a session", || !rig.site.show(&id)["sessionId"].is_null());
+    let run = rig.site.show(&id);
+    assert_eq!((&run["title"], &run["tampered"]), (&json!(PROMPT), &json!([])));
     rig.site.cli(&["stop", &id]).ok();
 
-    let again = start(json!({"tty": true, "resume": id, "prompt": SECOND}));
-    let has_both = |request: &serde_json::Value| {
-        [PROMPT, SECOND].iter().all(|it| request["body"].to_string().contains(it))
-    };
-    until("the model gets both prompts", || rig.model.requests().iter().any(has_both));
+    let again = open(&rig, json!({"resume": id, "prompt": null}));
+    until_shown(&rig, &again, "DONE");
     assert_eq!(rig.site.show(&again)["title"], PROMPT);
+    rig.site.cli(&["stop", &again]).ok();
+
+    let (_, unattended) = rig.run(json!({"resume": again, "prompt": SECOND}), "succeeded/exited");
+    assert_eq!(unattended["sessionId"], run["sessionId"]);
+    assert!([PROMPT, SECOND].iter().all(|prompt| rig.request(1).contains(prompt)));
 }
 
 pub fn works_for_an_editor(cli: &Cli) {
