@@ -9,7 +9,7 @@ use super::passthrough::Passthrough;
 use crate::{
     model::{
         Capability, Cli, Env, HostPattern, Limit, Mode, PromptLog, Provider, RunRequest, Span, Stream,
-        nearest,
+        Subscription, nearest,
     },
     policy::{is_policy_name, parse},
 };
@@ -87,6 +87,8 @@ adapter! {
     pass: Vec<String>,
     credentials: BTreeMap<String, Endpoint>,
     providers: BTreeMap<String, Provider>,
+    subscription: Option<Subscription>,
+    provider_settings: Vec<String>,
     settings_in: Vec<String>,
     provider_variables: Vec<String>,
     default_provider: Vec<String>,

@@ -87,7 +87,7 @@ impl Gateway {
             secrets.add("TOKEN", token.user_info());
         }
 
-        let vault = Vault::new(&rules.credentials, &launch.values.credentials)?;
+        let vault = Vault::new(&rules.credentials, &launch.values.credentials, resolved.login.clone())?;
         for text in launch.values.env.0.values_mut().chain(launch.values.files.0.values_mut()) {
             vault.conceal(text);
         }

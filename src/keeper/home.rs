@@ -23,7 +23,7 @@ use crate::{
         setup,
     },
     ipc::launch::Launch,
-    model::{Env, Origin, Purpose, hex_digest},
+    model::{AgentSpec, Env, Origin, Purpose, hex_digest},
     sandbox::{ResolveError, Resolved, Seed},
     sys::disk,
     workspace::walk::walk,
@@ -191,6 +191,13 @@ fn read_settings(directory: &OwnedFd, name: &OsStr) -> io::Result<String> {
     Ok(text)
 }
 
+/// Whether one of the variables that can hold the CLI's credential does.
+pub fn has_key(Launch { spec, values, .. }: &Launch, agent: &AgentSpec) -> bool {
+    let mut credentials = spec.rules.network.credentials.iter();
+    credentials.any(|it| agent.keys.contains(&it.env) && values.credentials.get(&it.name).is_some())
+        || agent.keys.iter().any(|key| values.env.get(key).is_some_and(|value| !value.is_empty()))
+}
+
 /// Without a credential, an unattended CLI retries for minutes or waits for someone to sign in.
 pub fn check_credential(launch: &Launch, home: &Path) -> Result<(), ResolveError> {
     let Some(assignment) =
@@ -198,19 +205,8 @@ pub fn check_credential(launch: &Launch, home: &Path) -> Result<(), ResolveError
     else {
         return Ok(());
     };
-    let is_held = |key: &String| {
-        launch
-            .spec
-            .rules
-            .network
-            .credentials
-            .iter()
-            .any(|it| it.env == *key && launch.values.credentials.get(&it.name).is_some())
-    };
-    let has_key =
-        |key: &String| is_held(key) || launch.values.env.get(key).is_some_and(|value| !value.is_empty());
     let has_one = launch.values.providers.is_chosen
-        || assignment.keys.iter().any(has_key)
+        || has_key(launch, assignment)
         || assignment.logins.iter().any(|file| home.join(file).symlink_metadata().is_ok());
     if has_one {
         return Ok(());

@@ -33,6 +33,7 @@ use crate::{
         log::{OutputStream, RecoveryRecord},
     },
     model::{Concern, EventKind, Outcome, Reason, Resources, Span},
+    proxy::login,
     sandbox::path_verdict::RunView,
     sys::{
         process::{self, Process},
@@ -81,6 +82,7 @@ pub async fn keep(
         Ok(ended) => ended,
         Err(never_started) => (EventKind::ended(never_started), None),
     };
+    login::finish().await;
     stderr.record(&logger);
     let finished = logger.finish(&ended);
     // The daemon tells nobody of the end until this process has gone.

@@ -20,6 +20,7 @@ mod interactive;
 mod jvm;
 mod lifecycle;
 mod logger;
+mod login;
 mod macos;
 mod meter;
 mod providers;

@@ -18,6 +18,12 @@ const MAX_FILE: usize = 1 << 20;
 pub fn complete(Launch { spec, values, .. }: &mut Launch) {
     let Some(adapter) = spec.assignment.as_ref().map(|it| it.adapter.clone()) else { return };
     let mut choices = provider::choices_of(&spec.command, values);
+    for path in &values.providers.settings {
+        choices.add_settings(&read(path, &mut values.providers.warnings));
+    }
+    if let Some(login) = &mut values.login {
+        provider::follow_gateway(login, &choices);
+    }
     let chosen = provider::chosen(&values.providers, &choices);
     for (_, provider) in &chosen {
         add_config(provider, &mut choices, spec, values);

@@ -15,6 +15,7 @@ use super::{
     gateway::{Gateway, InitSockets},
     home, jvm,
     logger::RunLogger,
+    login,
     sandbox_process::SandboxProcess,
     streams::{self, Streams},
     tamper::TamperMonitor,
@@ -177,9 +178,15 @@ fn spawn_sandbox(
     early: &mut EarlyWork,
 ) -> Result<PendingSandbox, ResolveError> {
     let (mut resolved, report) = sandbox::plan(launch, &dirs.workspace, &dirs.provided)?;
-    if !resolved.setup.has_credential {
-        home::check_credential(launch, &dirs.provided.home)?;
+    let borrowed = login::borrow(launch, &dirs.provided.home, &mut resolved);
+    if !resolved.setup.has_credential
+        && resolved.login.is_none()
+        && let Err(missing) = home::check_credential(launch, &dirs.provided.home)
+    {
+        borrowed?;
+        return Err(missing);
     }
+    resolved.login_warnings.extend(borrowed.err().map(|error| error.to_string()));
     home::plant(&dirs.provided.home, &mut resolved);
     let copies = copies::make(launch, &mut resolved);
     let mut prepared = sandbox::prepare(launch, &resolved, &copies)?;

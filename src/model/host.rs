@@ -134,6 +134,8 @@ impl fmt::Display for Target {
     }
 }
 
+string_serde!(Target);
+
 /// One entry of `network.allow` or `network.deny`. Without a port it matches every port.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HostPattern {

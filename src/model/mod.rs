@@ -27,6 +27,7 @@ mod search;
 mod service;
 mod signal;
 mod spec;
+mod subscription;
 mod task;
 mod text;
 mod time;
@@ -79,6 +80,7 @@ pub use signal::{Signal, UnknownSignal};
 pub(crate) use spec::{
     Account, Backend, Bwrap, GitInputs, ProcessId, SPEC_VERSION, SensitiveInputs, Spec, is_relative,
 };
+pub(crate) use subscription::{Subscription, UsersLogin};
 pub use task::{
     ActivityKind, AgentStatus, Cleanup, Diff, FileChange, FileStatus, Task, TaskEvent, TaskEventPage, TaskId,
     TaskList, TaskRequest,

@@ -47,6 +47,8 @@ pub struct ProviderInputs {
     pub settings_in: Vec<String>,
     /// The caller's variables that any of this concerns.
     pub offered: Env,
+    /// The files in which the user may have chosen a provider.
+    pub settings: Vec<PathBuf>,
     /// The user's home, if the run is their own.
     pub home: Option<PathBuf>,
     /// False for a caller who is held to the admin's policies.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     AgentSpec, Env, Inherited, Mode, Pipes, ProviderInputs, Rules, RunId, TaskId, TerminalSize, Timestamp,
-    Trace, UsedPolicy,
+    Trace, UsedPolicy, UsersLogin,
 };
 
 pub const SPEC_VERSION: u32 = 1;
@@ -104,6 +104,7 @@ pub struct SensitiveInputs {
     pub inherited: Inherited,
     #[serde(default)]
     pub providers: ProviderInputs,
+    pub login: Option<UsersLogin>,
     /// The caller's variables that move an agent CLI's own files. They do not enter the run.
     #[serde(default)]
     pub config_dirs: Env,

@@ -18,6 +18,7 @@ use super::{
     forward::{ServerConnection, strip_hop_by_hop, wants_websocket},
     graphql,
     http::{ProxyBody, ProxyReply, TEXT, reply, sentence},
+    login,
     push::{RefUpdate, commands},
     respell::{self, Spelling},
     vault::VaultEntry,
@@ -61,7 +62,8 @@ pub async fn pass(
 ) -> ProxyReply {
     let target = connection.target.clone();
     let entries = client.proxy.vault.for_target(&target);
-    if entries.is_empty() {
+    let login = client.proxy.vault.login_for(&target).filter(|_| connection.secure);
+    if entries.is_empty() && login.is_none() {
         return connection.exchange(client, request.map(BodyExt::boxed_unsync), Vec::new()).await;
     }
     let (mut head, body) = request.into_parts();
@@ -87,6 +89,15 @@ pub async fn pass(
     // A server may quote what an earlier request gave it, so each answer is searched for every value.
     let mut secrets: Vec<_> =
         filter.entries.iter().filter_map(|entry| entry.real().map(String::from)).collect();
+    if let Some(login) = login {
+        if login.is_refreshed_at(&target, &path) {
+            return login::refresh(client, connection, login, head, body).await;
+        }
+        match login.authorize(client, &target, &mut head, &path).await {
+            Ok(tokens) => secrets.extend(tokens),
+            Err(refusal) => return *refusal,
+        }
+    }
     if connection.secure {
         for entry in &filter.carried {
             secrets.extend(entry.insert_real_value(&mut head.headers));

@@ -13,6 +13,7 @@ mod http;
 mod http2;
 mod intercept;
 mod link;
+pub mod login;
 mod lookup;
 mod notice;
 pub(crate) mod push;

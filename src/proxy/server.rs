@@ -188,7 +188,8 @@ impl ProxyClient {
         &self,
         target: &Target,
     ) -> Result<Option<Counted>, DialError> {
-        if !self.proxy.vault.for_target(target).is_empty() {
+        let vault = &self.proxy.vault;
+        if !vault.for_target(target).is_empty() || vault.login_for(target).is_some() {
             return Ok(None);
         }
         Ok(Some(self.proxy.dialer().dial(target, false).await?.stream))

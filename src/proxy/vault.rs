@@ -1,6 +1,6 @@
 //! A run's real credentials, and the placeholders that stand for them inside.
 
-use std::io;
+use std::{io, rc::Rc};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use hyper::{
@@ -8,15 +8,17 @@ use hyper::{
     header::{AUTHORIZATION, HOST, HeaderName, HeaderValue},
 };
 
+use super::login::Login;
 use crate::{
-    model::{Credential, Env, Target, hex_digest},
+    model::{Credential, Env, Target, UsersLogin, hex_digest},
     policy::credential::applies,
 };
 
 /// These say only what kind of token it is, and some programs choose by them how to send it.
-const PREFIXES: [&str; 12] = [
+const PREFIXES: [&str; 13] = [
     "sk-ant-api03-",
     "sk-ant-oat01-",
+    "sk-ant-ort01-",
     "sk-proj-",
     "sk-",
     "github_pat_",
@@ -37,41 +39,50 @@ pub struct VaultEntry {
     real: Option<String>,
 }
 
-pub struct Vault(Vec<VaultEntry>);
+pub struct Vault {
+    entries: Vec<VaultEntry>,
+    login: Option<Rc<Login>>,
+}
+
+pub fn prefix_of(real: &str) -> &'static str {
+    PREFIXES.into_iter().find(|prefix| real.starts_with(prefix)).unwrap_or_default()
+}
 
 impl Vault {
-    pub fn new(credentials: &[Credential], values: &Env) -> io::Result<Self> {
+    pub fn new(credentials: &[Credential], values: &Env, login: Option<UsersLogin>) -> io::Result<Self> {
         let entry = |credential: &Credential| {
             let real = values.get(&credential.name);
-            let prefix = PREFIXES
-                .iter()
-                .find(|prefix| real.is_some_and(|real| real.starts_with(**prefix)))
-                .unwrap_or(&"");
+            let prefix = prefix_of(real.unwrap_or_default());
             // claude asks whether to use a key, and remembers the answer by its last 20 characters.
             let random = getrandom::u64().map_err(io::Error::other)?;
             let end = hex_digest(&[credential.name.as_bytes()]);
             let placeholder = format!("{prefix}pinfold_placeholder_{random:016x}{}", &end[..20]);
             Ok(VaultEntry { credential: credential.clone(), placeholder, real: real.map(String::from) })
         };
-        credentials.iter().map(entry).collect::<io::Result<_>>().map(Self)
+        let entries = credentials.iter().map(entry).collect::<io::Result<_>>()?;
+        Ok(Self { entries, login: login.map(|users| Rc::new(Login { users })) })
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.entries.is_empty() && self.login.is_none()
+    }
+
+    pub fn login_for(&self, target: &Target) -> Option<&Rc<Login>> {
+        self.login.as_ref().filter(|login| login.concerns(target))
     }
 
     pub fn for_target(&self, target: &Target) -> Vec<&VaultEntry> {
-        self.0.iter().filter(|entry| applies(&entry.credential, target)).collect()
+        self.entries.iter().filter(|entry| applies(&entry.credential, target)).collect()
     }
 
     /// Those that have a value.
     pub fn filled(&self) -> impl Iterator<Item = &VaultEntry> {
-        self.0.iter().filter(|entry| entry.real.is_some())
+        self.entries.iter().filter(|entry| entry.real.is_some())
     }
 
     /// Replaces each real value in `text`, as when a second variable has the same one.
     pub fn conceal(&self, text: &mut String) {
-        for entry in &self.0 {
+        for entry in &self.entries {
             if let Some(real) = &entry.real
                 && real.len() >= MIN_SECRET_LENGTH
                 && text.contains(real)

@@ -16,8 +16,8 @@ use crate::{
     config::{PolicyDir, Settings},
     model::{
         Account, Backend, Env, GitInputs, Inherited, Limit, Mode, Origin, Policy, PolicyRef, ProviderInputs,
-        Purpose, Rules, RunId, RunRequest, SPEC_VERSION, SensitiveInputs, Span, Spec, Timestamp, Trace,
-        hex_digest,
+        Purpose, Rules, RunId, RunRequest, SPEC_VERSION, SensitiveInputs, SettingsSource, Span, Spec,
+        Timestamp, Trace, hex_digest,
     },
     policy::{self, Layer, Library, credential, env::MAX_STRING, tighten},
     sandbox,
@@ -184,6 +184,9 @@ impl SpecBuilder {
                 holds_keys: assigned.unguarded && !adapter.credentials.is_empty(),
                 ..provider::inputs(adapter, &request, own_home)
             };
+            if let Some(home) = own_home.filter(|_| assigned.settings_from == Some(SettingsSource::User)) {
+                provider::add_users_files(adapter, &request.caller_env, home, &mut values);
+            }
             let choices = provider::choices_of(&request.command, &values);
             provider::open(&adapter.name, &choices, &mut rules.network, &mut values);
         }

@@ -41,6 +41,7 @@ mod landlock;
 mod landlock_network;
 mod large_globs;
 mod limits;
+mod logins;
 mod manuals;
 mod names;
 mod network;

@@ -159,6 +159,33 @@ fn each_cli_may_reach_the_provider_that_it_is_told_to_use() {
 }
 
 #[test]
+fn the_users_own_settings_can_choose_the_provider() {
+    let (site, cloud) = with_shells("");
+    let env = r#""CLAUDE_CODE_USE_BEDROCK": "1", "AWS_REGION": "eu-west-1", "AWS_BEARER_TOKEN_BEDROCK": "real-bearer""#;
+    site.write("home/.claude/settings.json", format!("{{\"env\": {{{env}}}}}"));
+    let script = format!(
+        "env; cat ~/.claude/settings.json; curl -s https://{RUNTIME}/echo -H \"Authorization: Bearer $AWS_BEARER_TOKEN_BEDROCK\"; true"
+    );
+    let out = claude(&site, "", &[], &script).ok();
+    assert!(!out.contains("real-"), "{out}");
+    assert_eq!(cloud.seen(RUNTIME)[0]["key"], "Bearer real-bearer");
+    claude(&site, "ANTHROPIC_API_KEY=dummy", &["--settings", "none"], &script).ok();
+    assert_eq!(cloud.seen(RUNTIME).len(), 1);
+
+    let azure = "[model_providers.azure]\nbase_url = 'https://mine.openai.azure.com/v1'\nenv_key = 'AZURE_OPENAI_API_KEY'";
+    site.write("outside/codex/config.toml", format!("model_provider = 'azure' # mine\r\n{azure}"));
+    let mut codex = site.pinfold(&[
+        "run",
+        "codex",
+        "curl -s https://mine.openai.azure.com/echo -H \"api-key: $AZURE_OPENAI_API_KEY\"",
+    ]);
+    let done =
+        codex.env("CODEX_HOME", site.outside.join("codex")).env("AZURE_OPENAI_API_KEY", "real-azure").done();
+    assert_eq!((&*done.err, done.out.contains("real-")), ("", false));
+    assert_eq!(cloud.seen("azure")[0]["key"], "real-azure");
+}
+
+#[test]
 fn a_caller_who_is_held_to_the_admins_policies_gains_no_host_and_no_file() {
     let (site, cloud) = with_shells("callers.default.policies = []");
     let named = site.write("outside/named", "real-file");

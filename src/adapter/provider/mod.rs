@@ -15,8 +15,8 @@ pub use self::choices::{Choices, fits_any};
 use super::Adapter;
 use crate::{
     model::{
-        CloudName, Credential, HostPattern, NetworkRules, Origin, Provider, ProviderInputs, Rule, RunRequest,
-        Scope, SensitiveInputs, Target,
+        CloudName, Credential, Env, HostPattern, NetworkRules, Origin, Provider, ProviderInputs, Rule,
+        RunRequest, Scope, SensitiveInputs, Target, UsersLogin,
     },
     policy::parse,
 };
@@ -78,6 +78,38 @@ pub fn inputs(adapter: &Adapter, request: &RunRequest, home: Option<&Path>) -> P
         offered,
         home: home.map(Path::to_owned),
         ..ProviderInputs::default()
+    }
+}
+
+/// Where the user's `path` is. It starts in their home, or with `${VARIABLE:-DIRECTORY}` as in a shell.
+fn users_file(path: &str, caller_env: &Env, home: &Path) -> PathBuf {
+    let Some((start, rest)) = path.strip_prefix("${").and_then(|path| path.split_once("}/")) else {
+        return home.join(path);
+    };
+    let (variable, usual) = start.split_once(":-").unwrap_or((start, ""));
+    home.join(caller_env.get(variable).filter(|moved| !moved.is_empty()).unwrap_or(usual)).join(rest)
+}
+
+/// Tells the keeper where the user may have chosen a provider, and where their login would be.
+pub fn add_users_files(adapter: &Adapter, caller_env: &Env, home: &Path, values: &mut SensitiveInputs) {
+    let find = |path: &String| users_file(path, caller_env, home);
+    values.providers.settings = adapter.provider_settings.iter().map(find).collect();
+    values.login = adapter.subscription.clone().map(|subscription| UsersLogin {
+        path: find(&subscription.file),
+        subscription,
+        plain_url: None,
+    });
+}
+
+/// Lets `login` go to the gateway that the user has chosen, as it would outside.
+pub fn follow_gateway(login: &mut UsersLogin, choices: &Choices) {
+    for (name, url) in choices.named(&login.subscription.url_in).take(MAX_PLACES) {
+        match target_of(url) {
+            Some((target, true)) => {
+                login.subscription.hosts.extend(target.to_string().parse::<HostPattern>())
+            }
+            _ => login.plain_url = Some(name.into()),
+        }
     }
 }
 

@@ -65,6 +65,7 @@ pub fn resolve(
         setup: Default::default(),
         mise_config: None,
         warnings: Vec::new(),
+        login: None,
         login_warnings: Vec::new(),
         program: None,
         helper: None,

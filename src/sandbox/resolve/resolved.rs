@@ -9,7 +9,7 @@ use std::{
 
 use crate::{
     home::{RunHome, setup::Setup},
-    model::{Env, Plan},
+    model::{Env, Plan, UsersLogin},
     workspace::{
         FileId, Shortfall,
         git_config::user::{Stored, signing::Signer},
@@ -62,6 +62,8 @@ pub struct Resolved {
     /// The text of mise's global config.
     pub mise_config: Option<String>,
     pub warnings: Vec<String>,
+    /// The user's own login, if the run borrows it.
+    pub login: Option<UsersLogin>,
     /// Those about how an adapter's CLI signs in, which the command line always shows.
     pub login_warnings: Vec<String>,
     /// For a run of an adapter.

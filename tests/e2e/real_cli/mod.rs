@@ -6,6 +6,7 @@ mod git;
 mod going_on;
 mod interactive;
 mod keys;
+mod logins;
 mod own_setup;
 mod providers;
 mod recording;
@@ -13,8 +14,8 @@ mod rig;
 mod working;
 
 use self::{
-    failing::*, git::*, going_on::*, interactive::*, keys::*, own_setup::*, providers::*, rig::Cli,
-    working::*,
+    failing::*, git::*, going_on::*, interactive::*, keys::*, logins::*, own_setup::*, providers::*,
+    rig::Cli, working::*,
 };
 
 macro_rules! tests {
@@ -61,6 +62,7 @@ macro_rules! suite {
 suite!(claude:
     takes_turns_on_an_open_stdin,
     refuses_root,
+    borrows_and_refreshes_the_users_login,
     works_in_a_worktree_of_its_own,
     waits_for_a_background_command,
     waits_for_a_monitor,
@@ -69,7 +71,7 @@ suite!(claude:
     stops_at_its_own_budget,
     is_ended_when_it_loops_behind_noise
 );
-suite!(codex: goes_on_through_many_searches);
+suite!(codex: goes_on_through_many_searches, borrows_and_refreshes_the_users_login);
 suite!(copilot: speaks_acp, works_for_an_editor, waits_for_a_background_command);
 suite!(gemini: speaks_acp, works_for_an_editor);
 suite!(opencode:

@@ -71,10 +71,10 @@ pub fn works_at_each_of_its_providers(cli: &Cli) {
             "real-key",
         )],
         "opencode" => &[(
-            "AZURE_RESOURCE_NAME=mine AZURE_API_KEY=real-key",
-            &["-m", "azure/gpt-5.4-nano"],
-            "mine.openai.azure.com",
-            "real-key",
+            "GOOGLE_CLOUD_PROJECT=p GOOGLE_CLOUD_LOCATION=europe-west1",
+            &["-m", "google-vertex-anthropic/claude-sonnet-4-6@default"],
+            "europe-west1-aiplatform.googleapis.com/v1/projects/p/",
+            "Bearer signed-in",
         )],
         _ => &[(
             "COPILOT_PROVIDER_TYPE=azure COPILOT_PROVIDER_BASE_URL=https://mine.openai.azure.com COPILOT_PROVIDER_API_KEY=real-key",
