@@ -8,8 +8,8 @@ use super::error::InvocationError;
 use super::passthrough::Passthrough;
 use crate::{
     model::{
-        Capability, Cli, Env, HostPattern, Limit, Mode, PromptLog, Provider, RunRequest, Span, Stream,
-        Subscription, nearest,
+        Capability, Cli, CliFlags, Env, HostPattern, Limit, Mode, PromptLog, Provider, RunRequest, Span,
+        Stream, Subscription, nearest,
     },
     policy::{is_policy_name, parse},
 };
@@ -74,6 +74,7 @@ adapter! {
     unguarded: Vec<String>,
     unguarded_env: Env,
     passthrough: Passthrough,
+    flags: CliFlags,
     refuses_root: bool,
     /// Whether it finds a session again after its workspace and its home have moved.
     resumes_after_move: bool,

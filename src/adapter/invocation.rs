@@ -127,6 +127,7 @@ pub fn invoke(adapter: &Adapter, request: InvocationRequest) -> Result<Invocatio
         model,
         prompt,
         resume,
+        named_session_usage: None,
         new_session,
         title: None,
         prompt_logs: if purpose == Purpose::Interactive { adapter.prompt_logs.clone() } else { Vec::new() },

@@ -1,4 +1,4 @@
-//! What pinfold must know of a CLI whose caller writes the whole command line.
+//! The variables of a CLI whose caller writes the whole command line.
 
 use serde::Deserialize;
 
@@ -13,16 +13,9 @@ pub struct Passthrough {
     env: Env,
     /// Those of the adapter's `env` that would change what the CLI prints.
     unset: Vec<String>,
-    /// Each of these, as the only argument, asks the CLI about itself.
-    about: Vec<String>,
 }
 
 impl Passthrough {
-    /// Whether the command line needs no workspace, no network and no key.
-    pub fn asks_about_the_cli(&self, args: &[String]) -> bool {
-        matches!(args, [only] if self.about.contains(only))
-    }
-
     pub(super) fn amend(&self, layer: &mut Policy, confined: bool) {
         layer.env.set.0.retain(|name, _| !self.unset.contains(name));
         layer.env.pass.extend_from_slice(&self.pass);

@@ -83,6 +83,7 @@ impl From<RunError> for ApiError {
                 (StatusCode::SERVICE_UNAVAILABLE, "secret_unavailable")
             }
             Credential(_) => (StatusCode::BAD_REQUEST, "invalid_policy"),
+            NoAdapter(_) => (StatusCode::NOT_FOUND, "adapter_not_found"),
             NoApproval(_) => (StatusCode::NOT_FOUND, "approval_not_found"),
             Settled => (StatusCode::CONFLICT, "approval_settled"),
             Forbidden(_) => (StatusCode::FORBIDDEN, "forbidden"),

@@ -24,6 +24,7 @@ mod reindex;
 mod roles;
 mod run;
 mod search;
+mod shim;
 mod show;
 mod shutdown;
 mod status;
@@ -53,6 +54,7 @@ such as claude. A policy lists the files, hosts and variables that a run may use
 
 Examples:
   pinfold run claude \"fix the failing test\"      Run an agent in this directory
+  pinfold shim install claude                    Make a `claude` that is the real one, confined
   pinfold run -- make test                       Confine a command to this directory, with no network
   pinfold run --allow-host example.com -- CMD    Let the command reach one host
   pinfold run -d -- CMD                          Start a run in the background, and print its id
@@ -124,6 +126,9 @@ enum Command {
     Adapters(adapters::Args),
     /// Sign in to an agent CLI, inside the CLI's private home
     Login(Box<login::Args>),
+    /// Manage shims. A shim is an agent CLI, confined, for a terminal, an SDK or any program that starts the CLI
+    #[command(subcommand)]
+    Shim(Box<shim::ShimCommand>),
     /// Show the tokens used and their cost, by agent and day
     Usage(usage::Args),
     /// Serve the web console on 127.0.0.1
@@ -193,6 +198,7 @@ fn exits_with_run_code() -> bool {
         Some(("task", task)) => {
             matches!(task.subcommand_name(), Some("run" | "follow-up" | "request-changes"))
         }
+        Some(("shim", shim)) => shim.subcommand_name() == Some("exec"),
         other => matches!(other, Some(("run" | "acp" | "wait" | "attach" | "login", _))),
     }
 }
@@ -210,7 +216,7 @@ fn dispatch(Cli { socket, command }: Cli) -> CommandResult {
         Command::Man { directory } => return manual::pages(Cli::command(), &directory),
         command => command,
     };
-    let client = find_daemon(socket)?;
+    let client = find_daemon(socket.clone())?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let done = runtime.block_on(async {
         match command {
@@ -224,6 +230,7 @@ fn dispatch(Cli { socket, command }: Cli) -> CommandResult {
             Command::Why(args) => why::main(&client, args).await,
             Command::Adapters(args) => adapters::main(&client, args).await,
             Command::Login(args) => login::main(&client, *args).await,
+            Command::Shim(command) => shim::main(&client, socket.as_deref(), *command).await,
             Command::Usage(args) => usage::main(&client, args).await,
             Command::Ui(args) => ui::main(&client, args).await,
             Command::Approve(args) => approve::main(&client, args).await,

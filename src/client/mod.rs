@@ -32,9 +32,10 @@ use url::form_urlencoded::{Serializer, byte_serialize};
 use self::link::ApiCall;
 pub use self::{approver::Approver, error::Error, follow::Follower, link::Client};
 use crate::model::{
-    AdapterList, AgentList, ApplyRequest, Collected, EventPage, ExtendRequest, Health, HeldChanges, HostInfo,
-    Inspection, LifecyclePage, LogLevel, LogLevelRequest, ProbeRequest, Progress, Run, RunFilter, RunId,
-    RunPage, RunRequest, SearchResults, Signal, SignalRequest, Span, TerminalSize, UsageReport, Why,
+    AdapterList, AgentList, ApplyRequest, Collected, CommandLineInfo, EventPage, ExtendRequest, Health,
+    HeldChanges, HostInfo, Inspection, LifecyclePage, LogLevel, LogLevelRequest, ProbeRequest, Progress, Run,
+    RunFilter, RunId, RunPage, RunRequest, SearchResults, Signal, SignalRequest, Span, TerminalSize,
+    UsageReport, Why,
 };
 use crate::sys::process::{self, Process};
 
@@ -173,6 +174,10 @@ impl Client {
 
     pub async fn adapters(&self, request: &ProbeRequest) -> Result<AdapterList, Error> {
         self.once(ApiCall::post("/api/adapters").json(request)?).await
+    }
+
+    pub async fn command_line(&self, adapter: &str) -> Result<CommandLineInfo, Error> {
+        self.once(ApiCall::get(of("adapters", adapter, "/command-line"))).await
     }
 
     pub async fn agents(&self) -> Result<AgentList, Error> {

@@ -360,6 +360,8 @@ fn agent_start_message(
     let mut report = None;
     if let Some(program) = &resolved.program {
         command[0] = program.path.to_string_lossy().into();
+        // For a shim that the agent starts.
+        env.set("PINFOLD_PROGRAM", &command[0]);
         if command.iter().any(|word| word.ends_with(REPORT_FILE)) {
             report = Some(temp_dir.join(REPORT_FILE));
         }

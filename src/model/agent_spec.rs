@@ -45,6 +45,8 @@ pub struct AgentSpec {
     pub model: Option<String>,
     pub prompt: Option<String>,
     pub resume: Option<Resume>,
+    /// What the session that a passthrough run's arguments name has used so far.
+    pub named_session_usage: Option<Usage>,
     /// The id that the CLI was told to give its session.
     pub new_session: Option<String>,
     /// Of the session that is resumed.
@@ -68,6 +70,13 @@ pub struct AgentSpec {
     pub side_hosts: Vec<String>,
     pub install: Option<String>,
     pub refuses_root: bool,
+}
+
+impl AgentSpec {
+    /// What the run's session had used before the run, which some CLIs report again.
+    pub fn used_before(&self) -> Usage {
+        self.resume.as_ref().map(|resume| resume.usage).or(self.named_session_usage).unwrap_or_default()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

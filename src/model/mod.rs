@@ -6,6 +6,7 @@ mod adapter;
 mod agent_spec;
 mod approval;
 pub(crate) mod certificates;
+mod command_line;
 mod credential;
 mod document;
 mod event;
@@ -42,6 +43,7 @@ pub use adapter::{
 };
 pub(crate) use agent_spec::{AgentSpec, Cli, PromptLog, Purpose, Resume};
 pub use approval::{Approval, ApprovalList, ApprovalState, Decision, DecisionRequest};
+pub use command_line::{CliFlags, CommandLineInfo};
 pub(crate) use credential::{Credential, Scope, compile_glob, normal_spelling};
 pub use credential::{CredentialPolicy, PatternError, RefPattern, RequestPattern};
 pub use document::{

@@ -7,7 +7,7 @@ use crate::{
     adapter::{self, Adapter, AgentConfig, Invocation, InvocationRequest, MAX_PROMPT},
     config::Settings,
     model::{
-        Access, Origin, Policy, PolicyRef, Purpose, Resume, Run, RunRequest, SettingsSource, Spec,
+        Access, Origin, Policy, PolicyRef, Purpose, Resume, Run, RunRequest, SettingsSource, Spec, Usage,
         is_relative,
     },
 };
@@ -102,8 +102,26 @@ impl Assigner {
         invocation.assignment.agent = agent.map(|(name, _)| name.clone());
         invocation.assignment.title = title;
         invocation.assignment.project = project;
+        if request.passthrough {
+            let user = user::choose(self.system, settings, caller, request.user.as_deref())?;
+            invocation.assignment.named_session_usage =
+                self.named_session_usage(&invocation.command, &adapter.name, &user.name)?;
+        }
         invocation.warnings = adapter.shadowed(request);
         Ok(Some(invocation))
+    }
+
+    /// What a session has used in all, if a run has had it.
+    pub(super) fn session_usage(
+        &self,
+        session: &str,
+        adapter: &str,
+        user: &str,
+    ) -> Result<Option<Usage>, RunError> {
+        let Some(id) = self.store.index.last_in_session(session, adapter, user)? else { return Ok(None) };
+        let before = self.store.files.spec(&id)?.and_then(|spec| Some(spec.assignment?.used_before()));
+        let own = self.store.index.get(&id)?.and_then(|run| run.usage);
+        Ok(Some(before.unwrap_or_default() + own.unwrap_or_default()))
     }
 
     fn resumable(&self, caller: &Caller, name: &str) -> Result<(Run, Spec, Resume), RunError> {
@@ -124,16 +142,14 @@ impl Assigner {
             return invalid(format!("run {} has no session to resume: {why}", run.id));
         };
         // The CLI goes on from the session's end, whichever of its runs was named.
-        let (last, last_spec) = stored(self.store.index.last_in_session(&run)?.unwrap_or(run.id.clone()))?;
-        let before = last_spec.assignment.and_then(|it| it.resume).map(|it| it.usage).unwrap_or_default();
-        let resume =
-            Resume { run: run.id.clone(), session_id, usage: before + last.usage.unwrap_or_default() };
+        let usage = self.session_usage(&session_id, run.adapter.as_deref().unwrap_or_default(), &run.user)?;
+        let resume = Resume { run: run.id.clone(), session_id, usage: usage.unwrap_or_default() };
         Ok((run, spec, resume))
     }
 }
 
 fn purpose_of(adapter: &Adapter, request: &RunRequest, probe: bool) -> Purpose {
-    if probe || request.passthrough && adapter.passthrough.asks_about_the_cli(&request.args) {
+    if probe || request.passthrough && adapter.flags.asks_about_the_cli(&request.args) {
         Purpose::Probe
     } else if request.login {
         Purpose::Login

@@ -35,6 +35,8 @@ pub enum RunError {
     Forbidden(String),
     #[error("there is no run {0:?}; `pinfold ps -a` lists yours")]
     NotFound(String),
+    #[error(transparent)]
+    NoAdapter(CatalogueError),
     #[error("{prefix:?} starts more than one run's id ({candidates}); give more of it")]
     Ambiguous { prefix: String, candidates: String },
     #[error("this Idempotency-Key made run {0} from another request; use a new key for a new request")]

@@ -35,6 +35,7 @@ mod log_follower;
 mod metrics;
 mod own_setup;
 mod parts;
+mod passthrough;
 mod permits;
 mod placement;
 mod postmortem;

@@ -20,5 +20,6 @@ pub mod verdict;
 
 pub use backend::{Prepared, baseline, detect, plan, prepare, setup_ahead, unenforced_deny};
 pub use resolve::{
-    FEW_IN_PLACE, HostSecrets, ProtectedMatch, Provided, ResolveError, Resolved, ResolvedGit, Seed,
+    FEW_IN_PLACE, HostSecrets, ProtectedMatch, Provided, ResolveError, Resolved, ResolvedGit, SHIM_HEADER,
+    Seed, is_shim,
 };

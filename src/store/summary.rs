@@ -21,7 +21,7 @@ impl AgentColumns {
         let json = serde_json::to_vec(run).map_err(|error| Error::ToSqlConversionFailure(error.into()))?;
         let mut columns = Self {
             run: BASE64.encode(json),
-            session: session_digest(run),
+            session: run.session_id.as_deref().map(session_digest),
             tokens: [None; 3],
             cost_usd: None,
         };
@@ -34,9 +34,8 @@ impl AgentColumns {
     }
 }
 
-pub fn session_digest(run: &Run) -> Option<String> {
-    let session = run.session_id.as_ref()?;
-    Some(BASE64.encode(digest(&SHA256, session.as_bytes())))
+pub fn session_digest(session: &str) -> String {
+    BASE64.encode(digest(&SHA256, session.as_bytes()))
 }
 
 pub fn run_in(row: &Row, column: usize) -> Result<Run> {

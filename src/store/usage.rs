@@ -3,15 +3,20 @@
 use rusqlite::params;
 
 use super::{Index, StoreError, index::id_in, summary::session_digest};
-use crate::model::{Run, RunId, Timestamp, Usage, UsageDay};
+use crate::model::{RunId, Timestamp, Usage, UsageDay};
 
 impl Index {
-    /// The last run so far of the session that `run` was part of.
-    pub fn last_in_session(&self, run: &Run) -> Result<Option<RunId>, StoreError> {
+    /// The last run so far of a session.
+    pub fn last_in_session(
+        &self,
+        session: &str,
+        adapter: &str,
+        user: &str,
+    ) -> Result<Option<RunId>, StoreError> {
         let sql =
             "SELECT id FROM runs WHERE session = ? AND adapter = ? AND user = ? ORDER BY serial DESC LIMIT 1";
         let found: Vec<_> =
-            self.rows(sql, params![session_digest(run), run.adapter, run.user], |row| id_in(row, 0))?;
+            self.rows(sql, params![session_digest(session), adapter, user], |row| id_in(row, 0))?;
         Ok(found.into_iter().next())
     }
 

@@ -60,6 +60,16 @@ impl Layout {
         })
     }
 
+    /// Where the command line keeps what it installs for the user.
+    pub fn data_dir() -> Result<PathBuf, NoHome> {
+        if let Some(private) = Self::private() {
+            return Ok(private.config_dir);
+        }
+        let home = directory_in("HOME").or_else(|| super::user::current().ok()?.home);
+        let data = directory_in("XDG_DATA_HOME").or(home.map(|home| home.join(".local/share")));
+        Ok(data.ok_or(NoHome)?.join("pinfold"))
+    }
+
     /// The variables that decide a layout, as a daemon that starts in `/` must be given them.
     pub fn variables() -> Vec<(&'static str, PathBuf)> {
         let names = ["HOME", "XDG_RUNTIME_DIR", "XDG_CONFIG_HOME", "XDG_STATE_HOME"];

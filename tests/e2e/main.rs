@@ -65,6 +65,7 @@ mod retention;
 mod search;
 mod sessions;
 mod settings;
+mod shims;
 mod spares;
 mod startup;
 mod streams;

@@ -13,11 +13,12 @@ use crate::{
     test::{self, NOBODY},
 };
 
-const PACKAGES: [(&str, &str); 6] = [
+const PACKAGES: [(&str, &str); 7] = [
     ("git", "git"),
     ("bwrap", "bubblewrap"),
     ("curl", "curl"),
     ("/usr/bin/python3", "python3"),
+    ("/usr/bin/pip3", "python3-pip"),
     ("node", "nodejs"),
     ("npm", "npm"),
 ];
@@ -49,6 +50,12 @@ pub fn main(Args { mut names, only, record }: Args) -> Result<()> {
     for name in &names {
         eprintln!("xtask: {}", npm::package(name));
         npm::install(&directory(), name).with_context(|| format!("npm could not install {name}"))?;
+    }
+    for (name, sdk) in [("claude", npm::CLAUDE_SDK), ("claude", npm::PYTHON_SDK), ("codex", npm::CODEX_SDK)] {
+        if names.iter().any(|wanted| wanted == name) {
+            eprintln!("xtask: {sdk}");
+            npm::install_sdk(&directory(), sdk).with_context(|| format!("cannot install {sdk}"))?;
+        }
     }
     let filters: Vec<_> = names.iter().map(|name| format!("real_cli::{name}::{only}")).collect();
 

@@ -16,7 +16,7 @@ use crate::model::{AgentSpec, Env, Stream};
 
 /// `None` for a CLI that only prints text.
 pub fn for_agent(agent_spec: &AgentSpec, cwd: &str, files: &Env) -> Option<Box<dyn StreamParser>> {
-    let before = agent_spec.resume.as_ref().map(|resume| resume.usage).unwrap_or_default();
+    let before = agent_spec.used_before();
     Some(match agent_spec.stream {
         Stream::Text => return None,
         Stream::Claude => Box::new(claude::Claude::new(before)),

@@ -4,11 +4,11 @@ use axum::Json;
 use bytes::Bytes;
 
 use super::{
-    extract::Query,
+    extract::{Name, Query},
     handler::{JsonResult, Shared},
 };
 use crate::{
-    model::{AdapterList, AgentList, ProbeRequest, UsageReport},
+    model::{AdapterList, AgentList, CommandLineInfo, ProbeRequest, UsageReport},
     runs::Caller,
 };
 
@@ -26,6 +26,14 @@ pub async fn adapters(daemon: Shared, caller: Caller, query: Query) -> JsonResul
 /// The same, on the caller's own `PATH`.
 pub async fn adapters_for(daemon: Shared, caller: Caller, body: Bytes) -> JsonResult<AdapterList> {
     Ok(Json(daemon.runs.probes.adapters(caller, super::runs::json(&body).await?).await?))
+}
+
+pub async fn command_line(
+    daemon: Shared,
+    caller: Caller,
+    Name(adapter): Name,
+) -> JsonResult<CommandLineInfo> {
+    Ok(Json(daemon.runs.specs.command_line(&daemon.runs.scheduler.settings(), &caller, &adapter)?))
 }
 
 pub async fn list(daemon: Shared, caller: Caller) -> Json<AgentList> {

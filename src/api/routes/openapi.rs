@@ -73,7 +73,7 @@ fn operation(route: &ApiRoute, taken: &mut SchemaGenerator, given: &mut SchemaGe
         media.iter().map(|(kind, shape)| (kind.to_string(), json!({"schema": shape(generator)}))).collect()
     };
     let in_path = route.path.split(['{', '}']).skip(1).step_by(2).map(|name| {
-        let about = if name == "approval" { "Its id" } else { "An id, a unique prefix of one, or `last`" };
+        let about = match name { "approval" => "Its id", "adapter" => "Its name", _ => "An id, a unique prefix of one, or `last`" };
         json!({"name": name, "in": "path", "required": true, "description": about, "schema": {"type": "string", "minLength": 1}})
     });
     let others = route.parameters.iter().map(|it| {

@@ -157,6 +157,12 @@ fn of_agents() -> Vec<ApiRoute> {
         )
         .takes::<ProbeRequest>()
         .gives::<AdapterList>(),
+        route(
+            "GET /api/adapters/{adapter}/command-line getCommandLine",
+            agents::command_line,
+            "What a shim must know of an agent CLI's flags",
+        )
+        .gives::<CommandLineInfo>(),
         route("GET /api/agents listAgents", agents::list, "The named agents").gives::<AgentList>(),
         route("GET /api/usage getUsage", agents::usage, "Tokens and cost, by agent and day")
             .query::<Span>("within", "Only runs that ended in this last span of time")

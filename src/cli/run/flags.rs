@@ -159,7 +159,7 @@ fn build(args: Flags) -> Result<RunRequest, Failure> {
 }
 
 /// The real path of the directory that was `named` for this `purpose`.
-fn directory(named: &Path, purpose: &str) -> Result<PathBuf, Failure> {
+pub fn directory(named: &Path, purpose: &str) -> Result<PathBuf, Failure> {
     let real = fs::canonicalize(named)
         .and_then(|real| if real.is_dir() { Ok(real) } else { Err(io::ErrorKind::NotADirectory.into()) })
         .map_err(|error| Failure::Usage(format!("cannot use {named:?} {purpose}: {error}")))?;

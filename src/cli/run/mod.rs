@@ -4,7 +4,6 @@ mod caution;
 pub mod ending;
 mod flags;
 pub mod foreground;
-#[expect(dead_code, reason = "no command calls it yet")]
 pub mod passthrough;
 pub mod progress;
 pub mod prompt;
@@ -13,7 +12,7 @@ pub mod widen;
 
 use std::ffi::OsString;
 
-pub use self::flags::{Flags, own_environment, user};
+pub use self::flags::{Flags, directory, own_environment, text, user};
 use super::{CommandResult, Failure, print};
 use crate::{
     client::Client,

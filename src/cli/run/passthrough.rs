@@ -9,15 +9,30 @@ use nix::sys::stat::fstat;
 
 use super::{ending::report_blocked_and_held, foreground};
 use crate::{
-    cli::{CommandResult, console, print},
+    cli::{CommandResult, Failure, console, print},
     client::Client,
-    model::{Outcome, Pipes, Reason, RunRequest},
+    model::{Exit, Outcome, Pipes, Reason, RunRequest},
     sys::spawn,
 };
 
 /// Runs `request`, whose `args` are the CLI's whole command line, on this process's streams. If the CLI dies of a
 /// signal, this process does too.
 pub async fn run(client: &Client, request: RunRequest) -> CommandResult {
+    Ok(exit_as(attend(client, request).await?))
+}
+
+pub fn exit_as(exit: Exit) -> u8 {
+    match exit {
+        Exit::Code(code) => code,
+        Exit::Signal(signal) => {
+            spawn::die_of(signal.number());
+            signal.exit_code()
+        }
+    }
+}
+
+/// The same as [`run`], and returns how this process is to end.
+pub async fn attend(client: &Client, request: RunRequest) -> Result<Exit, Failure> {
     let mut request = RunRequest { passthrough: true, ..request };
     let pipes = Pipes {
         stdin: !io::stdin().is_terminal(),
@@ -31,29 +46,34 @@ pub async fn run(client: &Client, request: RunRequest) -> CommandResult {
     }
     let run = match foreground::attend(client, request, may_remark()).await? {
         foreground::End::Run(run) => run,
-        foreground::End::Undelivered(signal) => return Ok(signal.exit_code()),
+        foreground::End::Undelivered(signal) => return Ok(Exit::Signal(signal)),
     };
     let outcome = super::ending::outcome_of(&run)?;
     if may_remark() || outcome.exit_code != Some(0) {
         report_blocked_and_held(&run);
     }
     match outcome {
-        Outcome { reason: Reason::Signaled, signal: Some(signal), .. } => {
-            spawn::die_of(signal.number());
-            Ok(signal.exit_code())
-        }
+        Outcome { reason: Reason::Signaled, signal: Some(signal), .. } => Ok(Exit::Signal(signal)),
         // The record may call the run a failure, and the caller has read the same output.
         Outcome {
             reason: Reason::Exited | Reason::AgentError | Reason::NoResult,
             exit_code: Some(code),
             ..
-        } => Ok(code),
+        } => Ok(Exit::Code(code)),
         imposed => {
             if let Some(message) = &imposed.message {
                 print::say(message);
             }
-            Ok(imposed.process_exit_code())
+            Ok(Exit::Code(imposed.process_exit_code()))
         }
+    }
+}
+
+pub fn remark(text: Option<String>) {
+    if let Some(text) = text
+        && may_remark()
+    {
+        print::say(text);
     }
 }
 

@@ -10,19 +10,26 @@ use crate::{
 
 /// A CLI looks upwards for git and for its instructions. `is_named` says whether the user gave `-C`.
 pub async fn to_repository(client: &Client, request: &mut RunRequest, is_named: bool) {
-    if request.workspace.is_some() {
-        return;
+    if let Some(remark) = find_repository(client, request, is_named).await {
+        print::say(remark);
     }
-    let Some(top) = top_above(request) else { return };
+}
+
+/// The same, and returns what to tell the user.
+pub async fn find_repository(client: &Client, request: &mut RunRequest, is_named: bool) -> Option<String> {
+    if request.workspace.is_some() {
+        return None;
+    }
+    let top = top_above(request)?;
     let flag = shell_words(&["--workspace".into(), top.to_string_lossy().into()]);
     if is_named {
         let files = request.policy.as_ref().map(|policy| &policy.files);
-        if files.is_none_or(|files| files.read.is_empty() && files.write.is_empty()) {
-            print::say(format!(
-                "the agent sees only this part of the repository, without git or a top-level AGENTS.md; {flag} gives the agent the whole repository"
-            ));
+        if files.is_some_and(|files| !files.read.is_empty() || !files.write.is_empty()) {
+            return None;
         }
-        return;
+        return Some(format!(
+            "the agent sees only this part of the repository, without git or a top-level AGENTS.md; {flag} gives the agent the whole repository"
+        ));
     }
     // Only the paths matter here, and a prompt can be large.
     let narrow = RunRequest { prompt: None, stdin: None, ..request.clone() };
@@ -30,17 +37,18 @@ pub async fn to_repository(client: &Client, request: &mut RunRequest, is_named: 
     // A keeper decides, as the run's user. An older daemon refuses the fields, and the run is then as it always was.
     match client.inspect(&widened, None).await {
         Ok(_) => {
-            print::say(format!(
+            let remark = format!(
                 "the workspace is the repository's top, {top:?}; `-C .` keeps the agent to this directory"
-            ));
+            );
             request.workspace = widened.workspace;
             request.workspace_inferred = true;
+            Some(remark)
         }
-        Err(error) if client.inspect(&narrow, None).await.is_ok() => print::say(format!(
+        Err(error) if client.inspect(&narrow, None).await.is_ok() => Some(format!(
             "{error}. The workspace is this directory; {flag} gives the agent the whole repository"
         )),
         // The request fails either way, and its own error says why.
-        Err(_) => {}
+        Err(_) => None,
     }
 }
 

@@ -22,6 +22,7 @@ use std::collections::HashMap;
 
 pub use self::{
     error::ResolveError,
+    program::{SHIM_HEADER, is_shim},
     resolved::{Program, ProtectedMatch, Provided, Resolved, ResolvedGit, Seed},
     rules::FEW_IN_PLACE,
     secrets::HostSecrets,

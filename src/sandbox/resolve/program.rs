@@ -1,6 +1,10 @@
 //! Finds an adapter's CLI as the run's user would, and makes its installation readable wherever that is.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
 
 use nix::unistd::{AccessFlags, access};
 
@@ -9,6 +13,16 @@ use crate::{
     model::{Access, AgentSpec, Origin},
     workspace::{is_private, walk::walk},
 };
+
+/// What every shim starts with.
+pub const SHIM_HEADER: &str = "#!/bin/sh\n# pinfold shim\n";
+
+pub fn is_shim(path: &Path) -> bool {
+    let mut start = [0; SHIM_HEADER.len()];
+    path.is_file()
+        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && start == SHIM_HEADER.as_bytes()
+}
 
 impl Resolver<'_> {
     pub(super) fn program(&mut self) -> Result<(), ResolveError> {
@@ -25,8 +39,9 @@ impl Resolver<'_> {
                 .filter(|path| path.is_absolute())
                 .collect()
         };
-        for path in
-            candidates.into_iter().filter(|path| path.is_file() && access(path, AccessFlags::X_OK).is_ok())
+        for path in candidates
+            .into_iter()
+            .filter(|path| path.is_file() && access(path, AccessFlags::X_OK).is_ok() && !is_shim(path))
         {
             let walked = walk(&path);
             // A caller who is held to the admin's policies chooses `PATH`, so that must not grant anything.
@@ -59,8 +74,11 @@ fn installation(program: &Path, real_homes: &[PathBuf]) -> PathBuf {
 }
 
 fn not_found(AgentSpec { adapter, install, .. }: &AgentSpec, name: &str, search: &str) -> ResolveError {
-    let place =
-        if name.contains('/') { ", or is not executable".into() } else { format!(" on the PATH {search}") };
+    let place = if name.contains('/') {
+        ", or is not executable, or is a shim".into()
+    } else {
+        format!(" on the PATH {search}")
+    };
     let install =
         install.as_ref().map(|command| format!("install it with `{command}`, or ")).unwrap_or_default();
     ResolveError::NoProgram(format!(

@@ -11,11 +11,12 @@ mod own_setup;
 mod providers;
 mod recording;
 mod rig;
+mod shims;
 mod working;
 
 use self::{
     failing::*, git::*, going_on::*, interactive::*, keys::*, logins::*, own_setup::*, providers::*,
-    rig::Cli, working::*,
+    rig::Cli, shims::*, working::*,
 };
 
 macro_rules! tests {
@@ -36,6 +37,7 @@ macro_rules! suite {
                 tells_its_version_and_path,
                 finishes_a_turn_with_a_tool_call,
                 finishes_a_turn_under_landlock,
+                works_as_a_shim_on_what_its_arguments_name,
                 finishes_a_turn_over_tls_and_never_has_its_key,
                 works_at_each_of_its_providers,
                 resumes_without_counting_tokens_twice,
@@ -63,6 +65,8 @@ suite!(claude:
     takes_turns_on_an_open_stdin,
     refuses_root,
     borrows_and_refreshes_the_users_login,
+    serves_the_typescript_sdk,
+    serves_the_python_sdk,
     works_in_a_worktree_of_its_own,
     waits_for_a_background_command,
     waits_for_a_monitor,
@@ -71,7 +75,12 @@ suite!(claude:
     stops_at_its_own_budget,
     is_ended_when_it_loops_behind_noise
 );
-suite!(codex: goes_on_through_many_searches, borrows_and_refreshes_the_users_login);
+suite!(codex:
+    serves_its_sdk,
+    gives_way_to_pinfolds_sandbox_under_landlock,
+    goes_on_through_many_searches,
+    borrows_and_refreshes_the_users_login
+);
 suite!(copilot: speaks_acp, works_for_an_editor, waits_for_a_background_command);
 suite!(gemini: speaks_acp, works_for_an_editor);
 suite!(opencode:

@@ -26,7 +26,7 @@ pub use self::{
     disk::SmallDisk,
     echo::Echo,
     forge::{Forge, TOKEN, Upstream},
-    model::{Model, installed, installed_package},
+    model::{Model, installed, installed_package, installed_sdk},
     modern::Modern,
     origin::Origin,
     process::{Done, Exec, Running, Sleeper, ancestor, is_alive, kill, peak_memory},

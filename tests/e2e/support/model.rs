@@ -50,6 +50,11 @@ pub fn installed_package(package: &str) -> Option<PathBuf> {
     modules(package, |agents| npm::install_package(agents, package))
 }
 
+/// The directory that an SDK is installed in.
+pub fn installed_sdk(package: &str) -> Option<PathBuf> {
+    Some(modules(package, |agents| npm::install_sdk(agents, package))?.parent()?.into())
+}
+
 fn modules(name: &str, install: impl FnOnce(&Path) -> std::io::Result<PathBuf>) -> Option<PathBuf> {
     let agents = env::var_os("PINFOLD_TEST_AGENTS")
         .map_or(Path::new(env!("CARGO_TARGET_TMPDIR")).join("agents"), PathBuf::from);

@@ -1,4 +1,4 @@
-//! The real agent CLIs at their pinned versions, and installing them. `cargo xtask agents` compiles this file too.
+//! The real agent CLIs and their SDKs at their pinned versions, and installing them. `cargo xtask agents` compiles this file too.
 
 use std::{
     fs::{self, File},
@@ -16,6 +16,13 @@ pub const PACKAGES: [(&str, &str); 5] = [
     ("opencode", "opencode-ai@1.19.5"),
 ];
 
+pub const CLAUDE_SDK: &str = "@anthropic-ai/claude-agent-sdk@0.3.358";
+pub const PYTHON_SDK: &str = "claude-agent-sdk==0.2.205";
+pub const CODEX_SDK: &str = "@openai/codex-sdk@0.169.0";
+
+const NPM: &str = "npm install --ignore-scripts --no-audit --no-fund --prefix";
+const PIP: &str = "/usr/bin/python3 -m pip install --only-binary=:all: --target";
+
 pub fn package(adapter: &str) -> &'static str {
     PACKAGES.iter().find(|(name, _)| *name == adapter).expect("a built-in adapter").1
 }
@@ -27,6 +34,19 @@ pub fn install(agents: &Path, adapter: &str) -> io::Result<PathBuf> {
 
 /// Returns the package's own directory under `top`. No script of any package is run.
 pub fn install_package(top: &Path, package: &str) -> io::Result<PathBuf> {
+    install_with(top, package, NPM)
+}
+
+/// An SDK without the CLI that it brings along, where its package lets that be left out.
+pub fn install_sdk(top: &Path, package: &str) -> io::Result<PathBuf> {
+    if package == PYTHON_SDK {
+        install_with(top, package, PIP)
+    } else {
+        install_with(top, package, &NPM.replace("install", "install --omit=optional"))
+    }
+}
+
+fn install_with(top: &Path, package: &str, installer: &str) -> io::Result<PathBuf> {
     let prefix = top.join(package.replace(['@', '/'], "_"));
     let marker = prefix.join("installed");
     if marker.exists() {
@@ -37,9 +57,8 @@ pub fn install_package(top: &Path, package: &str) -> io::Result<PathBuf> {
     let turn = File::open(&prefix)?;
     turn.lock()?;
     if !marker.exists() {
-        let mut npm = Command::new("npm");
-        npm.args(["install", "--ignore-scripts", "--no-audit", "--no-fund", "--prefix"]);
-        let done = npm.arg(&prefix).arg(package).output()?;
+        let words: Vec<_> = installer.split(' ').collect();
+        let done = Command::new(words[0]).args(&words[1..]).arg(&prefix).arg(package).output()?;
         if !done.status.success() {
             return Err(io::Error::other(String::from_utf8_lossy(&done.stderr)));
         }
