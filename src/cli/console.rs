@@ -5,6 +5,7 @@ use std::{
     io::{self, IsTerminal},
     num::NonZeroU16,
     os::fd::AsFd,
+    sync::atomic::{AtomicBool, Ordering},
     thread,
     time::Duration,
 };
@@ -21,8 +22,8 @@ use tokio::{
 
 use super::print::{modes::Modes, output};
 use crate::{
-    client::Client,
-    model::{Event, EventKind, Pipes, Reason, Run, RunId, TerminalSize},
+    client::{self, Client},
+    model::{Event, EventKind, Pipes, Reason, Run, RunId, Signal, TerminalSize},
     sys::{
         spawn,
         terminal::{self, RawMode},
@@ -30,6 +31,10 @@ use crate::{
 };
 
 const CHUNK: usize = 256 << 10;
+/// As a terminal sends it: plainly, in kitty's keyboard protocol, and with xterm's `modifyOtherKeys`.
+const CTRL_Z: [&[u8]; 3] = [b"\x1a", b"\x1b[122;5u", b"\x1b[27;5;122~"];
+
+static LAST_KEY_IS_CTRL_Z: AtomicBool = AtomicBool::new(false);
 
 /// While this lives, keys go to the run as they are, and its terminal keeps the size of this one.
 pub struct Console {
@@ -78,10 +83,29 @@ impl Console {
                 modes.follow(&chunk.0);
             }
         }
-        let is_interactive = self.modes.as_ref().is_some_and(|modes| !modes.reset_sequence().is_empty());
-        if is_interactive && let Some((client, id)) = self.keys_for.take() {
+        if self.has_modes_set()
+            && let Some((client, id)) = self.keys_for.take()
+        {
             self.take_keyboard(client, id);
         }
+    }
+
+    fn has_modes_set(&self) -> bool {
+        self.modes.as_ref().is_some_and(|modes| !modes.reset_sequence().is_empty())
+    }
+
+    /// Stops the run and this job until the shell continues them, if the program has answered Ctrl-Z by giving up the
+    /// terminal. The program leads its session, so the kernel discards the signal that it sends to itself.
+    pub async fn suspend_if_asked(&self, client: &Client, run: &Run) -> Result<(), client::Error> {
+        if let Some(raw) = &self.raw
+            && !self.has_modes_set()
+            && LAST_KEY_IS_CTRL_Z.swap(false, Ordering::Relaxed)
+        {
+            client.signal(run.id.as_str(), Signal::STOP).await?;
+            let _ = raw.leave_during(spawn::suspend_job);
+            client.signal(run.id.as_str(), Signal::CONT).await?;
+        }
+        Ok(())
     }
 
     fn take_keyboard(&mut self, client: Client, id: RunId) {
@@ -131,6 +155,7 @@ fn read(source: impl AsFd + IsTerminal + Send + 'static) -> mpsc::Receiver<Bytes
         loop {
             match nix::unistd::read(&source, &mut buffer) {
                 Ok(read @ 1..) => {
+                    LAST_KEY_IS_CTRL_Z.store(CTRL_Z.contains(&&buffer[..read]), Ordering::Relaxed);
                     if chunks.blocking_send(Bytes::copy_from_slice(&buffer[..read])).is_err() {
                         return;
                     }

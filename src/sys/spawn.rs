@@ -13,9 +13,9 @@ use nix::{
     errno::Errno,
     sys::{
         resource::{Resource, setrlimit},
-        signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, raise, sigaction},
+        signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, killpg, raise, sigaction},
     },
-    unistd::setsid,
+    unistd::{getpgrp, setsid},
 };
 
 pub use super::os::spawn::*;
@@ -65,10 +65,19 @@ pub fn is_ignored(signal: i32) -> bool {
 /// Does what Ctrl-Z would have done without a handler: stops this process until it is continued, unless no shell is
 /// there to continue it.
 pub fn suspend() -> io::Result<()> {
+    stop_by(|| raise(Signal::SIGTSTP))
+}
+
+/// The same for every process of this job.
+pub fn suspend_job() -> io::Result<()> {
+    stop_by(|| killpg(getpgrp(), Signal::SIGTSTP))
+}
+
+fn stop_by(send: impl FnOnce() -> nix::Result<()>) -> io::Result<()> {
     let default = SigAction::new(SigHandler::SigDfl, SaFlags::empty(), SigSet::empty());
     // SAFETY: the default action runs no code of ours.
     let handled = unsafe { sigaction(Signal::SIGTSTP, &default) }?;
-    let raised = raise(Signal::SIGTSTP);
+    let raised = send();
     // SAFETY: this is the action that was in place a moment ago.
     unsafe { sigaction(Signal::SIGTSTP, &handled) }?;
     Ok(raised?)

@@ -71,6 +71,14 @@ impl RawMode {
         termios::tcsetattr(terminal, SetArg::TCSANOW, &raw).ok()?;
         Some(restore)
     }
+
+    pub fn leave_during(&self, act: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+        let raw = termios::tcgetattr(&self.0)?;
+        termios::tcsetattr(&self.0, SetArg::TCSANOW, &self.1)?;
+        let acted = act();
+        termios::tcsetattr(&self.0, SetArg::TCSANOW, &raw)?;
+        acted
+    }
 }
 
 impl Drop for RawMode {

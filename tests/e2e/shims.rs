@@ -162,19 +162,34 @@ fn a_clis_own_sandbox_nests_or_gives_way() {
     }
 }
 
+/// What a terminal shows of the shell's `line`. `keys` are typed once a program has turned on bracketed paste.
+fn at_terminal(site: &Site, line: &str, keys: &str) -> String {
+    let script = "import os, pty, sys\npid, master = pty.fork(); seen = b''; keys = sys.argv[2].encode()\n\
+                  if not pid: os.execvp('sh', ['sh', '-mc', sys.argv[1]])\n\
+                  try:\n while more := os.read(master, 99):\n  seen += more\n  if b'2004h' in seen: os.write(master, keys); keys = b''\n\
+                  except OSError: pass\nos.wait(); print(seen.decode())";
+    typed(site, PYTHON, "-c").args([script, line, keys]).done().ok()
+}
+
 #[test]
 fn each_stream_is_a_terminal_if_the_callers_is() {
-    let at_terminal = "import os, pty, sys\npid, master = pty.fork(); seen = b''\n\
-                       if not pid: os.execvp('sh', ['sh', '-c', sys.argv[1]])\n\
-                       try:\n while more := os.read(master, 99):\n  seen += more\n  if b'2004h' in more: os.write(master, b'key\\r')\n\
-                       except OSError: pass\nos.wait(); print(seen.decode())";
     let script = r#"for n in 0 1 2; do test -t $n && seen=${seen}t || seen=${seen}p; done
         if [ "$1" ]; then cat; printf '\033[?2004h'; read -r key </dev/tty; fi; echo "<$seen$key>""#;
     let site = Site::new();
     install(&site, "claude", script, &[]);
-    let shows = |line| typed(&site, PYTHON, "-c").args([at_terminal, line]).done().ok();
-    assert_has(shows("claude"), "<ttt>");
-    assert_has(shows("echo piped | claude ask"), "<pttkey>");
-    shows("claude > out");
+    assert_has(at_terminal(&site, "claude", ""), "<ttt>");
+    assert_has(at_terminal(&site, "claude & wait", ""), "<ttt>");
+    assert_has(at_terminal(&site, "echo piped | claude ask", "key\r"), "<pttkey>");
+    at_terminal(&site, "claude > out", "");
     assert_eq!(site.read("out").unwrap(), "<tpt>\n");
+}
+
+#[test]
+fn ctrl_z_gives_the_terminal_back_to_the_shell() {
+    let script = r"trap 'echo continued; exit' CONT; stty raw; printf '\033[?2004h'; head -c 1
+        sleep 300 & printf '\033[?2004l'; wait";
+    let site = Site::new();
+    install(&site, "claude", script, &[]);
+    let shown = at_terminal(&site, "claude; echo suspended; fg", "\x1a");
+    assert_has(shown.split_once("suspended\r\n").unwrap().1, "continued");
 }

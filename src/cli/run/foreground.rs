@@ -106,6 +106,13 @@ async fn follow(
         if events.iter().any(|event| matches!(event.kind, EventKind::Stdout(_) | EventKind::Stderr(_))) {
             spawn_blocking(move || output::write(&events, [false; 2])).await.map_err(io::Error::from)??;
         }
+        // A plain command may be a shell, with jobs of its own.
+        if let Some(console) = &console
+            && run.adapter.is_some()
+        {
+            // The run may have ended meanwhile, which its events then say.
+            let _ = console.suspend_if_asked(client, &run).await;
+        }
     }
     if let Some(console) = console {
         console.restore(Some(&run));
