@@ -8,7 +8,7 @@ use memchr::{memmem, memrchr};
 
 pub const MAX_LINE: usize = 2000;
 /// Each error that pinfold knows has one of these. They are single words, since a terminal may skip over a space.
-const WORDS: [&str; 18] = [
+const WORDS: [&str; 20] = [
     "such",
     "denied",
     "-only",
@@ -27,6 +27,8 @@ const WORDS: [&str; 18] = [
     "nable",
     "n't",
     "error",
+    "resolve",
+    "blocked",
 ];
 /// How far from such a word its line, and the line before or after, can reach.
 const REACH: usize = 4096;

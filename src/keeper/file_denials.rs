@@ -22,6 +22,7 @@ use crate::{
         git_verdict::{self, GitComplaint},
         mount_verdict::{self, MountComplaint},
         path_verdict::RunView,
+        ssh_verdict::SshComplaint,
         verdict::Complaint,
     },
 };
@@ -41,6 +42,7 @@ enum AnyComplaint {
     Joined(Complaint),
     /// A program, and the library that it lacks.
     Library(String, String),
+    Ssh(SshComplaint),
     /// These two come with the paths in the same line, for when they lead to nothing.
     Git(GitComplaint, Vec<Complaint>),
     Mount(MountComplaint, Vec<Complaint>),
@@ -122,6 +124,9 @@ impl FileDenialDetector {
     /// Returns whether the line complains of a path that has a directory in it.
     fn read_line(&self, line: &str) -> bool {
         let is_public = |path: &str| self.secrets.cut(path.into()) == path;
+        if let Some(complaint) = SshComplaint::in_line(line) {
+            self.check(AnyComplaint::Ssh(complaint));
+        }
         let mut paths = complaints::in_line(line);
         let has_path = paths.iter().any(|complaint| complaint.path.contains('/'));
         paths.retain(|complaint| is_public(&complaint.path));
@@ -178,6 +183,7 @@ fn behind(view: &RunView, complaint: AnyComplaint) -> Vec<Denial> {
         AnyComplaint::Library(program, library) => {
             (Vec::from_iter(view.behind_loader(&program, &library)), Vec::new())
         }
+        AnyComplaint::Ssh(complaint) => (Vec::from_iter(complaint.denial(view)), Vec::new()),
         AnyComplaint::Git(complaint, paths) => {
             (git_verdict::behind(backend, plan, command, &complaint), paths)
         }

@@ -1,8 +1,9 @@
 //! A run's private home: which one it is, and what it must hold before the command starts.
 
 use std::{
+    collections::HashSet,
     ffi::{OsStr, OsString},
-    fs::File,
+    fs::{self, File},
     io::{self, Read},
     os::{fd::OwnedFd, unix::ffi::OsStrExt},
     path::{Path, PathBuf},
@@ -23,13 +24,13 @@ use crate::{
         setup,
     },
     ipc::launch::Launch,
-    model::{AgentSpec, Env, Origin, Purpose, hex_digest},
+    model::{Access, AgentSpec, Env, Origin, Purpose, hex_digest},
     sandbox::{ResolveError, Resolved, Seed},
     sys::disk,
     workspace::walk::walk,
 };
 
-/// Of a file in which pinfold sets one line.
+/// Of a file in which pinfold sets some lines.
 const MAX_SETTINGS: u64 = 1 << 20;
 
 /// The runs of one adapter share one, as do the plain commands in one workspace, unless they name another.
@@ -106,6 +107,8 @@ fn seed(home: &Path, path: &str, text: &str) -> io::Result<()> {
 
 /// Puts the run's [seeds](Resolved::seeds) in `home`. The run gets a warning of the first that fails.
 pub fn plant(home: &Path, resolved: &mut Resolved) {
+    // Most homes have no such directory, and a link that stays leads nowhere.
+    let _ = tidy_ssh(home, resolved);
     let mut failure = None;
     for siblings in resolved.seeds.chunk_by(|(one, _), (next, _)| one.parent() == next.parent()) {
         let parent = siblings[0].0.parent().unwrap_or("".as_ref());
@@ -163,6 +166,13 @@ fn plant_one(directory: &OwnedFd, name: &OsStr, seed: &Seed) -> io::Result<()> {
             let _ = discard();
             create(directory, &draft, format!("{line}\n{}", String::from_iter(others)).as_bytes())?;
         }
+        Seed::Settings(text) => {
+            let record = Seed::record_of(name.as_ref()).into_os_string();
+            let (found, earlier) = (read_settings(directory, name)?, read_settings(directory, &record)?);
+            let merged = text.clone() + &other_settings(&found, &format!("{earlier}\n{text}"));
+            plant_one(directory, name, &Seed::File(merged.into()))?;
+            return plant_one(directory, &record, &Seed::File(text.clone().into()));
+        }
         Seed::Directory => {
             return match mkdirat(directory, name, Mode::S_IRWXU) {
                 Ok(()) | Err(Errno::EEXIST) => Ok(()),
@@ -173,6 +183,55 @@ fn plant_one(directory: &OwnedFd, name: &OsStr, seed: &Seed) -> io::Result<()> {
     if let Err(error) = renameat(directory, &*draft, directory, name) {
         let _ = discard();
         return Err(error.into());
+    }
+    Ok(())
+}
+
+/// The settings in `found` whose keys are not in `replaced`. An indented line belongs to the line before it.
+fn other_settings(found: &str, replaced: &str) -> String {
+    fn key(line: &str) -> &str {
+        line.split(['=', ' ', '\t']).next().unwrap_or_default()
+    }
+    let keys: HashSet<_> = replaced.lines().map(key).collect();
+    let (mut others, mut is_other) = (String::new(), true);
+    for line in found.lines() {
+        if !key(line).is_empty() && key(line) != "-" {
+            is_other = !keys.contains(key(line));
+        }
+        if is_other {
+            others += &format!("{line}\n");
+        }
+    }
+    others
+}
+
+/// Removes the links that earlier runs got to files in `~/.ssh` which this run cannot read, unless one of those runs
+/// is live. Under Landlock, ssh would complain of each.
+fn tidy_ssh(home: &Path, resolved: &mut Resolved) -> io::Result<()> {
+    let has_links = resolved.seeds.iter().any(|(path, _)| path.starts_with(".ssh"));
+    if has_links {
+        make_directory(home, ".ssh".as_ref())?;
+    }
+    let directory =
+        File::from(openat(File::open(home)?, ".ssh", NO_LINK | OFlag::O_DIRECTORY, Mode::empty())?);
+    let turn = File::open(home.join(".."))?;
+    turn.lock()?;
+    if directory.try_lock().is_ok() {
+        let plan = &resolved.plan;
+        let entries =
+            plan.real_homes.iter().flat_map(|home| fs::read_dir(home.join(".ssh"))).flatten().flatten();
+        for name in entries.map(|entry| entry.file_name()).chain(["known_hosts2".into()]) {
+            if let Ok(target) = readlinkat(&directory, &*name).map(PathBuf::from)
+                && target.is_absolute()
+                && plan.access(&target) == Access::Deny
+            {
+                unlinkat(&directory, &*name, UnlinkatFlags::NoRemoveDir)?;
+            }
+        }
+        directory.unlock()?;
+    }
+    if has_links && directory.try_lock_shared().is_ok() {
+        resolved.ssh_lock = Some(directory);
     }
     Ok(())
 }

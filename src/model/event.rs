@@ -285,6 +285,13 @@ impl Denial {
     /// How it begins when a mount point of the sandbox refused a removal or a rename.
     pub(crate) const OF_MOUNT: &str = "the sandbox makes a mount point of ";
 
+    /// And when pinfold inferred it from one of ssh's errors.
+    pub(crate) const OF_SSH: &str = "ssh ";
+
+    pub(crate) fn is_sshs(&self) -> bool {
+        self.kind == DenialKind::File && self.rule.starts_with(Self::OF_SSH)
+    }
+
     pub(crate) fn is_mounts(&self) -> bool {
         self.kind == DenialKind::File && self.rule.starts_with(Self::OF_MOUNT)
     }

@@ -15,6 +15,7 @@ mod resolve;
 #[cfg(target_os = "linux")]
 mod seccomp;
 mod spawner;
+pub mod ssh_verdict;
 mod unstarted;
 pub mod verdict;
 

@@ -163,7 +163,7 @@ impl RunView {
         Some(denial)
     }
 
-    fn for_path(&self, path: &Path, writing: bool, forbidden: bool) -> Option<Denial> {
+    pub(super) fn for_path(&self, path: &Path, writing: bool, forbidden: bool) -> Option<Denial> {
         let complaint = Complaint { path: path.to_str()?.into(), writing, forbidden };
         let mut denial = verdict::behind(&self.backend, &self.plan, &complaint)?;
         let Some(PolicyLine { key, value }) = denial.allowed_by.clone() else { return Some(denial) };
@@ -179,8 +179,9 @@ impl RunView {
                 "use a directory inside your home, and grant that; the whole home has your secrets",
             );
         } else if is_hosts_secret || self.has_secrets(needed) {
-            withhold(&mut denial, SECRET_REMEDY);
-        } else {
+            let is_sshs = needed.iter().any(|name| name == ".ssh");
+            withhold(&mut denial, if is_sshs { SSH_REMEDY } else { SECRET_REMEDY });
+        } else if key.starts_with("files.") {
             // The run goes through the links, so it must get those too.
             let links = walk(path).links;
             let is_unseen =
@@ -237,13 +238,14 @@ impl RunView {
 
 /// The run's own output led here, and an agent can print anything. So there is no flag to paste.
 const SECRET_REMEDY: &str = "pinfold suggests no grant, since the run could read secrets there; a [credentials] table lends a token without showing it";
+const SSH_REMEDY: &str = "pinfold suggests no grant, since the run could read secrets there; ssh can use a key that you put in files.read, or your ssh agent if you pass SSH_AUTH_SOCK and put that socket in network.sockets";
 
 fn withhold(denial: &mut Denial, remedy: &str) {
     denial.remedy = remedy.into();
     denial.allowed_by = None;
 }
 
-fn grant(denial: &mut Denial, access: Access, path: &Path) {
+pub(super) fn grant(denial: &mut Denial, access: Access, path: &Path) {
     denial.remedy = flag(access, path);
     denial.allowed_by = Some(PolicyLine::new(&format!("files.{access}"), path.to_string_lossy()));
 }

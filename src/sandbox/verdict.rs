@@ -1,6 +1,9 @@
 //! What a run could do with one path, and which rule says so.
 
-use std::path::{Path, PathBuf};
+use std::{
+    os::unix::fs::FileTypeExt,
+    path::{Path, PathBuf},
+};
 
 use nix::unistd::{AccessFlags, access};
 
@@ -28,7 +31,7 @@ pub fn on_path(backend: &Backend, plan: &Plan, path: &Path) -> Verdict {
 pub fn behind(backend: &Backend, plan: &Plan, complaint: &Complaint) -> Option<Denial> {
     let (real, granted, rule) = decide(backend, plan, &plan.cwd.join(&complaint.path));
     let wanted = match granted {
-        _ if is_private(&real) => return None,
+        _ if is_private(&real) || plan.sockets.contains(&real) => return None,
         Access::Deny if complaint.writing => Access::Write,
         Access::Deny => Access::Read,
         Access::Read if complaint.forbidden => Access::Write,
@@ -60,6 +63,10 @@ pub fn behind(backend: &Backend, plan: &Plan, complaint: &Complaint) -> Option<D
         Some(origin) if !origin.is_built_in() => (
             format!("remove the {} from {origin}", if protected.is_some() { "protection" } else { "deny" }),
             None,
+        ),
+        _ if real.metadata().is_ok_and(|found| found.file_type().is_socket()) => (
+            format!("a policy with network.sockets = [{real:?}]"),
+            Some(PolicyLine::new("network.sockets", real.to_string_lossy())),
         ),
         _ => (
             format!("--{wanted} {}", shell_words(std::slice::from_ref(&needed))),

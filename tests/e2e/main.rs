@@ -78,6 +78,7 @@ mod task_safety;
 mod tasks;
 mod telemetry;
 mod terminal;
+mod tool_settings;
 mod tools;
 mod upgrade;
 mod upstream;

@@ -239,3 +239,23 @@ fn it_searches_a_monorepo_but_not_what_is_installed_or_ignored() {
     assert_has(&policy, "from the project's services/api/requirements.txt");
     assert!(!policy.contains("npm_config_registry ="), "{policy}");
 }
+
+#[test]
+fn it_knows_npms_shorthands_for_a_repository() {
+    let cases = [
+        ("github:x/y", "github.com:443 codeload.github.com:443"),
+        ("x/z#semver:^1", "github.com:443 codeload.github.com:443"),
+        ("gitlab:x/y", "gitlab.com:443"),
+        ("bitbucket:x/y", "bitbucket.org:443"),
+        ("git@ssh.test:x/y.git", "ssh.test:22"),
+        ("../y", ""),
+        ("packs/y.tgz", ""),
+        ("npm:@x/y@1", ""),
+    ];
+    let site = Site::new();
+    for (version, hosts) in cases {
+        site.write("ws/package.json", format!(r#"{{"dependencies": {{"a": "{version}"}}}}"#));
+        let policy = site.pinfold(&["policy", "init", "-o", "-"]).env("PATH", "").done().ok();
+        assert_eq!(allowed(&policy).join(" "), hosts, "{version}");
+    }
+}

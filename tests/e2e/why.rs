@@ -264,3 +264,45 @@ fn a_blocked_path_is_said_to_be_protected_denied_read_only_or_not_granted() {
         assert_has(site.cli(&["why", "last"]).ok(), reason);
     }
 }
+
+#[test]
+fn a_server_on_the_hosts_loopback_or_socket_gets_the_rule_that_reaches_it() {
+    for site in Site::bwrap_and_landlock() {
+        let origin = Origin::new();
+        let (fetch, host) =
+            (format!("curl -sS http://localhost:{}/", origin.port), format!("localhost:{}", origin.port));
+        assert_eq!(site.sh(&[], &fetch).code, 7);
+        check(&site, "last", ("environment", "host's localhost", &format!("--allow-host {host}")));
+        assert_eq!(site.sh(&["--allow-host", &host], &fetch).ok(), "hello");
+
+        let socket = site.outside.join("db");
+        let _server = std::os::unix::net::UnixListener::bind(&socket).unwrap();
+        let connect = format!(
+            "import socket, sys\ntry: socket.socket(socket.AF_UNIX).connect({socket:?})\n\
+             except OSError as error: sys.exit('socket {socket:?} failed: ' + error.strerror)"
+        );
+        assert_eq!(site.python(&[], &connect).code, 1);
+        check(&site, "last", ("environment", "outside/db", &format!("network.sockets = [{socket:?}]")));
+        site.python(&[&site.policy(site.cli(&["policy", "suggest", "last"]).ok())], &connect).ok();
+    }
+}
+
+#[test]
+fn an_error_of_ssh_is_traced_to_the_hidden_file() {
+    for site in Site::bwrap_and_landlock() {
+        let config = site.write("home/.ssh/config", "Host box\n  HostName forge.test\n");
+        let known = site.write("home/.ssh/known_hosts", "known\n");
+        for script in ["ssh box", "git ls-remote box:app"] {
+            assert_ne!(site.sh(&[], script).code, 0);
+            check(&site, "last", ("environment", "blocked box", &format!("--read {config}")));
+        }
+        assert_eq!(site.sh(&[], "ssh other.test").code, 255);
+        assert!(!site.cli(&["why", "last"]).ok().contains("--read"));
+
+        let unknown = "echo Host key verification failed. >&2; cat ~/.ssh/known_hosts2 2>/dev/null";
+        assert_eq!(site.sh(&[], unknown).code, 1);
+        check(&site, "last", ("environment", "known hosts", &format!("--read {known}")));
+        assert_eq!(site.sh(&["--read", &known], unknown).ok(), "known\n");
+        assert_eq!(site.sh(&[], "ls ~/.ssh").ok(), "");
+    }
+}

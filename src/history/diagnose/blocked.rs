@@ -29,7 +29,15 @@ fn suspects<'a>(case: &Case<'a>) -> Vec<(&'a Event, &'a Denial)> {
 }
 
 pub fn host(case: &Case) -> Option<RunFinding> {
-    of_kind(case, |kind| kind != DenialKind::File)
+    let mut finding = of_kind(case, |kind| kind != DenialKind::File)?;
+    // The host may be only a name for another.
+    if let Some((event, hidden)) = suspects(case).into_iter().find(|(_, denial)| denial.is_sshs()) {
+        finding.summary += &format!("; {} is hidden from ssh too", hidden.target);
+        finding.remedy =
+            finding.remedy.map(|remedy| format!("first {}; then, if still needed, {remedy}", hidden.remedy));
+        finding.evidence.push(event.clone());
+    }
+    Some(finding)
 }
 
 pub fn path(case: &Case) -> Option<RunFinding> {
@@ -68,7 +76,9 @@ fn of_kind(case: &Case, wanted: impl Fn(DenialKind) -> bool) -> Option<RunFindin
     let (_, last) = found.last()?;
     let mut summary = format!("the policy blocked {} ({})", last.target, last.rule);
     let mut remedy = last.remedy.clone();
-    if let Some(PolicyLine { key, value }) = &last.allowed_by {
+    if let Some(PolicyLine { key, value }) = &last.allowed_by
+        && key != "network.sockets"
+    {
         remedy += &format!(", or in a policy: {key} = [{}]", quoted(value));
     }
     if found.len() > 1 {

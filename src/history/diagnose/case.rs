@@ -116,6 +116,29 @@ impl<'a> Case<'a> {
         Some((pieces.map(text_of).collect(), self.last_stderr()?))
     }
 
+    /// The lines of error output that have one of `phrases`, the latest first.
+    pub fn lines_with(&self, phrases: &[&str]) -> Vec<(String, &'a Event)> {
+        let mut texts: Vec<_> =
+            self.failed_calls().into_iter().map(|event| (text_of(event), event)).collect();
+        if self.run.state.is_final() {
+            texts.extend(self.stderr());
+            // On a terminal, errors come by stdout.
+            if let Some(last) = self.last(|kind| matches!(kind, EventKind::Stdout(_)))
+                && self.run.adapter.is_none()
+            {
+                let pieces = self.events.iter().filter(|event| matches!(event.kind, EventKind::Stdout(_)));
+                texts.push((pieces.map(text_of).collect(), last));
+            }
+        }
+        let mut lines = Vec::new();
+        for (text, event) in texts {
+            lines.extend(
+                text.lines().rev().filter(|line| has_any(line, phrases)).map(|line| (line.into(), event)),
+            );
+        }
+        lines
+    }
+
     /// How to take the conversation further.
     pub fn how_to_continue(&self) -> String {
         match (&self.run.task, &self.run.session_id) {
@@ -128,6 +151,12 @@ impl<'a> Case<'a> {
     pub fn name(&self) -> &str {
         self.run.adapter.as_deref().unwrap_or("the command")
     }
+}
+
+/// `phrases` are in lower case.
+pub fn has_any(line: &str, phrases: &[&str]) -> bool {
+    let line = line.to_lowercase();
+    phrases.iter().any(|phrase| line.contains(phrase))
 }
 
 /// What an event quotes of the agent or its tools.

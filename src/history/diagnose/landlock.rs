@@ -2,7 +2,7 @@
 
 use super::{
     blocked,
-    case::{Case, RunFinding, excerpt, text_of},
+    case::{Case, RunFinding, excerpt, has_any},
 };
 use crate::model::{Event, EventKind, Protection};
 
@@ -83,29 +83,7 @@ fn refusals<'a>(case: &Case<'a>) -> Vec<(String, &'a Event)> {
     if !is_landlock(case) {
         return Vec::new();
     }
-    let mut texts: Vec<_> = case.failed_calls().into_iter().map(|event| (text_of(event), event)).collect();
-    if case.run.state.is_final() {
-        texts.extend(case.stderr());
-        // On a terminal, errors come by stdout.
-        if let Some(last) = case.last(|kind| matches!(kind, EventKind::Stdout(_)))
-            && case.run.adapter.is_none()
-        {
-            let pieces = case.events.iter().filter(|event| matches!(event.kind, EventKind::Stdout(_)));
-            texts.push((pieces.map(text_of).collect(), last));
-        }
-    }
-    let mut lines = Vec::new();
-    for (text, event) in texts {
-        lines.extend(
-            text.lines().rev().filter(|line| has_any(line, &REFUSALS)).map(|line| (line.into(), event)),
-        );
-    }
-    lines
-}
-
-fn has_any(line: &str, phrases: &[&str]) -> bool {
-    let line = line.to_lowercase();
-    phrases.iter().any(|phrase| line.contains(phrase))
+    case.lines_with(&REFUSALS)
 }
 
 pub fn known_gap(case: &Case) -> Option<RunFinding> {

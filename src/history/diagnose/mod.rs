@@ -8,13 +8,14 @@ mod blocked;
 mod case;
 mod host;
 mod landlock;
+mod loopback;
 mod provider;
 mod seatbelt;
 
 use self::case::{Case, RunFinding};
 use crate::model::{Concern, Event, FaultClass, Run, State, Why};
 
-const RULES: [fn(&Case) -> Option<RunFinding>; 19] = [
+const RULES: [fn(&Case) -> Option<RunFinding>; 20] = [
     host::never_started,
     host::hard_limit,
     blocked::host,
@@ -29,6 +30,7 @@ const RULES: [fn(&Case) -> Option<RunFinding>; 19] = [
     agent::repetition,
     host::time_limit,
     agent::exit_after_result,
+    loopback::refused_port,
     landlock::refused_call,
     agent::failed_calls,
     agent::no_result,

@@ -64,6 +64,7 @@ pub fn resolve(
         env: Env::default(),
         seeds: Vec::new(),
         setup: Default::default(),
+        ssh_lock: None,
         mise_config: None,
         warnings: Vec::new(),
         login: None,

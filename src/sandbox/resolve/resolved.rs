@@ -59,6 +59,8 @@ pub struct Resolved {
     pub seeds: Vec<(PathBuf, Seed)>,
     /// For a run with a home of its own. An entry of its `files` is seen by this run alone, and ends with the run.
     pub setup: Setup,
+    /// Keeps other runs from removing the links in the private home's `.ssh`.
+    pub ssh_lock: Option<File>,
     /// The text of mise's global config.
     pub mise_config: Option<String>,
     pub warnings: Vec<String>,
@@ -121,5 +123,16 @@ pub enum Seed {
         key: String,
         rest: String,
     },
+    /// Several settings. They replace those with the same keys, and those that an earlier run got in this way.
+    Settings(String),
     Directory,
+}
+
+impl Seed {
+    /// The file beside `path` that has the last [`Self::Settings`].
+    pub fn record_of(path: &Path) -> PathBuf {
+        let mut record = path.as_os_str().to_owned();
+        record.push(".pinfold");
+        record.into()
+    }
 }

@@ -92,9 +92,28 @@ impl ToolHosts {
                     project.note(format!("cannot read {}: it is not valid {format}", shown(file)));
                 }
             }
+            if file.ends_with("package.json") {
+                found =
+                    found.lines().map(|line| shorthand_urls(line).unwrap_or(line.into()) + "\n").collect();
+            }
             self.add_from(&found, file);
         }
     }
+}
+
+/// Where npm goes for a dependency such as `github:a/b`, `a/b#v1` or `git@host:a/b`.
+fn shorthand_urls(version: &str) -> Option<String> {
+    let place = version.split('#').next()?;
+    let is_repository = place.matches('/').count() == 1
+        && !place.starts_with(['.', '/', '~', '@'])
+        && ![".tgz", ".tar.gz", ".tar", "/"].iter().any(|end| place.ends_with(end));
+    Some(match place.split_once(':').map(|(forge, _)| forge).or(is_repository.then_some("github"))? {
+        "github" => "https://github.com https://codeload.github.com".into(),
+        "gist" => "https://gist.github.com https://codeload.github.com".into(),
+        "gitlab" => "https://gitlab.com".into(),
+        "bitbucket" => "https://bitbucket.org".into(),
+        other => format!("ssh://{}", other.strip_prefix("git@")?),
+    })
 }
 
 /// The URL in a word such as `name@git+https://host/path` or `-ihttps://host`.
@@ -110,7 +129,7 @@ fn url_in(word: &str) -> Option<Url> {
 
 fn strings_below(value: &Value, keys: &[&str], is_below: bool, found: &mut String) {
     match value {
-        Value::String(text) if is_below && text.contains("://") => *found += &format!("{text}\n"),
+        Value::String(text) if is_below => *found += &format!("{text}\n"),
         Value::Array(items) => {
             for item in items {
                 strings_below(item, keys, is_below, found);

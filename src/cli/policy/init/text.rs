@@ -20,8 +20,8 @@ allow = [
 
 const ENV: &str = "\
 [env.set]
-# A run has a home of its own, without your tools' settings. Any registry that is not named here belongs in the
-# project's own files. If a URL has a token in its path, the run and whoever reads this file have it too.
+# A run gets the registries in your tools' own files. These variables also hold for whoever else uses this
+# policy. If a URL has a token in its path, the run and whoever reads this file have it too.
 ";
 
 /// `own` is where the policy will be.

@@ -8,6 +8,8 @@ mod mise_config;
 mod packages;
 mod programs;
 mod search;
+mod settings;
+mod settings_formats;
 mod xcode;
 
 use std::path::{Path, PathBuf};
@@ -27,6 +29,7 @@ impl Resolver<'_> {
             search.managers();
             search.mise();
             search.packages();
+            search.settings(home);
             search.xcode();
         });
         self.grant_needs(&needs);

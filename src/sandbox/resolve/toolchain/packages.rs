@@ -1,4 +1,4 @@
-//! What the user has installed with pip, gem, uv, pipx, corepack, npm and Go. A run can read those packages, and
+//! What the user has installed with pip, gem, uv, pipx, corepack and npm. A run can read those packages, and
 //! installs its own in the private home.
 
 use std::{
@@ -21,7 +21,6 @@ impl Search<'_> {
         self.corepack();
         self.npm();
         self.pnpm();
-        self.go();
     }
 
     /// Links each match of `pattern` under `top` at the same place under `in_home`, so that a run can add others.
@@ -104,15 +103,6 @@ impl Search<'_> {
         }
         let Some(config) = self.users_place("", ".config/uv") else { return };
         self.link_file(config.join(".python-version"), ".config/uv/.python-version");
-        // The rest of the file may name an index, with a password.
-        let settings = self.read_or_warn(&config.join("uv.toml")).and_then(|text| text.parse().ok());
-        let settings: toml::Table = settings.unwrap_or_default();
-        for key in ["python-preference", "python-downloads"] {
-            if let Some(value) = settings.get(key) {
-                let seed = Seed::Setting { key: key.into(), rest: format!(" = {value}") };
-                self.needs.seeds.push((".config/uv/uv.toml".into(), seed));
-            }
-        }
     }
 
     /// The programs are links on `PATH`. Each one's venv takes pip from here.
@@ -140,7 +130,7 @@ impl Search<'_> {
         self.package_files("\"packageManager\"");
     }
 
-    /// `npx` and `npm ls -g` look there. The rest of `.npmrc` has tokens.
+    /// `npx` and `npm ls -g` look there.
     fn npm(&mut self) {
         let named =
             self.variable("NPM_CONFIG_PREFIX").or(self.variable("npm_config_prefix")).map(String::from);
@@ -156,15 +146,6 @@ impl Search<'_> {
         if self.has_program("pnpm") {
             self.needs.pnpm_store =
                 self.place("PNPM_HOME", ".local/share/pnpm").map(|home| home.join("store"));
-        }
-    }
-
-    /// As `go env -w` has saved it.
-    fn go(&mut self) {
-        if let Some(Ok(text)) = self.place("", ".config/go/env").and_then(|path| self.read(&path))
-            && let Some(toolchain) = setting(&text, "GOTOOLCHAIN")
-        {
-            self.needs.env.set("GOTOOLCHAIN", toolchain);
         }
     }
 }

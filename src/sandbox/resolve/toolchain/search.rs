@@ -169,7 +169,7 @@ impl<'a> Search<'a> {
 
     pub fn warn_of(&mut self, path: &Path, why: &str) {
         self.needs.warnings.push(format!(
-            "the run's tools do not get {path:?}, and may choose other versions than outside, because {why}"
+            "the run's tools do not get {path:?}, and may work differently than outside, because {why}"
         ));
     }
 
