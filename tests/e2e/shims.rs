@@ -158,6 +158,10 @@ fn a_clis_own_sandbox_nests_or_gives_way() {
         } else {
             assert_eq!(says(&codex, "exec"), "exec nested wrote\n");
             assert_has(says(&claude, sandboxed), "nested");
+            site.write("home/.claude/settings.json", r#"{"sandbox": {"enabled": true}}"#);
+            assert_eq!(says(&claude, "-p"), "-p nested wrote\n");
+            install(&site, "claude", script, &["--settings", "none"]);
+            assert_eq!(says(&claude, "-p"), "-p wrote\n");
         }
     }
 }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::arguments::values;
 use crate::{
     cli::Failure,
-    model::{CommandLineInfo, Mode, Policy, RunRequest, Stream},
+    model::{CommandLineInfo, Mode, Policy, RunRequest, SettingsSource, Stream},
     policy::parse::MAX_FILE,
     sys::disk,
 };
@@ -57,19 +57,23 @@ fn text_of(path: &Path) -> Option<String> {
     Some(text.trim_start_matches('\u{feff}').into())
 }
 
-/// Where the CLI keeps the user's settings.
-fn user_directory(request: &RunRequest, variable: &str, in_home: &str) -> PathBuf {
-    let home = Path::new(request.caller_env.get("HOME").unwrap_or("/"));
-    request.caller_env.get(variable).map_or(home.join(in_home), PathBuf::from)
+/// The user's own `file` of settings, if the run gets it. `variable` moves the CLI's directory from `in_home`.
+fn user_settings(request: &RunRequest, variable: &str, in_home: &str, file: &str) -> Option<String> {
+    if request.settings == Some(SettingsSource::None) {
+        return None;
+    }
+    let directory = match request.caller_env.get(variable) {
+        Some(named) => PathBuf::from(named),
+        None => Path::new(request.caller_env.get("HOME")?).join(in_home),
+    };
+    text_of(&directory.join(file))
 }
 
 fn claude_wants_one(cli: &CommandLineInfo, request: &RunRequest, args: &[String]) -> bool {
-    let files = [
-        user_directory(request, "CLAUDE_CONFIG_DIR", ".claude").join("settings.json"),
-        request.cwd.join(".claude/settings.json"),
-        request.cwd.join(".claude/settings.local.json"),
-    ];
-    let mut texts: Vec<_> = files.iter().filter_map(|path| text_of(path)).collect();
+    let mut texts = Vec::from_iter(user_settings(request, "CLAUDE_CONFIG_DIR", ".claude", "settings.json"));
+    for file in [".claude/settings.json", ".claude/settings.local.json"] {
+        texts.extend(text_of(&request.cwd.join(file)));
+    }
     for value in values(args, &["--settings".into()], &cli.flags) {
         texts.push(text_of(&request.cwd.join(value.text(args))).unwrap_or(value.text(args).into()));
     }
@@ -90,7 +94,7 @@ fn codex_mode(cli: &CommandLineInfo, request: &RunRequest, args: &[String]) -> S
         });
     let configured = || {
         let config: toml::Table =
-            text_of(&user_directory(request, "CODEX_HOME", ".codex").join("config.toml"))?.parse().ok()?;
+            user_settings(request, "CODEX_HOME", ".codex", "config.toml")?.parse().ok()?;
         Some(config.get("sandbox_mode")?.as_str()?.to_owned())
     };
     let is_unattended = args.iter().any(|word| matches!(&**word, "exec" | "e" | "review"));
