@@ -9,7 +9,7 @@ use tokio::{sync::mpsc, task::spawn_blocking};
 
 use super::{approvals::PendingApprovals, logger::RunLogger, secrets::Secrets};
 use crate::{
-    model::{Denial, EventKind, PolicyLine, fits_stars},
+    model::{Concern, Denial, EventKind, PolicyLine, fits_stars},
     policy::network::Refusal,
     proxy::{Asker, Notice, Subject},
     sys::tree,
@@ -69,6 +69,11 @@ impl DenialRecorder {
                     }
                 }
                 Notice::Blocked(..) => {}
+                Notice::Distrusted(message) => {
+                    if warned.len() < MAX_WARNINGS && warned.insert(message.clone()) {
+                        self.logger.event(&EventKind::concern(Concern::Certificate, message));
+                    }
+                }
                 Notice::Warning(message) => {
                     if warned.len() < MAX_WARNINGS && warned.insert(message.clone()) {
                         self.logger.event(&EventKind::warning(message));

@@ -9,7 +9,7 @@ use super::clients::ProxyEndpoint;
 use crate::{
     model::{Env, NetworkRules},
     policy::network,
-    sandbox::java_trust::{self, MountedStore},
+    sandbox::{java_trust, trust_stores::MountedStore},
 };
 
 pub fn amend(env: &mut Env, endpoint: &ProxyEndpoint, rules: &NetworkRules, can_write_tmp: bool) {

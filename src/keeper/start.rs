@@ -27,7 +27,7 @@ use crate::{
         launch::Launch,
         log::RecoveryRecord,
     },
-    model::{Access, Concern, Env, EventKind, Exit, Grant, Inherited, Outcome, Reason, SandboxReport},
+    model::{Access, Env, EventKind, Exit, Grant, Inherited, Outcome, Reason, SandboxReport},
     sandbox::{self, Prepared, ResolveError, Resolved, backend::landlock::Served},
     sys::{
         inherited, mark, process,
@@ -305,9 +305,9 @@ async fn send_agent_start(
     if let Some(served) = served {
         served.trust(authorities);
         let logger = gateway.logger.clone();
-        tokio::task::spawn_local(async move {
-            logger.event(&EventKind::concern(Concern::Tmp, served.warning().await.into()))
-        });
+        tokio::task::spawn_local(
+            served.warn(move |about, message| logger.event(&EventKind::concern(about, message))),
+        );
     }
     let (master, slave) = (fds.next(), fds.next());
     let (agent_ends, streams) = match (master, &slave) {
@@ -325,7 +325,7 @@ async fn send_agent_start(
     let (mut env, warnings) =
         environment::complete(launch, dirs, resolved, prepared.temp_dir.as_deref(), endpoint.as_ref());
     resolved.warnings.extend(warnings);
-    resolved.warnings.extend(jvm::fill_stores(&mut prepared.java_stores, authorities, &mut env)?);
+    resolved.warnings.extend(jvm::fill_stores(&mut prepared.trust_stores, authorities, &mut env)?);
     if let Some(endpoint) = endpoint {
         let can_write_tmp = is_tmp_served
             || env.get("TMPDIR") == Some("/tmp")

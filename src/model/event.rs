@@ -198,6 +198,10 @@ pub enum Concern {
     Tmp,
     /// The agent lacks a part of the user's own set-up.
     Settings,
+    /// A client in the run does not trust the certificate that the proxy shows for a credential's host.
+    Certificate,
+    /// Under Landlock, a program is not dumpable, so the keeper cannot make its socket calls.
+    Dumpable,
     // serde needs this variant last. Its number is the one that was released.
     #[serde(other)]
     Other = 3,

@@ -33,6 +33,7 @@ pub enum Endpoint {
 
 impl Endpoint {
     pub fn at(path: &RequestPath) -> Option<Self> {
+        let path = path.merged();
         if matches!(path.normal.trim_end_matches('/'), "/graphql" | "/api/graphql") {
             return Some(Self::Known);
         }

@@ -22,7 +22,7 @@ pub struct MissingRule {
     pub is_bound: bool,
 }
 
-/// A request's path, normalised. That one value is both judged and sent on.
+/// A request's path, normalised. That one value is both judged and sent on. It keeps its empty segments.
 #[derive(Debug, PartialEq)]
 pub struct RequestPath {
     pub normal: String,
@@ -36,9 +36,9 @@ impl RequestPath {
         let mut segments: Vec<String> = Vec::new();
         let mut ends_in_slash = false;
         for segment in raw.strip_prefix('/')?.split('/').map(normal_spelling) {
-            ends_in_slash = matches!(&*segment, "" | "." | "..");
+            ends_in_slash = matches!(&*segment, "." | "..");
             match &*segment {
-                "" | "." => {}
+                "." => {}
                 ".." => {
                     segments.pop();
                 }
@@ -59,6 +59,27 @@ impl RequestPath {
             return None;
         }
         Some(Self { normal, decoded })
+    }
+
+    /// As a server sees it that takes several slashes for one.
+    pub fn merged(&self) -> Self {
+        self.map(|path| {
+            let mut characters: Vec<_> = path.chars().collect();
+            characters.dedup_by(|next, last| (*last, *next) == ('/', '/'));
+            characters.into_iter().collect()
+        })
+    }
+
+    /// As a server sees it that parses it as a URL, and so takes the `a` of `//a/b` for a host.
+    fn without_host(&self) -> Self {
+        self.map(|path| match path.strip_prefix("//") {
+            Some(rest) => format!("/{}", rest.trim_start_matches('/').split_once('/').unwrap_or_default().1),
+            None => path.into(),
+        })
+    }
+
+    fn map(&self, change: impl Fn(&str) -> String) -> Self {
+        Self { normal: change(&self.normal), decoded: change(&self.decoded) }
     }
 }
 
@@ -97,10 +118,33 @@ pub fn judge(credential: &Credential, method: &str, path: &RequestPath) -> Reque
     judge_both_scopes(credential, "allow", |scope| match_request(scope, method, path))
 }
 
-fn match_request<'a>(scope: &'a Scope, method: &str, path: &RequestPath) -> ScopeMatch<'a> {
-    // An encoded slash is a separator to some servers, unless the pattern itself expects one.
-    let separated = path.normal.replace("%2F", "/");
+/// The tightest match of all the ways in which a server could read the path's empty segments.
+fn match_request<'a>(scope: &'a Scope, method: &str, sent: &RequestPath) -> ScopeMatch<'a> {
+    let mut tightest = match_reading(scope, method, sent, sent);
+    if sent.normal.contains("//") {
+        for path in [sent.merged(), sent.without_host(), sent.without_host().merged()] {
+            match (tightest, match_reading(scope, method, sent, &path)) {
+                (ScopeMatch::Allowed(_), other @ ScopeMatch::Ask(_)) | (_, other @ ScopeMatch::Unlisted) => {
+                    tightest = other;
+                }
+                _ => {}
+            }
+        }
+    }
+    tightest
+}
+
+fn match_reading<'a>(
+    scope: &'a Scope,
+    method: &str,
+    sent: &RequestPath,
+    path: &RequestPath,
+) -> ScopeMatch<'a> {
     let fits = |pattern: &&RequestPattern| {
+        // A pattern with an empty segment is written for a server that keeps it.
+        let path = if pattern.path().contains("//") { sent } else { path };
+        // An encoded slash is a separator to some servers, unless the pattern itself expects one.
+        let separated = path.normal.replace("%2F", "/");
         let as_routed = if pattern.path().contains('%') { &separated } else { &path.decoded };
         pattern.matches(method, &path.normal)
             && (pattern.path().contains("%2F") || pattern.matches(method, as_routed))
@@ -219,7 +263,8 @@ mod tests {
     fn a_path_has_one_spelling_or_is_refused() {
         let cases = [
             ("/", Some("/")),
-            ("/a//b/./c/", Some("/a/b/c/")),
+            ("/a//b/./c/", Some("/a//b/c/")),
+            ("//a//../b//", Some("//a/b//")),
             ("/a/../../b/..", Some("/")),
             ("/a/%2e%2E/%62", Some("/b")),
             ("/a%2fb/%zz%", Some("/a%2Fb/%25zz%25")),
@@ -263,6 +308,14 @@ mod tests {
             ("ask = ['* /**']", "PUT /a", "ask"),
             ("ask = ['GET /**']", "GET /a", "ask"),
             (pulls, "POST /repos/a/b/issues", "allow"),
+            (pulls, "POST /repos/a/b//pulls", "ask"),
+            (pulls, "POST /repos/a//pulls", "ask"),
+            (pulls, "POST //host/repos/a/b/pulls", "ask"),
+            ("", "GET //a/http://b", "allow"),
+            ("allow = ['POST /a/b']", "POST /a//b", "deny"),
+            ("allow = ['POST /a/*/b']", "POST /a//b", "deny"),
+            ("allow = ['POST /a//b']", "POST /a//b", "allow"),
+            ("ask = ['POST /a//b']", "POST /a//b", "ask"),
             (pulls, "POST /repos/a/b/pulls", "ask"),
             (pulls, "POST /Repos/a%2Fb/%50ulls.json/", "ask"),
         ];

@@ -1,7 +1,12 @@
 //! TLS for a credential's hosts: a certificate authority that is made for the run, and whose key is only ever in
 //! the keeper's memory; and the checking of the real servers.
 
-use std::{cell::RefCell, collections::HashMap, io, sync::Arc};
+use std::{
+    cell::RefCell,
+    collections::{HashMap, HashSet},
+    io,
+    sync::Arc,
+};
 
 use pem::{EncodeConfig, LineEnding, Pem};
 use rcgen::{
@@ -29,6 +34,8 @@ pub struct Tls {
     issuer: Issuer<'static, KeyPair>,
     pub certificate: CertificateDer<'static>,
     issued: RefCell<HashMap<(Host, bool), Arc<ServerConfig>>>,
+    /// The hosts whose certificate some client has accepted.
+    accepted: RefCell<HashSet<Host>>,
     connector: TlsConnector,
 }
 
@@ -64,6 +71,7 @@ impl Tls {
             issuer: Issuer::new(params, key),
             certificate,
             issued: RefCell::default(),
+            accepted: RefCell::default(),
             connector: connector(roots)?,
         })
     }
@@ -94,6 +102,17 @@ impl Tls {
             issued.clear();
         }
         Ok(issued.entry((host.clone(), http2)).or_insert(server.into()).clone())
+    }
+
+    pub fn note_accepted(&self, host: &Host) {
+        let mut accepted = self.accepted.borrow_mut();
+        if accepted.len() < MAX_CERTIFICATES {
+            accepted.insert(host.clone());
+        }
+    }
+
+    pub fn was_accepted(&self, host: &Host) -> bool {
+        self.accepted.borrow().contains(host)
     }
 
     /// Fails unless the server proves that it is `host`.

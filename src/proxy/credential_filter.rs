@@ -225,7 +225,8 @@ impl CredentialFilter<'_> {
         let is_post_allowed = || self.decide(|own| judge(own, "POST", path)) == Some(RequestDecision::Allow);
         let matters = match endpoint {
             None => false,
-            Some(Endpoint::Similar) => is_watched,
+            // A server may take `//a/graphql` for its endpoint, on the host `a`.
+            Some(Endpoint::Similar) => is_watched || path.normal.starts_with("//"),
             Some(Endpoint::Known) if method == "POST" => is_watched || !is_post_allowed(),
             Some(Endpoint::Known) => is_watched || matches!(method, "GET" | "HEAD"),
         };

@@ -1,6 +1,6 @@
 //! A tunnel to a credential's host. The proxy is its far end, so that the credential filter sees each request.
 
-use std::{io, rc::Rc};
+use std::{io, rc::Rc, time::Duration};
 
 use hyper::{Request, StatusCode, body::Incoming, header};
 use rustls::server::Acceptor;
@@ -16,6 +16,7 @@ use super::{
     forward::ServerConnection,
     http::{HEAD_TIME, ProxyReply, sentence, serve_http},
     http2::serve_http2,
+    notice::Notice,
 };
 use crate::{
     model::{DenialKind, Host, NetworkMode, Target},
@@ -26,6 +27,10 @@ use crate::{
     },
     policy::network::Refusal,
 };
+
+/// A client that checks the certificate after the handshake, as git and wget do, has hung up by then.
+const CHECK_TIME: Duration = Duration::from_secs(1);
+const HUNG_UP: &str = "hung up on, and so probably refused,";
 
 pub async fn serve(client: Rc<ProxyClient>, stream: impl Io, target: Target) -> io::Result<()> {
     let mut stream = BufReader::new(stream);
@@ -50,7 +55,22 @@ pub async fn serve(client: Rc<ProxyClient>, stream: impl Io, target: Target) -> 
                 connection.http2 = offers(HTTP_2);
             }
             let config = tls.impersonate(&connection.target.host, connection.http2)?;
-            let stream = timeout(HEAD_TIME, handshake.into_stream(config)).await??;
+            let target = &connection.target;
+            let stream = timeout(HEAD_TIME, handshake.into_stream(config)).await?.inspect_err(|error| {
+                match error.get_ref().and_then(|cause| cause.downcast_ref::<rustls::Error>()) {
+                    Some(rustls::Error::AlertReceived(_)) => report_distrust(&client, target, "refused"),
+                    Some(_) => {}
+                    // node sends no alert.
+                    None => report_distrust(&client, target, HUNG_UP),
+                }
+            })?;
+            let mut stream = BufReader::new(stream);
+            match timeout(CHECK_TIME, stream.fill_buf()).await {
+                Ok(Ok([_, ..])) => tls.note_accepted(&target.host),
+                // Clients also close a spare connection that they did not need.
+                Ok(_) if !tls.was_accepted(&target.host) => report_distrust(&client, target, HUNG_UP),
+                _ => {}
+            }
             serve_requests(client, stream, connection).await;
         }
         start if start.starts_with(b"SSH-") => serve_ssh(&client, stream, &target).await,
@@ -62,6 +82,14 @@ pub async fn serve(client: Rc<ProxyClient>, stream: impl Io, target: Target) -> 
         }
     }
     Ok(())
+}
+
+fn report_distrust(client: &ProxyClient, target: &Target, how: &str) {
+    let _ = client.proxy.notices.send(Notice::Distrusted(format!(
+        "a client {how} the certificate for {target}, which is a credential's host and so is signed by the run's own \
+         authority; a program with a stripped environment needs SSL_CERT_FILE, NODE_EXTRA_CA_CERTS, \
+         REQUESTS_CA_BUNDLE, CURL_CA_BUNDLE and GIT_SSL_CAINFO passed on"
+    )));
 }
 
 /// The credential filter cannot see into ssh, so naming a host for a credential does not allow that.

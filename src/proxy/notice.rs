@@ -33,6 +33,8 @@ pub enum Notice {
     Asked(Question),
     /// Why something failed, for a client that cannot be told.
     Warning(String),
+    /// Says that a client does not trust the run's authority.
+    Distrusted(String),
 }
 
 pub struct Question {

@@ -6,7 +6,7 @@
 use std::{
     collections::BTreeMap,
     fs::{self, File},
-    io::{self, Read, Write},
+    io::Read,
     os::{fd::AsRawFd, unix::fs::OpenOptionsExt},
     path::{Path, PathBuf},
 };
@@ -37,7 +37,6 @@ const INSTALLATIONS: [&str; 10] = [
 /// Where the store of a JDK that the run can write is shown. A mount inside the JDK would keep the run from removing it.
 pub const APART: &str = "/dev/pinfold-cacerts";
 const MAX_SIZE: u64 = 4 << 20;
-const MAX_STORES: usize = 32;
 
 const JKS_HEAD: [u8; 8] = [0xfe, 0xed, 0xfe, 0xed, 0, 0, 0, 2];
 const JKS_DIGEST: usize = 20;
@@ -122,53 +121,8 @@ fn pkcs12_certificates(store: &[u8]) -> Option<Vec<&[u8]>> {
     Some(certificates)
 }
 
-/// A file that is mounted over a JDK's store, and is filled once the run has its authority. Dropping this removes its
-/// name on the host, which the mount does not need.
-pub struct MountedStore {
-    pub source: PathBuf,
-    pub place: PathBuf,
-    file: File,
-    original: Vec<u8>,
-}
-
-impl MountedStore {
-    /// One for each JDK that the run can read, if the run will have an authority.
-    pub fn prepare(launch: &Launch, plan: &Plan) -> io::Result<Vec<Self>> {
-        let network = &launch.spec.rules.network;
-        if network.credentials.is_empty() && (launch.authorities.is_empty() || network.is_closed()) {
-            return Ok(Vec::new());
-        }
-        let mut mounted = Vec::new();
-        for (number, (place, original)) in find(launch, plan).into_iter().take(MAX_STORES).enumerate() {
-            let source = launch.homes.join(format!("cacerts-{}-{number}", launch.spec.id));
-            let file = File::options().write(true).create_new(true).mode(0o444).open(&source)?;
-            mounted.push(Self { source, place, file, original });
-        }
-        Ok(mounted)
-    }
-
-    /// Returns a warning if the store had to stay as it was.
-    pub fn fill(&mut self, authorities: &[Vec<u8>]) -> io::Result<Option<String>> {
-        let store = extended(&self.original, authorities);
-        self.file.write_all(store.as_ref().unwrap_or(&self.original))?;
-        Ok(store.is_none().then(|| {
-            format!(
-                "the JVM will refuse a credential's hosts and `ca_files`, since pinfold cannot read {}; \
-                 save that trust store as JKS, or as PKCS #12 without a password",
-                self.place.display()
-            )
-        }))
-    }
-}
-
-impl Drop for MountedStore {
-    fn drop(&mut self) {
-        let _ = fs::remove_file(&self.source);
-    }
-}
-
 /// Each store's bytes, by the place where the run is to see the longer one.
-fn find(launch: &Launch, plan: &Plan) -> BTreeMap<PathBuf, Vec<u8>> {
+pub fn find(launch: &Launch, plan: &Plan) -> BTreeMap<PathBuf, Vec<u8>> {
     let env = &launch.values.env;
     let mut jdks: Vec<PathBuf> = env.get("JAVA_HOME").map(PathBuf::from).into_iter().collect();
     for directory in env.get("PATH").unwrap_or_default().split(':').map(Path::new) {

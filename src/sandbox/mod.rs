@@ -16,6 +16,7 @@ mod resolve;
 mod seccomp;
 mod spawner;
 pub mod ssh_verdict;
+pub mod trust_stores;
 mod unstarted;
 pub mod verdict;
 

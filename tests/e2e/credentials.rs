@@ -84,7 +84,7 @@ fn a_server_that_cannot_prove_its_name_gets_nothing() {
 #[test]
 fn a_credential_is_read_only_until_the_policy_says_more() {
     let forge = Forge::new("");
-    let script = "call -d x $URL/repos/a/issues; call -d x $URL/repos/a/issues/../hooks; call -d x $URL/repos/x/..//a/%69ssues; \
+    let script = "call -d x $URL/repos/a/issues; call -d x $URL/repos/a/issues/../hooks; call -d x $URL/repos/x/../a/%69ssues; \
                   call -X DELETE $URL/repos/a/issues; curl -s -d x $URL/anonymous; call $URL/a/..%2fb; \
                   call -H 'X-HTTP-Method-Override: DELETE' $URL/get";
     let done = forge.run("", script);
@@ -98,6 +98,40 @@ fn a_credential_is_read_only_until_the_policy_says_more() {
     );
     forge.run("allow = ['POST /repos/*/issues']", script).ok();
     assert_eq!(forge.server.lines()[1..], ["POST /repos/a/issues"; 2]);
+}
+
+#[test]
+fn empty_segments_arrive_as_written_and_pass_no_rule_that_the_merged_path_would_not() {
+    let forge = Forge::new("");
+    let script = "call $URL/get/http://x/y; call $URL/a///b//; call -d x $URL/a//b; call -d x $URL/c//d; \
+                  call -G --data-urlencode 'query=mutation{a}' $URL//graphql";
+    forge.run("allow = ['GET /**', 'POST /a/*/b', 'POST /c//d']", script).ok();
+    assert_eq!(forge.server.lines(), ["GET /get/http://x/y", "GET /a///b//", "POST /c//d"]);
+}
+
+#[test]
+fn a_stripped_environment_finds_the_authority_in_the_systems_bundle_or_why_names_the_variables() {
+    for backend in ["bwrap", "landlock"] {
+        let forge = Forge::new(&format!("backend = '{backend}'"));
+        forge.run("", "env -i curl -sS $URL/stripped").ok();
+        assert_eq!(forge.server.lines(), ["GET /stripped"]);
+        assert_eq!(forge.site.cli(&["why", "last", "--json"]).json()["summary"], "the run succeeded");
+        for (client, said) in [
+            ("curl --cacert other.pem --capath /none $URL", "a client refused"),
+            (
+                "env -u NODE_EXTRA_CA_CERTS -u SSL_CERT_FILE node -e \"require('https').get('$URL')\"",
+                "hung up",
+            ),
+            ("GIT_SSL_CAINFO=other.pem GIT_SSL_CAPATH=. git ls-remote $URL", "refused"),
+        ] {
+            let done =
+                forge.run("", &format!("tac $SSL_CERT_FILE | sed /BEGIN/q | tac > other.pem; {client}"));
+            assert_ne!(done.code, 0, "{client}");
+            let summary = forge.site.cli(&["why", "last", "--json"]).json()["summary"].to_string();
+            assert_has(&summary, said);
+            assert_has(&summary, "NODE_EXTRA_CA_CERTS");
+        }
+    }
 }
 
 #[test]

@@ -73,6 +73,8 @@ fn entries_in_tmp_behave_as_outside_and_go_with_the_run() {
         mkdir -p $T.d/a; cp /bin/echo $T.d/a; $T.d/a/echo deep; mv $T.d $T.e; find $T.e | wc -l
         stat -c '%F %a %h' $T.log; stat -c '%F %a' $T.e; rmdir $T.e 2>&1 | grep -o 'not empty'
         mv $T.log here; mv here $T.back; mv $T.back $T.sh; (cd /tmp; cat ${T#/tmp/}.sh; touch ${T#/tmp/}.new)
+        ln -s $T.e $T.link; ls $T.link; ln -sfn $T.sh $T.link; cat $T.link; ln -s x $T.y; readlink $T.y
+        ln -s $T.e $T.gone; rm $T.gone; ls $T.e
         exec 3> $T.held 4< $T.held; rm $T.held; echo kept >&3
         for n in $(seq 40); do echo $n > $T.again; test ! -L $T.again; rm $T.again; mkdir $T.again; rmdir $T.again; done
         cat <&4; ls /tmp | grep -F ${T#/tmp/}. | cut -d. -f2
@@ -99,7 +101,7 @@ fn beyond_its_spares_a_run_gets_links_in_tmp_and_a_warning() {
 #[test]
 fn the_hosts_entries_in_tmp_and_the_names_that_its_programs_trust_are_out_of_reach() {
     for (site, expected) in
-        [(landlock(), ""), (Site::unconfined(), "list read write inside reserved replace remove ")]
+        [(landlock(), ""), (Site::unconfined(), "list read write link inside reserved replace remove ")]
     {
         let (own, name) = (in_tmp(&site), site.root.file_name().unwrap().to_str().unwrap());
         fs::write(format!("{own}.file"), "host").unwrap();
@@ -107,6 +109,7 @@ fn the_hosts_entries_in_tmp_and_the_names_that_its_programs_trust_are_out_of_rea
         let script = format!(
             "try() {{ sh -c \"$2\" >/dev/null 2>&1 && printf \"$1 \"; }}; echo own > {own}.own
              try list 'ls /tmp | grep {name}.file'; try read 'cat {own}.file'; try write 'echo >> {own}.file'
+             try link 'ln -s {own}.file {own}.link && cat {own}.link && echo >> {own}.link'; rm -f {own}.link
              try inside 'mkdir {own}.dir/x && rmdir {own}.dir/x'; try reserved 'mkdir /tmp/tmux-{name} && rmdir /tmp/tmux-{name}'
              try replace 'mv {own}.own {own}.file'; try remove 'rm {own}.file && rmdir {own}.dir'; true"
         );
@@ -223,10 +226,20 @@ fn why_names_what_landlock_cannot_do_and_the_way_to_bwrap() {
         ("mkdir m; mount -t tmpfs none m", "mount anything"),
         ("prlimit --pid $$ --nofile=99", "limits"),
         ("mkdir /tmp/tmux-$PINFOLD_RUN_ID", "shares /tmp"),
+        ("touch f; tar -cf a.tar f; tar -C /tmp -xf a.tar", "`cd /tmp` works"),
+        ("ss -ltn | grep -q no-such-server", "shows as 127.0.0.1"),
     ] {
         assert_ne!(site.sh(&[], script).code, 0);
         let why = site.cli(&["why", "last", "--json"]).json();
         assert_has(why["summary"].to_string(), gap);
         assert_has(why["remedy"].to_string(), "AppArmor profile that `pinfold doctor` prints");
     }
+}
+
+#[test]
+fn why_names_a_program_that_is_not_dumpable() {
+    let site = landlock();
+    // Root's keeper can read any program's memory.
+    assert_eq!(site.sh(&[], "ssh-agent true").code == 0, is_root());
+    assert_eq!(site.cli(&["why", "last"]).ok().contains("\"ssh-agent\" is not dumpable"), !is_root());
 }

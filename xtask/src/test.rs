@@ -17,7 +17,7 @@ use crate::{
     types,
 };
 
-const PACKAGES: [(&str, &str); 26] = [
+const PACKAGES: [(&str, &str); 27] = [
     ("bwrap", "bubblewrap"),
     ("curl", "curl"),
     ("/usr/bin/python3", "python3"),
@@ -37,6 +37,7 @@ const PACKAGES: [(&str, &str); 26] = [
     ("expect", "expect"),
     ("/usr/share/doc/python3-venv", "python3-venv"),
     ("openssl", "openssl"),
+    ("ss", "iproute2"),
     ("ssh", "openssh-client"),
     ("/usr/sbin/sshd", "openssh-server"),
     ("/usr/share/doc/libnss-wrapper", "libnss-wrapper"),

@@ -85,7 +85,14 @@ async fn follow(
                 EventKind::Warning {
                     message,
                     about:
-                        Some(Concern::Held | Concern::Git | Concern::Login | Concern::Tmp | Concern::Settings),
+                        Some(
+                            Concern::Held
+                            | Concern::Git
+                            | Concern::Login
+                            | Concern::Tmp
+                            | Concern::Settings
+                            | Concern::Dumpable,
+                        ),
                 } if may_remark => notices.push(message.clone()),
                 other => run.apply(event.time, other.clone()),
             }

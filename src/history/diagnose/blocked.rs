@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::case::{Case, RunFinding, excerpt, text_of};
-use crate::model::{Denial, DenialKind, Event, EventKind, PolicyLine, printable};
+use crate::model::{Concern, Denial, DenialKind, Event, EventKind, PolicyLine, printable};
 
 /// Of the flags for other paths than the last one that was blocked.
 const MAX_FLAGS: usize = 5;
@@ -44,6 +44,13 @@ pub fn path(case: &Case) -> Option<RunFinding> {
     let mut finding = of_kind(case, |kind| kind == DenialKind::File)?;
     finding.summary += "; this is inferred from the run's error output";
     Some(finding.inferred())
+}
+
+pub fn certificate(case: &Case) -> Option<RunFinding> {
+    let warning = case.warning(Concern::Certificate)?;
+    let remedy = "pass those variables on to the program; if it has a trust store of its own, add the run's \
+                  $SSL_CERT_FILE to that";
+    Some(RunFinding::environment(text_of(warning)).with_evidence([warning]).with_remedy(remedy))
 }
 
 /// Adds what was blocked to the finding for a run that succeeded, because a command can fail to reach a host or a

@@ -2,9 +2,9 @@
 
 use super::{
     blocked,
-    case::{Case, RunFinding, excerpt, has_any},
+    case::{Case, RunFinding, excerpt, has_any, text_of},
 };
-use crate::model::{Event, EventKind, Protection};
+use crate::model::{Concern, Event, EventKind, Protection};
 
 const WAY_TO_BWRAP: &str = "use bwrap: `pinfold doctor` says what this host lacks for it. On Ubuntu 24.04, install \
     bubblewrap and the AppArmor profile that `pinfold doctor` prints, and restart the daemon";
@@ -29,7 +29,19 @@ struct Gap {
     needs_nested: bool,
 }
 
-const GAPS: [Gap; 8] = [
+const GAPS: [Gap; 9] = [
+    Gap {
+        signs: &[" /tmp: ", " /tmp/: ", "'/tmp': ", "‘/tmp’: "],
+        what: "open the host's /tmp itself, as `tar -C /tmp` and `find /tmp` do (`cd /tmp` works, and so does a \
+               directory that the run has made there)",
+        needs_nested: false,
+    },
+    Gap {
+        signs: &["netlink socket"],
+        what: "ask netlink about sockets (`ss` then reads /proc/net, where the host's sockets show too, and a server \
+               on 0.0.0.0 shows as 127.0.0.1)",
+        needs_nested: false,
+    },
     Gap {
         signs: &["interrupted system call"],
         what: "keep a signal from interrupting a file or socket call that waits for the keeper",
@@ -59,11 +71,6 @@ const GAPS: [Gap; 8] = [
         what: "mount anything or change its root",
         needs_nested: true,
     },
-    Gap {
-        signs: &["unix_listener: cannot bind"],
-        what: "give a socket to a program that makes itself non-dumpable, as ssh-agent does",
-        needs_nested: false,
-    },
     Gap { signs: &["ptrace"], what: "trace a process that it did not start", needs_nested: false },
     Gap {
         signs: &["prlimit", "resource limit", "file locks"],
@@ -84,6 +91,12 @@ fn refusals<'a>(case: &Case<'a>) -> Vec<(String, &'a Event)> {
         return Vec::new();
     }
     case.lines_with(&REFUSALS)
+}
+
+pub fn not_dumpable(case: &Case) -> Option<RunFinding> {
+    let warning = case.warning(Concern::Dumpable)?;
+    let remedy = format!("in place of ssh-agent, give ssh its key with -i; or {WAY_TO_BWRAP}");
+    Some(RunFinding::environment(text_of(warning)).with_evidence([warning]).with_remedy(remedy))
 }
 
 pub fn known_gap(case: &Case) -> Option<RunFinding> {

@@ -15,12 +15,13 @@ mod seatbelt;
 use self::case::{Case, RunFinding};
 use crate::model::{Concern, Event, FaultClass, Run, State, Why};
 
-const RULES: [fn(&Case) -> Option<RunFinding>; 20] = [
+const RULES: [fn(&Case) -> Option<RunFinding>; 22] = [
     host::never_started,
     host::hard_limit,
     blocked::host,
     seatbelt::limit,
     provider::error,
+    landlock::not_dumpable,
     landlock::known_gap,
     landlock::shared_tmp,
     blocked::path,
@@ -30,6 +31,7 @@ const RULES: [fn(&Case) -> Option<RunFinding>; 20] = [
     agent::repetition,
     host::time_limit,
     agent::exit_after_result,
+    blocked::certificate,
     loopback::refused_port,
     landlock::refused_call,
     agent::failed_calls,
@@ -44,11 +46,13 @@ pub fn why(run: &Run, events: &[Event]) -> Why {
     let found = if run.state == State::Succeeded { None } else { RULES.iter().find_map(|rule| rule(&case)) };
     let RunFinding { class, mut summary, evidence, remedy, inferred } =
         found.unwrap_or_else(|| default_finding(&case));
-    // It may be why the work is poor, whatever else is found.
-    if let Some(failure) = case.warning(Concern::Mcp).map(case::text_of)
-        && failure != summary
-    {
-        summary += &format!("; {failure}");
+    // These may be why the work is poor, whatever else is found.
+    for concern in [Concern::Mcp, Concern::Certificate, Concern::Dumpable] {
+        if let Some(failure) = case.warning(concern).map(case::text_of)
+            && failure != summary
+        {
+            summary += &format!("; {failure}");
+        }
     }
     Why { class, summary, evidence, remedy, inferred, policy: blocked::policy(&case) }
 }

@@ -22,7 +22,7 @@ use crate::{
     },
     model::{Access, Backend, Bwrap, COPIES_INSIDE, NetworkRules, Plan, Rules, SHARED_COPIES},
     policy::network::granted_loopback_ports,
-    sandbox::{accounts, java_trust::MountedStore, resolve::Resolved},
+    sandbox::{accounts, resolve::Resolved, trust_stores::MountedStore},
     sys::{fd, hosts, spawn},
     workspace::held::PrivateCopies,
 };
@@ -39,7 +39,7 @@ pub struct Prepared {
     pub listener: Option<TcpListener>,
     /// The run's `TMPDIR`, where the backend provides one.
     pub temp_dir: Option<PathBuf>,
-    pub java_stores: Vec<MountedStore>,
+    pub trust_stores: Vec<MountedStore>,
 }
 
 /// What to tell an init that is started before its run is known, where that can be done.
@@ -60,12 +60,12 @@ pub fn prepare(launch: &Launch, resolved: &Resolved, copies: &PrivateCopies) -> 
         ruleset,
         listener: None,
         temp_dir: None,
-        java_stores: Vec::new(),
+        trust_stores: Vec::new(),
     };
     match &launch.backend {
         Backend::Bwrap(bwrap) => {
-            let java_stores = MountedStore::prepare(launch, &resolved.plan)?;
-            under_bwrap(bwrap, resolved, copies, &launch.spec.rules.network, java_stores)
+            let trust_stores = MountedStore::prepare(launch, &resolved.plan)?;
+            under_bwrap(bwrap, resolved, copies, &launch.spec.rules.network, trust_stores)
         }
         Backend::Landlock { abi } => Ok(directly(
             Isolation::Landlock { abi: *abi },
@@ -91,7 +91,7 @@ fn under_seatbelt(plan: &Plan, network: &NetworkRules) -> io::Result<Prepared> {
         ruleset: None,
         listener: Some(listener),
         temp_dir: None,
-        java_stores: Vec::new(),
+        trust_stores: Vec::new(),
     })
 }
 
@@ -100,12 +100,12 @@ fn under_bwrap(
     Resolved { plan, handles, unheld, .. }: &Resolved,
     copies: &PrivateCopies,
     network: &NetworkRules,
-    java_stores: Vec<MountedStore>,
+    trust_stores: Vec<MountedStore>,
 ) -> io::Result<Prepared> {
     let mut plan = plan.clone();
     let init_mounts_copies = bwrap.binds_in_init && !copies.mounts.is_empty();
     let mut extra = copy_binds(copies, init_mounts_copies);
-    for store in &java_stores {
+    for store in &trust_stores {
         extra.push(Bind { source: store.source.clone(), place: store.place.clone(), is_writable: false });
     }
     // A copy takes the place of the rule that makes its path read-only.
@@ -179,7 +179,7 @@ fn under_bwrap(
         ruleset: None,
         listener: None,
         temp_dir: Some(bwrap::temp_dir(&plan).into()),
-        java_stores,
+        trust_stores,
     })
 }
 

@@ -14,7 +14,7 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use crate::{
     ipc::{direct::Direct, launch::Launch},
-    model::{Access, NetworkRules, Plan},
+    model::{Access, Concern, NetworkRules, Plan},
 };
 
 pub struct Ruleset(Infallible);
@@ -48,7 +48,7 @@ impl Served {
         match self.0 {}
     }
 
-    pub async fn warning(self: Arc<Self>) -> &'static str {
+    pub async fn warn(self: Arc<Self>, _: impl Fn(Concern, String)) {
         match self.0 {}
     }
 }

@@ -14,23 +14,17 @@ use super::{
 };
 use crate::{
     model::{Access, Origin, certificates},
+    sandbox::trust_stores::BUNDLES,
     sys::disk,
     workspace::{git_config::user::is_private_key, is_private, walk::walk},
 };
 
-/// Where the distributions' TLS libraries look.
-const FILES: [&str; 12] = [
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/ssl/certs/ca-bundle.crt",
+/// What the distributions' TLS libraries read beside the bundles.
+const FILES: [&str; 5] = [
     "/etc/ssl/certs/java/cacerts",
-    "/etc/ssl/ca-bundle.pem",
-    "/etc/ssl/cert.pem",
     "/etc/ssl/openssl.cnf",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-    "/etc/pki/tls/cert.pem",
     "/etc/pki/tls/openssl.cnf",
     "/etc/pki/java/cacerts",
-    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
     "/var/lib/ca-certificates/java-cacerts",
 ];
 const DIRECTORIES: [&str; 2] = ["/etc/ssl/certs", "/etc/pki/tls/certs"];
@@ -55,7 +49,7 @@ impl Resolver<'_> {
         }
         let network = &launch.spec.rules.network;
         let is_online = !network.is_closed() || !network.ask.is_empty() || !network.forward.is_empty();
-        for file in FILES {
+        for file in BUNDLES.into_iter().chain(FILES) {
             self.certificate_file(file.as_ref(), Source::System, &mut unseen);
         }
         for directory in DIRECTORIES {

@@ -103,7 +103,12 @@ impl Broker {
             match self.decide(&caller) {
                 Ok(Step::Done(answer)) => caller.answer(answer),
                 Ok(Step::Wait(waiting)) => drop(tokio::spawn(waiting.finish(caller))),
-                Err(error) => caller.answer(Answer::Result(Err(error))),
+                Err(error) => {
+                    if error == Errno::EPERM {
+                        self.served.note_if_undumpable(&caller);
+                    }
+                    caller.answer(Answer::Result(Err(error)));
+                }
             }
         }
     }

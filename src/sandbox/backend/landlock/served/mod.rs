@@ -1,5 +1,5 @@
 //! What namespaces would give a run, and what its keeper serves under Landlock: terminals, entries in /tmp, IPC
-//! objects and the JVM's trust store.
+//! objects and trust stores.
 //!
 //! The keeper copies each argument once, and acts only on what the run itself has made. A call with a path that is
 //! none of those continues, and Landlock judges it. So a run gains nothing by changing the path meanwhile.
@@ -33,7 +33,7 @@ use nix::{
     },
 };
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, SetOnce};
 
 use self::{
     ipc::OwnIpc,
@@ -46,8 +46,8 @@ use self::{
 use super::Ruleset;
 use crate::{
     ipc::launch::Launch,
-    model::{Access, Grant, Plan},
-    sandbox::java_trust,
+    model::{Access, Concern, Grant, Plan},
+    sandbox::{java_trust, trust_stores},
     sys::{
         caller::{Caller, errno},
         notify::Answer,
@@ -79,6 +79,8 @@ pub struct Served {
     listings: Mutex<Listings>,
     authorities: OnceLock<Vec<Vec<u8>>>,
     out_of_spares: Arc<Notify>,
+    /// The name of the first program whose memory the keeper could not read.
+    undumpable: SetOnce<String>,
 }
 
 impl Served {
@@ -116,6 +118,7 @@ impl Served {
             listings: Mutex::new(Listings::new(directory)),
             authorities: OnceLock::new(),
             out_of_spares,
+            undumpable: SetOnce::new(),
         }))
     }
 
@@ -124,18 +127,38 @@ impl Served {
         self.tmp.is_some()
     }
 
-    /// Has each JVM trust these certificates too.
+    /// Has each JVM, and each program that uses OpenSSL, trust these certificates too.
     pub fn trust(&self, authorities: &[Vec<u8>]) {
         if !authorities.is_empty() {
             let _ = self.authorities.set(authorities.into());
         }
     }
 
-    /// Returns a warning once the run's new entries in /tmp are links.
-    pub async fn warning(self: Arc<Self>) -> &'static str {
-        self.out_of_spares.notified().await;
-        "under Landlock this run has too many entries directly in /tmp, or a named pipe there, so new entries are \
-         symbolic links into $TMPDIR; make them in $TMPDIR or in one directory, or use bwrap"
+    /// Gives each warning once, when the run first meets its cause.
+    pub async fn warn(self: Arc<Self>, warn: impl Fn(Concern, String)) {
+        let of_links = async {
+            self.out_of_spares.notified().await;
+            let message = "under Landlock this run has too many entries directly in /tmp, or a named pipe there, so new \
+                           entries are symbolic links into $TMPDIR; make them in $TMPDIR or in one directory, or use bwrap";
+            warn(Concern::Tmp, message.into());
+        };
+        let of_memory = async {
+            let name = self.undumpable.wait().await;
+            let message = format!(
+                "{name:?} is not dumpable, so under Landlock it cannot bind or connect a socket: the keeper must read a \
+                 program's memory to check an address"
+            );
+            warn(Concern::Dumpable, message);
+        };
+        tokio::join!(of_links, of_memory);
+    }
+
+    /// Notes whether a call has failed because the caller's memory is closed to the keeper.
+    pub fn note_if_undumpable(&self, caller: &Caller) {
+        if caller.read(0, 1) == Err(Errno::EPERM) {
+            let name = fs::read_to_string(format!("/proc/{}/comm", caller.call.thread)).unwrap_or_default();
+            let _ = self.undumpable.set(name.trim_end().into());
+        }
     }
 
     /// Whether `real`, which has no link in it, is one of the run's entries in /tmp or is inside one.
@@ -162,6 +185,7 @@ impl Served {
             Request::Open { path, flags, mode } => self.open(&path, flags, mode),
             Request::MakeDirectory { path, mode } => self.in_tmp(|tmp| tmp.make_directory(&path, mode)),
             Request::MakePipe { path, mode } => self.in_tmp(|tmp| tmp.make_pipe(&path, mode)),
+            Request::MakeSymlink { path, target } => self.in_tmp(|tmp| tmp.make_symlink(&path, &target)),
             Request::Remove { path, is_dir } => self.in_tmp(|tmp| tmp.remove(&path, is_dir)),
             Request::Rename { from, to, flags } => self.in_tmp(|tmp| tmp.rename(&from, &to, flags)),
             Request::TerminalPeer { master, flags } => self.terminals.lock().peer(thread, master, flags),
@@ -182,6 +206,9 @@ impl Served {
         }
         if java_trust::is_store(&path.given) && !flags.contains(OFlag::O_DIRECTORY) {
             return self.open_trust_store(path, flags);
+        }
+        if trust_stores::is_named_like_a_bundle(&path.given) && !flags.contains(OFlag::O_DIRECTORY) {
+            return self.open_bundle(path, flags);
         }
         if let Some(made) = self.in_tmp(|tmp| tmp.open_jvm_directory(path, flags, &self.plan))? {
             return Ok(Some(made));
@@ -215,22 +242,35 @@ impl Served {
     }
 
     fn open_trust_store(&self, path: &CallerPath, flags: OFlag) -> Outcome {
-        let Some(authorities) = self.authorities.get() else { return Ok(None) };
-        // A program that copies a JDK gets the file as it is.
-        let maps = fs::read(format!("/proc/{}/maps", path.thread)).unwrap_or_default();
-        if memchr::memmem::find(&maps, b"/libjvm.so").is_none() {
-            return Ok(None);
-        }
+        let Some(authorities) = self.authorities_for(path.thread, "/libjvm.so") else { return Ok(None) };
         let may_read = |real: &Path| self.plan.access(real) != Access::Deny || self.owns(real);
         let store = java_trust::read(&path.reachable(), may_read);
         let Some(store) = store.and_then(|(_, store)| java_trust::extended(&store, authorities)) else {
             return Ok(None);
         };
-        let mut file = File::from(memfd_create("cacerts", MFdFlags::MFD_CLOEXEC)?);
-        file.write_all(&store)?;
-        file.rewind()?;
-        Ok(Some(Made::Descriptor(file.into(), flags)))
+        opened_copy(&store, flags)
     }
+
+    fn open_bundle(&self, path: &CallerPath, flags: OFlag) -> Outcome {
+        let Some(authorities) = self.authorities_for(path.thread, "/libssl.so") else { return Ok(None) };
+        let Ok(real) = path.reachable().canonicalize() else { return Ok(None) };
+        let Some(bundle) = trust_stores::bundles(&self.plan).remove(&real) else { return Ok(None) };
+        opened_copy(&trust_stores::extended_bundle(&bundle, authorities), flags)
+    }
+
+    /// Only for a thread that has loaded `library`. A program that copies a store gets the file as it is.
+    fn authorities_for(&self, thread: i32, library: &str) -> Option<&Vec<Vec<u8>>> {
+        let authorities = self.authorities.get()?;
+        let maps = fs::read(format!("/proc/{thread}/maps")).ok()?;
+        memchr::memmem::find(&maps, library.as_bytes()).and(Some(authorities))
+    }
+}
+
+fn opened_copy(store: &[u8], flags: OFlag) -> Outcome {
+    let mut file = File::from(memfd_create("cacerts", MFdFlags::MFD_CLOEXEC)?);
+    file.write_all(store)?;
+    file.rewind()?;
+    Ok(Some(Made::Descriptor(file.into(), flags)))
 }
 
 fn answer_of(outcome: Outcome) -> Result<Answer, Errno> {

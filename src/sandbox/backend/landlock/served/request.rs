@@ -42,15 +42,21 @@ const IPC_CALLS: [i64; 13] = [
 /// The calls that wait for the keeper. Each wait costs some microseconds, so the commonest calls are not among them:
 /// `stat`, `exec`, the opens by which most programs read a file, and those by which they walk a tree.
 pub fn brokered() -> Result<Calls, BackendError> {
-    let mut always =
-        vec![libc::SYS_mkdirat, libc::SYS_mknodat, libc::SYS_unlinkat, RENAMEAT, libc::SYS_renameat2];
+    let mut always = vec![
+        libc::SYS_mkdirat,
+        libc::SYS_mknodat,
+        libc::SYS_symlinkat,
+        libc::SYS_unlinkat,
+        RENAMEAT,
+        libc::SYS_renameat2,
+    ];
     always.extend(IPC_CALLS);
     let mut calls =
         Calls::from([(libc::SYS_openat, opens(2)?), (libc::SYS_ioctl, vec![when(&[(1, Eq, TIOCGPTPEER)])?])]);
     #[cfg(target_arch = "x86_64")]
     {
         calls.insert(libc::SYS_open, opens(1)?);
-        always.extend([libc::SYS_creat, libc::SYS_mkdir, libc::SYS_mknod]);
+        always.extend([libc::SYS_creat, libc::SYS_mkdir, libc::SYS_mknod, libc::SYS_symlink]);
         always.extend([libc::SYS_unlink, libc::SYS_rmdir, libc::SYS_rename]);
     }
     calls.extend(always.into_iter().map(|call| (call, Vec::new())));
@@ -112,6 +118,10 @@ pub enum Request {
     MakePipe {
         path: CallerPath,
         mode: u32,
+    },
+    MakeSymlink {
+        path: CallerPath,
+        target: PathBuf,
     },
     Remove {
         path: CallerPath,
@@ -195,6 +205,7 @@ impl Request {
             libc::SYS_openat => open(at(0)?, arguments[2], arguments[3]),
             libc::SYS_mkdirat => Self::MakeDirectory { path: at(0)?, mode: arguments[2] as u32 },
             libc::SYS_mknodat => node(at(0)?, arguments[2]),
+            libc::SYS_symlinkat => Self::MakeSymlink { path: at(1)?, target: call.read_path(arguments[0])? },
             libc::SYS_unlinkat => {
                 Self::Remove { path: at(0)?, is_dir: arguments[2] as i32 & libc::AT_REMOVEDIR != 0 }
             }
@@ -206,6 +217,9 @@ impl Request {
                 libc::SYS_creat => open(here(0)?, (O_CREAT | O_WRONLY | libc::O_TRUNC) as u64, arguments[1]),
                 libc::SYS_mkdir => Self::MakeDirectory { path: here(0)?, mode: arguments[1] as u32 },
                 libc::SYS_mknod => node(here(0)?, arguments[1]),
+                libc::SYS_symlink => {
+                    Self::MakeSymlink { path: here(1)?, target: call.read_path(arguments[0])? }
+                }
                 libc::SYS_unlink => Self::Remove { path: here(0)?, is_dir: false },
                 libc::SYS_rmdir => Self::Remove { path: here(0)?, is_dir: true },
                 libc::SYS_rename => Self::Rename { from: here(0)?, to: here(1)?, flags: 0 },

@@ -49,6 +49,8 @@ enum Form {
     Directory(String),
     File(String),
     Socket,
+    /// One that the run has asked for. The keeper does nothing to its target.
+    Symlink,
     /// To this path in the run's `TMPDIR`.
     Link(PathBuf),
 }
@@ -195,6 +197,11 @@ impl OwnEntries {
         })
     }
 
+    /// Whether the run takes its entry for a directory.
+    fn is_directory(&self, path: &Path) -> bool {
+        self.entries.get(path).is_some_and(|entry| !matches!(entry.form, Form::Symlink)) && path.is_dir()
+    }
+
     pub fn holds(&self, real: &Path) -> bool {
         real.ancestors().any(|path| self.is_own(path))
     }
@@ -294,6 +301,14 @@ impl OwnEntries {
         DONE
     }
 
+    /// Landlock judges the target whenever the run follows the link.
+    pub fn make_symlink(&mut self, path: &CallerPath, target: &Path) -> Outcome {
+        let Some(place) = self.free_place(path).filter(|it| it.parent.is_none()) else { return Ok(None) };
+        symlink(target, &place.path)?;
+        self.record(&place.path, identity(&place.path.symlink_metadata()?), Form::Symlink)?;
+        DONE
+    }
+
     /// A socket needs no rule, since the keeper makes each connection.
     pub fn make_socket(&mut self, path: &CallerPath, bind: impl FnOnce(&Path) -> io::Result<()>) -> Outcome {
         let Some(place) = self.free_place(path).filter(|it| it.parent.is_none()) else { return Ok(None) };
@@ -314,7 +329,7 @@ impl OwnEntries {
         let at = place.at();
         match (&self.entries.get(&place.path).ok_or(Errno::ENOENT)?.form, is_dir) {
             (Form::Directory(_), false) => return Err(Errno::EISDIR.into()),
-            (Form::File(_) | Form::Socket, true) => return Err(Errno::ENOTDIR.into()),
+            (Form::File(_) | Form::Socket | Form::Symlink, true) => return Err(Errno::ENOTDIR.into()),
             (Form::Directory(name) | Form::File(name), _) => {
                 if is_dir && !is_empty(&at)? {
                     return Err(Errno::ENOTEMPTY.into());
@@ -323,7 +338,7 @@ impl OwnEntries {
                 rename(&at, &self.spare.directory.entry(name), libc::RENAME_NOREPLACE)?;
                 self.spare.put_back(name.clone(), is_dir);
             }
-            (Form::Socket, false) => fs::remove_file(at)?,
+            (Form::Socket | Form::Symlink, false) => fs::remove_file(at)?,
             (Form::Link(target), true) => fs::remove_dir(target).and_then(|()| fs::remove_file(at))?,
             (Form::Link(target), false) => {
                 fs::remove_file(at)?;
@@ -365,7 +380,7 @@ impl OwnEntries {
         } else if source.path == target.path {
             return DONE;
         } else {
-            match (source.path.is_dir(), target.path.is_dir()) {
+            match (self.is_directory(&source.path), self.is_directory(&target.path)) {
                 (false, true) => return Err(Errno::EISDIR.into()),
                 (true, false) => return Err(Errno::ENOTDIR.into()),
                 (true, true) if !is_empty(&target.path)? => return Err(Errno::ENOTEMPTY.into()),
@@ -380,7 +395,7 @@ impl OwnEntries {
             }
         }
         if self.entries.contains_key(&source.path) {
-            self.remove_own(&source, source.path.is_dir())?;
+            self.remove_own(&source, self.is_directory(&source.path))?;
         }
         DONE
     }
