@@ -49,5 +49,6 @@ const proxy = net.createServer((client) => {
     client.pipe(net.connect(server.address().port, "127.0.0.1").on("error", () => {})).pipe(client);
   });
 });
-server.listen(0, "127.0.0.1", () => proxy.listen(0, "127.0.0.1", () => console.log(server.address().port, proxy.address().port)));
+// console.log would make stdout non-blocking, and a write to a full pipe would then be cut short.
+server.listen(0, "127.0.0.1", () => proxy.listen(0, "127.0.0.1", () => fs.writeSync(1, `${server.address().port} ${proxy.address().port}\n`)));
 process.stdin.on("end", process.exit).resume();
