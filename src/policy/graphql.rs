@@ -12,8 +12,6 @@ use apollo_parser::{
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::value::RawValue;
 
-use super::request::RequestPath;
-
 pub const MAX_BODY: usize = 1 << 20;
 const MAX_DEPTH: usize = 64;
 const MAX_TOKENS: usize = 100_000;
@@ -32,12 +30,12 @@ pub enum Endpoint {
 }
 
 impl Endpoint {
-    pub fn at(path: &RequestPath) -> Option<Self> {
-        let path = path.merged();
-        if matches!(path.normal.trim_end_matches('/'), "/graphql" | "/api/graphql") {
+    /// For a request's path, as it is normalised and as it is decoded.
+    pub fn at(normal: &str, decoded: &str) -> Option<Self> {
+        if matches!(normal.trim_end_matches('/'), "/graphql" | "/api/graphql") {
             return Some(Self::Known);
         }
-        let folded = path.decoded.to_lowercase();
+        let folded = decoded.to_lowercase();
         let names: Vec<_> =
             folded.split('/').filter_map(|segment| segment.split([';', '.']).next()).collect();
         // Some servers take every path below their endpoint for it.

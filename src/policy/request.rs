@@ -31,6 +31,11 @@ pub struct RequestPath {
 }
 
 impl RequestPath {
+    pub fn graphql_endpoint(&self) -> Option<Endpoint> {
+        let merged = self.merged();
+        Endpoint::at(&merged.normal, &merged.decoded)
+    }
+
     /// `None` for a path that servers could take in ways that differ too much.
     pub fn parse(raw: &str) -> Option<Self> {
         let mut segments: Vec<String> = Vec::new();
@@ -189,7 +194,7 @@ pub fn judge_operation(
     path: &RequestPath,
     operation: &Operation,
 ) -> RequestDecision {
-    let is_known = Endpoint::at(path) == Some(Endpoint::Known);
+    let is_known = path.graphql_endpoint() == Some(Endpoint::Known);
     let is_get = matches!(method, "GET" | "HEAD");
     judge_both_scopes(credential, "allow", |scope| {
         // A GET that may change something is no read.

@@ -220,7 +220,7 @@ impl CredentialFilter<'_> {
         path: &RequestPath,
         body: Incoming,
     ) -> Result<(Option<Operations>, ProxyBody), Box<ProxyReply>> {
-        let endpoint = Endpoint::at(path);
+        let endpoint = path.graphql_endpoint();
         let is_watched = self.entries.iter().any(|entry| watches_mutations(&entry.credential));
         let is_post_allowed = || self.decide(|own| judge(own, "POST", path)) == Some(RequestDecision::Allow);
         let matters = match endpoint {
@@ -251,7 +251,7 @@ impl CredentialFilter<'_> {
         decisions.sort();
         let escaped = globset::escape(&path.normal);
         for (decision, operation, count) in decisions {
-            let is_known = Endpoint::at(path) == Some(Endpoint::Known);
+            let is_known = path.graphql_endpoint() == Some(Endpoint::Known);
             let (what, wanted) = match operation {
                 Operation::Query if is_known => ("query".into(), format!("GET {escaped}")),
                 Operation::Query => ("query".into(), format!("{method} {escaped}")),

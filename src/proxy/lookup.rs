@@ -1,12 +1,6 @@
 //! Answers a run's DNS queries from its policy alone. No query leaves the host.
 
-use std::{
-    cell::{LazyCell, RefCell},
-    collections::VecDeque,
-    io,
-    net::Ipv4Addr,
-    time::{Duration, Instant},
-};
+use std::{io, net::Ipv4Addr};
 
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -15,53 +9,18 @@ use tokio::{
 
 use super::{Asker, Subject, client::Proxy, http::BRIEF_TIME};
 use crate::{
-    model::{DenialKind, Host, Target},
+    model::{DenialKind, Host},
     net::{
         Io,
         dns::{Answer, MAX_QUERY, Query, Question},
         host_resolver,
-        made_up::{MAX_NAMES, MadeUpAddresses},
+        made_up::MAX_NAMES,
     },
     policy::{
-        names::{self, NameVerdict, SearchList},
+        names::{self, NameVerdict},
         network::Refusal,
     },
 };
-
-/// A resolver asks for one name in several ways, one right after another.
-const SAME_LOOKUP_TIME: Duration = Duration::from_secs(5);
-const REMEMBERED_DENIALS: usize = 256;
-
-pub struct Names {
-    addresses: RefCell<MadeUpAddresses>,
-    denied: RefCell<VecDeque<(Host, Instant)>>,
-    search: LazyCell<SearchList>,
-}
-
-impl Default for Names {
-    fn default() -> Self {
-        let search = LazyCell::new(host_resolver::search_list as fn() -> SearchList);
-        Self { addresses: RefCell::default(), denied: RefCell::default(), search }
-    }
-}
-
-impl Names {
-    /// `target`, with its name if its host is a made-up address.
-    pub fn reveal(&self, target: Target) -> Target {
-        let Host::Address(address) = target.host else { return target };
-        Target { host: self.addresses.borrow().name_of(address).unwrap_or(target.host), ..target }
-    }
-
-    fn was_denied(&self, name: &Host) -> bool {
-        self.denied.borrow().iter().any(|(denied, at)| denied == name && at.elapsed() < SAME_LOOKUP_TIME)
-    }
-
-    fn remember_denial(&self, name: &Host) {
-        let mut denied = self.denied.borrow_mut();
-        denied.truncate(REMEMBERED_DENIALS - 1);
-        denied.push_front((name.clone(), Instant::now()));
-    }
-}
 
 impl Proxy {
     /// A denial is on record before the answer is returned.

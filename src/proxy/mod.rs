@@ -15,6 +15,7 @@ mod intercept;
 mod link;
 pub mod login;
 mod lookup;
+mod names;
 mod notice;
 pub(crate) mod push;
 pub(crate) mod respell;
@@ -28,7 +29,7 @@ mod vault;
 pub use self::{
     authority::{Tls, bundle},
     client::Proxy,
-    lookup::Names,
+    names::Names,
     notice::{Asker, Notice, Question, Subject},
     server::ProxyListener,
     service::{GitCall, GitService},

@@ -33,6 +33,12 @@ pub fn watch_reads(socket: socket2::Socket) -> io::Result<AsyncFd<Arc<socket2::S
     Ok(unsafe { AsyncFd::register_with_interest(Arc::new(socket), Interest::READABLE) }?)
 }
 
+/// A path that leads to what `file` is, whatever has its name by now.
+#[cfg(target_os = "linux")]
+pub fn path_of(file: &impl std::os::fd::AsRawFd) -> std::path::PathBuf {
+    format!("{}/{}", files::OWN_DESCRIPTORS, file.as_raw_fd()).into()
+}
+
 /// Lets the next program that this process starts inherit `fd`. Only for a process with one thread that
 /// starts programs, since any other would inherit it too.
 pub fn inherit(fd: impl AsFd) -> io::Result<()> {

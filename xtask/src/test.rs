@@ -54,9 +54,8 @@ const THREADS: &str = "--test-threads=4";
 const QUICK: [&str; 4] = ["api::", "command_line::", "environment::", "files::"];
 
 /// The end-to-end tests whose result may depend on the user, since root's sandbox is set up in another way.
-const AS_ORDINARY_USER: &str = "clients:: codex:: confinement:: environment:: files:: git_filters:: git_settings:: \
-    git_signing:: guards:: held:: hidden_paths:: identity:: inherited:: jvm:: landlock:: large_globs:: limits:: \
-    names:: network:: ports:: protected:: repositories:: search::indexer:: startup:: syscalls:: task_checkouts:: terminal:: tools:: workspace::";
+const AS_ORDINARY_USER: &str = "confinement:: environment:: files:: held:: identity:: landlock:: names:: ports:: \
+    search::indexer:: syscalls:: terminal::";
 
 #[derive(clap::Args)]
 pub struct Args {

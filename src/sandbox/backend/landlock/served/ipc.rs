@@ -15,7 +15,11 @@ use std::{
 use libc::{IPC_CREAT, IPC_EXCL, IPC_INFO, IPC_PRIVATE, IPC_RMID, IPC_SET, IPC_STAT};
 use nix::{errno::Errno, fcntl::OFlag};
 
-use super::{DONE, Made, Outcome, request::IpcRequest, spare::SpareDir};
+use super::{
+    outcome::{DONE, Made, Outcome},
+    request::IpcRequest,
+    spare::SpareDir,
+};
 use crate::{
     model::hex_digest,
     sys::ipc::{self, Kind},

@@ -11,11 +11,8 @@ use std::{
     sync::Arc,
 };
 
-use super::{
-    by_descriptor,
-    spare::{SpareDir, open_directory},
-};
-use crate::model::hex_digest;
+use super::spare::{SpareDir, open_directory};
+use crate::{model::hex_digest, sys::fd::path_of};
 
 pub struct Listings(Arc<SpareDir>);
 
@@ -29,7 +26,7 @@ impl Listings {
         let path = self.0.entry(&hex_digest(&[real.as_os_str().as_bytes()]));
         let stand_in =
             open_directory(&path).or_else(|_| fs::create_dir(&path).and_then(|()| open_directory(&path)))?;
-        let path = by_descriptor(&stand_in);
+        let path = path_of(&stand_in);
         let mut missing: HashSet<_> = names.iter().copied().collect();
         for entry in fs::read_dir(&path)? {
             let entry = entry?;

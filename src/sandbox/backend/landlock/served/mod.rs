@@ -6,6 +6,7 @@
 
 mod ipc;
 mod listing;
+mod outcome;
 pub(super) mod request;
 mod reserved;
 mod spare;
@@ -16,11 +17,9 @@ use std::{
     ffi::OsStr,
     fs::{self, File},
     io::{self, Seek, Write},
-    os::{
-        fd::{AsRawFd, OwnedFd},
-        unix::ffi::OsStrExt,
-    },
-    path::{Path, PathBuf},
+    os::fd::{AsRawFd, OwnedFd},
+    os::unix::ffi::OsStrExt,
+    path::Path,
     sync::{Arc, OnceLock},
 };
 
@@ -38,6 +37,7 @@ use tokio::sync::{Notify, SetOnce};
 use self::{
     ipc::OwnIpc,
     listing::Listings,
+    outcome::{Made, Outcome},
     request::{CallerPath, Request},
     spare::{Spare, SpareDir},
     terminals::Terminals,
@@ -58,17 +58,6 @@ use crate::{
 /// some 30 µs, which matters only to a short command.
 const SPARES_OF_A_COMMAND: (usize, usize) = (12, 24);
 const SPARES_OF_A_SESSION: (usize, usize) = (128, 256);
-
-/// What a call gets, where the keeper has made it.
-enum Made {
-    Value(i64),
-    Descriptor(OwnedFd, OFlag),
-}
-
-/// `None` leaves the call to the kernel.
-type Outcome = io::Result<Option<Made>>;
-
-const DONE: Outcome = Ok(Some(Made::Value(0)));
 
 pub struct Served {
     plan: Plan,
@@ -292,13 +281,4 @@ pub fn clear(temp_dir: &Path) -> io::Result<()> {
         cleared = cleared.and(done);
     }
     cleared.and(directory.remove())
-}
-
-/// A path that leads to what `file` is, whatever has its name by now.
-fn by_descriptor(file: &impl AsRawFd) -> PathBuf {
-    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
-}
-
-fn is_number(name: &OsStr) -> bool {
-    !name.is_empty() && name.as_bytes().iter().all(u8::is_ascii_digit)
 }

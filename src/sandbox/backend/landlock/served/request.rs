@@ -260,3 +260,7 @@ impl IpcRequest {
         })
     }
 }
+
+pub fn is_number(name: &std::ffi::OsStr) -> bool {
+    !name.is_empty() && name.as_encoded_bytes().iter().all(u8::is_ascii_digit)
+}

@@ -15,11 +15,10 @@ use std::{
     sync::Arc,
 };
 
-use super::by_descriptor;
 use crate::{
     model::Access,
     sandbox::backend::landlock::Ruleset,
-    sys::{disk, ipc},
+    sys::{disk, fd::path_of, ipc},
 };
 
 /// Another run may have been granted all of /tmp, so no link in here is followed.
@@ -58,7 +57,7 @@ impl SpareDir {
     }
 
     pub fn entry(&self, name: &str) -> PathBuf {
-        by_descriptor(&self.handle).join(name)
+        path_of(&self.handle).join(name)
     }
 
     /// Records something that the run has on the host, so that it is removed even if the keeper is killed.
@@ -72,7 +71,7 @@ impl SpareDir {
 
     pub fn notes(&self) -> io::Result<Vec<(String, PathBuf)>> {
         let mut notes = Vec::new();
-        for entry in fs::read_dir(by_descriptor(&self.handle))? {
+        for entry in fs::read_dir(path_of(&self.handle))? {
             let entry = entry?;
             if entry.file_type()?.is_symlink() {
                 notes.push((entry.file_name().to_string_lossy().into(), fs::read_link(entry.path())?));

@@ -15,8 +15,11 @@ use nix::{
     sys::stat::Mode,
 };
 
-use super::{Made, Outcome, by_descriptor, is_number, request::CallerPath};
-use crate::sys::quota::Share;
+use super::{
+    outcome::{Made, Outcome},
+    request::{CallerPath, is_number},
+};
+use crate::sys::{fd::path_of, quota::Share};
 
 const MAX_TERMINALS: usize = 256;
 
@@ -70,7 +73,7 @@ impl Terminals {
         let Some((handle, _)) = self.0.get(path).filter(|(handle, _)| is_open(handle)) else {
             return Ok(None);
         };
-        let slave = fcntl::open(&by_descriptor(handle), for_keeper(flags), Mode::empty())?;
+        let slave = fcntl::open(&path_of(handle), for_keeper(flags), Mode::empty())?;
         Ok(Some(Made::Descriptor(slave, flags)))
     }
 }

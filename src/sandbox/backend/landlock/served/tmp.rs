@@ -24,14 +24,14 @@ use nix::{
 use tokio::sync::Notify;
 
 use super::{
-    DONE, Made, Outcome, by_descriptor, is_number,
-    request::CallerPath,
+    outcome::{DONE, Made, Outcome},
+    request::{CallerPath, is_number},
     reserved,
     spare::{Spare, open_directory, open_own_directory},
 };
 use crate::{
     model::{Access, Plan},
-    sys::{disk, ipc::rename},
+    sys::{disk, fd::path_of, ipc::rename},
 };
 
 pub const TMP: &str = "/tmp";
@@ -65,7 +65,7 @@ struct Place {
 impl Place {
     fn at(&self) -> PathBuf {
         match (&self.parent, self.path.file_name()) {
-            (Some(parent), Some(name)) => by_descriptor(parent).join(name),
+            (Some(parent), Some(name)) => path_of(parent).join(name),
             _ => self.path.clone(),
         }
     }
@@ -110,7 +110,7 @@ fn open_as_new(path: &Path, flags: OFlag, mode: Permissions) -> io::Result<File>
 /// Changes the mode of what is at `path`, and never of a link's target.
 fn set_mode(path: &Path, mode: Permissions) -> io::Result<()> {
     let handle = fcntl::open(path, OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC, Mode::empty())?;
-    fs::set_permissions(by_descriptor(&handle), mode)
+    fs::set_permissions(path_of(&handle), mode)
 }
 
 pub struct OwnEntries {
