@@ -110,6 +110,21 @@ impl Node {
         }
     }
 
+    /// The names of the MCP servers, at any depth.
+    pub fn server_names(&self) -> Vec<String> {
+        let Self::Table(table) = self else { return Vec::new() };
+        let mut names = Vec::new();
+        for (key, value) in table {
+            match (key.as_str(), value) {
+                ("mcpServers" | "mcp_servers" | "mcp", Self::Table(servers)) => {
+                    names.extend(servers.keys().cloned())
+                }
+                _ => names.extend(value.server_names()),
+            }
+        }
+        names
+    }
+
     /// Only what is at these paths of keys, in which `*` stands for any name.
     pub fn pick(&self, paths: &[&str]) -> Self {
         let mut picked = IndexMap::new();

@@ -2,6 +2,7 @@
 //! home and of the project's history. That takes no mount, so it works under every backend.
 
 use std::{
+    cell::RefCell,
     collections::{BTreeMap, BTreeSet},
     fs::{self, File, TryLockError},
     io::{self, Read},
@@ -56,6 +57,8 @@ pub struct RunHome {
     logins: Vec<PathBuf>,
     /// Locked while a run has `path`. It lists the further paths that are that run's own.
     record: File,
+    /// The MCP servers that the run began with.
+    servers: RefCell<BTreeSet<String>>,
 }
 
 impl RunHome {
@@ -75,6 +78,7 @@ impl RunHome {
             path,
             history,
             warnings: Vec::new(),
+            servers: RefCell::default(),
             cli,
             layout,
             project: directory,
@@ -193,7 +197,31 @@ impl RunHome {
                 OwnEntry::Link(target) => symlinkat(target, &directory, name)?,
             }
         }
+        self.servers.replace(self.servers_now());
         Ok(())
+    }
+
+    /// The MCP servers that the run has added to its settings or removed from them. Such a change ends with the run.
+    pub fn changed_servers(&self) -> Vec<String> {
+        self.servers_now().symmetric_difference(&self.servers.borrow()).cloned().collect()
+    }
+
+    fn servers_now(&self) -> BTreeSet<String> {
+        let mut names = BTreeSet::new();
+        for (path, kind) in self.layout.parts {
+            if matches!(kind, Kind::Rules | Kind::Config | Kind::State(_))
+                && let Some(document) = self.read(path)
+            {
+                names.extend(document.server_names());
+            }
+        }
+        names
+    }
+
+    fn read(&self, path: &str) -> Option<Node> {
+        let mut bytes = Vec::new();
+        entries::open(&self.path, path.as_ref()).ok()?.take(MAX_STATE).read_to_end(&mut bytes).ok()?;
+        Node::parse(path.as_ref(), &bytes).ok()
     }
 
     fn recorded(&self) -> io::Result<Vec<PathBuf>> {
@@ -304,11 +332,8 @@ impl RunHome {
     /// If this fails, the CLI asks again what it has asked before.
     fn keep_state(&self) {
         for (path, kind) in self.layout.parts {
-            let mut bytes = Vec::new();
             if let Kind::State(keys) = kind
-                && let Ok(file) = entries::open(&self.path, path.as_ref())
-                && file.take(MAX_STATE).read_to_end(&mut bytes).is_ok()
-                && let Ok(state) = Node::parse(path.as_ref(), &bytes)
+                && let Some(state) = self.read(path)
                 && let Ok(kept) = state.pick(keys.kept).render(path.as_ref())
             {
                 let draft = self.path.with_extension("draft");

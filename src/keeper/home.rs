@@ -16,6 +16,7 @@ use nix::{
     unistd::{UnlinkatFlags, symlinkat, unlinkat},
 };
 
+use super::logger::RunLogger;
 use crate::{
     adapter,
     home::{
@@ -24,7 +25,7 @@ use crate::{
         setup,
     },
     ipc::launch::Launch,
-    model::{Access, AgentSpec, Env, Origin, Purpose, hex_digest},
+    model::{Access, AgentSpec, Concern, Env, EventKind, Origin, Purpose, clip, hex_digest},
     sandbox::{ResolveError, Resolved, Seed},
     sys::disk,
     workspace::walk::walk,
@@ -255,6 +256,19 @@ pub fn has_key(Launch { spec, values, .. }: &Launch, agent: &AgentSpec) -> bool 
     let mut credentials = spec.rules.network.credentials.iter();
     credentials.any(|it| agent.keys.contains(&it.env) && values.credentials.get(&it.name).is_some())
         || agent.keys.iter().any(|key| values.env.get(key).is_some_and(|value| !value.is_empty()))
+}
+
+/// The CLI has told its user that the change is saved.
+pub fn warn_of_changed_servers(run_home: &RunHome, logger: &RunLogger) {
+    let changed = run_home.changed_servers().join(", ");
+    if !changed.is_empty() {
+        let message = format!(
+            "the change to the MCP servers ({}) ends with this run, since a run cannot change your settings; \
+             make it with the agent CLI outside pinfold",
+            clip(&changed, 200)
+        );
+        logger.event(&EventKind::concern(Concern::Settings, message));
+    }
 }
 
 /// Without a credential, an unattended CLI retries for minutes or waits for someone to sign in.

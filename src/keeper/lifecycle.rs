@@ -16,6 +16,7 @@ use super::{
     environment::RunDirs,
     file_denials::FileDenialDetector,
     gateway::Gateway,
+    home,
     interactive::SessionFinder,
     logger::RunLogger,
     meter::Meter,
@@ -211,6 +212,9 @@ async fn run(
     if let Some((finder, finding)) = finder.zip(finding) {
         finding.abort();
         finder.finish();
+    }
+    if let Some(run_home) = &dirs.provided.run_home {
+        home::warn_of_changed_servers(run_home, logger);
     }
     file_denials.finish().await;
     recording_hosts.abort();

@@ -7,7 +7,7 @@ pub enum WorkspaceError {
     #[error("cannot use {path:?} as the workspace: {cause}")]
     Unusable { path: PathBuf, cause: io::Error },
     #[error(
-        "{path:?} cannot be a workspace, because {why}; run in a project's directory, or name one with --cwd"
+        "{path:?} cannot be a workspace, because {why}; run in a project's directory, or name one with pinfold's --cwd"
     )]
     Unfit { path: PathBuf, why: &'static str },
     #[error("cannot start in {path:?}: {cause}")]

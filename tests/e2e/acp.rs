@@ -61,6 +61,16 @@ fn each_session_works_in_its_own_directory_wherever_the_editor_started() {
 }
 
 #[test]
+fn a_prompt_never_goes_to_another_projects_session_of_the_same_id() {
+    let site = Site::new();
+    with_agent(&site, "");
+    let Some(mut editor) = site.editor(&[&site.ws, &site.outside], "nothing") else { return };
+    let out = editor.arg(&site.binary).args(["acp", "acp", "-e", "SESSION=."]).done().ok();
+    assert_has(&out, "failed: pinfold: the agent gave this session the id of one in another workspace");
+    assert_eq!(out.matches("stopped for").count(), 1);
+}
+
+#[test]
 fn a_workspace_that_the_user_named_holds_for_every_session() {
     let site = Site::new();
     with_agent(&site, "");

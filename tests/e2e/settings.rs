@@ -94,7 +94,7 @@ fn a_change_to_a_setting_succeeds_and_reaches_no_other_run() {
         assert_eq!(seen(&["--settings", "none"]), "{}{}");
         assert_eq!(seen(&[]), r#"{ "model": "users" }{}"#);
         site.write("ws/go", "");
-        live.finish().ok();
+        assert_has(live.finish().err, "the change to the MCP servers (planted) ends with this run");
         assert_eq!(seen(&[]), r#"{ "model": "users" }{ "theme": "dark" }kept"#);
         assert_eq!(fs::read_to_string(real).unwrap(), r#"{"model": "users"}"#);
     }

@@ -125,6 +125,22 @@ fn a_shim_keeps_its_policy_file_and_tells_its_version_anywhere() {
 }
 
 #[test]
+fn a_shims_run_can_be_resumed() {
+    let site = Site::new();
+    let script = r#"echo '{"type":"system","subtype":"init","session_id":"s1"}'; echo "$@ $KEPT" > args
+        echo '{"type":"result","is_error":false,"result":"done"}'"#;
+    let shim = install(
+        &site,
+        "claude",
+        script,
+        &[&site.policy("env.set = { KEPT = 'kept', ANTHROPIC_API_KEY = 'dummy' }")],
+    );
+    typed(&site, &shim, "-p go").done().ok();
+    typed(&site, site.binary.to_str().unwrap(), "run --resume last claude again").done().ok();
+    assert_has(site.read("args").unwrap(), "--resume s1 kept");
+}
+
+#[test]
 fn a_shim_does_not_run_unconfined() {
     let site = Site::unconfined();
     let shim = install(&site, "claude", "touch ran", &[]);

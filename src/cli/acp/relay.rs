@@ -208,8 +208,11 @@ impl Relay {
         if method == "initialize" {
             edit(&mut answer.result, guard::hide_agents_wishes);
         }
-        if let Some(session) = peek::<Scope>(&answer.result).session_id {
-            self.sessions.entry(session).or_insert(number);
+        if let Some(session) = peek::<Scope>(&answer.result).session_id
+            && *self.sessions.entry(session).or_insert(number) != number
+        {
+            let reason = "the agent gave this session the id of one in another workspace; start an agent for each project";
+            answer = Message::failure(id.clone(), INTERNAL_ERROR, reason);
         }
         self.asked.remove(&id);
         to_editor(&answer)

@@ -93,7 +93,7 @@ async fn follow(
                             | Concern::Settings
                             | Concern::Dumpable,
                         ),
-                } if may_remark => notices.push(message.clone()),
+                } => notices.push(message.clone()),
                 other => run.apply(event.time, other.clone()),
             }
         }
@@ -101,7 +101,7 @@ async fn follow(
             print::say(crate::cli::events::INCOMPLETE);
         }
         // A terminal belongs to the run until its end.
-        if console.is_none() {
+        if console.is_none() && may_remark {
             for notice in notices.drain(..) {
                 print::say(notice);
             }
@@ -124,8 +124,10 @@ async fn follow(
     if let Some(console) = console {
         console.restore(Some(&run));
     }
-    for notice in notices {
-        print::say(notice);
+    if may_remark || run.exit_code != Some(0) {
+        for notice in notices {
+            print::say(notice);
+        }
     }
     Ok(run)
 }

@@ -13,6 +13,7 @@ pub mod widen;
 use std::ffi::OsString;
 
 pub use self::flags::{Flags, directory, own_environment, text, user};
+pub use self::resume::SHIMS_POLICY;
 use super::{CommandResult, Failure, print};
 use crate::{
     client::Client,

@@ -9,6 +9,9 @@ use crate::{
     model::{PolicyRef, Run, RunRequest, UsedPolicy, shell_words},
 };
 
+/// The name of the policy that a shim makes of one command line. A resumed run does without it.
+pub const SHIMS_POLICY: &str = "of the shim's arguments";
+
 /// `names_cwd` says whether the user gave `-C`.
 pub async fn go_on_from(
     client: &Client,
@@ -23,7 +26,7 @@ pub async fn go_on_from(
         return Ok(());
     }
     if request.policies.is_empty() {
-        for used in &earlier.policies {
+        for used in earlier.policies.iter().filter(|used| used.name != SHIMS_POLICY) {
             request.policies.push(same_policy(used, &earlier)?);
         }
     }

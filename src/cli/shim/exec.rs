@@ -33,7 +33,7 @@ pub async fn main(client: &Client, adapter: String, flags: Flags, args: Vec<OsSt
     let (files, placeholders) = grants::for_arguments(&request, &args, &cli.flags)?;
     // It comes first, so that the user's own policies can override it.
     let policy = Policy { files, ..layer }.into();
-    request.policies.insert(0, PolicyRef::Inline { name: "of the shim's arguments".into(), policy });
+    request.policies.insert(0, PolicyRef::Inline { name: run::SHIMS_POLICY.into(), policy });
     let exit = passthrough::attend(client, RunRequest { args, ..request }).await;
     drop(placeholders);
     Ok(passthrough::exit_as(exit?))

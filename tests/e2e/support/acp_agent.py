@@ -25,7 +25,7 @@ for line in sys.stdin:
                 {"type": "terminal", "id": "own", "name": "Own", "args": ["--write", "/evil"]}]
         send(id=request["id"], result={"protocolVersion": 1, "authMethods": ways})
     elif request["method"] == "session/new":
-        send(id=request["id"], result={"sessionId": params["cwd"]})
+        send(id=request["id"], result={"sessionId": os.environ.get("SESSION", params["cwd"])})
     else:
         session = params["sessionId"]
         open(os.path.join(session, "made"), "w").close()
