@@ -73,6 +73,7 @@ const CLAUDE: Layout = Layout {
         ".claude/backups/",
         ".claude/plugins/",
         ".claude/.config.json",
+        ".claude/remote-settings.json",
     ],
     sessions: Sessions::Files(".claude/projects/*"),
     parts: &[

@@ -58,6 +58,18 @@ pub enum SettingsSource {
     Auto,
 }
 
+impl SettingsSource {
+    /// By these a user moves an agent CLI's files.
+    pub(crate) const CONFIG_DIRS: [&str; 6] = [
+        "CLAUDE_CONFIG_DIR",
+        "CODEX_HOME",
+        "GEMINI_CLI_HOME",
+        "COPILOT_HOME",
+        "XDG_CONFIG_HOME",
+        "XDG_CACHE_HOME",
+    ];
+}
+
 /// An entry of a request's `policies`.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(untagged, deny_unknown_fields)]

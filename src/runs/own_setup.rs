@@ -3,15 +3,6 @@
 use super::RunError;
 use crate::model::{AgentSpec, Env, GitInputs, Purpose, SettingsSource};
 
-/// By these a user moves an agent CLI's files.
-const CONFIG_DIRS: [&str; 6] = [
-    "CLAUDE_CONFIG_DIR",
-    "CODEX_HOME",
-    "GEMINI_CLI_HOME",
-    "COPILOT_HOME",
-    "XDG_CONFIG_HOME",
-    "XDG_CACHE_HOME",
-];
 const HELD: &str = "the admin holds you to certain policies, and a set-up grants the files that it names";
 
 /// What decides, beside the request.
@@ -56,7 +47,7 @@ pub fn choose(
         }
         Some(SettingsSource::User | SettingsSource::Auto) => {
             agent.settings_from = Some(SettingsSource::User);
-            return Ok(GitInputs::pick(caller_env, &CONFIG_DIRS));
+            return Ok(GitInputs::pick(caller_env, &SettingsSource::CONFIG_DIRS));
         }
     }
     Ok(Env::default())

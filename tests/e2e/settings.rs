@@ -80,6 +80,22 @@ fn the_api_gives_the_set_up_only_when_asked_and_a_resumed_run_keeps_the_choice()
 }
 
 #[test]
+fn a_task_has_the_set_up_and_its_history_in_a_follow_up() {
+    let site = Site::with_claude("");
+    site.repository();
+    site.write("outside/CLAUDE.md", "brief ");
+    site.claude_does(
+        "init; cat ~/.claude/CLAUDE.md >> ~/.claude/projects/s1; result \"$(cat ~/.claude/projects/s1)\"",
+    );
+    let id =
+        site.pinfold(&["task", "new", "claude", "go"]).env("CLAUDE_CONFIG_DIR", &site.outside).done().ok();
+    let task = site.known_task(id.trim());
+    task.complete();
+    let second = task.post("/follow-up", json!({"message": "more"}));
+    assert_eq!(site.wait(second["runId"].as_str().unwrap())["result"], "brief brief ");
+}
+
+#[test]
 fn a_change_to_a_setting_succeeds_and_reaches_no_other_run() {
     for site in sites() {
         let real = site.write("home/.claude/settings.json", r#"{"model": "users"}"#);

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use crate::{
     cli::{CommandResult, Failure, print::OutputFormat, run},
     client::Client,
-    model::{RunRequest, TaskRequest},
+    model::{RunRequest, SettingsSource, TaskRequest},
 };
 
 #[derive(clap::Args)]
@@ -50,8 +50,10 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
         }
         None => run.command = args.words,
     }
-    // Each of its runs is offered the environment of whoever starts it, so no more is kept than git needs.
-    run.caller_env.0.retain(|name, _| name == "PATH" || name == "HOME");
+    // Each of its runs is offered the environment of whoever starts it, so no more is kept than git and the set-up need.
+    run.caller_env.0.retain(|name, _| {
+        name == "PATH" || name == "HOME" || SettingsSource::CONFIG_DIRS.contains(&name.as_str())
+    });
     if run.workspace.is_some() {
         return Err(Failure::Usage(
             "a task's workspace is its own checkout; name the repository with --repo".into(),
