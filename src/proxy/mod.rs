@@ -17,6 +17,7 @@ pub mod login;
 mod lookup;
 mod names;
 mod notice;
+mod prefix;
 pub(crate) mod push;
 pub(crate) mod respell;
 mod scrub;

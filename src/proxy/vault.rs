@@ -8,28 +8,12 @@ use hyper::{
     header::{AUTHORIZATION, HOST, HeaderName, HeaderValue},
 };
 
-use super::login::Login;
+use super::{login::lent::Login, prefix::prefix_of};
 use crate::{
     model::{Credential, Env, Target, UsersLogin, hex_digest},
     policy::credential::applies,
 };
 
-/// These say only what kind of token it is, and some programs choose by them how to send it.
-const PREFIXES: [&str; 13] = [
-    "sk-ant-api03-",
-    "sk-ant-oat01-",
-    "sk-ant-ort01-",
-    "sk-proj-",
-    "sk-",
-    "github_pat_",
-    "gho_",
-    "ghp_",
-    "ghs_",
-    "ghu_",
-    "glpat-",
-    "npm_",
-    "AIza",
-];
 /// A shorter value would be found in text that has nothing to do with it.
 pub const MIN_SECRET_LENGTH: usize = 8;
 
@@ -42,10 +26,6 @@ pub struct VaultEntry {
 pub struct Vault {
     entries: Vec<VaultEntry>,
     login: Option<Rc<Login>>,
-}
-
-pub fn prefix_of(real: &str) -> &'static str {
-    PREFIXES.into_iter().find(|prefix| real.starts_with(prefix)).unwrap_or_default()
 }
 
 impl Vault {

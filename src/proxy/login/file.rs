@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     model::{Subscription, UsersLogin, hex_digest},
-    proxy::vault::prefix_of,
+    proxy::prefix::prefix_of,
     sys::disk,
 };
 

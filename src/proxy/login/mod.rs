@@ -2,6 +2,7 @@
 //! tokens. It is read for each request, since other runs and the CLI outside refresh it too.
 
 mod file;
+pub(super) mod lent;
 mod lock;
 mod refresh;
 
@@ -13,21 +14,20 @@ use hyper::{
     http::request::Parts,
 };
 
-use self::file::{BEARERS, LoginFile, mark};
 pub use self::refresh::finish;
 pub(super) use self::refresh::refresh;
+use self::{
+    file::{BEARERS, LoginFile, mark},
+    lent::Login,
+};
 use super::{
     client::ProxyClient,
     http::{ProxyReply, sentence},
 };
 use crate::{
-    model::{DenialKind, Subscription, Target, UsersLogin, clip},
+    model::{DenialKind, Target, UsersLogin, clip},
     policy::{network::Refusal, request::RequestPath},
 };
-
-pub struct Login {
-    pub(super) users: UsersLogin,
-}
 
 /// The file that a run gets in place of the user's. `None` if nobody is signed in.
 pub fn with_placeholders(users: &UsersLogin) -> io::Result<Option<String>> {
@@ -35,23 +35,6 @@ pub fn with_placeholders(users: &UsersLogin) -> io::Result<Option<String>> {
 }
 
 impl Login {
-    pub(super) fn concerns(&self, target: &Target) -> bool {
-        self.users.subscription.token_host == *target || self.is_sent_to(target)
-    }
-
-    pub(super) fn is_refreshed_at(&self, target: &Target, path: &RequestPath) -> bool {
-        let Subscription { token_host, token_path, .. } = &self.users.subscription;
-        token_host == target && *token_path == path.normal
-    }
-
-    fn is_sent_to(&self, target: &Target) -> bool {
-        self.users.subscription.hosts.iter().any(|host| host.matches(&target.host, target.port))
-    }
-
-    fn read(&self) -> io::Result<LoginFile<'_>> {
-        LoginFile::read(&self.users)?.ok_or_else(signed_out)
-    }
-
     /// Puts the current token in place of a placeholder, and returns the tokens that the answer must not show. Only
     /// the listed requests get it, since others can make a key or end the login.
     pub(super) async fn authorize(
@@ -95,10 +78,6 @@ impl Login {
         }
         Ok(file.secrets())
     }
-}
-
-fn signed_out() -> io::Error {
-    io::Error::other("you have signed out")
 }
 
 /// The name of the token whose placeholder a request signs in with.

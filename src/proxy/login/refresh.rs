@@ -25,9 +25,9 @@ use tokio::{
 };
 
 use super::{
-    Login,
     file::{LoginFile, REFRESH, mark},
-    lock, signed_out,
+    lent::{Login, signed_out},
+    lock,
 };
 use crate::{
     proxy::{
