@@ -74,8 +74,11 @@ const fn file(
 }
 
 impl Search<'_> {
-    /// `home` is the private home.
+    /// `home` is the private home. A caller who offers no home of their own, as an agent server, has no settings.
     pub fn settings(&mut self, home: &Path) {
+        if self.offered.get("HOME").is_none() {
+            return;
+        }
         for file in &FILES {
             let (in_home, text) = (Path::new(file.places[0]), self.kept_settings(file));
             // An earlier run may have got settings that the user has since removed.
