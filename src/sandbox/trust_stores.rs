@@ -29,6 +29,7 @@ pub const BUNDLES: [&str; 7] = [
 ];
 const MAX_JAVA_STORES: usize = 32;
 
+#[cfg_attr(target_os = "macos", expect(dead_code, reason = "only Landlock serves a bundle as it is opened"))]
 pub fn is_named_like_a_bundle(path: &Path) -> bool {
     BUNDLES.iter().any(|bundle| Path::new(bundle).file_name() == path.file_name())
 }
