@@ -3,6 +3,7 @@
 
 #![cfg(target_os = "macos")]
 
+#[expect(dead_code, reason = "no test here drives an SDK")]
 #[path = "e2e/support/npm.rs"]
 mod npm;
 
