@@ -54,9 +54,13 @@ struct Syn {
 }
 
 impl Syn {
+    /// This checks again what the filter does, since a raw socket gets every packet until its filter is attached.
     fn parse(packet: &[u8]) -> Option<Self> {
         let ip = Ipv4Slice::from_slice(packet).ok()?;
         let tcp = TcpSlice::from_slice(ip.payload().payload).ok()?;
+        if !tcp.syn() || tcp.ack() || ip.header().destination_addr().is_loopback() {
+            return None;
+        }
         Some(Self {
             client: SocketAddrV4::new(ip.header().source_addr(), tcp.source_port()),
             dialled: SocketAddrV4::new(ip.header().destination_addr(), tcp.destination_port()),
@@ -167,5 +171,25 @@ pub async fn accept(listener: TcpListener, proxy: UnboundedSender<Direct>) {
             // Out of descriptors, until some connection ends.
             Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_syn_for_another_host_is_an_attempt() {
+        let is_attempt = |to: [u8; 4], syn: bool, ack: bool| {
+            let mut tcp = etherparse::TcpHeader::new(40000, 80, 7, 1024);
+            (tcp.syn, tcp.ack) = (syn, ack);
+            let mut packet = Vec::new();
+            PacketBuilder::ipv4([127, 0, 0, 2], to, 64).tcp_header(tcp).write(&mut packet, &[]).unwrap();
+            Syn::parse(&packet).is_some()
+        };
+        assert!(is_attempt([198, 18, 0, 1], true, false));
+        assert!(!is_attempt([198, 18, 0, 1], true, true));
+        assert!(!is_attempt([198, 18, 0, 1], false, true));
+        assert!(!is_attempt([127, 0, 0, 1], true, false));
     }
 }
