@@ -10,6 +10,7 @@ use hyper::{Method, StatusCode, Uri, header};
 
 use super::auth::AuthError;
 use crate::{
+    ipc::checkpoint::CheckpointRefusal,
     model::{ErrorBody, Size, clip},
     policy::{credential::CredentialError, parse::ParseError},
     runs::RunError,
@@ -94,6 +95,11 @@ impl From<RunError> for ApiError {
             StdinClosed(_) => (StatusCode::CONFLICT, "stdin_closed"),
             NoTerminal(_) => (StatusCode::CONFLICT, "no_terminal"),
             StdinGap(_) => (StatusCode::CONFLICT, "stdin_gap"),
+            StillLive(_) => (StatusCode::CONFLICT, "run_live"),
+            Checkpoint(CheckpointRefusal::None(_)) => (StatusCode::CONFLICT, "no_checkpoint"),
+            Checkpoint(CheckpointRefusal::Invalid(_)) => (StatusCode::BAD_REQUEST, "invalid_request"),
+            Checkpoint(CheckpointRefusal::Conflict(_)) => (StatusCode::CONFLICT, "undo_conflict"),
+            Checkpoint(CheckpointRefusal::Failed(_)) => (StatusCode::CONFLICT, "checkpoint_failed"),
             HeldConflict(_) => (StatusCode::CONFLICT, "held_conflict"),
             HeldFailed(_) => (StatusCode::CONFLICT, "held_failed"),
             OldKeeper(_) => (StatusCode::CONFLICT, "unsupported_by_keeper"),

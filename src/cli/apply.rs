@@ -1,11 +1,9 @@
 //! `pinfold apply`.
 
 use std::{
-    io::{self, IsTerminal, Write},
+    io,
     path::{Path, PathBuf},
 };
-
-use nix::sys::termios::{FlushArg, tcflush};
 
 use super::{
     CommandResult, Failure,
@@ -70,7 +68,9 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
         for change in &held.changes {
             show(change, &run)?;
         }
-        if !ask(held.changes.len())? {
+        let count = held.changes.len();
+        let what = if count == 1 { "this change".into() } else { format!("these {count} changes") };
+        if !print::ask(&format!("Apply {what}?"))? {
             print::say("nothing was applied; --yes applies the changes, and --discard drops them");
             return Ok(1);
         }
@@ -119,18 +119,4 @@ fn show(change: &HeldChange, run: &Run) -> io::Result<()> {
     }
     print::line(printable(&title) + ")")?;
     print::line(as_text(change.diff.as_bytes()))
-}
-
-fn ask(count: usize) -> io::Result<bool> {
-    // What was typed before the question was there is no answer to it.
-    if io::stdin().is_terminal() {
-        tcflush(io::stdin(), FlushArg::TCIFLUSH)?;
-    }
-    let what = if count == 1 { "this change".into() } else { format!("these {count} changes") };
-    write!(io::stderr(), "Apply {what}? [y/N] ")?;
-    let answer = io::stdin().lines().next().transpose()?;
-    if answer.is_none() || !io::stdin().is_terminal() {
-        writeln!(io::stderr())?;
-    }
-    Ok(matches!(&*answer.unwrap_or_default().trim().to_lowercase(), "y" | "yes"))
 }

@@ -105,6 +105,11 @@ pub fn describe(event: &Event) -> Vec<String> {
         },
         EventKind::Tampered { path } => ("tampered", path.clone()),
         EventKind::Held { path, kind } => ("held", format!("{path} ({kind})")),
+        EventKind::Checkpoint(checkpoint) => {
+            let turn = checkpoint.turn.map(|turn| format!(" {turn}")).unwrap_or_default();
+            let size = crate::model::Size(checkpoint.bytes).rounded();
+            ("checkpoint", format!("{}{turn}: {} files, {size}", checkpoint.stage, checkpoint.files))
+        }
         EventKind::Signed { object, target, format } => {
             ("signed", format!("a {object} of {target}, with {format}"))
         }

@@ -7,6 +7,7 @@ mod approve;
 mod attach;
 mod config;
 mod console;
+mod diff;
 mod doctor;
 mod drain;
 mod events;
@@ -31,6 +32,7 @@ mod status;
 mod stop;
 mod task;
 mod ui;
+mod undo;
 mod usage;
 mod wait;
 mod why;
@@ -59,6 +61,7 @@ Examples:
   pinfold run --allow-host example.com -- CMD    Let the command reach one host
   pinfold run -d -- CMD                          Start a run in the background, and print its id
   pinfold logs -f last                           Follow the output of the newest run
+  pinfold diff last                              Show what an agent changed; `pinfold undo last` puts it back
   pinfold why last                               Explain what went wrong, and how to fix it
 
 RUN is a run's id, a unique prefix of the id, or `last` for your newest run. DUR is a duration, such as 90s or 20m.
@@ -105,6 +108,10 @@ enum Command {
     Search(search::Args),
     /// Explain why a run failed or is stuck, what was blocked, and how to fix it
     Why(why::Args),
+    /// Show what a run changed in its workspace
+    Diff(diff::Args),
+    /// Put back what a run changed in its workspace
+    Undo(undo::Args),
     /// Wait for a run to end, and exit with the run's exit code
     Wait(wait::Args),
     /// Connect your terminal to a run that has a terminal. Press Ctrl-P and then Ctrl-Q to detach
@@ -227,6 +234,8 @@ fn dispatch(Cli { socket, command }: Cli) -> CommandResult {
             Command::Logs(args) => logs::main(&client, args).await,
             Command::Events(args) => events::main(&client, args).await,
             Command::Wait(args) => wait::main(&client, args).await,
+            Command::Diff(args) => diff::main(&client, args).await,
+            Command::Undo(args) => undo::main(&client, args).await,
             Command::Why(args) => why::main(&client, args).await,
             Command::Adapters(args) => adapters::main(&client, args).await,
             Command::Login(args) => login::main(&client, *args).await,

@@ -69,6 +69,7 @@ fn describe(run: &Run) -> Vec<String> {
         ("ended", run.ended_at.map(time)),
         ("duration", run.duration_ms.map(words::millis)),
         ("output", last_output),
+        ("files", run.checkpoints.and_then(|it| it.changes).as_ref().map(super::print::changes::summary)),
         ("used", resources),
         ("limits", limits(&run.limits)),
         ("sandbox", Some(run.sandbox.backend.clone())),

@@ -16,6 +16,7 @@
 //! nor miss anything. A call to a daemon that is frozen fails after about ten seconds. Wherever a method takes `run`, that is an id, a unique prefix of one, or `last`.
 
 mod approver;
+mod checkpoints;
 mod error;
 mod follow;
 mod lines;

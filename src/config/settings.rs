@@ -63,6 +63,11 @@ fn one_or_many<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Opti
 }
 
 impl Settings {
+    /// The space that new runs need on a file system of `total` bytes. By default it is a hundredth, up to 512 MiB.
+    pub fn free_space_floor(&self, total: u64) -> Size {
+        self.min_free_space.unwrap_or(Size((total / 100).min(512 << 20)))
+    }
+
     /// A caller's own table, with `[callers.default]` for each key that it leaves out.
     pub fn of(&self, caller: &str) -> CallerSettings {
         let [own, default] =

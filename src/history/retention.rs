@@ -3,12 +3,15 @@
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, HashMap, HashSet},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use crate::{
     model::{Collected, Size, Span, Timestamp},
-    runs::{Launcher, RunError, RunStore, Runs, Scheduler, blocking},
+    runs::{Checkpoints, Launcher, RunError, RunStore, Runs, Scheduler, blocking},
     store::{Kept, SearchIndex, StoreError},
 };
 
@@ -20,6 +23,9 @@ pub struct Retention {
     search: Arc<SearchIndex>,
     /// For the state directory's spare room.
     launcher: Arc<Launcher>,
+    checkpoints: Arc<Checkpoints>,
+    /// Whether the checkpoints of a removed run may still take space, as they may after any restart.
+    is_sweep_due: AtomicBool,
 }
 
 /// How much history may be kept.
@@ -37,7 +43,14 @@ impl Retention {
             store: runs.store.clone(),
             search,
             launcher: runs.launcher.clone(),
+            checkpoints: runs.checkpoints.clone(),
+            is_sweep_due: true.into(),
         }
+    }
+
+    /// Has the next collection sweep the stores of checkpoints, even if it removes no run.
+    pub fn ask_for_sweep(&self) {
+        self.is_sweep_due.store(true, Relaxed);
     }
 
     /// Removes what retention no longer covers, and what ended more than `older_than` ago, within `scope`.
@@ -60,8 +73,10 @@ impl Retention {
             let mut collected = Collected { dry_run, ..Collected::default() };
             let pinned = retention.scheduler.pinned();
             expired.retain(|run| scope.is_none_or(|uid| uid == run.caller) && !pinned.contains(&run.id));
-            if !dry_run && !expired.is_empty() {
-                retention.remove_all(&expired)?;
+            if !dry_run {
+                let removed = if expired.is_empty() { Ok(()) } else { retention.remove_all(&expired) };
+                retention.sweep(&expired);
+                removed?;
             }
             for run in expired {
                 collected.bytes += run.bytes;
@@ -72,18 +87,24 @@ impl Retention {
         .await
     }
 
+    /// One user's damaged store holds up nobody's retention.
+    fn sweep(&self, removed: &[Kept]) {
+        if self.is_sweep_due.swap(false, Relaxed) || removed.iter().any(|run| run.checkpoint.is_some()) {
+            match self.checkpoints.sweep() {
+                Ok(true) => {}
+                Ok(false) => self.ask_for_sweep(),
+                Err(error) => tracing::error!("cannot remove old checkpoints: {error}"),
+            }
+        }
+    }
+
     /// Every ended run, the last to end first, with those that the index has had no room for.
     fn kept(&self) -> Result<Vec<Kept>, StoreError> {
         let mut kept = Vec::new();
         for live in self.scheduler.all_live(None) {
             let run = live.run();
-            if let Some(ended_at) = run.ended_at {
-                kept.push(Kept {
-                    bytes: self.store.files.size(&run.id),
-                    id: run.id,
-                    caller: live.spec.caller_uid,
-                    ended_at,
-                });
+            if run.ended_at.is_some() {
+                kept.push(Kept::of(&live.spec, &run, self.store.files.size(&run.id)));
             }
         }
         let unindexed: HashSet<_> = kept.iter().map(|run| run.id.clone()).collect();
@@ -129,7 +150,14 @@ fn expired(
 ) -> Vec<Kept> {
     let (mut gone, mut total) = (Vec::new(), 0);
     let mut histories: BTreeMap<u32, (u64, Vec<Kept>)> = BTreeMap::new();
-    for run in kept {
+    let mut workspaces: HashMap<String, u64> = HashMap::new();
+    for mut run in kept {
+        // A workspace's checkpoints share their contents, which count for the newest run that needs them.
+        if let Some((workspace, size)) = &run.checkpoint {
+            let counted = workspaces.entry(workspace.clone()).or_default();
+            run.bytes += size.saturating_sub(*counted);
+            *counted = (*counted).max(*size);
+        }
         let own = used.entry(run.caller).or_default();
         *own += run.bytes;
         let too_old = limits.age.is_some_and(|age| now.since(run.ended_at) >= age.duration());
@@ -163,7 +191,7 @@ mod tests {
         let run = |age: i64| {
             let (id, ended_at) =
                 (format!("{age:016}").parse().unwrap(), Timestamp::from_millis(10_000 - age * 1000));
-            Kept { id, caller: if age <= 3 { 1 } else { 2 }, ended_at, bytes: 10 }
+            Kept { checkpoint: None, id, caller: if age <= 3 { 1 } else { 2 }, ended_at, bytes: 10 }
         };
         let removed = expired(
             (1..=5).map(run).collect(),

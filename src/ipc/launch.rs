@@ -4,7 +4,7 @@ use std::{fs::File, io, os::unix::fs::FileExt, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::init::InitSetup;
+use super::{checkpoint::CheckpointJob, init::InitSetup};
 use crate::{
     model::{Account, ApplyRequest, Backend, RunId, SensitiveInputs, Spec, Upstream, printable},
     sys::cgroup::Cgroup,
@@ -32,6 +32,7 @@ pub enum Chore {
     Clear(RunId),
     /// The answer is a `Result<HeldChanges, HeldRefusal>`.
     Held(HeldJob),
+    Checkpoint(CheckpointJob),
 }
 
 /// Asks for the changes that are held for a run, and with a `request`, to apply or discard them.
@@ -89,6 +90,8 @@ pub struct Launch {
     pub upstream: Option<Upstream>,
     /// Certificate authorities to trust beside the system's, in DER.
     pub authorities: Vec<Vec<u8>>,
+    /// The most bytes that a checkpoint may copy.
+    pub checkpoint_room: u64,
     pub inspect: Option<Inspect>,
 }
 

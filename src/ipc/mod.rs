@@ -4,6 +4,7 @@
 //! init messages never do, because those processes run the very binary that started them.
 
 pub mod channel;
+pub mod checkpoint;
 pub mod control;
 pub mod direct;
 pub mod git;

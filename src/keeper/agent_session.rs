@@ -16,6 +16,7 @@ use tokio::{
 };
 
 use super::{
+    checkpoints::RunCheckpoints,
     deadlines::{Activity, AgentPhase},
     file_denials::FileDenialDetector,
     logger::RunLogger,
@@ -36,6 +37,7 @@ pub struct AgentSession {
     assignment: AgentSpec,
     logger: Rc<RunLogger>,
     file_denials: Rc<FileDenialDetector>,
+    checkpoints: Option<Rc<RunCheckpoints>>,
     last_progress: Cell<Option<Instant>>,
     /// Whether the caller may yet send a prompt.
     more_prompts: Cell<bool>,
@@ -53,6 +55,7 @@ impl AgentSession {
         cwd: &str,
         logger: &Rc<RunLogger>,
         file_denials: &Rc<FileDenialDetector>,
+        checkpoints: &Option<Rc<RunCheckpoints>>,
     ) -> Option<Rc<Self>> {
         let (spec, files) = (&launch.spec, &launch.values.files);
         let is_followed = |it: &AgentSpec| {
@@ -66,6 +69,7 @@ impl AgentSession {
             assignment,
             logger: logger.clone(),
             file_denials: file_denials.clone(),
+            checkpoints: checkpoints.clone(),
             last_progress: Cell::new(None),
             more_prompts,
             unsent: RefCell::default(),
@@ -171,6 +175,9 @@ impl AgentSession {
             if let EventKind::ToolFinished { output, .. } = event {
                 self.file_denials.read_text(output);
             }
+            if let (EventKind::Result { .. }, Some(checkpoints)) = (event, &self.checkpoints) {
+                checkpoints.turn_ended();
+            }
         }
         if progress {
             self.last_progress.set(Some(Instant::now()));
@@ -203,6 +210,9 @@ impl AgentSession {
             }
             while self.phase() != AgentPhase::Resting {
                 let _ = changed.changed().await;
+            }
+            if let Some(checkpoints) = &self.checkpoints {
+                checkpoints.settled().await;
             }
             let prompt = serde_json::from_slice(&line)
                 .unwrap_or_else(|_| String::from_utf8_lossy(line.trim_ascii()).into_owned());

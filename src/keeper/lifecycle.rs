@@ -113,6 +113,7 @@ async fn run(
         mut tamper_monitor,
         mut copies,
         streams,
+        checkpoints,
     } = start(&mut launch, &dirs, gateway, early, recv_end_command(&mut commands)).await?;
     let logger = &gateway.logger;
     let began = Instant::now();
@@ -148,7 +149,11 @@ async fn run(
         search_paths: RunView::search_paths(&launch.values.env),
     };
     let file_denials = FileDenialDetector::new(view, logger, secrets.clone());
-    let session = AgentSession::of(&launch, &dirs.workspace.cwd.to_string_lossy(), logger, &file_denials);
+    let session =
+        AgentSession::of(&launch, &dirs.workspace.cwd.to_string_lossy(), logger, &file_denials, &checkpoints);
+    if let Some(checkpoints) = &checkpoints {
+        input.wait_for(checkpoints.clone());
+    }
     let opened = match &session {
         Some(session) if !session.only_watches() => session.open(streams.input),
         _ => Ok((streams.input, launch.values.stdin.take().unwrap_or_default())),
@@ -227,6 +232,9 @@ async fn run(
     let mut collected = copies.collect();
     resolved.new_git_files.hold(&homes, &id, &new_tops, &mut collected);
     copies::record_end(collected, logger);
+    if let Some(checkpoints) = &checkpoints {
+        checkpoints.finish().await;
+    }
 
     // A limit can be met in the run's last moment, or by the output that it left in a pipe. That also outweighs
     // a success, of which a lingering agent's is the one that pinfold imposes.

@@ -3,6 +3,7 @@
 
 mod agent_session;
 mod approvals;
+mod checkpoints;
 mod clients;
 mod complaints;
 mod control;
@@ -46,7 +47,7 @@ use crate::{
         log::Writer,
     },
     sys::{privilege, spawn, tree},
-    workspace::held,
+    workspace::{checkpoint, held},
 };
 
 /// An error here comes before the run was claimed, or means that its log cannot be written. Either way the
@@ -64,6 +65,7 @@ pub fn main() -> io::Result<()> {
     match &config.chore {
         Some(Chore::Clear(lost)) => return environment::clear_temp_dir(lost),
         Some(Chore::Held(job)) => return daemon.send(&held::review(job), &[]),
+        Some(Chore::Checkpoint(job)) => return daemon.send(&checkpoint::perform(job), &[]),
         None => {}
     }
     // If this fails, the run tries again, and has a log in which to say why.

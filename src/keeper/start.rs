@@ -4,12 +4,14 @@ use std::{
     io,
     os::fd::{AsFd, OwnedFd},
     path::{Path, PathBuf},
+    rc::Rc,
     time::Duration,
 };
 
 use tokio::{task::JoinHandle, time::sleep};
 
 use super::{
+    checkpoints::RunCheckpoints,
     copies,
     environment::{self, RunDirs},
     gateway::{Gateway, InitSockets},
@@ -34,6 +36,7 @@ use crate::{
         socket::Attached,
         tree::{self, Reaped},
     },
+    workspace::checkpoint::Coverage,
     workspace::held::PrivateCopies,
 };
 
@@ -59,6 +62,7 @@ pub struct Started {
     pub tamper_monitor: TamperMonitor,
     pub copies: PrivateCopies,
     pub streams: Streams,
+    pub checkpoints: Option<Rc<RunCheckpoints>>,
 }
 
 /// A sandbox that has been started, and that has no agent in it yet.
@@ -69,6 +73,8 @@ struct PendingSandbox {
     tamper_monitor: TamperMonitor,
     copies: PrivateCopies,
     prepared: Prepared,
+    /// For a run that may have checkpoints.
+    coverage: Option<Coverage>,
 }
 
 /// Whether a file was replaced or removed during the set-up, as when a worktree is removed just then.
@@ -121,7 +127,7 @@ pub async fn start(
                 () = sleep(pause(failures)) => {}
             }
         }
-        let pending = match spawn_sandbox(launch, dirs, early) {
+        let mut pending = match spawn_sandbox(launch, dirs, early) {
             Ok(pending) => pending,
             Err(ResolveError::Changed(_)) => continue,
             Err(error) => return Err(resolve_failure(error)),
@@ -138,7 +144,19 @@ pub async fn start(
         match received {
             Ok(Some((FromInit::Ready { proxy_port }, attached))) if !pending.tamper_monitor.is_stale() => {
                 let ready = InitReady { proxy_port, attached };
-                return start_agent(pending, ready, launch, dirs, gateway, &mut early.synced).await;
+                let begun = RunCheckpoints::begin(launch, pending.coverage.take(), &gateway.logger, ended);
+                let checkpoints = match begun.await {
+                    Ok(checkpoints) => checkpoints,
+                    Err(outcome) => {
+                        pending.process.end().await;
+                        return Err(outcome);
+                    }
+                };
+                let started = start_agent(pending, ready, launch, dirs, gateway, &mut early.synced).await;
+                if let (Err(_), Some(checkpoints)) = (&started, &checkpoints) {
+                    checkpoints.finish().await;
+                }
+                return Ok(Started { checkpoints, ..started? });
             }
             Ok(_) => {
                 let stderr = pending.process.end().await;
@@ -205,12 +223,14 @@ fn spawn_sandbox(
         &InitRunConfig { terminal: launch.spec.terminal, scratch: dirs.provided.temp_dir.clone() },
         &[],
     );
+    let cover = |_| Coverage::new(launch, &dirs.workspace, &resolved.plan, &resolved.protected);
+    let coverage = launch.spec.checkpoint.map(cover);
     // This surveys the protected files while the sandbox is being set up.
     let features = launch.backend.features();
     let recovered = if features.binds_in_init { &copies.mounts[..] } else { &[] };
     let tamper_monitor = TamperMonitor::new(&mut resolved, features.uses_mounts, recovered);
     resolved.handles.clear();
-    Ok(PendingSandbox { process, resolved, report, tamper_monitor, copies, prepared })
+    Ok(PendingSandbox { process, resolved, report, tamper_monitor, copies, prepared, coverage })
 }
 
 /// Has init start the agent, and ends the sandbox if that fails.
@@ -242,6 +262,7 @@ async fn start_agent(
                 tamper_monitor,
                 copies,
                 streams,
+                checkpoints: None,
             });
         }
         Ok(None) => None,

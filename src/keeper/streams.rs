@@ -18,7 +18,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::interactive::SessionFinder;
+use super::{checkpoints::RunCheckpoints, interactive::SessionFinder};
 use crate::{
     ipc::{control::Reply, log::OutputStream},
     model::Pipes,
@@ -136,6 +136,7 @@ impl From<pipe::Sender> for Inlet {
 pub struct Input {
     feed: Mutex<StdinFeed>,
     finder: OnceCell<Rc<SessionFinder>>,
+    checkpoints: OnceCell<Rc<RunCheckpoints>>,
 }
 
 #[derive(Default)]
@@ -149,6 +150,11 @@ struct StdinFeed {
 impl Input {
     pub fn show_to(&self, finder: Rc<SessionFinder>) {
         self.finder.get_or_init(|| finder);
+    }
+
+    /// Holds input back while a turn's checkpoint is being taken, since it may be the next prompt.
+    pub fn wait_for(&self, checkpoints: Rc<RunCheckpoints>) {
+        self.checkpoints.get_or_init(|| checkpoints);
     }
 
     /// Sends the request's own text. It must be polled before any `write`.
@@ -174,6 +180,9 @@ impl Input {
         let fresh = bytes.get(repeated as usize..).unwrap_or_default();
         if let Some(finder) = self.finder.get() {
             finder.see_keys(fresh);
+        }
+        if let Some(checkpoints) = self.checkpoints.get() {
+            checkpoints.settled().await;
         }
         if !feed.send(fresh, close).await {
             return Reply::StdinClosed;

@@ -20,6 +20,8 @@ pub struct Policy {
     pub credentials: BTreeMap<String, CredentialPolicy>,
     #[serde(skip_serializing_if = "GitPolicy::is_unset")]
     pub git: GitPolicy,
+    #[serde(skip_serializing_if = "CheckpointPolicy::is_unset")]
+    pub checkpoint: CheckpointPolicy,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -110,6 +112,21 @@ pub struct GitPolicy {
 
 impl GitPolicy {
     /// An unset table is not sent, so a request keeps its digest, and an older daemon takes it.
+    fn is_unset(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct CheckpointPolicy {
+    /// Paths to leave out, written as in a `.gitignore`. `!node_modules` keeps a directory that is skipped by default.
+    pub skip: Vec<String>,
+    /// A larger file is left out.
+    pub max_size: Option<Limit<Size>>,
+}
+
+impl CheckpointPolicy {
     fn is_unset(&self) -> bool {
         *self == Self::default()
     }

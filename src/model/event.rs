@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ActivityKind, Approval, ChangeKind, Enforcement, HostTraffic, Outcome, PolicyLine, ProcessState, Reason,
-    Resources, RunId, SandboxReport, Signal, State, Timestamp, Usage,
+    ActivityKind, Approval, ChangeKind, Checkpoint, Enforcement, HostTraffic, Outcome, PolicyLine,
+    ProcessState, Reason, Resources, RunId, SandboxReport, Signal, State, Timestamp, Usage,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -114,6 +114,8 @@ pub enum EventKind {
         path: String,
         kind: ChangeKind,
     },
+    /// The workspace has been saved. The first comes before `started`.
+    Checkpoint(Checkpoint),
     /// An event from a later version of pinfold.
     #[serde(other)]
     Unknown,
@@ -202,6 +204,8 @@ pub enum Concern {
     Certificate,
     /// Under Landlock, a program is not dumpable, so the keeper cannot make its socket calls.
     Dumpable,
+    /// A checkpoint is slow, leaves something out, or could not be taken.
+    Checkpoint,
     // serde needs this variant last. Its number is the one that was released.
     #[serde(other)]
     Other = 3,

@@ -31,6 +31,9 @@ pub struct Inspection {
     /// The keys of `[git]`.
     #[serde(default)]
     pub git: Vec<Setting>,
+    /// The keys of `[checkpoint]`.
+    #[serde(default)]
+    pub checkpoint: Vec<Setting>,
     pub warnings: Vec<String>,
     /// On the path or host that was asked about.
     pub verdict: Option<Verdict>,

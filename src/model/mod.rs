@@ -6,6 +6,7 @@ mod adapter;
 mod agent_spec;
 mod approval;
 pub(crate) mod certificates;
+mod checkpoint;
 mod command_line;
 mod credential;
 mod document;
@@ -43,11 +44,17 @@ pub use adapter::{
 };
 pub(crate) use agent_spec::{AgentSpec, Cli, PromptLog, Purpose, Resume};
 pub use approval::{Approval, ApprovalList, ApprovalState, Decision, DecisionRequest};
+pub(crate) use checkpoint::CheckpointNeed;
+pub use checkpoint::{
+    ChangeCounts, ChangeList, Checkpoint, CheckpointStage, PathChange, RunCheckpoints, SkippedPath,
+    UndoRequest, Undone,
+};
 pub use command_line::{CliFlags, CommandLineInfo};
 pub(crate) use credential::{Credential, Scope, compile_glob, normal_spelling};
 pub use credential::{CredentialPolicy, PatternError, RefPattern, RequestPattern};
 pub use document::{
-    EnvPolicy, FilePolicy, GitPolicy, LimitPolicy, NetworkMode, NetworkPolicy, Policy, SandboxPolicy,
+    CheckpointPolicy, EnvPolicy, FilePolicy, GitPolicy, LimitPolicy, NetworkMode, NetworkPolicy, Policy,
+    SandboxPolicy,
 };
 pub use event::{
     Chunk, Concern, Denial, DenialKind, Event, EventKind, EventPage, Lifecycle, LifecyclePage, Stage,
@@ -64,7 +71,7 @@ pub use outcome::{Exit, Outcome, Reason, State};
 pub(crate) use plan::{
     COPIES_INSIDE, CopyForm, CopyMount, GIT_IGNORE, GIT_STAT_CONFIG, Grant, Link, Plan, SHARED_COPIES,
 };
-pub(crate) use policy::{Access, Limits, NetworkRules, Origin, PathRule, Rule, Rules};
+pub(crate) use policy::{Access, CheckpointRules, Limits, NetworkRules, Origin, PathRule, Rule, Rules};
 pub use protection::{Protection, SandboxReport};
 pub(crate) use provider::{CloudName, Provider, ProviderInputs, SignInFile};
 pub use request::{

@@ -25,6 +25,14 @@ pub struct Rules {
     pub nested: bool,
     /// Whether the keeper signs commits and tags with the user's key.
     pub sign: bool,
+    pub checkpoint: CheckpointRules,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct CheckpointRules {
+    pub skip: Vec<Rule<String>>,
+    pub max_size: Option<Size>,
 }
 
 /// Where a rule came from.

@@ -203,6 +203,12 @@ pub struct RunRequest {
     pub labels: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub umask: Option<u32>,
+    /// Take checkpoints of the workspace, so that the run can be undone. The run is refused if that fails.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<bool>,
+    /// Without `checkpoint`: take them if the run can write its workspace, and only warn if that fails.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub checkpoint_by_default: bool,
 }
 
 /// The body of `POST /api/runs/ID/signal`.

@@ -6,8 +6,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Approval, ApprovalState, Concern, Denial, EventKind, Mode, Outcome, Protection, Reason, RunId,
-    SandboxReport, Signal, Size, Span, Spec, State, Stream, TaskId, Timestamp, Usage, UsedPolicy, clip,
+    Approval, ApprovalState, Concern, Denial, EventKind, Mode, Outcome, Protection, Reason, RunCheckpoints,
+    RunId, SandboxReport, Signal, Size, Span, Spec, State, Stream, TaskId, Timestamp, Usage, UsedPolicy,
+    clip,
 };
 
 /// The most targets that a run lists as denied, and files as tampered or held. Its events have the rest.
@@ -60,6 +61,8 @@ pub struct Run {
     /// The protected files that it changed in its private copies.
     #[serde(default)]
     pub held: Vec<String>,
+    #[serde(default)]
+    pub checkpoints: Option<RunCheckpoints>,
     pub task: Option<TaskId>,
     pub trace_id: Option<String>,
     pub tty: bool,
@@ -193,6 +196,7 @@ impl Run {
             hosts: Vec::new(),
             tampered: Vec::new(),
             held: Vec::new(),
+            checkpoints: None,
             task: spec.task.clone(),
             trace_id: spec.trace.as_ref().map(|trace| trace.id.clone()),
             tty: spec.terminal.is_some(),
@@ -283,6 +287,7 @@ impl Run {
                     self.held.push(path);
                 }
             }
+            EventKind::Checkpoint(checkpoint) => self.checkpoints.get_or_insert_default().add(&checkpoint),
             EventKind::Extended { timeout_ms, quiet_timeout_ms, busy_timeout_ms } => {
                 self.limits = RunLimits { timeout_ms, quiet_timeout_ms, busy_timeout_ms, ..self.limits };
             }

@@ -8,8 +8,8 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AgentSpec, Env, Inherited, Mode, Pipes, ProviderInputs, Rules, RunId, TaskId, TerminalSize, Timestamp,
-    Trace, UsedPolicy, UsersLogin,
+    AgentSpec, CheckpointNeed, Env, Inherited, Mode, Pipes, ProviderInputs, Rules, RunId, TaskId,
+    TerminalSize, Timestamp, Trace, UsedPolicy, UsersLogin,
 };
 
 pub const SPEC_VERSION: u32 = 1;
@@ -70,6 +70,8 @@ pub struct Spec {
     /// The process whose end is the run's end.
     pub attached_to: Option<ProcessId>,
     pub labels: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<CheckpointNeed>,
 }
 
 impl Spec {

@@ -121,6 +121,13 @@ pub fn git(layers: &[Layer], rules: &Rules) -> Vec<Setting> {
     vec![Setting::new("sign", rules.sign, layer.map_or("-".into(), |layer| layer.origin.to_string()))]
 }
 
+pub fn checkpoint(layers: &[Layer], rules: &Rules) -> Vec<Setting> {
+    let layer = layers.iter().rfind(|layer| layer.policy.checkpoint.max_size.is_some());
+    let origin = layer.map_or("-".into(), |layer| layer.origin.to_string());
+    let skips = rules.checkpoint.skip.iter().map(|rule| Setting::new(&rule.value, "skip", &rule.origin));
+    [Setting::new("max_size", Limit(rules.checkpoint.max_size), origin)].into_iter().chain(skips).collect()
+}
+
 /// No name is looked up, so an allowed one may still resolve to an address that is refused.
 pub fn host(rules: &NetworkRules, target: &Target, own: &[std::net::IpAddr]) -> Verdict {
     let decided = network::check_target(rules, target).and_then(|route| match route {

@@ -10,8 +10,8 @@ use super::{
     },
 };
 use crate::model::{
-    Access, FilePolicy, GitPolicy, Host, LimitPolicy, Limits, Mode, NetworkMode, NetworkPolicy, NetworkRules,
-    Origin, PathRule, Policy, Rule, Rules, SandboxPolicy,
+    Access, CheckpointPolicy, FilePolicy, GitPolicy, Host, LimitPolicy, Limits, Mode, NetworkMode,
+    NetworkPolicy, NetworkRules, Origin, PathRule, Policy, Rule, Rules, SandboxPolicy,
 };
 
 /// Merges everything but the environment, whose values must not be stored.
@@ -19,7 +19,17 @@ pub fn merge(layers: &[Layer]) -> Result<Rules, LayerError> {
     let mut rules = Rules { toolchains: true, ..Rules::default() };
     for Layer { origin, policy, installed: _ } in layers {
         // Each of `extends` is already a layer, and `env::build` reads `env`. Limits and credentials follow below.
-        let Policy { extends: _, files, network, env: _, limits: _, sandbox, credentials: _, git } = policy;
+        let Policy {
+            extends: _,
+            files,
+            network,
+            env: _,
+            limits: _,
+            sandbox,
+            credentials: _,
+            git,
+            checkpoint,
+        } = policy;
         add_files(&mut rules, files, origin)?;
         add_network(&mut rules.network, network, origin)?;
         let SandboxPolicy { require, nested } = sandbox;
@@ -27,6 +37,10 @@ pub fn merge(layers: &[Layer]) -> Result<Rules, LayerError> {
         rules.nested = nested.unwrap_or(rules.nested);
         let GitPolicy { sign } = git;
         rules.sign = sign.unwrap_or(rules.sign);
+        let CheckpointPolicy { skip, max_size } = checkpoint;
+        check_skips(skip, origin)?;
+        rules.checkpoint.skip.extend(with_origin(skip, origin));
+        rules.checkpoint.max_size = max_size.map_or(rules.checkpoint.max_size, |limit| limit.0);
     }
     if mode_of(layers) != Mode::Edit {
         rules.paths.retain(|rule| rule.origin != Origin::BuiltIn(Mode::Edit.to_string()));
@@ -93,12 +107,28 @@ fn check_paths(paths: &[String], origin: &Origin) -> Result<(), LayerError> {
     Ok(())
 }
 
+fn check_skips(patterns: &[String], origin: &Origin) -> Result<(), LayerError> {
+    check_paths(patterns, origin)?;
+    let is_unmatchable = |pattern: &&String| {
+        pattern.starts_with("~/")
+            || pattern.trim_start_matches('!').split('/').any(|name| name == "." || name == "..")
+    };
+    match patterns.iter().find(is_unmatchable) {
+        Some(pattern) => Err(LayerError::Path {
+            path: pattern.clone(),
+            origin: origin.clone(),
+            problem: "can match nothing; write it as in a .gitignore, such as \"/data\" for the workspace's own",
+        }),
+        None => Ok(()),
+    }
+}
+
 fn count_rules(rules: &Rules, layers: &[Layer]) -> usize {
     let network = &rules.network;
     let paths = rules.paths.len() + rules.protect.len() + rules.devices.len() + network.sockets.len();
     let hosts = network.reachable().count() + network.deny.len() + network.hosts.len();
     let variables: usize = layers.iter().map(|layer| layer.policy.env.pass.len()).sum();
-    paths + hosts + variables
+    paths + hosts + variables + rules.checkpoint.skip.len()
 }
 
 fn check_globs(rules: &Rules) -> Result<(), LayerError> {

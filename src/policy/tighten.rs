@@ -2,8 +2,8 @@
 
 use super::{Layer, env};
 use crate::model::{
-    Access, Credential, Env, EnvPolicy, HostPattern, Limits, NetworkMode, NetworkRules, PathRule, Rules,
-    Scope,
+    Access, CheckpointRules, Credential, Env, EnvPolicy, HostPattern, Limits, NetworkMode, NetworkRules,
+    PathRule, Rules, Scope,
 };
 
 /// What `wanted` allows that `ceiling` does not, if anything. `wanted` is the ceiling with more layers on top.
@@ -11,12 +11,24 @@ use crate::model::{
 /// Every struct is taken apart without `..`, so a new policy key does not compile until it is checked here.
 pub fn excess(ceiling: &Rules, wanted: &Rules) -> Option<String> {
     // More of `protect`, `require` or `deny` only restricts a run. No policy can change `toolchains`.
-    let Rules { paths, protect: _, devices, toolchains: _, network, limits, require: _, nested, sign } =
-        wanted;
+    let Rules {
+        paths,
+        protect: _,
+        devices,
+        toolchains: _,
+        network,
+        limits,
+        require: _,
+        nested,
+        sign,
+        checkpoint,
+    } = wanted;
     let NetworkRules { mode, allow, ask, deny: _, hosts, forward, publish, listen, sockets, credentials } =
         network;
     let Limits { quiet, busy, wall, grace, approval, memory, processes, cpu, output, repeats } = limits;
 
+    // What a caller skips is the caller's own loss.
+    let CheckpointRules { skip: _, max_size } = checkpoint;
     for rule in paths {
         if rule.access != Access::Deny && !grants_path(ceiling, rule) {
             return Some(format!("files.{} = {:?}", rule.access, rule.path));
@@ -42,6 +54,7 @@ pub fn excess(ceiling: &Rules, wanted: &Rules) -> Option<String> {
         ("limits.approval", *approval > ceiling.limits.approval),
         ("sandbox.nested", *nested && !ceiling.nested),
         ("git.sign", *sign && !ceiling.sign),
+        ("checkpoint.max_size", looser(*max_size, ceiling.checkpoint.max_size)),
         ("limits.quiet", looser(*quiet, ceiling.limits.quiet)),
         ("limits.busy", looser(*busy, ceiling.limits.busy)),
         ("limits.wall", looser(*wall, ceiling.limits.wall)),

@@ -14,8 +14,6 @@ use crate::{
 
 /// A caller who has been idle may start this many seconds' worth of runs at once.
 const BURST_SECONDS: f64 = 10.0;
-/// The default floor is a hundredth of the file system, up to this.
-const MAX_DEFAULT_FLOOR: u64 = 512 << 20;
 const MAX_QUEUED_BYTES: Size = Size(32 << 20);
 
 pub struct Accepted {
@@ -205,7 +203,7 @@ impl Admission {
             return Err(RunError::QueueFull(settings.max_queued));
         }
         let space = disk::space(&self.state_dir)?;
-        let floor = settings.min_free_space.unwrap_or(Size((space.total / 100).min(MAX_DEFAULT_FLOOR)));
+        let floor = settings.free_space_floor(space.total);
         if space.free < floor.0 {
             return Err(RunError::LowDisk { free: Size(space.free), floor });
         }

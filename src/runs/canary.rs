@@ -157,5 +157,6 @@ fn spec(backend: &Backend, user: Account, directory: &Path, host_port: u16) -> i
         pipes: Default::default(),
         attached_to: None,
         labels: Default::default(),
+        checkpoint: None,
     })
 }

@@ -16,7 +16,7 @@ use tokio::{io::AsyncReadExt, net::UnixStream, time::sleep};
 use super::{
     ChosenBackend, Intake, Launcher, RunRecorder, RunStore, Scheduler,
     backstop::Backstop,
-    blocking, control,
+    blocking, checkpoints, control,
     keeper_pool::LEASE,
     launcher::{Keeper, LaunchParams},
     live::Live,
@@ -26,6 +26,7 @@ use super::{
     remains,
 };
 use crate::{
+    ipc::checkpoint,
     ipc::control::Request,
     model::{Concern, EventKind, Exit, Outcome, Reason, Signal, Spec, State},
     sys::{disk, process::Process, time::until},
@@ -88,6 +89,7 @@ struct Driver {
     /// When to kill the keeper if the run has not started, and if it has not stopped.
     lease_ends: Instant,
     stop_by: Option<Instant>,
+    checkpoint_waits: u32,
     /// Why the last keeper failed before its run began.
     failure: Option<Outcome>,
     values_removed: bool,
@@ -108,6 +110,7 @@ async fn drive(shared: Arc<Drivers>, live: Arc<Live>) {
         launched_at: None,
         lease_ends,
         stop_by: None,
+        checkpoint_waits: 0,
         failure: None,
         values_removed: false,
         keeper: None,
@@ -204,10 +207,7 @@ impl Driver {
         let spec = &live.spec;
         // Only the spec is synced before a launch, so after a reboot the log cannot show that there was none.
         if spec.boot_id != self.shared.store.boot_id {
-            if let Err(why) = remains::remove_temp_dir(spec).await {
-                self.warnings.push(EventKind::warning(why));
-            }
-            self.warnings.extend(remains::hold_changes(&self.shared.launcher, spec, follower).await);
+            self.tidy_after(follower).await;
             return Some(Outcome::imposed(
                 Reason::HostRestart,
                 "the host restarted before the run had ended",
@@ -295,6 +295,9 @@ impl Driver {
                     tokio::spawn(async move { control::ask(&shared.store.files, &id, Request::Stop(outcome), None).await });
                 }
                 () = until(kill_at) => {
+                    if self.wait_for_checkpoint().await {
+                        continue;
+                    }
                     self.give_up_on_keeper(follower);
                     return Ok(());
                 }
@@ -308,6 +311,21 @@ impl Driver {
                 }
             }
         }
+    }
+
+    /// Gives a keeper more time if it may be busy with a checkpoint, and still answers. Returns whether it did.
+    async fn wait_for_checkpoint(&mut self) -> bool {
+        let ping = control::ask(&self.shared.store.files, &self.live.spec.id, Request::Ping, None);
+        if self.live.spec.checkpoint.is_none()
+            || self.checkpoint_waits * STOP_TIME >= checkpoint::TIME_LIMIT * 2
+            || !matches!(tokio::time::timeout(STOP_TIME, ping).await, Ok(Ok(_)))
+        {
+            return false;
+        }
+        self.checkpoint_waits += 1;
+        self.lease_ends = Instant::now() + STOP_TIME;
+        self.stop_by = self.stop_by.map(|by| by.max(self.lease_ends));
+        true
     }
 
     /// For a keeper that has not started or stopped its run in time, as on a dead network file system.
@@ -362,10 +380,7 @@ impl Driver {
             let message = format!("some of the run's processes may live on: {why}");
             self.warnings.push(EventKind::concern(Concern::Survivors, message));
         }
-        if let Err(why) = remains::remove_temp_dir(spec).await {
-            self.warnings.push(EventKind::warning(why));
-        }
-        self.warnings.extend(remains::hold_changes(&self.shared.launcher, spec, follower).await);
+        self.tidy_after(follower).await;
         match self.failure.take() {
             Some(never_started) if follower.run.state == State::Queued => never_started,
             _ => {
@@ -373,6 +388,16 @@ impl Driver {
                 with_fate(cause, &killed)
             }
         }
+    }
+
+    /// Does what a keeper would have done once the run's processes were gone.
+    async fn tidy_after(&mut self, follower: &LogFollower) {
+        let (spec, launcher) = (&self.live.spec, &self.shared.launcher);
+        if let Err(why) = remains::remove_temp_dir(spec).await {
+            self.warnings.push(EventKind::warning(why));
+        }
+        self.warnings.extend(remains::hold_changes(launcher, spec, follower).await);
+        self.warnings.extend(checkpoints::finish(launcher, self.shared.scheduler.settings(), spec).await);
     }
 
     async fn finalize(&mut self, mut follower: LogFollower, log: File, outcome: Outcome) -> LogFollower {

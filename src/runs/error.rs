@@ -2,6 +2,7 @@
 
 use crate::{
     adapter::{CatalogueError, InvocationError},
+    ipc::checkpoint::CheckpointRefusal,
     model::{RunId, Size},
     policy::{LayerError, credential::CredentialError, env::EnvError},
     store::StoreError,
@@ -57,6 +58,10 @@ pub enum RunError {
     OldKeeper(RunId),
     #[error("the keeper of run {0} does not answer; stop the run if this lasts")]
     Unresponsive(RunId),
+    #[error("run {0} is still live; stop it, or wait for it to end")]
+    StillLive(RunId),
+    #[error(transparent)]
+    Checkpoint(#[from] CheckpointRefusal),
     #[error("{0}")]
     HeldConflict(String),
     #[error("{0}")]

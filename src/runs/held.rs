@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     Caller, CallerPermits, Launcher, RunError, RunStore, Scheduler, blocking,
-    keeper_pool::{IdleKeeper, LEASE, with_last_words},
+    keeper_pool::{IdleKeeper, LEASE},
 };
 use crate::{
     ipc::launch::{Chore, HeldJob, HeldRefusal, KeeperConfig},
@@ -29,12 +29,8 @@ impl HeldChangeReview {
         id: RunId,
         mut request: Option<ApplyRequest>,
     ) -> Result<HeldChanges, RunError> {
-        if let Some(ApplyRequest { paths, .. }) = &request
-            && (paths.len() > MAX_PATHS || paths.iter().any(|path| path.as_os_str().len() > MAX_PATH))
-        {
-            return Err(RunError::Invalid(format!(
-                "`paths` takes at most {MAX_PATHS} paths of up to {MAX_PATH} bytes; name a directory instead"
-            )));
+        if let Some(request) = &request {
+            check_paths(&request.paths)?;
         }
         let _permit = self.permits.acquire(caller.account.uid).await;
         let this = self.clone();
@@ -79,16 +75,19 @@ pub fn ask_keeper(
 ) -> Result<HeldChanges, RunError> {
     let job = HeldJob { homes: launcher.state.homes_of(&spec.user)?, run: spec.id.clone(), request };
     let config = KeeperConfig { user: spec.user.clone(), init: None, chore: Some(Chore::Held(job)) };
-    let IdleKeeper { mut process, channel, .. } = IdleKeeper::start(&config)?;
-    channel.0.set_read_timeout(Some(LEASE))?;
-    match channel.receive() {
-        Ok((Ok(changes), _)) => Ok(changes),
-        Ok((Err(HeldRefusal::Invalid(why)), _)) => Err(RunError::Invalid(why)),
-        Ok((Err(HeldRefusal::Conflict(why)), _)) => Err(RunError::HeldConflict(why)),
-        Ok((Err(HeldRefusal::Failed(why)), _)) => Err(RunError::HeldFailed(why)),
-        Err(error) => {
-            let _ = process.start_kill();
-            Err(with_last_words(error, &mut process).into())
-        }
+    match IdleKeeper::start(&config)?.answer(LEASE)? {
+        Ok(changes) => Ok(changes),
+        Err(HeldRefusal::Invalid(why)) => Err(RunError::Invalid(why)),
+        Err(HeldRefusal::Conflict(why)) => Err(RunError::HeldConflict(why)),
+        Err(HeldRefusal::Failed(why)) => Err(RunError::HeldFailed(why)),
     }
+}
+
+pub fn check_paths(paths: &[std::path::PathBuf]) -> Result<(), RunError> {
+    if paths.len() > MAX_PATHS || paths.iter().any(|path| path.as_os_str().len() > MAX_PATH) {
+        return Err(RunError::Invalid(format!(
+            "`paths` takes at most {MAX_PATHS} paths of up to {MAX_PATH} bytes; name a directory instead"
+        )));
+    }
+    Ok(())
 }

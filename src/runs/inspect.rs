@@ -82,6 +82,7 @@ impl Inspector {
                 credentials: explain::credentials(network),
                 variables: found.variables.iter().map(trace).collect(),
                 limits: explain::limits(&layers, &spec.rules.limits),
+                checkpoint: explain::checkpoint(&layers, &spec.rules),
                 git: explain::git(&layers, &spec.rules),
                 verdict: on_host.or(found.verdict.clone()),
                 ..found

@@ -50,6 +50,18 @@ impl IdleKeeper {
             channel,
         })
     }
+
+    /// The one message of a keeper that has a chore. The keeper is killed if that does not come in time. Blocks.
+    pub fn answer<T: serde::de::DeserializeOwned>(mut self, patience: Duration) -> io::Result<T> {
+        self.channel.0.set_read_timeout(Some(patience))?;
+        match self.channel.receive() {
+            Ok((answer, _)) => Ok(answer),
+            Err(error) => {
+                let _ = self.process.start_kill();
+                Err(with_last_words(error, &mut self.process))
+            }
+        }
+    }
 }
 
 /// Adds to `error` what a keeper wrote before it had a run, if it has written anything. It does not wait.

@@ -22,7 +22,7 @@ use crate::{
     model::{Backend, Enforcement, Inspection, SensitiveInputs, Spec},
     sandbox::{self, HostSecrets},
     store::{RunFiles, StateDir},
-    sys::{cgroup::Cgroup, socket},
+    sys::{cgroup::Cgroup, disk, socket},
 };
 
 /// The backend that runs use. The error is the startup line that says why there is none.
@@ -103,21 +103,21 @@ impl Launcher {
 
     /// Has a keeper resolve the run's paths, and start nothing. The inner error is the keeper's own. Blocks.
     pub fn inspect(&self, params: LaunchParams, inspect: Inspect) -> io::Result<Result<Inspection, String>> {
-        let IdleKeeper { mut process, channel, .. } =
+        let keeper =
             IdleKeeper::start(&KeeperConfig { user: params.spec.user.clone(), init: None, chore: None })?;
         let can_limit =
             self.cgroups.as_ref().is_some_and(|cgroups| cgroups.enforcement() == Enforcement::Cgroup);
         // The keeper only needs to know whether a run would have a cgroup.
         let cgroup = if can_limit { Some(Cgroup::at("/".as_ref())) } else { None };
-        channel.send(&self.message(params, cgroup, Some(inspect))?, &[])?;
-        channel.0.set_read_timeout(Some(LEASE))?;
-        match channel.receive() {
-            Ok((answer, _)) => Ok(answer),
-            Err(error) => {
-                let _ = process.start_kill();
-                Err(with_last_words(error, &mut process))
-            }
-        }
+        keeper.channel.send(&self.message(params, cgroup, Some(inspect))?, &[])?;
+        keeper.answer(LEASE)
+    }
+
+    /// The most bytes that a checkpoint may copy, so that it neither fills the disk nor outgrows retention. Blocks.
+    pub fn checkpoint_room(&self, settings: &Settings) -> io::Result<u64> {
+        let space = disk::space(self.state.path())?;
+        let limits = settings.user_quota.into_iter().chain(settings.retention_size).map(|size| size.0);
+        Ok(limits.fold(space.free.saturating_sub(settings.free_space_floor(space.total).0), u64::min))
     }
 
     fn message(
@@ -131,6 +131,13 @@ impl Launcher {
         own.sealed.extend(settings.secrets.values().map(|secret| secret.file.clone()));
         let homes = self.state.homes_of(&spec.user).map_err(io::Error::other)?;
         let secrets = self.secrets.list();
+        let mut checkpoint_room = 0;
+        if spec.checkpoint.is_some() && inspect.is_none() {
+            // On a full disk this fails, and so will the checkpoint. The keeper then says so.
+            if self.state.add_checkpoint_user(&spec.user).is_ok() {
+                checkpoint_room = self.checkpoint_room(settings)?;
+            }
+        }
         Ok(Launch {
             spec: spec.clone(),
             values,
@@ -141,6 +148,7 @@ impl Launcher {
             secrets,
             homes,
             cgroup,
+            checkpoint_room,
             inspect,
         })
     }

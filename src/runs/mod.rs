@@ -20,6 +20,7 @@ mod bookmarks;
 mod caller;
 pub mod canary;
 mod cgroups;
+mod checkpoints;
 mod control;
 mod driver;
 mod error;
@@ -58,6 +59,7 @@ pub use self::{
     blocking::blocking,
     caller::Caller,
     cgroups::Cgroups,
+    checkpoints::Checkpoints,
     control::RunControl,
     driver::SWEEP,
     error::RunError,

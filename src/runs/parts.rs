@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use super::{
     Admission, Approvals, CallerPermits, ChosenBackend, InternalRuns, Launcher, RunControl, RunReader,
-    RunRecorder, RunStore, Scheduler, SpecBuilder, admission::Counters, assign::Assigner, driver::Drivers,
-    held::HeldChangeReview, inspect::Inspector, metrics::Metrics, probe::Probes, recover,
+    RunRecorder, RunStore, Scheduler, SpecBuilder, admission::Counters, assign::Assigner,
+    checkpoints::Checkpoints, driver::Drivers, held::HeldChangeReview, inspect::Inspector, metrics::Metrics,
+    probe::Probes, recover,
 };
 use crate::{config::PolicyDir, store::StoreError};
 
@@ -33,6 +34,7 @@ pub struct Runs {
     pub probes: Arc<Probes>,
     pub inspector: Arc<Inspector>,
     pub held: Arc<HeldChangeReview>,
+    pub checkpoints: Arc<Checkpoints>,
 }
 
 impl Runs {
@@ -103,6 +105,14 @@ impl Runs {
             permits: permits.clone(),
         });
 
+        let checkpoints = Arc::new(Checkpoints {
+            scheduler: scheduler.clone(),
+            store: store.clone(),
+            reader: reader.clone(),
+            launcher: launcher.clone(),
+            permits: permits.clone(),
+            system,
+        });
         recover::Recovery { store: &store, recorder: &recorder, drivers: &drivers }.take_up_all(found);
         Ok(Self {
             store,
@@ -120,6 +130,7 @@ impl Runs {
             probes,
             inspector,
             held,
+            checkpoints,
         })
     }
 }

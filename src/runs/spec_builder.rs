@@ -15,9 +15,9 @@ use crate::{
     adapter::{self, provider},
     config::{PolicyDir, Settings},
     model::{
-        Account, Backend, Env, GitInputs, Inherited, Limit, Mode, Origin, Policy, PolicyRef, ProviderInputs,
-        Purpose, Rules, RunId, RunRequest, SPEC_VERSION, SensitiveInputs, SettingsSource, Span, Spec,
-        Timestamp, Trace, hex_digest,
+        Account, Backend, CheckpointNeed, Env, GitInputs, Inherited, Limit, Mode, Origin, Policy, PolicyRef,
+        ProviderInputs, Purpose, Rules, RunId, RunRequest, SPEC_VERSION, SensitiveInputs, SettingsSource,
+        Span, Spec, Timestamp, Trace, hex_digest,
     },
     policy::{self, Layer, Library, credential, env::MAX_STRING, tighten},
     sandbox,
@@ -240,6 +240,12 @@ impl SpecBuilder {
             pipes: request.pipes,
             attached_to: if request.attached { Some(caller.process.ok_or_else(unseen)?) } else { None },
             labels: request.labels,
+            checkpoint: match request.checkpoint {
+                _ if own_workspace => None,
+                Some(true) => Some(CheckpointNeed::Required),
+                None if request.checkpoint_by_default => Some(CheckpointNeed::Optional),
+                Some(false) | None => None,
+            },
             warnings,
         };
         Ok((spec, values, layers))

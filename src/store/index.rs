@@ -16,7 +16,7 @@ use super::{
     StoreError, database, migrations,
     summary::{AgentColumns, run_in, unreadable},
 };
-use crate::model::{Lifecycle, Run, RunFilter, RunId, Spec, Stage, State, Timestamp};
+use crate::model::{Lifecycle, Run, RunFilter, RunId, Spec, Stage, State, Timestamp, hex_digest};
 
 pub struct Index(Mutex<Connection>, PathBuf);
 
@@ -31,7 +31,27 @@ pub struct Kept {
     pub id: RunId,
     pub caller: u32,
     pub ended_at: Timestamp,
+    /// Of its files, and of what its checkpoints added to earlier ones.
     pub bytes: u64,
+    /// A name for its workspace, and the size of its largest checkpoint.
+    pub checkpoint: Option<(String, u64)>,
+}
+
+impl Kept {
+    /// `bytes` are those of the run's files.
+    pub fn of(spec: &Spec, run: &Run, bytes: u64) -> Self {
+        // A keeper gave these numbers, and sums of them must not overflow.
+        let bounded = |bytes: u64| bytes.min(1 << 48);
+        let place =
+            || hex_digest(&[&spec.user.uid.to_le_bytes(), spec.workspace().as_os_str().as_encoded_bytes()]);
+        Self {
+            id: run.id.clone(),
+            caller: spec.caller_uid,
+            ended_at: run.ended_at.unwrap_or(run.created_at),
+            bytes: bytes + run.checkpoints.map_or(0, |it| bounded(it.added_bytes)),
+            checkpoint: run.checkpoints.map(|it| (place(), bounded(it.bytes))),
+        }
+    }
 }
 
 /// An ended run, and its place among all that have ended.
@@ -104,6 +124,8 @@ impl Index {
     pub fn record(&self, spec: &Spec, run: &Run, bytes: u64) -> Result<(), StoreError> {
         let AgentColumns { run: encoded, session, tokens: [input, cached, output], cost_usd } =
             AgentColumns::of(run)?;
+        let Kept { bytes, checkpoint, .. } = Kept::of(spec, run, bytes);
+        let (checkpoint_of, checkpoint_bytes) = checkpoint.unzip();
         let mut database = self.database();
         let transaction = database.transaction()?;
         let state = run.state.to_string();
@@ -111,14 +133,15 @@ impl Index {
         let Spec { serial, id, caller_uid, idempotency_key, digest, .. } = spec;
         transaction
             .prepare_cached(
-                "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
+                "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
                  SET state = excluded.state, ended_at = excluded.ended_at, bytes = excluded.bytes, run = excluded.run,
                      session = excluded.session, input_tokens = excluded.input_tokens,
                      cached_input_tokens = excluded.cached_input_tokens, output_tokens = excluded.output_tokens,
-                     cost_usd = excluded.cost_usd",
+                     cost_usd = excluded.cost_usd, checkpoint_of = excluded.checkpoint_of,
+                     checkpoint_bytes = excluded.checkpoint_bytes",
             )?
             .execute(params![serial, id.as_str(), caller_uid, idempotency_key, digest, run.user, state, ended_at, bytes, encoded,
-                run.adapter, run.agent, session, input, cached, output, cost_usd])?;
+                run.adapter, run.agent, session, input, cached, output, cost_usd, checkpoint_of, checkpoint_bytes])?;
         for (name, value) in &spec.labels {
             transaction
                 .prepare_cached("INSERT OR IGNORE INTO labels VALUES (?, ?, ?)")?
@@ -236,11 +259,12 @@ impl Index {
 
     /// Every ended run, the last to end first.
     pub fn kept(&self) -> Result<Vec<Kept>, StoreError> {
-        let sql =
-            "SELECT id, caller, ended_at, bytes FROM runs WHERE ended_at IS NOT NULL ORDER BY ended_at DESC";
+        let sql = "SELECT id, caller, ended_at, bytes, checkpoint_of, checkpoint_bytes FROM runs
+                   WHERE ended_at IS NOT NULL ORDER BY ended_at DESC";
         self.rows(sql, [], |row| {
             let ended_at = Timestamp::from_millis(row.get(2)?);
-            Ok(Kept { id: id_in(row, 0)?, caller: row.get(1)?, ended_at, bytes: row.get(3)? })
+            let checkpoint = Option::zip(row.get(4)?, row.get(5)?);
+            Ok(Kept { id: id_in(row, 0)?, caller: row.get(1)?, ended_at, bytes: row.get(3)?, checkpoint })
         })
     }
 }

@@ -6,7 +6,11 @@ use super::summary::{AgentColumns, unreadable};
 
 pub type Migration = fn(&Connection) -> rusqlite::Result<()>;
 
-pub const INDEX: [Migration; 2] = [|database| database.execute_batch(INDEX_TABLES), encode_agent_text];
+pub const INDEX: [Migration; 3] = [
+    |database| database.execute_batch(INDEX_TABLES),
+    encode_agent_text,
+    |database| database.execute_batch(CHECKPOINT_COLUMNS),
+];
 pub const SEARCH: [Migration; 1] = [|database| database.execute_batch(SEARCH_TABLES)];
 
 const INDEX_TABLES: &str = "
@@ -50,6 +54,14 @@ const INDEX_TABLES: &str = "
         UNIQUE (serial, stage)
     ) STRICT;
     CREATE INDEX lifecycle_by_caller ON lifecycle (caller);
+";
+
+/// `checkpoint_of` is a digest of the user and the workspace. Retention reads only the index.
+const CHECKPOINT_COLUMNS: &str = "
+    ALTER TABLE runs ADD COLUMN checkpoint_of TEXT;
+    ALTER TABLE runs ADD COLUMN checkpoint_bytes INTEGER;
+    DROP INDEX runs_by_end;
+    CREATE INDEX runs_by_end ON runs (ended_at, caller, bytes, id, checkpoint_of, checkpoint_bytes) WHERE ended_at IS NOT NULL;
 ";
 
 /// A document's rowid is its run's serial. `reached` is the cursor of the last ended run that has one.

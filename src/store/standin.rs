@@ -3,7 +3,10 @@
 
 use super::{Index, StoreError, summary::run_in};
 use crate::{
-    model::{Account, AgentSpec, Limits, Rules, Run, RunId, SPEC_VERSION, Size, Span, Spec, TerminalSize},
+    model::{
+        Account, AgentSpec, CheckpointNeed, Limits, Rules, Run, RunId, SPEC_VERSION, Size, Span, Spec,
+        TerminalSize,
+    },
     sys::user,
 };
 
@@ -46,6 +49,7 @@ impl Index {
                 pipes: Default::default(),
                 attached_to: None,
                 labels: run.labels.clone(),
+                checkpoint: run.checkpoints.map(|_| CheckpointNeed::Optional),
             };
             Ok((spec, run))
         })?;

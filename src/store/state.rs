@@ -17,6 +17,7 @@ const SPARE_ROOM: u64 = 1 << 20;
 
 /// The same, held apart for tasks: the end of a run must be stored, and a checkout removed, when the disk is full.
 const TASK_ROOM: u64 = 1 << 20;
+const CHECKPOINT_USERS: &str = "checkpoint-users";
 const TASK_ROOM_FILE: &str = "task-room";
 const TASK_ROOM_STEP: usize = 32 << 10;
 
@@ -141,6 +142,30 @@ impl StateDir {
         let id = crate::model::RunId::random().map_err(StoreError::during("write", &path))?.to_string();
         fs::write(&path, &id).map_err(StoreError::during("write", &path))?;
         Ok(id)
+    }
+
+    /// Notes that `user` has a store of checkpoints, which must be swept even after the user has left the host.
+    pub fn add_checkpoint_user(&self, user: &Account) -> io::Result<()> {
+        let directory = self.path.join(CHECKPOINT_USERS);
+        let (path, text) = (directory.join(format!("{}.json", user.uid)), serde_json::to_vec(user)?);
+        if fs::read(&path).is_ok_and(|found| found == text) {
+            return Ok(());
+        }
+        disk::make_dirs(&directory, 0o700)?;
+        fs::write(path, text)
+    }
+
+    /// A note that is being written is left out. So is one that a crash has cut short, until its user's next checkpoint.
+    pub fn checkpoint_users(&self) -> io::Result<Vec<Account>> {
+        let entries = match fs::read_dir(self.path.join(CHECKPOINT_USERS)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            entries => entries?,
+        };
+        let mut users = Vec::new();
+        for entry in entries {
+            users.extend(serde_json::from_slice::<Account>(&fs::read(entry?.path())?));
+        }
+        Ok(users)
     }
 
     /// The directory for `user`'s private homes and checkouts. The daemon never looks inside.

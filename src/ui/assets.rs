@@ -16,6 +16,7 @@ const FILES: &[(&str, &str)] = files![
     "style/content.css",
     "api.js",
     "approver.js",
+    "changes.js",
     "diff.js",
     "dom.js",
     "format.js",

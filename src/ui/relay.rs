@@ -12,7 +12,7 @@ use super::error::ConsoleError;
 use crate::{client::Client, model::ProbeRequest};
 
 /// `*` is an id. None of these starts a run, feeds one, or changes the daemon.
-const ROUTES: [(Method, &str); 16] = [
+const ROUTES: [(Method, &str); 19] = [
     (Method::GET, "/healthz"),
     (Method::GET, "/api/host"),
     (Method::GET, "/api/agents"),
@@ -22,6 +22,9 @@ const ROUTES: [(Method, &str); 16] = [
     (Method::GET, "/api/runs/*"),
     (Method::GET, "/api/runs/*/events"),
     (Method::GET, "/api/runs/*/why"),
+    (Method::GET, "/api/runs/*/changes"),
+    (Method::GET, "/api/runs/*/diff"),
+    (Method::POST, "/api/runs/*/undo"),
     (Method::GET, "/api/tasks"),
     (Method::GET, "/api/tasks/*"),
     (Method::GET, "/api/tasks/*/diff"),

@@ -1,5 +1,6 @@
 //! A run's workspace as it is on the host: its git repository, git's settings, and the files to protect in it.
 
+pub mod checkpoint;
 mod directory;
 mod error;
 mod file_id;

@@ -80,6 +80,7 @@ mod telemetry;
 mod terminal;
 mod tool_settings;
 mod tools;
+mod undo;
 mod upgrade;
 mod upstream;
 mod version_managers;

@@ -55,7 +55,7 @@ const QUICK: [&str; 4] = ["api::", "command_line::", "environment::", "files::"]
 
 /// The end-to-end tests whose result may depend on the user, since root's sandbox is set up in another way.
 const AS_ORDINARY_USER: &str = "confinement:: environment:: files:: held:: identity:: landlock:: names:: ports:: \
-    search::indexer:: syscalls:: terminal::";
+    search::indexer:: syscalls:: terminal:: undo::";
 
 #[derive(clap::Args)]
 pub struct Args {

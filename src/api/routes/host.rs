@@ -82,6 +82,7 @@ pub async fn collect(daemon: Shared, caller: Caller, query: Query) -> JsonResult
     let (scope, age, dry_run) = (caller.scope(), query.get("olderThan")?, query.flag("dryRun")?);
     // Tasks go first, since on a full disk their checkouts make the room that the index needs to forget runs.
     let tasks = tokio::spawn(daemon.tasks.clone().collect(scope, age, dry_run)).await;
+    daemon.retention.ask_for_sweep();
     let runs = daemon.retention.collect(scope, age, dry_run).await?;
     Ok(Json(Collected { tasks: tasks.map_err(|error| RunError::Io(error.into()))??, ..runs }))
 }

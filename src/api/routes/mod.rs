@@ -2,6 +2,7 @@
 
 mod agents;
 mod approvals;
+mod checkpoints;
 mod events;
 mod extract;
 mod handler;

@@ -1,9 +1,10 @@
 //! Every route of the API.
 
+use crate::model::{ChangeList, UndoRequest, Undone};
 use std::num::NonZeroU32;
 
 use super::{
-    agents, approvals, events, history, host,
+    agents, approvals, checkpoints, events, history, host,
     openapi::{self, FollowUp, NewTask, Rework, TaskChange},
     route::{ApiRoute, LINES, route},
     runs, tasks,
@@ -16,7 +17,7 @@ pub fn health() -> ApiRoute {
 }
 
 pub fn all() -> Vec<ApiRoute> {
-    [of_the_host(), of_runs(), of_agents(), of_tasks()].into_iter().flatten().collect()
+    [of_the_host(), of_runs(), of_checkpoints(), of_agents(), of_tasks()].into_iter().flatten().collect()
 }
 
 async fn description() -> axum::Json<serde_json::Value> {
@@ -140,6 +141,31 @@ fn of_runs() -> Vec<ApiRoute> {
         .query::<String>("host", "Or on this host")
         .takes::<RunRequest>()
         .gives::<Inspection>(),
+    ]
+}
+
+fn of_checkpoints() -> Vec<ApiRoute> {
+    let narrowed = |route: ApiRoute| {
+        route
+            .query::<Vec<String>>("path", "Only at or below these. A relative path starts at the workspace")
+            .query::<u32>("turn", "Only what this turn changed")
+    };
+    vec![
+        narrowed(route(
+            "GET /api/runs/{run}/changes listChanges",
+            checkpoints::changes,
+            "The paths that a run changed",
+        ))
+        .gives::<ChangeList>(),
+        narrowed(route(
+            "GET /api/runs/{run}/diff getRunDiff",
+            checkpoints::diff,
+            "The same changes, as a patch",
+        ))
+        .gives::<Diff>(),
+        route("POST /api/runs/{run}/undo undoRun", checkpoints::undo, "Restore what a run changed")
+            .may_take::<UndoRequest>()
+            .gives::<Undone>(),
     ]
 }
 

@@ -142,7 +142,7 @@ fn describe(found: &Inspection) -> Vec<String> {
     let with_values = |settings: &[Setting]| {
         settings.iter().map(|it| vec![it.name.clone(), it.value.clone(), it.layer.clone()]).collect()
     };
-    let sections: [(String, Vec<Vec<String>>); 10] = [
+    let sections: [(String, Vec<Vec<String>>); 11] = [
         ("read-write".into(), paths("write")),
         ("read-only".into(), paths("read")),
         ("denied".into(), paths("deny")),
@@ -153,6 +153,7 @@ fn describe(found: &Inspection) -> Vec<String> {
         ("variables".into(), with_values(&found.variables)),
         ("limits".into(), with_values(&found.limits)),
         ("git".into(), with_values(&found.git)),
+        ("checkpoint".into(), with_values(&found.checkpoint)),
     ];
     for (title, rows) in
         sections.into_iter().filter(|(title, rows)| !rows.is_empty() || title.starts_with("hosts"))

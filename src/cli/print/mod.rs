@@ -1,5 +1,6 @@
 //! How the command line writes. Whatever came from an agent or another user is made printable first.
 
+pub mod changes;
 pub mod modes;
 pub mod output;
 pub mod table;
@@ -7,8 +8,10 @@ pub mod words;
 
 use std::{
     fmt::Display,
-    io::{self, Write},
+    io::{self, IsTerminal, Write},
 };
+
+use nix::sys::termios::{FlushArg, tcflush};
 
 use crate::model::printable;
 
@@ -44,6 +47,26 @@ pub fn line(text: impl Display) -> io::Result<()> {
 /// pinfold's own words. With stderr closed, there is nobody to tell that they were lost.
 pub fn say(text: impl Display) {
     let _ = io::stderr().write_all(format!("pinfold: {}\n", printable(&text.to_string())).as_bytes());
+}
+
+/// Asks on stderr, and returns whether the answer was yes.
+pub fn ask(question: &str) -> io::Result<bool> {
+    // What was typed before the question was there is no answer to it.
+    if io::stdin().is_terminal() {
+        tcflush(io::stdin(), FlushArg::TCIFLUSH)?;
+    }
+    write!(io::stderr(), "{question} [y/N] ")?;
+    let answer = io::stdin().lines().next().transpose()?;
+    if answer.is_none() || !io::stdin().is_terminal() {
+        writeln!(io::stderr())?;
+    }
+    Ok(matches!(&*answer.unwrap_or_default().trim().to_lowercase(), "y" | "yes"))
+}
+
+/// [`say`], for a terminal that may be in raw mode.
+pub fn say_raw(text: impl Display) {
+    let end = if io::stderr().is_terminal() { "\r\n" } else { "\n" };
+    let _ = write!(io::stderr(), "pinfold: {}{end}", printable(&text.to_string()));
 }
 
 pub fn usage_error(error: &clap::Error) {

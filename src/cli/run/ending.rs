@@ -3,9 +3,9 @@
 use crate::{
     cli::{
         Failure,
-        print::{self, words},
+        print::{self, changes, words},
     },
-    model::{Denial, DenialKind, Outcome, Protection, Run, State},
+    model::{ChangeCounts, Denial, DenialKind, Outcome, Protection, Run, State},
 };
 
 const MAX_BLOCKED_LINES: usize = 10;
@@ -19,7 +19,16 @@ pub fn report_end(run: &Run) -> Result<Outcome, Failure> {
     if let Some(message) = &outcome.message {
         print::say(message);
     }
+    report_changes(run);
     Ok(outcome)
+}
+
+pub fn report_changes(run: &Run) {
+    if let Some(counts) = run.checkpoints.and_then(|it| it.changes)
+        && counts != ChangeCounts::default()
+    {
+        print::say(format!("{}; pinfold diff {}", changes::summary(&counts), run.id));
+    }
 }
 
 pub fn outcome_of(run: &Run) -> Result<Outcome, Failure> {

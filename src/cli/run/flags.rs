@@ -70,6 +70,13 @@ pub struct Flags {
     /// Give the run a terminal. The run then has no time limit unless you set a limit
     #[arg(short, long)]
     tty: bool,
+    /// Save the workspace before and after the run, for `pinfold diff` and `pinfold undo`. pinfold refuses the run if
+    /// it cannot [default: for an agent, with only a warning]
+    #[arg(long, overrides_with = "no_checkpoint")]
+    checkpoint: bool,
+    /// Take no checkpoints
+    #[arg(long, overrides_with = "checkpoint")]
+    no_checkpoint: bool,
 }
 
 impl Flags {
@@ -80,8 +87,9 @@ impl Flags {
     /// The request, but for its agent or command.
     pub async fn request(self, client: &Client) -> Result<RunRequest, Failure> {
         let mut request = self.request_without_agent(client).await?;
-        if request.settings.is_none() && client.host().await?.takes_settings {
-            request.settings = Some(SettingsSource::Auto);
+        if client.host().await?.takes_settings {
+            request.settings.get_or_insert(SettingsSource::Auto);
+            request.checkpoint_by_default = true;
         }
         Ok(request)
     }
@@ -154,6 +162,7 @@ fn build(args: Flags) -> Result<RunRequest, Failure> {
         settings: args.settings,
         user: args.user,
         umask: Some(own_umask()),
+        checkpoint: (args.checkpoint || args.no_checkpoint).then_some(args.checkpoint),
         ..RunRequest::default()
     })
 }

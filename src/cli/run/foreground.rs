@@ -77,11 +77,21 @@ async fn follow(
 ) -> Result<Run, Failure> {
     let mut follower = client.follow(&run, 0);
     let mut run = Run { denials: Vec::new(), held: Vec::new(), tampered: Vec::new(), ..run };
-    let mut notices = Vec::new();
+    let (mut notices, mut has_started) = (Vec::new(), false);
     while let Some(events) = follower.next().await? {
         for event in &events {
             match &event.kind {
                 EventKind::Stdout(_) | EventKind::Stderr(_) => {}
+                EventKind::Started { .. } if !has_started => {
+                    has_started = true;
+                    run.apply(event.time, event.kind.clone());
+                }
+                // The user must know what cannot be undone before the agent starts, even on a terminal.
+                EventKind::Warning { message, about: Some(Concern::Checkpoint) }
+                    if !has_started && may_remark =>
+                {
+                    print::say_raw(message)
+                }
                 EventKind::Warning {
                     message,
                     about:
@@ -91,7 +101,8 @@ async fn follow(
                             | Concern::Login
                             | Concern::Tmp
                             | Concern::Settings
-                            | Concern::Dumpable,
+                            | Concern::Dumpable
+                            | Concern::Checkpoint,
                         ),
                 } => notices.push(message.clone()),
                 other => run.apply(event.time, other.clone()),

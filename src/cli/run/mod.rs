@@ -92,7 +92,7 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
     let labels = args.label.iter().map(|label| RunFilter::label(label));
     let names_cwd = args.flags.names_cwd();
     let from_flags = match args.before_dashes[..] {
-        [] => args.flags.request_without_agent(client).await?,
+        [] if args.resume.is_none() => args.flags.request_without_agent(client).await?,
         _ => args.flags.request(client).await?,
     };
     let mut request = RunRequest {

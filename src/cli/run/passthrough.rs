@@ -51,6 +51,7 @@ pub async fn attend(client: &Client, request: RunRequest) -> Result<Exit, Failur
     let outcome = super::ending::outcome_of(&run)?;
     if may_remark() || outcome.exit_code != Some(0) {
         report_blocked_and_held(&run);
+        super::ending::report_changes(&run);
     }
     match outcome {
         Outcome { reason: Reason::Signaled, signal: Some(signal), .. } => Ok(Exit::Signal(signal)),

@@ -24,7 +24,11 @@ pub async fn main(client: &Client, adapter: String, flags: Flags, args: Vec<OsSt
     let names_cwd = flags.names_cwd();
     let mut request = RunRequest { adapter: Some(adapter), ..flags.request(client).await? };
     if cli.flags.asks_about_the_cli(&args) {
-        return passthrough::run(client, RunRequest { args, ..request }).await;
+        return passthrough::run(
+            client,
+            RunRequest { args, checkpoint: None, checkpoint_by_default: false, ..request },
+        )
+        .await;
     }
     grants::enter_directory(&mut request, &mut args, &cli.flags)?;
     passthrough::remark(widen::find_repository(client, &mut request, names_cwd).await);

@@ -40,6 +40,8 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
     }
     let prompt = args.prompt.map(run::prompt::given).transpose()?;
     let mut run = RunRequest { model: args.model, prompt, ..args.flags.request(client).await? };
+    // Its work is in a checkout of its own, which `task diff` shows.
+    run.checkpoint_by_default = false;
     match args.adapter {
         Some(adapter) => {
             run::name(&mut run, adapter);

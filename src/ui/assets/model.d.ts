@@ -83,6 +83,7 @@ interface Run extends Work, Ending {
   hosts: { target: string; bytesSent: number; bytesReceived: number }[];
   tampered: string[];
   held: string[];
+  checkpoints: RunCheckpoints | null;
   usage: Usage | null;
   resources: { peakMemoryBytes: number; cpuTimeMs: number } | null;
 }
@@ -100,6 +101,7 @@ type RunEvent = { seq: number; time: string } & (
   | { type: "result"; ok: boolean; text: string }
   | { type: "tampered"; path: string }
   | { type: "held"; path: string; kind: string }
+  | { type: "checkpoint"; stage: string; turn: number | null; files: number }
   | { type: "signed"; object: string; target: string; format: string }
   | ({ type: "ended" } & Ending)
   | { type: "session" | "title" | "usage" | "traffic" | "extended" }
@@ -136,6 +138,34 @@ interface Diff {
   additions: number;
   deletions: number;
   truncated: boolean;
+}
+
+interface ChangeCounts {
+  added: number;
+  modified: number;
+  deleted: number;
+  git: number;
+}
+interface RunCheckpoints {
+  turns: number;
+  changes: ChangeCounts | null;
+}
+interface PathChange {
+  path: string;
+  kind: string;
+  directory: boolean;
+  git: boolean;
+}
+interface ChangeList {
+  changes: PathChange[];
+  truncated: boolean;
+  skipped: { path: string }[];
+  warnings: string[];
+}
+interface Undone {
+  changes: PathChange[];
+  conflicts: string[];
+  left: { path: string }[];
 }
 
 interface Adapter {

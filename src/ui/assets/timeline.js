@@ -78,6 +78,8 @@ function describe(event) {
       return ["bad", "tampered", h("code", {}, event.path)];
     case "held":
       return ["warn", "held", h("code", {}, event.path), ` (${event.kind})`];
+    case "checkpoint":
+      return ["plain", "checkpoint", `${event.turn ? `turn ${event.turn}` : event.stage}, ${event.files} files`];
     case "signed":
       return ["plain", "signed", `a ${event.object} of `, h("code", {}, event.target), `, with ${event.format}`];
     case "snapshot": {

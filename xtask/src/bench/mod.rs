@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: pinfold beside raw bwrap and its peers. docs/performance.md has the method and the figures.
 
+mod checkpoint;
 mod contender;
 mod history;
 mod launch;
@@ -28,6 +29,7 @@ enum Part {
     Output,
     History,
     Work,
+    Checkpoint,
 }
 
 #[derive(clap::Args)]
@@ -58,6 +60,7 @@ pub fn main(args: Args) -> Result<()> {
         Part::Memory => memory::per_idle_run(&field),
         Part::Output => throughput::output(&field),
         Part::History => history::reading(&field),
+        Part::Checkpoint => checkpoint::of_large_trees(&field),
         Part::Work => work::inside_and_outside(&field),
     });
     processes::kill_all();

@@ -1,6 +1,7 @@
 // One run: its log, and beside that what it is, what it was denied, and why it went wrong.
 
 import { get, isOutage, repeat } from "../api.js";
+import { Changes } from "../changes.js";
 import { draw, h } from "../dom.js";
 import {
   bytes,
@@ -28,6 +29,8 @@ export function run({ root, id, signal }) {
   root.append(top);
   /** @type {Log | undefined} */
   let log;
+  /** @type {Changes | undefined} */
+  let changes;
   /** @type {Why | undefined} */
   let why;
   let diagnosed = "";
@@ -43,6 +46,10 @@ export function run({ root, id, signal }) {
     id = run.id;
     if (!log) root.append(h("div.split", {}, (log = new Log(run, signal)).element, side));
     log.update(run);
+    if (run.checkpoints) {
+      if (!changes) top.after((changes = new Changes(id, signal)).element);
+      changes.update(run.checkpoints, !isLive(run));
+    }
     const about = [
       badge(run.state),
       link("runs", id),

@@ -1,0 +1,106 @@
+//! `pinfold undo`.
+
+use std::{
+    io::{self, IsTerminal},
+    path::PathBuf,
+};
+
+use super::{
+    diff::locate,
+    failure::CommandResult,
+    print::{self, OutputFormat, changes},
+};
+use crate::{
+    client::Client,
+    model::{UndoRequest, Undone},
+};
+
+const AFTER_HELP: &str = "\
+pinfold puts back what changed between the run's checkpoints, which includes your own edits while it ran. On a terminal it \
+shows the list and asks. It changes nothing if one of those files has changed again since the run, unless you give --force. \
+It saves whatever it replaces, and --redo brings that back. If an undo is interrupted, give the same command again.
+
+Examples:
+  pinfold undo last
+  pinfold undo last .env src/main.rs
+  pinfold undo last --turn 2 --dry-run
+  pinfold undo last --redo";
+
+#[derive(clap::Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct Args {
+    /// The run: its id, a unique prefix of its id, or `last` for your newest run
+    run: String,
+    /// Undo only the changes at or below these paths
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Go back to the end of this turn, and not to the run's start
+    #[arg(long, value_name = "N")]
+    turn: Option<u32>,
+    /// Take back the last undo, or the undo with this number
+    #[arg(long, value_name = "N", require_equals = true, conflicts_with = "turn")]
+    redo: Option<Option<u32>>,
+    /// Show what would change, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Also replace the files that have changed since the run
+    #[arg(long)]
+    force: bool,
+    /// Do not ask
+    #[arg(short, long)]
+    yes: bool,
+    #[command(flatten)]
+    format: OutputFormat,
+}
+
+pub async fn main(client: &Client, args: Args) -> CommandResult {
+    let run = client.get(&args.run).await?;
+    let id = run.id.as_str();
+    let request = UndoRequest {
+        paths: locate(args.paths, &run),
+        turn: args.turn,
+        redo: args.redo.is_some(),
+        number: args.redo.flatten(),
+        dry_run: args.dry_run,
+        force: args.force,
+    };
+    let mut is_shown = false;
+    if io::stdin().is_terminal()
+        && io::stderr().is_terminal()
+        && !(args.yes || args.dry_run || args.format.json)
+    {
+        let planned = client.undo(id, &UndoRequest { dry_run: true, ..request.clone() }).await?;
+        is_shown = !planned.changes.is_empty() && (args.force || planned.conflicts.is_empty());
+        if is_shown {
+            args.format.report(&planned, describe)?;
+            if !print::ask("Go ahead?")? {
+                print::say("nothing was changed");
+                return Ok(1);
+            }
+        }
+    }
+    let undone = client.undo(id, &request).await?;
+    if !is_shown {
+        args.format.report(&undone, describe)?;
+    }
+    if undone.dry_run && !undone.conflicts.is_empty() && !args.force {
+        print::say("without --force, the undo would be refused because of the conflicts");
+        return Ok(1);
+    }
+    match undone.number {
+        Some(number) => print::say(format!("done; `pinfold undo {id} --redo={number}` takes this back")),
+        None if undone.changes.is_empty() => print::say(
+            "there is nothing to undo; after an earlier undo, --redo brings the run's changes back",
+        ),
+        None => {}
+    }
+    Ok(0)
+}
+
+fn describe(undone: &Undone) -> Vec<String> {
+    let mut lines = changes::lines(&undone.changes, ["restore", "revert", "remove"], undone.truncated);
+    lines
+        .extend(undone.conflicts.iter().map(|path| format!("conflict  {path} (it has changed again since)")));
+    lines.extend(undone.left.iter().map(|it| format!("leave     {}: {}", it.path, it.reason)));
+    lines
+}
