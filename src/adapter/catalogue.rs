@@ -8,8 +8,8 @@ use super::error::InvocationError;
 use super::passthrough::Passthrough;
 use crate::{
     model::{
-        Capability, Cli, CliFlags, Env, HostPattern, Limit, Mode, PromptLog, Provider, RunRequest, Span,
-        Stream, Subscription, nearest,
+        Capability, Cli, CliFlags, Dollars, Env, HostPattern, Limit, Mode, PromptLog, Provider, RunRequest,
+        Span, Stream, Subscription, nearest,
     },
     policy::{is_policy_name, parse},
 };
@@ -80,6 +80,8 @@ adapter! {
     resumes_after_move: bool,
     hosts: Vec<HostPattern>,
     login_hosts: Vec<HostPattern>,
+    /// Those of `hosts` that serve no model.
+    unmetered: Vec<HostPattern>,
     /// Whether its sign-in needs a port on which to wait for the browser.
     login_listens: bool,
     side_hosts: Vec<String>,
@@ -182,6 +184,14 @@ pub struct AgentConfig {
     pub quiet_timeout: Option<Limit<Span>>,
     #[serde(alias = "wall")]
     pub timeout: Option<Limit<Span>>,
+    /// For each of its runs.
+    #[serde(alias = "tokens")]
+    pub max_tokens: Option<Limit<u64>>,
+    #[serde(alias = "cost")]
+    pub max_cost: Option<Limit<Dollars>>,
+    /// For all of its runs, of all callers.
+    pub daily_tokens: Option<Limit<u64>>,
+    pub daily_cost: Option<Limit<Dollars>>,
 }
 
 #[derive(Debug, thiserror::Error)]

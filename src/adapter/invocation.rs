@@ -108,6 +108,10 @@ pub fn invoke(adapter: &Adapter, request: InvocationRequest) -> Result<Invocatio
         layer.env.pass = adapter.pass.clone();
         layer.network.allow = adapter.hosts.clone();
     }
+    if matches!(purpose, Purpose::Work | Purpose::Interactive) {
+        layer.network.meter =
+            adapter.hosts.iter().filter(|host| !adapter.unmetered.contains(host)).cloned().collect();
+    }
     if matches!(purpose, Purpose::Login | Purpose::Interactive) {
         layer.network.allow.extend_from_slice(&adapter.login_hosts);
     }

@@ -11,7 +11,7 @@ use hyper::{Method, StatusCode, Uri, header};
 use super::auth::AuthError;
 use crate::{
     ipc::checkpoint::CheckpointRefusal,
-    model::{ErrorBody, Size, clip},
+    model::{ErrorBody, Size, Timestamp, clip},
     policy::{credential::CredentialError, parse::ParseError},
     runs::RunError,
     task::TaskError,
@@ -105,7 +105,8 @@ impl From<RunError> for ApiError {
             OldKeeper(_) => (StatusCode::CONFLICT, "unsupported_by_keeper"),
             QueueFull(_) | QueueHeavy(_) | ManyProbes(_) => (StatusCode::TOO_MANY_REQUESTS, "queue_full"),
             TooFast(_) => (StatusCode::TOO_MANY_REQUESTS, "rate_limited"),
-            OverQuota(_) => (StatusCode::TOO_MANY_REQUESTS, "over_quota"),
+            OverBudget(_) => (StatusCode::TOO_MANY_REQUESTS, "over_budget"),
+            OverQuota(_) | QuotaRetained(_) => (StatusCode::TOO_MANY_REQUESTS, "over_quota"),
             Unresponsive(_) => (StatusCode::SERVICE_UNAVAILABLE, "keeper_unresponsive"),
             NoSandbox(_) => (StatusCode::SERVICE_UNAVAILABLE, "sandbox_unavailable"),
             Draining => (StatusCode::SERVICE_UNAVAILABLE, "draining"),
@@ -155,7 +156,10 @@ impl From<AuthError> for ApiError {
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let retry = (self.status == StatusCode::TOO_MANY_REQUESTS).then_some([(header::RETRY_AFTER, "1")]);
+        let until_midnight = 86_400 - Timestamp::now().as_millis() / 1000 % 86_400;
+        let seconds = if self.code == "over_budget" { until_midnight } else { 1 };
+        let retry = (self.status == StatusCode::TOO_MANY_REQUESTS)
+            .then(|| [(header::RETRY_AFTER, seconds.to_string())]);
         (self.status, retry, Json(ErrorBody { error: self.sentence, code: self.code.into() })).into_response()
     }
 }

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     client::Client,
-    model::{Approval, ApprovalList, Decision, printable, shell_words},
+    model::{Approval, ApprovalAnswer, ApprovalList, Decision, printable, shell_words},
 };
 
 #[derive(clap::Args)]
@@ -24,6 +24,9 @@ pub struct Args {
     /// List the pending requests, and exit
     #[arg(long, conflicts_with = "id")]
     list: bool,
+    /// Record this person as the one who answered
+    #[arg(long, value_name = "NAME", requires = "id")]
+    on_behalf_of: Option<String>,
     #[command(flatten)]
     format: OutputFormat,
 }
@@ -31,7 +34,8 @@ pub struct Args {
 pub async fn main(client: &Client, args: Args) -> CommandResult {
     match args.id.zip(args.decision) {
         Some((id, decision)) => {
-            args.format.report(&client.decide(&id, decision).await?, |it| vec![words::approval(it)])?
+            let answer = ApprovalAnswer { on_behalf_of: args.on_behalf_of, ..decision.into() };
+            args.format.report(&client.answer(&id, &answer).await?, |it| vec![words::approval(it)])?
         }
         None if args.list || args.format.json => args.format.report(&client.approvals().await?, rows)?,
         None => return prompt_until_interrupted(client).await,

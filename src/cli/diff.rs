@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    failure::CommandResult,
+    failure::{CommandResult, Failure},
     print::{self, OutputFormat, changes, output::as_text},
 };
 use crate::{client::Client, model::Run, workspace::walk::walk};
@@ -45,6 +45,14 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
     let list = client.changes(id, &paths, args.turn).await?;
     for warning in &list.warnings {
         print::say(warning);
+    }
+    name_other_workspace(&run);
+    mention_held(client, &run).await?;
+    if let Some(path) = paths
+        .iter()
+        .find(|path| list.changes.is_empty() && run.workspace().join(path).symlink_metadata().is_err())
+    {
+        return Err(Failure::Usage(format!("there is no {path:?}, and the run did not change it")));
     }
     if args.stat {
         args.format.report(&list, |list| {
@@ -84,4 +92,22 @@ pub fn locate(typed: Vec<PathBuf>, run: &Run) -> Vec<PathBuf> {
         _ => path,
     };
     typed.into_iter().map(locate).collect()
+}
+
+/// The paths that follow could pass for those of the directory that the user is in.
+pub fn name_other_workspace(run: &Run) {
+    if !env::current_dir().is_ok_and(|here| here.starts_with(walk(run.workspace()).real)) {
+        print::say(format!("run {} worked in {}", run.id, run.workspace().display()));
+    }
+}
+
+pub async fn mention_held(client: &Client, run: &Run) -> Result<(), Failure> {
+    if !run.held.is_empty() && !client.held(run.id.as_str()).await?.changes.is_empty() {
+        print::say(format!(
+            "the run's changes to protected files are held apart, and later runs see them; `pinfold apply {0}` shows them, \
+             and `pinfold apply {0} --discard` drops them",
+            run.id
+        ));
+    }
+    Ok(())
 }

@@ -8,7 +8,10 @@ use super::{
 };
 use crate::{
     client::Client,
-    model::{Concern, DenialCount, Event, EventKind, ProcessState, Timestamp, printable, shell_words},
+    model::{
+        Concern, DenialCount, Event, EventKind, Limit, ProcessState, RunFilter, Timestamp, printable,
+        shell_words,
+    },
 };
 
 #[derive(clap::Args)]
@@ -22,7 +25,39 @@ pub struct Args {
     pub run: String,
 }
 
-pub async fn main(client: &Client, args: Args) -> CommandResult {
+#[derive(clap::Args)]
+pub struct EventsArgs {
+    /// Keep printing until the run ends
+    #[arg(short, long, conflicts_with = "label")]
+    follow: bool,
+    /// In place of one run's events, print when each run with this label was queued, started and ended
+    #[arg(long, value_name = "NAME[=VALUE]", conflicts_with = "run")]
+    label: Vec<String>,
+    #[command(flatten)]
+    format: OutputFormat,
+    /// The run: its id, a unique prefix of its id, or `last` for your newest run
+    #[arg(required_unless_present = "label")]
+    run: Option<String>,
+}
+
+async fn print_stages(client: &Client, mut filter: RunFilter, format: OutputFormat) -> CommandResult {
+    loop {
+        let page = client.lifecycle_matching(&filter).await?;
+        for it in &page.events {
+            format.report(it, |it| {
+                vec![format!("{}  {}  {}", words::local(it.time, "%F %T"), it.run_id, it.state)]
+            })?;
+        }
+        if page.events.is_empty() {
+            return Ok(0);
+        }
+        filter.after = Some(page.next);
+    }
+}
+
+pub async fn main(client: &Client, EventsArgs { follow, label, format, run }: EventsArgs) -> CommandResult {
+    let Some(run) = run else { return print_stages(client, RunFilter::labelled(&label), format).await };
+    let args = Args { follow, format, run };
     each_batch(client, &args, |events| {
         for event in events {
             args.format.report(event, describe)?;
@@ -109,6 +144,15 @@ pub fn describe(event: &Event) -> Vec<String> {
             let turn = checkpoint.turn.map(|turn| format!(" {turn}")).unwrap_or_default();
             let size = crate::model::Size(checkpoint.bytes).rounded();
             ("checkpoint", format!("{}{turn}: {} files, {size}", checkpoint.stage, checkpoint.files))
+        }
+        EventKind::Request(it) => {
+            let status = it.status.map_or("no answer".into(), |status| status.to_string());
+            let with = it.credential.as_ref().map(|name| format!(", with {name}")).unwrap_or_default();
+            ("request", format!("{} {}:{}{}: {status}{with}", it.method, it.host, it.port, it.path))
+        }
+        EventKind::Prompt { text } => ("prompt", excerpt(text.as_bytes())),
+        EventKind::Budget(budget) => {
+            ("budget", format!("{} tokens, cost {}", Limit(budget.max_tokens), Limit(budget.max_cost_usd)))
         }
         EventKind::Signed { object, target, format } => {
             ("signed", format!("a {object} of {target}, with {format}"))

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     client::Client,
-    model::{ExtendRequest, Span},
+    model::{Dollars, Extension, Quantity, Span, Spend},
 };
 
 #[derive(clap::Args)]
@@ -14,11 +14,17 @@ pub struct Args {
     /// The run: its id, a unique prefix of its id, or `last` for your newest run
     run: String,
     /// Add this duration to the run's wall limit, which bounds its total time
-    #[arg(long, value_name = "DUR", required_unless_present = "quiet_timeout")]
+    #[arg(long, value_name = "DUR", required_unless_present_any = ["quiet_timeout", "max_tokens", "max_cost"])]
     timeout: Option<Span>,
     /// Add this duration to the run's quiet and busy limits, which bound its time without output
     #[arg(long, value_name = "DUR")]
     quiet_timeout: Option<Span>,
+    /// Add this many tokens to the run's budget
+    #[arg(long, alias = "tokens", value_name = "N", value_parser = u64::read)]
+    max_tokens: Option<u64>,
+    /// Add this many US dollars to the run's budget
+    #[arg(long, alias = "cost", value_name = "USD", value_parser = Dollars::read)]
+    max_cost: Option<Dollars>,
     #[command(flatten)]
     format: OutputFormat,
 }
@@ -26,9 +32,20 @@ pub struct Args {
 pub async fn main(client: &Client, args: Args) -> CommandResult {
     let [timeout_ms, quiet_timeout_ms] =
         [args.timeout, args.quiet_timeout].map(|more| more.map_or(0, Span::as_millis));
-    let run = client.extend(&args.run, ExtendRequest { timeout_ms, quiet_timeout_ms }).await?;
+    let by = Extension {
+        timeout_ms,
+        quiet_timeout_ms,
+        tokens: args.max_tokens,
+        cost_usd: args.max_cost.map(|it| it.0),
+    };
+    let run = client.extend_by(&args.run, by).await?;
     args.format.report(&run, |run| {
-        vec![format!("{}  {}", run.id, words::deadlines(run.limits.timeout_ms, run.limits.quiet_timeout_ms))]
+        let mut line =
+            format!("{}  {}", run.id, words::deadlines(run.limits.timeout_ms, run.limits.quiet_timeout_ms));
+        if run.limits.budget.is_set() {
+            line += &format!(", {} used", words::spending(run.limits.budget, Spend::of(run.usage)));
+        }
+        vec![line]
     })?;
     Ok(0)
 }

@@ -36,6 +36,9 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
             words::runs(collected.runs.len()),
             Size(collected.bytes).rounded()
         ));
+        if collected.retained > 0 {
+            lines.push(format!("min_retention keeps {} more", words::runs(collected.retained as usize)));
+        }
         lines
     })?;
     Ok(0)

@@ -11,8 +11,10 @@ mod diff;
 mod doctor;
 mod drain;
 mod events;
+mod export;
 mod extend;
 mod failure;
+mod filters;
 mod gc;
 mod log_level;
 mod login;
@@ -103,7 +105,9 @@ enum Command {
     /// Print a run's output
     Logs(logs::Args),
     /// Print a run's events, such as output, tool calls and denials
-    Events(events::Args),
+    Events(events::EventsArgs),
+    /// Write whole records of runs as JSON Lines, for an audit
+    Export(export::Args),
     /// Find runs by the words in their prompts, commands, results and output
     Search(search::Args),
     /// Explain why a run failed or is stuck, what was blocked, and how to fix it
@@ -124,7 +128,7 @@ enum Command {
     Approve(approve::Args),
     /// Review a run's held changes to protected files, such as git's hooks and config, and apply or discard them
     Apply(apply::Args),
-    /// Give a live run more time
+    /// Give a live run more time, or a higher budget
     Extend(extend::Args),
     /// Manage tasks. A task is a series of runs on an isolated git checkout
     #[command(subcommand)]
@@ -236,6 +240,7 @@ fn dispatch(Cli { socket, command }: Cli) -> CommandResult {
             Command::Wait(args) => wait::main(&client, args).await,
             Command::Diff(args) => diff::main(&client, args).await,
             Command::Undo(args) => undo::main(&client, args).await,
+            Command::Export(args) => export::main(&client, args).await,
             Command::Why(args) => why::main(&client, args).await,
             Command::Adapters(args) => adapters::main(&client, args).await,
             Command::Login(args) => login::main(&client, *args).await,

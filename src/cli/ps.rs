@@ -4,11 +4,12 @@ use std::{env, num::NonZeroUsize, path::Path};
 
 use super::{
     CommandResult,
+    filters::Filters,
     print::{self, OutputFormat, table, words},
 };
 use crate::{
     client::Client,
-    model::{Run, RunFilter, RunPage, State},
+    model::{Run, RunPage, State},
 };
 
 /// A screenful of history.
@@ -19,21 +20,8 @@ pub struct Args {
     /// Include runs that have ended
     #[arg(short, long)]
     all: bool,
-    /// List only runs in these states: queued, running, succeeded, failed, timed_out, stopped, lost
-    #[arg(long, value_delimiter = ',')]
-    state: Vec<State>,
-    /// List only runs with this label
-    #[arg(long, value_name = "NAME[=VALUE]")]
-    label: Vec<String>,
-    /// List only runs that run as this user
-    #[arg(long)]
-    user: Option<String>,
-    /// List only runs of this named agent
-    #[arg(long)]
-    agent: Option<String>,
-    /// List only runs of this adapter
-    #[arg(long)]
-    adapter: Option<String>,
+    #[command(flatten)]
+    filters: Filters,
     /// List at most this many runs [default: 50 in a table that includes ended runs, otherwise all]
     #[arg(short = 'n', long, value_name = "N")]
     limit: Option<NonZeroUsize>,
@@ -42,20 +30,13 @@ pub struct Args {
 }
 
 pub async fn main(client: &Client, args: Args) -> CommandResult {
-    let only_live = !args.all && args.state.is_empty();
+    let only_live = !args.all && !args.filters.look_back();
     let wanted =
         args.limit.map_or(if only_live || args.format.json { usize::MAX } else { HISTORY }, usize::from);
-    let states = if only_live { vec![State::Queued, State::Running] } else { args.state };
-    let labels = args.label.iter().map(|label| RunFilter::label(label)).collect();
-    let mut filter = RunFilter {
-        states,
-        labels,
-        user: args.user,
-        agent: args.agent,
-        adapter: args.adapter,
-        limit: None,
-        after: None,
-    };
+    let mut filter = args.filters.into_filter();
+    if only_live {
+        filter.states = vec![State::Queued, State::Running];
+    }
     let mut listed = RunPage { runs: Vec::new(), next: None };
     loop {
         filter.limit = Some(wanted - listed.runs.len());

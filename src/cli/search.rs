@@ -6,7 +6,10 @@ use super::{
     CommandResult,
     print::{OutputFormat, table, words},
 };
-use crate::{client::Client, model::Found};
+use crate::{
+    client::Client,
+    model::{Found, RunFilter},
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,6 +20,9 @@ pub struct Args {
     /// List at most this many runs, newest first
     #[arg(short = 'n', long, value_name = "N", default_value = "20")]
     limit: NonZeroUsize,
+    /// Search only the runs with this label
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    label: Vec<String>,
     #[command(flatten)]
     format: OutputFormat,
 }
@@ -32,7 +38,8 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
         ]
         .map(Some)
     };
-    let found = client.search(&args.words.join(" "), args.limit.get()).await?;
+    let filter = RunFilter { limit: Some(args.limit.get()), ..RunFilter::labelled(&args.label) };
+    let found = client.search_matching(&args.words.join(" "), &filter).await?;
     args.format.report(&found, |found| {
         table::headed(["ID", "STATE", "CREATED", "JOB", "MATCH"], found.results.iter().map(row))
     })?;

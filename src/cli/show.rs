@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     client::Client,
-    model::{Enforcement, Run, RunLimits, Size, Span, shell_words},
+    model::{Enforcement, Run, RunLimits, Size, Span, Spend, shell_words},
 };
 
 #[derive(clap::Args)]
@@ -50,6 +50,10 @@ fn describe(run: &Run) -> Vec<String> {
         ("session", run.session_id.clone()),
         ("resumed from", run.resumed_from.as_ref().map(ToString::to_string)),
         ("usage", run.usage.as_ref().map(words::usage)),
+        (
+            "budget",
+            run.limits.budget.is_set().then(|| words::spending(run.limits.budget, Spend::of(run.usage))),
+        ),
         ("command", Some(shell_words(&run.command))),
         ("workspace", Some(format!("{} ({})", run.workspace().display(), run.mode))),
         ("cwd", (run.cwd != run.workspace()).then(|| run.cwd.display().to_string())),
@@ -62,6 +66,7 @@ fn describe(run: &Run) -> Vec<String> {
             }),
         ),
         ("policies", words::list(run.policies.iter().map(|policy| &policy.name))),
+        ("secrets", words::list(&run.secrets)),
         ("labels", words::list(run.labels.iter().map(|(name, value)| format!("{name}={value}")))),
         ("pid", run.pid.map(|pid| pid.to_string())),
         ("created", Some(time(run.created_at))),
@@ -76,6 +81,13 @@ fn describe(run: &Run) -> Vec<String> {
         ("enforced", words::list(&run.sandbox.enforced)),
         ("gaps", words::list(&run.sandbox.gaps)),
     ];
+    if let Some(policy) = &run.policy {
+        fields.extend([
+            ("may write", words::list(&policy.files.write)),
+            ("may not read", words::list(&policy.files.deny)),
+            ("may reach", words::list(&policy.network.allow)),
+        ]);
+    }
     fields.extend(run.hosts.iter().map(|host| ("reached", Some(words::traffic(host)))));
     fields.extend(run.approvals.iter().map(|approval| ("asks", Some(approval.target.clone()))));
     fields.extend(run.denials.iter().map(|denial| ("blocked", Some(words::denial(denial)))));

@@ -4,12 +4,15 @@ use super::{
     CommandResult,
     print::{OutputFormat, words},
 };
-use crate::{client::Client, model::Run};
+use crate::{
+    client::Client,
+    model::{Run, RunFilter},
+};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The run: its id, a unique prefix of its id, or `last` for your newest run
-    #[arg(required_unless_present_any = ["all", "agent"])]
+    #[arg(required_unless_present_any = ["all", "agent", "label"])]
     run: Option<String>,
     /// Stop all of your runs, including queued runs. For root, this stops every user's runs
     #[arg(long, conflicts_with = "run")]
@@ -17,14 +20,18 @@ pub struct Args {
     /// Like --all, but stop only the runs of this named agent
     #[arg(long, conflicts_with = "run")]
     agent: Option<String>,
+    /// Like --all, but stop only the runs with this label
+    #[arg(long, value_name = "NAME[=VALUE]", conflicts_with = "run")]
+    label: Vec<String>,
     #[command(flatten)]
     format: OutputFormat,
 }
 
 pub async fn main(client: &Client, args: Args) -> CommandResult {
+    let filter = RunFilter { agent: args.agent, ..RunFilter::labelled(&args.label) };
     match &args.run {
         Some(run) => args.format.report(&client.stop(run).await?, |run| vec![ended(run)]),
-        None => args.format.report(&client.stop_all(args.agent.as_deref()).await?, |stopped| {
+        None => args.format.report(&client.stop_matching(&filter).await?, |stopped| {
             stopped.runs.iter().map(ended).collect()
         }),
     }?;

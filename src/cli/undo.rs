@@ -56,7 +56,15 @@ pub struct Args {
 pub async fn main(client: &Client, args: Args) -> CommandResult {
     let run = client.get(&args.run).await?;
     let id = run.id.as_str();
-    let request = UndoRequest {
+    if args.redo == Some(None)
+        && args.paths.first().is_some_and(|it| it.to_string_lossy().parse::<u32>().is_ok() && !it.exists())
+    {
+        return Err(super::Failure::Usage(
+            "write an undo's number after an equals sign, as in --redo=1".into(),
+        ));
+    }
+    super::diff::name_other_workspace(&run);
+    let mut request = UndoRequest {
         paths: locate(args.paths, &run),
         turn: args.turn,
         redo: args.redo.is_some(),
@@ -77,6 +85,9 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
                 print::say("nothing was changed");
                 return Ok(1);
             }
+            // What has changed while the question stood is not agreed to.
+            request.force &=
+                !planned.conflicts.is_empty() || run.checkpoints.is_none_or(|it| it.changes.is_none());
         }
     }
     let undone = client.undo(id, &request).await?;
@@ -89,11 +100,16 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
     }
     match undone.number {
         Some(number) => print::say(format!("done; `pinfold undo {id} --redo={number}` takes this back")),
+        None if undone.changes.is_empty() && !undone.left.is_empty() => {
+            print::say("nothing could be restored");
+            return Ok(1);
+        }
         None if undone.changes.is_empty() => print::say(
             "there is nothing to undo; after an earlier undo, --redo brings the run's changes back",
         ),
         None => {}
     }
+    super::diff::mention_held(client, &run).await?;
     Ok(0)
 }
 

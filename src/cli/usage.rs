@@ -2,11 +2,12 @@
 
 use super::{
     CommandResult,
+    print::words,
     print::{OutputFormat, table},
 };
 use crate::{
     client::Client,
-    model::{Span, Usage, UsageReport},
+    model::{RunFilter, Span, Usage, UsageReport},
 };
 
 #[derive(clap::Args)]
@@ -17,12 +18,16 @@ pub struct Args {
     /// Count only runs of this named agent
     #[arg(long)]
     agent: Option<String>,
+    /// Count only runs with this label
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    label: Vec<String>,
     #[command(flatten)]
     format: OutputFormat,
 }
 
 pub async fn main(client: &Client, args: Args) -> CommandResult {
-    args.format.report(&client.usage(args.within, args.agent.as_deref()).await?, rows)?;
+    let filter = RunFilter { agent: args.agent, ..RunFilter::labelled(&args.label) };
+    args.format.report(&client.usage_matching(args.within, &filter).await?, rows)?;
     Ok(0)
 }
 
@@ -39,6 +44,7 @@ fn rows(report: &UsageReport) -> Vec<String> {
             cached,
             output,
             used.cost_usd.map(|cost| format!("${cost:.4}")),
+            Some(words::list(words::caveats(&used)).unwrap_or_default()),
         ]
     };
     let days = report.days.iter().map(|day| {
@@ -50,5 +56,12 @@ fn rows(report: &UsageReport) -> Vec<String> {
         )
     });
     let total = row("total", String::new(), report.days.iter().map(|day| day.runs).sum(), report.total);
-    table::headed(["DAY (UTC)", "AGENT", "RUNS", "INPUT", "CACHED", "OUTPUT", "COST"], days.chain([total]))
+    let mut lines = table::headed(
+        ["DAY (UTC)", "AGENT", "RUNS", "INPUT", "CACHED", "OUTPUT", "COST", ""],
+        days.chain([total]),
+    );
+    for it in &report.budgets {
+        lines.push(format!("today's budget of [{}]: {}", it.table, words::spending(it.budget, it.spent)));
+    }
+    lines
 }

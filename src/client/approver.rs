@@ -5,7 +5,7 @@ use super::{
     lines::Lines,
     link::{ApiCall, Outage},
 };
-use crate::model::{Approval, ApprovalList, Decision, DecisionRequest};
+use crate::model::{Approval, ApprovalAnswer, ApprovalList, Decision};
 
 /// While one waits in [`Self::next`], runs wait for its answers.
 pub struct Approver {
@@ -53,6 +53,10 @@ impl Client {
     }
 
     pub async fn decide(&self, id: &str, decision: Decision) -> Result<Approval, Error> {
-        self.once(ApiCall::post(super::of("approvals", id, "")).json(&DecisionRequest { decision })?).await
+        self.answer(id, &decision.into()).await
+    }
+
+    pub async fn answer(&self, id: &str, answer: &ApprovalAnswer) -> Result<Approval, Error> {
+        self.once(ApiCall::post(super::of("approvals", id, "")).json(answer)?).await
     }
 }

@@ -33,10 +33,10 @@ use url::form_urlencoded::{Serializer, byte_serialize};
 use self::link::ApiCall;
 pub use self::{approver::Approver, error::Error, follow::Follower, link::Client};
 use crate::model::{
-    AdapterList, AgentList, ApplyRequest, Collected, CommandLineInfo, EventPage, ExtendRequest, Health,
-    HeldChanges, HostInfo, Inspection, LifecyclePage, LogLevel, LogLevelRequest, ProbeRequest, Progress, Run,
-    RunFilter, RunId, RunPage, RunRequest, SearchResults, Signal, SignalRequest, Span, TerminalSize,
-    UsageReport, Why,
+    AdapterList, AgentList, ApplyRequest, Collected, CommandLineInfo, EventPage, ExtendRequest, Extension,
+    Health, HeldChanges, HostInfo, Inspection, LifecyclePage, LogLevel, LogLevelRequest, ProbeRequest,
+    Progress, Run, RunFilter, RunId, RunPage, RunRequest, SearchResults, Signal, SignalRequest, Span,
+    TerminalSize, UsageReport, Why,
 };
 use crate::sys::process::{self, Process};
 
@@ -57,6 +57,23 @@ fn with_query<const N: usize>(path: &str, parameters: [(&str, Option<String>); N
     format!("{path}?{}", Serializer::new(String::new()).extend_pairs(given).finish())
 }
 
+fn query_of(filter: &RunFilter) -> String {
+    let RunFilter { states, labels, user, agent, adapter, limit, since, until, host, secret, after } = filter;
+    let label = |(name, value): &(String, Option<String>)| {
+        value.as_ref().map_or(name.clone(), |value| format!("{name}={value}"))
+    };
+    let names = [("user", user), ("agent", agent), ("adapter", adapter), ("host", host), ("secret", secret)];
+    Serializer::new(String::new())
+        .extend_pairs(states.iter().map(|state| ("state", state.to_string())))
+        .extend_pairs(labels.iter().map(|pair| ("label", label(pair))))
+        .extend_pairs(names.into_iter().filter_map(|(name, value)| Some((name, value.as_ref()?))))
+        .extend_pairs(since.map(|time| ("since", time.to_string())))
+        .extend_pairs(until.map(|time| ("until", time.to_string())))
+        .extend_pairs(limit.map(|limit| ("limit", limit.to_string())))
+        .extend_pairs(after.map(|after| ("after", after.to_string())))
+        .finish()
+}
+
 impl Client {
     pub async fn health(&self) -> Result<Health, Error> {
         self.once(ApiCall::get("/healthz")).await
@@ -71,19 +88,7 @@ impl Client {
     }
 
     pub async fn list(&self, filter: &RunFilter) -> Result<RunPage, Error> {
-        let label = |(name, value): &(String, Option<String>)| {
-            value.as_ref().map_or(name.clone(), |value| format!("{name}={value}"))
-        };
-        let query = Serializer::new(String::new())
-            .extend_pairs(filter.states.iter().map(|state| ("state", state.to_string())))
-            .extend_pairs(filter.labels.iter().map(|pair| ("label", label(pair))))
-            .extend_pairs(filter.user.iter().map(|user| ("user", user)))
-            .extend_pairs(filter.agent.iter().map(|agent| ("agent", agent)))
-            .extend_pairs(filter.adapter.iter().map(|adapter| ("adapter", adapter)))
-            .extend_pairs(filter.limit.map(|limit| ("limit", limit.to_string())))
-            .extend_pairs(filter.after.map(|after| ("after", after.to_string())))
-            .finish();
-        self.once(ApiCall::get(format!("/api/runs?{query}"))).await
+        self.once(ApiCall::get(format!("/api/runs?{}", query_of(filter)))).await
     }
 
     pub async fn get(&self, run: &str) -> Result<Run, Error> {
@@ -110,6 +115,11 @@ impl Client {
         self.once(ApiCall::get(format!("/api/events?after={after}"))).await
     }
 
+    /// `filter` may have `labels`, `after` and `limit`.
+    pub async fn lifecycle_matching(&self, filter: &RunFilter) -> Result<LifecyclePage, Error> {
+        self.once(ApiCall::get(format!("/api/events?{}", query_of(filter)))).await
+    }
+
     pub async fn wait(&self, run: &str) -> Result<Run, Error> {
         // By its id, since `last` may mean another run after a reconnection.
         let run = self.get_patiently(run).await?;
@@ -134,15 +144,22 @@ impl Client {
 
     /// Stops all of the caller's runs, or those of one named agent.
     pub async fn stop_all(&self, agent: Option<&str>) -> Result<RunPage, Error> {
-        self.once(ApiCall::post(with_query("/api/runs/stop", [("agent", agent.map(String::from))]))).await
+        self.stop_matching(&RunFilter { agent: agent.map(String::from), ..RunFilter::default() }).await
+    }
+
+    /// `filter` may have `agent` and `labels`.
+    pub async fn stop_matching(&self, filter: &RunFilter) -> Result<RunPage, Error> {
+        self.once(ApiCall::post(format!("/api/runs/stop?{}", query_of(filter)))).await
     }
 
     pub async fn search(&self, words: &str, limit: usize) -> Result<SearchResults, Error> {
-        self.once(ApiCall::get(with_query(
-            "/api/search",
-            [("q", Some(words.into())), ("limit", Some(limit.to_string()))],
-        )))
-        .await
+        self.search_matching(words, &RunFilter { limit: Some(limit), ..RunFilter::default() }).await
+    }
+
+    /// `filter` may have `labels` and `limit`.
+    pub async fn search_matching(&self, words: &str, filter: &RunFilter) -> Result<SearchResults, Error> {
+        let path = with_query("/api/search", [("q", Some(words.into()))]);
+        self.once(ApiCall::get(format!("{path}&{}", query_of(filter)))).await
     }
 
     /// Builds the indexes again, tells `report` how far that is, and returns its last report.
@@ -187,8 +204,18 @@ impl Client {
 
     /// Of the runs that ended `within` that long, or of all that are kept.
     pub async fn usage(&self, within: Option<Span>, agent: Option<&str>) -> Result<UsageReport, Error> {
-        let query = [("within", within.map(|span| span.to_string())), ("agent", agent.map(String::from))];
-        self.once(ApiCall::get(with_query("/api/usage", query))).await
+        self.usage_matching(within, &RunFilter { agent: agent.map(String::from), ..RunFilter::default() })
+            .await
+    }
+
+    /// `filter` may have `agent` and `labels`.
+    pub async fn usage_matching(
+        &self,
+        within: Option<Span>,
+        filter: &RunFilter,
+    ) -> Result<UsageReport, Error> {
+        let path = with_query("/api/usage", [("within", within.map(|span| span.to_string()))]);
+        self.once(ApiCall::get(format!("{path}&{}", query_of(filter)))).await
     }
 
     /// `offset` is how many bytes were sent before these.
@@ -226,6 +253,11 @@ impl Client {
     }
 
     pub async fn extend(&self, run: &str, by: ExtendRequest) -> Result<Run, Error> {
+        self.once(ApiCall::post(of_run(run, "/extend")).json(&by)?).await
+    }
+
+    /// [`Self::extend`], also for the run's budget.
+    pub async fn extend_by(&self, run: &str, by: Extension) -> Result<Run, Error> {
         self.once(ApiCall::post(of_run(run, "/extend")).json(&by)?).await
     }
 

@@ -26,7 +26,8 @@ pub use self::{
 };
 use crate::{
     adapter::{AdapterConfig, AgentConfig, Catalogue},
-    model::{Env, Limit, LogLevel, Mode, PolicyRef, Size, Span},
+    model::{Dollars, Env, Limit, LogLevel, Mode, PolicyRef, Size, Span},
+    policy::prices::{self, Prices},
     policy::{self, LayerError, Library, parse},
     sys::{
         disk, host,
@@ -132,6 +133,14 @@ pub struct Options {
     retention_age: Option<Limit<Span>>,
     #[arg(skip)]
     retention_size: Option<Limit<Size>>,
+    #[arg(skip)]
+    min_retention: Option<Span>,
+    #[arg(skip)]
+    daily_tokens: Option<Limit<u64>>,
+    #[arg(skip)]
+    daily_cost: Option<Limit<Dollars>>,
+    #[arg(skip)]
+    prices: Prices,
     #[arg(skip)]
     user_quota: Option<Limit<Size>>,
     #[arg(skip)]
@@ -244,6 +253,17 @@ impl Config {
             Ok(secret) => Ok((name, secret)),
             Err(problem) => Err(invalid(format!("[secrets.{name}] {problem}"))),
         };
+        for (model, price) in &written.prices {
+            if let Some(problem) = prices::problem_of(price) {
+                return Err(invalid(format!("[prices.{model:?}] {problem}")));
+            }
+        }
+        let mut callers = written.callers;
+        if written.daily_tokens.is_some() || written.daily_cost.is_some() {
+            let default = callers.entry("default".into()).or_default();
+            default.daily_tokens = default.daily_tokens.or(written.daily_tokens);
+            default.daily_cost = default.daily_cost.or(written.daily_cost);
+        }
         let settings = Settings {
             catalogue: Catalogue::new(&written.adapters, written.agents)
                 .map_err(|error| invalid(error.to_string()))?,
@@ -259,7 +279,9 @@ impl Config {
             max_queued: written.max_queued.map_or(1000, NonZeroUsize::get),
             max_rate: written.max_rate.map_or(200, NonZeroU32::get),
             default_user: written.default_user,
-            callers: written.callers,
+            callers,
+            prices: written.prices,
+            min_retention: written.min_retention,
             departed: Vec::new(),
             retention_age: written
                 .retention_age

@@ -7,8 +7,9 @@ use serde::Deserialize;
 use super::{Secret, TelemetrySettings};
 use crate::{
     adapter::Catalogue,
-    model::{Account, Credential, Origin, Scope, Size, Span, Upstream},
+    model::{Account, Budget, Credential, Dollars, Limit, Origin, Scope, Size, Span, Upstream},
     policy::credential::CredentialError,
+    policy::prices::Prices,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -29,6 +30,9 @@ pub struct Settings {
     pub authorities: Vec<Vec<u8>>,
     pub telemetry: Option<TelemetrySettings>,
     pub retention_age: Option<Span>,
+    /// No run is removed sooner, whoever asks.
+    pub min_retention: Option<Span>,
+    pub prices: Prices,
     pub retention_size: Option<Size>,
     pub user_quota: Option<Size>,
     /// By default it follows the size of the file system.
@@ -47,6 +51,14 @@ pub struct CallerSettings {
     /// The only policies that the caller may use. The first applies when a request names none.
     #[serde(deserialize_with = "one_or_many")]
     pub policies: Option<Vec<String>>,
+    pub daily_tokens: Option<Limit<u64>>,
+    pub daily_cost: Option<Limit<Dollars>>,
+}
+
+impl CallerSettings {
+    pub fn daily_budget(&self) -> Budget {
+        Budget::of(self.daily_tokens, self.daily_cost)
+    }
 }
 
 fn one_or_many<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<String>>, D::Error> {
@@ -76,6 +88,8 @@ impl Settings {
             run_as: own.run_as.or(default.run_as),
             max_runs: own.max_runs.or(default.max_runs),
             policies: own.policies.or(default.policies),
+            daily_tokens: own.daily_tokens.or(default.daily_tokens),
+            daily_cost: own.daily_cost.or(default.daily_cost),
         };
         for table in self.may_have_been(caller) {
             if let (Some(allowed), Some(theirs)) = (&mut settings.run_as, &table.run_as) {
@@ -83,6 +97,8 @@ impl Settings {
             }
             settings.max_runs = settings.max_runs.into_iter().chain(table.max_runs).min();
             settings.policies = settings.policies.or(table.policies.clone());
+            settings.daily_tokens = settings.daily_tokens.or(table.daily_tokens);
+            settings.daily_cost = settings.daily_cost.or(table.daily_cost);
         }
         settings
     }
@@ -146,6 +162,7 @@ mod tests {
             run_as: Some(Vec::new()),
             max_runs: NonZeroUsize::new(2),
             policies: Some(vec!["a".into()]),
+            ..Default::default()
         };
         assert_eq!(settings.of("1234"), held);
         assert_eq!(settings.of("carl"), settings.callers["default"]);

@@ -31,10 +31,8 @@ pub async fn run(runs: Arc<Runs>, retention: Arc<Retention>, search: Arc<SearchI
         changes.mark_unchanged();
         if changed || collected_at.is_none_or(|at| at.elapsed() > IDLE_INTERVAL) {
             collected_at = Some(Instant::now());
-            match retention.collect(None, None, false).await {
-                Ok(collected) if collected.runs.is_empty() => {}
-                Ok(collected) => tracing::info!("retention removed {} runs", collected.runs.len()),
-                Err(error) => tracing::error!("retention failed: {error}"),
+            if let Err(error) = retention.collect(None, None, false).await {
+                tracing::error!("retention failed: {error}");
             }
         }
     }

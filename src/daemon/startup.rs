@@ -23,7 +23,7 @@ use crate::{
     ipc::launch::OwnPaths,
     model::{SandboxState, Span, Timestamp},
     runs::{Cgroups, Launcher, RunStore, Runs, RunsConfig, keep_awake},
-    store::{Index, Pending, RunFiles, SearchIndex, StateDir, StoreError},
+    store::{Index, Ledger, Pending, RunFiles, SearchIndex, StateDir, StoreError},
     sys::{disk, fd, heap, privilege, process},
     task::Tasks,
 };
@@ -79,7 +79,8 @@ async fn run(
     let boot_id = process::boot_id()?;
     let began = Timestamp::now();
     let files = RunFiles::open(&launcher.state.path().join(RunFiles::DIRECTORY))?;
-    let store = RunStore { files, index, pending, boot_id };
+    let ledger = Ledger::open(launcher.state.path().join("spending"))?;
+    let store = RunStore { files, index, pending, ledger, boot_id };
     let runs = Arc::new(Runs::recover(
         store,
         launcher,

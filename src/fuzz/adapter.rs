@@ -59,7 +59,13 @@ pub fn check(input: &[u8]) {
 }
 
 fn agent_spec(stream: Stream, dice: &mut Dice) -> AgentSpec {
-    let usage = Usage { input_tokens: 9, cached_input_tokens: 3, output_tokens: 5, cost_usd: Some(0.5) };
+    let usage = Usage {
+        input_tokens: 9,
+        cached_input_tokens: 3,
+        output_tokens: 5,
+        cost_usd: Some(0.5),
+        ..Default::default()
+    };
     let run = "0123456789abcdef".parse().expect("it is an id");
     AgentSpec {
         stream,

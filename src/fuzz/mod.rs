@@ -9,6 +9,7 @@ pub mod graphql;
 pub mod host;
 pub mod log;
 pub mod message;
+pub mod meter;
 pub mod policy;
 pub mod push;
 mod request;

@@ -74,6 +74,11 @@ fn any_graphql_request_is_judged_and_hides_no_mutation() {
 }
 
 #[test]
+fn any_answer_of_a_model_counts_the_same_in_any_pieces_and_is_not_free_when_cut() {
+    drive(super::meter::check, &["fuzz/seeds/meter"], 600);
+}
+
+#[test]
 fn any_url_reaches_the_server_as_the_client_wrote_it() {
     drive(super::respell::check, &["fuzz/seeds/respell"], 1000);
 }

@@ -36,7 +36,8 @@ pub fn notable_events(files: &RunFiles, id: &RunId, has_ended: bool) -> Result<V
             ) => {
                 keep(&mut tools, TOOL_EVENTS, event(kind));
             }
-            LogEntry::Event(EventKind::Usage(_)) | LogEntry::RecoveryRecord(_) => {}
+            LogEntry::Event(EventKind::Usage(_) | EventKind::Request(_) | EventKind::Prompt { .. })
+            | LogEntry::RecoveryRecord(_) => {}
             LogEntry::Event(kind) => keep(&mut others, OTHERS, event(kind)),
         }
         before = log.position();

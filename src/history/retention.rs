@@ -10,8 +10,9 @@ use std::{
 };
 
 use crate::{
+    config::LOG_ALWAYS,
     model::{Collected, Size, Span, Timestamp},
-    runs::{Checkpoints, Launcher, RunError, RunStore, Runs, Scheduler, blocking},
+    runs::{Caller, Checkpoints, Launcher, RunError, RunStore, Runs, Scheduler, blocking},
     store::{Kept, SearchIndex, StoreError},
 };
 
@@ -53,15 +54,17 @@ impl Retention {
         self.is_sweep_due.store(true, Relaxed);
     }
 
-    /// Removes what retention no longer covers, and what ended more than `older_than` ago, within `scope`.
+    /// Removes what retention no longer covers, and what ended more than `older_than` ago, of the runs that
+    /// `caller` sees. Without a caller it is the daemon's own collection.
     pub async fn collect(
         self: &Arc<Self>,
-        scope: Option<u32>,
+        caller: Option<Caller>,
         older_than: Option<Span>,
         dry_run: bool,
     ) -> Result<Collected, RunError> {
         let retention = self.clone();
         blocking(move || {
+            let scope = caller.as_ref().and_then(Caller::scope);
             let settings = retention.scheduler.settings();
             let limits = RetentionLimits {
                 age: older_than.or(settings.retention_age),
@@ -73,8 +76,13 @@ impl Retention {
             let mut collected = Collected { dry_run, ..Collected::default() };
             let pinned = retention.scheduler.pinned();
             expired.retain(|run| scope.is_none_or(|uid| uid == run.caller) && !pinned.contains(&run.id));
+            let is_young = |run: &mut Kept| {
+                settings.min_retention.is_some_and(|age| run.ended_at > Timestamp::now().before(age))
+            };
+            collected.retained = expired.extract_if(.., is_young).count() as u64;
             if !dry_run {
-                let removed = if expired.is_empty() { Ok(()) } else { retention.remove_all(&expired) };
+                let by = caller.as_ref().map(|caller| caller.account.name.as_str());
+                let removed = if expired.is_empty() { Ok(()) } else { retention.remove_all(&expired, by) };
                 retention.sweep(&expired);
                 removed?;
             }
@@ -114,11 +122,18 @@ impl Retention {
     }
 
     /// A start-up finishes what a kill leaves undone at any step. A run that cannot be removed holds up no other.
-    fn remove_all(&self, expired: &[Kept]) -> Result<(), StoreError> {
+    fn remove_all(&self, expired: &[Kept], by: Option<&str>) -> Result<(), StoreError> {
         // All the files first, so that on a full disk the index has room to forget them.
         let mut removed = Vec::new();
         let mut outcome = Ok(());
         for run in expired {
+            // Before the removal, so that a kill leaves none unlogged.
+            match by {
+                Some(caller) => {
+                    tracing::info!(target: LOG_ALWAYS, run_id = %run.id, caller, "gc by {caller} removes run {}", run.id)
+                }
+                None => tracing::info!(run_id = %run.id, "retention removes run {}", run.id),
+            }
             match self.store.files.remove(&run.id) {
                 Ok(()) => removed.push(&run.id),
                 Err(error) => outcome = Err(error),

@@ -99,6 +99,7 @@ impl SearchIndexer {
         self: &Arc<Self>,
         scope: Option<u32>,
         query: String,
+        labels: Vec<(String, Option<String>)>,
         limit: usize,
     ) -> Result<SearchResults, RunError> {
         if query.len() > MAX_QUERY || !(1..=MAX_WORDS).contains(&query.split_whitespace().count()) {
@@ -137,7 +138,9 @@ impl SearchIndexer {
         let find = move || -> Result<Vec<_>, StoreError> {
             let words = Vec::from_iter(query.split_whitespace().collect::<BTreeSet<_>>());
             let mut visible = Vec::new();
-            for (id, snippet) in indexer.search.find(scope, &words, limit.min(MAX_RESULTS))? {
+            let only =
+                if labels.is_empty() { None } else { Some(indexer.store.index.labelled(scope, &labels)?) };
+            for (id, snippet) in indexer.search.find(scope, only, &words, limit.min(MAX_RESULTS))? {
                 // The indexer is not trusted to say whose run it is.
                 if indexer.store.index.is_visible_to(&id, scope)? {
                     visible.push((id, snippet));

@@ -27,11 +27,13 @@ const MAX_AGE: Duration = Duration::from_secs(600);
 pub struct Telemetry {
     scheduler: Arc<Scheduler>,
     store: Arc<RunStore>,
+    /// How long the collector has asked to be left alone.
+    retry_after: parking_lot::Mutex<Option<Duration>>,
 }
 
 impl Telemetry {
     pub fn new(runs: &Runs) -> Self {
-        Self { scheduler: runs.scheduler.clone(), store: runs.store.clone() }
+        Self { scheduler: runs.scheduler.clone(), store: runs.store.clone(), retry_after: None.into() }
     }
 
     /// `since` is when the daemon began to start. Never returns.
@@ -65,7 +67,8 @@ impl Telemetry {
                         tracing::warn!("cannot export spans, and will keep trying: {error}");
                     }
                     failing = true;
-                    sleep(RETRY_PAUSE).await;
+                    let pause = self.retry_after.lock().take();
+                    sleep(pause.unwrap_or(RETRY_PAUSE)).await;
                 }
             }
         }
@@ -94,11 +97,14 @@ impl Telemetry {
         for some in spans.chunks(SPANS_IN_A_REQUEST) {
             let body = spans::request(some.into()).to_string();
             let settings = self.scheduler.settings();
-            let sent = net::post(url, headers.clone(), body, &settings.authorities);
-            match timeout(ANSWER_TIME, sent).await.map_err(io::Error::from)?? {
+            let sent =
+                net::post(url, headers.clone(), body, &settings.authorities, settings.upstream.as_ref());
+            let answer = timeout(ANSWER_TIME, sent).await.map_err(io::Error::from)??;
+            match answer.status {
                 status if status.is_success() => {}
                 // The specification says to repeat only these.
                 status if matches!(status.as_u16(), 429 | 502..=504) => {
+                    *self.retry_after.lock() = retry_after(&answer.headers);
                     return Err(io::Error::other(format!("the collector answered {status}")).into());
                 }
                 status => tracing::warn!("the collector refused {} spans: {status}", some.len()),
@@ -126,4 +132,14 @@ impl Telemetry {
         }
         Some(spans::of(run, &trace, &calls, content))
     }
+}
+
+/// The header has a number of seconds, or a date.
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let text = headers.get("retry-after")?.to_str().ok()?.trim();
+    let pause = match text.parse() {
+        Ok(seconds) => Duration::from_secs(seconds),
+        Err(_) => httpdate::parse_http_date(text).ok()?.duration_since(std::time::SystemTime::now()).ok()?,
+    };
+    Some(pause.clamp(Duration::from_secs(1), MAX_AGE))
 }

@@ -5,7 +5,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{ApprovalState, ExtendRequest, Outcome, Signal, TerminalSize};
+use crate::model::{
+    ApprovalState, Budget, DailyBudgets, ExtendRequest, Outcome, Signal, Spend, TerminalSize,
+};
 
 pub const VERSION: u32 = 1;
 
@@ -33,12 +35,20 @@ pub enum Request {
         id: String,
         state: ApprovalState,
         by: Option<String>,
+        #[serde(default)]
+        on_behalf_of: Option<String>,
     },
     /// A second message has the bytes. `offset` is how many were sent before, so that a repeat is harmless.
     Stdin {
         offset: Option<u64>,
         close: bool,
     },
+    /// Adds `more` to the run's budget, unless that would pass `most`.
+    ExtendBudget {
+        more: Spend,
+        most: Budget,
+    },
+    Daily(DailyBudgets),
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -52,5 +62,7 @@ pub enum Reply {
     StdinClosed,
     /// Bytes are missing: the keeper has had only this many.
     StdinGap(u64),
+    /// It would pass this limit of the admin's.
+    Beyond(String),
     Unsupported,
 }

@@ -6,7 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{checkpoint::CheckpointJob, init::InitSetup};
 use crate::{
-    model::{Account, ApplyRequest, Backend, RunId, SensitiveInputs, Spec, Upstream, printable},
+    model::{
+        Account, ApplyRequest, Backend, DailyBudgets, Price, RunId, SensitiveInputs, Spec, Upstream,
+        printable,
+    },
     sys::cgroup::Cgroup,
 };
 
@@ -92,6 +95,9 @@ pub struct Launch {
     pub authorities: Vec<Vec<u8>>,
     /// The most bytes that a checkpoint may copy.
     pub checkpoint_room: u64,
+    /// Those of config.toml.
+    pub prices: std::collections::BTreeMap<String, Price>,
+    pub daily: DailyBudgets,
     pub inspect: Option<Inspect>,
 }
 

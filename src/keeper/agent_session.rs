@@ -16,9 +16,11 @@ use tokio::{
 };
 
 use super::{
+    budget::RunBudget,
     checkpoints::RunCheckpoints,
     deadlines::{Activity, AgentPhase},
     file_denials::FileDenialDetector,
+    gateway::Gateway,
     logger::RunLogger,
     streams::Inlet,
 };
@@ -36,6 +38,7 @@ pub struct AgentSession {
     conversation: RefCell<Conversation>,
     assignment: AgentSpec,
     logger: Rc<RunLogger>,
+    budget: Rc<RunBudget>,
     file_denials: Rc<FileDenialDetector>,
     checkpoints: Option<Rc<RunCheckpoints>>,
     last_progress: Cell<Option<Instant>>,
@@ -53,7 +56,7 @@ impl AgentSession {
     pub fn of(
         launch: &Launch,
         cwd: &str,
-        logger: &Rc<RunLogger>,
+        gateway: &Gateway,
         file_denials: &Rc<FileDenialDetector>,
         checkpoints: &Option<Rc<RunCheckpoints>>,
     ) -> Option<Rc<Self>> {
@@ -67,7 +70,8 @@ impl AgentSession {
         Some(Rc::new(Self {
             conversation: Conversation::new(&assignment, cwd, files, spec.rules.limits.repeats).into(),
             assignment,
-            logger: logger.clone(),
+            logger: gateway.logger.clone(),
+            budget: gateway.budget.clone(),
             file_denials: file_denials.clone(),
             checkpoints: checkpoints.clone(),
             last_progress: Cell::new(None),
@@ -171,7 +175,10 @@ impl AgentSession {
             if self.logger.failure().is_some() {
                 continue;
             }
-            self.logger.event(event);
+            match event {
+                EventKind::Usage(usage) => self.budget.take_report(*usage),
+                other => self.logger.event(other),
+            }
             if let EventKind::ToolFinished { output, .. } = event {
                 self.file_denials.read_text(output);
             }

@@ -22,6 +22,9 @@ use crate::{
 const MAX_PENDING: usize = 16;
 const MAX_ASKED: usize = 1000;
 
+/// The caller who answered, and the person for whom they did.
+pub type Approver = (String, Option<String>);
+
 struct Held {
     approval: Approval,
     reply: oneshot::Sender<Result<(), String>>,
@@ -85,6 +88,7 @@ impl PendingApprovals {
             rule,
             expires_at: Timestamp::from_millis(Timestamp::now().as_millis() + self.wait.as_millis() as i64),
             decided_by: None,
+            on_behalf_of: None,
         };
         self.logger.event(&EventKind::Approval(approval.clone()));
         let (approvals, id) = (self.clone(), approval.id.clone());
@@ -100,7 +104,7 @@ impl PendingApprovals {
     }
 
     /// Returns whether it was still pending.
-    pub fn decide(&self, id: &str, state: ApprovalState, by: Option<String>) -> bool {
+    pub fn decide(&self, id: &str, state: ApprovalState, by: Option<Approver>) -> bool {
         let target = self
             .pending
             .borrow()
@@ -119,7 +123,9 @@ impl PendingApprovals {
         self.settle(ApprovalState::Withdrawn, None, |_| true);
     }
 
-    fn settle(&self, state: ApprovalState, by: Option<String>, chosen: impl Fn(&Approval) -> bool) {
+    fn settle(&self, state: ApprovalState, by: Option<Approver>, chosen: impl Fn(&Approval) -> bool) {
+        let (by, person) = by.unzip();
+        let on_behalf_of = person.flatten();
         let answer = match state {
             ApprovalState::AllowedOnce | ApprovalState::AllowedForRun => Ok(()),
             ApprovalState::NoApprover => Err("no approver was connected".into()),
@@ -130,7 +136,12 @@ impl PendingApprovals {
             self.pending.borrow_mut().extract_if(.., |held| chosen(&held.approval))
         {
             timer.abort();
-            self.logger.event(&EventKind::Approval(Approval { state, decided_by: by.clone(), ..approval }));
+            self.logger.event(&EventKind::Approval(Approval {
+                state,
+                decided_by: by.clone(),
+                on_behalf_of: on_behalf_of.clone(),
+                ..approval
+            }));
             let _ = reply.send(answer.clone());
         }
         // A run that keeps asking nobody is not at work.

@@ -8,7 +8,7 @@ use tokio::{
     task::spawn_local,
 };
 
-use super::{approvals::PendingApprovals, logger::RunLogger, streams::Input};
+use super::{approvals::PendingApprovals, budget::RunBudget, logger::RunLogger, streams::Input};
 use crate::{
     ipc::{
         channel,
@@ -29,6 +29,7 @@ pub struct Control {
     pub logger: Rc<RunLogger>,
     pub approvals: Rc<PendingApprovals>,
     pub input: Rc<Input>,
+    pub budget: Rc<RunBudget>,
     pub commands: mpsc::UnboundedSender<ControlCommand>,
 }
 
@@ -53,8 +54,8 @@ impl Control {
             Ok(Request::Stop(outcome)) => forward(ControlCommand::End(outcome)),
             Ok(Request::Signal(signal)) => forward(ControlCommand::Signal(signal)),
             Ok(Request::Resize(size)) => forward(ControlCommand::Resize(size)),
-            Ok(Request::Decide { id, state, by }) => {
-                if self.approvals.decide(&id, state, by) {
+            Ok(Request::Decide { id, state, by, on_behalf_of }) => {
+                if self.approvals.decide(&id, state, by.map(|by| (by, on_behalf_of))) {
                     Reply::Done
                 } else {
                     Reply::Settled
@@ -67,6 +68,14 @@ impl Control {
             }
             Ok(Request::Stdin { offset, close }) => {
                 self.input.write(channel::read_bytes(&mut daemon, MAX_STDIN), offset, close).await
+            }
+            Ok(Request::ExtendBudget { .. }) if self.budget.is_spent() => Reply::Ending,
+            Ok(Request::ExtendBudget { more, most }) => {
+                self.budget.extend(more, most).map_or_else(Reply::Beyond, |()| Reply::Done)
+            }
+            Ok(Request::Daily(daily)) => {
+                self.budget.set_daily(daily);
+                Reply::Done
             }
             Err(_) => Reply::Unsupported,
         };

@@ -11,14 +11,15 @@ use std::{
 use tokio::{net::TcpSocket, sync::mpsc, task::spawn_local};
 
 use super::{
-    approvals::PendingApprovals, clients::ProxyEndpoint, denials::DenialRecorder, git, logger::RunLogger,
-    secrets::Secrets, trust::trust,
+    approvals::PendingApprovals, budget::RunBudget, clients::ProxyEndpoint, denials::DenialRecorder, git,
+    logger::RunLogger, secrets::Secrets, trust::trust,
 };
 use crate::{
     ipc::{direct::Direct, git::ADDRESS_VARIABLE, init::Isolation, launch::Launch},
     model::{Env, EventKind, NetworkRules, Plan},
     net::{Traffic, dial::OwnServers, namespace::RunNetwork, ports},
     policy::network::granted_loopback_ports,
+    proxy::RequestLog,
     proxy::{GitService, Names, Proxy, ProxyListener, Token, Vault},
     sandbox::{
         Resolved,
@@ -42,11 +43,22 @@ pub struct Gateway {
     pub logger: Rc<RunLogger>,
     pub traffic: Traffic,
     pub approvals: Rc<PendingApprovals>,
+    pub budget: Rc<RunBudget>,
+    requests: Rc<RequestLog>,
 }
 
 impl Gateway {
     pub fn new(launch: &Launch, logger: &Rc<RunLogger>) -> Self {
+        let (log, secrets) = (logger.clone(), Secrets::of(&launch.values));
+        let record = move |mut event| {
+            if let EventKind::Request(request) = &mut event {
+                request.path = RequestLog::shorten(&secrets.cut(std::mem::take(&mut request.path)));
+            }
+            log.event(&event);
+        };
         Self {
+            budget: RunBudget::new(launch, logger),
+            requests: RequestLog::new(record).into(),
             logger: logger.clone(),
             traffic: Traffic::default(),
             approvals: PendingApprovals::new(&launch.spec, logger),
@@ -113,7 +125,21 @@ impl Gateway {
         let (rules, upstream, traffic) =
             (launch.spec.rules.network.clone(), launch.upstream.clone(), self.traffic.clone());
         let names = Names::default();
-        let proxy = Proxy { token, rules, upstream, vault, tls, traffic, notices, git, names, own_servers };
+        let (meter, requests) = (self.budget.meter.clone(), self.requests.clone());
+        let proxy = Proxy {
+            token,
+            rules,
+            upstream,
+            vault,
+            tls,
+            traffic,
+            notices,
+            git,
+            names,
+            own_servers,
+            meter,
+            requests,
+        };
         spawn_local(proxy.serve(listener, to_serve));
         let side_hosts = launch.spec.assignment.as_ref().map(|it| it.side_hosts.clone()).unwrap_or_default();
         let (logger, approvals) = (self.logger.clone(), self.approvals.clone());
@@ -140,6 +166,7 @@ impl Gateway {
     /// At the end of the run.
     pub fn close(&self) {
         self.approvals.withdraw();
+        self.requests.close();
         let hosts = self.traffic.hosts();
         if !hosts.is_empty() {
             self.logger.event(&EventKind::Traffic { hosts });

@@ -20,6 +20,7 @@ use super::{
     interactive::SessionFinder,
     logger::RunLogger,
     meter::Meter,
+    prompts::PromptRecorder,
     sandbox_process::SandboxProcess,
     secrets::Secrets,
     start::{EarlyWork, Started, start},
@@ -64,6 +65,7 @@ pub async fn keep(
             logger: logger.clone(),
             approvals: gateway.approvals.clone(),
             input: input.clone(),
+            budget: gateway.budget.clone(),
             commands: command_sender.clone(),
         }
         .serve(control),
@@ -149,8 +151,16 @@ async fn run(
         search_paths: RunView::search_paths(&launch.values.env),
     };
     let file_denials = FileDenialDetector::new(view, logger, secrets.clone());
-    let session =
-        AgentSession::of(&launch, &dirs.workspace.cwd.to_string_lossy(), logger, &file_denials, &checkpoints);
+    let session = AgentSession::of(
+        &launch,
+        &dirs.workspace.cwd.to_string_lossy(),
+        gateway,
+        &file_denials,
+        &checkpoints,
+    );
+    if launch.spec.assignment.is_some() && (launch.spec.terminal.is_none() || launch.spec.pipes.stdin) {
+        input.record_with(PromptRecorder::new(logger, secrets.clone()));
+    }
     if let Some(checkpoints) = &checkpoints {
         input.wait_for(checkpoints.clone());
     }
@@ -224,6 +234,7 @@ async fn run(
     file_denials.finish().await;
     recording_hosts.abort();
     gateway.close();
+    let over_budget = gateway.budget.finish(ending.as_ref().is_some_and(|ending| !ending.outcome.lingered));
     let new_tops = resolved.known_tops.find_new(&plan);
     if let Err(error) = inferred::mark_new(&new_tops, &homes) {
         logger.event(&EventKind::warning(format!("cannot record that the run made a repository: {error}")));
@@ -243,7 +254,8 @@ async fn run(
         Some(outcome) if outcome.lingered => (session.as_deref().map(AgentSession::lingering), None),
         other => (None, other),
     };
-    let imposed = ended.or(breach).or_else(|| meter.last_check(logger)).or_else(|| logger.failure());
+    let imposed =
+        ended.or(breach).or(over_budget).or_else(|| meter.last_check(logger)).or_else(|| logger.failure());
     let outcome = match (imposed.or(lingered).or_else(|| session.as_ref()?.ending()), &session) {
         (Some(imposed), _) => imposed.with_exit(exit),
         (None, Some(session)) => session.judge(Outcome::natural(exit)),

@@ -24,6 +24,7 @@ pub struct RunLogger {
     /// Why the log no longer has all of the output. Such a run must end, and cannot be a success.
     failure: RefCell<Option<Outcome>>,
     pub failed: Notify,
+    has_ended: Cell<bool>,
 }
 
 impl RunLogger {
@@ -36,6 +37,7 @@ impl RunLogger {
             last_output: Cell::new(None),
             failure: RefCell::new(None),
             failed: Notify::new(),
+            has_ended: Cell::new(false),
         })
     }
 
@@ -95,10 +97,15 @@ impl RunLogger {
 
     /// The daemon hears of this when the keeper exits.
     pub fn finish(&self, ended: &EventKind) -> io::Result<()> {
+        self.has_ended.set(true);
         self.writer.borrow_mut().finish(ended)
     }
 
     fn append(&self, write: impl FnOnce(&mut Writer) -> io::Result<()>) {
+        // A task that is dropped with the keeper may still have something to say.
+        if self.has_ended.get() {
+            return;
+        }
         match write(&mut self.writer.borrow_mut()) {
             Ok(()) => self.wake_watchers(),
             Err(error) => {

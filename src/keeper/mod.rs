@@ -3,6 +3,7 @@
 
 mod agent_session;
 mod approvals;
+mod budget;
 mod checkpoints;
 mod clients;
 mod complaints;
@@ -24,6 +25,7 @@ mod logger;
 mod login;
 mod macos;
 mod meter;
+mod prompts;
 mod providers;
 mod sandbox_process;
 mod secrets;

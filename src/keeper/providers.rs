@@ -29,6 +29,7 @@ pub fn complete(Launch { spec, values, .. }: &mut Launch) {
         add_config(provider, &mut choices, spec, values);
     }
     provider::open(&adapter, &choices, &mut spec.rules.network, values);
+    provider::meter_base_urls(&adapter, &choices, &mut spec.rules.network);
     let credentials = &mut spec.rules.network.credentials;
     for credential in credentials.iter() {
         if let Some(key) = values.env.0.remove(&credential.env) {

@@ -18,7 +18,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{checkpoints::RunCheckpoints, interactive::SessionFinder};
+use super::{checkpoints::RunCheckpoints, interactive::SessionFinder, prompts::PromptRecorder};
 use crate::{
     ipc::{control::Reply, log::OutputStream},
     model::Pipes,
@@ -137,6 +137,7 @@ pub struct Input {
     feed: Mutex<StdinFeed>,
     finder: OnceCell<Rc<SessionFinder>>,
     checkpoints: OnceCell<Rc<RunCheckpoints>>,
+    prompts: OnceCell<PromptRecorder>,
 }
 
 #[derive(Default)]
@@ -150,6 +151,10 @@ struct StdinFeed {
 impl Input {
     pub fn show_to(&self, finder: Rc<SessionFinder>) {
         self.finder.get_or_init(|| finder);
+    }
+
+    pub fn record_with(&self, prompts: PromptRecorder) {
+        self.prompts.get_or_init(|| prompts);
     }
 
     /// Holds input back while a turn's checkpoint is being taken, since it may be the next prompt.
@@ -183,6 +188,11 @@ impl Input {
         }
         if let Some(checkpoints) = self.checkpoints.get() {
             checkpoints.settled().await;
+        }
+        if let Some(prompts) =
+            self.prompts.get().filter(|_| feed.inlet.as_ref().is_some_and(|it| !it.is_terminal))
+        {
+            prompts.read(fresh, close);
         }
         if !feed.send(fresh, close).await {
             return Reply::StdinClosed;

@@ -68,6 +68,8 @@ impl Supervisor<'_> {
     ) -> (Exit, Option<String>) {
         let mut session_changed = self.session.map(|session| session.changed.subscribe());
         let mut breach = pin!(breach.fuse());
+        let gateway = self.gateway;
+        let mut over_budget = pin!(gateway.budget.watch().fuse());
         let mut next_check = self.meter.interval().map(|interval| Instant::now() + interval);
         loop {
             let now = Instant::now();
@@ -112,6 +114,7 @@ impl Supervisor<'_> {
                     None => return (Exit::Signal(Signal::KILL), None),
                 },
                 outcome = &mut breach => self.end(outcome, false),
+                outcome = &mut over_budget => self.end(outcome, true),
                 Some(command) = commands.recv() => self.handle_command(command),
                 () = session_changed => {}
                 () = self.gateway.approvals.changed.notified() => {}

@@ -22,7 +22,8 @@ pub fn trust(launch: &mut Launch, plan: &Plan, vault: &Vault) -> io::Result<(Opt
     let network = &launch.spec.rules.network;
     // A Mac's own authorities are in the keychain, which a run cannot list.
     let has_unseen_roots = !launch.authorities.is_empty() || host::HAS_SEATBELT;
-    if vault.is_empty() && (!has_unseen_roots || network.is_closed()) {
+    let intercepts = !vault.is_empty() || !network.meter.is_empty();
+    if !intercepts && (!has_unseen_roots || network.is_closed()) {
         return Ok((None, None));
     }
     let mut roots = rustls_native_certs::load_native_certs().certs;
@@ -49,7 +50,7 @@ pub fn trust(launch: &mut Launch, plan: &Plan, vault: &Vault) -> io::Result<(Opt
     for variable in merged {
         launch.values.env.0.remove(variable);
     }
-    let tls = if vault.is_empty() { None } else { Some(Tls::new(&launch.spec.id, &roots)?) };
+    let tls = if intercepts { Some(Tls::new(&launch.spec.id, &roots)?) } else { None };
     let bundle = bundle(tls.iter().map(|tls| &tls.certificate).chain(&roots).chain(&only_for_clients));
     Ok((tls, Some(bundle)))
 }

@@ -37,8 +37,27 @@ pub struct Usage {
     pub input_tokens: u64,
     pub cached_input_tokens: u64,
     pub output_tokens: u64,
-    /// Only where the CLI reports one.
+    /// By the models' prices, or else as the CLI reports it.
     pub cost_usd: Option<f64>,
+    /// A part of the input.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub cache_write_tokens: u64,
+    /// A part of the output.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub thinking_tokens: u64,
+    /// Some answer lacked its usage, so its tokens were estimated from its size.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub estimated: bool,
+    /// More may have been used than this.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub partial: bool,
+    /// Some model has no price, so the cost lacks its tokens or is the CLI's own figure.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub unpriced: bool,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 impl std::ops::Add for Usage {
@@ -50,6 +69,11 @@ impl std::ops::Add for Usage {
             cached_input_tokens: self.cached_input_tokens.saturating_add(other.cached_input_tokens),
             output_tokens: self.output_tokens.saturating_add(other.output_tokens),
             cost_usd: self.cost_usd.into_iter().chain(other.cost_usd).reduce(|a, b| nearest_nano(a + b)),
+            cache_write_tokens: self.cache_write_tokens.saturating_add(other.cache_write_tokens),
+            thinking_tokens: self.thinking_tokens.saturating_add(other.thinking_tokens),
+            estimated: self.estimated || other.estimated,
+            partial: self.partial || other.partial,
+            unpriced: self.unpriced || other.unpriced,
         }
     }
 }
@@ -65,6 +89,7 @@ impl Usage {
             cached_input_tokens: grown(self.cached_input_tokens, before.cached_input_tokens),
             output_tokens: grown(self.output_tokens, before.output_tokens),
             cost_usd: self.cost_usd.map(paid).map(nearest_nano),
+            ..self
         }
     }
 }
@@ -195,6 +220,7 @@ pub struct UsageDay {
     pub day: String,
     /// `None` for runs that named an adapter alone.
     pub agent: Option<String>,
+    /// `command` for plain commands that reached a metered host.
     pub adapter: String,
     pub runs: u64,
     #[serde(flatten)]
@@ -204,6 +230,9 @@ pub struct UsageDay {
 /// `GET /api/usage`, the newest day first.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct UsageReport {
+    /// The caller's daily budgets, and those of the named agents.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub budgets: Vec<super::DailyBudget>,
     pub days: Vec<UsageDay>,
     pub total: Usage,
 }

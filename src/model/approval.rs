@@ -66,6 +66,9 @@ pub struct Approval {
     pub rule: String,
     pub expires_at: Timestamp,
     pub decided_by: Option<String>,
+    /// The person who answered, as the caller in `decidedBy` named them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub on_behalf_of: Option<String>,
 }
 
 /// `GET /api/approvals`: those that are pending.
@@ -74,9 +77,26 @@ pub struct ApprovalList {
     pub approvals: Vec<Approval>,
 }
 
-/// The body of `POST /api/approvals/ID`.
+/// An [`ApprovalAnswer`] that has only its decision.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DecisionRequest {
     pub decision: Decision,
+}
+
+/// The body of `POST /api/approvals/ID`.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ApprovalAnswer {
+    pub decision: Decision,
+    /// For an agent server: the person who answered. pinfold records the name, and cannot check it.
+    #[serde(default, alias = "by", skip_serializing_if = "Option::is_none")]
+    pub on_behalf_of: Option<String>,
+}
+
+impl From<Decision> for ApprovalAnswer {
+    fn from(decision: Decision) -> Self {
+        Self { decision, on_behalf_of: None }
+    }
 }

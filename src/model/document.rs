@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, net::IpAddr, num::NonZeroU16};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{CredentialPolicy, Env, Host, HostPattern, Limit, Protection, Size, Span};
+use super::{CredentialPolicy, Dollars, Env, Host, HostPattern, Limit, Protection, Size, Span};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -52,6 +52,9 @@ pub struct NetworkPolicy {
     /// too. On Linux, a run can always reach its own servers, and this changes nothing.
     pub listen: Option<bool>,
     pub sockets: Vec<String>,
+    /// Hosts of models, whose answers the proxy reads to count tokens. An adapter has its own here. This allows nothing.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub meter: Vec<HostPattern>,
 }
 
 /// Ordered from the tightest to the loosest.
@@ -92,6 +95,12 @@ pub struct LimitPolicy {
     pub output: Option<Limit<Size>>,
     #[serde(rename = "loop")]
     pub repeats: Option<Limit<u32>>,
+    /// Input and output together. For a task, those of all its runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tokens: Option<Limit<u64>>,
+    /// In US dollars.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost: Option<Limit<Dollars>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

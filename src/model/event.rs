@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ActivityKind, Approval, ChangeKind, Checkpoint, Enforcement, HostTraffic, Outcome, PolicyLine,
+    ActivityKind, Approval, Budget, ChangeKind, Checkpoint, Enforcement, HostTraffic, Outcome, PolicyLine,
     ProcessState, Reason, Resources, RunId, SandboxReport, Signal, State, Timestamp, Usage,
 };
 
@@ -116,6 +116,13 @@ pub enum EventKind {
     },
     /// The workspace has been saved. The first comes before `started`.
     Checkpoint(Checkpoint),
+    Request(ProxiedRequest),
+    /// What a caller sent to an agent's stdin.
+    Prompt {
+        text: String,
+    },
+    /// The run's budget, after `/extend`.
+    Budget(Budget),
     /// An event from a later version of pinfold.
     #[serde(other)]
     Unknown,
@@ -137,6 +144,7 @@ impl EventKind {
             Self::ToolStarted { input, .. } => input.to_string().into(),
             Self::ToolFinished { output: text, .. }
             | Self::Message { text }
+            | Self::Prompt { text }
             | Self::Result { text, .. }
             | Self::Warning { message: text, .. } => text.into(),
             _ => return None,
@@ -206,9 +214,25 @@ pub enum Concern {
     Dumpable,
     /// A checkpoint is slow, leaves something out, or could not be taken.
     Checkpoint,
+    /// 80% of a budget is spent.
+    Budget,
     // serde needs this variant last. Its number is the one that was released.
     #[serde(other)]
     Other = 3,
+}
+
+/// An HTTP request that the proxy judged. It has no query, header or body.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct ProxiedRequest {
+    pub method: String,
+    pub host: String,
+    pub port: u16,
+    pub path: String,
+    /// The server's, or the proxy's own if it refused. `None` if no answer came.
+    pub status: Option<u16>,
+    /// The name of the credential whose placeholder it had, or `login` for the user's own login.
+    pub credential: Option<String>,
 }
 
 /// Some of a run's output: `text` where it is UTF-8, and `base64` where not.

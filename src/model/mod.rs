@@ -5,6 +5,7 @@
 mod adapter;
 mod agent_spec;
 mod approval;
+mod budget;
 pub(crate) mod certificates;
 mod checkpoint;
 mod command_line;
@@ -43,7 +44,9 @@ pub use adapter::{
     ProbeRequest, Stream, Usage, UsageDay, UsageReport,
 };
 pub(crate) use agent_spec::{AgentSpec, Cli, PromptLog, Purpose, Resume};
-pub use approval::{Approval, ApprovalList, ApprovalState, Decision, DecisionRequest};
+pub use approval::{Approval, ApprovalAnswer, ApprovalList, ApprovalState, Decision, DecisionRequest};
+pub use budget::{Budget, DailyBudget, Dollars, Extension, Spend};
+pub(crate) use budget::{DailyBudgets, DailySpend, Day, Price};
 pub(crate) use checkpoint::CheckpointNeed;
 pub use checkpoint::{
     ChangeCounts, ChangeList, Checkpoint, CheckpointStage, PathChange, RunCheckpoints, SkippedPath,
@@ -57,7 +60,8 @@ pub use document::{
     SandboxPolicy,
 };
 pub use event::{
-    Chunk, Concern, Denial, DenialKind, Event, EventKind, EventPage, Lifecycle, LifecyclePage, Stage,
+    Chunk, Concern, Denial, DenialKind, Event, EventKind, EventPage, Lifecycle, LifecyclePage,
+    ProxiedRequest, Stage,
 };
 pub(crate) use glob::Glob;
 pub use held::{ApplyRequest, ChangeKind, HeldChange, HeldChanges};

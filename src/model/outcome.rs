@@ -61,6 +61,8 @@ pub enum Reason {
     Shutdown,
     KeeperLost,
     HostRestart,
+    /// It reached a limit on tokens or cost, or could not be held to one.
+    Budget,
 }
 
 impl fmt::Display for Reason {
@@ -139,7 +141,7 @@ impl Outcome {
         use Reason::*;
         match self.reason {
             Exited if self.exit_code == Some(0) || self.lingered => State::Succeeded,
-            AgentError | NoResult | Loop => State::Failed,
+            AgentError | NoResult | Loop | Budget => State::Failed,
             Exited | Signaled | SpawnError | MemoryLimit | ProcessLimit | OutputLimit | DiskFull
             | SandboxBreach => State::Failed,
             QuietTimeout | WallTimeout => State::TimedOut,

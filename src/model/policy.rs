@@ -9,7 +9,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Credential, Host, HostPattern, NetworkMode, Protection, Size, Span};
+use super::{Budget, Credential, Dollars, Host, HostPattern, NetworkMode, Protection, Size, Span, Target};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -113,9 +113,14 @@ pub struct NetworkRules {
     pub listen: bool,
     pub sockets: Vec<Rule<String>>,
     pub credentials: Vec<Credential>,
+    pub meter: Vec<Rule<HostPattern>>,
 }
 
 impl NetworkRules {
+    pub fn is_metered(&self, target: &Target) -> bool {
+        self.meter.iter().any(|rule| rule.value.matches(&target.host, target.port))
+    }
+
     /// Whether no host can be reached through the proxy.
     pub fn is_closed(&self) -> bool {
         match self.mode {
@@ -156,4 +161,12 @@ pub struct Limits {
     pub output: Option<Size>,
     /// How often the same tool call may have the same result.
     pub repeats: Option<u32>,
+    pub tokens: Option<u64>,
+    pub cost: Option<Dollars>,
+}
+
+impl Limits {
+    pub fn budget(&self) -> Budget {
+        Budget { max_tokens: self.tokens, max_cost_usd: self.cost.map(|cost| cost.0) }
+    }
 }

@@ -218,7 +218,7 @@ pub struct SignalRequest {
     pub signal: Signal,
 }
 
-/// The body of `POST /api/runs/ID/extend`: milliseconds to add to each limit.
+/// The milliseconds to add to each of a run's time limits. An [`Extension`](super::Extension) can add to its budget too.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct ExtendRequest {
@@ -239,11 +239,38 @@ pub struct RunFilter {
     pub agent: Option<String>,
     pub adapter: Option<String>,
     pub limit: Option<usize>,
+    /// Only runs that were live at this time or later.
+    pub since: Option<super::Timestamp>,
+    /// Only runs that were made before this time.
+    pub until: Option<super::Timestamp>,
+    /// A host that the run reached, with or without its port.
+    pub host: Option<String>,
+    /// One of the run's `secrets`.
+    pub secret: Option<String>,
     /// The `next` of the page before.
     pub after: Option<u64>,
 }
 
 impl RunFilter {
+    /// Each of `labels` is `NAME` or `NAME=VALUE`.
+    pub(crate) fn labelled(labels: &[String]) -> Self {
+        Self { labels: labels.iter().map(|label| Self::label(label)).collect(), ..Self::default() }
+    }
+
+    /// For `host` and `secret`: a run must have one of each list among its facts. A run that reached more hosts than it
+    /// lists may have reached any.
+    pub(crate) fn facts(&self) -> Vec<Vec<String>> {
+        let hosts = self.host.iter().map(|host| vec![format!("host {host}"), "host other".into()]);
+        hosts.chain(self.secret.iter().map(|name| vec![format!("secret {name}")])).collect()
+    }
+
+    pub(crate) fn has_labels(&self, labels: &BTreeMap<String, String>) -> bool {
+        let is_there = |(name, value): &(String, Option<String>)| {
+            labels.get(name).is_some_and(|found| value.as_ref().is_none_or(|value| value == found))
+        };
+        self.labels.iter().all(is_there)
+    }
+
     /// Reads `NAME` or `NAME=VALUE`.
     pub(crate) fn label(text: &str) -> (String, Option<String>) {
         text.split_once('=').map_or((text.into(), None), |(name, value)| (name.into(), Some(value.into())))

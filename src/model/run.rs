@@ -6,9 +6,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Approval, ApprovalState, Concern, Denial, EventKind, Mode, Outcome, Protection, Reason, RunCheckpoints,
-    RunId, SandboxReport, Signal, Size, Span, Spec, State, Stream, TaskId, Timestamp, Usage, UsedPolicy,
-    clip,
+    Approval, ApprovalState, Budget, Concern, Denial, EventKind, Mode, Outcome, Policy, Protection, Reason,
+    RunCheckpoints, RunId, SandboxReport, Signal, Size, Span, Spec, State, Stream, TaskId, Timestamp, Usage,
+    UsedPolicy, clip,
 };
 
 /// The most targets that a run lists as denied, and files as tampered or held. Its events have the rest.
@@ -42,6 +42,12 @@ pub struct Run {
     /// The request's `policies`.
     #[serde(default)]
     pub policies: Vec<UsedPolicy>,
+    /// All that it may do at its start, as one policy. A list of runs leaves this out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub policy: Option<Box<Policy>>,
+    /// The names of its credentials, and of the variables of those that are the daemon's secrets.
+    #[serde(default)]
+    pub secrets: Vec<String>,
     pub labels: BTreeMap<String, String>,
     pub created_at: Timestamp,
     pub started_at: Option<Timestamp>,
@@ -101,6 +107,8 @@ pub struct RunLimits {
     pub output_bytes: Option<u64>,
     /// What holds the run to its memory and process limits, once it has started.
     pub enforced_by: Option<Enforcement>,
+    #[serde(flatten)]
+    pub budget: Budget,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -172,6 +180,8 @@ impl Run {
             caller: spec.caller_name.clone(),
             mode: spec.mode,
             policies: spec.policies.clone(),
+            policy: None,
+            secrets: spec.secrets(),
             labels: spec.labels.clone(),
             created_at: spec.created_at,
             started_at: None,
@@ -190,6 +200,7 @@ impl Run {
                 cpu: limits.cpu,
                 output_bytes: limits.output.map(bytes),
                 enforced_by: None,
+                budget: limits.budget(),
             },
             denials: Vec::new(),
             approvals: Vec::new(),
@@ -287,6 +298,14 @@ impl Run {
                     self.held.push(path);
                 }
             }
+            EventKind::Budget(budget) => self.limits.budget = budget,
+            EventKind::Request(request) => {
+                // The keeper finds some credentials only in the user's files.
+                let is_new = |name: &String| {
+                    !self.secrets.contains(name) && self.secrets.len() < 100 && name.len() <= 64
+                };
+                self.secrets.extend(request.credential.filter(is_new));
+            }
             EventKind::Checkpoint(checkpoint) => self.checkpoints.get_or_insert_default().add(&checkpoint),
             EventKind::Extended { timeout_ms, quiet_timeout_ms, busy_timeout_ms } => {
                 self.limits = RunLimits { timeout_ms, quiet_timeout_ms, busy_timeout_ms, ..self.limits };
@@ -299,6 +318,9 @@ impl Run {
                 self.stopped_by = outcome.stopped_by;
                 self.message = outcome.message;
                 self.approvals.clear();
+                if let (State::Lost, Some(usage)) = (self.state, &mut self.usage) {
+                    usage.partial = true;
+                }
                 self.ended_at = Some(time);
                 self.resources = resources;
                 self.duration_ms = duration_ms.or(self.elapsed_ms(time));
@@ -321,8 +343,19 @@ impl Run {
             | EventKind::ToolStarted { .. }
             | EventKind::ToolFinished { .. }
             | EventKind::Signed { .. }
+            | EventKind::Prompt { .. }
             | EventKind::Unknown => {}
         }
+    }
+
+    /// The names by which `host` and `secret` find it in a list.
+    pub(crate) fn facts(&self) -> Vec<String> {
+        let mut facts = Vec::from_iter(self.secrets.iter().map(|name| format!("secret {name}")));
+        for HostTraffic { target, .. } in &self.hosts {
+            facts.push(format!("host {target}"));
+            facts.extend(target.rsplit_once(':').map(|(host, _)| format!("host {host}")));
+        }
+        facts
     }
 
     pub(crate) fn elapsed_ms(&self, now: Timestamp) -> Option<u64> {

@@ -7,7 +7,8 @@ use schemars::{
 };
 
 use super::{
-    Host, HostPattern, Limit, Policy, RefPattern, RequestPattern, RunId, Signal, Size, Span, Timestamp,
+    Dollars, Host, HostPattern, Limit, Policy, RefPattern, RequestPattern, RunId, Signal, Size, Span,
+    Timestamp,
 };
 
 macro_rules! written_as {
@@ -30,7 +31,7 @@ macro_rules! written_as {
 
 written_as! {
     RunId => {"type": "string", "pattern": "^[0-9a-f]{16}$"}
-    Timestamp => {"type": "string", "format": "date-time"}
+    Timestamp => {"type": "string", "format": "date-time", "examples": ["2026-03-17T14:00:00Z"]}
     Signal => {"type": "string", "examples": ["SIGTERM"]}
     Host => {"type": "string", "examples": ["example.com"]}
     HostPattern => {"type": "string", "examples": ["example.com", "*.example.org:443", "10.0.0.0/8"]}
@@ -41,6 +42,8 @@ written_as! {
     Limit<Size> => {"type": ["string", "integer"], "examples": ["4GiB", "none"]}
     Limit<u32> => {"type": ["string", "integer"], "examples": [1024, "none"]}
     Limit<f64> => {"type": ["string", "number"], "examples": [1.5, "none"]}
+    Limit<u64> => {"type": ["string", "integer"], "examples": [500000, "2M", "none"]}
+    Limit<Dollars> => {"type": ["string", "number"], "examples": [2.5, "none"]}
 }
 
 /// In the draft that editors of TOML know.

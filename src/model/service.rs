@@ -91,6 +91,9 @@ pub struct Collected {
     pub dry_run: bool,
     pub runs: Vec<RunId>,
     pub tasks: Vec<TaskId>,
+    /// How many runs would have gone but for `min_retention`.
+    #[serde(default)]
+    pub retained: u64,
     pub bytes: u64,
 }
 

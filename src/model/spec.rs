@@ -8,7 +8,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AgentSpec, CheckpointNeed, Env, Inherited, Mode, Pipes, ProviderInputs, Rules, RunId, TaskId,
+    AgentSpec, CheckpointNeed, Env, Inherited, Mode, Pipes, ProviderInputs, Rules, RunId, Spend, TaskId,
     TerminalSize, Timestamp, Trace, UsedPolicy, UsersLogin,
 };
 
@@ -72,9 +72,31 @@ pub struct Spec {
     pub labels: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub checkpoint: Option<CheckpointNeed>,
+    /// By the earlier runs of its task.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spent_before: Option<Spend>,
+    /// The names of the variables that the request and its policies give it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub variables: Vec<String>,
 }
 
 impl Spec {
+    pub fn may_spend(&self) -> bool {
+        self.assignment.is_some() || !self.rules.network.meter.is_empty()
+    }
+
+    /// A secret of the daemon's has the name of its credential, or of that credential's variable.
+    pub fn secrets(&self) -> Vec<String> {
+        let mut names = Vec::new();
+        for credential in &self.rules.network.credentials {
+            names.push(credential.name.clone());
+            if credential.bound.is_some() && credential.env != credential.name {
+                names.push(credential.env.clone());
+            }
+        }
+        names
+    }
+
     pub fn workspace(&self) -> &Path {
         self.workspace.as_deref().unwrap_or(&self.cwd)
     }

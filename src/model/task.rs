@@ -71,6 +71,9 @@ pub struct Task {
     pub rework_rounds: u32,
     /// How many wait for the live run to end.
     pub follow_ups: usize,
+    /// What all its runs have used.
+    #[serde(default)]
+    pub spent: super::Spend,
     pub created_at: Timestamp,
     pub updated_at: Timestamp,
 }

@@ -29,6 +29,10 @@ impl Timestamp {
         Duration::from_millis((self.0 - earlier.0).try_into().unwrap_or(0))
     }
 
+    pub(crate) fn before(self, span: super::Span) -> Self {
+        Self::from_millis(self.0 - span.as_millis() as i64)
+    }
+
     pub(crate) fn to_jiff(self) -> jiff::Timestamp {
         jiff::Timestamp::from_millisecond(self.0).unwrap_or_default()
     }

@@ -2,6 +2,7 @@
 
 use std::{fmt, str::FromStr, time::Duration};
 
+use super::Dollars;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 #[derive(Debug, thiserror::Error)]
@@ -16,6 +17,10 @@ pub enum UnitError {
     Zero(String),
     #[error("{0:?} is not a number above zero")]
     Number(String),
+    #[error("{0:?} is not a number of tokens; write one such as 500000, \"500k\" or \"2M\"")]
+    Tokens(String),
+    #[error("{0:?} is not an amount of US dollars; write one such as 5 or 0.50")]
+    Dollars(String),
 }
 
 /// A duration to the millisecond, of at most ten years so that no deadline overflows.
@@ -131,6 +136,25 @@ impl Quantity for u32 {
     }
 }
 
+/// A number of tokens: `500000`, or with `k` for a thousand and `M` for a million.
+impl Quantity for u64 {
+    fn read(text: &str) -> Result<Self, UnitError> {
+        let digits = text.trim().replace('_', "");
+        let count = parse_size::parse_size(&digits).ok().filter(|_| !digits.to_lowercase().ends_with('b'));
+        count.ok_or_else(|| UnitError::Tokens(text.into()))
+    }
+}
+
+impl Quantity for Dollars {
+    fn read(text: &str) -> Result<Self, UnitError> {
+        let amount = text.trim().trim_start_matches('$').parse().ok();
+        amount
+            .filter(|amount| (0.0..=1e9).contains(amount))
+            .map(Self)
+            .ok_or_else(|| UnitError::Dollars(text.into()))
+    }
+}
+
 /// A number of processors: `1.5`, or `"150%"`.
 impl Quantity for f64 {
     fn read(text: &str) -> Result<Self, UnitError> {
@@ -196,7 +220,7 @@ macro_rules! unit_serde {
         }
     )*};
 }
-unit_serde!(Span, Size, Limit<Span>, Limit<Size>, Limit<u32>, Limit<f64>);
+unit_serde!(Span, Size, Limit<Span>, Limit<Size>, Limit<u32>, Limit<f64>, Limit<u64>, Limit<Dollars>);
 
 #[cfg(test)]
 mod tests {

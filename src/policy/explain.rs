@@ -10,10 +10,21 @@ use crate::model::{Env, Limit, LimitPolicy, Limits, NetworkRules, Rules, Scope, 
 
 pub fn hosts(layers: &[Layer], rules: &NetworkRules) -> Vec<Setting> {
     // No `..`, so that a new key does not compile until it is explained. The mode is no host, and sockets are paths.
-    let NetworkRules { mode: _, allow, ask, deny, hosts, forward, publish, listen, sockets: _, credentials } =
-        rules;
+    let NetworkRules {
+        mode: _,
+        allow,
+        ask,
+        deny,
+        hosts,
+        forward,
+        publish,
+        listen,
+        sockets: _,
+        credentials,
+        meter,
+    } = rules;
     let mut settings = Vec::new();
-    for (list, rules) in [("allow", allow), ("ask", ask), ("deny", deny)] {
+    for (list, rules) in [("allow", allow), ("ask", ask), ("deny", deny), ("meter", meter)] {
         for rule in rules {
             settings.push(Setting::new(&rule.value, list, &rule.origin));
         }
@@ -95,7 +106,8 @@ pub fn variables(layers: &[Layer], offered: &Env, given: &Env) -> BTreeMap<Strin
 }
 
 pub fn limits(layers: &[Layer], limits: &Limits) -> Vec<Setting> {
-    let Limits { quiet, busy, wall, grace, approval, memory, processes, cpu, output, repeats } = *limits;
+    let Limits { quiet, busy, wall, grace, approval, memory, processes, cpu, output, repeats, tokens, cost } =
+        *limits;
     let setting = |name: &str, value: String, is_set: fn(&LimitPolicy) -> bool| {
         let layer = layers.iter().rfind(|layer| is_set(&layer.policy.limits));
         Setting::new(name, value, layer.map_or("-".into(), |layer| layer.origin.to_string()))
@@ -113,6 +125,8 @@ pub fn limits(layers: &[Layer], limits: &Limits) -> Vec<Setting> {
         setting("memory", Limit(memory).to_string(), |set| set.memory.is_some()),
         setting("processes", Limit(processes).to_string(), |set| set.processes.is_some()),
         setting("cpu", Limit(cpu).to_string(), |set| set.cpu.is_some()),
+        setting("tokens", Limit(tokens).to_string(), |set| set.tokens.is_some()),
+        setting("cost", Limit(cost).to_string(), |set| set.cost.is_some()),
     ]
 }
 

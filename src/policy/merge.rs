@@ -80,12 +80,13 @@ fn add_files(rules: &mut Rules, files: &FilePolicy, origin: &Origin) -> Result<(
 }
 
 fn add_network(rules: &mut NetworkRules, network: &NetworkPolicy, origin: &Origin) -> Result<(), LayerError> {
-    let NetworkPolicy { mode, allow, ask, deny, hosts, forward, publish, listen, sockets } = network;
+    let NetworkPolicy { mode, allow, ask, deny, hosts, forward, publish, listen, sockets, meter } = network;
     check_paths(sockets, origin)?;
     rules.mode = mode.unwrap_or(rules.mode);
     rules.allow.extend(with_origin(allow, origin));
     rules.deny.extend(with_origin(deny, origin));
     rules.ask.extend(with_origin(ask, origin));
+    rules.meter.extend(with_origin(meter, origin));
     rules.hosts.extend(hosts.clone());
     rules.forward.extend(forward.iter().map(|port| port.get()));
     rules.publish.extend(publish.iter().map(|port| port.get()));
@@ -126,7 +127,7 @@ fn check_skips(patterns: &[String], origin: &Origin) -> Result<(), LayerError> {
 fn count_rules(rules: &Rules, layers: &[Layer]) -> usize {
     let network = &rules.network;
     let paths = rules.paths.len() + rules.protect.len() + rules.devices.len() + network.sockets.len();
-    let hosts = network.reachable().count() + network.deny.len() + network.hosts.len();
+    let hosts = network.reachable().count() + network.deny.len() + network.hosts.len() + network.meter.len();
     let variables: usize = layers.iter().map(|layer| layer.policy.env.pass.len()).sum();
     paths + hosts + variables + rules.checkpoint.skip.len()
 }
@@ -179,8 +180,20 @@ fn merge_limits(layers: &[Layer]) -> Limits {
     let mut user_set_quiet = false;
     let mut user_set_busy = false;
     for layer in layers {
-        let LimitPolicy { quiet, busy, wall, grace, approval, memory, processes, cpu, output, repeats } =
-            layer.policy.limits;
+        let LimitPolicy {
+            quiet,
+            busy,
+            wall,
+            grace,
+            approval,
+            memory,
+            processes,
+            cpu,
+            output,
+            repeats,
+            tokens,
+            cost,
+        } = layer.policy.limits;
         merged = Limits {
             quiet: quiet.map_or(merged.quiet, |limit| limit.0),
             busy: busy.map_or(merged.busy, |limit| limit.0),
@@ -192,6 +205,8 @@ fn merge_limits(layers: &[Layer]) -> Limits {
             cpu: cpu.map_or(merged.cpu, |limit| limit.0),
             output: output.map_or(merged.output, |limit| limit.0),
             repeats: repeats.map_or(merged.repeats, |limit| limit.0),
+            tokens: tokens.map_or(merged.tokens, |limit| limit.0),
+            cost: cost.map_or(merged.cost, |limit| limit.0),
         };
         if !layer.origin.is_built_in() {
             user_set_quiet |= quiet.is_some();

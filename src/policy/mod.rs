@@ -2,6 +2,7 @@
 
 mod address;
 pub mod credential;
+pub mod describe;
 pub mod env;
 pub mod explain;
 pub mod graphql;
@@ -10,6 +11,7 @@ mod merge;
 pub mod names;
 pub mod network;
 pub mod parse;
+pub mod prices;
 pub mod request;
 mod shape;
 pub mod srt;

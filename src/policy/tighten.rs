@@ -10,7 +10,7 @@ use crate::model::{
 ///
 /// Every struct is taken apart without `..`, so a new policy key does not compile until it is checked here.
 pub fn excess(ceiling: &Rules, wanted: &Rules) -> Option<String> {
-    // More of `protect`, `require` or `deny` only restricts a run. No policy can change `toolchains`.
+    // More of `protect`, `require`, `deny` or `meter` only restricts a run. No policy can change `toolchains`.
     let Rules {
         paths,
         protect: _,
@@ -23,9 +23,21 @@ pub fn excess(ceiling: &Rules, wanted: &Rules) -> Option<String> {
         sign,
         checkpoint,
     } = wanted;
-    let NetworkRules { mode, allow, ask, deny: _, hosts, forward, publish, listen, sockets, credentials } =
-        network;
-    let Limits { quiet, busy, wall, grace, approval, memory, processes, cpu, output, repeats } = limits;
+    let NetworkRules {
+        mode,
+        allow,
+        ask,
+        deny: _,
+        hosts,
+        forward,
+        publish,
+        listen,
+        sockets,
+        credentials,
+        meter: _,
+    } = network;
+    let Limits { quiet, busy, wall, grace, approval, memory, processes, cpu, output, repeats, tokens, cost } =
+        limits;
 
     // What a caller skips is the caller's own loss.
     let CheckpointRules { skip: _, max_size } = checkpoint;
@@ -63,6 +75,8 @@ pub fn excess(ceiling: &Rules, wanted: &Rules) -> Option<String> {
         ("limits.processes", looser(*processes, ceiling.limits.processes)),
         ("limits.cpu", looser(*cpu, ceiling.limits.cpu)),
         ("limits.loop", looser(*repeats, ceiling.limits.repeats)),
+        ("limits.tokens", looser(*tokens, ceiling.limits.tokens)),
+        ("limits.cost", looser(*cost, ceiling.limits.cost)),
         ("limits.output", looser(*output, ceiling.limits.output)),
     ];
     for (key, is_looser) in checks {

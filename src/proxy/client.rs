@@ -8,6 +8,8 @@ use tokio::sync::{mpsc, oneshot};
 use super::{
     Asker, GitService, Names, Notice, Question, Subject, Tls, Token, Vault,
     http::{ProxyReply, sentence},
+    meter::Meter,
+    requests::RequestLog,
 };
 use crate::{
     model::{DenialKind, NetworkRules, Target, Upstream, clip},
@@ -25,13 +27,15 @@ pub struct Proxy {
     pub rules: NetworkRules,
     pub upstream: Option<Upstream>,
     pub vault: Vault,
-    /// For a run that has credentials.
+    /// For a run that has credentials or metered hosts.
     pub tls: Option<Tls>,
     pub traffic: Traffic,
     pub notices: mpsc::UnboundedSender<Notice>,
     pub git: GitService,
     pub names: Names,
     pub own_servers: Box<OwnServers>,
+    pub meter: Rc<Meter>,
+    pub requests: Rc<RequestLog>,
 }
 
 impl Proxy {

@@ -20,6 +20,7 @@ use super::{
     http::{ProxyBody, ProxyReply, TEXT, reply, sentence},
     login,
     push::{RefUpdate, commands},
+    requests::OpenRequest,
     respell::{self, Spelling},
     vault::VaultEntry,
 };
@@ -60,6 +61,22 @@ pub async fn pass(
     connection: &ServerConnection,
     request: Request<Incoming>,
 ) -> ProxyReply {
+    if client.proxy.dialer().is_runs_own(&connection.target) {
+        return connection.exchange(client, request.map(BodyExt::boxed_unsync), Vec::new()).await;
+    }
+    let path = respell::for_rules(request.uri().path());
+    let record = client.proxy.requests.begin(request.method().as_str(), &connection.target, &path);
+    let reply = judge_and_send(client, connection, request, &record).await;
+    record.answered(reply.status());
+    reply
+}
+
+async fn judge_and_send(
+    client: &Rc<ProxyClient>,
+    connection: &ServerConnection,
+    request: Request<Incoming>,
+    record: &OpenRequest,
+) -> ProxyReply {
     let target = connection.target.clone();
     let entries = client.proxy.vault.for_target(&target);
     let login = client.proxy.vault.login_for(&target).filter(|_| connection.secure);
@@ -82,6 +99,9 @@ pub async fn pass(
     };
     let carried = entries.iter().copied().filter(|entry| entry.is_in(&head.headers)).collect();
     let filter = CredentialFilter { client, target: &target, entries, carried };
+    if let Some(entry) = filter.carried.first() {
+        record.carries(&entry.credential.name);
+    }
     let body = match filter.check(&head, &path, body).await {
         Ok(body) => body,
         Err(refusal) => return *refusal,
@@ -94,7 +114,12 @@ pub async fn pass(
             return login::refresh(client, connection, login, head, body).await;
         }
         match login.authorize(client, &target, &mut head, &path).await {
-            Ok(tokens) => secrets.extend(tokens),
+            Ok(tokens) => {
+                if head.headers.values().any(HeaderValue::is_sensitive) {
+                    record.carries("login");
+                }
+                secrets.extend(tokens);
+            }
             Err(refusal) => return *refusal,
         }
     }

@@ -19,7 +19,7 @@ use super::{
     client::ProxyClient,
     http::{ProxyBody, ProxyReply, cut_short, sentence},
     link::{Link, Wanted},
-    scrub,
+    meter, scrub,
 };
 use crate::{
     model::Target,
@@ -94,6 +94,23 @@ impl ServerConnection {
     pub async fn exchange(
         &self,
         client: &Rc<ProxyClient>,
+        request: Request<ProxyBody>,
+        secrets: Vec<String>,
+    ) -> ProxyReply {
+        if !client.proxy.rules.is_metered(&self.target) {
+            return self.relay(client, request, secrets).await;
+        }
+        let (request, call) = meter::prepare(&client.proxy.meter, request).await;
+        let reply = self.relay(client, request, secrets).await;
+        match call {
+            Some(call) => meter::count_answer(call, reply),
+            None => reply,
+        }
+    }
+
+    async fn relay(
+        &self,
+        client: &Rc<ProxyClient>,
         mut request: Request<ProxyBody>,
         mut secrets: Vec<String>,
     ) -> ProxyReply {
@@ -120,12 +137,15 @@ impl ServerConnection {
         strip_hop_by_hop(response.headers_mut(), switches);
         if switches && let Some(near) = upgrade {
             let far = hyper::upgrade::on(&mut response);
-            let client = client.clone();
+            let (client, is_metered) = (client.clone(), client.proxy.rules.is_metered(&self.target));
             spawn_local(async move {
-                if let Ok((near, far)) = tokio::try_join!(near, far) {
-                    tunnel::join(TokioIo::new(near), TokioIo::new(far)).await;
+                let Ok((near, far)) = tokio::try_join!(near, far) else { return };
+                let (near, far) = (TokioIo::new(near), TokioIo::new(far));
+                if is_metered {
+                    meter::join_websocket(&client.proxy.meter, near, far).await;
+                } else {
+                    tunnel::join(near, far).await;
                 }
-                drop(client);
             });
         }
         if secrets.is_empty() {

@@ -1,4 +1,4 @@
-//! A tunnel to a credential's host. The proxy is its far end, so that the credential filter sees each request.
+//! A tunnel to a credential's host, or to a model's. The proxy is its far end, so that it sees each request.
 
 use std::{io, rc::Rc, time::Duration};
 
@@ -86,7 +86,7 @@ pub async fn serve(client: Rc<ProxyClient>, stream: impl Io, target: Target) -> 
 
 fn report_distrust(client: &ProxyClient, target: &Target, how: &str) {
     let _ = client.proxy.notices.send(Notice::Distrusted(format!(
-        "a client {how} the certificate for {target}, which is a credential's host and so is signed by the run's own \
+        "a client {how} the certificate for {target}, which is a credential's host or a model's, and so is signed by the run's own \
          authority; a program with a stripped environment needs SSL_CERT_FILE, NODE_EXTRA_CA_CERTS, \
          REQUESTS_CA_BUNDLE, CURL_CA_BUNDLE and GIT_SSL_CAINFO passed on"
     )));

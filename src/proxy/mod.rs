@@ -15,10 +15,12 @@ mod intercept;
 mod link;
 pub mod login;
 mod lookup;
+pub mod meter;
 mod names;
 mod notice;
 mod prefix;
 pub(crate) mod push;
+mod requests;
 pub(crate) mod respell;
 mod scrub;
 mod server;
@@ -32,6 +34,7 @@ pub use self::{
     client::Proxy,
     names::Names,
     notice::{Asker, Notice, Question, Subject},
+    requests::RequestLog,
     server::ProxyListener,
     service::{GitCall, GitService},
     token::Token,

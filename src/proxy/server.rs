@@ -154,6 +154,9 @@ impl ProxyClient {
         };
         if request.method() != Method::CONNECT {
             if let Err(refusal) = self.admit(&target).await {
+                let record =
+                    self.proxy.requests.begin(request.method().as_str(), &target, request.uri().path());
+                record.answered(refusal.status());
                 return *refusal;
             }
             if connection.as_ref().is_some_and(|connection| connection.target != target) {
@@ -183,13 +186,16 @@ impl ProxyClient {
         }
     }
 
-    /// A credential's host is dialled only for a request that passes.
+    /// A credential's host, or a model's, is dialled only for a request that passes.
     pub(super) async fn dial_unless_intercepted(
         &self,
         target: &Target,
     ) -> Result<Option<Counted>, DialError> {
         let vault = &self.proxy.vault;
-        if !vault.for_target(target).is_empty() || vault.login_for(target).is_some() {
+        if !vault.for_target(target).is_empty()
+            || vault.login_for(target).is_some()
+            || self.proxy.rules.is_metered(target)
+        {
             return Ok(None);
         }
         Ok(Some(self.proxy.dialer().dial(target, false).await?.stream))

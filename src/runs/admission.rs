@@ -4,11 +4,11 @@ use std::{collections::HashMap, path::PathBuf, sync::Arc, time::Instant};
 
 use super::{
     Caller, Intake, Placement, RunError, RunReader, RunStore, Scheduler, SpecBuilder, TokenBucket, blocking,
-    driver::Drivers, live::Live, spec_builder,
+    budgets, driver::Drivers, live::Live, spec_builder,
 };
 use crate::{
     config::Settings,
-    model::{Outcome, Reason, Run, RunId, RunRequest, SensitiveInputs, Size, Spec, State},
+    model::{Outcome, Reason, Run, RunId, RunRequest, SensitiveInputs, Size, Spec, State, Timestamp},
     sys::disk,
 };
 
@@ -120,6 +120,8 @@ impl Admission {
         let (spec, values, _) = drafted?;
         self.check_session_is_free(&spec)?;
         self.check_room(uid, &settings)?;
+        let is_confined = self.specs.backend.as_ref().is_ok_and(|backend| backend.features().confines);
+        budgets::check_launch(&self.store.ledger, &settings, &spec, is_confined)?;
         self.check_queued_bytes(&spec, &values)?;
         let rate = f64::from(settings.max_rate);
         if !counters.rate_limits.entry(uid).or_default().take(rate, rate * BURST_SECONDS, Instant::now()) {
@@ -207,12 +209,15 @@ impl Admission {
         if space.free < floor.0 {
             return Err(RunError::LowDisk { free: Size(space.free), floor });
         }
-        // Ended runs make way for new ones, so only live ones can fill a quota.
-        match settings.user_quota {
-            Some(quota) if self.scheduler.live_bytes().get(&caller).is_some_and(|used| *used >= quota.0) => {
-                Err(RunError::OverQuota(quota))
-            }
-            _ => Ok(()),
+        // Ended runs make way for new ones, unless they are too young to be removed.
+        let Some(quota) = settings.user_quota else { return Ok(()) };
+        let mut used = self.scheduler.live_bytes().get(&caller).copied().unwrap_or(0);
+        if used >= quota.0 {
+            return Err(RunError::OverQuota(quota));
         }
+        if let Some(age) = settings.min_retention {
+            used += self.store.index.bytes_since(caller, Timestamp::now().before(age))?;
+        }
+        if used >= quota.0 { Err(RunError::QuotaRetained(quota)) } else { Ok(()) }
     }
 }

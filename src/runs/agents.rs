@@ -2,10 +2,15 @@
 
 use std::sync::Arc;
 
-use super::{RunError, RunReader, blocking};
+use super::{
+    RunError, RunReader, blocking, {Caller, budgets},
+};
 use crate::{
     adapter::{AgentConfig, CatalogueError},
-    model::{AgentInfo, AgentList, Limit, RunCounts, Span, State, Timestamp, Usage, UsageReport},
+    model::{
+        AgentInfo, AgentList, DailyBudget, Day, Limit, RunCounts, RunFilter, Span, State, Usage, UsageDay,
+        UsageReport,
+    },
 };
 
 impl RunReader {
@@ -49,18 +54,44 @@ impl RunReader {
         .await
     }
 
-    pub async fn usage(
-        self: &Arc<Self>,
-        scope: Option<u32>,
-        within: Option<Span>,
-        agent: Option<String>,
-    ) -> Result<UsageReport, RunError> {
-        let since = within.map_or(0, |span| Timestamp::now().as_millis() - span.as_millis() as i64);
-        let agent = self.agent_named(scope, agent).await?;
+    /// Of `filter`, this takes `since`, `agent` and `labels`. A live run counts for today.
+    pub async fn usage(self: &Arc<Self>, caller: Caller, filter: RunFilter) -> Result<UsageReport, RunError> {
         let this = self.clone();
-        let days =
-            blocking(move || this.store.index.usage(scope, Timestamp::from_millis(since), agent.as_deref()))
-                .await?;
-        Ok(UsageReport { total: days.iter().fold(Usage::default(), |total, day| total + day.usage), days })
+        blocking(move || {
+            let live = this.scheduler.all_live(caller.scope());
+            let serials: Vec<_> = live.iter().map(|live| live.spec.serial).collect();
+            let mut days = this.store.index.usage(caller.scope(), &filter, &serials)?;
+            for run in live.iter().map(|live| live.run()) {
+                let is_wanted =
+                    filter.has_labels(&run.labels) && (filter.agent.is_none() || filter.agent == run.agent);
+                if let Some(usage) = run.usage.filter(|_| is_wanted) {
+                    let (day, adapter) = (Day::today().to_string(), run.adapter.unwrap_or("command".into()));
+                    match days
+                        .iter_mut()
+                        .find(|it| (&it.day, &it.agent, &it.adapter) == (&day, &run.agent, &adapter))
+                    {
+                        Some(known) => (known.runs, known.usage) = (known.runs + 1, known.usage + usage),
+                        None => days.push(UsageDay { day, agent: run.agent, adapter, runs: 1, usage }),
+                    }
+                }
+            }
+            days.sort_by(|a, b| (&b.day, &a.agent, &a.adapter).cmp(&(&a.day, &b.agent, &b.adapter)));
+            let total = days.iter().fold(Usage::default(), |total, day| total + day.usage);
+            Ok(UsageReport { budgets: this.daily_budgets(&caller), days, total })
+        })
+        .await
+    }
+
+    fn daily_budgets(&self, caller: &Caller) -> Vec<DailyBudget> {
+        let (settings, account) = (self.scheduler.settings(), &caller.account);
+        let mut all = Vec::new();
+        for agent in
+            [None].into_iter().chain(settings.catalogue.agents.keys().map(|name| Some(name.as_str())))
+        {
+            let found =
+                budgets::daily(&self.store.ledger, &settings, (account.uid, &account.name), agent, None);
+            all.extend(found.into_iter().filter(|it| agent.is_none() || it.table.starts_with("agents.")));
+        }
+        all
     }
 }

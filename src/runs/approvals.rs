@@ -13,7 +13,7 @@ use tokio::{sync::watch, time::sleep};
 use super::{Caller, RunControl, RunError, RunReader, Scheduler};
 use crate::{
     ipc::control::Request,
-    model::{Approval, ApprovalList, ApprovalState, Decision},
+    model::{Approval, ApprovalAnswer, ApprovalList, ApprovalState},
 };
 
 /// How long someone who only polls counts as connected.
@@ -102,8 +102,11 @@ impl Approvals {
         self: &Arc<Self>,
         caller: &Caller,
         id: &str,
-        decision: Decision,
+        ApprovalAnswer { decision, on_behalf_of }: ApprovalAnswer,
     ) -> Result<Approval, RunError> {
+        if on_behalf_of.as_ref().is_some_and(|name| !(1..=256).contains(&name.len())) {
+            return Err(RunError::Invalid("`onBehalfOf` is a name of 1 to 256 bytes".into()));
+        }
         let unknown = || RunError::NoApproval(id.chars().take(64).collect());
         let run = self
             .reader
@@ -115,12 +118,17 @@ impl Approvals {
             live.approvals().into_iter().find(|approval| approval.id == id).ok_or(RunError::Settled)?;
         let state = decision.into();
         let by = Some(caller.account.name.clone());
-        self.control.send(&live, Request::Decide { id: id.into(), state, by: by.clone() }).await?;
+        self.control
+            .send(
+                &live,
+                Request::Decide { id: id.into(), state, by: by.clone(), on_behalf_of: on_behalf_of.clone() },
+            )
+            .await?;
         tracing::info!(run_id = %run, user = caller.account.name, "approval {id} {state}");
         // The answer reaches the daemon through the log.
         let _ = tokio::time::timeout(RETURN_TIME, live.until(|view| !view.run.approvals.contains(&approval)))
             .await;
-        Ok(Approval { state, decided_by: by, ..approval })
+        Ok(Approval { state, decided_by: by, on_behalf_of, ..approval })
     }
 
     /// Denies whatever waits for an approver who is not there. Never returns.
@@ -143,7 +151,15 @@ impl Approvals {
                     // A keeper that does not answer must not hold up the rest.
                     tokio::spawn(async move {
                         control
-                            .send(&live, Request::Decide { id, state: ApprovalState::NoApprover, by: None })
+                            .send(
+                                &live,
+                                Request::Decide {
+                                    id,
+                                    state: ApprovalState::NoApprover,
+                                    by: None,
+                                    on_behalf_of: None,
+                                },
+                            )
                             .await
                     });
                 }

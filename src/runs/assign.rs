@@ -245,6 +245,7 @@ fn inherit(settings: &Settings, run: &Run, spec: &Spec, request: &mut RunRequest
     keep(&mut policy.files.deny, denied.map(|rule| (&rule.path, &rule.origin)));
     keep(&mut policy.files.protect, rules.protect.iter().map(|rule| (&rule.value, &rule.origin)));
     keep(&mut policy.network.deny, rules.network.deny.iter().map(|rule| (&rule.value, &rule.origin)));
+    keep(&mut policy.network.meter, rules.network.meter.iter().map(|rule| (&rule.value, &rule.origin)));
 }
 
 /// Adds each relative deny as the full path that it stood for, since it now starts somewhere else.
@@ -281,6 +282,8 @@ fn apply(agent: &AgentConfig, request: &mut RunRequest) {
     let mut limits = Policy::default();
     limits.limits.quiet = agent.quiet_timeout;
     limits.limits.wall = agent.timeout;
+    limits.limits.tokens = agent.max_tokens;
+    limits.limits.cost = agent.max_cost;
     let own = PolicyRef::Inline {
         name: format!("of the agent {}", request.agent.as_deref().unwrap_or_default()),
         policy: limits.into(),

@@ -227,6 +227,7 @@ mod tests {
 
     fn limits(wall: Option<u64>, quiet: Option<u64>, memory_bytes: Option<u64>) -> RunLimits {
         RunLimits {
+            budget: Default::default(),
             timeout_ms: wall.map(|seconds| seconds * 1000),
             quiet_timeout_ms: quiet.map(|seconds| seconds * 1000),
             busy_timeout_ms: None,

@@ -73,6 +73,7 @@ async fn run_canary(
 
     // The canary's workspace is in the state directory, which is sealed to every other run.
     let params = LaunchParams {
+        daily: Default::default(),
         spec: &spec,
         values: SensitiveInputs::default(),
         backend,
@@ -157,6 +158,8 @@ fn spec(backend: &Backend, user: Account, directory: &Path, host_port: u16) -> i
         pipes: Default::default(),
         attached_to: None,
         labels: Default::default(),
+        spent_before: None,
+        variables: Vec::new(),
         checkpoint: None,
     })
 }

@@ -6,6 +6,7 @@ use super::{
     Caller, CallerPermits, Launcher, RunError, RunReader, Scheduler, blocking,
     held::check_paths,
     keeper_pool::{IdleKeeper, LEASE},
+    live::Live,
     storage::RunStore,
 };
 use crate::{
@@ -16,7 +17,7 @@ use crate::{
         },
         launch::{Chore, KeeperConfig},
     },
-    model::{Account, ChangeList, Concern, Diff, EventKind, RunId, Spec, UndoRequest, Undone},
+    model::{Account, ChangeList, Concern, Diff, EventKind, RunId, Spec, State, UndoRequest, Undone},
 };
 
 pub struct Checkpoints {
@@ -68,14 +69,42 @@ impl Checkpoints {
         request: UndoRequest,
     ) -> Result<Undone, RunError> {
         check_paths(&request.paths)?;
-        if request.redo && request.turn.is_some() || !request.redo && request.number.is_some() {
-            return Err(RunError::Invalid("`number` needs `redo`, and `turn` cannot go with that".into()));
+        let faults = [
+            (request.redo && request.turn.is_some(), "`redo` cannot go with `turn`"),
+            (!request.redo && request.number.is_some(), "`number` needs `redo`"),
+            (
+                request.paths.iter().any(|path| path.as_os_str().is_empty()),
+                "`paths` has an empty path; \".\" is everything",
+            ),
+        ];
+        if let Some((_, fault)) = faults.into_iter().find(|(is_found, _)| *is_found) {
+            return Err(RunError::Invalid(fault.into()));
         }
-        if self.is_live(&run).await? {
+        let ended = self.reader.get(&run).await?;
+        if !ended.state.is_final() {
             return Err(RunError::StillLive(run));
         }
+        let is_beside =
+            |live: &Arc<Live>| live.state() == State::Running && live.spec.workspace() == ended.workspace();
+        if let Some(other) = self.scheduler.all_live(caller.scope()).into_iter().find(is_beside)
+            && !(request.force || request.dry_run)
+        {
+            let message =
+                format!("run {} is at work in the same workspace; stop it, or use --force", other.spec.id);
+            return Err(CheckpointRefusal::Conflict(message).into());
+        }
         let by = caller.account.name.clone();
-        match self.ask(caller, run.clone(), CheckpointAction::Undo(run.clone(), request)).await? {
+        let answer = self.ask(caller, run.clone(), CheckpointAction::Undo(run.clone(), request)).await;
+        let interrupted = |error| match error {
+            RunError::Io(error) => {
+                let message = format!(
+                    "the undo was interrupted ({error}); nothing is lost, and the same command goes on from there"
+                );
+                CheckpointRefusal::Failed(message).into()
+            }
+            other => other,
+        };
+        match answer.map_err(interrupted)? {
             CheckpointAnswer::Undone(undone) => {
                 if let Some(number) = undone.number {
                     tracing::info!(run_id = %run, caller = by, "run {run} has had undo {number}");

@@ -5,18 +5,18 @@ use std::{io, sync::Arc, time::Duration};
 use futures_util::future::join_all;
 use tokio::{net::UnixStream, time::timeout};
 
-use super::{RunError, RunStore, Scheduler, live::Live};
+use super::{RunError, RunStore, Scheduler, live::Live, live::View};
 use crate::{
     ipc::{
         channel,
         control::{Envelope, Reply, Request, VERSION},
     },
-    model::{ExtendRequest, Outcome, Run, RunId, Signal, State, TerminalSize},
+    model::{Budget, ExtendRequest, Outcome, Run, RunFilter, RunId, Signal, Spend, State, TerminalSize},
     store::RunFiles,
     sys::socket,
 };
 
-const ANSWER_TIME: Duration = Duration::from_secs(10);
+pub const ANSWER_TIME: Duration = Duration::from_secs(10);
 
 pub async fn connect(files: &RunFiles, id: &RunId, request: Request) -> io::Result<UnixStream> {
     let mut keeper = socket::connect(&files.control_socket(id)).await?;
@@ -51,10 +51,12 @@ impl RunControl {
         Ok(live.ended().await)
     }
 
-    /// Stops the runs of one caller or of all, of one named agent or of any, and returns them newest first.
-    pub async fn stop_all(&self, scope: Option<u32>, agent: Option<&str>, outcome: Outcome) -> Vec<Run> {
+    /// Stops the runs of one caller or of all, with the `agent` and the `labels` of `filter`. Returns them newest first.
+    pub async fn stop_all(&self, scope: Option<u32>, filter: &RunFilter, outcome: Outcome) -> Vec<Run> {
         let mut stopping = self.scheduler.all_live(scope);
+        let agent = filter.agent.as_deref();
         stopping.retain(|live| !live.state().is_final() && (agent.is_none() || live.agent() == agent));
+        stopping.retain(|live| filter.has_labels(&live.spec.labels));
         // Newest first also means that a queued run is told before a live one can give it a slot.
         stopping.sort_by_key(|live| std::cmp::Reverse(live.spec.serial));
         for live in &stopping {
@@ -90,6 +92,21 @@ impl RunControl {
             live.until(|view| !moves || view.run.limits != before || view.run.state.is_final()),
         )
         .await;
+        Ok(live.run())
+    }
+
+    /// `most` is the admin's ceiling.
+    pub async fn extend_budget(&self, id: &RunId, more: Spend, most: Budget) -> Result<Run, RunError> {
+        let live = self.started(id).await?;
+        let before = live.run().limits.budget;
+        if more.tokens > 0 && before.max_tokens.is_none()
+            || more.cost_usd > 0.0 && before.max_cost_usd.is_none()
+        {
+            return Err(RunError::Invalid(format!("run {id} has no such limit of its own to raise")));
+        }
+        self.send(&live, Request::ExtendBudget { more, most }).await?;
+        let has_come = |view: &View| view.run.limits.budget != before || view.run.state.is_final();
+        let _ = timeout(ANSWER_TIME, live.until(has_come)).await;
         Ok(live.run())
     }
 
@@ -135,6 +152,9 @@ fn interpret(id: &RunId, reply: io::Result<Reply>) -> Result<(), RunError> {
         Ok(Reply::Settled) => Err(RunError::Settled),
         Ok(Reply::StdinClosed) => Err(RunError::StdinClosed(id.clone())),
         Ok(Reply::StdinGap(accepted)) => Err(RunError::StdinGap(accepted)),
+        Ok(Reply::Beyond(limit)) => Err(RunError::Forbidden(format!(
+            "the admin's policies hold you to {limit}; root can go beyond that"
+        ))),
         Ok(Reply::Unsupported) => Err(RunError::OldKeeper(id.clone())),
         Err(error)
             if matches!(

@@ -16,7 +16,7 @@ use tokio::{io::AsyncReadExt, net::UnixStream, time::sleep};
 use super::{
     ChosenBackend, Intake, Launcher, RunRecorder, RunStore, Scheduler,
     backstop::Backstop,
-    blocking, checkpoints, control,
+    blocking, budgets, checkpoints, control,
     keeper_pool::LEASE,
     launcher::{Keeper, LaunchParams},
     live::Live,
@@ -28,7 +28,7 @@ use super::{
 use crate::{
     ipc::checkpoint,
     ipc::control::Request,
-    model::{Concern, EventKind, Exit, Outcome, Reason, Signal, Spec, State},
+    model::{Concern, EventKind, Exit, Outcome, Reason, Signal, Spec, Spend, State, Usage},
     sys::{disk, process::Process, time::until},
 };
 
@@ -67,7 +67,9 @@ impl Drivers {
             return Err(io::Error::other("its environment was lost while it was queued"));
         };
         let settings = self.scheduler.settings();
-        let params = LaunchParams { spec, values, backend, own: &self.launcher.own, settings: &settings };
+        let daily = budgets::for_keeper(&self.store.ledger, &settings, spec, Spend::default());
+        let params =
+            LaunchParams { spec, values, backend, own: &self.launcher.own, settings: &settings, daily };
         self.launcher.launch(params, &self.store.files, log, follower)
     }
 
@@ -90,6 +92,8 @@ struct Driver {
     lease_ends: Instant,
     stop_by: Option<Instant>,
     checkpoint_waits: u32,
+    /// What the metrics and the ledger have of the run.
+    counted: Option<Usage>,
     /// Why the last keeper failed before its run began.
     failure: Option<Outcome>,
     values_removed: bool,
@@ -111,6 +115,7 @@ async fn drive(shared: Arc<Drivers>, live: Arc<Live>) {
         lease_ends,
         stop_by: None,
         checkpoint_waits: 0,
+        counted: None,
         failure: None,
         values_removed: false,
         keeper: None,
@@ -428,6 +433,13 @@ impl Driver {
                 && let Some(launched) = self.launched_at.take()
             {
                 self.shared.metrics.launched(self.live.spec.caller_uid, launched.elapsed());
+            }
+            if follower.run.usage != self.counted {
+                let Drivers { store, scheduler, metrics, .. } = &*self.shared;
+                metrics.used(self.live.spec.caller_uid, self.counted, follower.run.usage);
+                self.counted = follower.run.usage;
+                store.ledger.note(&self.live.spec, follower.spending);
+                budgets::after_spending(store, scheduler, &self.live.spec, follower.spending.total);
             }
             if !follower.has_ended() {
                 if self.live.state() == State::Queued && follower.run.state == State::Running {

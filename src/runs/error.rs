@@ -84,6 +84,12 @@ pub enum RunError {
     LowDisk { free: Size, floor: Size },
     #[error("the logs of your live runs fill your quota of {0}; stop some, or wait for them to end")]
     OverQuota(Size),
+    #[error(
+        "the runs that min_retention keeps fill your quota of {0}; wait until some are older, or ask an admin"
+    )]
+    QuotaRetained(Size),
+    #[error("{0}")]
+    OverBudget(String),
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error("the daemon failed: {0}")]

@@ -51,6 +51,7 @@ impl Inspector {
                 backend,
                 own: &this.launcher.own,
                 settings: &this.scheduler.settings(),
+                daily: Default::default(),
             };
             let found = this.launcher.inspect(params, Inspect { path })?.map_err(RunError::Invalid)?;
             drop(permit);

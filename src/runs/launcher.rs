@@ -19,7 +19,7 @@ use crate::{
         launch::{Inspect, KeeperConfig, Launch, OwnPaths},
         log::RecoveryRecord,
     },
-    model::{Backend, Enforcement, Inspection, SensitiveInputs, Spec},
+    model::{Backend, DailyBudgets, Enforcement, Inspection, SensitiveInputs, Spec},
     sandbox::{self, HostSecrets},
     store::{RunFiles, StateDir},
     sys::{cgroup::Cgroup, disk, socket},
@@ -49,6 +49,7 @@ pub struct LaunchParams<'a> {
     pub backend: &'a Backend,
     pub own: &'a OwnPaths,
     pub settings: &'a Settings,
+    pub daily: DailyBudgets,
 }
 
 impl Launcher {
@@ -126,7 +127,7 @@ impl Launcher {
         cgroup: Option<Cgroup>,
         inspect: Option<Inspect>,
     ) -> io::Result<Launch> {
-        let LaunchParams { spec, values, backend, own, settings } = params;
+        let LaunchParams { spec, values, backend, own, settings, daily } = params;
         let mut own = own.clone();
         own.sealed.extend(settings.secrets.values().map(|secret| secret.file.clone()));
         let homes = self.state.homes_of(&spec.user).map_err(io::Error::other)?;
@@ -149,6 +150,8 @@ impl Launcher {
             homes,
             cgroup,
             checkpoint_room,
+            prices: settings.prices.clone(),
+            daily,
             inspect,
         })
     }

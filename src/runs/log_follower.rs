@@ -8,7 +8,7 @@ use crate::{
         control::{self, Envelope, Request},
         log::{LogEntry, Position, Reader, RecoveryRecord, Writer},
     },
-    model::{Concern, EventKind, Outcome, ProcessId, Reason, Run, Spec, Timestamp},
+    model::{Concern, DailySpend, Day, EventKind, Outcome, ProcessId, Reason, Run, Spec, Spend, Timestamp},
     store::{RunFiles, StoreError},
     sys::socket::Address,
 };
@@ -25,6 +25,7 @@ const MAX_HELPERS: usize = 4;
 pub struct LogFollower {
     reader: Reader,
     pub run: Run,
+    pub spending: DailySpend,
     pub keeper: Option<ProcessId>,
     claimed: bool,
     pub helpers: Vec<ProcessId>,
@@ -45,6 +46,7 @@ impl LogFollower {
         Ok(Self {
             reader: files.read_log_or_empty(&spec.id, Position::default())?,
             run: Run::queued(spec),
+            spending: DailySpend::default(),
             keeper: None,
             claimed: false,
             helpers: Vec::new(),
@@ -95,7 +97,12 @@ impl LogFollower {
                     self.damaged = true
                 }
                 LogEntry::Output(bytes) => self.run.apply_output(time, bytes),
-                LogEntry::Event(event) => self.run.apply(time, event),
+                LogEntry::Event(event) => {
+                    if let EventKind::Usage(usage) = event {
+                        self.spending.update(Day::of(time), Spend::of(Some(usage)));
+                    }
+                    self.run.apply(time, event)
+                }
                 LogEntry::RecoveryRecord(Some(RecoveryRecord::Keeper(keeper))) => self.keeper = Some(keeper),
                 LogEntry::RecoveryRecord(Some(RecoveryRecord::Helper(helper))) => {
                     self.helpers.drain(..self.helpers.len().saturating_sub(MAX_HELPERS - 1));

@@ -6,11 +6,13 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 
 use super::Scheduler;
-use crate::model::{Run, SandboxState, SandboxStatus};
+use crate::model::{Run, SandboxState, SandboxStatus, Spend, Usage};
 
 const ENDED: &str = "pinfold_runs_total";
 const DENIED: &str = "pinfold_denials_total";
 const LAUNCH: &str = "pinfold_launch_duration_seconds";
+const TOKENS: &str = "pinfold_tokens_total";
+const COST: &str = "pinfold_cost_usd_total";
 const BUCKETS: [f64; 10] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0, f64::INFINITY];
 
 pub struct Metrics {
@@ -21,6 +23,14 @@ pub struct Metrics {
 
 fn bucket(bound: f64) -> String {
     format!("{LAUNCH}_bucket{{le=\"{}\"}}", if bound.is_finite() { bound.to_string() } else { "+Inf".into() })
+}
+
+fn amounts(usage: Usage) -> [(String, f64); 3] {
+    [
+        (format!("{TOKENS}{{kind=\"input\"}}"), usage.input_tokens as f64),
+        (format!("{TOKENS}{{kind=\"output\"}}"), usage.output_tokens as f64),
+        (COST.into(), Spend::of(Some(usage)).cost_usd),
+    ]
 }
 
 impl Metrics {
@@ -44,6 +54,15 @@ impl Metrics {
         );
     }
 
+    /// Counts what a run's usage has grown by.
+    pub fn used(&self, caller: u32, before: Option<Usage>, now: Option<Usage>) {
+        let [before, now] = [before, now].map(|usage| amounts(usage.unwrap_or_default()));
+        self.add(
+            caller,
+            now.into_iter().zip(before).map(|((name, now), (_, before))| (name, (now - before).max(0.0))),
+        );
+    }
+
     pub fn ended(&self, caller: u32, run: &Run) {
         let ended =
             run.reason.map(|reason| (format!("{ENDED}{{state=\"{}\",reason=\"{reason}\"}}", run.state), 1.0));
@@ -61,6 +80,7 @@ impl Metrics {
             format!("{DENIED}{{kind=\"network\"}}"),
         ];
         let mut counted: BTreeMap<String, f64> = zeroes.map(|name| (name, 0.0)).into();
+        counted.extend(amounts(Usage::default()));
         for ((name, caller), value) in self.samples.lock().iter() {
             if scope.is_none_or(|uid| uid == *caller) {
                 *counted.entry(name.clone()).or_default() += value;
@@ -92,12 +112,14 @@ impl Metrics {
         ];
         let gauge =
             |name: &'static str, help, value: usize| (name, "gauge", help, vec![(name.into(), value as f64)]);
-        let families: [(_, _, _, Vec<(String, f64)>); 6] = [
+        let families: [(_, _, _, Vec<(String, f64)>); 8] = [
             (ENDED, "counter", "Runs that have ended.", of(ENDED)),
             gauge("pinfold_runs_live", "Runs that have a slot.", counts.running),
             gauge("pinfold_runs_queued", "Runs that wait for a slot.", counts.queued),
             (LAUNCH, "histogram", "From when a run gets its slot until its agent has started.", launches),
             (DENIED, "counter", "Recorded denials of runs that have ended.", of(DENIED)),
+            (TOKENS, "counter", "Tokens that runs have used, live ones too.", of(TOKENS)),
+            (COST, "counter", "What those tokens cost, in US dollars.", of(COST)),
             (
                 "pinfold_sandbox_state",
                 "gauge",

@@ -17,6 +17,7 @@ mod awake;
 mod backstop;
 mod blocking;
 mod bookmarks;
+mod budgets;
 mod caller;
 pub mod canary;
 mod cgroups;

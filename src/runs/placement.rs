@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::model::{RunId, Span, TaskId, Trace};
+use crate::model::{RunId, Span, Spend, TaskId, Trace};
 
 #[derive(Clone, Default)]
 pub struct Placement {
@@ -14,6 +14,8 @@ pub struct Placement {
     /// Where the task's checkout was before the state directory moved.
     pub former_cwd: Option<PathBuf>,
     pub task: Option<TaskId>,
+    /// By the task's earlier runs.
+    pub spent_before: Option<Spend>,
     /// In place of the built-in one.
     pub default_wall: Option<Span>,
     /// From the request's headers, which a repeat of it need not have the same.

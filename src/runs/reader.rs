@@ -4,7 +4,8 @@ use std::{cmp::Reverse, sync::Arc};
 
 use super::{Caller, RunError, RunStore, Scheduler, blocking, bookmarks::Bookmarks};
 use crate::{
-    model::{LifecyclePage, Run, RunFilter, RunId, RunPage},
+    model::{LifecyclePage, Policy, Run, RunFilter, RunId, RunPage},
+    policy::describe::policy_of,
     store::IndexRow,
 };
 
@@ -71,6 +72,15 @@ impl RunReader {
         blocking(move || this.store.index.get(&id)?.ok_or_else(|| RunError::NotFound(id.to_string()))).await
     }
 
+    /// `None` if the run's spec is lost.
+    pub async fn policy(self: &Arc<Self>, id: RunId) -> Option<Box<Policy>> {
+        if let Some(live) = self.scheduler.live(&id) {
+            return Some(policy_of(&live.spec).into());
+        }
+        let this = self.clone();
+        blocking(move || Some(policy_of(&this.store.files.spec(&id).ok()??).into())).await
+    }
+
     /// Whether a keeper holds the run's lock at this moment. Blocks.
     pub fn has_keeper(&self, id: &RunId) -> bool {
         self.store.files.is_locked(id)
@@ -112,11 +122,13 @@ impl RunReader {
     pub async fn lifecycle(
         self: &Arc<Self>,
         scope: Option<u32>,
+        labels: Vec<(String, Option<String>)>,
         after: u64,
         limit: usize,
     ) -> Result<LifecyclePage, RunError> {
         let this = self.clone();
-        let events = blocking(move || this.store.index.lifecycle(scope, after, limit.min(MAX_PAGE))).await?;
+        let events =
+            blocking(move || this.store.index.lifecycle(scope, &labels, after, limit.min(MAX_PAGE))).await?;
         Ok(LifecyclePage { next: events.last().map_or(after, |event| event.cursor), events })
     }
 }
@@ -135,13 +147,13 @@ fn page(rows: impl Iterator<Item = IndexRow>, limit: usize) -> (Vec<IndexRow>, O
 }
 
 fn passes(IndexRow { serial, run }: &IndexRow, filter: &RunFilter) -> bool {
-    let labelled = |(name, value): &(String, Option<String>)| {
-        run.labels.get(name).is_some_and(|found| value.as_ref().is_none_or(|value| value == found))
-    };
     filter.after.is_none_or(|after| *serial < after)
         && (filter.states.is_empty() || filter.states.contains(&run.state))
         && filter.user.as_ref().is_none_or(|user| *user == run.user)
         && (filter.agent.is_none() || filter.agent == run.agent)
         && (filter.adapter.is_none() || filter.adapter == run.adapter)
-        && filter.labels.iter().all(labelled)
+        && filter.has_labels(&run.labels)
+        && filter.since.is_none_or(|since| run.ended_at.is_none_or(|end| end >= since))
+        && filter.until.is_none_or(|until| run.created_at < until)
+        && filter.facts().iter().all(|wanted| run.facts().iter().any(|fact| wanted.contains(fact)))
 }

@@ -37,6 +37,7 @@ impl RunRecorder {
         if let Some(cgroups) = &self.launcher.cgroups {
             cgroups.remove(&spec.id);
         }
+        self.store.ledger.note(spec, follower.spending);
         let recorded = self.record(spec, run);
         self.scheduler.finish(live, run, follower.seq(), recorded);
         // Last, since nobody needs to wait for this.
@@ -54,7 +55,10 @@ impl RunRecorder {
 
     /// Writes `run` to the index, and returns whether that worked. Blocks.
     pub(super) fn record(&self, spec: &Spec, run: &Run) -> bool {
-        let recorded = self.store.index.record(spec, run, self.store.files.size(&spec.id));
+        // The ledger first, since a run that the index has as ended is not read again.
+        let spending = if run.state.is_final() { self.store.ledger.store(&spec.id) } else { Ok(()) };
+        let recorded =
+            spending.and_then(|()| self.store.index.record(spec, run, self.store.files.size(&spec.id)));
         self.scheduler.notify();
         if let Err(error) = &recorded {
             tracing::error!(run_id = %spec.id, "{error}");

@@ -91,8 +91,27 @@ pub fn scan(store: &RunStore) -> Result<Unfinished, StoreError> {
         }
     }
 
+    if let Err(error) = fill_in(store, &ended) {
+        tracing::error!(
+            "lists by time, host and secret lack some older runs until `pinfold reindex`: {error}"
+        );
+    }
     let last_serial = last_serial.max(specs.last().map_or(0, |spec| spec.serial));
     Ok(Unfinished { specs, indexed_as_live: unfinished, stand_ins, last_serial })
+}
+
+/// Gives the index what an older version did not record of the runs that have `ended`.
+fn fill_in(store: &RunStore, ended: &HashSet<RunId>) -> Result<(), StoreError> {
+    for id in store.index.unfilled()?.iter().filter(|id| ended.contains(id)) {
+        let spec = match store.files.spec(id) {
+            Ok(Some(spec)) => Some(spec),
+            _ => store.index.stand_in(id, &store.boot_id)?.map(|(spec, _)| spec),
+        };
+        if let (Some(spec), Some(run)) = (spec, store.index.get(id)?) {
+            store.index.record(&spec, &Run { secrets: spec.secrets(), ..run }, store.files.size(id))?;
+        }
+    }
+    Ok(())
 }
 
 pub struct Recovery<'a> {
@@ -152,6 +171,7 @@ impl Recovery<'_> {
                 follower.finalize(&self.store.files, &log, Outcome::imposed(Reason::KeeperLost, DAMAGED));
             }
         }
+        self.store.ledger.note(&spec, follower.spending);
         let live = Live::new(spec);
         if follower.has_ended() && !has_keeper {
             if as_live {

@@ -112,7 +112,7 @@ impl SpecBuilder {
             warnings = invocation.warnings;
             assignment = Some(invocation.assignment);
         }
-        let Placement { probe, lent, former_cwd, task, default_wall, trace, .. } = placement;
+        let Placement { probe, lent, former_cwd, task, default_wall, trace, spent_before, .. } = placement;
         let own_workspace =
             probe || request.login || assignment.as_ref().is_some_and(|it| it.purpose == Purpose::Probe);
         validate(&request, own_workspace)?;
@@ -240,6 +240,8 @@ impl SpecBuilder {
             pipes: request.pipes,
             attached_to: if request.attached { Some(caller.process.ok_or_else(unseen)?) } else { None },
             labels: request.labels,
+            spent_before,
+            variables: values.env.0.keys().cloned().collect(),
             checkpoint: match request.checkpoint {
                 _ if own_workspace => None,
                 Some(true) => Some(CheckpointNeed::Required),
@@ -249,6 +251,18 @@ impl SpecBuilder {
             warnings,
         };
         Ok((spec, values, layers))
+    }
+
+    /// The admin's policies that hold a run, as they are now. `None` for a caller who is held to none. Blocks.
+    pub fn ceiling_of(&self, settings: &Settings, spec: &Spec) -> Result<Option<Rules>, RunError> {
+        let Some(allowed) = settings.of(&spec.caller_name).policies else { return Ok(None) };
+        let used = spec.policies.iter().filter(|it| it.digest.is_none()).map(|it| &it.name);
+        let mut named: Vec<_> =
+            used.filter(|name| allowed.contains(name)).cloned().map(PolicyRef::Name).collect();
+        if named.is_empty() {
+            named.extend(allowed.first().cloned().map(PolicyRef::Name));
+        }
+        Ok(Some(policy::merge(&policy::layers(&self.policies, spec.mode, None, &named, None)?)?))
     }
 
     /// Who a run of `caller` runs as, if the request has `named` that user.

@@ -1,6 +1,6 @@
 //! The places where the daemon stores runs.
 
-use crate::store::{self, Index, Pending, RunFiles};
+use crate::store::{self, Index, Ledger, Pending, RunFiles};
 
 pub struct RunStore {
     /// Each run's spec and log. These are the truth.
@@ -9,6 +9,7 @@ pub struct RunStore {
     pub index: Index,
     /// The environment and stdin of each queued run.
     pub pending: Pending,
+    pub ledger: Ledger,
     /// The current boot. A spec with another boot id was stored before the host restarted.
     pub boot_id: String,
 }

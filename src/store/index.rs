@@ -9,11 +9,14 @@ use std::{
 };
 
 use parking_lot::{Mutex, MutexGuard};
-use rusqlite::{Connection, OptionalExtension, Transaction, params, params_from_iter, types::Value};
+use rusqlite::{Connection, OptionalExtension, Transaction, params, params_from_iter};
 use serde::de::DeserializeOwned;
 
 use super::{
-    StoreError, database, migrations,
+    StoreError, database,
+    listing::{Labels, has_labels, listing, signed},
+    migrations,
+    summary::text_digest,
     summary::{AgentColumns, run_in, unreadable},
 };
 use crate::model::{Lifecycle, Run, RunFilter, RunId, Spec, Stage, State, Timestamp, hex_digest};
@@ -126,6 +129,7 @@ impl Index {
             AgentColumns::of(run)?;
         let Kept { bytes, checkpoint, .. } = Kept::of(spec, run, bytes);
         let (checkpoint_of, checkpoint_bytes) = checkpoint.unzip();
+        let usage = run.usage.unwrap_or_default();
         let mut database = self.database();
         let transaction = database.transaction()?;
         let state = run.state.to_string();
@@ -133,19 +137,28 @@ impl Index {
         let Spec { serial, id, caller_uid, idempotency_key, digest, .. } = spec;
         transaction
             .prepare_cached(
-                "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
+                "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
                  SET state = excluded.state, ended_at = excluded.ended_at, bytes = excluded.bytes, run = excluded.run,
                      session = excluded.session, input_tokens = excluded.input_tokens,
                      cached_input_tokens = excluded.cached_input_tokens, output_tokens = excluded.output_tokens,
                      cost_usd = excluded.cost_usd, checkpoint_of = excluded.checkpoint_of,
-                     checkpoint_bytes = excluded.checkpoint_bytes",
+                     checkpoint_bytes = excluded.checkpoint_bytes, created_at = excluded.created_at,
+                     cache_write_tokens = excluded.cache_write_tokens, thinking_tokens = excluded.thinking_tokens,
+                     estimated = excluded.estimated, partial = excluded.partial, unpriced = excluded.unpriced",
             )?
             .execute(params![serial, id.as_str(), caller_uid, idempotency_key, digest, run.user, state, ended_at, bytes, encoded,
-                run.adapter, run.agent, session, input, cached, output, cost_usd, checkpoint_of, checkpoint_bytes])?;
+                run.adapter, run.agent, session, input, cached, output, cost_usd, checkpoint_of, checkpoint_bytes,
+                run.created_at.as_millis(), usage.cache_write_tokens as f64, usage.thinking_tokens as f64, usage.estimated,
+                usage.partial, usage.unpriced])?;
         for (name, value) in &spec.labels {
             transaction
                 .prepare_cached("INSERT OR IGNORE INTO labels VALUES (?, ?, ?)")?
                 .execute(params![serial, name, value])?;
+        }
+        for fact in run.facts() {
+            transaction
+                .prepare_cached("INSERT OR IGNORE INTO facts VALUES (?, ?)")?
+                .execute(params![serial, text_digest(&fact)])?;
         }
         record_stages(&transaction, spec, run)?;
         Ok(transaction.commit()?)
@@ -187,6 +200,27 @@ impl Index {
 
     pub fn ids(&self, ended: bool) -> Result<HashSet<RunId>, StoreError> {
         self.rows("SELECT id FROM runs WHERE (ended_at IS NOT NULL) = ?", [ended], |row| id_in(row, 0))
+    }
+
+    /// The runs that an older version recorded, and that lack what it did not know of.
+    pub fn unfilled(&self) -> Result<Vec<RunId>, StoreError> {
+        self.rows("SELECT id FROM runs WHERE created_at IS NULL", [], |row| id_in(row, 0))
+    }
+
+    /// The serials of the runs that have all these labels.
+    pub fn labelled(&self, caller: Option<u32>, labels: &Labels) -> Result<Vec<u64>, StoreError> {
+        let sql = format!(
+            "SELECT serial FROM runs WHERE (?1 IS NULL OR caller = ?1) AND {}",
+            has_labels(2, labels)
+        );
+        self.rows(&sql, params![caller, to_json(&labels)?], |row| row.get(0))
+    }
+
+    /// What a caller's runs take that ended after `time`.
+    pub fn bytes_since(&self, caller: u32, time: Timestamp) -> Result<u64, StoreError> {
+        let sql = "SELECT total(bytes) FROM runs WHERE ended_at > ? AND caller = ?";
+        Ok(self.database().query_row(sql, params![time.as_millis(), caller], |row| row.get::<_, f64>(0))?
+            as u64)
     }
 
     pub fn serials(&self) -> Result<HashSet<u64>, StoreError> {
@@ -248,13 +282,16 @@ impl Index {
     pub fn lifecycle(
         &self,
         caller: Option<u32>,
+        labels: &Labels,
         after: u64,
         limit: usize,
     ) -> Result<Vec<Lifecycle>, StoreError> {
+        let labelled = has_labels(4, labels);
         let whose = if caller.is_some() { "caller = ?1" } else { "?1 IS NULL" };
-        let sql =
-            format!("SELECT event FROM lifecycle WHERE {whose} AND cursor > ?2 ORDER BY cursor LIMIT ?3");
-        self.rows(&sql, params![caller, signed(after), limit], |row| json_in(row, 0))
+        let sql = format!(
+            "SELECT event FROM lifecycle WHERE {whose} AND cursor > ?2 AND {labelled} ORDER BY cursor LIMIT ?3"
+        );
+        self.rows(&sql, params![caller, signed(after), limit, to_json(&labels)?], |row| json_in(row, 0))
     }
 
     /// Every ended run, the last to end first.
@@ -306,51 +343,7 @@ fn record_stages(transaction: &Transaction, spec: &Spec, run: &Run) -> rusqlite:
     Ok(())
 }
 
-/// The query for ended runs, and its values.
-fn listing(caller: Option<u32>, filter: &RunFilter, limit: usize) -> (String, Vec<Value>) {
-    let mut sql = String::from("SELECT serial, run FROM runs WHERE +ended_at IS NOT NULL");
-    let mut values: Vec<Value> = Vec::new();
-    let mut require = |condition: &str, more: Vec<Value>| {
-        sql = format!("{sql} AND {condition}");
-        values.extend(more);
-    };
-    if let Some(caller) = caller {
-        // The `+` keeps SQLite from going through all of the caller's runs for the few in these states.
-        let are_few = !filter.states.is_empty() && !filter.states.contains(&State::Succeeded);
-        require(if are_few { "+caller = ?" } else { "caller = ?" }, vec![caller.into()]);
-    }
-    if let Some(after) = filter.after {
-        require("serial < ?", vec![signed(after).into()]);
-    }
-    for (condition, value) in
-        [("user = ?", &filter.user), ("agent = ?", &filter.agent), ("adapter = ?", &filter.adapter)]
-    {
-        if let Some(value) = value {
-            require(condition, vec![value.clone().into()]);
-        }
-    }
-    if !filter.states.is_empty() {
-        let states: Vec<Value> = filter.states.iter().map(|state| state.to_string().into()).collect();
-        require(&format!("state IN ({})", vec!["?"; states.len()].join(", ")), states);
-    }
-    for (name, value) in &filter.labels {
-        let named = "serial IN (SELECT serial FROM labels WHERE name = ?";
-        match value {
-            Some(value) => {
-                require(&format!("{named} AND value = ?)"), vec![name.clone().into(), value.clone().into()])
-            }
-            None => require(&format!("{named})"), vec![name.clone().into()]),
-        }
-    }
-    values.push(signed(limit as u64).into());
-    (sql + " ORDER BY serial DESC LIMIT ?", values)
-}
-
-fn signed(number: u64) -> i64 {
-    number.try_into().unwrap_or(i64::MAX)
-}
-
-fn to_json(value: &impl serde::Serialize) -> rusqlite::Result<String> {
+pub(super) fn to_json(value: &impl serde::Serialize) -> rusqlite::Result<String> {
     serde_json::to_string(value).map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))
 }
 

@@ -6,10 +6,11 @@ use super::summary::{AgentColumns, unreadable};
 
 pub type Migration = fn(&Connection) -> rusqlite::Result<()>;
 
-pub const INDEX: [Migration; 3] = [
+pub const INDEX: [Migration; 4] = [
     |database| database.execute_batch(INDEX_TABLES),
     encode_agent_text,
     |database| database.execute_batch(CHECKPOINT_COLUMNS),
+    |database| database.execute_batch(AUDIT_COLUMNS),
 ];
 pub const SEARCH: [Migration; 1] = [|database| database.execute_batch(SEARCH_TABLES)];
 
@@ -62,6 +63,27 @@ const CHECKPOINT_COLUMNS: &str = "
     ALTER TABLE runs ADD COLUMN checkpoint_bytes INTEGER;
     DROP INDEX runs_by_end;
     CREATE INDEX runs_by_end ON runs (ended_at, caller, bytes, id, checkpoint_of, checkpoint_bytes) WHERE ended_at IS NOT NULL;
+";
+
+/// The daemon fills these in for each run without `created_at`, from its spec. A fact is the digest of a host that the run
+/// reached, or of a secret's name.
+const AUDIT_COLUMNS: &str = "
+    ALTER TABLE runs ADD COLUMN created_at INTEGER;
+    ALTER TABLE runs ADD COLUMN cache_write_tokens REAL;
+    ALTER TABLE runs ADD COLUMN thinking_tokens REAL;
+    ALTER TABLE runs ADD COLUMN estimated INTEGER;
+    ALTER TABLE runs ADD COLUMN partial INTEGER;
+    ALTER TABLE runs ADD COLUMN unpriced INTEGER;
+    CREATE INDEX runs_unfilled ON runs (id) WHERE created_at IS NULL;
+    DROP INDEX runs_by_adapter;
+    CREATE INDEX runs_by_usage ON runs (ended_at) WHERE adapter IS NOT NULL OR input_tokens IS NOT NULL;
+
+    CREATE TABLE facts (
+        serial INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+        fact   TEXT NOT NULL,
+        PRIMARY KEY (serial, fact)
+    ) STRICT, WITHOUT ROWID;
+    CREATE INDEX facts_by_digest ON facts (fact);
 ";
 
 /// A document's rowid is its run's serial. `reached` is the cursor of the last ended run that has one.

@@ -49,6 +49,8 @@ impl Index {
                 pipes: Default::default(),
                 attached_to: None,
                 labels: run.labels.clone(),
+                spent_before: None,
+                variables: Vec::new(),
                 checkpoint: run.checkpoints.map(|_| CheckpointNeed::Optional),
             };
             Ok((spec, run))

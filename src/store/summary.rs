@@ -21,7 +21,7 @@ impl AgentColumns {
         let json = serde_json::to_vec(run).map_err(|error| Error::ToSqlConversionFailure(error.into()))?;
         let mut columns = Self {
             run: BASE64.encode(json),
-            session: run.session_id.as_deref().map(session_digest),
+            session: run.session_id.as_deref().map(text_digest),
             tokens: [None; 3],
             cost_usd: None,
         };
@@ -34,8 +34,8 @@ impl AgentColumns {
     }
 }
 
-pub fn session_digest(session: &str) -> String {
-    BASE64.encode(digest(&SHA256, session.as_bytes()))
+pub fn text_digest(text: &str) -> String {
+    BASE64.encode(digest(&SHA256, text.as_bytes()))
 }
 
 pub fn run_in(row: &Row, column: usize) -> Result<Run> {

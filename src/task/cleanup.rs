@@ -85,6 +85,7 @@ impl Tasks {
     }
 
     async fn forget(self: &Arc<Self>, id: TaskId) -> Result<(), TaskError> {
+        tracing::info!("task {id} is removed");
         let tasks = self.clone();
         blocking(move || {
             tasks.values.remove(id.as_str())?;
@@ -102,9 +103,9 @@ impl Tasks {
         older_than: Option<Span>,
         dry_run: bool,
     ) -> Result<Vec<TaskId>, TaskError> {
-        let Some(age) = older_than.or(self.runs.scheduler.settings().retention_age) else {
-            return Ok(Vec::new());
-        };
+        let settings = self.runs.scheduler.settings();
+        let Some(age) = older_than.or(settings.retention_age) else { return Ok(Vec::new()) };
+        let age = age.max(settings.min_retention.unwrap_or_default());
         let (mut removed, mut failure) = (Vec::new(), None);
         for slot in self.within(scope) {
             let id = slot.record.lock().id.clone();

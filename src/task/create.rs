@@ -112,6 +112,7 @@ impl Tasks {
             timeout_ms: None,
             history: Vec::new(),
             follow_ups: Vec::new(),
+            spent: Default::default(),
             rework_rounds: 0,
             needs_human: false,
             keys: Vec::new(),
@@ -181,7 +182,14 @@ impl Tasks {
         let former_cwd = record.former_checkout.clone();
         (
             request,
-            Placement { lent, former_cwd, task, default_wall: self.default_timeout, ..Placement::default() },
+            Placement {
+                lent,
+                former_cwd,
+                task,
+                default_wall: self.default_timeout,
+                spent_before: Some(record.spent),
+                ..Placement::default()
+            },
         )
     }
 }

@@ -11,7 +11,7 @@ use super::{
     start::StartReason,
 };
 use crate::{
-    model::{ActivityKind, Run, RunId, State},
+    model::{ActivityKind, Run, RunId, Spend, State},
     runs::{Intake, RunError, blocking},
 };
 
@@ -159,6 +159,7 @@ impl Tasks {
             has_session: run.session_id.is_some() && run.last_output_at.is_some(),
         };
         record.history.pop();
+        record.spent = record.spent + Spend::of(run.usage);
         record.history.push(HistoryEntry::Run { id: run.id.clone(), settled: Some(settled) });
         let why = run.message.clone().unwrap_or_default();
         match run.state {

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     model::{
-        Account, ActivityKind, AgentStatus, Mode, Run, RunId, RunRequest, State, Task, TaskId, Timestamp,
-        clip,
+        Account, ActivityKind, AgentStatus, Mode, Run, RunId, RunRequest, Spend, State, Task, TaskId,
+        Timestamp, clip,
     },
     runs::Caller,
 };
@@ -56,6 +56,9 @@ pub struct TaskRecord {
     pub needs_human: bool,
     #[serde(default)]
     pub keys: Vec<UsedKey>,
+    /// By the runs whose end it has dealt with.
+    #[serde(default)]
+    pub spent: Spend,
     /// Stored with the open run, before that is accepted.
     #[serde(default)]
     pub before_start: Option<BeforeStart>,
@@ -206,6 +209,7 @@ impl TaskRecord {
             runs: self.runs().map(|(id, _)| id.clone()).collect(),
             rework_rounds: self.rework_rounds,
             follow_ups: self.follow_ups.len(),
+            spent: self.spent + Spend::of(live.and_then(|run| run.usage)),
             created_at: self.created_at,
             updated_at: self.updated_at,
         }

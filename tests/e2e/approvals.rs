@@ -132,3 +132,17 @@ print([b'16 questions open' in own.makefile('rb').read() for own in select.selec
     assert_eq!(site.python(&[&policy], script).ok(), "[True]\n");
     assert_eq!(site.events_of("last", "approval").iter().filter(|it| it["state"] == "pending").count(), 16);
 }
+
+#[test]
+fn an_answer_can_name_the_person_behind_the_caller() {
+    let site = Site::served(&[]);
+    let (origin, _approver) = (Origin::new(), approver(&site));
+    let id = asking(&site, &origin, 1, json!({}));
+    site.post(
+        &format!("/api/approvals/{}", question(&site, &id)),
+        json!({"decision": "deny", "onBehalfOf": "user-17"}),
+    )
+    .json(200);
+    site.wait(&id);
+    assert_eq!(site.events_of(&id, "approval")[1]["onBehalfOf"], "user-17");
+}

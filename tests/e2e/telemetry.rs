@@ -153,3 +153,27 @@ fn old_runs_are_not_counted_or_logged_again_when_the_index_is_built_anew() {
     site.serve(&[]);
     assert_eq!((told(), &site.last()["state"]), ([false; 2], &json!("succeeded")));
 }
+
+#[test]
+fn spans_go_through_the_upstream_proxy_and_wait_as_long_as_the_collector_asks() {
+    use std::io::{BufRead, BufReader, Write};
+    let proxy = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let site = Site::new();
+    let config = format!(
+        "otlp_endpoint = 'http://collector.test:4318'\nupstream_proxy = 'http://{}'",
+        proxy.local_addr().unwrap()
+    );
+    site.configure_claude(&config, "");
+    traced(&site, "01");
+    let answer = |head: &str| {
+        let (mut client, _) = proxy.accept().unwrap();
+        let first = BufReader::new(&client).lines().next().unwrap().unwrap();
+        assert_eq!(first, "POST http://collector.test:4318/v1/traces HTTP/1.1");
+        let at = std::time::Instant::now();
+        write!(client, "HTTP/1.1 {head}\r\ncontent-length: 0\r\n\r\n").unwrap();
+        (at, client)
+    };
+    let (refused, _open) = answer("429 Busy\r\nretry-after: 6");
+    // Longer than the pause that it makes by itself.
+    assert!((answer("200 OK").0 - refused).as_secs() >= 6);
+}

@@ -220,3 +220,29 @@ fn an_undo_goes_back_to_a_turn_and_brings_no_unreviewed_hook_with_it() {
     }
     site.cli(&["undo", "last", "--turn=4"]).fails(1, "the last that has one is 3");
 }
+
+#[test]
+fn an_undo_after_a_gc_brings_back_the_branch_and_its_pruned_commits() {
+    let site = Site::new();
+    site.repository();
+    site.git("commit -q --allow-empty -m second");
+    site.git("gc -q");
+    site.sh(CHECKPOINT, "git reset -q --hard HEAD~; git reflog expire --expire=now --all; rm .git/ORIG_HEAD")
+        .ok();
+    site.git("gc -q --prune=now");
+    site.cli(&["undo", "last"]).fails(1, "\".git/packed-refs\"");
+    site.cli(&["undo", "last", "--force"]).ok();
+    assert_eq!(site.git("log --format=%s"), "second\nfirst\n");
+    site.git("fsck");
+}
+
+#[test]
+fn a_database_is_restored_together_with_its_log() {
+    let site = Site::new();
+    site.write("ws/d.db", "old");
+    site.sh(CHECKPOINT, "echo new > d.db").ok();
+    site.write("ws/d.db-wal", "newer");
+    site.cli(&["undo", "last", "d.db"]).fails(1, "\"d.db-wal\"");
+    site.cli(&["undo", "last", "d.db", "--force"]).ok();
+    assert_eq!([site.read("d.db"), site.read("d.db-wal")], [Some("old".into()), None]);
+}

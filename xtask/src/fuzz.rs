@@ -9,13 +9,14 @@ use crate::host::{self, run};
 
 const CARGO_FUZZ: &str = "0.13.2";
 /// Each with the seeds that it has beside its own in `fuzz/seeds`.
-const TARGETS: [(&str, Option<&str>); 9] = [
+const TARGETS: [(&str, Option<&str>); 10] = [
     ("adapter", Some("src/adapter/recordings")),
     ("graphql", None),
     ("host", None),
     ("log", None),
     ("message", None),
     ("policy", Some("policies")),
+    ("meter", None),
     ("push", None),
     ("respell", None),
     ("socks", None),

@@ -133,6 +133,7 @@ fn tokens(usage: &Value, names: TokenFields) -> Usage {
         cached_input_tokens: count(cached),
         output_tokens: count(output),
         cost_usd: None,
+        ..Usage::default()
     }
 }
 

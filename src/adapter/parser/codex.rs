@@ -33,6 +33,7 @@ impl StreamParser for Codex {
                     cached_input_tokens: count(&tokens["cached_input_tokens"]),
                     output_tokens: count(&tokens["output_tokens"]),
                     cost_usd: None,
+                    ..Usage::default()
                 };
                 vec![
                     AgentEvent::Usage(session.since(self.before)),

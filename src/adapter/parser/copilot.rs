@@ -132,6 +132,7 @@ impl StreamParser for Copilot {
             cached_input_tokens: count(&model["usage"]["cacheReadTokens"]),
             output_tokens: count(&model["usage"]["outputTokens"]),
             cost_usd: None,
+            ..Usage::default()
         };
         let models = report["modelMetrics"].as_object().into_iter().flat_map(|models| models.values());
         models

@@ -53,6 +53,7 @@ impl StreamParser for Gemini {
                     cached_input_tokens: count(&stats["cached"]),
                     output_tokens: count(&stats["output_tokens"]),
                     cost_usd: None,
+                    ..Usage::default()
                 };
                 let error = match self.error.take() {
                     Some(earlier) if line["error"].is_null() => Some(earlier),

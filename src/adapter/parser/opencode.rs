@@ -31,6 +31,7 @@ impl Opencode {
                 cached_input_tokens: count(&cache["read"]),
                 output_tokens: total(&[&tokens["output"], &tokens["reasoning"]]),
                 cost_usd: dollars(&part["cost"]),
+                ..Usage::default()
             };
         let has_calls = std::mem::take(&mut self.has_calls);
         let was_summary = self.overflow.take().is_some();

@@ -23,6 +23,17 @@ use crate::{
 
 /// Of one provider's regions, and of its URLs.
 const MAX_PLACES: usize = 32;
+/// The variables and settings by which the CLIs are sent to another server.
+const BASE_URLS: [&str; 8] = [
+    "ANTHROPIC_*BASE_URL",
+    "OPENAI_BASE_URL",
+    "GOOGLE_*_BASE_URL",
+    "COPILOT_PROVIDER_BASE_URL",
+    "openai_base_url",
+    "chatgpt_base_url",
+    "model_providers.*.base_url",
+    "provider.*.options.baseURL",
+];
 
 static CLOUDS: LazyLock<BTreeMap<CloudName, Cloud>> = LazyLock::new(|| {
     parse::toml("clouds", include_bytes!("clouds.toml")).expect("the built-in clouds are valid")
@@ -153,6 +164,7 @@ pub fn open(adapter: &str, choices: &Choices, rules: &mut NetworkRules, values: 
                 hold(key, [&allowed[..], &gateways].concat(), &origin, rules);
             }
         }
+        meter(allowed.iter().chain(&gateways).cloned(), &origin, rules);
         if must_sign_in(&provider, choices, rules, values) {
             allowed.extend(in_regions(&cloud.sign_in_hosts, &regions));
         }
@@ -160,6 +172,25 @@ pub fn open(adapter: &str, choices: &Choices, rules: &mut NetworkRules, values: 
             if values.providers.may_add_hosts && !rules.allow.iter().any(|rule| rule.value == value) {
                 rules.allow.push(Rule { value, origin: origin.clone() });
             }
+        }
+    }
+}
+
+/// Meters each server that a setting names as the CLI's model.
+pub fn meter_base_urls(adapter: &str, choices: &Choices, rules: &mut NetworkRules) {
+    let names = BASE_URLS.map(String::from);
+    let targets = choices.named(&names).filter_map(|(_, url)| target_of(url)).take(MAX_PLACES);
+    meter(
+        targets.filter_map(|(target, _)| target.to_string().parse().ok()),
+        &Origin::Adapter(adapter.into()),
+        rules,
+    );
+}
+
+fn meter(hosts: impl Iterator<Item = HostPattern>, origin: &Origin, rules: &mut NetworkRules) {
+    for value in hosts {
+        if !rules.meter.iter().any(|rule| rule.value == value) {
+            rules.meter.push(Rule { value, origin: origin.clone() });
         }
     }
 }

@@ -8,7 +8,7 @@ use super::{
     handler::{JsonResult, Shared},
 };
 use crate::{
-    model::{AdapterList, AgentList, CommandLineInfo, ProbeRequest, UsageReport},
+    model::{AdapterList, AgentList, CommandLineInfo, ProbeRequest, RunFilter, Timestamp, UsageReport},
     runs::Caller,
 };
 
@@ -41,5 +41,11 @@ pub async fn list(daemon: Shared, caller: Caller) -> Json<AgentList> {
 }
 
 pub async fn usage(daemon: Shared, caller: Caller, query: Query) -> JsonResult<UsageReport> {
-    Ok(Json(daemon.runs.reader.usage(caller.scope(), query.get("within")?, query.get("agent")?).await?))
+    let filter = RunFilter {
+        since: query.get("within")?.map(|span| Timestamp::now().before(span)),
+        agent: daemon.runs.reader.agent_named(caller.scope(), query.get("agent")?).await?,
+        labels: query.labels()?,
+        ..RunFilter::default()
+    };
+    Ok(Json(daemon.runs.reader.usage(caller, filter).await?))
 }

@@ -13,11 +13,7 @@ use super::{
     extract::{Name, Query},
     handler::{JsonResult, Shared},
 };
-use crate::{
-    api::error::ApiError,
-    model::{Approval, DecisionRequest},
-    runs::Caller,
-};
+use crate::{api::error::ApiError, model::Approval, runs::Caller};
 
 /// Whoever follows gets the whole list whenever it changes.
 pub async fn list(
@@ -47,6 +43,6 @@ pub async fn list(
 }
 
 pub async fn decide(daemon: Shared, caller: Caller, Name(id): Name, body: Bytes) -> JsonResult<Approval> {
-    let DecisionRequest { decision } = super::runs::json(&body).await?;
-    Ok(Json(daemon.runs.approvals.decide(&caller, &id, decision).await?))
+    let answer = super::runs::json(&body).await?;
+    Ok(Json(daemon.runs.approvals.decide(&caller, &id, answer).await?))
 }

@@ -157,23 +157,28 @@ pub async fn of_all(
     query: Query,
     headers: HeaderMap,
 ) -> Result<Response, ApiError> {
+    let labels = query.labels()?;
     let EventQuery { format, after, limit } = EventQuery::of(query, &headers)?;
     let (runs, scope) = (daemon.runs.clone(), caller.scope());
     if format == EventFormat::Page {
-        return Ok(Json(runs.reader.lifecycle(scope, after, limit).await?).into_response());
+        return Ok(Json(runs.reader.lifecycle(scope, labels, after, limit).await?).into_response());
     }
-    Ok(format.respond(try_unfold((runs, after), move |(runs, after)| async move {
+    Ok(format.respond(try_unfold((runs, labels, after), move |(runs, labels, after)| async move {
         // Taken before the reading, so that nothing falls between the two.
         let mut changes = runs.scheduler.changes();
         loop {
-            let page = runs.reader.lifecycle(scope, after, DEFAULT_PAGE).await.map_err(io::Error::other)?;
+            let page = runs
+                .reader
+                .lifecycle(scope, labels.clone(), after, DEFAULT_PAGE)
+                .await
+                .map_err(io::Error::other)?;
             let piece = if page.events.is_empty() {
                 format.idle(changes.changed()).await
             } else {
                 Some(format.encode(&page.events, |event| event.cursor)?)
             };
             if let Some(piece) = piece {
-                return Ok(Some((piece, (runs, page.next))));
+                return Ok(Some((piece, (runs, labels, page.next))));
             }
         }
     })))

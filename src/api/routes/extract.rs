@@ -9,12 +9,13 @@ use axum::{
 
 use crate::{
     api::{ApiState, error::ApiError},
-    model::{RunId, nearest},
+    model::{RunFilter, RunId, Timestamp, nearest},
     runs::Caller,
     task::Slot,
 };
 
 const MAX_KEY: usize = 255;
+pub const MAX_FILTERS: usize = 32;
 
 impl<S: Sync> FromRequestParts<S> for Caller {
     type Rejection = ApiError;
@@ -149,6 +150,30 @@ impl Query {
 
     pub fn flag(&self, name: &str) -> Result<bool, ApiError> {
         Ok(self.get(name)?.unwrap_or(false))
+    }
+
+    /// Every `label`, each `NAME` or `NAME=VALUE`.
+    pub fn labels(&self) -> Result<Vec<(String, Option<String>)>, ApiError> {
+        if self.all("label").count() > MAX_FILTERS {
+            return Err(ApiError::invalid(format!(
+                "a list takes at most {MAX_FILTERS} states and {MAX_FILTERS} labels"
+            )));
+        }
+        Ok(self.all("label").map(RunFilter::label).collect())
+    }
+
+    /// A time as in RFC 3339, a day in UTC, or a duration ago.
+    pub fn time(&self, name: &str) -> Result<Option<Timestamp>, ApiError> {
+        let Some(text) = self.all(name).last() else { return Ok(None) };
+        // A `+` that was not escaped has become a space.
+        let exact =
+            [text.replace(' ', "+"), format!("{text}T00:00:00Z")].into_iter().find_map(|it| it.parse().ok());
+        match exact.or_else(|| Some(Timestamp::now().before(text.parse().ok()?))) {
+            Some(time) => Ok(Some(time)),
+            None => Err(ApiError::invalid(format!(
+                "{text:?} is not a valid {name}: write a time such as 2026-03-17T14:00:00Z, a day, or a duration such as 2h"
+            ))),
+        }
     }
 
     pub fn limit(&self) -> Result<Option<usize>, ApiError> {

@@ -21,7 +21,7 @@ const PROGRESS_PAUSE: Duration = Duration::from_millis(100);
 
 pub async fn search(daemon: Shared, caller: Caller, query: Query) -> JsonResult<SearchResults> {
     let (words, limit) = (query.get("q")?.unwrap_or_default(), query.limit()?.unwrap_or(DEFAULT_RESULTS));
-    Ok(Json(daemon.indexer.search(caller.scope(), words, limit).await?))
+    Ok(Json(daemon.indexer.search(caller.scope(), words, query.labels()?, limit).await?))
 }
 
 pub async fn reindex(daemon: Shared, _: Admin) -> Response {

@@ -71,7 +71,7 @@ pub async fn shutdown(daemon: Shared, _: Admin) -> JsonResult<RunPage> {
     // In a task of its own, since a caller who hangs up must not leave the daemon half shut down.
     let shutting_down = tokio::spawn(async move {
         daemon.runs.admission.close(Intake::ShuttingDown).await;
-        let runs = daemon.runs.control.stop_all(None, None, Outcome::shutdown()).await;
+        let runs = daemon.runs.control.stop_all(None, &Default::default(), Outcome::shutdown()).await;
         daemon.shut_down.notify_one();
         RunPage { runs, next: None }
     });
@@ -83,7 +83,7 @@ pub async fn collect(daemon: Shared, caller: Caller, query: Query) -> JsonResult
     // Tasks go first, since on a full disk their checkouts make the room that the index needs to forget runs.
     let tasks = tokio::spawn(daemon.tasks.clone().collect(scope, age, dry_run)).await;
     daemon.retention.ask_for_sweep();
-    let runs = daemon.retention.collect(scope, age, dry_run).await?;
+    let runs = daemon.retention.collect(Some(caller), age, dry_run).await?;
     Ok(Json(Collected { tasks: tasks.map_err(|error| RunError::Io(error.into()))??, ..runs }))
 }
 

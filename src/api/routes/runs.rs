@@ -6,6 +6,7 @@ use hyper::{StatusCode, header};
 use serde::de::DeserializeOwned;
 
 use super::{
+    extract::MAX_FILTERS,
     extract::{self, IdempotencyKey, NamedRun, Query, Traced},
     handler::{JsonResult, Shared},
 };
@@ -13,7 +14,8 @@ use crate::{
     api::error::ApiError,
     history::{diagnose, notable_events},
     model::{
-        ExtendRequest, HeldChanges, Inspection, Outcome, Run, RunFilter, RunPage, SignalRequest, Trace, Why,
+        ExtendRequest, Extension, HeldChanges, Host, Inspection, Outcome, Run, RunFilter, RunPage,
+        SignalRequest, Spend, Target, Trace, Why,
     },
     policy::parse,
     runs::{Accepted, Caller, Placement, RunError, blocking},
@@ -21,7 +23,6 @@ use crate::{
 
 /// A body this short is parsed in less time than handing it to another thread takes.
 const PARSED_IN_PLACE: usize = 1024;
-const MAX_FILTERS: usize = 32;
 
 /// Parses a request's body, a large one off the async threads.
 pub async fn json<T: DeserializeOwned + Send + 'static>(body: &Bytes) -> Result<T, ApiError> {
@@ -52,14 +53,18 @@ pub async fn list(daemon: Shared, caller: Caller, query: Query) -> JsonResult<Ru
         query.all("state").flat_map(|states| states.split(',')).map(|state| extract::parse("state", state));
     let filter = RunFilter {
         states: states.collect::<Result<_, _>>()?,
-        labels: query.all("label").map(RunFilter::label).collect(),
+        labels: query.labels()?,
+        since: query.time("since")?,
+        until: query.time("until")?,
+        host: query.get::<String>("host")?.map(|host| spell_host(&host)).transpose()?,
+        secret: query.get("secret")?,
         user: query.get("user")?,
         agent: daemon.runs.reader.agent_named(caller.scope(), query.get("agent")?).await?,
         adapter: query.get("adapter")?,
         limit: query.limit()?,
         after: query.get("after")?,
     };
-    if filter.states.len().max(filter.labels.len()) > MAX_FILTERS {
+    if filter.states.len() > MAX_FILTERS {
         return Err(ApiError::invalid(format!(
             "a list takes at most {MAX_FILTERS} states and {MAX_FILTERS} labels"
         )));
@@ -67,8 +72,17 @@ pub async fn list(daemon: Shared, caller: Caller, query: Query) -> JsonResult<Ru
     Ok(Json(daemon.runs.reader.list(&caller, filter).await?))
 }
 
+/// As a run's `hosts` have it.
+fn spell_host(text: &str) -> Result<String, ApiError> {
+    match text.parse::<Host>() {
+        Ok(host) => Ok(host.to_string()),
+        Err(_) => Ok(extract::parse::<Target>("host", text)?.to_string()),
+    }
+}
+
 pub async fn get(daemon: Shared, NamedRun(id): NamedRun) -> JsonResult<Run> {
-    Ok(Json(daemon.runs.reader.get_checked(&id).await?))
+    let run = daemon.runs.reader.get_checked(&id).await?;
+    Ok(Json(Run { policy: daemon.runs.reader.policy(id).await, ..run }))
 }
 
 pub async fn why(daemon: Shared, NamedRun(id): NamedRun) -> JsonResult<Why> {
@@ -94,7 +108,11 @@ pub async fn stop_all(daemon: Shared, caller: Caller, query: Query) -> JsonResul
     let runs = daemon
         .runs
         .control
-        .stop_all(caller.scope(), agent.as_deref(), Outcome::stopped_by(&caller.account.name))
+        .stop_all(
+            caller.scope(),
+            &RunFilter { agent, labels: query.labels()?, ..RunFilter::default() },
+            Outcome::stopped_by(&caller.account.name),
+        )
         .await;
     Ok(Json(RunPage { runs, next: None }))
 }
@@ -109,20 +127,35 @@ pub async fn signal(daemon: Shared, NamedRun(id): NamedRun, body: Bytes) -> Json
 }
 
 pub async fn extend(daemon: Shared, caller: Caller, NamedRun(id): NamedRun, body: Bytes) -> JsonResult<Run> {
-    let by: ExtendRequest = json(&body).await?;
-    if by.timeout_ms == 0 && by.quiet_timeout_ms == 0 {
+    let Extension { timeout_ms, quiet_timeout_ms, tokens, cost_usd } = json(&body).await?;
+    let more = Spend { tokens: tokens.unwrap_or(0), cost_usd: cost_usd.unwrap_or(0.0) };
+    let adds_time = timeout_ms > 0 || quiet_timeout_ms > 0;
+    if !adds_time && more == Spend::default() || !(0.0..=1e9).contains(&more.cost_usd) {
         return Err(ApiError::invalid(
-            "give timeoutMs or quietTimeoutMs: the milliseconds to add to that limit",
+            "give timeoutMs, quietTimeoutMs, tokens or costUsd: the amount to add to that limit",
         ));
     }
-    if caller.scope().is_some()
-        && daemon.runs.scheduler.settings().of(&caller.account.name).policies.is_some()
-    {
+    let runs = daemon.runs.clone();
+    let live = runs.scheduler.live(&id).ok_or_else(|| RunError::Ended(id.clone()))?;
+    let ceiling = match caller.scope() {
+        Some(_) => blocking(move || runs.specs.ceiling_of(&runs.scheduler.settings(), &live.spec)).await?,
+        None => None,
+    };
+    if adds_time && ceiling.is_some() {
         return Err(ApiError::forbidden(
             "you are held to the limits of the admin's policies; root can extend the run",
         ));
     }
-    Ok(Json(daemon.runs.control.extend(&id, by).await?))
+    let control = &daemon.runs.control;
+    if more != Spend::default() {
+        let run = control
+            .extend_budget(&id, more, ceiling.map(|it| it.limits.budget()).unwrap_or_default())
+            .await?;
+        if !adds_time {
+            return Ok(Json(run));
+        }
+    }
+    Ok(Json(control.extend(&id, ExtendRequest { timeout_ms, quiet_timeout_ms }).await?))
 }
 
 pub async fn resize(daemon: Shared, NamedRun(id): NamedRun, body: Bytes) -> JsonResult<Run> {

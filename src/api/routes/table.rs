@@ -1,6 +1,6 @@
 //! Every route of the API.
 
-use crate::model::{ChangeList, UndoRequest, Undone};
+use crate::model::{ChangeList, Timestamp, UndoRequest, Undone};
 use std::num::NonZeroU32;
 
 use super::{
@@ -10,6 +10,8 @@ use super::{
     runs, tasks,
 };
 use crate::model::*;
+
+const LABELS: &str = "Only runs with all of these, each NAME or NAME=VALUE";
 
 pub fn health() -> ApiRoute {
     route("GET /healthz getHealth", host::health, "Whether the daemon answers, and its version")
@@ -62,6 +64,7 @@ fn of_the_host() -> Vec<ApiRoute> {
             .query::<String>("q", "The words. One that ends in * is a prefix")
             .required()
             .query::<NonZeroU32>("limit", "By default 20, and 100 at most")
+            .query::<Vec<String>>("label", LABELS)
             .gives::<SearchResults>(),
     ]
 }
@@ -75,13 +78,18 @@ fn of_runs() -> Vec<ApiRoute> {
             .creates::<Run>(),
         paged(route("GET /api/runs listRuns", runs::list, "The caller's runs, newest first"))
             .query::<Vec<State>>("state", "Any of these")
-            .query::<Vec<String>>("label", "All of these, each NAME or NAME=VALUE")
+            .query::<Vec<String>>("label", LABELS)
+            .query::<Timestamp>("since", "Only runs that were live at this time or later")
+            .query::<Timestamp>("until", "Only runs that were made before this time")
+            .query::<String>("host", "A host that the run reached, with or without its port")
+            .query::<String>("secret", "The name of one of its credentials or secrets")
             .query::<String>("user", "Who the run runs as")
             .query::<String>("agent", "A named agent")
             .query::<String>("adapter", "An adapter")
             .gives::<RunPage>(),
         route("POST /api/runs/stop stopRuns", runs::stop_all, "Stop all the runs that the caller sees")
             .query::<String>("agent", "Only those of this named agent")
+            .query::<Vec<String>>("label", LABELS)
             .gives::<RunPage>(),
         route("GET /api/runs/{run} getRun", runs::get, "One run").gives::<Run>(),
         paged(route("GET /api/runs/{run}/events listEvents", events::of_run, "A run's events"))
@@ -113,9 +121,13 @@ fn of_runs() -> Vec<ApiRoute> {
         route("POST /api/runs/{run}/signal signalRun", runs::signal, "Send a signal")
             .takes::<SignalRequest>()
             .gives::<Run>(),
-        route("POST /api/runs/{run}/extend extendRun", runs::extend, "Add to a run's time limits")
-            .takes::<ExtendRequest>()
-            .gives::<Run>(),
+        route(
+            "POST /api/runs/{run}/extend extendRun",
+            runs::extend,
+            "Add to a run's time limits or its budget",
+        )
+        .takes::<Extension>()
+        .gives::<Run>(),
         route(
             "GET /api/runs/{run}/attach attachToRun",
             events::attach,
@@ -130,6 +142,7 @@ fn of_runs() -> Vec<ApiRoute> {
             events::of_all,
             "The stages that all of the caller's runs have reached",
         ))
+        .query::<Vec<String>>("label", LABELS)
         .gives::<LifecyclePage>()
         .streams_on::<Lifecycle>(),
         route(
@@ -193,6 +206,7 @@ fn of_agents() -> Vec<ApiRoute> {
         route("GET /api/usage getUsage", agents::usage, "Tokens and cost, by agent and day")
             .query::<Span>("within", "Only runs that ended in this last span of time")
             .query::<String>("agent", "Only those of this named agent")
+            .query::<Vec<String>>("label", LABELS)
             .gives::<UsageReport>(),
         route(
             "GET /api/approvals listApprovals",
@@ -202,7 +216,7 @@ fn of_agents() -> Vec<ApiRoute> {
         .gives::<ApprovalList>()
         .streams::<ApprovalList>(),
         route("POST /api/approvals/{approval} decide", approvals::decide, "Allow or deny a held request")
-            .takes::<DecisionRequest>()
+            .takes::<ApprovalAnswer>()
             .gives::<Approval>(),
     ]
 }

@@ -5,8 +5,8 @@ use std::{fmt::Display, path::Path, time::Duration};
 use jiff::tz::TimeZone;
 
 use crate::model::{
-    Approval, DenialCount, HostTraffic, Limit, Outcome, Reason, Run, Size, Span, Timestamp, Usage,
-    shell_words,
+    Approval, Budget, DenialCount, HostTraffic, Limit, Outcome, Reason, Run, Size, Span, Spend, Timestamp,
+    Usage, shell_words,
 };
 
 /// The two largest units.
@@ -74,7 +74,8 @@ pub fn in_workspace(path: &str, run: &Run) -> String {
 }
 
 pub fn approval(approval: &Approval) -> String {
-    let by = approval.decided_by.as_ref().map(|by| format!(" by {by}")).unwrap_or_default();
+    let mut by = approval.decided_by.as_ref().map(|by| format!(" by {by}")).unwrap_or_default();
+    by.extend(approval.on_behalf_of.as_ref().map(|person| format!(" for {person}")));
     format!("{}: {}{by}", approval.target, approval.state.to_string().replace('_', " "))
 }
 
@@ -89,7 +90,25 @@ pub fn traffic(host: &HostTraffic) -> String {
 
 pub fn usage(usage: &Usage) -> String {
     let cost = usage.cost_usd.map(|cost| format!(", ${cost:.4}")).unwrap_or_default();
-    format!("{} tokens in, {} out{cost}", usage.input_tokens, usage.output_tokens)
+    let caveats = list(caveats(usage)).map(|caveats| format!(" ({caveats})")).unwrap_or_default();
+    format!("{} tokens in, {} out{cost}{caveats}", usage.input_tokens, usage.output_tokens)
+}
+
+/// The ways in which a total is not exact.
+pub fn caveats(usage: &Usage) -> impl Iterator<Item = &'static str> {
+    let all = [
+        (usage.estimated, "estimated"),
+        (usage.partial, "partial"),
+        (usage.unpriced, "a model has no price"),
+    ];
+    all.into_iter().filter(|(holds, _)| *holds).map(|(_, word)| word)
+}
+
+/// Such as "300 of 500 tokens".
+pub fn spending(budget: Budget, spent: Spend) -> String {
+    let tokens = budget.max_tokens.map(|most| format!("{} of {most} tokens", spent.tokens));
+    let cost = budget.max_cost_usd.map(|most| format!("${:.4} of ${most}", spent.cost_usd));
+    list(tokens.into_iter().chain(cost)).unwrap_or_default()
 }
 
 /// What a run was asked to do: its agent and prompt, or else its command.

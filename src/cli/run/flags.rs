@@ -13,8 +13,8 @@ use crate::{
     cli::{Failure, console},
     client::Client,
     model::{
-        Env, FilePolicy, HostPattern, Inherited, Limit, Mode, Policy, PolicyRef, RunRequest, SettingsSource,
-        Span,
+        Dollars, Env, FilePolicy, HostPattern, Inherited, Limit, Mode, Policy, PolicyRef, RunRequest,
+        SettingsSource, Span,
     },
     policy::{is_policy_name, parse},
     sys::{disk, inherited},
@@ -57,6 +57,12 @@ pub struct Flags {
     /// End the run after this much total time. `none` removes the limit [default: 60m]
     #[arg(long, value_name = "DUR", allow_hyphen_values = true)]
     timeout: Option<Limit<Span>>,
+    /// End the run when its models have used this many tokens, such as 500000 or 2M
+    #[arg(long, value_name = "N", allow_hyphen_values = true)]
+    max_tokens: Option<Limit<u64>>,
+    /// End the run when its models have cost this many US dollars
+    #[arg(long, value_name = "USD", allow_hyphen_values = true)]
+    max_cost: Option<Limit<Dollars>>,
     /// Use the private HOME with this name, instead of the workspace's own private HOME
     #[arg(long, value_name = "KEY")]
     home: Option<String>,
@@ -137,6 +143,8 @@ fn build(args: Flags) -> Result<RunRequest, Failure> {
     policy.network.allow = args.allow_host;
     policy.limits.quiet = args.quiet_timeout;
     policy.limits.wall = args.timeout;
+    policy.limits.tokens = args.max_tokens;
+    policy.limits.cost = args.max_cost;
     let mut given = Env::default();
     for variable in args.env {
         match variable.split_once('=') {

@@ -102,7 +102,8 @@ async fn follow(
                             | Concern::Tmp
                             | Concern::Settings
                             | Concern::Dumpable
-                            | Concern::Checkpoint,
+                            | Concern::Checkpoint
+                            | Concern::Budget,
                         ),
                 } => notices.push(message.clone()),
                 other => run.apply(event.time, other.clone()),

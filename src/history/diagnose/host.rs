@@ -48,6 +48,17 @@ pub fn hard_limit(case: &Case) -> Option<RunFinding> {
             let remedy = "look in the kernel's log for what killed the keeper, and start the run again; the workspace is kept";
             return Some(from_message(case, remedy));
         }
+        Reason::Budget => match case.run.message.as_deref().unwrap_or_default() {
+            message if message.contains("daily budget") => {
+                "wait until midnight in UTC, or have daily_tokens or daily_cost raised in config.toml".into()
+            }
+            message if message.contains(" has used ") => {
+                "go on with --resume or a follow-up, and a higher --max-tokens or --max-cost".into()
+            }
+            _ => {
+                return Some(from_message(case, "let the agent do without that, or run it without a budget"));
+            }
+        },
         Reason::HostRestart => "run it again; the workspace is kept".into(),
         Reason::DiskFull | Reason::SandboxBreach => return Some(from_message(case, "run it again")),
         _ => return None,

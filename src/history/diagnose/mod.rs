@@ -13,7 +13,7 @@ mod provider;
 mod seatbelt;
 
 use self::case::{Case, RunFinding};
-use crate::model::{Concern, Event, FaultClass, Run, State, Why};
+use crate::model::{Concern, Event, FaultClass, Run, Spend, State, Why};
 
 const RULES: [fn(&Case) -> Option<RunFinding>; 22] = [
     host::never_started,
@@ -53,6 +53,13 @@ pub fn why(run: &Run, events: &[Event]) -> Why {
         {
             summary += &format!("; {failure}");
         }
+    }
+    if run.state == State::Running && run.limits.budget.is_set() {
+        let spent = Spend::of(run.usage);
+        summary += &format!("; it has used {}", run.limits.budget.reached(spent, 0.0).unwrap_or_default());
+    } else if let (State::Running, Some(usage)) = (run.state, run.usage) {
+        let cost = usage.cost_usd.map(|cost| format!(" and ${cost:.4}")).unwrap_or_default();
+        summary += &format!("; it has used {} tokens{cost}", Spend::of(Some(usage)).tokens);
     }
     Why { class, summary, evidence, remedy, inferred, policy: blocked::policy(&case) }
 }

@@ -157,7 +157,14 @@ impl InternalRuns {
     fn begin(&self, spec: &Spec, values: SensitiveInputs) -> io::Result<InternalRun> {
         let backend = self.backend.as_ref().map_err(|line| io::Error::other(line.clone()))?;
         let settings = self.scheduler.settings();
-        let params = LaunchParams { spec, values, backend, own: &self.launcher.own, settings: &settings };
+        let params = LaunchParams {
+            spec,
+            values,
+            backend,
+            own: &self.launcher.own,
+            settings: &settings,
+            daily: Default::default(),
+        };
         InternalRun::begin(&self.launcher, params, &self.directory())
     }
 

@@ -52,6 +52,7 @@ pub fn keep_only(database: &mut Connection, serials: &HashSet<u64>) -> Result<()
 pub fn find(
     database: &Connection,
     caller: Option<u32>,
+    only: Option<Vec<u64>>,
     words: &[&str],
     limit: usize,
 ) -> Result<Vec<(RunId, String)>> {
@@ -61,11 +62,15 @@ pub fn find(
     let phrases = words.iter().map(phrase).collect::<Vec<_>>().join(" ");
     let owner = caller.map(|uid| format!(" AND owner : u{uid}")).unwrap_or_default();
     let sql = "SELECT id, prompt, result, messages, output, command
-               FROM documents WHERE documents MATCH ? ORDER BY rowid DESC LIMIT ?";
+               FROM documents WHERE documents MATCH ?1 AND (?3 IS NULL OR +rowid IN (SELECT value FROM json_each(?3)))
+               ORDER BY rowid DESC LIMIT ?2";
     let read = |row: &rusqlite::Row| {
         let texts = (1..=5).map(|column| row.get(column)).collect::<Result<Vec<String>>>()?;
         Ok((id_in(row, 0)?, snippet::of(&texts, words).trim().chars().take(MAX_SNIPPET).collect()))
     };
     let query = format!("- owner : ({phrases}){owner}");
-    database.prepare_cached(sql)?.query_map(params![query, limit], read)?.collect()
+    database
+        .prepare_cached(sql)?
+        .query_map(params![query, limit, only.map(|serials| format!("{serials:?}"))], read)?
+        .collect()
 }

@@ -149,11 +149,12 @@ impl SearchIndex {
     pub fn find(
         &self,
         caller: Option<u32>,
+        only: Option<Vec<u64>>,
         words: &[&str],
         limit: usize,
     ) -> Result<Vec<(RunId, String)>, StoreError> {
         let words = words.iter().map(|word| word.to_string()).collect();
-        match self.ask(&IndexerRequest::Find { caller, words, limit })? {
+        match self.ask(&IndexerRequest::Find { caller, only, words, limit })? {
             IndexerAnswer::Found(found) if found.len() <= limit => Ok(found),
             _ => Err(self.dismiss()),
         }

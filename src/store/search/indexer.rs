@@ -125,9 +125,9 @@ fn open_database(
 fn answer(database: &mut Connection, request: IndexerRequest) -> Result<IndexerAnswer, StoreError> {
     match request {
         IndexerRequest::Reached => return Ok(IndexerAnswer::Reached(documents::reached(database)?)),
-        IndexerRequest::Find { caller, words, limit } => {
+        IndexerRequest::Find { caller, only, words, limit } => {
             let words: Vec<&str> = words.iter().map(String::as_str).collect();
-            return Ok(IndexerAnswer::Found(documents::find(database, caller, &words, limit)?));
+            return Ok(IndexerAnswer::Found(documents::find(database, caller, only, &words, limit)?));
         }
         IndexerRequest::Add { documents, reached } => documents::add(database, &documents, reached)?,
         IndexerRequest::Remove(serials) => documents::remove(database, &serials)?,

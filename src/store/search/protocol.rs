@@ -35,10 +35,19 @@ pub struct Open {
 #[derive(Serialize, Deserialize)]
 pub enum IndexerRequest {
     Reached,
-    Add { documents: Vec<Document>, reached: Option<u64> },
+    Add {
+        documents: Vec<Document>,
+        reached: Option<u64>,
+    },
     Remove(Vec<u64>),
     KeepOnly(Vec<u64>),
-    Find { caller: Option<u32>, words: Vec<String>, limit: usize },
+    /// With `only`, among the runs with those serials.
+    Find {
+        caller: Option<u32>,
+        only: Option<Vec<u64>>,
+        words: Vec<String>,
+        limit: usize,
+    },
     Flush,
 }
 

@@ -70,3 +70,22 @@ export const title = (work) => clipped(work.prompt ?? work.title ?? work.adapter
 
 /** @param {{agent: string | null, adapter: string | null}} work */
 export const worker = ({ agent, adapter }) => (agent ? `@${agent}` : (adapter ?? "command"));
+
+/** Such as "300 of 500 tokens". @param {Budget} budget @param {Spend} spent */
+export const spending = ({ maxTokens, maxCostUsd }, { tokens, costUsd }) =>
+  [
+    maxTokens && `${tokens.toLocaleString("en")} of ${maxTokens.toLocaleString("en")} tokens`,
+    maxCostUsd && `${dollars(costUsd)} of ${dollars(maxCostUsd)}`,
+  ]
+    .filter(Boolean)
+    .join(", ");
+
+/** The ways in which these are not exact. @param {Usage[]} usages */
+export const caveats = (usages) =>
+  [
+    usages.some((it) => it.estimated) && "estimated",
+    usages.some((it) => it.partial) && "partial",
+    usages.some((it) => it.unpriced) && "a model has no price",
+  ]
+    .filter(Boolean)
+    .join(", ");

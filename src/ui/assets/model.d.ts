@@ -21,6 +21,17 @@ interface Usage {
   cachedInputTokens: number;
   outputTokens: number;
   costUsd: number | null;
+  estimated?: boolean;
+  partial?: boolean;
+  unpriced?: boolean;
+}
+interface Budget {
+  maxTokens: number | null;
+  maxCostUsd: number | null;
+}
+interface Spend {
+  tokens: number;
+  costUsd: number;
 }
 interface UsageDay extends Usage {
   day: string;
@@ -46,6 +57,7 @@ interface Approval extends Question {
   state: string;
   expiresAt: string;
   decidedBy: string | null;
+  onBehalfOf?: string;
 }
 
 /** What a run or a task was asked to do. */
@@ -84,6 +96,8 @@ interface Run extends Work, Ending {
   tampered: string[];
   held: string[];
   checkpoints: RunCheckpoints | null;
+  limits: Budget;
+  secrets: string[];
   usage: Usage | null;
   resources: { peakMemoryBytes: number; cpuTimeMs: number } | null;
 }
@@ -95,7 +109,8 @@ type RunEvent = { seq: number; time: string } & (
   | ({ type: "denied" } & Denial)
   | ({ type: "approval" } & Approval)
   | { type: "snapshot"; processes: { pid: number; state: string; command: string[]; blockedOn: string | null }[] }
-  | { type: "message"; text: string }
+  | { type: "message" | "prompt"; text: string }
+  | { type: "request"; method: string; host: string; path: string; status: number | null; credential: string | null }
   | { type: "tool_started"; name: string; input: unknown }
   | { type: "tool_finished"; name: string; ok: boolean; output: string }
   | { type: "result"; ok: boolean; text: string }

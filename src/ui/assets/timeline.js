@@ -56,6 +56,12 @@ function describe(event) {
       return [event.type === "stderr" ? "warn" : "plain", event.type, h("pre", {}, plain(decoded(event)))];
     case "message":
       return ["accent", "agent", plain(event.text)];
+    case "prompt":
+      return ["accent", "prompt", plain(event.text)];
+    case "request": {
+      const request = h("code", {}, `${event.method} ${event.host}${event.path}`);
+      return ["plain", "request", request, ` ${event.status ?? "no answer"}`, event.credential && `, with ${event.credential}`];
+    }
     case "tool_started":
       return ["live", "tool", call(event.name, event.input)];
     case "tool_finished":
@@ -73,6 +79,7 @@ function describe(event) {
         h("code", {}, event.target),
         ` ${words(event.state)}`,
         event.decidedBy && ` by ${event.decidedBy}`,
+        event.onBehalfOf && ` for ${event.onBehalfOf}`,
       ];
     case "tampered":
       return ["bad", "tampered", h("code", {}, event.path)];

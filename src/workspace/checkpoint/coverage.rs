@@ -26,6 +26,8 @@ pub struct Coverage {
     /// Whether the run could change anything there.
     pub is_writable: bool,
     pub(super) shared_git: Option<SharedGit>,
+    /// In the workspace's own `.git`: the directories of the linked worktrees, and their branches.
+    pub(super) of_other_worktrees: Vec<Name>,
     denied: Vec<Name>,
     /// These also match files that did not exist at launch.
     denied_globs: Vec<String>,
@@ -71,6 +73,10 @@ impl Coverage {
             workspace: as_name(&workspace.path),
             is_writable: may_write(&workspace.path) || granted.any(|path| may_write(path)),
             shared_git: outside.map(SharedGit::of),
+            of_other_worktrees: repository
+                .filter(|it| it.own == it.common)
+                .map(of_other_worktrees)
+                .unwrap_or_default(),
             denied: denied.map(|path| as_name(path)).collect(),
             denied_globs: anchored.map(|(base, pattern)| glob_below(base, pattern)).collect(),
             protected_globs: protected.iter().map(|(base, pattern)| glob_below(base, pattern)).collect(),
@@ -93,6 +99,13 @@ impl Coverage {
 
     pub(super) fn is_git_object(&self, path: &Path) -> bool {
         self.is_gits(path) && self.shown(path).split('/').any(|name| name == "objects")
+    }
+
+    /// Whether a change at `path` may be the work of another worktree.
+    pub(super) fn is_other_worktrees(&self, path: &Path) -> bool {
+        let is_among = |paths: &[Name]| paths.iter().any(|it| path.starts_with(as_path(it)));
+        let is_shared = |git: &SharedGit| path.starts_with(as_path(&git.path)) && !is_among(&git.own);
+        is_among(&self.of_other_worktrees) || self.shared_git.as_ref().is_some_and(is_shared)
     }
 
     /// The way from the workspace to `path`, as text.
@@ -128,13 +141,23 @@ impl Coverage {
 
 impl SharedGit {
     fn of(repository: &Repository) -> Self {
-        let mut own = vec![repository.own.clone()];
-        let head = disk::read_text(&repository.own.join("HEAD"), 4096).unwrap_or_default();
-        if let Some(branch) = head.trim().strip_prefix("ref: ") {
-            own.extend([repository.common.join(branch), repository.common.join("logs").join(branch)]);
-        }
-        Self { path: as_name(&repository.common), own: own.iter().map(|path| as_name(path)).collect() }
+        Self { path: as_name(&repository.common), own: of_worktree(&repository.common, &repository.own) }
     }
+}
+
+/// A worktree's own git directory, and the ref and the log of its branch.
+fn of_worktree(common: &Path, own: &Path) -> Vec<Name> {
+    let mut paths = vec![as_name(own)];
+    let head = disk::read_text(&own.join("HEAD"), 4096).unwrap_or_default();
+    if let Some(branch) = head.trim().strip_prefix("ref: ") {
+        paths.extend([common.join(branch), common.join("logs").join(branch)].map(|path| as_name(&path)));
+    }
+    paths
+}
+
+fn of_other_worktrees(repository: &Repository) -> Vec<Name> {
+    let worktrees = std::fs::read_dir(repository.common.join("worktrees")).into_iter().flatten().flatten();
+    worktrees.take(10_000).flat_map(|entry| of_worktree(&repository.common, &entry.path())).collect()
 }
 
 /// A coverage's patterns, compiled.

@@ -12,7 +12,9 @@ use globset::GlobSet;
 
 use super::{
     compare::{Comparer, Selection},
-    tree::{Node, SkipReason, Tree, as_path, is_alike, is_directory, is_identical, names_in, skip_reason},
+    tree::{
+        Name, Node, SkipReason, Tree, as_path, is_alike, is_directory, is_identical, names_in, skip_reason,
+    },
 };
 
 /// Of the conflicts, and of the changes that are left.
@@ -67,6 +69,7 @@ impl<'a> Merge<'a> {
         mut now: Tree,
         keeps_objects: bool,
     ) -> io::Result<Tree> {
+        let found = now.clone();
         for name in names_in(target, after) {
             let versions = Versions { target: target.get(name), after: after.get(name), now: now.get(name) };
             if is_identical(versions.target, versions.after) {
@@ -77,7 +80,88 @@ impl<'a> Merge<'a> {
                 None => now.remove(name),
             };
         }
+        for group in self.groups(directory, [target, after, &found])? {
+            self.restore_together(directory, &group, [target, after, &found], &mut now);
+        }
         Ok(now)
+    }
+
+    /// The entries that make sense only together, and of which the undo takes one back.
+    fn groups(&self, directory: &Path, [target, after, now]: [&Tree; 3]) -> io::Result<Vec<Vec<Name>>> {
+        let is_undone = |name: &Name| {
+            !is_identical(target.get(name), after.get(name))
+                && self.comparer.selection.includes(&directory.join(as_path(name)))
+        };
+        let mut groups = Vec::new();
+        // SQLite would replay a newer log over an older database.
+        for name in names_in(target, after).into_iter().chain(now.keys()) {
+            if let Some(database) = name.strip_suffix(b"-wal").or(name.strip_suffix(b"-journal")) {
+                groups
+                    .push(Vec::from(["", "-wal", "-journal"].map(|end| [database, end.as_bytes()].concat())));
+            }
+        }
+        // `git gc` moves refs into `packed-refs`, where taking back the run's own files would not reach them.
+        let packed = Name::from("packed-refs");
+        let is_repacked = !is_alike(after.get(&packed), now.get(&packed))
+            && !is_alike(target.get(&packed), now.get(&packed));
+        if is_repacked
+            && self.comparer.coverage.is_gits(directory)
+            && self.has_changes(directory, "refs", target, after)?
+        {
+            groups.push(vec![packed, "refs".into()]);
+        }
+        groups.retain(|group: &Vec<Name>| group.iter().any(is_undone));
+        Ok(groups)
+    }
+
+    fn has_changes(&self, directory: &Path, name: &str, old: &Tree, new: &Tree) -> io::Result<bool> {
+        let mut has_changes = false;
+        let one = Comparer { selection: &Selection(vec![directory.join(name)]), ..self.comparer };
+        one.each(directory, old, new, &mut |_| {
+            has_changes = true;
+            Ok(())
+        })?;
+        Ok(has_changes)
+    }
+
+    fn restore_together(
+        &mut self,
+        directory: &Path,
+        group: &[Name],
+        [target, after, now]: [&Tree; 3],
+        goal: &mut Tree,
+    ) {
+        for name in group {
+            let (target, after, now) = (target.get(name), after.get(name), now.get(name));
+            let is_saved = skip_reason(target).or(skip_reason(now)).is_none();
+            if !is_saved || is_identical(target, goal.get(name)) {
+                continue;
+            }
+            let is_as_left = is_identical(after, now) || self.is_resuming && now.is_none();
+            if is_as_left || self.wins_conflict(&directory.join(as_path(name))) {
+                match target {
+                    Some(target) => goal.insert(name.clone(), target.clone()),
+                    None => goal.remove(name),
+                };
+            }
+        }
+    }
+
+    /// Adds to `goal` whatever `target` has that it lacks.
+    fn with_missing(&self, target: Option<&Node>, goal: Option<&Node>) -> io::Result<Option<Node>> {
+        let Some(&Node::Directory { access, .. }) =
+            goal.filter(|_| is_directory(target) && !is_identical(target, goal))
+        else {
+            return Ok(goal.or(target.filter(|_| skip_reason(target).is_none())).cloned());
+        };
+        let store = self.comparer.store;
+        let mut entries = store.children(goal)?;
+        for (name, node) in store.children(target)? {
+            if let Some(node) = self.with_missing(Some(&node), entries.get(&name))? {
+                entries.insert(name, node);
+            }
+        }
+        Ok(Some(Node::Directory { access, tree: store.put_tree(&entries, None)? }))
     }
 
     fn path(&mut self, path: &Path, versions: Versions, keeps_objects: bool) -> io::Result<Option<Node>> {
@@ -97,7 +181,16 @@ impl<'a> Merge<'a> {
         let keeps_objects = keeps_objects || self.is_repository_in_use(path, versions)?;
         let store = self.comparer.store;
         let earlier = [&store.children(target)?, &store.children(after)?];
-        let entries = self.entries(path, earlier, store.children(now)?, keeps_objects)?;
+        let found = store.children(now)?;
+        let mut entries = self.entries(path, earlier, found.clone(), keeps_objects)?;
+        // The refs that come back may need objects that were pruned after the run.
+        let objects = Name::from("objects");
+        if self.comparer.coverage.is_gits(path)
+            && entries != found
+            && let Some(all) = self.with_missing(earlier[0].get(&objects), entries.get(&objects))?
+        {
+            entries.insert(objects, all);
+        }
         let own = self.own_goal(path, versions)?;
         let directory = match own {
             Some(Node::Directory { .. }) => own,
@@ -158,10 +251,8 @@ impl<'a> Merge<'a> {
                 return Some("it is protected, and nobody has reviewed this version".into());
             }
         }
-        let shared = coverage.shared_git.as_ref().filter(|git| path.starts_with(as_path(&git.path)))?;
-        let is_own = shared.own.iter().any(|own| path.starts_with(as_path(own)));
         let is_named = !self.comparer.selection.0.is_empty();
-        if is_own || is_named || after.is_none() || is_directory(after) {
+        if !coverage.is_other_worktrees(path) || is_named || after.is_none() || is_directory(after) {
             return None;
         }
         Some("another worktree may have changed it; name the path to restore it".into())
@@ -174,7 +265,7 @@ impl<'a> Merge<'a> {
             return Ok(!path.starts_with(as_path(&coverage.workspace)));
         }
         // With only some paths named, the refs that stay may need them.
-        let mut is_in_use = !selection.includes(path);
+        let mut is_in_use = !selection.includes(path) || !coverage.of_other_worktrees.is_empty();
         let whole = Comparer { selection: &Selection::default(), ..self.comparer };
         whole.each(path, &store.children(after)?, &store.children(now)?, &mut |_| {
             is_in_use = true;

@@ -43,6 +43,16 @@ pub fn undo(
         None => (record.after_turn(request.turn.unwrap_or(0)).map_err(Invalid)?, record.end.as_ref()),
     };
     let now = checkpointer.scan_against(store, &record, Purpose::Undo, record.last(), target)?.tree;
+    let workspace = &record.coverage.workspace;
+    if !now.contains_key(workspace)
+        && after.is_none_or(|after| after.contains_key(workspace))
+        && !request.force
+    {
+        return Err(Conflict(format!(
+            "the workspace {:?} is gone; move it back, or use --force",
+            as_path(workspace)
+        )));
+    }
     if after.is_none() && !request.force && !request.dry_run {
         return Err(Conflict(format!(
             "run {run} has no checkpoint of its end, so its changes cannot be told from later ones; --dry-run shows \
@@ -146,7 +156,7 @@ fn check_named(
             Ok(())
         })?;
         if !has_change {
-            let path = comparer.coverage.shown(path);
+            let path = path.strip_prefix(as_path(&comparer.coverage.workspace)).unwrap_or(path);
             return Err(Invalid(format!(
                 "there is no change to undo at {path:?}; `pinfold diff {run} --stat` lists them"
             )));

@@ -273,3 +273,15 @@ fn one_callers_backlog_does_not_hold_up_another() {
     cli(&site, NOBODY, "run -- true").fails(125, "3 runs waiting");
     cli(&site, UID_1, "run -- true").ok();
 }
+
+#[test]
+fn a_ceiling_holds_a_budget_and_its_extension() {
+    let config = "[callers.default]\npolicies = ['capped']";
+    let Some(site) = system(config, &[("capped", "limits.tokens = 1000")]) else { return };
+    cli(&site, NOBODY, "run --max-tokens=none -- true").fails(125, "a looser limits.tokens");
+    let id = cli(&site, NOBODY, "run -d --max-tokens=400 -- sleep 300").ok();
+    let extend = |uid| cli(&site, uid, &format!("extend {} --max-tokens=600", id.trim()));
+    assert_has(extend(NOBODY).ok(), "of 1000 tokens");
+    extend(NOBODY).fails(1, "hold you to limits.tokens = 1000");
+    assert_has(extend(0).ok(), "of 1600 tokens");
+}

@@ -103,3 +103,25 @@ fn gc_forgets_many_small_runs_on_a_full_disk() {
     disk.fill_but(0);
     assert_has(site.cli(&["gc", "--older-than", "0s"]).ok(), "removed 100 runs");
 }
+
+#[test]
+fn a_full_store_loses_no_checkpoint_and_gc_empties_it() {
+    let Some(site) = super::site() else { return };
+    site.configure("min_free_space = '0'");
+    let disk = SmallDisk::new(&site, "16m");
+    disk.serve(&[]);
+    site.write("ws/a", vec![1; 1 << 20]);
+    let id =
+        site.start_with("rm a; echo up; cat", serde_json::json!({"checkpoint": true, "openStdin": true}));
+    site.up(&id);
+    disk.fill_but(0);
+    site.cli(&["stop", &id]).ok();
+    site.cli(&["undo", &id, "--force"]).fails(1, "full");
+    disk.fill_but(1024);
+    site.cli(&["undo", &id]).fails(1, "no checkpoint of its end");
+    site.cli(&["undo", &id, "--force"]).ok();
+    assert_eq!(site.read("a").unwrap().len(), 1 << 20);
+    disk.fill_but(0);
+    site.cli(&["gc", "--older-than=0s"]).ok();
+    assert_eq!(disk.sh("ls homes/0/checkpoints/large"), "");
+}

@@ -16,7 +16,7 @@ fn press(rig: &Rig, id: &str, keys: &str) {
 }
 
 /// Starts the CLI on a terminal, for a user who has been through its first screens.
-fn open(rig: &Rig, mut fields: Value) -> String {
+pub fn open(rig: &Rig, mut fields: Value) -> String {
     if rig.cli.name == "codex" {
         let mut login = rig.site.pinfold(&["login", "codex", "--", "--with-api-key"]);
         login.env("PATH", std::env::var_os("PATH").unwrap()).fed(b"dummy\n").ok();

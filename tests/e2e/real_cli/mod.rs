@@ -1,6 +1,7 @@
 //! The adapters against the real CLIs, which talk to the scripted model through pinfold's proxy. They need a large
 //! download and some minutes, so `cargo test` ignores them and `cargo xtask agents` runs them.
 
+mod budget;
 mod failing;
 mod git;
 mod going_on;
@@ -15,8 +16,8 @@ mod shims;
 mod working;
 
 use self::{
-    failing::*, git::*, going_on::*, interactive::*, keys::*, logins::*, own_setup::*, providers::*,
-    rig::Cli, shims::*, working::*,
+    budget::*, failing::*, git::*, going_on::*, interactive::*, keys::*, logins::*, own_setup::*,
+    providers::*, rig::Cli, shims::*, working::*,
 };
 
 macro_rules! tests {
@@ -51,6 +52,8 @@ macro_rules! suite {
                 is_ended_when_the_model_stalls,
                 is_not_kept_alive_by_retries,
                 is_ended_when_it_loops,
+                is_stopped_at_a_token_limit,
+                is_stopped_at_a_token_limit_on_a_terminal,
                 gives_git_the_users_name_and_a_placeholder,
                 follows_up_on_a_task_that_was_stopped,
                 follows_up_on_a_task_whose_state_has_moved,

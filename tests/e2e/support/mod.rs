@@ -1,5 +1,6 @@
 //! What the tests share.
 
+mod answers;
 mod api;
 mod cloud;
 mod disk;
@@ -21,6 +22,7 @@ use std::{
 };
 
 pub use self::{
+    answers::Answers,
     api::{Reply, outcome, output_of},
     cloud::Cloud,
     disk::SmallDisk,

@@ -45,7 +45,12 @@ pub fn per_idle_run(field: &Field) -> Result<()> {
     Ok(())
 }
 
-fn commands() -> impl Iterator {
+/// In bytes.
+pub fn of_helpers() -> Result<u64> {
+    measure(pss)
+}
+
+pub fn commands() -> impl Iterator {
     processes::descendants().into_iter().filter(|stat| stat.comm == "sleep" && stat.state != 'Z')
 }
 

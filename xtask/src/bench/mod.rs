@@ -5,6 +5,7 @@ mod contender;
 mod history;
 mod launch;
 mod memory;
+mod meter;
 mod throughput;
 mod work;
 
@@ -30,6 +31,7 @@ enum Part {
     History,
     Work,
     Checkpoint,
+    Meter,
 }
 
 #[derive(clap::Args)]
@@ -61,6 +63,7 @@ pub fn main(args: Args) -> Result<()> {
         Part::Output => throughput::output(&field),
         Part::History => history::reading(&field),
         Part::Checkpoint => checkpoint::of_large_trees(&field),
+        Part::Meter => meter::beside_no_meter(&field),
         Part::Work => work::inside_and_outside(&field),
     });
     processes::kill_all();

@@ -175,6 +175,7 @@ impl Acp {
             cached_input_tokens: count(read),
             output_tokens: count(output),
             cost_usd: None,
+            ..Default::default()
         };
         if turn == Usage::default() {
             return None;

@@ -5,6 +5,7 @@ import { Changes } from "../changes.js";
 import { draw, h } from "../dom.js";
 import {
   bytes,
+  caveats,
   commandLine,
   compact,
   dollars,
@@ -13,6 +14,7 @@ import {
   isLive,
   moment,
   span,
+  spending,
   title,
   words,
   worker,
@@ -131,6 +133,12 @@ const details = (run) =>
       Output: bytes(run.outputBytes),
       Tokens: run.usage && `${compact(run.usage.inputTokens)} in, ${compact(run.usage.outputTokens)} out`,
       Cost: run.usage && dollars(run.usage.costUsd),
+      "Not exact": run.usage && caveats([run.usage]),
+      Budget: spending(run.limits, {
+        tokens: (run.usage?.inputTokens ?? 0) + (run.usage?.outputTokens ?? 0),
+        costUsd: run.usage?.costUsd ?? 0,
+      }),
+      Secrets: run.secrets.length > 0 && chips(run.secrets),
       Used: run.resources && `${bytes(run.resources.peakMemoryBytes)}, ${span(run.resources.cpuTimeMs)} of CPU`,
       Sandbox: run.sandbox.backend,
       Gaps: run.sandbox.gaps.length > 0 && chips(run.sandbox.gaps),

@@ -2,7 +2,7 @@
 
 import { get } from "../api.js";
 import { h } from "../dom.js";
-import { compact, dollars, worker } from "../format.js";
+import { caveats, compact, dollars, spending, worker } from "../format.js";
 import { choices, empty, heading, keep, table } from "../parts.js";
 
 const DAY_MS = 86_400_000;
@@ -26,7 +26,7 @@ const totals = (days) => ({
   "Input tokens": compact(sum(days, (day) => day.inputTokens)),
   "Of which cached": compact(sum(days, (day) => day.cachedInputTokens)),
   "Output tokens": compact(sum(days, (day) => day.outputTokens)),
-  "Reported cost": dollars(days.some((day) => day.costUsd !== null) ? sum(days, MEASURES.cost.of) : null),
+  Cost: dollars(days.some((day) => day.costUsd !== null) ? sum(days, MEASURES.cost.of) : null),
 });
 
 /** A round number, at least `most`. @param {number} most */
@@ -74,7 +74,7 @@ export function usage({ root, signal }) {
   };
   const refresh = keep(root, signal, 5000, async () => {
     const { span, measure } = chosen;
-    /** @type {{days: UsageDay[]}} */
+    /** @type {{days: UsageDay[], budgets?: (Budget & {table: string, spent: Spend})[]}} */
     const report = await get(`/api/usage?within=${span}d`, signal);
     const date = (/** @type {number} */ ago) => new Date(Date.now() - ago * DAY_MS).toISOString().slice(0, 10);
     const dates = Array.from({ length: Number(span) }, (_, ago) => date(ago)).reverse();
@@ -102,10 +102,11 @@ export function usage({ root, signal }) {
     return [
       heading(
         "Usage",
-        "By agent and day in UTC, as each CLI reports it.",
+        ["By agent and day in UTC.", caveats(days) && ` Not exact: ${caveats(days)}.`],
         choices("Measure", { tokens: "Tokens", cost: "Cost", runs: "Runs" }, measure, (measure) => choose({ measure })),
         choices("Period", SPANS, span, (span) => choose({ span })),
       ),
+      (report.budgets ?? []).map((it) => h("p", {}, `Today’s budget of ${it.table}: ${spending(it, it.spent)}`)),
       days.length ? found : h("div.card", {}, empty("Nothing used", "No agent has reported usage in this period.")),
     ];
   });
