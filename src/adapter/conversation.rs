@@ -80,6 +80,8 @@ pub struct Conversation {
     in_turn: bool,
     /// Whether it was a success, and its text. Further work takes it back.
     result: Option<(bool, String)>,
+    /// Who has interrupted the last turn.
+    interrupted_by: Option<String>,
 }
 
 /// It becomes an argument of the run that resumes this one, so it must not read as a flag.
@@ -113,6 +115,7 @@ impl Conversation {
             in_call: false,
             in_turn: !agent_spec.takes_turns && !agent_spec.passthrough,
             result: None,
+            interrupted_by: None,
         }
     }
 
@@ -148,7 +151,14 @@ impl Conversation {
     /// Starts a turn, for a CLI that takes turns.
     pub fn ask(&mut self, prompt: &str) -> ConversationStep {
         self.begin_work();
+        self.interrupted_by = None;
         ConversationStep { progress: true, ..self.step_with_parser(|parser| parser.ask(prompt)) }
+    }
+
+    /// Asks a CLI that takes turns to give up this one.
+    pub fn interrupt(&mut self, by: &str) -> ConversationStep {
+        self.interrupted_by = Some(by.into());
+        self.step_with_parser(|parser| parser.interrupt())
     }
 
     pub fn feed(&mut self, stdout: &[u8]) -> ConversationStep {
@@ -205,6 +215,15 @@ impl Conversation {
                 (Reason::Loop, format!("{name} found itself in a loop, and gave up"))
             }
             Some((true, _)) => return Outcome { message: self.unfinished_work(), ..natural },
+            Some((false, _)) if self.interrupted_by.is_some() => {
+                let message = Some("the last turn was interrupted".into());
+                return Outcome {
+                    reason: Reason::StoppedByUser,
+                    stopped_by: self.interrupted_by.clone(),
+                    message,
+                    ..natural
+                };
+            }
             Some((false, text)) => {
                 (Reason::AgentError, format!("{name} reported an error: {}", clip(text, MAX_TROUBLE)))
             }
@@ -344,6 +363,7 @@ impl Conversation {
             AgentEvent::Result { ok, text } => {
                 let ok = ok && !self.looped;
                 let text = match text {
+                    _ if !ok && self.interrupted_by.is_some() => "the turn was interrupted".into(),
                     Some(text) => clip(&text, MAX_MESSAGE),
                     None => std::mem::take(&mut self.last_message),
                 };

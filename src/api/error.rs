@@ -11,6 +11,7 @@ use hyper::{Method, StatusCode, Uri, header};
 use super::auth::AuthError;
 use crate::{
     ipc::checkpoint::CheckpointRefusal,
+    ipc::files::FileFault,
     model::{ErrorBody, Size, Timestamp, clip},
     policy::{credential::CredentialError, parse::ParseError},
     runs::RunError,
@@ -43,6 +44,14 @@ impl ApiError {
         let sentence =
             format!("the request's body is over {}; send long input in parts, to /stdin", Size(limit as u64));
         Self::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", sentence)
+    }
+
+    pub fn upload_too_large(limit: u64) -> Self {
+        Self::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            "body_too_large",
+            format!("an upload is over {}; send it in parts", Size(limit)),
+        )
     }
 
     pub fn slow_body(limit: Duration) -> Self {
@@ -95,6 +104,17 @@ impl From<RunError> for ApiError {
             StdinClosed(_) => (StatusCode::CONFLICT, "stdin_closed"),
             NoTerminal(_) => (StatusCode::CONFLICT, "no_terminal"),
             StdinGap(_) => (StatusCode::CONFLICT, "stdin_gap"),
+            NoExec => (StatusCode::NOT_FOUND, "exec_not_found"),
+            ExecEnded => (StatusCode::CONFLICT, "exec_ended"),
+            ExecKeyReused(_) => (StatusCode::CONFLICT, "idempotency_conflict"),
+            RunBusy(_) => (StatusCode::TOO_MANY_REQUESTS, "run_busy"),
+            Impossible(_) => (StatusCode::CONFLICT, "not_possible"),
+            File(failure) => match failure.fault {
+                FileFault::Missing => (StatusCode::NOT_FOUND, "file_not_found"),
+                FileFault::Forbidden => (StatusCode::FORBIDDEN, "forbidden"),
+                FileFault::Full => (StatusCode::INSUFFICIENT_STORAGE, "disk_full"),
+                FileFault::Other => (StatusCode::CONFLICT, "file_failed"),
+            },
             StillLive(_) => (StatusCode::CONFLICT, "run_live"),
             Checkpoint(CheckpointRefusal::None(_)) => (StatusCode::CONFLICT, "no_checkpoint"),
             Checkpoint(CheckpointRefusal::Invalid(_)) => (StatusCode::BAD_REQUEST, "invalid_request"),

@@ -113,13 +113,16 @@ async fn answer(
     if permit.overflow && !is_stop {
         return Err(ApiError::too_many_connections(permit.limit));
     }
-    let body =
-        timeout(PATIENCE, permit.quota.read(body, if is_stop { SMALL } else { MAX_REQUEST_BYTES })).await;
-    let body = body.map_err(|_| ApiError::slow_body(PATIENCE))??;
+    // An upload's route takes it a piece at a time.
+    let body = if head.method == Method::PUT && head.uri.path().ends_with("/files") {
+        Body::new(body)
+    } else {
+        let read = permit.quota.read(body, if is_stop { SMALL } else { MAX_REQUEST_BYTES });
+        timeout(PATIENCE, read).await.map_err(|_| ApiError::slow_body(PATIENCE))??.into()
+    };
     let reads_only = head.method == Method::GET || head.uri.path().ends_with("/wait");
     head.extensions.insert(caller);
-    let response =
-        router.call(Request::from_parts(head, Body::from(body))).await.unwrap_or_else(|never| match never {});
+    let response = router.call(Request::from_parts(head, body)).await.unwrap_or_else(|never| match never {});
     // What was done must be reported as done.
     if reads_only { permit.quota.send(response).await } else { Ok(response) }
 }

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     client::Client,
-    model::{Approval, ApprovalAnswer, ApprovalList, Decision, printable, shell_words},
+    model::{Answer, Approval, ApprovalAnswer, ApprovalList, printable, shell_words},
 };
 
 #[derive(clap::Args)]
@@ -20,7 +20,7 @@ pub struct Args {
     #[arg(requires = "decision")]
     id: Option<String>,
     /// The answer to the request
-    decision: Option<Decision>,
+    decision: Option<Answer>,
     /// List the pending requests, and exit
     #[arg(long, conflicts_with = "id")]
     list: bool,
@@ -82,7 +82,7 @@ async fn answer(client: &Client, mut pending: watch::Receiver<ApprovalList>) -> 
         let Some(decision) = spawn_blocking(move || ask(&approval)).await.map_err(io::Error::from)?? else {
             return Ok(0);
         };
-        match client.decide(&id, decision).await {
+        match client.answer(&id, &decision.into()).await {
             Ok(decided) => print::line(printable(&words::approval(&decided)))?,
             Err(error) => print::say(error),
         }
@@ -90,7 +90,7 @@ async fn answer(client: &Client, mut pending: watch::Receiver<ApprovalList>) -> 
 }
 
 /// `None` at the end of the input.
-fn ask(approval: &Approval) -> io::Result<Option<Decision>> {
+fn ask(approval: &Approval) -> io::Result<Option<Answer>> {
     let fields = table::fields(vec![
         ("run", Some(approval.run_id.to_string())),
         ("wants", Some(approval.target.clone())),
@@ -104,14 +104,23 @@ fn ask(approval: &Approval) -> io::Result<Option<Decision>> {
         if io::stdin().is_terminal() {
             tcflush(io::stdin(), FlushArg::TCIFLUSH)?;
         }
-        write!(io::stdout(), "Allow [o]nce, for this [r]un, or [d]eny? ")?;
+        write!(io::stdout(), "{CHOICES}")?;
         io::stdout().flush()?;
         let Some(line) = io::stdin().lines().next().transpose()? else { return Ok(None) };
-        match &*line.trim().to_lowercase() {
-            "o" | "once" | "y" | "yes" => return Ok(Some(Decision::AllowOnce)),
-            "r" | "run" => return Ok(Some(Decision::AllowRun)),
-            "d" | "deny" | "n" | "no" => return Ok(Some(Decision::Deny)),
-            _ => {}
+        if let Some(answer) = answer_in(&line) {
+            return Ok(Some(answer));
         }
+    }
+}
+
+pub const CHOICES: &str = "Allow [o]nce, for this [r]un, [a]lways in this workspace, or [d]eny? ";
+
+pub fn answer_in(line: &str) -> Option<Answer> {
+    match &*line.trim().to_lowercase() {
+        "o" | "once" | "y" | "yes" => Some(Answer::AllowOnce),
+        "r" | "run" => Some(Answer::AllowRun),
+        "a" | "always" => Some(Answer::AllowAlways),
+        "d" | "deny" | "n" | "no" => Some(Answer::Deny),
+        _ => None,
     }
 }

@@ -5,6 +5,7 @@ use std::{
     io::{self, IsTerminal},
     num::NonZeroU16,
     os::fd::AsFd,
+    sync::Once,
     sync::atomic::{AtomicBool, Ordering},
     thread,
     time::Duration,
@@ -18,6 +19,7 @@ use nix::{
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::mpsc,
+    sync::oneshot,
 };
 
 use super::print::{modes::Modes, output};
@@ -29,12 +31,15 @@ use crate::{
         terminal::{self, RawMode},
     },
 };
+use parking_lot::Mutex;
 
 const CHUNK: usize = 256 << 10;
 /// As a terminal sends it: plainly, in kitty's keyboard protocol, and with xterm's `modifyOtherKeys`.
 const CTRL_Z: [&[u8]; 3] = [b"\x1a", b"\x1b[122;5u", b"\x1b[27;5;122~"];
 
 static LAST_KEY_IS_CTRL_Z: AtomicBool = AtomicBool::new(false);
+static IS_STDIN_READ: AtomicBool = AtomicBool::new(false);
+static WANTS_LINE: Mutex<Option<oneshot::Sender<Bytes>>> = Mutex::new(None);
 
 /// While this lives, keys go to the run as they are, and its terminal keeps the size of this one.
 pub struct Console {
@@ -141,8 +146,47 @@ pub async fn termination_signal() {
     futures_util::future::select_all(waits).await;
 }
 
+/// Stdin, for a receiver that counts its bytes.
+pub struct Stdin {
+    chunks: mpsc::Receiver<Bytes>,
+    /// `None` after the end.
+    offset: Option<u64>,
+}
+
+impl Stdin {
+    pub fn read() -> Self {
+        Self { chunks: read_stdin(), offset: Some(0) }
+    }
+
+    /// The next bytes, and how many came before them. The last are empty.
+    pub async fn next(&mut self) -> Option<(Bytes, u64)> {
+        let offset = self.offset?;
+        let chunk = self.chunks.recv().await.unwrap_or_default();
+        self.offset = if chunk.is_empty() { None } else { Some(offset + chunk.len() as u64) };
+        Some((chunk, offset))
+    }
+}
+
+/// The next line that is typed on the terminal. The run does not get it, even if it has been reading the terminal.
+pub async fn typed_line() -> Option<Bytes> {
+    static OWN_READER: Once = Once::new();
+    if !io::stdin().is_terminal() || !IS_STDIN_READ.load(Ordering::Relaxed) {
+        let keyboard = File::open("/dev/tty").ok()?;
+        OWN_READER.call_once(|| {
+            drop(tokio::spawn(async move {
+                let mut unwanted = read(keyboard);
+                while unwanted.recv().await.is_some() {}
+            }))
+        });
+    }
+    let (sender, line) = oneshot::channel();
+    *WANTS_LINE.lock() = Some(sender);
+    line.await.ok()
+}
+
 /// Stdin as it comes, until its end.
 pub fn read_stdin() -> mpsc::Receiver<Bytes> {
+    IS_STDIN_READ.store(true, Ordering::Relaxed);
     read(io::stdin())
 }
 
@@ -156,7 +200,12 @@ fn read(source: impl AsFd + IsTerminal + Send + 'static) -> mpsc::Receiver<Bytes
             match nix::unistd::read(&source, &mut buffer) {
                 Ok(read @ 1..) => {
                     LAST_KEY_IS_CTRL_Z.store(CTRL_Z.contains(&&buffer[..read]), Ordering::Relaxed);
-                    if chunks.blocking_send(Bytes::copy_from_slice(&buffer[..read])).is_err() {
+                    let mut chunk = Bytes::copy_from_slice(&buffer[..read]);
+                    if let Some(asker) = WANTS_LINE.lock().take_if(|_| source.is_terminal()) {
+                        let Err(unwanted) = asker.send(chunk) else { continue };
+                        chunk = unwanted;
+                    }
+                    if chunks.blocking_send(chunk).is_err() {
                         return;
                     }
                 }

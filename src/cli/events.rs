@@ -174,6 +174,33 @@ pub fn describe(event: &Event) -> Vec<String> {
             ("traffic", words::list(hosts.iter().map(words::traffic)).unwrap_or_default())
         }
         EventKind::Activity { kind, message } => ("activity", format!("{kind}: {message}")),
+        EventKind::ExecStarted(start) => (
+            "exec",
+            format!("{} by {}: {}", start.exec_id, start.by, excerpt(shell_words(&start.command).as_bytes())),
+        ),
+        EventKind::ExecStdout { exec_id, chunk } => ("stdout", format!("{exec_id}: {}", excerpt(&chunk.0))),
+        EventKind::ExecStderr { exec_id, chunk } => ("stderr", format!("{exec_id}: {}", excerpt(&chunk.0))),
+        EventKind::ExecEnded(end) => {
+            let why = end.message.as_ref().map(|message| format!(": {message}")).unwrap_or_default();
+            ("exec", format!("{} {} (exit {}){why}", end.exec_id, end.state, end.process_exit_code()))
+        }
+        EventKind::Transfer { path, upload, ok, by } => (
+            if *upload { "upload" } else { "download" },
+            format!("{path} by {by}{}", if *ok { "" } else { ": failed" }),
+        ),
+        EventKind::Granted { grants, by } => (
+            "granted",
+            format!(
+                "by {by}: {}{}",
+                grants.changes().join(", "),
+                if grants.always { ", always" } else { "" }
+            ),
+        ),
+        EventKind::Revised { changes } => ("revised", changes.join(", ")),
+        EventKind::Published { ports } => {
+            ("ports", words::list(ports.iter().map(words::port)).unwrap_or("none".into()))
+        }
+        EventKind::Interrupted { by } => ("interrupt", format!("by {by}")),
         EventKind::Unknown => ("unknown", "an event from a later version of pinfold".into()),
     };
     let mut lines =

@@ -2,20 +2,24 @@
 
 mod acp;
 mod adapters;
+mod allow;
 mod apply;
 mod approve;
 mod attach;
 mod config;
 mod console;
+mod cp;
 mod diff;
 mod doctor;
 mod drain;
 mod events;
+mod exec;
 mod export;
 mod extend;
 mod failure;
 mod filters;
 mod gc;
+mod interrupt;
 mod log_level;
 mod login;
 mod logs;
@@ -23,6 +27,7 @@ mod manual;
 mod policy;
 mod print;
 mod ps;
+mod question;
 mod reindex;
 mod roles;
 mod run;
@@ -63,6 +68,8 @@ Examples:
   pinfold run --allow-host example.com -- CMD    Let the command reach one host
   pinfold run -d -- CMD                          Start a run in the background, and print its id
   pinfold logs -f last                           Follow the output of the newest run
+  pinfold exec -t last -- bash                   Open a shell inside a live run
+  pinfold allow last example.com                 Let a live run reach a host that was blocked
   pinfold diff last                              Show what an agent changed; `pinfold undo last` puts it back
   pinfold why last                               Explain what went wrong, and how to fix it
 
@@ -120,6 +127,16 @@ enum Command {
     Wait(wait::Args),
     /// Connect your terminal to a run that has a terminal. Press Ctrl-P and then Ctrl-Q to detach
     Attach(attach::Args),
+    /// Run a command inside a live run
+    Exec(exec::Args),
+    /// Copy a file or a directory into or out of a live run
+    Cp(cp::Args),
+    /// Let a live run reach a host, a path or a port
+    Allow(allow::Args),
+    /// Take a host from a live run, and close its connections there
+    Revoke(allow::RevokeArgs),
+    /// End an agent's turn, and keep its session
+    Interrupt(interrupt::Args),
     /// Stop a run. pinfold sends SIGTERM, waits for the grace period, and then sends SIGKILL to every process
     /// of the run
     Stop(stop::Args),
@@ -210,7 +227,7 @@ fn exits_with_run_code() -> bool {
             matches!(task.subcommand_name(), Some("run" | "follow-up" | "request-changes"))
         }
         Some(("shim", shim)) => shim.subcommand_name() == Some("exec"),
-        other => matches!(other, Some(("run" | "acp" | "wait" | "attach" | "login", _))),
+        other => matches!(other, Some(("run" | "exec" | "acp" | "wait" | "attach" | "login", _))),
     }
 }
 
@@ -255,6 +272,11 @@ fn dispatch(Cli { socket, command }: Cli) -> CommandResult {
             Command::Attach(args) => attach::main(&client, args).await,
             Command::Doctor(args) => doctor::main(&client, args).await,
             Command::Policy(command) => policy::main(&client, *command).await,
+            Command::Exec(args) => exec::main(&client, args).await,
+            Command::Cp(args) => cp::main(&client, args).await,
+            Command::Allow(args) => allow::main(&client, args).await,
+            Command::Revoke(args) => allow::revoke(&client, args).await,
+            Command::Interrupt(args) => interrupt::main(&client, args).await,
             Command::Stop(args) => stop::main(&client, args).await,
             Command::Extend(args) => extend::main(&client, args).await,
             Command::Status(args) => status::main(&client, args).await,

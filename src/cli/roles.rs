@@ -7,6 +7,7 @@ use crate::{
     ipc, keeper,
     proxy::{git_helpers, helpers},
     runs::holder,
+    sandbox::{backend::bwrap::live_mount, file_helper},
     sandbox::{canary, init},
     store::indexer,
 };
@@ -18,6 +19,8 @@ pub fn play() -> Option<ExitCode> {
     let played = match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         [ipc::launch::ROLE, _id] => keeper::main(),
         [ipc::init::ROLE] => init::main(),
+        [ipc::files::ROLE, job] => file_helper::main(job),
+        [live_mount::ROLE] => live_mount::main(),
         [helpers::CONNECT_ROLE, host, port] => helpers::connect(host, port),
         [helpers::PASSWORD_ROLE, known, action] => helpers::password(known, action),
         [ipc::git::NOTICE_ROLE, number] => git_helpers::notice(number),

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     client::Client,
-    model::{Enforcement, Run, RunLimits, Size, Span, Spend, shell_words},
+    model::{Enforcement, Run, RunLimits, Size, Span, Spend},
 };
 
 #[derive(clap::Args)]
@@ -54,7 +54,8 @@ fn describe(run: &Run) -> Vec<String> {
             "budget",
             run.limits.budget.is_set().then(|| words::spending(run.limits.budget, Spend::of(run.usage))),
         ),
-        ("command", Some(shell_words(&run.command))),
+        ("command", Some(words::command(run))),
+        ("execs", (run.execs > 0).then(|| run.execs.to_string())),
         ("workspace", Some(format!("{} ({})", run.workspace().display(), run.mode))),
         ("cwd", (run.cwd != run.workspace()).then(|| run.cwd.display().to_string())),
         (
@@ -88,6 +89,8 @@ fn describe(run: &Run) -> Vec<String> {
             ("may reach", words::list(&policy.network.allow)),
         ]);
     }
+    fields.push(("changed", words::list(&run.grants)));
+    fields.extend(run.ports.iter().map(|port| ("published", Some(words::port(port)))));
     fields.extend(run.hosts.iter().map(|host| ("reached", Some(words::traffic(host)))));
     fields.extend(run.approvals.iter().map(|approval| ("asks", Some(approval.target.clone()))));
     fields.extend(run.denials.iter().map(|denial| ("blocked", Some(words::denial(denial)))));

@@ -11,7 +11,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full};
+use http_body_util::BodyExt;
 use hyper::{Method, Request, Response, body::Incoming, header};
 use hyper_util::rt::TokioIo;
 use serde::{Serialize, de::DeserializeOwned};
@@ -26,6 +26,7 @@ use crate::{
     model::{ErrorBody, ON_DEMAND_HEADER, ProcessId, RunId},
     sys::{layout::Layout, process, socket},
 };
+use axum::body::Body;
 
 /// How long a daemon is waited for, once there is no live run to wait on behalf of.
 const MAX_OUTAGE: Duration = Duration::from_secs(60);
@@ -55,13 +56,13 @@ struct DaemonHistory {
 pub struct ApiCall {
     pub method: Method,
     pub path: String,
-    pub header: Option<(&'static str, String)>,
+    pub headers: Vec<(&'static str, String)>,
     pub body: Bytes,
 }
 
 impl ApiCall {
     pub fn new(method: Method, path: impl Into<String>) -> Self {
-        Self { method, path: path.into(), header: None, body: Bytes::new() }
+        Self { method, path: path.into(), headers: Vec::new(), body: Bytes::new() }
     }
 
     pub fn get(path: impl Into<String>) -> Self {
@@ -72,8 +73,9 @@ impl ApiCall {
         Self::new(Method::POST, path)
     }
 
-    pub fn with(self, name: &'static str, value: impl Into<String>) -> Self {
-        Self { header: Some((name, value.into())), ..self }
+    pub fn with(mut self, name: &'static str, value: impl Into<String>) -> Self {
+        self.headers.push((name, value.into()));
+        self
     }
 
     pub fn json(self, body: &impl Serialize) -> Result<Self, Error> {
@@ -169,6 +171,11 @@ impl Client {
         }
     }
 
+    /// Whether a daemon has ever taken a connection of this client's.
+    pub(super) fn has_connected(&self) -> bool {
+        self.history.connected.load(Relaxed)
+    }
+
     /// Repeats `call`, with one key, until a daemon has answered it.
     pub(super) async fn exactly_once<T: DeserializeOwned>(&self, call: ApiCall) -> Result<T, Error> {
         let key = RunId::random().map_err(|error| Error::Protocol(error.to_string()))?;
@@ -224,6 +231,16 @@ impl Client {
         call: &ApiCall,
         outage: Option<&Outage>,
     ) -> Result<Response<Incoming>, Error> {
+        self.send_body(call, Body::from(call.body.clone()), outage).await
+    }
+
+    /// The same, with `body` in place of the call's own.
+    pub(super) async fn send_body(
+        &self,
+        call: &ApiCall,
+        body: Body,
+        outage: Option<&Outage>,
+    ) -> Result<Response<Incoming>, Error> {
         let lost = |error: hyper::Error| Error::Lost(error.to_string());
         let stream = TokioIo::new(self.connect(outage).await?);
         // A daemon that dies before its first answer was there all the same.
@@ -232,11 +249,10 @@ impl Client {
         tokio::spawn(connection);
         let mut request =
             Request::builder().method(&call.method).uri(&call.path).header(header::HOST, "pinfold");
-        if let Some((name, value)) = &call.header {
+        for (name, value) in &call.headers {
             request = request.header(*name, value);
         }
-        let request =
-            request.body(Full::new(call.body.clone())).map_err(|error| Error::Protocol(error.to_string()))?;
+        let request = request.body(body).map_err(|error| Error::Protocol(error.to_string()))?;
         let response =
             while_alive(&self.socket, async { sender.send_request(request).await.map_err(lost) }).await?;
         self.history.answered.store(true, Relaxed);
@@ -249,7 +265,7 @@ impl Client {
         Err(Error::Refused { status, code, message: error })
     }
 
-    async fn parse<T: DeserializeOwned>(&self, response: Response<Incoming>) -> Result<T, Error> {
+    pub(super) async fn parse<T: DeserializeOwned>(&self, response: Response<Incoming>) -> Result<T, Error> {
         let read =
             async { response.into_body().collect().await.map_err(|error| Error::Lost(error.to_string())) };
         let body = while_alive(&self.socket, read).await?;

@@ -18,7 +18,10 @@
 mod approver;
 mod checkpoints;
 mod error;
+mod exec;
+mod files;
 mod follow;
+mod grants;
 mod lines;
 mod link;
 mod pulse;
@@ -31,7 +34,9 @@ use hyper::Method;
 use url::form_urlencoded::{Serializer, byte_serialize};
 
 use self::link::ApiCall;
-pub use self::{approver::Approver, error::Error, follow::Follower, link::Client};
+pub use self::{
+    approver::Approver, error::Error, exec::ExecFollower, files::Download, follow::Follower, link::Client,
+};
 use crate::model::{
     AdapterList, AgentList, ApplyRequest, Collected, CommandLineInfo, EventPage, ExtendRequest, Extension,
     Health, HeldChanges, HostInfo, Inspection, LifecyclePage, LogLevel, LogLevelRequest, ProbeRequest,

@@ -108,6 +108,7 @@ fn reload(daemon: &ApiState, flags: &Options, config: &mut Config) {
                 );
             }
             daemon.runs.scheduler.reconfigure(new.settings);
+            daemon.runs.grants.revise_all();
             config.idle_exit = new.idle_exit;
             logging::set_level(new.log_level);
             tracing::info!(target: logging::ALWAYS, "config reloaded from {}", new.file.display());

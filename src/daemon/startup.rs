@@ -23,6 +23,7 @@ use crate::{
     ipc::launch::OwnPaths,
     model::{SandboxState, Span, Timestamp},
     runs::{Cgroups, Launcher, RunStore, Runs, RunsConfig, keep_awake},
+    store::SavedHostStore,
     store::{Index, Ledger, Pending, RunFiles, SearchIndex, StateDir, StoreError},
     sys::{disk, fd, heap, privilege, process},
     task::Tasks,
@@ -80,7 +81,8 @@ async fn run(
     let began = Timestamp::now();
     let files = RunFiles::open(&launcher.state.path().join(RunFiles::DIRECTORY))?;
     let ledger = Ledger::open(launcher.state.path().join("spending"))?;
-    let store = RunStore { files, index, pending, ledger, boot_id };
+    let saved_hosts = SavedHostStore::open(launcher.state.path().join("saved-hosts"))?;
+    let store = RunStore { files, index, pending, ledger, saved_hosts, boot_id };
     let runs = Arc::new(Runs::recover(
         store,
         launcher,
@@ -93,6 +95,7 @@ async fn run(
     let retention = Arc::new(Retention::new(&runs, search.clone()));
     // Every live keeper has been counted by now, so the scheduler may give out slots.
     runs.scheduler.reconfigure(config.settings.clone());
+    runs.grants.revise_all();
     let tasks = Tasks::recover(runs.clone(), task_timeout)?;
     let (listener, socket_file) = place.listen()?;
     match sandbox.state {

@@ -36,7 +36,14 @@ pub fn notable_events(files: &RunFiles, id: &RunId, has_ended: bool) -> Result<V
             ) => {
                 keep(&mut tools, TOOL_EVENTS, event(kind));
             }
-            LogEntry::Event(EventKind::Usage(_) | EventKind::Request(_) | EventKind::Prompt { .. })
+            LogEntry::Event(
+                EventKind::Usage(_)
+                | EventKind::Request(_)
+                | EventKind::Prompt { .. }
+                | EventKind::ExecStarted(_)
+                | EventKind::ExecEnded(_)
+                | EventKind::Transfer { .. },
+            )
             | LogEntry::RecoveryRecord(_) => {}
             LogEntry::Event(kind) => keep(&mut others, OTHERS, event(kind)),
         }

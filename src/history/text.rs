@@ -89,8 +89,12 @@ fn read(mut log: Reader) -> io::Result<(String, String)> {
             None => None,
         };
         match event.map(|event| event.kind) {
-            Some(EventKind::Stdout(Chunk(bytes))) => streams[0].extend(bytes),
-            Some(EventKind::Stderr(Chunk(bytes))) => streams[1].extend(bytes),
+            Some(EventKind::Stdout(Chunk(bytes)) | EventKind::ExecStdout { chunk: Chunk(bytes), .. }) => {
+                streams[0].extend(bytes)
+            }
+            Some(EventKind::Stderr(Chunk(bytes)) | EventKind::ExecStderr { chunk: Chunk(bytes), .. }) => {
+                streams[1].extend(bytes)
+            }
             _ => {
                 for stream in &mut streams {
                     stream.push(b'\n');

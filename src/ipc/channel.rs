@@ -77,3 +77,8 @@ pub async fn read_bytes(stream: &mut (impl AsyncRead + Unpin), limit: usize) -> 
 pub async fn read<T: DeserializeOwned>(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<T> {
     Ok(serde_json::from_slice(&read_bytes(stream, 64 << 10).await?)?)
 }
+
+/// Reads the message that follows a request.
+pub async fn read_long<T: DeserializeOwned>(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<T> {
+    Ok(serde_json::from_slice(&read_bytes(stream, MAX_MESSAGE).await?)?)
+}

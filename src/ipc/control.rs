@@ -5,8 +5,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::{files::FileJob, log::Position};
 use crate::model::{
-    ApprovalState, Budget, DailyBudgets, ExtendRequest, Outcome, Signal, Spend, TerminalSize,
+    ApprovalState, Budget, DailyBudgets, ExtendRequest, Idempotency, Outcome, ProcessId, Signal, Spend,
+    TerminalSize,
 };
 
 pub const VERSION: u32 = 1;
@@ -49,6 +51,48 @@ pub enum Request {
         most: Budget,
     },
     Daily(DailyBudgets),
+    /// A second message has the [`ExecRequest`](crate::model::ExecRequest).
+    Exec {
+        by: String,
+        idempotency: Option<Idempotency>,
+        /// The process whose end is the command's end.
+        attached_to: Option<ProcessId>,
+    },
+    FindExec(u32),
+    SignalExec(u32, Signal),
+    ResizeExec(u32, TerminalSize),
+    /// As `Stdin`.
+    ExecStdin {
+        id: u32,
+        offset: Option<u64>,
+        close: bool,
+    },
+    /// After `Done`, the connection is a helper's inside the run, and carries what [`files`](super::files) describes.
+    Transfer {
+        job: FileJob,
+        by: String,
+    },
+    /// A second message has the [`Grants`](crate::model::Grants).
+    Grant {
+        by: String,
+        /// Whether the caller is held to the admin's policies.
+        is_held: bool,
+    },
+    /// A second message has the [`Revision`](crate::model::Revision).
+    Revise,
+    Interrupt {
+        by: String,
+    },
+}
+
+/// Where a command is in the run's log.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ExecPlace {
+    pub id: u32,
+    /// Just before its first event.
+    pub start: Position,
+    /// Of its last event, once it has ended.
+    pub end_seq: Option<u64>,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -64,5 +108,17 @@ pub enum Reply {
     StdinGap(u64),
     /// It would pass this limit of the admin's.
     Beyond(String),
+    Exec(ExecPlace),
+    NoExec,
+    /// The command is no longer running.
+    ExecEnded,
+    /// The key came with another request, which started this command.
+    KeyReused(u32),
+    /// It is in the log, as the event with this `seq` or before.
+    Recorded(u64),
+    /// The run has all the commands and transfers that it can have.
+    Busy(String),
+    /// Why this run cannot do it.
+    Cannot(String),
     Unsupported,
 }

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::files::FileJob;
 use crate::model::{CopyMount, Env, Exit, Inherited, Resources, Signal, TerminalSize};
+use std::os::fd::OwnedFd;
 
 /// The subcommand of an init, and the name that it has in the process table.
 pub const ROLE: &str = "__init";
@@ -50,9 +52,21 @@ pub enum Isolation {
     Seatbelt,
 }
 
+/// What init has opened in setting its sandbox up.
+#[derive(Default)]
+pub struct Isolated {
+    /// For [`FromInit::Ready`].
+    pub network_fds: Vec<OwnedFd>,
+    /// Where init has chosen it.
+    pub proxy_port: Option<u16>,
+    /// For [`Job::MountNamespaces`].
+    pub mount_namespaces: Vec<OwnedFd>,
+}
+
 /// The third, sent with the agent's stdin, stdout and stderr, and then any Landlock ruleset.
 #[derive(Serialize, Deserialize)]
 pub struct AgentStart {
+    /// Empty for an idle run.
     pub command: Vec<String>,
     pub env: Env,
     pub cwd: PathBuf,
@@ -69,6 +83,54 @@ pub struct AgentStart {
 pub enum ToInit {
     Signal(Signal),
     Kill,
+    /// Attached is a socket on which a [`Job`] comes, and then the standard streams of any process that it starts.
+    Job,
+}
+
+/// What init does beside the agent.
+#[derive(Serialize, Deserialize)]
+pub enum Job {
+    Command {
+        command: Vec<String>,
+        cwd: Option<PathBuf>,
+        env: Env,
+    },
+    Files(FileJob),
+    /// Open a terminal, and send both of its sides.
+    Terminal(TerminalSize),
+    /// Send the mount namespace that bwrap made, and then init's own.
+    MountNamespaces,
+}
+
+/// To a job that has a process. The end of the stream acts as `Kill`.
+#[derive(Serialize, Deserialize)]
+pub enum ToJob {
+    Signal(Signal),
+    /// Ask the process group to end, and kill the rest of it when its leader has.
+    End,
+    Kill,
+}
+
+/// A job's only answer.
+#[derive(Serialize, Deserialize)]
+pub enum FromJob {
+    /// With descriptors.
+    Opened,
+    Failed(StartFailure),
+    Exited(Exit),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct StartFailure {
+    pub message: String,
+    /// A shell's 126 or 127, where the command is at fault.
+    pub code: Option<u8>,
+}
+
+impl From<String> for StartFailure {
+    fn from(message: String) -> Self {
+        Self { message, code: None }
+    }
 }
 
 /// In the order in which they come.
@@ -79,10 +141,10 @@ pub enum FromInit {
     Ready { proxy_port: Option<u16> },
     /// Written by the agent's own process, just before it executes.
     Forked,
-    /// With the agent's pid as init sees it.
+    /// With the agent's pid as init sees it. An idle run has init's own, and init itself has sent `Forked`.
     Started(i32),
-    /// In place of `Started`. `code` is a shell's 126 or 127 where the command is at fault.
-    Failed { message: String, code: Option<u8> },
+    /// In place of `Started`.
+    Failed(StartFailure),
     /// With the report, if the agent left one.
     Exited(Exit, Option<String>),
     /// Everything else has been killed and reaped.

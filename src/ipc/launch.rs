@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::{checkpoint::CheckpointJob, init::InitSetup};
 use crate::{
     model::{
-        Account, ApplyRequest, Backend, DailyBudgets, Price, RunId, SensitiveInputs, Spec, Upstream,
-        printable,
+        Account, ApplyRequest, Backend, DailyBudgets, Price, Revision, RunId, SensitiveInputs, Spec,
+        Upstream, printable,
     },
     sys::cgroup::Cgroup,
 };
@@ -98,6 +98,8 @@ pub struct Launch {
     /// Those of config.toml.
     pub prices: std::collections::BTreeMap<String, Price>,
     pub daily: DailyBudgets,
+    /// For a run that was accepted under an earlier config.
+    pub revision: Option<Revision>,
     pub inspect: Option<Inspect>,
 }
 

@@ -7,6 +7,7 @@ pub mod channel;
 pub mod checkpoint;
 pub mod control;
 pub mod direct;
+pub mod files;
 pub mod git;
 pub mod init;
 pub mod launch;

@@ -126,6 +126,27 @@ impl AgentSession {
         }
     }
 
+    /// Returns whether a turn was under way.
+    pub fn interrupt(&self, by: &str) -> Result<bool, String> {
+        let AgentSpec { adapter, takes_turns, .. } = &self.assignment;
+        if self.only_watches() {
+            return Err(format!("the program that started {adapter} drives its turns; interrupt it there"));
+        }
+        if self.conversation.borrow().phase() == Phase::Idle {
+            return Ok(false);
+        }
+        // Its stdin is closed once there will be no more prompts.
+        let is_listening = self.more_prompts.get() || self.assignment.stream == model::Stream::Acp;
+        if !takes_turns || !is_listening {
+            return Err(format!(
+                "this run of {adapter} has one turn, and no way to interrupt it; stop the run and resume it. A run with \
+                 openStdin or a terminal can be interrupted"
+            ));
+        }
+        self.step(|conversation| conversation.interrupt(by));
+        Ok(true)
+    }
+
     pub fn ending(&self) -> Option<Outcome> {
         self.ending.take()
     }

@@ -9,7 +9,7 @@ use tokio::{sync::mpsc, task::spawn_blocking};
 
 use super::{approvals::PendingApprovals, logger::RunLogger, secrets::Secrets};
 use crate::{
-    model::{Concern, Denial, EventKind, PolicyLine, fits_stars},
+    model::{Concern, Denial, EventKind, Host, PolicyLine, RunId, Target, fits_stars},
     policy::network::Refusal,
     proxy::{Asker, Notice, Subject},
     sys::tree,
@@ -21,6 +21,7 @@ const MAX_REPEATS: usize = 20;
 const MAX_WARNINGS: usize = 20;
 
 pub struct DenialRecorder {
+    pub run: RunId,
     pub logger: Rc<RunLogger>,
     pub approvals: Rc<PendingApprovals>,
     pub init_pid: i32,
@@ -36,6 +37,13 @@ impl DenialRecorder {
         let (mut has_skipped, mut warned) = (false, HashSet::new());
         while let Some(notice) = notices.recv().await {
             match notice {
+                // Nobody wants to be asked about each of a CLI's own calls home.
+                Notice::Asked(question)
+                    if question.rule == format!("{}\"*\"", Denial::OF_ASK)
+                        && self.is_side_host(&question.subject.host) =>
+                {
+                    let _ = question.reply.send(Err("the agent does without this host".into()));
+                }
                 Notice::Asked(question) => {
                     let shown = self.cut_path(&question.subject.target);
                     match self.approvals.foregone(&shown) {
@@ -85,7 +93,14 @@ impl DenialRecorder {
 
     async fn denial(&self, Subject { kind, host, target, asker }: Subject, refusal: Refusal) -> Denial {
         let cut = |text: String| self.cut_path(&text);
+        let was_asked = refusal.rule.starts_with(Denial::OF_ASK) && target.parse::<Target>().is_ok();
+        let line = if was_asked {
+            Some(PolicyLine::new("network.allow", &target))
+        } else {
+            refusal.allowed_by.clone()
+        };
         Denial {
+            live_remedy: line.and_then(|line| line.live_command(&self.run)),
             kind,
             target: cut(target),
             command: self.command(asker).await,
@@ -93,8 +108,12 @@ impl DenialRecorder {
             remedy: cut(refusal.remedy),
             allowed_by: refusal.allowed_by.map(|line| PolicyLine { value: cut(line.value), ..line }),
             inferred: false,
-            incidental: self.side_hosts.iter().any(|side| fits_stars(side, &host.to_string())),
+            incidental: self.is_side_host(&host),
         }
+    }
+
+    fn is_side_host(&self, host: &Host) -> bool {
+        self.side_hosts.iter().any(|side| fits_stars(side, &host.to_string()))
     }
 
     /// A request's path may have a value in it. A host that is also a variable's value must still be named.

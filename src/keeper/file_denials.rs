@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     ipc::log::OutputStream,
-    model::{Denial, EventKind},
+    model::{Denial, EventKind, Plan, RunId},
     sandbox::{
         git_verdict::{self, GitComplaint},
         mount_verdict::{self, MountComplaint},
@@ -49,7 +49,8 @@ enum AnyComplaint {
 }
 
 pub struct FileDenialDetector {
-    view: Arc<RunView>,
+    run: RunId,
+    view: RefCell<Arc<RunView>>,
     /// What has been recorded, since several complaints lead to the same.
     recorded: Rc<RefCell<HashSet<(String, String)>>>,
     logger: Rc<RunLogger>,
@@ -62,9 +63,10 @@ pub struct FileDenialDetector {
 }
 
 impl FileDenialDetector {
-    pub fn new(view: RunView, logger: &Rc<RunLogger>, secrets: Secrets) -> Rc<Self> {
+    pub fn new(run: RunId, view: RunView, logger: &Rc<RunLogger>, secrets: Secrets) -> Rc<Self> {
         Rc::new(Self {
-            view: Arc::new(view),
+            run,
+            view: Arc::new(view).into(),
             recorded: Rc::default(),
             logger: logger.clone(),
             secrets,
@@ -74,6 +76,11 @@ impl FileDenialDetector {
             seen: RefCell::default(),
             checks: RefCell::default(),
         })
+    }
+
+    /// After a live grant.
+    pub fn set_plan(&self, plan: Plan) {
+        Arc::make_mut(&mut self.view.borrow_mut()).plan = plan;
     }
 
     /// A program may write one line in several pieces.
@@ -98,7 +105,7 @@ impl FileDenialDetector {
     }
 
     fn read(&self, lines: &RefCell<ErrorLines>, bytes: &[u8]) {
-        if self.view.backend.features().confines {
+        if self.view.borrow().backend.features().confines {
             for passage in lines.borrow_mut().read(bytes) {
                 self.read_passage(&passage);
             }
@@ -152,18 +159,22 @@ impl FileDenialDetector {
             return;
         }
         // One at a time, so that hung ones cannot take every thread, and events keep the order of the output.
-        let (view, logger, earlier) = (self.view.clone(), self.logger.clone(), self.checks.take());
+        let (view, logger, earlier) = (self.view.borrow().clone(), self.logger.clone(), self.checks.take());
         let (recorded, secrets) = (self.recorded.clone(), self.secrets.clone());
+        let widened_run = view.backend.features().uses_mounts.then(|| self.run.clone());
         self.checks.borrow_mut().push(spawn_local(async move {
             join_all(earlier).await;
             if recorded.borrow().len() >= MAX_DENIALS {
                 return;
             }
-            for denial in spawn_blocking(move || behind(&view, complaint)).await.unwrap_or_default() {
+            for mut denial in spawn_blocking(move || behind(&view, complaint)).await.unwrap_or_default() {
                 // git's complaints about one place differ in their remedies.
                 let remedy = if denial.is_gits() { String::new() } else { denial.remedy.clone() };
                 let is_public = secrets.cut(denial.target.clone()) == denial.target;
                 if is_public && recorded.borrow_mut().insert((denial.target.clone(), remedy)) {
+                    if let (Some(line), Some(run)) = (&denial.allowed_by, &widened_run) {
+                        denial.live_remedy = line.live_command(run);
+                    }
                     logger.event(&EventKind::Denied(denial));
                 }
             }

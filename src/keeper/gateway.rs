@@ -5,20 +5,30 @@ use std::{
     net::{Ipv4Addr, TcpListener},
     os::{fd::OwnedFd, unix::net::UnixListener},
     rc::Rc,
+    rc::Weak,
     sync::Arc,
 };
 
-use tokio::{net::TcpSocket, sync::mpsc, task::spawn_local};
+use tokio::{sync::mpsc, task::spawn_local};
 
 use super::{
-    approvals::PendingApprovals, budget::RunBudget, clients::ProxyEndpoint, denials::DenialRecorder, git,
-    logger::RunLogger, secrets::Secrets, trust::trust,
+    approvals::PendingApprovals,
+    budget::RunBudget,
+    clients::ProxyEndpoint,
+    denials::DenialRecorder,
+    git,
+    logger::RunLogger,
+    secrets::Secrets,
+    trust::trust,
+    {
+        live_network::LiveNetwork,
+        ports::{Loopback, RunPorts},
+    },
 };
 use crate::{
     ipc::{direct::Direct, git::ADDRESS_VARIABLE, init::Isolation, launch::Launch},
     model::{Env, EventKind, NetworkRules, Plan},
-    net::{Traffic, dial::OwnServers, namespace::RunNetwork, ports},
-    policy::network::granted_loopback_ports,
+    net::{Traffic, namespace::RunNetwork},
     proxy::RequestLog,
     proxy::{GitService, Names, Proxy, ProxyListener, Token, Vault},
     sandbox::{
@@ -44,6 +54,7 @@ pub struct Gateway {
     pub traffic: Traffic,
     pub approvals: Rc<PendingApprovals>,
     pub budget: Rc<RunBudget>,
+    pub network: Rc<LiveNetwork>,
     requests: Rc<RequestLog>,
 }
 
@@ -58,6 +69,7 @@ impl Gateway {
         };
         Self {
             budget: RunBudget::new(launch, logger),
+            network: LiveNetwork::new(logger, launch.revision.clone()),
             requests: RequestLog::new(record).into(),
             logger: logger.clone(),
             traffic: Traffic::default(),
@@ -78,14 +90,16 @@ impl Gateway {
         let (direct, to_serve) = mpsc::unbounded_channel();
         let network = sockets.namespace.take().map(RunNetwork::new).transpose()?;
         if let Some(network) = &network {
-            self.open_network(rules, network, &direct)?;
+            self.divert(network, &direct);
         }
         self.warn_of_aliases(rules);
         spawn_local(record_exhaustion(self.logger.clone()));
         let init_pid = sockets.init_pid;
         let git = git::start(launch, resolved, &self.logger);
-        let Some((listener, port, broker)) = listen(isolation, &resolved.plan, rules, sockets, direct)?
+        let ports_on = |loopback| RunPorts::new(loopback, self.traffic.clone(), direct.clone());
+        let Some((listener, port, broker)) = listen(isolation, &resolved.plan, sockets, direct.clone())?
         else {
+            self.network.open(rules, ports_on(Loopback::Hosts), Weak::new())?;
             if resolved.git.system_config.is_some() {
                 launch.values.env.set(ADDRESS_VARIABLE, serve_without_proxy(git)?);
             }
@@ -121,30 +135,30 @@ impl Gateway {
         };
 
         let (notices, to_record) = mpsc::unbounded_channel();
-        let own_servers = own_servers(network, broker);
-        let (rules, upstream, traffic) =
-            (launch.spec.rules.network.clone(), launch.upstream.clone(), self.traffic.clone());
-        let names = Names::default();
-        let (meter, requests) = (self.budget.meter.clone(), self.requests.clone());
-        let proxy = Proxy {
+        let loopback =
+            network.map(Loopback::Own).or(broker.map(Loopback::Brokered)).unwrap_or(Loopback::Hosts);
+        let (run, rules) = (launch.spec.id.clone(), &launch.spec.rules.network);
+        let proxy = Rc::new(Proxy {
+            run: run.clone(),
             token,
-            rules,
-            upstream,
-            vault,
+            rules: Rc::new(rules.clone()).into(),
+            upstream: launch.upstream.clone(),
+            vault: Rc::new(vault).into(),
             tls,
-            traffic,
+            traffic: self.traffic.clone(),
             notices,
             git,
-            names,
-            own_servers,
-            meter,
-            requests,
-        };
+            names: Names::default(),
+            own_servers: loopback.own_servers(),
+            meter: self.budget.meter.clone(),
+            requests: self.requests.clone(),
+        });
+        self.network.open(rules, ports_on(loopback), Rc::downgrade(&proxy))?;
         spawn_local(proxy.serve(listener, to_serve));
         let side_hosts = launch.spec.assignment.as_ref().map(|it| it.side_hosts.clone()).unwrap_or_default();
         let (logger, approvals) = (self.logger.clone(), self.approvals.clone());
         spawn_local(
-            DenialRecorder { logger, approvals, init_pid, proxy_port: port, secrets, side_hosts }
+            DenialRecorder { run, logger, approvals, init_pid, proxy_port: port, secrets, side_hosts }
                 .record(to_record),
         );
         Ok(Some(endpoint))
@@ -186,44 +200,14 @@ impl Gateway {
         }
     }
 
-    fn open_network(
-        &self,
-        rules: &NetworkRules,
-        network: &RunNetwork,
-        direct: &mpsc::UnboundedSender<Direct>,
-    ) -> io::Result<()> {
-        let inside = || {
-            let network = network.clone();
-            move |address| network.socket_for(address)
-        };
-        let failed = |what: &str, port: u16, error: io::Error| {
-            io::Error::other(format!("cannot {what} port {port}: {error}"))
-        };
-        for &port in &rules.forward {
-            ports::forward(port, inside(), &self.traffic).map_err(|error| failed("forward", port, error))?;
-        }
-        for &port in &rules.publish {
-            ports::publish(port, inside()).map_err(|error| failed("publish", port, error))?;
-        }
-        if let Err(error) = network.divert(&granted_loopback_ports(rules, hosts::is_loopback_name), direct) {
+    fn divert(&self, network: &RunNetwork, direct: &mpsc::UnboundedSender<Direct>) {
+        if let Err(error) = network.divert(direct) {
             self.logger.event(&EventKind::warning(format!(
                 "programs that ignore $HTTP_PROXY will reach no host, since the run's network cannot be set up for \
                  them: {error}. That takes Linux 4.17 or later, with policy routing"
             )));
         }
-        Ok(())
     }
-}
-
-fn own_servers(network: Option<RunNetwork>, broker: Option<Arc<Broker>>) -> Box<OwnServers> {
-    Box::new(move |server| match &network {
-        Some(network) => Some((network.socket_for(server).ok()?, server)),
-        None => {
-            let server = broker.as_ref()?.own_server(server)?;
-            let socket = if server.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() };
-            Some((socket.ok()?, server))
-        }
-    })
 }
 
 /// Returns the URL at which the run's helpers reach `git`.
@@ -248,7 +232,6 @@ type Listening = (ProxyListener, u16, Option<Arc<Broker>>);
 fn listen(
     isolation: &Isolation,
     plan: &Plan,
-    rules: &NetworkRules,
     sockets: InitSockets,
     direct: mpsc::UnboundedSender<Direct>,
 ) -> io::Result<Option<Listening>> {
@@ -278,7 +261,6 @@ fn listen(
                 sockets.served.ok_or_else(missing)?,
                 plan.clone(),
                 listener.local_addr()?,
-                rules,
                 direct,
             )?;
             tcp(listener, Some(broker))

@@ -1,6 +1,6 @@
 //! A run from its claim to its `ended` event.
 
-use std::{future::pending, io, os::unix::net::UnixListener, rc::Rc, time::Instant};
+use std::{cell::OnceCell, future::pending, io, os::unix::net::UnixListener, rc::Rc, time::Instant};
 
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -27,6 +27,7 @@ use super::{
     stderr::Stderr,
     streams::Input,
     supervisor::{ControlCommands, KILL_TIME, Supervisor},
+    {execs::Execs, jobs::InitJobs, live_paths::LivePaths, live_sandbox::LiveSandbox},
 };
 use crate::{
     ipc::{
@@ -58,6 +59,7 @@ pub async fn keep(
 
     let input = Rc::new(Input::default());
     let gateway = Gateway::new(&launch, &logger);
+    let live = Rc::new(OnceCell::new());
     control.set_nonblocking(true)?;
     let control = tokio::net::UnixListener::from_std(control)?;
     spawn_local(
@@ -67,6 +69,8 @@ pub async fn keep(
             input: input.clone(),
             budget: gateway.budget.clone(),
             commands: command_sender.clone(),
+            network: gateway.network.clone(),
+            sandbox: live.clone(),
         }
         .serve(control),
     );
@@ -81,7 +85,7 @@ pub async fn keep(
         command_sender.send(ControlCommand::End(outcome)).ok()
     });
 
-    let (ended, exiting_sandbox) = match run(launch, input, &gateway, commands, &mut early).await {
+    let (ended, exiting_sandbox) = match run(launch, input, &gateway, &live, commands, &mut early).await {
         Ok(ended) => ended,
         Err(never_started) => (EventKind::ended(never_started), None),
     };
@@ -101,6 +105,7 @@ async fn run(
     mut launch: Launch,
     input: Rc<Input>,
     gateway: &Gateway,
+    live: &OnceCell<Rc<LiveSandbox>>,
     mut commands: ControlCommands,
     early: &mut EarlyWork,
 ) -> Result<(EventKind, Option<SandboxProcess>), Outcome> {
@@ -116,7 +121,9 @@ async fn run(
         mut copies,
         streams,
         checkpoints,
+        served,
     } = start(&mut launch, &dirs, gateway, early, recv_end_command(&mut commands)).await?;
+    let first_turn = input.first_turn().await;
     let logger = &gateway.logger;
     let began = Instant::now();
     let limits = launch.spec.rules.limits.clone();
@@ -150,7 +157,7 @@ async fn run(
         private_home: dirs.provided.home_inside().into(),
         search_paths: RunView::search_paths(&launch.values.env),
     };
-    let file_denials = FileDenialDetector::new(view, logger, secrets.clone());
+    let file_denials = FileDenialDetector::new(id.clone(), view, logger, secrets.clone());
     let session = AgentSession::of(
         &launch,
         &dirs.workspace.cwd.to_string_lossy(),
@@ -174,11 +181,35 @@ async fn run(
     });
     match opened {
         Ok((inlet, text)) => {
-            spawn_local(input.begin(inlet, text, !launch.spec.open_stdin));
+            spawn_local(first_turn.begin(inlet, text, !launch.spec.open_stdin));
         }
-        Err(error) => logger.event(&EventKind::warning(format!("the run's stdin is closed: {error}"))),
+        Err(error) => {
+            drop(first_turn);
+            logger.event(&EventKind::warning(format!("the run's stdin is closed: {error}")));
+        }
     }
-    drop(launch);
+    let execs = Rc::new(Execs {
+        jobs: InitJobs::new(sandbox_process.sender()),
+        logger: logger.clone(),
+        file_denials: file_denials.clone(),
+        secrets: secrets.clone(),
+        served,
+        grace: limits.grace,
+        table: Default::default(),
+        last_active: Default::default(),
+    });
+    let spec = &launch.spec;
+    let is_interactive = spec.assignment.is_some() && spec.terminal.is_some() && !spec.pipes.stdin;
+    let sandbox = Rc::new(LiveSandbox {
+        execs,
+        network: gateway.network.clone(),
+        session: session.clone(),
+        keyboard: is_interactive.then_some(input),
+        is_idle: spec.is_idle(),
+        is_ending: Default::default(),
+        paths: LivePaths::new(launch, dirs.workspace.clone(), plan.clone()).into(),
+    });
+    live.get_or_init(|| sandbox.clone());
     let recording_hosts = spawn_local(gateway.clone().record_hosts());
     let recording = streams.output.record(output_handler(logger, &file_denials, &session));
 
@@ -187,6 +218,7 @@ async fn run(
         init_pid,
         init: process::identify(init_pid).and_then(Process::open),
         session: session.as_deref(),
+        sandbox: &sandbox,
         secrets,
         gateway,
         deadlines: Deadlines::new(&limits, began),
@@ -199,6 +231,7 @@ async fn run(
         supervisor.until_exit(&mut commands, tamper_monitor.watch(&mut copies, logger)).await;
     let duration_ms = Some(Span::from(began.elapsed()).as_millis());
     drop(commands);
+    sandbox.end();
     let Supervisor { mut meter, ending, .. } = supervisor;
     let reaped = reaped_resources(&sandbox_process).await;
     // Taking a sandbox down and syncing the log each take the kernel a while, and can overlap.
@@ -221,6 +254,7 @@ async fn run(
             "the run's output was still open after its processes had ended; the rest is not recorded";
         logger.event(&EventKind::warning(message));
     }
+    sandbox.execs.jobs.finish().await;
     if let Some(session) = &session {
         session.finish(report.as_deref());
     }

@@ -11,6 +11,7 @@ use std::{
 use tokio::sync::Notify;
 
 use crate::{
+    ipc::log::Position,
     ipc::log::{OutputStream, RecoveryRecord, Writer},
     model::{EventKind, Outcome, Reason, Size},
 };
@@ -70,11 +71,26 @@ impl RunLogger {
         self.append(|writer| writer.event(event));
     }
 
+    pub fn position(&self) -> Position {
+        self.writer.borrow().position()
+    }
+
     pub fn output(&self, stream: OutputStream, bytes: &[u8]) {
+        if !bytes.is_empty() {
+            self.last_output.set(Some(Instant::now()));
+        }
+        self.within_limit(bytes, |writer, kept| writer.output(stream, kept));
+    }
+
+    /// It counts toward the run's output, and is no sign of life from the run's own command.
+    pub fn exec_output(&self, id: u32, stream: OutputStream, bytes: &[u8]) {
+        self.within_limit(bytes, |writer, kept| writer.exec_output(id, stream, kept));
+    }
+
+    fn within_limit(&self, bytes: &[u8], write: impl FnOnce(&mut Writer, &[u8]) -> io::Result<()>) {
         if bytes.is_empty() || self.failure.borrow().is_some() {
             return;
         }
-        self.last_output.set(Some(Instant::now()));
         // Each write is a record with a header, so output in single bytes would take twenty times its size.
         let bloated = |limit: Size| self.writer.borrow().length() / 2 > limit.0.saturating_add(1 << 20);
         let room = self
@@ -83,7 +99,7 @@ impl RunLogger {
         let kept = &bytes[..room.min(bytes.len() as u64) as usize];
         if !kept.is_empty() {
             self.output_bytes.set(self.output_bytes.get() + kept.len() as u64);
-            self.append(|writer| writer.output(stream, kept));
+            self.append(|writer| write(writer, kept));
         }
         if kept.len() < bytes.len()
             && let Some(limit) = self.output_limit

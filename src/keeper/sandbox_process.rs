@@ -7,6 +7,7 @@ use std::{
         unix::net::UnixStream,
     },
     process::{ChildStderr, Command, Stdio},
+    rc::{Rc, Weak},
     time::Duration,
 };
 
@@ -34,7 +35,7 @@ const MAX_PATIENCE: Duration = Duration::from_secs(4);
 
 pub struct SandboxProcess {
     pub pid: i32,
-    init: Channel,
+    init: Rc<Channel>,
     /// What bwrap or init writes to stderr. The agent's stderr is another pipe.
     stderr: Option<ChildStderr>,
 }
@@ -50,7 +51,7 @@ impl SandboxProcess {
         command.stdin(Stdio::null());
         let mut child = spawned?;
         let sandbox_process =
-            Self { pid: child.id() as i32, init: Channel(ours), stderr: child.stderr.take() };
+            Self { pid: child.id() as i32, init: Channel(ours).into(), stderr: child.stderr.take() };
         sandbox_process.send(setup, &[]);
         Ok(sandbox_process)
     }
@@ -58,6 +59,11 @@ impl SandboxProcess {
     /// A failure shows up as the end of what init says.
     pub fn send(&self, message: &impl Serialize, fds: &[BorrowedFd]) {
         let _ = self.init.send(message, fds);
+    }
+
+    /// For sending. It does not keep the stream from ending.
+    pub fn sender(&self) -> Weak<Channel> {
+        Rc::downgrade(&self.init)
     }
 
     /// Init's next message, or `None` once it has gone. Safe to cancel.

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use crate::model::Env;
 use crate::model::SensitiveInputs;
 
 const MAX_COMMAND: usize = 1000;
@@ -35,13 +36,25 @@ impl Secrets {
         self.0.push((name.into(), value.into()));
     }
 
+    /// For the variables of one command. A short value is more likely a word of the command than a key.
+    pub fn add_variables(&mut self, env: &Env) {
+        for (name, value) in env.0.iter().filter(|(_, value)| value.len() >= 2 * MIN_SECRET) {
+            self.add(&format!("${name}"), value);
+        }
+    }
+
     pub fn cut(&self, text: String) -> String {
         self.0.iter().fold(text, |text, (name, value)| text.replace(value, name))
     }
 
     /// A command line fit for the log: a shell has expanded `$TOKEN` in it, and this puts the name back.
     pub fn cut_from(&self, command: Vec<String>) -> Vec<String> {
-        let (mut words, mut room) = (Vec::new(), MAX_COMMAND);
+        self.cut_within(command, MAX_COMMAND)
+    }
+
+    /// The same, in up to `room` characters.
+    pub fn cut_within(&self, command: Vec<String>, mut room: usize) -> Vec<String> {
+        let mut words = Vec::new();
         for word in command {
             let word = self.cut(word);
             let length = word.chars().count() + 1;

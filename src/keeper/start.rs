@@ -5,6 +5,7 @@ use std::{
     os::fd::{AsFd, OwnedFd},
     path::{Path, PathBuf},
     rc::Rc,
+    sync::Arc,
     time::Duration,
 };
 
@@ -24,6 +25,7 @@ use super::{
 };
 use crate::{
     adapter::REPORT_FILE,
+    ipc::init::StartFailure,
     ipc::{
         init::{AgentStart, FromInit, InitRunConfig, InitSetup, Isolation},
         launch::Launch,
@@ -63,6 +65,7 @@ pub struct Started {
     pub copies: PrivateCopies,
     pub streams: Streams,
     pub checkpoints: Option<Rc<RunCheckpoints>>,
+    pub served: Option<Arc<Served>>,
 }
 
 /// A sandbox that has been started, and that has no agent in it yet.
@@ -244,7 +247,7 @@ async fn start_agent(
 ) -> Result<Started, Outcome> {
     let sent = send_agent_start(&mut pending, &mut ready, launch, dirs, gateway, synced).await;
     let PendingSandbox { process, resolved, report, tamper_monitor, copies, .. } = pending;
-    let (init_pid, streams) = match sent {
+    let (init_pid, streams, served) = match sent {
         Ok(sent) => sent,
         Err(error) => {
             process.end().await;
@@ -263,6 +266,7 @@ async fn start_agent(
                 copies,
                 streams,
                 checkpoints: None,
+                served,
             });
         }
         Ok(None) => None,
@@ -274,7 +278,7 @@ async fn start_agent(
 }
 
 /// Prepares everything that must be there before the agent is, and then sends init the agent's command. Returns
-/// init's pid, and the keeper's ends of the agent's streams.
+/// init's pid, the keeper's ends of the agent's streams, and what the keeper serves under Landlock.
 async fn send_agent_start(
     pending: &mut PendingSandbox,
     ready: &mut InitReady,
@@ -282,7 +286,7 @@ async fn send_agent_start(
     dirs: &RunDirs,
     gateway: &Gateway,
     synced: &mut JoinHandle<io::Result<()>>,
-) -> io::Result<(i32, Streams)> {
+) -> io::Result<(i32, Streams, Option<Arc<Served>>)> {
     let PendingSandbox { process, resolved, prepared, .. } = pending;
     // Where the kernel does not name senders there is no bwrap either, and init is the keeper's own child.
     let init_pid = ready.attached.sender.unwrap_or(process.pid);
@@ -323,7 +327,7 @@ async fn send_agent_start(
     }
     let authorities = endpoint.as_ref().map_or(&[][..], |endpoint| &endpoint.authorities);
     let is_tmp_served = served.as_ref().is_some_and(|served| served.has_tmp());
-    if let Some(served) = served {
+    if let Some(served) = served.clone() {
         served.trust(authorities);
         let logger = gateway.logger.clone();
         tokio::task::spawn_local(
@@ -365,7 +369,7 @@ async fn send_agent_start(
     let message = agent_start_message(launch, resolved, env, inherited);
     synced.await?.map_err(|error| io::Error::other(format!("cannot sync its spec: {error}")))?;
     process.send(&message, &passed.iter().map(AsFd::as_fd).collect::<Vec<_>>());
-    Ok((init_pid, streams))
+    Ok((init_pid, streams, served))
 }
 
 /// An adapter's arguments and variables may name `$TMPDIR/pinfold-NAME`, which only now has a place.
@@ -402,7 +406,7 @@ async fn recv_agent_pid(process: &SandboxProcess) -> Result<Option<i32>, Outcome
         match process.recv().await {
             Some((FromInit::Forked, attached)) => pid = attached.sender,
             Some((FromInit::Started(seen_by_init), _)) => return Ok(pid.or(Some(seen_by_init))),
-            Some((FromInit::Failed { message, code }, _)) => {
+            Some((FromInit::Failed(StartFailure { message, code }), _)) => {
                 let outcome = spawn_error(message);
                 return Err(match code {
                     Some(code) => outcome.with_exit(Exit::Code(code)),

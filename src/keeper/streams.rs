@@ -5,6 +5,7 @@ use std::{
     io,
     os::fd::{AsFd, OwnedFd},
     rc::Rc,
+    sync::Arc,
     time::Duration,
 };
 
@@ -14,6 +15,7 @@ use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::unix::pipe,
     sync::Mutex,
+    sync::OwnedMutexGuard,
     task::{JoinHandle, spawn_local},
     time::timeout,
 };
@@ -88,7 +90,17 @@ impl Output {
 impl Recording {
     /// Waits for what is still in the pipes, and returns whether they came to their end.
     pub async fn drain(self) -> bool {
-        timeout(DRAIN_TIME, join_all(self.0)).await.is_ok()
+        self.drain_within(DRAIN_TIME).await
+    }
+
+    /// Whatever comes later is still recorded.
+    pub async fn drain_within(self, time: Duration) -> bool {
+        let is_done = timeout(time, join_all(self.0)).await.is_ok();
+        if !is_done {
+            // A keeper that was held up finds the time over before it has read what was there all along.
+            tokio::task::yield_now().await;
+        }
+        is_done
     }
 }
 
@@ -134,7 +146,7 @@ impl From<pipe::Sender> for Inlet {
 /// The agent's stdin. Writers take turns in the order in which they came.
 #[derive(Default)]
 pub struct Input {
-    feed: Mutex<StdinFeed>,
+    feed: Arc<Mutex<StdinFeed>>,
     finder: OnceCell<Rc<SessionFinder>>,
     checkpoints: OnceCell<Rc<RunCheckpoints>>,
     prompts: OnceCell<PromptRecorder>,
@@ -162,11 +174,14 @@ impl Input {
         self.checkpoints.get_or_init(|| checkpoints);
     }
 
-    /// Sends the request's own text. It must be polled before any `write`.
-    pub async fn begin(self: Rc<Self>, inlet: Inlet, text: String, close: bool) {
-        let mut feed = self.feed.lock().await;
-        feed.inlet = Some(inlet);
-        feed.send(text.as_bytes(), close).await;
+    /// It must be taken before any `write`.
+    pub async fn first_turn(&self) -> FirstTurn {
+        FirstTurn(self.feed.clone().lock_owned().await)
+    }
+
+    /// For keys of pinfold's own, which no caller's `offset` counts.
+    pub async fn press(&self, keys: &[u8]) {
+        self.feed.lock().await.send(keys, false).await;
     }
 
     /// With an `offset`, skips whatever an earlier attempt already delivered. `bytes` is awaited only when its
@@ -199,6 +214,16 @@ impl Input {
         }
         feed.accepted += fresh.len() as u64;
         Reply::Done
+    }
+}
+
+pub struct FirstTurn(OwnedMutexGuard<StdinFeed>);
+
+impl FirstTurn {
+    /// Sends the request's own text.
+    pub async fn begin(mut self, inlet: Inlet, text: String, close: bool) {
+        self.0.inlet = Some(inlet);
+        self.0.send(text.as_bytes(), close).await;
     }
 }
 

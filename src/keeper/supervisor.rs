@@ -15,6 +15,7 @@ use super::{
     control::ControlCommand,
     deadlines::{Activity, AgentPhase, DeadlineCheck, Deadlines},
     gateway::Gateway,
+    live_sandbox::LiveSandbox,
     meter::Meter,
     sandbox_process::SandboxProcess,
     secrets::Secrets,
@@ -43,6 +44,7 @@ pub struct Supervisor<'a> {
     pub init_pid: i32,
     pub init: Option<Process>,
     pub session: Option<&'a AgentSession>,
+    pub sandbox: &'a LiveSandbox,
     pub secrets: Secrets,
     pub gateway: &'a Gateway,
     pub deadlines: Deadlines,
@@ -147,11 +149,13 @@ impl Supervisor<'_> {
 
     /// Returns when to look again.
     async fn check_deadlines(&mut self, now: Instant) -> Option<Instant> {
-        let plain = Activity {
-            progress: self.gateway.logger.last_output(),
-            traffic: self.gateway.traffic.last(),
-            ..Activity::default()
+        // A caller who looks in on an agent that hangs must not keep it alive.
+        let progress = if self.sandbox.is_idle {
+            self.sandbox.execs.last_active.get()
+        } else {
+            self.gateway.logger.last_output()
         };
+        let plain = Activity { progress, traffic: self.gateway.traffic.last(), ..Activity::default() };
         let mut activity = self.session.map_or(plain, |session| session.activity(plain));
         let approvals = &self.gateway.approvals;
         activity.progress = activity.progress.max(approvals.last_answer.get());
@@ -202,7 +206,12 @@ impl Supervisor<'_> {
     fn handle_command(&mut self, command: ControlCommand) {
         match command {
             ControlCommand::End(outcome) => self.end(outcome, true),
-            ControlCommand::Signal(signal) => self.sandbox_process.send(&ToInit::Signal(signal), &[]),
+            ControlCommand::Signal(signal) => {
+                if self.sandbox.is_idle && signal == Signal::TERM {
+                    self.sandbox.end();
+                }
+                self.sandbox_process.send(&ToInit::Signal(signal), &[]);
+            }
             ControlCommand::Resize(size) => {
                 if let Some(master) = &self.terminal {
                     let _ = terminal::resize(master.as_fd(), size);
@@ -223,6 +232,7 @@ impl Supervisor<'_> {
             return;
         }
         self.continue_init();
+        self.sandbox.end();
         if gracefully {
             // A stopped process cannot act on SIGTERM until it is continued.
             for signal in [Signal::TERM, Signal::CONT] {

@@ -9,7 +9,7 @@ use rustls::pki_types::{CertificateDer, pem::PemObject};
 
 use crate::{
     ipc::launch::Launch,
-    model::{Access, Plan, certificates},
+    model::{Access, NetworkMode, Plan, certificates},
     proxy::{Tls, Vault, bundle},
     sys::{disk, host},
     workspace::walk::walk,
@@ -21,9 +21,9 @@ use crate::{
 pub fn trust(launch: &mut Launch, plan: &Plan, vault: &Vault) -> io::Result<(Option<Tls>, Option<String>)> {
     let network = &launch.spec.rules.network;
     // A Mac's own authorities are in the keychain, which a run cannot list.
-    let has_unseen_roots = !launch.authorities.is_empty() || host::HAS_SEATBELT;
+    let has_unseen_roots = !launch.authorities.is_empty() || host::HAS_SEATBELT && !network.is_closed();
     let intercepts = !vault.is_empty() || !network.meter.is_empty();
-    if !intercepts && (!has_unseen_roots || network.is_closed()) {
+    if !intercepts && (!has_unseen_roots || network.mode == NetworkMode::None) {
         return Ok((None, None));
     }
     let mut roots = rustls_native_certs::load_native_certs().certs;

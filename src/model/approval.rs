@@ -20,6 +20,37 @@ pub enum Decision {
     Deny,
 }
 
+/// A [`Decision`], or one of the answers that came after it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Answer {
+    /// Allow this one request
+    #[serde(alias = "once", alias = "allow")]
+    #[value(name = "once")]
+    AllowOnce,
+    /// Allow the same for the rest of the run
+    #[serde(alias = "run", alias = "allow_for_run")]
+    #[value(name = "run")]
+    AllowRun,
+    /// Allow the host for this run and for later runs in its workspace
+    #[serde(alias = "always")]
+    #[value(name = "always")]
+    AllowAlways,
+    /// Refuse it
+    Deny,
+}
+
+impl From<Decision> for Answer {
+    fn from(decision: Decision) -> Self {
+        match decision {
+            Decision::AllowOnce => Self::AllowOnce,
+            Decision::AllowRun => Self::AllowRun,
+            Decision::Deny => Self::Deny,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -36,13 +67,19 @@ pub enum ApprovalState {
     Withdrawn,
 }
 
+impl From<Answer> for ApprovalState {
+    fn from(answer: Answer) -> Self {
+        match answer {
+            Answer::AllowOnce => Self::AllowedOnce,
+            Answer::AllowRun | Answer::AllowAlways => Self::AllowedForRun,
+            Answer::Deny => Self::Denied,
+        }
+    }
+}
+
 impl From<Decision> for ApprovalState {
     fn from(decision: Decision) -> Self {
-        match decision {
-            Decision::AllowOnce => Self::AllowedOnce,
-            Decision::AllowRun => Self::AllowedForRun,
-            Decision::Deny => Self::Denied,
-        }
+        Answer::from(decision).into()
     }
 }
 
@@ -89,14 +126,14 @@ pub struct DecisionRequest {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ApprovalAnswer {
-    pub decision: Decision,
+    pub decision: Answer,
     /// For an agent server: the person who answered. pinfold records the name, and cannot check it.
     #[serde(default, alias = "by", skip_serializing_if = "Option::is_none")]
     pub on_behalf_of: Option<String>,
 }
 
-impl From<Decision> for ApprovalAnswer {
-    fn from(decision: Decision) -> Self {
-        Self { decision, on_behalf_of: None }
+impl<T: Into<Answer>> From<T> for ApprovalAnswer {
+    fn from(decision: T) -> Self {
+        Self { decision: decision.into(), on_behalf_of: None }
     }
 }

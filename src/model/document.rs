@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, net::IpAddr, num::NonZeroU16};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{CredentialPolicy, Dollars, Env, Host, HostPattern, Limit, Protection, Size, Span};
+use super::{CredentialPolicy, Dollars, Env, Host, HostPattern, Limit, PortMapping, Protection, Size, Span};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -35,26 +35,94 @@ pub struct FilePolicy {
     pub devices: Vec<String>,
 }
 
+/// The `[network]` table.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(from = "WrittenNetwork", into = "WrittenNetwork")]
 pub struct NetworkPolicy {
     pub mode: Option<NetworkMode>,
     pub allow: Vec<HostPattern>,
     pub ask: Vec<HostPattern>,
     pub deny: Vec<HostPattern>,
-    /// Pins a name to an address. A pin allows nothing by itself.
     pub hosts: BTreeMap<Host, IpAddr>,
-    /// Ports of the host's loopback, seen inside.
     pub forward: Vec<NonZeroU16>,
-    /// Ports inside, seen on the host's loopback.
+    /// The entries of `publish` that have the same number on the host.
     pub publish: Vec<NonZeroU16>,
-    /// On macOS, whether the run may listen on any port and reach its own servers. That opens the host's ports to it
-    /// too. On Linux, a run can always reach its own servers, and this changes nothing.
+    /// And the others.
+    pub publish_as: Vec<PortMapping>,
     pub listen: Option<bool>,
     pub sockets: Vec<String>,
+    pub meter: Vec<HostPattern>,
+}
+
+// `NetworkPolicy::publish` was released as a list of numbers, so the written list is split in two.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(inline)]
+struct WrittenNetwork {
+    mode: Option<NetworkMode>,
+    allow: Vec<HostPattern>,
+    ask: Vec<HostPattern>,
+    deny: Vec<HostPattern>,
+    /// Pins a name to an address. A pin allows nothing by itself.
+    hosts: BTreeMap<Host, IpAddr>,
+    /// Ports of the host's loopback, seen inside.
+    forward: Vec<NonZeroU16>,
+    /// Ports inside, seen on the host's loopback. "HOST_PORT:PORT" names another port there, and 0 picks a free one.
+    publish: Vec<PortMapping>,
+    /// On macOS, whether the run may listen on any port and reach its own servers. That opens the host's ports to it
+    /// too. On Linux, a run can always reach its own servers, and this changes nothing.
+    listen: Option<bool>,
+    sockets: Vec<String>,
     /// Hosts of models, whose answers the proxy reads to count tokens. An adapter has its own here. This allows nothing.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub meter: Vec<HostPattern>,
+    meter: Vec<HostPattern>,
+}
+
+impl NetworkPolicy {
+    pub fn published(&self) -> impl Iterator<Item = PortMapping> {
+        self.publish.iter().map(|port| PortMapping::from(*port)).chain(self.publish_as.iter().copied())
+    }
+
+    pub fn add_published(&mut self, mappings: impl IntoIterator<Item = PortMapping>) {
+        for mapping in mappings {
+            if mapping == mapping.port.into() {
+                self.publish.push(mapping.port);
+            } else {
+                self.publish_as.push(mapping);
+            }
+        }
+    }
+}
+
+impl From<WrittenNetwork> for NetworkPolicy {
+    fn from(written: WrittenNetwork) -> Self {
+        let WrittenNetwork { mode, allow, ask, deny, hosts, forward, publish, listen, sockets, meter } =
+            written;
+        let mut policy =
+            Self { mode, allow, ask, deny, hosts, forward, listen, sockets, meter, ..Self::default() };
+        policy.add_published(publish);
+        policy
+    }
+}
+
+impl From<NetworkPolicy> for WrittenNetwork {
+    fn from(policy: NetworkPolicy) -> Self {
+        let publish = policy.published().collect();
+        let NetworkPolicy {
+            mode,
+            allow,
+            ask,
+            deny,
+            hosts,
+            forward,
+            publish: _,
+            publish_as: _,
+            listen,
+            sockets,
+            meter,
+        } = policy;
+        Self { mode, allow, ask, deny, hosts, forward, publish, listen, sockets, meter }
+    }
 }
 
 /// Ordered from the tightest to the loosest.

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     ActivityKind, Approval, Budget, ChangeKind, Checkpoint, Enforcement, HostTraffic, Outcome, PolicyLine,
     ProcessState, Reason, Resources, RunId, SandboxReport, Signal, State, Timestamp, Usage,
+    {ExecEnd, ExecStart, Grants, PublishedPort},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -123,6 +124,44 @@ pub enum EventKind {
     },
     /// The run's budget, after `/extend`.
     Budget(Budget),
+    /// A caller has started a command in the run.
+    ExecStarted(ExecStart),
+    ExecStdout {
+        exec_id: u32,
+        #[serde(flatten)]
+        chunk: Chunk,
+    },
+    ExecStderr {
+        exec_id: u32,
+        #[serde(flatten)]
+        chunk: Chunk,
+    },
+    ExecEnded(ExecEnd),
+    /// A caller has moved a file or a directory, or has tried to.
+    Transfer {
+        path: String,
+        /// Into the run, and not out of it.
+        upload: bool,
+        ok: bool,
+        by: String,
+    },
+    /// A caller has changed what the run may reach.
+    Granted {
+        grants: Grants,
+        by: String,
+    },
+    /// A reload of the config has changed the run's hosts or secrets.
+    Revised {
+        changes: Vec<String>,
+    },
+    /// All the ports of the run that are now seen on the host.
+    Published {
+        ports: Vec<PublishedPort>,
+    },
+    /// A caller has asked the agent to give up its turn.
+    Interrupted {
+        by: String,
+    },
     /// An event from a later version of pinfold.
     #[serde(other)]
     Unknown,
@@ -142,6 +181,7 @@ impl EventKind {
         Some(match self {
             Self::Stdout(Chunk(bytes)) | Self::Stderr(Chunk(bytes)) => String::from_utf8_lossy(bytes),
             Self::ToolStarted { input, .. } => input.to_string().into(),
+            Self::ExecStarted(start) => start.command.join(" ").into(),
             Self::ToolFinished { output: text, .. }
             | Self::Message { text }
             | Self::Prompt { text }
@@ -308,6 +348,9 @@ pub struct Denial {
     /// The adapter's CLI is known to try this host, and to do without it.
     #[serde(default)]
     pub incidental: bool,
+    /// The command that allows it while the run is live, where one can.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub live_remedy: Option<String>,
 }
 
 impl Denial {
@@ -319,6 +362,9 @@ impl Denial {
 
     /// And when pinfold inferred it from one of ssh's errors.
     pub(crate) const OF_SSH: &str = "ssh ";
+
+    /// And when nobody allowed a host that the policy asks about.
+    pub(crate) const OF_ASK: &str = "network.ask has ";
 
     pub(crate) fn is_sshs(&self) -> bool {
         self.kind == DenialKind::File && self.rule.starts_with(Self::OF_SSH)

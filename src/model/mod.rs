@@ -12,7 +12,9 @@ mod command_line;
 mod credential;
 mod document;
 mod event;
+mod exec;
 mod glob;
+mod grant;
 mod held;
 mod host;
 mod id;
@@ -44,7 +46,9 @@ pub use adapter::{
     ProbeRequest, Stream, Usage, UsageDay, UsageReport,
 };
 pub(crate) use agent_spec::{AgentSpec, Cli, PromptLog, Purpose, Resume};
-pub use approval::{Approval, ApprovalAnswer, ApprovalList, ApprovalState, Decision, DecisionRequest};
+pub use approval::{
+    Answer, Approval, ApprovalAnswer, ApprovalList, ApprovalState, Decision, DecisionRequest,
+};
 pub use budget::{Budget, DailyBudget, Dollars, Extension, Spend};
 pub(crate) use budget::{DailyBudgets, DailySpend, Day, Price};
 pub(crate) use checkpoint::CheckpointNeed;
@@ -63,7 +67,11 @@ pub use event::{
     Chunk, Concern, Denial, DenialKind, Event, EventKind, EventPage, Lifecycle, LifecyclePage,
     ProxiedRequest, Stage,
 };
+pub(crate) use exec::{ARCHIVE_TYPE, MODE_HEADER, SKIPPED_HEADER};
+pub use exec::{Exec, ExecEnd, ExecPage, ExecRequest, ExecStart, Idempotency, Uploaded};
 pub(crate) use glob::Glob;
+pub use grant::{FileGrants, Grants, NetworkGrants, PortMapping, PublishedPort, SavedHosts};
+pub(crate) use grant::{RevisedPolicies, RevisedSecret, Revision};
 pub use held::{ApplyRequest, ChangeKind, HeldChange, HeldChanges};
 pub use host::{Host, HostError, HostPattern, Target};
 pub use id::{InvalidRunId, RunId};
@@ -91,7 +99,8 @@ pub use service::{
 pub(crate) use service::{MAX_REQUEST_BYTES, ON_DEMAND_HEADER};
 pub use signal::{Signal, UnknownSignal};
 pub(crate) use spec::{
-    Account, Backend, Bwrap, GitInputs, ProcessId, SPEC_VERSION, SensitiveInputs, Spec, is_relative,
+    Account, Backend, Bwrap, GitInputs, OwnPolicies, ProcessId, SPEC_VERSION, SensitiveInputs, Spec,
+    is_relative,
 };
 pub(crate) use subscription::{Subscription, UsersLogin};
 pub use task::{

@@ -97,7 +97,7 @@ pub struct Outcome {
 impl Outcome {
     /// What the command line exits with when pinfold itself refused or failed.
     pub const REFUSED: u8 = 125;
-    const TIMED_OUT: u8 = 124;
+    pub(crate) const TIMED_OUT: u8 = 124;
 
     /// The main process ended by itself.
     pub(crate) fn natural(exit: Exit) -> Self {

@@ -9,7 +9,9 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Budget, Credential, Dollars, Host, HostPattern, NetworkMode, Protection, Size, Span, Target};
+use super::{
+    Budget, Credential, Dollars, Host, HostPattern, NetworkMode, PortMapping, Protection, Size, Span, Target,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -50,11 +52,15 @@ pub enum Origin {
     /// Denies that pinfold adds to every run.
     OwnFiles,
     RealHome,
+    /// The hosts that the caller has allowed for good in the workspace.
+    Saved,
+    /// A grant or a revocation while the run was live.
+    Live,
 }
 
 impl Origin {
     pub fn is_built_in(&self) -> bool {
-        !matches!(self, Self::Policy(_) | Self::Request)
+        !matches!(self, Self::Policy(_) | Self::Request | Self::Saved | Self::Live)
     }
 }
 
@@ -67,6 +73,8 @@ impl fmt::Display for Origin {
             Self::Request => f.write_str("the request"),
             Self::OwnFiles => f.write_str("pinfold's own files"),
             Self::RealHome => f.write_str("the real home"),
+            Self::Saved => f.write_str("the workspace's saved hosts"),
+            Self::Live => f.write_str("a live change"),
         }
     }
 }
@@ -110,6 +118,9 @@ pub struct NetworkRules {
     pub hosts: BTreeMap<Host, IpAddr>,
     pub forward: BTreeSet<u16>,
     pub publish: BTreeSet<u16>,
+    /// For each of `publish` that has another port on the host: that port, or 0 for any.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub host_ports: BTreeMap<u16, u16>,
     pub listen: bool,
     pub sockets: Vec<Rule<String>>,
     pub credentials: Vec<Credential>,
@@ -117,6 +128,20 @@ pub struct NetworkRules {
 }
 
 impl NetworkRules {
+    pub fn host_port(&self, port: u16) -> u16 {
+        self.host_ports.get(&port).copied().unwrap_or(port)
+    }
+
+    /// A later mapping of a port replaces an earlier one.
+    pub fn add_published(&mut self, PortMapping { port, host_port }: PortMapping) {
+        self.publish.insert(port.get());
+        if host_port == port.get() {
+            self.host_ports.remove(&host_port);
+        } else {
+            self.host_ports.insert(port.get(), host_port);
+        }
+    }
+
     pub fn is_metered(&self, target: &Target) -> bool {
         self.meter.iter().any(|rule| rule.value.matches(&target.host, target.port))
     }

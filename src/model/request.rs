@@ -209,6 +209,12 @@ pub struct RunRequest {
     /// Without `checkpoint`: take them if the run can write its workspace, and only warn if that fails.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub checkpoint_by_default: bool,
+    /// In place of a command: a sandbox that waits for commands and files.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub idle: bool,
+    /// With `attached`: the caller follows the run's events, and so counts as its approver.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub answers_approvals: bool,
 }
 
 /// The body of `POST /api/runs/ID/signal`.

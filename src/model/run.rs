@@ -6,9 +6,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Approval, ApprovalState, Budget, Concern, Denial, EventKind, Mode, Outcome, Policy, Protection, Reason,
-    RunCheckpoints, RunId, SandboxReport, Signal, Size, Span, Spec, State, Stream, TaskId, Timestamp, Usage,
-    UsedPolicy, clip,
+    Approval, ApprovalState, Budget, Concern, Denial, EventKind, Mode, Outcome, Policy, Protection,
+    PublishedPort, Reason, RunCheckpoints, RunId, SandboxReport, Signal, Size, Span, Spec, State, Stream,
+    TaskId, Timestamp, Usage, UsedPolicy, clip,
 };
 
 /// The most targets that a run lists as denied, and files as tampered or held. Its events have the rest.
@@ -28,6 +28,7 @@ pub struct Run {
     pub message: Option<String>,
     /// The main process, as the host sees it.
     pub pid: Option<i32>,
+    /// Empty for an idle run.
     pub command: Vec<String>,
     /// Where the command starts.
     pub cwd: PathBuf,
@@ -69,6 +70,15 @@ pub struct Run {
     pub held: Vec<String>,
     #[serde(default)]
     pub checkpoints: Option<RunCheckpoints>,
+    /// Its ports that are seen on the host.
+    #[serde(default)]
+    pub ports: Vec<PublishedPort>,
+    /// The last changes to what it may reach, such as `allow example.com`.
+    #[serde(default)]
+    pub grants: Vec<String>,
+    /// How many commands callers have started in it.
+    #[serde(default)]
+    pub execs: u32,
     pub task: Option<TaskId>,
     pub trace_id: Option<String>,
     pub tty: bool,
@@ -208,6 +218,9 @@ impl Run {
             tampered: Vec::new(),
             held: Vec::new(),
             checkpoints: None,
+            ports: Vec::new(),
+            grants: Vec::new(),
+            execs: 0,
             task: spec.task.clone(),
             trace_id: spec.trace.as_ref().map(|trace| trace.id.clone()),
             tty: spec.terminal.is_some(),
@@ -246,6 +259,7 @@ impl Run {
             .chain(denied)
             .chain(&self.tampered)
             .chain(&self.held)
+            .chain(&self.grants)
             .chain(self.hosts.iter().map(|host| &host.target))
             .chain(&self.prompt)
             .chain(&self.result)
@@ -269,9 +283,10 @@ impl Run {
                 self.sandbox = sandbox;
                 self.limits.enforced_by = Some(limits_enforced_by);
             }
-            EventKind::Stdout(chunk) | EventKind::Stderr(chunk) => {
-                self.apply_output(time, chunk.0.len() as u64)
-            }
+            EventKind::Stdout(chunk)
+            | EventKind::Stderr(chunk)
+            | EventKind::ExecStdout { chunk, .. }
+            | EventKind::ExecStderr { chunk, .. } => self.apply_output(time, chunk.0.len() as u64),
             EventKind::Denied(denial) => self.count(denial),
             EventKind::Approval(approval) => {
                 self.approvals.retain(|other| other.id != approval.id);
@@ -298,6 +313,10 @@ impl Run {
                     self.held.push(path);
                 }
             }
+            EventKind::ExecStarted(start) => self.execs = start.exec_id,
+            EventKind::Published { ports } => self.ports = ports.into_iter().take(100).collect(),
+            EventKind::Granted { grants, by: _ } => self.note_grants(grants.changes()),
+            EventKind::Revised { changes } => self.note_grants(changes),
             EventKind::Budget(budget) => self.limits.budget = budget,
             EventKind::Request(request) => {
                 // The keeper finds some credentials only in the user's files.
@@ -318,6 +337,9 @@ impl Run {
                 self.stopped_by = outcome.stopped_by;
                 self.message = outcome.message;
                 self.approvals.clear();
+                for denied in &mut self.denials {
+                    denied.denial.live_remedy = None;
+                }
                 if let (State::Lost, Some(usage)) = (self.state, &mut self.usage) {
                     usage.partial = true;
                 }
@@ -344,6 +366,9 @@ impl Run {
             | EventKind::ToolFinished { .. }
             | EventKind::Signed { .. }
             | EventKind::Prompt { .. }
+            | EventKind::ExecEnded(_)
+            | EventKind::Transfer { .. }
+            | EventKind::Interrupted { .. }
             | EventKind::Unknown => {}
         }
     }
@@ -360,6 +385,11 @@ impl Run {
 
     pub(crate) fn elapsed_ms(&self, now: Timestamp) -> Option<u64> {
         self.started_at.map(|start| Span::from(now.since(start)).as_millis())
+    }
+
+    fn note_grants(&mut self, changes: Vec<String>) {
+        self.grants.extend(changes.iter().map(|change| clip(change, 300)));
+        self.grants.drain(..self.grants.len().saturating_sub(MAX_DENIALS));
     }
 
     fn count(&mut self, denial: Denial) {

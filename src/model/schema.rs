@@ -7,8 +7,8 @@ use schemars::{
 };
 
 use super::{
-    Dollars, Host, HostPattern, Limit, Policy, RefPattern, RequestPattern, RunId, Signal, Size, Span,
-    Timestamp,
+    Dollars, Host, HostPattern, Limit, Policy, PortMapping, RefPattern, RequestPattern, RunId, Signal, Size,
+    Span, Timestamp,
 };
 
 macro_rules! written_as {
@@ -38,6 +38,7 @@ written_as! {
     RefPattern => {"type": "string", "examples": ["refs/heads/agent/*"]}
     RequestPattern => {"type": "string", "examples": ["POST /repos/*/*/pulls", "MUTATION createPullRequest"]}
     Span => {"type": "string", "examples": ["90s", "1h 30m"]}
+    PortMapping => {"type": ["integer", "string"], "examples": [3000, "0:3000"]}
     Limit<Span> => {"type": "string", "examples": ["90s", "1h 30m", "none"]}
     Limit<Size> => {"type": ["string", "integer"], "examples": ["4GiB", "none"]}
     Limit<u32> => {"type": ["string", "integer"], "examples": [1024, "none"]}

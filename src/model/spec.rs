@@ -78,9 +78,26 @@ pub struct Spec {
     /// The names of the variables that the request and its policies give it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub variables: Vec<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub answers_approvals: bool,
+    #[serde(default)]
+    pub own_policies: OwnPolicies,
+}
+
+/// What a reload must know of the policies that a caller sent.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct OwnPolicies {
+    /// The installed policies that they extend.
+    pub extends: Vec<String>,
+    pub set_network_mode: bool,
 }
 
 impl Spec {
+    pub fn is_idle(&self) -> bool {
+        self.command.is_empty()
+    }
+
     pub fn may_spend(&self) -> bool {
         self.assignment.is_some() || !self.rules.network.meter.is_empty()
     }

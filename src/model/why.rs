@@ -52,6 +52,17 @@ impl PolicyLine {
     pub(crate) fn new(key: &str, value: impl ToString) -> Self {
         Self { key: key.into(), value: value.to_string() }
     }
+
+    /// The command that adds the line to a live run, if one can.
+    pub(crate) fn live_command(&self, run: &super::RunId) -> Option<String> {
+        let (flag, value) = match &*self.key {
+            "network.allow" => ("", self.value.clone()),
+            "files.read" => ("--read ", globset::escape(&self.value)),
+            "files.write" => ("--write ", globset::escape(&self.value)),
+            _ => return None,
+        };
+        Some(format!("pinfold allow {run} {flag}{}", super::shell_words(&[value])))
+    }
 }
 
 /// A process in a `snapshot` event.

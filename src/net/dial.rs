@@ -3,6 +3,7 @@
 use std::{
     io,
     net::{IpAddr, SocketAddr},
+    rc::Rc,
     time::Duration,
 };
 
@@ -52,7 +53,7 @@ pub type OwnServers = dyn Fn(SocketAddr) -> Option<(TcpSocket, SocketAddr)>;
 
 /// Opens one run's connections.
 pub struct Dialer<'a> {
-    pub rules: &'a NetworkRules,
+    pub rules: Rc<NetworkRules>,
     /// The host's own proxy.
     pub upstream: Option<&'a Upstream>,
     pub traffic: &'a Traffic,
@@ -69,11 +70,11 @@ impl<'a> Dialer<'a> {
     }
 
     pub fn is_runs_own(&self, target: &Target) -> bool {
-        let is_refused = || network::check_target(self.rules, target).is_err();
+        let is_refused = || network::check_target(&self.rules, target).is_err();
         let is_alias = |name: &Host| {
             hosts::is_loopback_name(name) || is_refused() && host_resolver::own_name().as_ref() == Some(name)
         };
-        network::is_runs_own(self.rules, target, is_alias)
+        network::is_runs_own(&self.rules, target, is_alias)
     }
 
     async fn connect(&self, target: &Target, plain_http: bool) -> Result<Dialled<'a>, DialError> {
@@ -82,11 +83,11 @@ impl<'a> Dialer<'a> {
         }
         match self.plan(target).await? {
             DialPlan::Direct(addresses) => {
-                let socket = Socket::new(connect_any(addresses, target.port).await?);
+                let socket = self.traffic.track(target, connect_any(addresses, target.port).await?, true);
                 Ok(Dialled { stream: self.traffic.count_direct(target, socket), through: None })
             }
             DialPlan::Through(upstream, host) => {
-                let stream = upstream::connect(upstream).await?;
+                let stream = self.traffic.track(target, upstream::connect(upstream).await?, false);
                 let server = Target { host, port: target.port };
                 if plain_http {
                     let stream = self.traffic.count(target, stream);
@@ -113,8 +114,8 @@ impl<'a> Dialer<'a> {
                 return Ok(Traffic::default().count_direct(target, Socket::new(stream)));
             }
         }
-        network::check_target(self.rules, target).map_err(DialError::Refused)?;
-        allowed_addresses(self.rules, addresses, target.port)?;
+        network::check_target(&self.rules, target).map_err(DialError::Refused)?;
+        allowed_addresses(&self.rules, addresses, target.port)?;
         Err(DialError::Failed(io::ErrorKind::ConnectionRefused.into()))
     }
 
@@ -126,11 +127,11 @@ impl<'a> Dialer<'a> {
             }
             _ => None,
         };
-        let route = network::check_target(self.rules, target).map_err(DialError::Refused)?;
+        let route = network::check_target(&self.rules, target).map_err(DialError::Refused)?;
         let by_name = matches!(route, TargetRoute::Resolve(_));
         let addresses = match route {
             TargetRoute::Fixed(addresses) => addresses,
-            TargetRoute::Literal(address) => allowed_addresses(self.rules, vec![address], port)?,
+            TargetRoute::Literal(address) => allowed_addresses(&self.rules, vec![address], port)?,
             TargetRoute::Resolve(name) => {
                 let lookup = tokio::net::lookup_host((name, port));
                 let found = match upstream {
@@ -140,7 +141,7 @@ impl<'a> Dialer<'a> {
                         _ => return Ok(DialPlan::Through(upstream, target.host.clone())),
                     },
                 };
-                allowed_addresses(self.rules, found.map(|address| address.ip()).collect(), port)?
+                allowed_addresses(&self.rules, found.map(|address| address.ip()).collect(), port)?
             }
         };
         // The upstream proxy's loopback is not the one that was allowed.

@@ -1,6 +1,6 @@
 //! A run's own network on macOS, where there is none.
 
-use std::{collections::BTreeSet, convert::Infallible, io, net::SocketAddr, os::fd::OwnedFd};
+use std::{convert::Infallible, io, net::SocketAddr, os::fd::OwnedFd};
 
 use tokio::{net::TcpSocket, sync::mpsc::UnboundedSender};
 
@@ -18,7 +18,15 @@ impl RunNetwork {
         match self.0 {}
     }
 
-    pub fn divert(&self, _: &BTreeSet<u16>, _: &UnboundedSender<Direct>) -> io::Result<()> {
+    pub fn divert_port(
+        &self,
+        _: u16,
+        _: &UnboundedSender<Direct>,
+    ) -> io::Result<Vec<super::ports::Listening>> {
+        match self.0 {}
+    }
+
+    pub fn divert(&self, _: &UnboundedSender<Direct>) -> io::Result<()> {
         match self.0 {}
     }
 }

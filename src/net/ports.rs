@@ -9,10 +9,11 @@ use std::{
 
 use tokio::{
     net::{TcpListener, TcpSocket, TcpStream},
+    task::JoinHandle,
     task::spawn_local,
 };
 
-use super::{Io, Traffic, connect::connect_any, tunnel};
+use super::{Io, Traffic, connect::connect_any, dial::OwnServers, tunnel};
 use crate::{
     model::{Host, Target},
     policy::network::LOOPBACK,
@@ -45,33 +46,42 @@ pub fn listen_inside(inside: impl NewSocket, port: u16) -> io::Result<Vec<TcpLis
     Ok(listeners)
 }
 
-/// Shows the host's `port` inside.
-pub fn forward(port: u16, inside: impl NewSocket, traffic: &Traffic) -> io::Result<()> {
-    for listener in listen_inside(inside, port)? {
-        let (traffic, target) = (traffic.clone(), Target { host: Host::Name("localhost".into()), port });
-        spawn_local(relay(listener, async move || {
-            Ok(traffic.count(&target, connect_any(LOOPBACK.into(), port).await?))
-        }));
+/// Listens until it is dropped. The connections that it has accepted go on.
+pub struct Listening(pub JoinHandle<()>);
+
+impl Drop for Listening {
+    fn drop(&mut self) {
+        self.0.abort();
     }
-    Ok(())
 }
 
-/// Shows the run's `port` on the host.
-pub fn publish(port: u16, inside: impl NewSocket + 'static) -> io::Result<()> {
+/// Shows the host's `port` to the clients of `listener`.
+pub fn forward(listener: TcpListener, port: u16, traffic: Traffic) -> Listening {
+    let target = Target { host: Host::Name("localhost".into()), port };
+    Listening(spawn_local(relay(listener, async move || {
+        let server = connect_any(LOOPBACK.into(), port).await?;
+        Ok(traffic.count(&target, traffic.track(&target, server, true)))
+    })))
+}
+
+/// Shows the run's `port` on the host, and returns the port that it has there. A `host_port` of 0 picks a free one.
+pub fn publish(port: u16, host_port: u16, own_servers: Rc<OwnServers>) -> io::Result<(u16, Listening)> {
     let socket = TcpSocket::new_v4()?;
     socket.set_reuseaddr(true)?;
-    socket.bind((Ipv4Addr::LOCALHOST, port).into())?;
+    socket.bind((Ipv4Addr::LOCALHOST, host_port).into())?;
+    let host_port = socket.local_addr()?.port();
     let connect = async move || {
         for address in LOOPBACK.map(|address| SocketAddr::new(address, port)) {
-            if let Ok(server) = inside(address)?.connect(address).await {
+            if let Some((socket, server)) = own_servers(address)
+                && let Ok(server) = socket.connect(server).await
+            {
                 server.set_nodelay(true)?;
                 return Ok(server);
             }
         }
         Err::<TcpStream, _>(io::ErrorKind::ConnectionRefused.into())
     };
-    spawn_local(relay(socket.listen(BACKLOG)?, connect));
-    Ok(())
+    Ok((host_port, Listening(spawn_local(relay(socket.listen(BACKLOG)?, connect)))))
 }
 
 /// A client whose server is not there, or that is one too many, sees its connection close.

@@ -36,6 +36,11 @@ impl Socket {
         Self(stream.into())
     }
 
+    /// A handle that does not keep the connection open.
+    pub fn downgrade(&self) -> std::sync::Weak<TcpStream> {
+        Arc::downgrade(&self.0)
+    }
+
     /// Passes on what comes until that ends or pauses, or at once if it cannot be done. Nothing may be buffered
     /// between the two.
     pub async fn splice_into(&self, to: &Self, moved: impl Fn(usize)) -> io::Result<()> {

@@ -6,16 +6,19 @@ use std::{
     sync::Arc,
     task::{Context, Poll, ready},
     time::Instant,
+    {net::IpAddr, os::fd::AsRawFd, sync::Weak},
 };
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::TcpStream,
     sync::Notify,
 };
 
 use super::{Io, splice::Socket};
 use crate::model::{HostTraffic, Target};
+use nix::sys::socket::{Shutdown, shutdown};
 
 #[derive(Clone, Default)]
 pub struct Traffic(Arc<SharedTraffic>);
@@ -30,6 +33,14 @@ struct SharedTraffic {
 struct TrafficTotals {
     last: Option<Instant>,
     hosts: Vec<HostTraffic>,
+    open: Vec<OpenConnection>,
+}
+
+struct OpenConnection {
+    target: Target,
+    socket: Weak<TcpStream>,
+    /// Whether it leads to the server itself, and not to an upstream proxy.
+    is_direct: bool,
 }
 
 impl Traffic {
@@ -49,6 +60,24 @@ impl Traffic {
     /// Returns when a host has been reached for the first time.
     pub async fn grown(&self) {
         self.0.new_host.notified().await;
+    }
+
+    /// Notes a new connection for `target`, so that it can be closed.
+    pub fn track(&self, target: &Target, stream: TcpStream, is_direct: bool) -> Socket {
+        let (socket, open) = (Socket::new(stream), &mut self.totals().open);
+        open.retain(|connection| connection.socket.strong_count() > 0);
+        open.push(OpenConnection { target: target.clone(), socket: socket.downgrade(), is_direct });
+        socket
+    }
+
+    /// Closes each connection that may not stay. `may_stay` gets its target, and its server's address if that is known.
+    pub fn close_unless(&self, may_stay: impl Fn(&Target, Option<IpAddr>) -> bool) {
+        for OpenConnection { target, socket, is_direct } in &self.totals().open {
+            let Some(socket) = socket.upgrade() else { continue };
+            if !may_stay(target, socket.peer_addr().ok().filter(|_| *is_direct).map(|peer| peer.ip())) {
+                let _ = shutdown(socket.as_raw_fd(), Shutdown::Both);
+            }
+        }
     }
 
     pub fn count(&self, target: &Target, stream: impl Io) -> Counted {

@@ -38,7 +38,11 @@ pub fn refusal(status: StatusCode) -> io::Error {
     io::Error::other(format!("the upstream proxy answered {status}{advice}"))
 }
 
-pub async fn tunnel(upstream: &Upstream, stream: TcpStream, target: &Target) -> io::Result<impl Io + use<>> {
+pub async fn tunnel<S: Io + Send>(
+    upstream: &Upstream,
+    stream: S,
+    target: &Target,
+) -> io::Result<impl Io + use<S>> {
     let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
     let request = Request::connect(target.to_string()).header(header::HOST, target.to_string());
     let mut request = request.body(Empty::<bytes::Bytes>::new()).map_err(io::Error::other)?;

@@ -141,9 +141,7 @@ pub fn resolve(
             return Err(CredentialError::NoHosts(credential.name.clone()));
         }
         match value.as_deref().map(str::trim) {
-            Some(value)
-                if value.len() > MAX_VALUE || !value.bytes().all(|byte| (b' '..=b'~').contains(&byte)) =>
-            {
+            Some(value) if !fits_header(value) => {
                 return Err(CredentialError::Value(credential.env.clone()));
             }
             Some(value) => values.credentials.set(&credential.name, value),
@@ -177,6 +175,10 @@ pub fn resolve(
         true
     });
     Ok(warnings)
+}
+
+pub fn fits_header(value: &str) -> bool {
+    value.len() <= MAX_VALUE && value.bytes().all(|byte| (b' '..=b'~').contains(&byte))
 }
 
 fn bind(credential: &mut Credential, bound: Scope, is_from_adapter: bool) -> Result<(), CredentialError> {

@@ -4,15 +4,27 @@ use std::num::NonZeroU16;
 
 use crate::model::{
     Access, CheckpointPolicy, CredentialPolicy, EnvPolicy, FilePolicy, GitPolicy, Limit, LimitPolicy, Limits,
-    NetworkPolicy, NetworkRules, Policy, Rule, Rules, SandboxPolicy, Scope, Spec,
+    NetworkPolicy, NetworkRules, Policy, PortMapping, Rule, Rules, SandboxPolicy, Scope, Spec,
 };
 
 /// It has the name of each of the run's variables under `env.pass`, and no value.
 pub fn policy_of(spec: &Spec) -> Policy {
     let Rules { paths, protect, devices, toolchains: _, network, limits, require, nested, sign, checkpoint } =
         &spec.rules;
-    let NetworkRules { mode, allow, ask, deny, hosts, forward, publish, listen, sockets, credentials, meter } =
-        network;
+    let NetworkRules {
+        mode,
+        allow,
+        ask,
+        deny,
+        hosts,
+        forward,
+        publish,
+        host_ports,
+        listen,
+        sockets,
+        credentials,
+        meter,
+    } = network;
     let Limits { quiet, busy, wall, grace, approval, memory, processes, cpu, output, repeats, tokens, cost } =
         *limits;
     let with =
@@ -40,7 +52,17 @@ pub fn policy_of(spec: &Spec) -> Policy {
             deny: values(deny),
             hosts: hosts.clone(),
             forward: ports(forward),
-            publish: ports(publish),
+            publish: publish
+                .iter()
+                .filter(|port| !host_ports.contains_key(port))
+                .filter_map(|port| NonZeroU16::new(*port))
+                .collect(),
+            publish_as: host_ports
+                .iter()
+                .filter_map(|(port, host_port)| {
+                    Some(PortMapping { port: NonZeroU16::new(*port)?, host_port: *host_port })
+                })
+                .collect(),
             listen: Some(*listen),
             sockets: values(sockets),
             meter: values(meter),

@@ -18,6 +18,7 @@ pub fn hosts(layers: &[Layer], rules: &NetworkRules) -> Vec<Setting> {
         hosts,
         forward,
         publish,
+        host_ports: _,
         listen,
         sockets: _,
         credentials,
@@ -40,8 +41,15 @@ pub fn hosts(layers: &[Layer], rules: &NetworkRules) -> Vec<Setting> {
         }
     }
     for port in publish {
-        if let Some(layer) = layers.iter().rfind(|layer| has_port(&layer.policy.network.publish, *port)) {
-            settings.push(Setting::new(format!("localhost:{port}"), "publish", &layer.origin));
+        if let Some(layer) =
+            layers.iter().rfind(|layer| layer.policy.network.published().any(|it| it.port.get() == *port))
+        {
+            let how = match rules.host_port(*port) {
+                0 => "publish on a free port".into(),
+                same if same == *port => "publish".into(),
+                other => format!("publish on {other}"),
+            };
+            settings.push(Setting::new(format!("localhost:{port}"), how, &layer.origin));
         }
     }
     if *listen && let Some(layer) = layers.iter().rfind(|layer| layer.policy.network.listen.is_some()) {

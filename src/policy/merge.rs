@@ -47,8 +47,6 @@ pub fn merge(layers: &[Layer]) -> Result<Rules, LayerError> {
     }
     rules.network.credentials = credential::merge(layers)?;
     if rules.network.mode == NetworkMode::None {
-        rules.network.forward.clear();
-        rules.network.publish.clear();
         rules.network.listen = false;
         rules.network.sockets.clear();
     }
@@ -80,7 +78,19 @@ fn add_files(rules: &mut Rules, files: &FilePolicy, origin: &Origin) -> Result<(
 }
 
 fn add_network(rules: &mut NetworkRules, network: &NetworkPolicy, origin: &Origin) -> Result<(), LayerError> {
-    let NetworkPolicy { mode, allow, ask, deny, hosts, forward, publish, listen, sockets, meter } = network;
+    let NetworkPolicy {
+        mode,
+        allow,
+        ask,
+        deny,
+        hosts,
+        forward,
+        publish: _,
+        publish_as: _,
+        listen,
+        sockets,
+        meter,
+    } = network;
     check_paths(sockets, origin)?;
     rules.mode = mode.unwrap_or(rules.mode);
     rules.allow.extend(with_origin(allow, origin));
@@ -89,7 +99,9 @@ fn add_network(rules: &mut NetworkRules, network: &NetworkPolicy, origin: &Origi
     rules.meter.extend(with_origin(meter, origin));
     rules.hosts.extend(hosts.clone());
     rules.forward.extend(forward.iter().map(|port| port.get()));
-    rules.publish.extend(publish.iter().map(|port| port.get()));
+    for mapping in network.published() {
+        rules.add_published(mapping);
+    }
     rules.listen = listen.unwrap_or(rules.listen);
     rules.sockets.extend(with_origin(sockets, origin));
     Ok(())
@@ -99,7 +111,7 @@ fn with_origin<T: Clone>(values: &[T], origin: &Origin) -> impl Iterator<Item = 
     values.iter().map(|value| Rule { value: value.clone(), origin: origin.clone() })
 }
 
-fn check_paths(paths: &[String], origin: &Origin) -> Result<(), LayerError> {
+pub(super) fn check_paths(paths: &[String], origin: &Origin) -> Result<(), LayerError> {
     for path in paths {
         if let Some(problem) = path_problem(path) {
             return Err(LayerError::Path { path: path.clone(), origin: origin.clone(), problem });
@@ -148,7 +160,12 @@ fn check_globs(rules: &Rules) -> Result<(), LayerError> {
 }
 
 /// Checks the forwarded and published ports. A deny wins over a forwarded port, as over any other way out.
-fn finalize_ports(network: &mut NetworkRules) -> Result<(), LayerError> {
+pub(super) fn finalize_ports(network: &mut NetworkRules) -> Result<(), LayerError> {
+    if network.mode == NetworkMode::None {
+        network.forward.clear();
+        network.publish.clear();
+        network.host_ports.clear();
+    }
     if network.forward.len() + network.publish.len() > MAX_PORTS {
         return Err(LayerError::TooManyPorts);
     }
@@ -167,12 +184,21 @@ fn finalize_ports(network: &mut NetworkRules) -> Result<(), LayerError> {
 /// A person watches a run that has a terminal, and a program a passthrough run. Such a run has only the deadlines and
 /// the limit on loops that they asked for.
 pub fn lift_default_deadlines(layers: &[Layer], limits: &mut Limits) {
-    let asked: Vec<_> = layers.iter().filter(|layer| !layer.origin.is_built_in()).cloned().collect();
-    let asked = merge_limits(&asked);
-    limits.quiet = asked.quiet;
-    limits.busy = asked.busy;
+    lift_default_silence(layers, limits);
+    let asked = asked_limits(layers);
     limits.wall = asked.wall;
     limits.repeats = asked.repeats;
+}
+
+/// Silence is no fault in an idle run.
+pub fn lift_default_silence(layers: &[Layer], limits: &mut Limits) {
+    let asked = asked_limits(layers);
+    limits.quiet = asked.quiet;
+    limits.busy = asked.busy;
+}
+
+fn asked_limits(layers: &[Layer]) -> Limits {
+    merge_limits(&layers.iter().filter(|layer| !layer.origin.is_built_in()).cloned().collect::<Vec<_>>())
 }
 
 fn merge_limits(layers: &[Layer]) -> Limits {

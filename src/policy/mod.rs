@@ -7,6 +7,7 @@ pub mod env;
 pub mod explain;
 pub mod graphql;
 mod layer;
+pub mod live;
 mod merge;
 pub mod names;
 pub mod network;
@@ -18,4 +19,4 @@ pub mod srt;
 pub mod tighten;
 
 pub use layer::{Layer, LayerError, Library, is_policy_name, layers, mode_of};
-pub use merge::{lift_default_deadlines, merge};
+pub use merge::{lift_default_deadlines, lift_default_silence, merge};

@@ -7,7 +7,9 @@ use std::{
 };
 
 use super::address::local_kind;
-use crate::model::{Host, HostPattern, NetworkMode, NetworkRules, PolicyLine, Rule, Target};
+use crate::model::{
+    Denial, Host, HostPattern, NetworkMode, NetworkRules, Origin, PolicyLine, Rule, Target, shell_words,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Refusal {
@@ -29,6 +31,13 @@ impl Refusal {
     }
 
     fn denied_by(rule: &Rule<HostPattern>) -> Self {
+        if rule.origin == Origin::Live {
+            return Self {
+                rule: format!("\"{}\" was revoked", rule.value),
+                remedy: format!("--allow-host {}", shell_words(&[rule.value.to_string()])),
+                allowed_by: Some(PolicyLine::new("network.allow", &rule.value)),
+            };
+        }
         Self {
             rule: format!("network.deny has \"{}\"", rule.value),
             remedy: format!("remove \"{}\" from network.deny in {}", rule.value, rule.origin),
@@ -119,12 +128,15 @@ pub fn granted_loopback_ports(rules: &NetworkRules, is_alias: impl Fn(&Host) -> 
     named.filter(|port| !rules.forward.contains(port) && !rules.publish.contains(port)).collect()
 }
 
-/// The `ask` rule that holds a target which has passed [`check_target`]. Only a more specific `allow` lifts one.
+/// The `ask` rule that holds a target which has passed [`check_target`]. Only a more specific `allow` lifts one, or a live grant.
 pub fn must_ask(rules: &NetworkRules, Target { host, port }: &Target) -> Option<String> {
+    if rules.allow.iter().any(|rule| rule.origin == Origin::Live && rule.value.matches(host, *port)) {
+        return None;
+    }
     let allow = rules.allowed().filter(|rule| rule.matches(host, *port)).map(HostPattern::specificity).max();
     let mut asks = rules.ask.iter().map(|rule| &rule.value);
     asks.find(|ask| ask.matches(host, *port) && Some(ask.specificity()) >= allow)
-        .map(|ask| format!("network.ask has \"{ask}\""))
+        .map(|ask| format!("{}\"{ask}\"", Denial::OF_ASK))
 }
 
 /// Checks one address of an allowed target. `own` are the host's own addresses.

@@ -31,6 +31,7 @@ pub fn excess(ceiling: &Rules, wanted: &Rules) -> Option<String> {
         hosts,
         forward,
         publish,
+        host_ports: _,
         listen,
         sockets,
         credentials,
@@ -59,7 +60,10 @@ pub fn excess(ceiling: &Rules, wanted: &Rules) -> Option<String> {
         // A narrower rule would lift an `ask`.
         ("network.allow", !ceiling.network.ask.is_empty() && allow.len() > ceiling.network.allow.len()),
         ("network.forward", !forward.is_subset(&ceiling.network.forward)),
-        ("network.publish", !publish.is_subset(&ceiling.network.publish)),
+        (
+            "network.publish",
+            !publish.iter().all(|port| allows_port(&ceiling.network, *port, network.host_port(*port))),
+        ),
         ("network.listen", *listen && !ceiling.network.listen),
         ("network.sockets", sockets.len() > ceiling.network.sockets.len()),
         ("credentials", !same_credentials(credentials, &ceiling.network.credentials)),
@@ -96,7 +100,12 @@ fn grants_path(ceiling: &Rules, wanted: &PathRule) -> bool {
         .any(|rule| rule.path == *path && rule.access != Access::Deny && rule.access >= *access)
 }
 
-fn allows_hosts(ceiling: &NetworkRules, wanted: &HostPattern) -> bool {
+/// A free port takes nobody's place on the host.
+fn allows_port(ceiling: &NetworkRules, port: u16, host_port: u16) -> bool {
+    ceiling.publish.contains(&port) && [0, ceiling.host_port(port)].contains(&host_port)
+}
+
+pub(super) fn allows_hosts(ceiling: &NetworkRules, wanted: &HostPattern) -> bool {
     if ceiling.allow.iter().any(|rule| rule.value.covers(wanted)) {
         return true;
     }

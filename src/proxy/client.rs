@@ -12,7 +12,7 @@ use super::{
     requests::RequestLog,
 };
 use crate::{
-    model::{DenialKind, NetworkRules, Target, Upstream, clip},
+    model::{DenialKind, NetworkRules, RunId, Target, Upstream, clip},
     net::{
         Traffic,
         dial::{DialError, Dialer, OwnServers},
@@ -20,28 +20,55 @@ use crate::{
     },
     policy::network::{self, Refusal},
     sys::quota::Share,
+    {net::dial::Dialled, policy::live},
 };
+use std::cell::RefCell;
 
 pub struct Proxy {
     pub token: Option<Token>,
-    pub rules: NetworkRules,
+    pub run: RunId,
+    /// This and the vault are replaced whole when they change.
+    pub rules: RefCell<Rc<NetworkRules>>,
     pub upstream: Option<Upstream>,
-    pub vault: Vault,
+    pub vault: RefCell<Rc<Vault>>,
     /// For a run that has credentials or metered hosts.
     pub tls: Option<Tls>,
     pub traffic: Traffic,
     pub notices: mpsc::UnboundedSender<Notice>,
     pub git: GitService,
     pub names: Names,
-    pub own_servers: Box<OwnServers>,
+    pub own_servers: Rc<OwnServers>,
     pub meter: Rc<Meter>,
     pub requests: Rc<RequestLog>,
 }
 
 impl Proxy {
+    pub fn rules(&self) -> Rc<NetworkRules> {
+        self.rules.borrow().clone()
+    }
+
+    pub fn vault(&self) -> Rc<Vault> {
+        self.vault.borrow().clone()
+    }
+
     pub fn dialer(&self) -> Dialer<'_> {
-        let Self { rules, upstream, traffic, own_servers, .. } = self;
-        Dialer { rules, upstream: upstream.as_ref(), traffic, own_servers }
+        let Self { upstream, traffic, own_servers, .. } = self;
+        Dialer { rules: self.rules(), upstream: upstream.as_ref(), traffic, own_servers: &**own_servers }
+    }
+
+    pub async fn dial(&self, target: &Target, plain_http: bool) -> Result<Dialled<'_>, DialError> {
+        let dialer = self.dialer();
+        let dialled = dialer.dial(target, plain_http).await;
+        if !Rc::ptr_eq(&dialer.rules, &self.rules()) {
+            self.close_revoked();
+        }
+        dialled
+    }
+
+    /// Closes the connections that the rules no longer allow.
+    pub fn close_revoked(&self) {
+        let rules = self.rules();
+        self.traffic.close_unless(|target, address| live::may_stay_open(&rules, target, address));
     }
 
     /// Each client has a reference to the proxy, and so have its two loops.
@@ -78,7 +105,7 @@ pub struct ProxyClient {
 impl ProxyClient {
     /// Checks `target` by its name, and asks about it if a rule says to.
     pub async fn admit(&self, target: &Target) -> Result<(), Box<ProxyReply>> {
-        let rules = &self.proxy.rules;
+        let rules = &self.proxy.rules();
         if self.proxy.dialer().is_runs_own(target) {
             return Ok(());
         }
@@ -87,12 +114,12 @@ impl ProxyClient {
         }
         let Some(rule) = network::must_ask(rules, target) else { return Ok(()) };
         let subject = self.subject(DenialKind::Network, target, target.to_string());
-        self.ask(subject, rule).await.map_err(|refusal| blocked(target, &refusal).into())
+        self.ask(subject, rule).await.map_err(|refusal| self.blocked(target, &refusal).into())
     }
 
     pub async fn not_reached(&self, target: &Target, error: DialError) -> ProxyReply {
         match error {
-            DialError::Refused(refusal) => blocked(
+            DialError::Refused(refusal) => self.blocked(
                 target,
                 &self.block(self.subject(DenialKind::Network, target, target.to_string()), refusal).await,
             ),
@@ -135,9 +162,16 @@ impl ProxyClient {
             .block(subject, Refusal { rule: format!("{rule}, and {why}"), remedy, allowed_by: None })
             .await)
     }
-}
 
-fn blocked(target: &Target, Refusal { rule, remedy, .. }: &Refusal) -> ProxyReply {
-    let advice = "Retrying will not help: do without it, or ask the user to allow it";
-    sentence(StatusCode::FORBIDDEN, format!("the sandbox blocked {target} ({rule}). {advice} ({remedy})"))
+    fn blocked(&self, target: &Target, Refusal { rule, remedy, allowed_by }: &Refusal) -> ProxyReply {
+        let advice = "Retrying will not help: do without it, or ask the user to allow it";
+        let command = allowed_by.as_ref().and_then(|line| line.live_command(&self.proxy.run));
+        let now = command
+            .map(|command| format!(". Outside the sandbox, `{command}` allows it at once"))
+            .unwrap_or_default();
+        sentence(
+            StatusCode::FORBIDDEN,
+            format!("the sandbox blocked {target} ({rule}). {advice} ({remedy}){now}"),
+        )
+    }
 }

@@ -78,8 +78,9 @@ async fn judge_and_send(
     record: &OpenRequest,
 ) -> ProxyReply {
     let target = connection.target.clone();
-    let entries = client.proxy.vault.for_target(&target);
-    let login = client.proxy.vault.login_for(&target).filter(|_| connection.secure);
+    let vault = client.proxy.vault();
+    let entries = vault.for_target(&target);
+    let login = vault.login_for(&target).filter(|_| connection.secure);
     if entries.is_empty() && login.is_none() {
         return connection.exchange(client, request.map(BodyExt::boxed_unsync), Vec::new()).await;
     }
@@ -102,13 +103,25 @@ async fn judge_and_send(
     if let Some(entry) = filter.carried.first() {
         record.carries(&entry.credential.name);
     }
+    if let Some(entry) = filter.carried.iter().find(|entry| entry.real().is_none()) {
+        let rule = format!("the secret of {} has been withdrawn", entry.credential.name);
+        let refusal = Refusal {
+            rule,
+            remedy: "an admin can restore it, and reload the config".into(),
+            allowed_by: None,
+        };
+        let shown = target.to_string();
+        return *blocked(
+            &shown,
+            &client.block(client.subject(DenialKind::Network, &target, shown.clone()), refusal).await,
+        );
+    }
     let body = match filter.check(&head, &path, body).await {
         Ok(body) => body,
         Err(refusal) => return *refusal,
     };
     // A server may quote what an earlier request gave it, so each answer is searched for every value.
-    let mut secrets: Vec<_> =
-        filter.entries.iter().filter_map(|entry| entry.real().map(String::from)).collect();
+    let mut secrets: Vec<_> = filter.entries.iter().flat_map(|entry| entry.values()).cloned().collect();
     if let Some(login) = login {
         if login.is_refreshed_at(&target, &path) {
             return login::refresh(client, connection, login, head, body).await;

@@ -59,7 +59,7 @@ impl Proxy {
     fn meant_by(&self, dialled: SocketAddr) -> Target {
         let (address, port) = (dialled.ip().to_canonical(), dialled.port());
         let target = self.names.reveal(Target { host: Host::Address(address), port });
-        if matches!(target.host, Host::Name(_)) || network::check_target(&self.rules, &target).is_ok() {
+        if matches!(target.host, Host::Name(_)) || network::check_target(&self.rules(), &target).is_ok() {
             return target;
         }
         let mut names = hosts::names_of(address);
@@ -68,8 +68,10 @@ impl Proxy {
         }
         let mut named = names.into_iter().map(|host| Target { host, port });
         // The address must not be what the policy denies.
-        let is_denied = network::check_denies(&self.rules, &target.host, port).is_err();
-        named.find(|named| !is_denied && network::check_target(&self.rules, named).is_ok()).unwrap_or(target)
+        let is_denied = network::check_denies(&self.rules(), &target.host, port).is_err();
+        named
+            .find(|named| !is_denied && network::check_target(&self.rules(), named).is_ok())
+            .unwrap_or(target)
     }
 }
 
@@ -77,7 +79,8 @@ impl ProxyClient {
     /// The client waits until its server has answered, so that it is refused whenever it would be outside.
     async fn serve_direct(mut self, dialled: SocketAddr, handshake: Box<dyn Handshake>) -> io::Result<()> {
         let target = self.proxy.meant_by(dialled);
-        if target.port == DNS_PORT && !network::has_literal_rule(&self.proxy.rules, &target.host, target.port)
+        if target.port == DNS_PORT
+            && !network::has_literal_rule(&self.proxy.rules(), &target.host, target.port)
         {
             return self.proxy.answer_queries(complete(handshake).await?, self.asker).await;
         }

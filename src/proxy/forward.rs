@@ -97,7 +97,7 @@ impl ServerConnection {
         request: Request<ProxyBody>,
         secrets: Vec<String>,
     ) -> ProxyReply {
-        if !client.proxy.rules.is_metered(&self.target) {
+        if !client.proxy.rules().is_metered(&self.target) {
             return self.relay(client, request, secrets).await;
         }
         let (request, call) = meter::prepare(&client.proxy.meter, request).await;
@@ -137,7 +137,7 @@ impl ServerConnection {
         strip_hop_by_hop(response.headers_mut(), switches);
         if switches && let Some(near) = upgrade {
             let far = hyper::upgrade::on(&mut response);
-            let (client, is_metered) = (client.clone(), client.proxy.rules.is_metered(&self.target));
+            let (client, is_metered) = (client.clone(), client.proxy.rules().is_metered(&self.target));
             spawn_local(async move {
                 let Ok((near, far)) = tokio::try_join!(near, far) else { return };
                 let (near, far) = (TokioIo::new(near), TokioIo::new(far));

@@ -94,7 +94,7 @@ fn report_distrust(client: &ProxyClient, target: &Target, how: &str) {
 
 /// The credential filter cannot see into ssh, so naming a host for a credential does not allow that.
 async fn serve_ssh(client: &ProxyClient, stream: impl Io, target: &Target) {
-    let rules = &client.proxy.rules;
+    let rules = &client.proxy.rules();
     let mut named = rules.allow.iter().chain(&rules.ask);
     if rules.mode != NetworkMode::Open && !named.any(|rule| rule.value.matches(&target.host, target.port)) {
         let refusal =
@@ -102,7 +102,7 @@ async fn serve_ssh(client: &ProxyClient, stream: impl Io, target: &Target) {
         client.block(client.subject(DenialKind::Network, target, target.to_string()), refusal).await;
         return;
     }
-    match client.proxy.dialer().dial(target, false).await {
+    match client.proxy.dial(target, false).await {
         Ok(server) => tunnel::join(stream, server.stream).await,
         Err(error) => {
             // This records a refusal. ssh could not read the HTTP reply.

@@ -76,7 +76,7 @@ impl Link {
             let (stream, is_http2) = secured?;
             (stream, is_http2, None)
         } else {
-            let Dialled { stream, through } = proxy.dialer().dial(target, !http2).await?;
+            let Dialled { stream, through } = proxy.dial(target, !http2).await?;
             (Box::new(MayEndAbruptly(stream)), http2, through)
         };
         let switch = Switch::default();
@@ -184,7 +184,7 @@ async fn open_tls(
     offered: &[&[u8]],
 ) -> Result<(Box<dyn Io>, bool), DialError> {
     let tls = proxy.tls.as_ref().ok_or_else(|| io::Error::other("the run has no credential for it"))?;
-    let stream = proxy.dialer().dial(target, false).await?.stream;
+    let stream = proxy.dial(target, false).await?.stream;
     let secured = timeout(DIAL_TIME, tls.secure(&target.host, stream, offered)).await;
     let stream = secured.map_err(io::Error::from)?.map_err(tls::explained)?;
     let is_http2 = stream.get_ref().1.alpn_protocol() == Some(HTTP_2);

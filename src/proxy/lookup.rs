@@ -56,8 +56,10 @@ impl Proxy {
         let subject = |host: Host, target: String| Subject { kind: DenialKind::Network, host, target, asker };
         let was_denied = |name: &Host| self.names.was_denied(name);
         let own_name = host_resolver::own_name();
-        match (names::judge(&self.rules, &self.names.search, own_name.as_ref(), asked, was_denied), question)
-        {
+        match (
+            names::judge(&self.rules(), &self.names.search, own_name.as_ref(), asked, was_denied),
+            question,
+        ) {
             (NameVerdict::Guess, _) => Answer::NoSuchName,
             (NameVerdict::Denied(name, refusal), question) => {
                 let is_repeat = matches!(question, Question::Optional(_)) && was_denied(&name);

@@ -40,14 +40,13 @@ pub enum ProxyListener {
 
 impl Proxy {
     /// Serves for ever, on a `LocalSet`.
-    pub async fn serve(self, listener: ProxyListener, direct: UnboundedReceiver<Direct>) {
-        let proxy = Rc::new(self);
-        spawn_local(proxy.clone().serve_direct(direct));
+    pub async fn serve(self: Rc<Self>, listener: ProxyListener, direct: UnboundedReceiver<Direct>) {
+        spawn_local(self.clone().serve_direct(direct));
         if let ProxyListener::Tcp(listener) = &listener {
             let _ = stop_pacing(listener);
         }
         loop {
-            if proxy.accept(&listener).await.is_err() {
+            if self.accept(&listener).await.is_err() {
                 // Out of descriptors, until some connection ends.
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }
@@ -191,14 +190,14 @@ impl ProxyClient {
         &self,
         target: &Target,
     ) -> Result<Option<Counted>, DialError> {
-        let vault = &self.proxy.vault;
+        let vault = self.proxy.vault();
         if !vault.for_target(target).is_empty()
             || vault.login_for(target).is_some()
-            || self.proxy.rules.is_metered(target)
+            || self.proxy.rules().is_metered(target)
         {
             return Ok(None);
         }
-        Ok(Some(self.proxy.dialer().dial(target, false).await?.stream))
+        Ok(Some(self.proxy.dial(target, false).await?.stream))
     }
 
     pub(super) async fn run_tunnel(

@@ -10,17 +10,21 @@ use hyper::{
 
 use super::{login::lent::Login, prefix::prefix_of};
 use crate::{
-    model::{Credential, Env, Target, UsersLogin, hex_digest},
+    model::{Credential, Env, RevisedSecret, Target, UsersLogin, hex_digest},
     policy::credential::applies,
 };
 
 /// A shorter value would be found in text that has nothing to do with it.
 pub const MIN_SECRET_LENGTH: usize = 8;
+const MAX_FORMER: usize = 4;
 
+#[derive(Clone)]
 pub struct VaultEntry {
     pub credential: Credential,
     pub placeholder: String,
     real: Option<String>,
+    /// The values that it had before a reload.
+    former: Vec<String>,
 }
 
 pub struct Vault {
@@ -37,10 +41,39 @@ impl Vault {
             let random = getrandom::u64().map_err(io::Error::other)?;
             let end = hex_digest(&[credential.name.as_bytes()]);
             let placeholder = format!("{prefix}pinfold_placeholder_{random:016x}{}", &end[..20]);
-            Ok(VaultEntry { credential: credential.clone(), placeholder, real: real.map(String::from) })
+            Ok(VaultEntry {
+                credential: credential.clone(),
+                placeholder,
+                real: real.map(String::from),
+                former: Vec::new(),
+            })
         };
         let entries = credentials.iter().map(entry).collect::<io::Result<_>>()?;
         Ok(Self { entries, login: login.map(|users| Rc::new(Login { users })) })
+    }
+
+    /// The same placeholders, for `credentials` and `secrets` as they are now. Also says which values have changed.
+    pub fn revised(&self, credentials: &[Credential], secrets: &[RevisedSecret]) -> (Self, Vec<String>) {
+        let (mut entries, mut changes) = (self.entries.clone(), Vec::new());
+        for (entry, credential) in entries.iter_mut().zip(credentials) {
+            entry.credential = credential.clone();
+            let Some(secret) = secrets.iter().find(|it| it.credential == credential.name) else { continue };
+            let value = secret.now.as_ref().map(|(value, _)| value.clone());
+            if value != entry.real {
+                let how = if value.is_some() { "has a new value" } else { "is withdrawn" };
+                changes.push(format!("the secret of {} {how}", credential.name));
+                entry.former.truncate(MAX_FORMER - 1);
+                entry.former.splice(..0, std::mem::replace(&mut entry.real, value));
+            }
+        }
+        (Self { entries, login: self.login.clone() }, changes)
+    }
+
+    /// Whether a connection to `target` may rest on a secret that the run no longer has for it. `before` is the vault
+    /// that this one replaces.
+    pub fn has_lost(&self, before: &Self, target: &Target) -> bool {
+        let serves = |entry: &VaultEntry| entry.real.is_some() && applies(&entry.credential, target);
+        before.entries.iter().zip(&self.entries).any(|(old, new)| serves(old) && !serves(new))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -91,6 +124,11 @@ fn header_text(name: &HeaderName, value: &HeaderValue) -> Option<(String, bool)>
 }
 
 impl VaultEntry {
+    /// The present value, and the former ones.
+    pub fn values(&self) -> impl Iterator<Item = &String> {
+        self.real.iter().chain(&self.former)
+    }
+
     pub fn real(&self) -> Option<&str> {
         self.real.as_deref()
     }

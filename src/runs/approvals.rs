@@ -10,10 +10,10 @@ use std::{
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::sleep};
 
-use super::{Caller, RunControl, RunError, RunReader, Scheduler};
+use super::{Caller, LiveGrants, RunControl, RunError, RunReader, Scheduler};
 use crate::{
     ipc::control::Request,
-    model::{Approval, ApprovalAnswer, ApprovalList, ApprovalState},
+    model::{Answer, Approval, ApprovalAnswer, ApprovalList, ApprovalState, Denial, Grants, NetworkGrants},
 };
 
 /// How long someone who only polls counts as connected.
@@ -26,6 +26,7 @@ pub struct Approvals {
     scheduler: Arc<Scheduler>,
     reader: Arc<RunReader>,
     control: Arc<RunControl>,
+    grants: Arc<LiveGrants>,
     /// By whose runs the approvers see.
     present: Mutex<HashMap<Option<u32>, Presence>>,
 }
@@ -70,8 +71,13 @@ impl Drop for ConnectedApprover {
 }
 
 impl Approvals {
-    pub fn new(scheduler: Arc<Scheduler>, reader: Arc<RunReader>, control: Arc<RunControl>) -> Self {
-        Self { scheduler, reader, control, present: Mutex::default() }
+    pub fn new(
+        scheduler: Arc<Scheduler>,
+        reader: Arc<RunReader>,
+        control: Arc<RunControl>,
+        grants: Arc<LiveGrants>,
+    ) -> Self {
+        Self { scheduler, reader, control, grants, present: Mutex::default() }
     }
 
     fn has_approver_for(&self, caller: u32) -> bool {
@@ -116,6 +122,19 @@ impl Approvals {
         let live = self.scheduler.live(&run).ok_or(RunError::Settled)?;
         let approval =
             live.approvals().into_iter().find(|approval| approval.id == id).ok_or(RunError::Settled)?;
+        let mut to_save = None;
+        if decision == Answer::AllowAlways {
+            // A rule for the host would not allow what a credential's `ask` holds.
+            let host = approval.target.parse().ok().filter(|_| approval.rule.starts_with(Denial::OF_ASK));
+            let only_hosts = || {
+                RunError::Invalid(
+                    "only a host can be allowed always; allow this for the run, or in a policy".into(),
+                )
+            };
+            to_save = Some(host.ok_or_else(only_hosts)?);
+            let (grants, live) = (self.grants.clone(), live.clone());
+            super::blocking(move || grants.check_may_save(&live.spec, 1)).await?;
+        }
         let state = decision.into();
         let by = Some(caller.account.name.clone());
         self.control
@@ -124,6 +143,18 @@ impl Approvals {
                 Request::Decide { id: id.into(), state, by: by.clone(), on_behalf_of: on_behalf_of.clone() },
             )
             .await?;
+        if let Some(host) = to_save {
+            let network = NetworkGrants { allow: vec![host], ..NetworkGrants::default() };
+            match self
+                .grants
+                .grant(caller, &run, Grants { network: network.clone(), always: true, ..Grants::default() })
+                .await
+            {
+                // What was allowed may have been all that the run had left to do.
+                Err(RunError::Ended(_)) => self.grants.save(live.clone(), network.allow).await?,
+                granted => drop(granted?),
+            }
+        }
         tracing::info!(run_id = %run, user = caller.account.name, "approval {id} {state}");
         // The answer reaches the daemon through the log.
         let _ = tokio::time::timeout(RETURN_TIME, live.until(|view| !view.run.approvals.contains(&approval)))
@@ -144,7 +175,10 @@ impl Approvals {
                 .into_iter()
                 .filter(|live| !live.approvals().is_empty())
                 .collect();
-            for live in asking.iter().filter(|live| !self.has_approver_for(live.spec.caller_uid)) {
+            for live in asking
+                .iter()
+                .filter(|live| !live.spec.answers_approvals && !self.has_approver_for(live.spec.caller_uid))
+            {
                 for Approval { id, .. } in live.approvals() {
                     let control = self.control.clone();
                     let live = live.clone();

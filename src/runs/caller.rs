@@ -11,6 +11,10 @@ pub struct Caller {
 }
 
 impl Caller {
+    pub fn is_root(&self) -> bool {
+        self.account.uid == 0
+    }
+
     /// Whose runs this caller sees; `None` for root, who sees all.
     pub fn scope(&self) -> Option<u32> {
         if self.account.uid == 0 { None } else { Some(self.account.uid) }

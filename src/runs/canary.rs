@@ -74,6 +74,7 @@ async fn run_canary(
     // The canary's workspace is in the state directory, which is sealed to every other run.
     let params = LaunchParams {
         daily: Default::default(),
+        revision: None,
         spec: &spec,
         values: SensitiveInputs::default(),
         backend,
@@ -160,6 +161,8 @@ fn spec(backend: &Backend, user: Account, directory: &Path, host_port: u16) -> i
         labels: Default::default(),
         spent_before: None,
         variables: Vec::new(),
+        answers_approvals: false,
+        own_policies: Default::default(),
         checkpoint: None,
     })
 }

@@ -27,7 +27,8 @@ pub async fn connect(files: &RunFiles, id: &RunId, request: Request) -> io::Resu
 pub async fn ask(files: &RunFiles, id: &RunId, request: Request, bytes: Option<&[u8]>) -> io::Result<Reply> {
     let mut keeper = connect(files, id, request).await?;
     if let Some(bytes) = bytes {
-        channel::write_bytes(&mut keeper, bytes).await?;
+        // A keeper that does not know the request answers without reading this.
+        let _ = channel::write_bytes(&mut keeper, bytes).await;
     }
     channel::read(&mut keeper).await
 }
@@ -137,17 +138,49 @@ impl RunControl {
         }
     }
 
-    pub(super) async fn send(&self, live: &Live, request: Request) -> Result<(), RunError> {
+    /// Waits for as long as the run is queued.
+    pub(super) async fn running(&self, id: &RunId) -> Result<Arc<Live>, RunError> {
+        self.unfinished(id)?.until(|view| view.run.state != State::Queued).await;
+        self.unfinished(id)
+    }
+
+    pub async fn interrupt(&self, id: &RunId, by: &str) -> Result<Run, RunError> {
+        let live = self.started(id).await?;
+        self.send(&live, Request::Interrupt { by: by.into() }).await?;
+        Ok(live.run())
+    }
+
+    pub(super) async fn send(&self, live: &Live, request: Request) -> Result<Reply, RunError> {
+        self.send_with(live, request, None).await
+    }
+
+    /// `second` is the message that follows the request. Returns once the run shows what the keeper has recorded.
+    pub(super) async fn send_with(
+        &self,
+        live: &Live,
+        request: Request,
+        second: Option<&[u8]>,
+    ) -> Result<Reply, RunError> {
         let id = &live.spec.id;
-        let reply = timeout(ANSWER_TIME, ask(&self.store.files, id, request, None)).await;
-        interpret(id, reply.map_err(|_| RunError::Unresponsive(id.clone()))?)
+        let reply = timeout(ANSWER_TIME, ask(&self.store.files, id, request, second)).await;
+        let reply = interpret(id, reply.map_err(|_| RunError::Unresponsive(id.clone()))?)?;
+        if let Reply::Recorded(seq) = reply {
+            let _ =
+                timeout(ANSWER_TIME, live.until(|view| view.seq >= seq || view.run.state.is_final())).await;
+        }
+        Ok(reply)
     }
 }
 
-fn interpret(id: &RunId, reply: io::Result<Reply>) -> Result<(), RunError> {
-    use io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, NotFound, UnexpectedEof};
+/// Turns each refusal into an error.
+pub(super) fn interpret(id: &RunId, reply: io::Result<Reply>) -> Result<Reply, RunError> {
     match reply {
-        Ok(Reply::Done) => Ok(()),
+        Ok(reply @ (Reply::Done | Reply::Exec(_) | Reply::Recorded(_))) => Ok(reply),
+        Ok(Reply::NoExec) => Err(RunError::NoExec),
+        Ok(Reply::ExecEnded) => Err(RunError::ExecEnded),
+        Ok(Reply::KeyReused(exec)) => Err(RunError::ExecKeyReused(exec)),
+        Ok(Reply::Busy(why)) => Err(RunError::RunBusy(why)),
+        Ok(Reply::Cannot(why)) => Err(RunError::Impossible(why)),
         Ok(Reply::Ending) => Err(RunError::Ended(id.clone())),
         Ok(Reply::Settled) => Err(RunError::Settled),
         Ok(Reply::StdinClosed) => Err(RunError::StdinClosed(id.clone())),
@@ -156,14 +189,17 @@ fn interpret(id: &RunId, reply: io::Result<Reply>) -> Result<(), RunError> {
             "the admin's policies hold you to {limit}; root can go beyond that"
         ))),
         Ok(Reply::Unsupported) => Err(RunError::OldKeeper(id.clone())),
-        Err(error)
-            if matches!(
-                error.kind(),
-                BrokenPipe | ConnectionRefused | ConnectionReset | NotFound | UnexpectedEof
-            ) =>
-        {
-            Err(RunError::Ended(id.clone()))
+        Err(error) => Err(failure(id, error)),
+    }
+}
+
+/// For a keeper that could not be asked.
+pub(super) fn failure(id: &RunId, error: io::Error) -> RunError {
+    use io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, NotFound, UnexpectedEof};
+    match error.kind() {
+        BrokenPipe | ConnectionRefused | ConnectionReset | NotFound | UnexpectedEof => {
+            RunError::Ended(id.clone())
         }
-        Err(error) => Err(error.into()),
+        _ => error.into(),
     }
 }

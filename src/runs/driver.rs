@@ -23,7 +23,7 @@ use super::{
     log_follower::LogFollower,
     metrics::Metrics,
     postmortem::{KeeperHandle, Postmortem, with_fate},
-    remains,
+    remains, {SpecBuilder, revision},
 };
 use crate::{
     ipc::checkpoint,
@@ -47,6 +47,7 @@ pub struct Drivers {
     pub backend: ChosenBackend,
     pub recorder: Arc<RunRecorder>,
     pub metrics: Arc<Metrics>,
+    pub specs: Arc<SpecBuilder>,
 }
 
 impl Drivers {
@@ -68,8 +69,19 @@ impl Drivers {
         };
         let settings = self.scheduler.settings();
         let daily = budgets::for_keeper(&self.store.ledger, &settings, spec, Spend::default());
-        let params =
-            LaunchParams { spec, values, backend, own: &self.launcher.own, settings: &settings, daily };
+        let revision = self
+            .scheduler
+            .was_reconfigured_since(spec.created_at)
+            .then(|| revision::of(&self.specs, &settings, spec));
+        let params = LaunchParams {
+            spec,
+            values,
+            backend,
+            own: &self.launcher.own,
+            settings: &settings,
+            daily,
+            revision,
+        };
         self.launcher.launch(params, &self.store.files, log, follower)
     }
 

@@ -3,6 +3,7 @@
 use crate::{
     adapter::{CatalogueError, InvocationError},
     ipc::checkpoint::CheckpointRefusal,
+    ipc::files::FileFailure,
     model::{RunId, Size},
     policy::{LayerError, credential::CredentialError, env::EnvError},
     store::StoreError,
@@ -47,7 +48,7 @@ pub enum RunError {
     #[error("run {0} is still queued; wait until it has started")]
     NotStarted(RunId),
     #[error(
-        "the stdin of run {0} is closed; a run takes input only if it was made with openStdin, and until that is closed"
+        "the stdin of run {0} is closed; a run or a command takes input only if it was made with openStdin, and until that is closed"
     )]
     StdinClosed(RunId),
     #[error("run {0} has no terminal; start a run with --tty (`tty` in the API) to give it a terminal")]
@@ -58,6 +59,18 @@ pub enum RunError {
     OldKeeper(RunId),
     #[error("the keeper of run {0} does not answer; stop the run if this lasts")]
     Unresponsive(RunId),
+    #[error("the run has no such command; its events list those that it has had")]
+    NoExec,
+    #[error("the command has already ended")]
+    ExecEnded,
+    #[error("this Idempotency-Key started command {0} from another request; use a new key for a new request")]
+    ExecKeyReused(u32),
+    #[error("{0}")]
+    RunBusy(String),
+    #[error("{0}")]
+    Impossible(String),
+    #[error(transparent)]
+    File(#[from] FileFailure),
     #[error("run {0} is still live; stop it, or wait for it to end")]
     StillLive(RunId),
     #[error(transparent)]

@@ -73,11 +73,21 @@ impl RunReader {
     }
 
     pub async fn feed(self: &Arc<Self>, id: &RunId, after: u64) -> Result<EventFeed, RunError> {
+        self.feed_from(id, self.bookmarks.nearest(id, after), after).await
+    }
+
+    /// `position` is at or before the event `after`.
+    pub(super) async fn feed_from(
+        self: &Arc<Self>,
+        id: &RunId,
+        position: Position,
+        after: u64,
+    ) -> Result<EventFeed, RunError> {
         let source = match self.scheduler.live(id) {
             Some(live) => Source::Live(live.watch()),
             None => Source::Ended(self.get(id).await?.into()),
         };
-        let reader = self.open_log(id, self.bookmarks.nearest(id, after)).await?;
+        let reader = self.open_log(id, position).await?;
         Ok(EventFeed {
             run_reader: self.clone(),
             id: id.clone(),
@@ -90,7 +100,7 @@ impl RunReader {
         })
     }
 
-    async fn open_log(&self, id: &RunId, position: Position) -> Result<Reader, RunError> {
+    pub(super) async fn open_log(&self, id: &RunId, position: Position) -> Result<Reader, RunError> {
         let store = self.store.clone();
         let id = id.clone();
         Ok(blocking(move || store.files.read_log_or_empty(&id, position)).await?)

@@ -52,6 +52,7 @@ impl Inspector {
                 own: &this.launcher.own,
                 settings: &this.scheduler.settings(),
                 daily: Default::default(),
+                revision: None,
             };
             let found = this.launcher.inspect(params, Inspect { path })?.map_err(RunError::Invalid)?;
             drop(permit);

@@ -19,7 +19,7 @@ use crate::{
         launch::{Inspect, KeeperConfig, Launch, OwnPaths},
         log::RecoveryRecord,
     },
-    model::{Backend, DailyBudgets, Enforcement, Inspection, SensitiveInputs, Spec},
+    model::{Backend, DailyBudgets, Enforcement, Inspection, Revision, SensitiveInputs, Spec},
     sandbox::{self, HostSecrets},
     store::{RunFiles, StateDir},
     sys::{cgroup::Cgroup, disk, socket},
@@ -50,6 +50,7 @@ pub struct LaunchParams<'a> {
     pub own: &'a OwnPaths,
     pub settings: &'a Settings,
     pub daily: DailyBudgets,
+    pub revision: Option<Revision>,
 }
 
 impl Launcher {
@@ -127,7 +128,7 @@ impl Launcher {
         cgroup: Option<Cgroup>,
         inspect: Option<Inspect>,
     ) -> io::Result<Launch> {
-        let LaunchParams { spec, values, backend, own, settings, daily } = params;
+        let LaunchParams { spec, values, backend, own, settings, daily, revision } = params;
         let mut own = own.clone();
         own.sealed.extend(settings.secrets.values().map(|secret| secret.file.clone()));
         let homes = self.state.homes_of(&spec.user).map_err(io::Error::other)?;
@@ -152,6 +153,7 @@ impl Launcher {
             checkpoint_room,
             prices: settings.prices.clone(),
             daily,
+            revision,
             inspect,
         })
     }

@@ -13,6 +13,8 @@ pub struct Live {
     pub spec: Spec,
     view: watch::Sender<View>,
     stop: watch::Sender<Option<Outcome>>,
+    /// Held while its keeper is told of a reload.
+    pub revising: tokio::sync::Mutex<()>,
 }
 
 pub struct View {
@@ -25,7 +27,7 @@ pub struct View {
 impl Live {
     pub fn new(spec: Spec) -> Self {
         let view = watch::Sender::new(View { run: Run::queued(&spec), seq: 0, has_slot: false });
-        Self { spec, view, stop: watch::Sender::new(None) }
+        Self { spec, view, stop: watch::Sender::new(None), revising: Default::default() }
     }
 
     pub fn watch(&self) -> watch::Receiver<View> {

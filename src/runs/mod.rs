@@ -25,7 +25,9 @@ mod checkpoints;
 mod control;
 mod driver;
 mod error;
+mod execs;
 mod feed;
+mod grants;
 mod held;
 pub mod holder;
 mod inspect;
@@ -47,10 +49,12 @@ mod reader;
 mod recorder;
 mod recover;
 mod remains;
+mod revision;
 mod scheduler;
 mod spec_builder;
 mod storage;
 mod token_bucket;
+mod transfers;
 mod user;
 
 pub use self::{
@@ -64,7 +68,9 @@ pub use self::{
     control::RunControl,
     driver::SWEEP,
     error::RunError,
+    execs::{ExecFeed, Execs},
     feed::EventFeed,
+    grants::LiveGrants,
     internal::{InternalRuns, Report},
     launcher::{ChosenBackend, Launcher},
     log_follower::{DAMAGED, LogFollower},
@@ -77,4 +83,5 @@ pub use self::{
     spec_builder::SpecBuilder,
     storage::RunStore,
     token_bucket::TokenBucket,
+    transfers::Transfer,
 };

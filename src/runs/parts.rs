@@ -4,9 +4,16 @@ use std::sync::Arc;
 
 use super::{
     Admission, Approvals, CallerPermits, ChosenBackend, InternalRuns, Launcher, RunControl, RunReader,
-    RunRecorder, RunStore, Scheduler, SpecBuilder, admission::Counters, assign::Assigner,
-    checkpoints::Checkpoints, driver::Drivers, held::HeldChangeReview, inspect::Inspector, metrics::Metrics,
-    probe::Probes, recover,
+    RunRecorder, RunStore, Scheduler, SpecBuilder,
+    admission::Counters,
+    assign::Assigner,
+    checkpoints::Checkpoints,
+    driver::Drivers,
+    held::HeldChangeReview,
+    inspect::Inspector,
+    metrics::Metrics,
+    probe::Probes,
+    recover, {Execs, LiveGrants},
 };
 use crate::{config::PolicyDir, store::StoreError};
 
@@ -25,6 +32,8 @@ pub struct Runs {
     pub permits: Arc<CallerPermits>,
     pub reader: Arc<RunReader>,
     pub control: Arc<RunControl>,
+    pub execs: Execs,
+    pub grants: Arc<LiveGrants>,
     pub approvals: Arc<Approvals>,
     pub metrics: Arc<Metrics>,
     pub recorder: Arc<RunRecorder>,
@@ -50,20 +59,11 @@ impl Runs {
         let permits = Arc::new(CallerPermits::default());
         let reader = Arc::new(RunReader::new(scheduler.clone(), store.clone()));
         let control = Arc::new(RunControl { scheduler: scheduler.clone(), store: store.clone() });
-        let approvals = Arc::new(Approvals::new(scheduler.clone(), reader.clone(), control.clone()));
         let metrics = Arc::new(Metrics::new(scheduler.clone()));
         let recorder = Arc::new(RunRecorder {
             scheduler: scheduler.clone(),
             store: store.clone(),
             launcher: launcher.clone(),
-            metrics: metrics.clone(),
-        });
-        let drivers = Arc::new(Drivers {
-            scheduler: scheduler.clone(),
-            store: store.clone(),
-            launcher: launcher.clone(),
-            backend: backend.clone(),
-            recorder: recorder.clone(),
             metrics: metrics.clone(),
         });
         let confined = backend.as_ref().is_ok_and(|backend| backend.features().confines);
@@ -75,6 +75,19 @@ impl Runs {
             boot_id: store.boot_id.clone(),
             system,
         });
+        let drivers = Arc::new(Drivers {
+            scheduler: scheduler.clone(),
+            store: store.clone(),
+            launcher: launcher.clone(),
+            backend: backend.clone(),
+            recorder: recorder.clone(),
+            metrics: metrics.clone(),
+            specs: specs.clone(),
+        });
+        let execs = Execs { control: control.clone(), reader: reader.clone() };
+        let grants = Arc::new(LiveGrants { control: control.clone(), specs: specs.clone() });
+        let approvals =
+            Arc::new(Approvals::new(scheduler.clone(), reader.clone(), control.clone(), grants.clone()));
         let admission = Arc::new(Admission {
             specs: specs.clone(),
             scheduler: scheduler.clone(),
@@ -121,6 +134,8 @@ impl Runs {
             permits,
             reader,
             control,
+            execs,
+            grants,
             approvals,
             metrics,
             recorder,

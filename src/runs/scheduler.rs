@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use super::{live::Live, queue::Queue};
 use crate::{
     config::Settings,
-    model::{Run, RunCounts, RunId},
+    model::{Run, RunCounts, RunId, Span, Timestamp},
 };
 
 /// Whether the daemon takes new runs.
@@ -39,6 +39,7 @@ struct Table {
     live: HashMap<RunId, Arc<Live>>,
     queue: Queue,
     settings: Arc<Settings>,
+    reconfigured_at: Option<Timestamp>,
     intake: Intake,
     /// Runs that retention leaves alone, since their task has yet to deal with their end.
     pinned: HashSet<RunId>,
@@ -47,7 +48,7 @@ struct Table {
 impl Table {
     /// Gives free slots to the runs that are next in line.
     fn dispatch(&mut self) {
-        let Self { live, queue, settings, intake, pinned: _ } = self;
+        let Self { live, queue, settings, intake, pinned: _, reconfigured_at: _ } = self;
         if *intake == Intake::ShuttingDown {
             return;
         }
@@ -136,8 +137,14 @@ impl Scheduler {
     pub fn reconfigure(&self, settings: Settings) {
         let mut table = self.table.lock();
         table.settings = Arc::new(settings);
+        table.reconfigured_at = Some(Timestamp::now());
         table.dispatch();
         self.notify();
+    }
+
+    /// With a margin, since a run is drafted under settings that were taken a moment before its time.
+    pub fn was_reconfigured_since(&self, time: Timestamp) -> bool {
+        self.table.lock().reconfigured_at >= Some(time.before(Span::from_secs(10)))
     }
 
     pub fn intake(&self) -> Intake {

@@ -15,9 +15,9 @@ use crate::{
     adapter::{self, provider},
     config::{PolicyDir, Settings},
     model::{
-        Account, Backend, CheckpointNeed, Env, GitInputs, Inherited, Limit, Mode, Origin, Policy, PolicyRef,
-        ProviderInputs, Purpose, Rules, RunId, RunRequest, SPEC_VERSION, SensitiveInputs, SettingsSource,
-        Span, Spec, Timestamp, Trace, hex_digest,
+        Account, Backend, CheckpointNeed, Env, GitInputs, Inherited, Limit, Mode, NetworkPolicy, Origin,
+        OwnPolicies, Policy, PolicyRef, ProviderInputs, Purpose, Rules, RunId, RunRequest, SPEC_VERSION,
+        SensitiveInputs, SettingsSource, Span, Spec, Timestamp, Trace, hex_digest,
     },
     policy::{self, Layer, Library, credential, env::MAX_STRING, tighten},
     sandbox,
@@ -25,7 +25,7 @@ use crate::{
 
 pub const DEFAULT_UMASK: u32 = 0o022;
 const MAX_COMMAND: usize = 1 << 20;
-const LONG_COMMAND: &str =
+pub(super) const LONG_COMMAND: &str =
     "`command` is over 1 MiB, or has an argument over 128 KiB; send long text on stdin";
 const MAX_VARIABLE_NAMES: usize = 1 << 20;
 const MAX_LABELS: usize = 32;
@@ -68,7 +68,7 @@ pub fn check_sizes(request: &RunRequest) -> Result<(), RunError> {
     Ok(())
 }
 
-fn is_too_long(words: &[String]) -> bool {
+pub(super) fn is_too_long(words: &[String]) -> bool {
     words.iter().any(|word| word.len() > MAX_STRING)
         || words.iter().map(|word| word.len() + 8).sum::<usize>() > MAX_COMMAND
 }
@@ -131,6 +131,12 @@ impl SpecBuilder {
             needs.policy.credentials =
                 adapter::credentials(settings.catalogue.adapter(&assigned.adapter)?, &request.command, &env);
             (layers, rules) = layered(Some(needs))?;
+        }
+        if caller_settings.policies.is_none() && !own_workspace {
+            self.add_saved_hosts(caller, &request, &mut layers, &mut rules)?;
+        }
+        if request.idle && caller_settings.policies.is_none() {
+            policy::lift_default_silence(&layers, &mut rules.limits);
         }
         rules.limits.output = rules.limits.output.into_iter().chain(settings.user_quota).min();
         if default_wall.is_some()
@@ -242,6 +248,8 @@ impl SpecBuilder {
             labels: request.labels,
             spent_before,
             variables: values.env.0.keys().cloned().collect(),
+            answers_approvals: request.answers_approvals,
+            own_policies: own_policies(&layers),
             checkpoint: match request.checkpoint {
                 _ if own_workspace => None,
                 Some(true) => Some(CheckpointNeed::Required),
@@ -251,6 +259,24 @@ impl SpecBuilder {
             warnings,
         };
         Ok((spec, values, layers))
+    }
+
+    fn add_saved_hosts(
+        &self,
+        caller: &Caller,
+        request: &RunRequest,
+        layers: &mut Vec<Layer>,
+        rules: &mut Rules,
+    ) -> Result<(), RunError> {
+        let workspace = request.workspace.as_ref().unwrap_or(&request.cwd);
+        let allow = self.assigner.store.saved_hosts.get(caller.account.uid, workspace)?.hosts;
+        if !allow.is_empty() {
+            let policy =
+                Policy { network: NetworkPolicy { allow, ..NetworkPolicy::default() }, ..Policy::default() };
+            layers.push(Layer { origin: Origin::Saved, policy, installed: false });
+            rules.network = policy::merge(layers)?.network;
+        }
+        Ok(())
     }
 
     /// The admin's policies that hold a run, as they are now. `None` for a caller who is held to none. Blocks.
@@ -281,6 +307,14 @@ impl SpecBuilder {
     }
 }
 
+fn own_policies(layers: &[Layer]) -> OwnPolicies {
+    let own = || layers.iter().filter(|layer| !layer.installed).map(|layer| &layer.policy);
+    OwnPolicies {
+        extends: own().flat_map(|policy| policy.extends.clone()).collect(),
+        set_network_mode: own().any(|policy| policy.network.mode.is_some()),
+    }
+}
+
 fn is_path(path: &Path) -> bool {
     let bytes = path.as_os_str().as_encoded_bytes();
     path.is_absolute() && bytes.len() < 4096 && !bytes.contains(&0)
@@ -291,9 +325,15 @@ fn validate(request: &RunRequest, own_workspace: bool) -> Result<(), RunError> {
     let long_name = |policy: &PolicyRef| matches!(policy, PolicyRef::Name(name) | PolicyRef::Inline { name, .. } if name.len() > 512);
     let faults = [
         (
-            command.first().is_none_or(String::is_empty),
-            "give `adapter`, `agent`, or a `command`: an array that starts with the program to run",
+            !request.idle && command.first().is_none_or(String::is_empty),
+            "give `adapter`, `agent`, `idle`, or a `command`: an array that starts with the program to run",
         ),
+        (
+            request.idle
+                && (!command.is_empty() || request.tty || request.open_stdin || request.stdin.is_some()),
+            "an idle run has no command, agent, terminal or stdin of its own; give those to each exec",
+        ),
+        (request.answers_approvals && !request.attached, "`answersApprovals` needs `attached`"),
         (command.iter().any(|word| word.contains('\0')), "`command` has a NUL byte in it"),
         (is_too_long(command), LONG_COMMAND),
         (request.umask > Some(0o777), "`umask` is a number from 0 to 511, which is 777 in octal"),

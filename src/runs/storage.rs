@@ -1,5 +1,6 @@
 //! The places where the daemon stores runs.
 
+use crate::store::SavedHostStore;
 use crate::store::{self, Index, Ledger, Pending, RunFiles};
 
 pub struct RunStore {
@@ -10,6 +11,7 @@ pub struct RunStore {
     /// The environment and stdin of each queued run.
     pub pending: Pending,
     pub ledger: Ledger,
+    pub saved_hosts: SavedHostStore,
     /// The current boot. A spec with another boot id was stored before the host restarted.
     pub boot_id: String,
 }

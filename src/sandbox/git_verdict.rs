@@ -205,6 +205,7 @@ fn outside(plan: &Plan, top: &Path) -> Option<Denial> {
         allowed_by: None,
         inferred: true,
         incidental: false,
+        live_remedy: None,
     })
 }
 

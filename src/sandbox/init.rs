@@ -1,17 +1,16 @@
 //! The agent's parent: pid 1 inside bwrap, and elsewhere the keeper of its orphans. Small and synchronous.
 //!
-//! It starts the agent, passes signals on (bwrap does not), reports the exact wait status, and ends everything
+//! It starts the agent and any later commands, passes signals on (bwrap does not), reports the exact wait status, and ends everything
 //! else when the agent ends or the keeper dies.
 
 use std::{
     fs::File,
-    io::{self, IsTerminal, Read, Write},
+    io::{self, Read, Write},
     os::{
         fd::{AsFd, OwnedFd},
         unix::{fs::OpenOptionsExt, net::UnixStream},
     },
     path::Path,
-    process::Command,
 };
 
 use nix::{
@@ -20,11 +19,14 @@ use nix::{
     sys::stat::{Mode, umask},
 };
 
-use super::{backend::landlock, isolation, spawner::Spawner, unstarted::explain};
+use super::{backend::landlock, isolation, jobs::Jobs, spawner::Spawner, starter::Starter};
 use crate::{
     ipc::{
-        channel::{self, Channel},
-        init::{AgentStart, FromInit, InitRunConfig, InitSetup, Isolation, PROCESS_NAME, ToInit},
+        channel::Channel,
+        init::{
+            AgentStart, FromInit, InitRunConfig, InitSetup, Isolated, Isolation, PROCESS_NAME, StartFailure,
+            ToInit,
+        },
     },
     model::{Exit, Signal, TerminalSize},
     sys::{
@@ -52,9 +54,7 @@ pub fn main() -> io::Result<()> {
     let isolated = isolation::apply(&setup, &mut spawner);
     let (InitRunConfig { terminal, scratch }, _) = keeper.receive()?;
     let served = match isolated {
-        Ok((network_fds, proxy_port)) => {
-            serve(&setup.isolation, &spawner, network_fds, proxy_port, terminal, &keeper, child_ended)
-        }
+        Ok(isolated) => serve(&setup.isolation, &spawner, isolated, terminal, &keeper, child_ended),
         Err(error) => Err(error),
     };
     tree::end_own();
@@ -72,8 +72,7 @@ pub fn main() -> io::Result<()> {
 fn serve(
     isolation: &Isolation,
     spawner: &Spawner,
-    network_fds: Vec<OwnedFd>,
-    proxy_port: Option<u16>,
+    Isolated { network_fds, proxy_port, mount_namespaces }: Isolated,
     size: Option<TerminalSize>,
     keeper: &Channel,
     child_ended: UnixStream,
@@ -85,94 +84,95 @@ fn serve(
     }
     keeper.send(&FromInit::Ready { proxy_port }, &passed.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
     drop(passed);
-
     let (start, attached) = keeper.receive::<AgentStart>()?;
-    match spawn_agent(isolation, spawner, &start, attached.fds, keeper) {
-        Ok(agent) => wait_for_agent(agent, keeper, child_ended, start.report.as_deref()),
-        Err(failed) => keeper.send(&failed, &[]),
+    let starter = Starter { is_confined: *isolation != Isolation::None, spawner, start: &start };
+    let agent = match start_agent(isolation, &starter, attached.fds, keeper) {
+        Ok(agent) => agent,
+        Err(failure) => return keeper.send(&FromInit::Failed(failure), &[]),
+    };
+    if agent.is_none() {
+        keeper.send(&FromInit::Forked, &[])?;
     }
+    keeper.send(&FromInit::Started(agent.unwrap_or(std::process::id() as i32)), &[])?;
+    let exit = wait(agent, Jobs::new(starter, mount_namespaces), keeper, child_ended)?;
+    keeper.send(&FromInit::Exited(exit, start.report.as_deref().and_then(read_report)), &[])
 }
 
-fn spawn_agent(
+/// `None` for an idle run.
+fn start_agent(
     isolation: &Isolation,
-    spawner: &Spawner,
-    start: &AgentStart,
-    fds: Vec<OwnedFd>,
+    starter: &Starter,
+    mut fds: Vec<OwnedFd>,
     keeper: &Channel,
-) -> Result<i32, FromInit> {
-    let failed = |message, code| FromInit::Failed { message, code };
-    let Some((program, arguments)) = start.command.split_first() else {
-        return Err(failed("the command is empty".into(), None));
-    };
-    std::env::set_current_dir(&start.cwd)
-        .map_err(|error| failed(format!("cannot enter {:?}: {error}", start.cwd), None))?;
+) -> Result<Option<i32>, StartFailure> {
+    let start = starter.start;
     for (path, text) in &start.files {
         let file = File::options().write(true).create_new(true).mode(0o600).open(path);
         file.and_then(|mut file| file.write_all(text.as_bytes()))
-            .map_err(|error| failed(format!("cannot write {path:?}: {error}"), None))?;
+            .map_err(|error| format!("cannot write {path:?}: {error}"))?;
     }
     umask(Mode::from_bits_truncate(start.umask as _));
-    let mut fds = fds.into_iter();
-    let (Some(stdin), Some(stdout), Some(stderr)) = (fds.next(), fds.next(), fds.next()) else {
-        return Err(failed("the keeper sent no standard streams".into(), None));
-    };
-    // With only stderr on the terminal nobody types, so a question on /dev/tty must fail and not wait.
-    let controlling = [&stdin, &stdout].iter().position(|stream| stream.is_terminal());
-    let mut command = Command::new(program);
-    command.args(arguments).env_clear().envs(&start.env.0).stdin(stdin).stdout(stdout).stderr(stderr);
-    spawn::in_new_session(&mut command);
-    if let Some(stream) = controlling {
-        terminal::control(&mut command, stream as _);
-    }
-    inherited::give(&mut command, &start.inherited);
-    isolation::enter(isolation, &mut command, fds.next()).map_err(|error| failed(error.to_string(), None))?;
-    spawn_announced(command, spawner, keeper).map_err(|error| {
-        let search_path = start.env.get("PATH").unwrap_or_default();
-        let (message, code) = explain(program, search_path, &error, *isolation != Isolation::None);
-        failed(message, Some(code))
-    })
+    inherited::take_score(&start.inherited).map_err(|error| error.to_string())?;
+    let extra = if fds.len() > 3 { fds.pop() } else { None };
+    isolation::enter(isolation, starter.spawner, extra).map_err(|error| error.to_string())?;
+    if start.command.is_empty() { Ok(None) } else { starter.agent(fds, keeper).map(Some) }
 }
 
-/// The new process sends `Forked` itself just before `exec`, so that the kernel tells the keeper its pid.
-fn spawn_announced(mut command: Command, spawner: &Spawner, keeper: &Channel) -> io::Result<i32> {
-    let forked = channel::encode(&FromInit::Forked)?;
-    spawn::announce(&mut command, keeper.0.as_fd(), forked);
-    spawner.run(move || Ok(command.spawn()?.id() as i32))
-}
-
-/// Returns when the agent has ended, or the channel to the keeper fails.
-fn wait_for_agent(
-    agent: i32,
+/// Returns when the agent has ended, or the channel to the keeper fails. An idle run acts as if its agent ended on a
+/// signal to end, once the jobs have.
+fn wait(
+    agent: Option<i32>,
+    mut jobs: Jobs,
     keeper: &Channel,
     mut child_ended: UnixStream,
-    report: Option<&Path>,
-) -> io::Result<()> {
-    keeper.send(&FromInit::Started(agent), &[])?;
+) -> io::Result<Exit> {
+    let mut leaving = None;
     loop {
-        let mut sources =
-            [keeper.0.as_fd(), child_ended.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        if let Some(signal) = leaving.filter(|_| jobs.is_empty()) {
+            return Ok(Exit::Signal(signal));
+        }
+        let (pids, sockets): (Vec<_>, Vec<_>) = jobs.sockets().unzip();
+        let all = [keeper.0.as_fd(), child_ended.as_fd()].into_iter().chain(sockets);
+        let mut sources: Vec<_> = all.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         match poll(&mut sources, PollTimeout::NONE) {
             Err(Errno::EINTR) => continue,
             polled => polled?,
         };
-        let [has_message, ended] = sources.map(|source| source.any() != Some(false));
-        if ended {
+        let ready: Vec<_> = sources.into_iter().map(|source| source.any() != Some(false)).collect();
+        if ready[1] {
             let _notices = child_ended.read(&mut [0; 256])?;
-            if let Some(exit) = reap_until(agent) {
-                return keeper.send(&FromInit::Exited(exit, report.and_then(read_report)), &[]);
+            while let Reaped::Child(pid, exit) = tree::reap() {
+                if Some(pid) == agent {
+                    return Ok(exit);
+                }
+                jobs.ended(pid, exit);
             }
         }
-        if has_message {
-            match keeper.receive()?.0 {
-                // The agent has not been reaped, so its pid, which is also its group's, is still its own.
-                ToInit::Signal(signal) => process::signal_child(agent, signal, signal.is_for_the_job()),
-                // What this misses is killed when the agent has ended, or by the keeper.
-                ToInit::Kill => {
-                    if tree::kill_own().is_err() {
-                        process::signal_child(agent, Signal::KILL, true);
-                    }
+        for (pid, _) in pids.into_iter().zip(&ready[2..]).filter(|(_, is_ready)| **is_ready) {
+            jobs.obey(pid);
+        }
+        if !ready[0] {
+            continue;
+        }
+        let (order, attached) = keeper.receive()?;
+        match (order, agent) {
+            (ToInit::Job, _) => drop(jobs.begin(attached.fds)),
+            // The agent has not been reaped, so its pid, which is also its group's, is still its own.
+            (ToInit::Signal(signal), Some(agent)) => {
+                process::signal_child(agent, signal, signal.is_for_the_job())
+            }
+            // What this misses is killed when the agent has ended, or by the keeper.
+            (ToInit::Kill, Some(agent)) => {
+                if tree::kill_own().is_err() {
+                    process::signal_child(agent, Signal::KILL, true);
                 }
             }
+            (ToInit::Signal(Signal::TERM), None) => leaving = Some(Signal::TERM),
+            (ToInit::Signal(signal @ (Signal::INT | Signal::HUP | Signal::QUIT | Signal::KILL)), None) => {
+                return Ok(Exit::Signal(signal));
+            }
+            (ToInit::Signal(_), None) => {}
+            (ToInit::Kill, None) => return Ok(Exit::Signal(Signal::KILL)),
         }
     }
 }
@@ -182,15 +182,4 @@ fn read_report(path: &Path) -> Option<String> {
     let file =
         File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path).ok()?;
     io::read_to_string(file.take(MAX_REPORT)).ok()
-}
-
-/// Reaps the orphans that have ended, and returns the agent's status if it is among them.
-fn reap_until(agent: i32) -> Option<Exit> {
-    loop {
-        match tree::reap() {
-            Reaped::Child(pid, exit) if pid == agent => return Some(exit),
-            Reaped::Child(..) => {}
-            Reaped::NoneReady | Reaped::NoneLeft => return None,
-        }
-    }
 }

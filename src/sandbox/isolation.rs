@@ -11,8 +11,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use nix::mount::{MsFlags, mount};
-
 use super::{
     backend::{
         bwrap::{self, cover_thread},
@@ -22,7 +20,7 @@ use super::{
     spawner::Spawner,
 };
 use crate::{
-    ipc::init::{InitSetup, Isolation},
+    ipc::init::{InitSetup, Isolated, Isolation},
     sys::{self, path::own_mounts, privilege},
 };
 
@@ -30,22 +28,24 @@ use crate::{
 const RELAY_SOCKET: &str = "/dev/pinfold.sock";
 const SOCAT_TIME: Duration = Duration::from_secs(10);
 
-/// Returns the descriptors that the keeper needs, and the proxy's port where init has chosen it.
-pub fn apply(setup: &InitSetup, spawner: &mut Spawner) -> io::Result<(Vec<OwnedFd>, Option<u16>)> {
+pub fn apply(setup: &InitSetup, spawner: &mut Spawner) -> io::Result<Isolated> {
+    let mut mount_namespaces = Vec::new();
     let mut has_capabilities = nix::unistd::geteuid().is_root();
     if let Isolation::Namespaces { masks, binds, copies, init_mounts_copies, accounts, .. } = &setup.isolation
     {
         has_capabilities |= !masks.is_empty() || !binds.is_empty() || *init_mounts_copies;
         has_capabilities |= !accounts.is_empty();
+        mount_namespaces.push(File::open("/proc/self/ns/mnt")?.into());
         let masks_as_user = !masks.is_empty() && !nix::unistd::geteuid().is_root();
         if !binds.is_empty() || *init_mounts_copies || !accounts.is_empty() || masks_as_user {
             // For an ordinary user, bwrap makes its mounts in a user namespace above init's.
             own_mounts()
                 .map_err(|error| io::Error::other(format!("cannot make a mount namespace: {error}")))?;
         }
+        mount_namespaces.push(File::open("/proc/self/ns/mnt")?.into());
         bwrap::binds::apply(binds)?;
         for (path, is_dir) in masks {
-            mask(path, *is_dir)
+            bwrap::binds::mask(path, *is_dir)
                 .map_err(|error| io::Error::other(format!("cannot cover {path:?}: {error}")))?;
         }
         if !accounts.is_empty() {
@@ -67,13 +67,16 @@ pub fn apply(setup: &InitSetup, spawner: &mut Spawner) -> io::Result<(Vec<OwnedF
         seccomp::apply(setup.nested).map_err(|error| filtered(error.to_string()))?;
     }
     match &setup.isolation {
-        Isolation::None => Ok((Vec::new(), None)),
+        Isolation::None => Ok(Isolated::default()),
         Isolation::Seatbelt => Err(io::Error::other("Seatbelt needs macOS")),
         Isolation::Landlock { abi } => {
             *spawner = Spawner::on_own_thread()?;
             let abi = *abi;
             let calls = spawner.run(move || landlock::filter::apply(abi));
-            Ok((vec![calls.map_err(|error| filtered(error.to_string()))?], None))
+            Ok(Isolated {
+                network_fds: vec![calls.map_err(|error| filtered(error.to_string()))?],
+                ..Isolated::default()
+            })
         }
         Isolation::Namespaces { socat, ports, .. } => {
             // The listener lives in the sandbox's network, and the keeper accepts on it from the host's.
@@ -89,7 +92,8 @@ pub fn apply(setup: &InitSetup, spawner: &mut Spawner) -> io::Result<(Vec<OwnedF
                     listener.into()
                 }
             };
-            Ok((vec![listener, File::open("/proc/self/ns/net")?.into()], Some(port)))
+            let network_fds = vec![listener, File::open("/proc/self/ns/net")?.into()];
+            Ok(Isolated { network_fds, proxy_port: Some(port), mount_namespaces })
         }
     }
 }
@@ -104,27 +108,14 @@ fn listen_beside(taken: &[u16]) -> io::Result<(TcpListener, u16)> {
     }
 }
 
-/// Makes the agent's process enter what init itself stays out of. `extra` came after its standard streams.
-pub fn enter(isolation: &Isolation, command: &mut Command, extra: Option<OwnedFd>) -> io::Result<()> {
+/// Makes the thread that starts the run's processes enter what the rest of init stays out of. They then share one
+/// Landlock domain, and so can signal each other. `extra` came after the agent's standard streams.
+pub fn enter(isolation: &Isolation, spawner: &Spawner, extra: Option<OwnedFd>) -> io::Result<()> {
     if let Isolation::Landlock { .. } = isolation {
-        sys::landlock::restrict(
-            command,
-            extra.ok_or_else(|| io::Error::other("the keeper sent no ruleset"))?,
-        );
+        let ruleset = extra.ok_or_else(|| io::Error::other("the keeper sent no ruleset"))?;
+        spawner.run(move || sys::landlock::restrict_thread(ruleset))?;
     }
     Ok(())
-}
-
-/// As bwrap would: with an empty directory, or with a device on a mount that allows none.
-fn mask(path: &Path, is_dir: bool) -> nix::Result<()> {
-    let (sealed, none) =
-        (MsFlags::MS_RDONLY | MsFlags::MS_NODEV | MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC, None::<&str>);
-    if is_dir {
-        return mount(Some("tmpfs"), path, Some("tmpfs"), sealed, Some("mode=0755"));
-    }
-    mount(Some("/dev/null"), path, none, MsFlags::MS_BIND, none)?;
-    // A bind takes no flags until it is mounted again.
-    mount(none, path, none, MsFlags::MS_BIND | MsFlags::MS_REMOUNT | sealed, none)
 }
 
 /// Returns once it is listening.

@@ -3,11 +3,13 @@
 mod accounts;
 pub mod backend;
 pub mod canary;
+pub mod file_helper;
 pub mod git_verdict;
 pub mod init;
 #[cfg_attr(target_os = "macos", path = "macos/isolation.rs")]
 mod isolation;
 pub mod java_trust;
+mod jobs;
 pub mod mount_verdict;
 pub mod path_verdict;
 mod program_needs;
@@ -16,12 +18,13 @@ mod resolve;
 mod seccomp;
 mod spawner;
 pub mod ssh_verdict;
+mod starter;
 pub mod trust_stores;
 mod unstarted;
 pub mod verdict;
 
 pub use backend::{Prepared, baseline, detect, plan, prepare, setup_ahead, unenforced_deny};
 pub use resolve::{
-    FEW_IN_PLACE, HostSecrets, ProtectedMatch, Provided, ResolveError, Resolved, ResolvedGit, SHIM_HEADER,
-    Seed, is_shim,
+    Addition, FEW_IN_PLACE, HostSecrets, ProtectedMatch, Provided, ResolveError, Resolved, ResolvedGit,
+    SHIM_HEADER, Seed, is_shim, resolve_addition,
 };

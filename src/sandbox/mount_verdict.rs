@@ -102,6 +102,7 @@ pub fn behind(backend: &Backend, plan: &Plan, complaint: &MountComplaint) -> Opt
         allowed_by: None,
         inferred: true,
         incidental: false,
+        live_remedy: None,
     })
 }
 

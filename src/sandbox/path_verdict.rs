@@ -53,6 +53,7 @@ const LOADERS_CACHE: &str = "/etc/ld.so.cache";
 const MAX_CACHE: usize = 4 << 20;
 
 /// What a run can see, and where it looks for programs and libraries.
+#[derive(Clone)]
 pub struct RunView {
     pub backend: Backend,
     pub plan: Plan,
@@ -217,6 +218,7 @@ impl RunView {
                 allowed_by: None,
                 inferred: true,
                 incidental: false,
+                live_remedy: None,
             });
         };
         denial.rule = rule;

@@ -1,4 +1,4 @@
-//! The thread of init that starts the agent.
+//! The thread of init that starts the agent, and any later command.
 //!
 //! A seccomp filter holds for one thread and what that thread starts. Landlock's filter makes file calls wait for the
 //! keeper, and init must end the run when the keeper is dead. So that filter goes on a thread of its own.

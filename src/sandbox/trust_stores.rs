@@ -14,7 +14,7 @@ use pem::{EncodeConfig, LineEnding, Pem};
 use super::java_trust;
 use crate::{
     ipc::launch::Launch,
-    model::{Access, Plan},
+    model::{Access, NetworkMode, Plan},
 };
 
 /// Where the distributions keep their authorities as one PEM file.
@@ -64,7 +64,10 @@ impl MountedStore {
     /// One for each bundle and each JDK that the run can read, if the run will have an authority.
     pub fn prepare(launch: &Launch, plan: &Plan) -> io::Result<Vec<Self>> {
         let network = &launch.spec.rules.network;
-        if network.credentials.is_empty() && (launch.authorities.is_empty() || network.is_closed()) {
+        if network.credentials.is_empty()
+            && network.meter.is_empty()
+            && (launch.authorities.is_empty() || network.mode == NetworkMode::None)
+        {
             return Ok(Vec::new());
         }
         let mut mounted = Vec::new();

@@ -83,6 +83,7 @@ pub fn behind(backend: &Backend, plan: &Plan, complaint: &Complaint) -> Option<D
         allowed_by,
         inferred: true,
         incidental: false,
+        live_remedy: None,
     })
 }
 

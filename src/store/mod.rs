@@ -10,6 +10,7 @@ mod ledger;
 mod listing;
 mod migrations;
 mod pending;
+mod saved_hosts;
 mod search;
 mod standin;
 mod state;
@@ -24,6 +25,7 @@ pub use index::{Index, IndexRow, Kept};
 pub use ledger::Ledger;
 pub use migrations::SCHEMA_VERSION;
 pub use pending::Pending;
+pub use saved_hosts::SavedHostStore;
 pub use search::{Document, SearchIndex, indexer};
 pub use state::StateDir;
 

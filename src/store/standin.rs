@@ -51,6 +51,8 @@ impl Index {
                 labels: run.labels.clone(),
                 spent_before: None,
                 variables: Vec::new(),
+                answers_approvals: false,
+                own_policies: Default::default(),
                 checkpoint: run.checkpoints.map(|_| CheckpointNeed::Optional),
             };
             Ok((spec, run))

@@ -7,6 +7,7 @@ use std::{
     path::Path,
 };
 
+pub use super::os::files::send;
 use nix::sys::statvfs::statvfs;
 
 pub use super::os::files::reserve;

@@ -10,7 +10,7 @@ use nix::{
     },
 };
 
-pub use super::os::inherited::of;
+pub use super::os::inherited::{of, take_score};
 use super::{os::inherited as os, spawn};
 use crate::model::Inherited;
 

@@ -12,7 +12,11 @@ fn a_turn_becomes_events_a_result_and_readable_progress() {
            call t1 'ls \u001b[2J'; answer t1 true 'Exit code 2'; words 'all done'; result 'all done'"#,
     );
     let done = site.cli(&["run", "--model", "m1", "claude", "two\nlines", "--", "--max-turns", "3"]);
-    assert_eq!(done.err, "I will look\n> Bash: ls \\u{1b}[2J\n  failed with 2: Exit code 2\n");
+    let changed = format!("pinfold: changed 2 files; pinfold diff {}\n", site.last()["id"].as_str().unwrap());
+    assert_eq!(
+        done.err,
+        "I will look\n> Bash: ls \\u{1b}[2J\n  failed with 2: Exit code 2\n".to_owned() + &changed
+    );
     assert_eq!((&*done.ok(), &*site.read("prompt").unwrap()), ("all done\n", "two\nlines"));
     assert_has(site.read("args").unwrap(), "--model m1 --max-turns 3");
     let run = site.last();
@@ -220,7 +224,7 @@ fn a_command_line_that_will_not_do_what_it_seems_to_is_remarked_on() {
     site.write("ws/part/secret", "");
     site.repository();
     let said = |line: &str| site.cli(&line.split(' ').collect::<Vec<_>>()).err;
-    assert_eq!(said("run --deny part/secret claude go"), "");
+    assert_eq!(said("run --no-checkpoint --deny part/secret claude go"), "");
     assert_has(said("run -C part --deny part/secret -- true"), "part/part/secret\", which does not exist");
     assert_has(said("run -C part claude go"), "only this part of the repository");
     assert_has(said("run --resume last --deny part/secret claude go"), "which does not exist");

@@ -206,7 +206,7 @@ fn stop_all_ends_live_and_queued_runs_and_starts_none() {
     let site = Site::served(&["--max-runs", "1"]);
     let made = [site.start("echo up; sleep 300"), site.start("touch ran")];
     site.up(&made[0]);
-    site.post("/api/runs/stop?label=x", "").error(400, "invalid_request");
+    site.post("/api/runs/stop?state=running", "").error(400, "invalid_request");
     let stopped = site.post("/api/runs/stop", "").json(200);
     assert_eq!((ids(&stopped), site.read("ran")), (vec![&*made[1], &made[0]], None));
     assert!(made.iter().all(|id| outcome(&site.show(id)) == "stopped/stopped_by_user"));

@@ -65,7 +65,7 @@ fn an_agent_in_a_subfolder_gets_the_repository_and_keeps_it_when_resumed() {
         site.configure_claude(&format!("backend = '{backend}'"), "");
         monorepo(&site);
         site.claude_does("init; { git rev-parse --show-prefix; cat ../../AGENTS.md ../../packages/ui/a; } > seen; result ok");
-        let done = from(&site, "apps/web", &["run", "claude", "go"]);
+        let done = from(&site, "apps/web", &["run", "--no-checkpoint", "claude", "go"]);
         assert_eq!(done.err.lines().count(), 1, "{}", done.err);
         assert_has(&done.err, &format!("the repository's top, {:?}", site.ws));
         assert_eq!(site.read("apps/web/seen").unwrap(), "apps/web/\nrules\nui\n");

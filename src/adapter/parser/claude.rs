@@ -110,6 +110,13 @@ impl StreamParser for Claude {
         events
     }
 
+    fn interrupt(&mut self) -> Vec<AgentEvent> {
+        let request = json!({"subtype": "interrupt"});
+        vec![AgentEvent::Send(
+            json!({"type": "control_request", "request_id": "interrupt", "request": request}),
+        )]
+    }
+
     fn ask(&mut self, prompt: &str) -> Vec<AgentEvent> {
         // A caller who speaks claude's own format is not translated.
         let own = prompt.parse().ok().filter(|line: &Value| line["type"] == "user");

@@ -107,6 +107,11 @@ pub trait StreamParser {
         Vec::new()
     }
 
+    /// Has a CLI that takes turns end this one early. It still gives a result.
+    fn interrupt(&mut self) -> Vec<AgentEvent> {
+        Vec::new()
+    }
+
     /// Reads the file that the CLI leaves when it exits.
     fn parse_report(&mut self, _report: &Value) -> Vec<AgentEvent> {
         Vec::new()

@@ -36,16 +36,18 @@ pub enum EventFormat {
     Page,
     Lines,
     Sse,
+    /// For pinfold's own client, and only for a run's events.
+    Own,
 }
 
-struct EventQuery {
-    format: EventFormat,
-    after: u64,
-    limit: usize,
+pub struct EventQuery {
+    pub format: EventFormat,
+    pub after: u64,
+    pub limit: usize,
 }
 
 impl EventQuery {
-    fn of(query: Query, headers: &HeaderMap) -> Result<Self, ApiError> {
+    pub fn of(query: Query, headers: &HeaderMap) -> Result<Self, ApiError> {
         let text = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
         let format = EventFormat::of(&query, headers)?;
         // A browser reconnects to the same URL, so the header is the newer of the two.
@@ -65,6 +67,14 @@ impl EventFormat {
             Some(true) => Self::Lines,
             _ => Self::Page,
         })
+    }
+
+    pub fn for_events(self, headers: &HeaderMap) -> Self {
+        if headers.get(header::ACCEPT).is_some_and(|accept| accept == stream::MEDIA_TYPE) {
+            Self::Own
+        } else {
+            self
+        }
     }
 
     pub fn encode<T: Serialize>(self, events: &[T], id: impl Fn(&T) -> u64) -> io::Result<Vec<u8>> {
@@ -91,7 +101,11 @@ impl EventFormat {
     }
 
     pub fn respond(self, pieces: impl Stream<Item = io::Result<Vec<u8>>> + Send + 'static) -> Response {
-        let kind = if self == Self::Sse { "text/event-stream" } else { "application/x-ndjson" };
+        let kind = match self {
+            Self::Sse => "text/event-stream",
+            Self::Own => stream::MEDIA_TYPE,
+            Self::Page | Self::Lines => "application/x-ndjson",
+        };
         ([(header::CONTENT_TYPE, kind), (header::CACHE_CONTROL, "no-store")], Body::from_stream(pieces))
             .into_response()
     }
@@ -124,31 +138,31 @@ pub async fn attach(
     Ok(follow(daemon.runs.reader.recent_feed(&id).await?, EventFormat::Lines, &headers))
 }
 
+pub fn encode(format: EventFormat, events: &[Event]) -> io::Result<Vec<u8>> {
+    if format == EventFormat::Own {
+        Ok(stream::encode(events)?)
+    } else {
+        format.encode(events, |event| event.seq)
+    }
+}
+
 fn follow(feed: EventFeed, format: EventFormat, headers: &HeaderMap) -> Response {
-    let is_own_client = headers.get(header::ACCEPT).is_some_and(|accept| accept == stream::MEDIA_TYPE);
-    let encode = move |events: Vec<Event>| {
-        if is_own_client { Ok(stream::encode(&events)?) } else { format.encode(&events, |event| event.seq) }
-    };
-    let mut response = format.respond(try_unfold(feed, move |mut feed| async move {
+    let format = format.for_events(headers);
+    format.respond(try_unfold(feed, move |mut feed| async move {
         while !feed.is_finished() {
             if let Some(comment) = format.idle(feed.changed()).await {
                 return Ok(Some((comment, feed)));
             }
             let piece;
-            (piece, feed) = feed.read(DEFAULT_PAGE, PIECE_BYTES, encode).await?;
+            (piece, feed) =
+                feed.read(DEFAULT_PAGE, PIECE_BYTES, move |events| encode(format, &events)).await?;
             let piece = piece?;
             if !piece.is_empty() {
                 return Ok(Some((piece, feed)));
             }
         }
         Ok(None)
-    }));
-    if is_own_client {
-        response
-            .headers_mut()
-            .insert(header::CONTENT_TYPE, header::HeaderValue::from_static(stream::MEDIA_TYPE));
-    }
-    response
+    }))
 }
 
 pub async fn of_all(

@@ -3,7 +3,7 @@
 use std::{fmt::Display, str::FromStr, sync::Arc};
 
 use axum::{
-    extract::{FromRequestParts, Path},
+    extract::{FromRequestParts, RawPathParams},
     http::request::Parts,
 };
 
@@ -40,14 +40,15 @@ impl<S: Sync> FromRequestParts<S> for Admin {
     }
 }
 
-/// The variable part of the path.
+/// The first variable part of the path.
 pub struct Name(pub String);
 
 impl<S: Send + Sync> FromRequestParts<S> for Name {
     type Rejection = ApiError;
 
     async fn from_request_parts(head: &mut Parts, state: &S) -> Result<Self, ApiError> {
-        Path::from_request_parts(head, state).await.map(|Path(name)| Self(name)).map_err(ApiError::invalid)
+        let parts = RawPathParams::from_request_parts(head, state).await.map_err(ApiError::invalid)?;
+        Ok(Self(parts.iter().next().unwrap_or_default().1.into()))
     }
 }
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Map, Value, json};
 
+use super::plain_schemas;
 use super::route::{ApiRoute, JSON, Shape};
 use crate::model::{ErrorBody, RunRequest};
 
@@ -59,6 +60,7 @@ pub fn describe(routes: &[ApiRoute]) -> Value {
     // A type that goes both ways is described as it is taken, which is the looser.
     let mut schemas = given.take_definitions(true);
     schemas.extend(taken.take_definitions(true));
+    plain_schemas::simplify(&mut schemas);
     let about = "HTTP/1.1 on the daemon's Unix socket. The caller is the user at the other end, and sees only their own runs.";
     json!({
         "openapi": "3.1.0",
@@ -70,11 +72,26 @@ pub fn describe(routes: &[ApiRoute]) -> Value {
 
 fn operation(route: &ApiRoute, taken: &mut SchemaGenerator, given: &mut SchemaGenerator) -> Value {
     let content = |media: &[(&str, Shape)], generator: &mut SchemaGenerator| -> Map<_, _> {
-        media.iter().map(|(kind, shape)| (kind.to_string(), json!({"schema": shape(generator)}))).collect()
+        media
+            .iter()
+            .map(|(kind, shape)| {
+                (kind.to_string(), json!({"schema": plain_schemas::as_object(shape(generator).into())}))
+            })
+            .collect()
     };
     let in_path = route.path.split(['{', '}']).skip(1).step_by(2).map(|name| {
-        let about = match name { "approval" => "Its id", "adapter" => "Its name", _ => "An id, a unique prefix of one, or `last`" };
-        json!({"name": name, "in": "path", "required": true, "description": about, "schema": {"type": "string", "minLength": 1}})
+        let about = match name {
+            "approval" => "Its id",
+            "adapter" => "Its name",
+            "exec" => "The command's id",
+            _ => "An id, a unique prefix of one, or `last`",
+        };
+        let schema = if name == "exec" {
+            json!({"type": "integer", "minimum": 1})
+        } else {
+            json!({"type": "string", "minLength": 1})
+        };
+        json!({"name": name, "in": "path", "required": true, "description": about, "schema": schema})
     });
     let others = route.parameters.iter().map(|it| {
         let place = if it.is_header { "header" } else { "query" };

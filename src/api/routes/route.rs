@@ -108,7 +108,7 @@ impl ApiRoute {
     }
 
     pub fn takes_bytes(self) -> Self {
-        Self { takes: Some(("application/octet-stream", SchemaGenerator::subschema_for::<String>)), ..self }
+        Self { takes: Some(("application/octet-stream", bytes)), ..self }
     }
 
     pub fn gives<T: JsonSchema>(self) -> Self {
@@ -117,6 +117,11 @@ impl ApiRoute {
 
     pub fn gives_as<T: JsonSchema>(mut self, media: &'static str) -> Self {
         self.gives.push((media, SchemaGenerator::subschema_for::<T>));
+        self
+    }
+
+    pub fn gives_bytes(mut self, media: &'static str) -> Self {
+        self.gives.push((media, bytes));
         self
     }
 
@@ -155,6 +160,10 @@ impl ApiRoute {
             }
         }))
     }
+}
+
+fn bytes(_: &mut SchemaGenerator) -> Schema {
+    schemars::json_schema!({"type": "string", "format": "binary"})
 }
 
 async fn without_body(request: Request, parameters: &[&str]) -> Result<Request, ApiError> {

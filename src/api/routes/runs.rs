@@ -96,7 +96,8 @@ pub async fn why(daemon: Shared, NamedRun(id): NamedRun) -> JsonResult<Why> {
 }
 
 pub async fn wait(daemon: Shared, NamedRun(id): NamedRun) -> JsonResult<Run> {
-    Ok(Json(daemon.runs.reader.wait(&id).await?))
+    let run = daemon.runs.reader.wait(&id).await?;
+    Ok(Json(Run { policy: daemon.runs.reader.policy(id).await, ..run }))
 }
 
 pub async fn stop(daemon: Shared, caller: Caller, NamedRun(id): NamedRun) -> JsonResult<Run> {
@@ -183,4 +184,8 @@ pub async fn inspect(daemon: Shared, caller: Caller, query: Query, body: Bytes) 
             .inspect(caller, json(&body).await?, query.get("path")?, query.get("host")?)
             .await?,
     ))
+}
+
+pub async fn interrupt(daemon: Shared, caller: Caller, NamedRun(id): NamedRun) -> JsonResult<Run> {
+    Ok(Json(daemon.runs.control.interrupt(&id, &caller.account.name).await?))
 }

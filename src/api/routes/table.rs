@@ -1,13 +1,16 @@
 //! Every route of the API.
 
-use crate::model::{ChangeList, Timestamp, UndoRequest, Undone};
+use crate::model::{
+    ARCHIVE_TYPE, ChangeList, Exec, ExecPage, ExecRequest, Grants, SavedHosts, Timestamp, UndoRequest,
+    Undone, Uploaded,
+};
 use std::num::NonZeroU32;
 
 use super::{
     agents, approvals, checkpoints, events, history, host,
     openapi::{self, FollowUp, NewTask, Rework, TaskChange},
     route::{ApiRoute, LINES, route},
-    runs, tasks,
+    runs, tasks, {execs, files, grants},
 };
 use crate::model::*;
 
@@ -19,7 +22,10 @@ pub fn health() -> ApiRoute {
 }
 
 pub fn all() -> Vec<ApiRoute> {
-    [of_the_host(), of_runs(), of_checkpoints(), of_agents(), of_tasks()].into_iter().flatten().collect()
+    [of_the_host(), of_runs(), of_execs(), of_sandboxes(), of_checkpoints(), of_agents(), of_tasks()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 async fn description() -> axum::Json<serde_json::Value> {
@@ -154,6 +160,111 @@ fn of_runs() -> Vec<ApiRoute> {
         .query::<String>("host", "Or on this host")
         .takes::<RunRequest>()
         .gives::<Inspection>(),
+    ]
+}
+
+fn of_execs() -> Vec<ApiRoute> {
+    vec![
+        route("POST /api/runs/{run}/exec exec", execs::start, "Run a command in a live run")
+            .header("Idempotency-Key", "The same request with the same key gets the same command")
+            .query::<bool>("wait", "Answer only when it has ended. By default true")
+            .query::<u64>("after", "With `follow`: the last `seq` that was seen")
+            .takes::<ExecRequest>()
+            .gives::<Exec>()
+            .streams_on::<Event>(),
+        paged(route(
+            "GET /api/runs/{run}/exec listExecs",
+            execs::list,
+            "A run's commands, without their output",
+        ))
+        .gives::<ExecPage>(),
+        route("GET /api/runs/{run}/exec/{exec} getExec", execs::get, "One command, with its output so far")
+            .gives::<Exec>(),
+        route(
+            "POST /api/runs/{run}/exec/{exec}/wait waitForExec",
+            execs::wait,
+            "The command, once it has ended",
+        )
+        .gives::<Exec>(),
+        paged(route(
+            "GET /api/runs/{run}/exec/{exec}/events listExecEvents",
+            execs::events,
+            "A command's start, output and end",
+        ))
+        .gives::<EventPage>()
+        .streams_on::<Event>(),
+        route(
+            "POST /api/runs/{run}/exec/{exec}/stdin sendExecStdin",
+            execs::stdin,
+            "Send bytes to a command that has openStdin or a terminal",
+        )
+        .query::<bool>("close", "Then close its stdin")
+        .query::<u64>("offset", "How many were sent before, which makes a repeat harmless")
+        .takes_bytes()
+        .gives::<execs::Accepted>(),
+        route("POST /api/runs/{run}/exec/{exec}/signal signalExec", execs::signal, "Send a command a signal")
+            .takes::<SignalRequest>()
+            .gives::<execs::Accepted>(),
+        route(
+            "POST /api/runs/{run}/exec/{exec}/resize resizeExec",
+            execs::resize,
+            "Resize a command's terminal",
+        )
+        .takes::<TerminalSize>()
+        .gives::<execs::Accepted>(),
+    ]
+}
+
+fn of_sandboxes() -> Vec<ApiRoute> {
+    let at_path = |route: ApiRoute| {
+        route.query::<String>("path", "In the run. A relative path starts at the run's directory").required()
+    };
+    let in_workspace = |route: ApiRoute| {
+        route.query::<String>("workspace", "Its absolute path").required().gives::<SavedHosts>()
+    };
+    vec![
+        at_path(route(
+            "GET /api/runs/{run}/files download",
+            files::download,
+            "A file of a live run, or a directory as a tar archive",
+        ))
+        .gives_bytes("application/octet-stream")
+        .gives_bytes(ARCHIVE_TYPE),
+        at_path(route(
+            "PUT /api/runs/{run}/files upload",
+            files::upload,
+            "Write a file or a directory in a live run",
+        ))
+        .query::<bool>("archive", "The body is a tar archive, to unpack at the path")
+        .query::<String>("mode", "A file's permissions, in octal")
+        .query::<String>("name", "If the path is a directory, write to this name in it")
+        .takes_bytes()
+        .gives::<Uploaded>(),
+        route(
+            "POST /api/runs/{run}/grants grant",
+            grants::grant,
+            "Allow or revoke hosts, paths and ports in a live run",
+        )
+        .takes::<Grants>()
+        .gives::<Run>(),
+        route(
+            "POST /api/runs/{run}/interrupt interruptRun",
+            runs::interrupt,
+            "End the agent's turn, and keep its session",
+        )
+        .gives::<Run>(),
+        in_workspace(route(
+            "GET /api/saved-hosts listSavedHosts",
+            grants::saved,
+            "The hosts that are always allowed in a workspace",
+        )),
+        in_workspace(route(
+            "DELETE /api/saved-hosts forgetHost",
+            grants::forget,
+            "No longer allow a host always",
+        ))
+        .query::<String>("host", "A host or a pattern")
+        .required(),
     ]
 }
 

@@ -5,8 +5,8 @@ use std::{fmt::Display, path::Path, time::Duration};
 use jiff::tz::TimeZone;
 
 use crate::model::{
-    Approval, Budget, DenialCount, HostTraffic, Limit, Outcome, Reason, Run, Size, Span, Spend, Timestamp,
-    Usage, shell_words,
+    Approval, Budget, DenialCount, HostTraffic, Limit, Outcome, PublishedPort, Reason, Run, Size, Span,
+    Spend, Timestamp, Usage, shell_words,
 };
 
 /// The two largest units.
@@ -65,7 +65,16 @@ pub fn denial(DenialCount { denial, count }: &DenialCount) -> String {
     let command = super::table::cut(&shell_words(&denial.command), 60);
     let command = if command.is_empty() { command } else { format!(" ({command})") };
     let inferred = if denial.inferred { " (inferred)" } else { "" };
-    format!("{}{times}{command}{inferred}; to allow it: {}", denial.target, denial.remedy)
+    let now = denial
+        .live_remedy
+        .as_ref()
+        .map(|command| format!(", or while the run is live: {command}"))
+        .unwrap_or_default();
+    format!("{}{times}{command}{inferred}; to allow it: {}{now}", denial.target, denial.remedy)
+}
+
+pub fn port(PublishedPort { port, host_port }: &PublishedPort) -> String {
+    format!("the run's port {port} is at 127.0.0.1:{host_port}")
 }
 
 /// A path in the run's workspace without the workspace, and any other path whole.
@@ -114,7 +123,11 @@ pub fn spending(budget: Budget, spent: Spend) -> String {
 /// What a run was asked to do: its agent and prompt, or else its command.
 pub fn job(run: &Run) -> String {
     let about = run.prompt.as_ref().or(run.title.as_ref());
-    asked(run.agent.as_ref(), run.adapter.as_ref(), about).unwrap_or_else(|| shell_words(&run.command))
+    asked(run.agent.as_ref(), run.adapter.as_ref(), about).unwrap_or_else(|| command(run))
+}
+
+pub fn command(run: &Run) -> String {
+    if run.command.is_empty() { "(idle)".into() } else { shell_words(&run.command) }
 }
 
 pub fn asked(agent: Option<&String>, adapter: Option<&String>, prompt: Option<&String>) -> Option<String> {

@@ -4,6 +4,7 @@ use std::{
     env,
     ffi::OsString,
     fs, io,
+    num::NonZeroU16,
     path::{Path, PathBuf},
 };
 
@@ -13,8 +14,8 @@ use crate::{
     cli::{Failure, console},
     client::Client,
     model::{
-        Dollars, Env, FilePolicy, HostPattern, Inherited, Limit, Mode, Policy, PolicyRef, RunRequest,
-        SettingsSource, Span,
+        Dollars, Env, FilePolicy, HostPattern, Inherited, Limit, Mode, Policy, PolicyRef, PortMapping,
+        RunRequest, SettingsSource, Span,
     },
     policy::{is_policy_name, parse},
     sys::{disk, inherited},
@@ -47,6 +48,15 @@ pub struct Flags {
     /// Let the run connect to this host, such as example.com, '*.example.com:443' or 127.0.0.1:5432
     #[arg(long, value_name = "HOST")]
     allow_host: Vec<HostPattern>,
+    /// Ask about any host that is not allowed, on this terminal or in `pinfold approve`
+    #[arg(long)]
+    ask: bool,
+    /// Show a port of the run on this host's loopback. A host port of 0 picks a free one
+    #[arg(long, value_name = "[HOST_PORT:]PORT")]
+    publish: Vec<PortMapping>,
+    /// Show a port of this host's loopback in the run
+    #[arg(long, value_name = "PORT")]
+    forward: Vec<NonZeroU16>,
     /// Give the run an environment variable. NAME alone passes your own value, if the variable is set
     #[arg(short, long, value_name = "NAME[=VALUE]")]
     env: Vec<String>,
@@ -141,6 +151,11 @@ fn build(args: Flags) -> Result<RunRequest, Failure> {
         ..Policy::default()
     };
     policy.network.allow = args.allow_host;
+    if args.ask {
+        policy.network.ask.extend("*".parse::<HostPattern>());
+    }
+    policy.network.forward = args.forward;
+    policy.network.add_published(args.publish);
     policy.limits.quiet = args.quiet_timeout;
     policy.limits.wall = args.timeout;
     policy.limits.tokens = args.max_tokens;

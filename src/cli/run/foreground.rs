@@ -15,6 +15,7 @@ use tokio::{
 
 use super::ending::report_end;
 use crate::{
+    cli::question,
     cli::{
         CommandResult, Failure,
         console::{self, Console},
@@ -43,15 +44,13 @@ pub async fn run(client: &Client, request: RunRequest) -> CommandResult {
 
 /// Starts the run, and stands in for it to its end. `may_remark` lets pinfold's notices onto stderr.
 pub async fn attend(client: &Client, request: RunRequest, may_remark: bool) -> Result<End, Failure> {
-    let request = RunRequest { attached: true, open_stdin: request.tty || !stdin_is_null(), ..request };
+    let request = RunRequest { open_stdin: request.tty || !stdin_is_null(), ..request };
     // Until there is a run, a signal ends the client as usual, and the run with it.
-    let run = client.create(&request).await?;
+    let run = create_attached(client, &request).await?;
     if request.open_stdin {
         tokio::spawn(pass_stdin(client.clone(), run.clone()));
     }
-    let wanted = FORWARDED.into_iter().filter(|signal| !spawn::is_ignored(signal.number()));
-    let listen = |signal: Signal| Ok((signal, unix::signal(SignalKind::from_raw(signal.number()))?));
-    let signals = wanted.map(listen).collect::<io::Result<Vec<_>>>()?;
+    let signals = Signals::listen()?;
     let console = match request {
         RunRequest { tty: false, .. } => None,
         RunRequest { passthrough: true, pipes, .. } => Some(Console::take_as_needed(client, &run, pipes)),
@@ -59,8 +58,18 @@ pub async fn attend(client: &Client, request: RunRequest, may_remark: bool) -> R
     };
     tokio::select! {
         ended = follow(client, run.clone(), console, may_remark) => Ok(End::Run(ended?.into())),
-        undelivered = pass_signals(client, &run, signals) => Ok(End::Undelivered(undelivered)),
+        undelivered = signals.pass(async |signal: Signal| client.signal(run.id.as_str(), signal).await.is_ok()) => Ok(End::Undelivered(undelivered)),
     }
+}
+
+/// Starts a run that ends with this process, whose user answers its questions.
+pub async fn create_attached(client: &Client, request: &RunRequest) -> Result<Run, Failure> {
+    let answers_approvals = question::can_be_put(request);
+    let run = client.create(&RunRequest { attached: true, answers_approvals, ..request.clone() }).await?;
+    if answers_approvals {
+        tokio::spawn(question::put_all(client.clone(), run.clone()));
+    }
+    Ok(run)
 }
 
 pub async fn pass_output(client: &Client, run: Run) -> CommandResult {
@@ -85,6 +94,11 @@ async fn follow(
                 EventKind::Started { .. } if !has_started => {
                     has_started = true;
                     run.apply(event.time, event.kind.clone());
+                }
+                EventKind::Published { ports } if !has_started && may_remark => {
+                    for port in ports.iter().filter(|it| it.port != it.host_port) {
+                        print::say_raw(print::words::port(port));
+                    }
                 }
                 // The user must know what cannot be undone before the agent starts, even on a terminal.
                 EventKind::Warning { message, about: Some(Concern::Checkpoint) }
@@ -144,32 +158,43 @@ async fn follow(
     Ok(run)
 }
 
-/// Returns a signal that could not be passed on and must then end the client, which ends the run.
-async fn pass_signals(client: &Client, run: &Run, mut signals: Vec<(Signal, unix::Signal)>) -> Signal {
-    loop {
-        let arrived = |context: &mut Context| {
-            let arrived = signals
-                .iter_mut()
-                .find_map(|(signal, stream)| stream.poll_recv(context).is_ready().then_some(*signal));
-            arrived.map_or(Poll::Pending, Poll::Ready)
-        };
-        let signal = poll_fn(arrived).await;
-        let pass = |signal| client.signal(run.id.as_str(), signal);
-        if signal == Signal::TSTP {
-            // The kernel discards SIGTSTP for a command that leads its session. With no daemon, neither of us stops.
-            if pass(Signal::STOP).await.is_ok() {
-                let _ = spawn::suspend();
-                if pass(Signal::CONT).await.is_err() {
-                    return signal;
+/// The signals that are meant for the command.
+pub struct Signals(Vec<(Signal, unix::Signal)>);
+
+impl Signals {
+    pub fn listen() -> io::Result<Self> {
+        let wanted = FORWARDED.into_iter().filter(|signal| !spawn::is_ignored(signal.number()));
+        let listen = |signal: Signal| Ok((signal, unix::signal(SignalKind::from_raw(signal.number()))?));
+        wanted.map(listen).collect::<io::Result<_>>().map(Self)
+    }
+
+    /// Returns a signal that could not be passed on and must then end the client, which ends the command.
+    pub async fn pass(mut self, deliver: impl AsyncFn(Signal) -> bool) -> Signal {
+        loop {
+            let arrived = |context: &mut Context| {
+                let arrived = self
+                    .0
+                    .iter_mut()
+                    .find_map(|(signal, stream)| stream.poll_recv(context).is_ready().then_some(*signal));
+                arrived.map_or(Poll::Pending, Poll::Ready)
+            };
+            let signal = poll_fn(arrived).await;
+            if signal == Signal::TSTP {
+                // The kernel discards SIGTSTP for a command that leads its session. With no daemon, neither of us stops.
+                if deliver(Signal::STOP).await {
+                    let _ = spawn::suspend();
+                    if !deliver(Signal::CONT).await {
+                        return signal;
+                    }
                 }
+            } else if !deliver(signal).await && signal.is_for_the_job() {
+                return signal;
             }
-        } else if pass(signal).await.is_err() && signal.is_for_the_job() {
-            return signal;
         }
     }
 }
 
-fn stdin_is_null() -> bool {
+pub fn stdin_is_null() -> bool {
     let (stdin, null) = (fstat(io::stdin().as_fd()), stat("/dev/null"));
     stdin.is_ok_and(|stdin| {
         stdin.st_mode & libc::S_IFMT == libc::S_IFCHR && null.is_ok_and(|null| null.st_rdev == stdin.st_rdev)
@@ -178,14 +203,11 @@ fn stdin_is_null() -> bool {
 
 /// Ends at the end of the input, or when the run takes no more.
 async fn pass_stdin(client: Client, run: Run) {
-    let mut chunks = console::read_stdin();
-    let mut offset = 0;
-    loop {
-        let chunk = chunks.recv().await.unwrap_or_default();
-        let length = chunk.len() as u64;
-        if client.send_stdin(&run, chunk, offset, length == 0).await.is_err() || length == 0 {
+    let mut input = console::Stdin::read();
+    while let Some((chunk, offset)) = input.next().await {
+        let close = chunk.is_empty();
+        if client.send_stdin(&run, chunk, offset, close).await.is_err() {
             return;
         }
-        offset += length;
     }
 }

@@ -54,6 +54,9 @@ pub struct Args {
     /// With -t, `pinfold attach` connects you to the run's terminal
     #[arg(short, long)]
     detach: bool,
+    /// Start a sandbox with no command, for `pinfold exec` and `pinfold cp`. This implies --detach
+    #[arg(long, conflicts_with_all = ["before_dashes", "command", "resume", "model", "tty"])]
+    idle: bool,
     /// The model for the agent CLI to use
     #[arg(long)]
     model: Option<String>,
@@ -98,6 +101,7 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
     let mut request = RunRequest {
         labels: labels.map(|(name, value)| (name, value.unwrap_or_default())).collect(),
         model: args.model,
+        idle: args.idle,
         ..from_flags
     };
     if let Some(earlier) = &args.resume {
@@ -106,6 +110,7 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
     let as_command =
         format!("To run a command, put -- before it: pinfold run -- {}", shell_words(&args.before_dashes));
     match &args.before_dashes[..] {
+        [] if args.idle => {}
         [] if request.resume.is_some() => {
             request.args = words;
             prompt::find(&mut request, None, args.detach)?;
@@ -127,14 +132,14 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
         }
         _ => return usage(format!("a prompt is one argument, so put quotes around it. {as_command}")),
     }
-    if request.command.is_empty() && request.resume.is_none() {
+    if request.command.is_empty() && request.resume.is_none() && !args.idle {
         widen::to_repository(client, &mut request, names_cwd).await;
     }
     renew_daemon(client).await;
     caution::misplaced_denies(client, &request).await;
     let format = print::OutputFormat { json: args.json };
     let is_adapter = request.adapter.is_some();
-    let done = if args.detach {
+    let done = if args.detach || args.idle {
         detach(client, request, format).await
     } else if request.command.is_empty() && !request.tty {
         progress::run(client, request, format).await
@@ -152,6 +157,9 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
 async fn detach(client: &Client, request: RunRequest, format: print::OutputFormat) -> CommandResult {
     let run = client.create(&request).await?;
     format.report(&run, |run| vec![run.id.to_string()])?;
+    for port in run.ports.iter().filter(|it| it.port != it.host_port && !format.json) {
+        print::say(print::words::port(port));
+    }
     // Nobody else will be there to say that it never started.
     if let Some(outcome) = run.outcome()
         && outcome.reason == Reason::SpawnError

@@ -11,7 +11,7 @@ use crate::{
         print::{self, OutputFormat, output::as_text, table, words},
     },
     client::Client,
-    model::{EventKind, Run, RunRequest, Signal, State, Stream, is_routine_log, printable},
+    model::{Denial, EventKind, Run, RunRequest, Signal, State, Stream, is_routine_log, printable},
 };
 
 /// Of the CLI's own stderr, which is shown only if the run fails.
@@ -19,7 +19,7 @@ const STDERR_KEPT: usize = 4096;
 const CALL_WIDTH: usize = 160;
 
 pub async fn run(client: &Client, request: RunRequest, format: OutputFormat) -> CommandResult {
-    let run = client.create(&RunRequest { attached: true, ..request }).await?;
+    let run = foreground::create_attached(client, &request).await?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let stopper = client.clone();
@@ -70,6 +70,7 @@ struct ProgressPrinter {
     /// The last message, until it is clear that it is not the result.
     held: Option<String>,
     stderr: Vec<u8>,
+    blocked: Vec<String>,
 }
 
 impl ProgressPrinter {
@@ -90,6 +91,21 @@ impl ProgressPrinter {
                 }
             }
             EventKind::Approval(approval) => print::say(words::approval(approval)),
+            EventKind::Published { ports } => {
+                for port in ports.iter().filter(|it| it.port != it.host_port) {
+                    print::say(words::port(port));
+                }
+            }
+            EventKind::Denied(Denial {
+                target,
+                live_remedy: Some(command),
+                incidental: false,
+                inferred: false,
+                ..
+            }) if !self.blocked.contains(target) => {
+                self.blocked.push(target.clone());
+                print::say(format!("blocked {target}; to allow it now: {command}"));
+            }
             EventKind::Warning { message, .. } => print::say(message),
             EventKind::ToolStarted { .. } => {
                 if let Some(message) = self.held.take() {

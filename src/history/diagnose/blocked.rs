@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::case::{Case, RunFinding, excerpt, text_of};
-use crate::model::{Concern, Denial, DenialKind, Event, EventKind, PolicyLine, printable};
+use crate::model::{Concern, Denial, DenialKind, Event, EventKind, HostPattern, PolicyLine, printable};
 
 /// Of the flags for other paths than the last one that was blocked.
 const MAX_FLAGS: usize = 5;
@@ -22,10 +22,28 @@ fn suspects<'a>(case: &Case<'a>) -> Vec<(&'a Event, &'a Denial)> {
     };
     let mut seen = BTreeSet::new();
     let denials = case.events.iter().filter_map(|event| match &event.kind {
+        EventKind::Denied(denial) if is_mended(case, event.seq, denial) => None,
         EventKind::Denied(denial) if seen.insert(&denial.target) => Some((event, denial)),
         _ => None,
     });
     denials.filter(|(_, denial)| !denial.incidental || is_named_by_a_failure(denial)).collect()
+}
+
+/// Whether a live grant has allowed it since.
+fn is_mended(case: &Case, seq: u64, denial: &Denial) -> bool {
+    let host = denial.target.parse::<HostPattern>().ok().filter(|_| denial.kind == DenialKind::Network);
+    case.events.iter().filter(|later| later.seq > seq).any(|later| {
+        let EventKind::Granted { grants, .. } = &later.kind else { return false };
+        let is_named = |line: &PolicyLine| {
+            grants.files.write.contains(&line.value)
+                || line.key == "files.read" && grants.files.read.contains(&line.value)
+        };
+        // A lookup that was refused names no port.
+        let covers = |host: &HostPattern| {
+            grants.network.allow.iter().any(|allowed| allowed.covers(host) || host.covers(allowed))
+        };
+        host.as_ref().is_some_and(covers) || denial.allowed_by.as_ref().is_some_and(is_named)
+    })
 }
 
 pub fn host(case: &Case) -> Option<RunFinding> {
@@ -87,6 +105,9 @@ fn of_kind(case: &Case, wanted: impl Fn(DenialKind) -> bool) -> Option<RunFindin
         && key != "network.sockets"
     {
         remedy += &format!(", or in a policy: {key} = [{}]", quoted(value));
+    }
+    if let Some(command) = last.live_remedy.as_ref().filter(|_| !case.run.state.is_final()) {
+        remedy = format!("`{command}` allows it now; for a later run, {remedy}");
     }
     if found.len() > 1 {
         summary += &format!(", and {} more", found.len() - 1);

@@ -4,7 +4,7 @@
 //!
 //! | bytes | field |
 //! |---|---|
-//! | 1 | kind: 1 stdout, 2 stderr, 3 an event as JSON, 4 a [`RecoveryRecord`] as JSON |
+//! | 1 | kind: 1 stdout, 2 stderr, 3 an event as JSON, 4 a [`RecoveryRecord`] as JSON, 5 and 6 a command's stdout and stderr after its 4-byte id |
 //! | 4 | length of the payload |
 //! | 8 | time, in milliseconds since 1970 |
 //! | 4 | CRC-32 of the payload |
@@ -31,6 +31,8 @@ const MAX_PAYLOAD: usize = 1 << 20;
 
 const EVENT: u8 = 3;
 const NOTE: u8 = 4;
+const EXEC_STDOUT: u8 = 5;
+const EXEC_STDERR: u8 = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum OutputStream {

@@ -2,7 +2,9 @@
 
 use std::{fs::File, io, os::unix::fs::FileExt};
 
-use super::{EVENT, HEADER, Header, MAGIC, MAX_PAYLOAD, NOTE, OutputStream, RecoveryRecord};
+use super::{
+    EVENT, HEADER, Header, MAGIC, MAX_PAYLOAD, NOTE, OutputStream, RecoveryRecord, {EXEC_STDERR, EXEC_STDOUT},
+};
 use crate::model::{Chunk, Concern, Event, EventKind, Timestamp};
 
 const STDOUT: u8 = OutputStream::Stdout as u8;
@@ -10,7 +12,7 @@ const STDERR: u8 = OutputStream::Stderr as u8;
 const READ_AHEAD: usize = 4096;
 
 /// A place between two records.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Position {
     pub offset: u64,
     /// The `seq` of the last event before it.
@@ -85,6 +87,9 @@ impl Reader {
         let Some(header) = self.header()? else { return Ok(None) };
         let entry = match header.kind {
             STDOUT | STDERR => LogEntry::Output(header.length as u64),
+            EXEC_STDOUT | EXEC_STDERR => {
+                LogEntry::Output(header.length.saturating_sub(size_of::<u32>()) as u64)
+            }
             NOTE => LogEntry::RecoveryRecord(
                 self.payload(&header)?.and_then(|json| serde_json::from_slice(json).ok()),
             ),
@@ -118,6 +123,15 @@ impl Reader {
         let event = self.payload(header)?.and_then(|bytes| match header.kind {
             STDOUT => Some(EventKind::Stdout(Chunk(bytes.into()))),
             STDERR => Some(EventKind::Stderr(Chunk(bytes.into()))),
+            EXEC_STDOUT | EXEC_STDERR => {
+                let (id, output) = bytes.split_first_chunk()?;
+                let (exec_id, chunk) = (u32::from_le_bytes(*id), Chunk(output.into()));
+                Some(if header.kind == EXEC_STDOUT {
+                    EventKind::ExecStdout { exec_id, chunk }
+                } else {
+                    EventKind::ExecStderr { exec_id, chunk }
+                })
+            }
             EVENT => serde_json::from_slice(bytes).ok(),
             _ => Some(EventKind::Unknown),
         });

@@ -5,7 +5,10 @@ use std::{
     io::{self, Write},
 };
 
-use super::{EVENT, HEADER, Header, MAGIC, MAX_PAYLOAD, NOTE, OutputStream, RecoveryRecord};
+use super::{
+    EVENT, HEADER, Header, MAGIC, MAX_PAYLOAD, NOTE, OutputStream, RecoveryRecord,
+    {EXEC_STDERR, EXEC_STDOUT, Position},
+};
 use crate::{
     model::{EventKind, Timestamp},
     sys::disk,
@@ -18,6 +21,7 @@ pub struct Writer {
     file: File,
     length: u64,
     reserved_to: u64,
+    events: u64,
     buffer: Vec<u8>,
 }
 
@@ -30,7 +34,7 @@ impl Writer {
             (&file).write_all(MAGIC)?;
             length = MAGIC.len() as u64;
         }
-        Ok(Self { file, length, reserved_to: 2 * RESERVE, buffer: Vec::new() })
+        Ok(Self { file, length, reserved_to: 2 * RESERVE, events: 0, buffer: Vec::new() })
     }
 
     pub fn length(&self) -> u64 {
@@ -39,6 +43,16 @@ impl Writer {
 
     pub fn output(&mut self, stream: OutputStream, bytes: &[u8]) -> io::Result<()> {
         self.append(stream as u8, bytes)
+    }
+
+    pub fn exec_output(&mut self, id: u32, stream: OutputStream, bytes: &[u8]) -> io::Result<()> {
+        let kind = if stream == OutputStream::Stdout { EXEC_STDOUT } else { EXEC_STDERR };
+        self.append(kind, &[&id.to_le_bytes(), bytes].concat())
+    }
+
+    /// The end of a log that had no event when this writer took it, as a keeper's has not.
+    pub fn position(&self) -> Position {
+        Position { offset: self.length, seq: self.events }
     }
 
     pub fn event(&mut self, event: &EventKind) -> io::Result<()> {
@@ -85,6 +99,7 @@ impl Writer {
             return Err(error);
         }
         self.length += self.buffer.len() as u64;
+        self.events += u64::from(kind != NOTE);
         Ok(())
     }
 }

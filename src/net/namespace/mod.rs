@@ -4,12 +4,13 @@ mod attempts;
 mod lookups;
 mod routes;
 
-use std::{collections::BTreeSet, io, net::SocketAddr, os::fd::OwnedFd, sync::Arc};
+use std::{io, net::SocketAddr, os::fd::OwnedFd, sync::Arc};
 
 use socket2::{Domain, Type};
 use tokio::{net::TcpSocket, sync::mpsc::UnboundedSender, task::spawn_local};
 
 use super::ports;
+use super::ports::Listening;
 use crate::{ipc::direct::Direct, sys::namespace::NetworkNamespace};
 
 #[derive(Clone)]
@@ -27,19 +28,21 @@ impl RunNetwork {
         Ok(TcpSocket::from_std_stream(socket.into()))
     }
 
-    /// Sends `proxy` every lookup, every attempt to connect beyond loopback, and every connection to one of
-    /// `loopback_ports`. Call this on a `LocalSet`.
-    pub fn divert(&self, loopback_ports: &BTreeSet<u16>, proxy: &UnboundedSender<Direct>) -> io::Result<()> {
+    /// Sends `proxy` every lookup, and every attempt to connect beyond loopback. Call this on a `LocalSet`.
+    pub fn divert(&self, proxy: &UnboundedSender<Direct>) -> io::Result<()> {
         // Until the routes are there, a connection fails at once. With routes and nobody to answer, it would hang.
         attempts::watch(&self.0, proxy.clone())?;
         let servers = lookups::ipv6_servers();
         routes::add(&self.0, &servers)?;
-        lookups::listen(&self.0, &servers, proxy)?;
-        for &port in loopback_ports {
-            for listener in ports::listen_inside(|address| self.socket_for(address), port)? {
-                spawn_local(attempts::accept(listener, proxy.clone()));
-            }
-        }
-        Ok(())
+        lookups::listen(&self.0, &servers, proxy)
+    }
+
+    /// Sends `proxy` every connection to `port` on the run's loopback.
+    pub fn divert_port(&self, port: u16, proxy: &UnboundedSender<Direct>) -> io::Result<Vec<Listening>> {
+        let listeners = ports::listen_inside(|address| self.socket_for(address), port)?;
+        Ok(listeners
+            .into_iter()
+            .map(|it| Listening(spawn_local(attempts::accept(it, proxy.clone()))))
+            .collect())
     }
 }

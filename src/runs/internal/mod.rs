@@ -164,6 +164,7 @@ impl InternalRuns {
             own: &self.launcher.own,
             settings: &settings,
             daily: Default::default(),
+            revision: None,
         };
         InternalRun::begin(&self.launcher, params, &self.directory())
     }

@@ -40,6 +40,10 @@ impl Served {
         match ruleset.0 {}
     }
 
+    pub fn add_terminal(&self, _: BorrowedFd) -> io::Result<()> {
+        match self.0 {}
+    }
+
     pub fn has_tmp(&self) -> bool {
         match self.0 {}
     }
@@ -66,11 +70,12 @@ impl Broker {
         _: Arc<Served>,
         _: Plan,
         _: SocketAddr,
-        _: &NetworkRules,
         _: UnboundedSender<Direct>,
     ) -> io::Result<Arc<Self>> {
         Ok(Arc::new(Self))
     }
+
+    pub fn set_ports(&self, _: &NetworkRules) {}
 
     pub fn own_server(&self, _: SocketAddr) -> Option<SocketAddr> {
         None

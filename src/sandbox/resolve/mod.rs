@@ -1,5 +1,6 @@
 //! Resolves a run's path rules against the host. It runs in the keeper, as the run's user.
 
+mod addition;
 mod certificates;
 mod copied;
 mod error;
@@ -18,23 +19,20 @@ mod sign_in;
 mod toolchain;
 mod written;
 
-use std::collections::HashMap;
-
+use self::resolver::Resolver;
 pub use self::{
+    addition::{Addition, resolve_addition},
     error::ResolveError,
     program::{SHIM_HEADER, is_shim},
     resolved::{Program, ProtectedMatch, Provided, Resolved, ResolvedGit, Seed},
     rules::FEW_IN_PLACE,
     secrets::HostSecrets,
 };
-use self::{resolver::Resolver, rules::GrantTable};
 use crate::{
     ipc::launch::Launch,
-    model::{Env, Plan},
     workspace::{
         Workspace,
-        held::NewGitFiles,
-        inferred::{self, KnownTops},
+        inferred::{self},
     },
 };
 
@@ -46,41 +44,7 @@ pub fn resolve(
     if workspace.is_inferred {
         inferred::check(workspace, launch.spec.user.uid, &launch.homes)?;
     }
-    let plan = Plan {
-        workspace: workspace.path.clone(),
-        cwd: workspace.cwd.clone(),
-        real_homes: workspace.real_homes.clone(),
-        ..Plan::default()
-    };
-    let resolved = Resolved {
-        plan,
-        handles: HashMap::new(),
-        unheld: HashMap::new(),
-        unprotected: Vec::new(),
-        protected: Vec::new(),
-        known_tops: KnownTops::default(),
-        to_copy: Vec::new(),
-        new_git_files: NewGitFiles::default(),
-        env: Env::default(),
-        seeds: Vec::new(),
-        setup: Default::default(),
-        ssh_lock: None,
-        mise_config: None,
-        warnings: Vec::new(),
-        login: None,
-        login_warnings: Vec::new(),
-        program: None,
-        helper: None,
-        git: Default::default(),
-    };
-    let mut resolver = Resolver {
-        launch,
-        workspace,
-        rules: GrantTable::default(),
-        writable: vec![workspace.path.clone()],
-        trusted_configs: Vec::new(),
-        resolved,
-    };
+    let mut resolver = Resolver::new(launch, workspace);
     resolver.rules.links.extend(workspace.links.iter().cloned());
 
     let through_links = resolver.written_paths()?;

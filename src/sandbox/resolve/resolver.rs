@@ -9,7 +9,7 @@ use std::{
 use super::{Provided, ResolveError, Resolved, rules::GrantTable, secrets};
 use crate::{
     ipc::launch::Launch,
-    model::{Access, Link, Origin, Rule},
+    model::{Access, Link, Origin, Plan, Rule},
     sys::host::SETTINGS,
     workspace::{
         Workspace, WorkspaceError,
@@ -37,6 +37,44 @@ pub(super) struct Resolver<'a> {
 pub(super) type Wanted = (Walked, Access, Origin);
 
 impl<'a> Resolver<'a> {
+    pub(super) fn new(launch: &'a Launch, workspace: &'a Workspace) -> Self {
+        let plan = Plan {
+            workspace: workspace.path.clone(),
+            cwd: workspace.cwd.clone(),
+            real_homes: workspace.real_homes.clone(),
+            ..Plan::default()
+        };
+        let resolved = Resolved {
+            plan,
+            handles: Default::default(),
+            unheld: Default::default(),
+            unprotected: Vec::new(),
+            protected: Vec::new(),
+            known_tops: Default::default(),
+            to_copy: Vec::new(),
+            new_git_files: Default::default(),
+            env: Default::default(),
+            seeds: Vec::new(),
+            setup: Default::default(),
+            ssh_lock: None,
+            mise_config: None,
+            warnings: Vec::new(),
+            login: None,
+            login_warnings: Vec::new(),
+            program: None,
+            helper: None,
+            git: Default::default(),
+        };
+        Self {
+            launch,
+            workspace,
+            rules: GrantTable::default(),
+            writable: vec![workspace.path.clone()],
+            trusted_configs: Vec::new(),
+            resolved,
+        }
+    }
+
     /// The first link on a walk that an agent could have made.
     pub(super) fn planted(&self, walked: &Walked) -> Option<PathBuf> {
         let mut links = walked.links.iter().map(|link| &link.path);

@@ -77,34 +77,63 @@ pub fn own_mounts() -> io::Result<()> {
 
 /// Mounts `source` on `place`, with the mounts below it. Needs Linux 5.12.
 pub fn bind(source: &OwnedFd, place: &OwnedFd, read_only: bool) -> io::Result<()> {
-    let (place, here) = (place.as_raw_fd(), c"".as_ptr());
-    let whole = (libc::AT_EMPTY_PATH | libc::AT_RECURSIVE) as libc::c_uint;
-    let copy = whole | libc::OPEN_TREE_CLONE | libc::OPEN_TREE_CLOEXEC;
-    // SAFETY: `here` is a static string.
-    let tree = Errno::result(unsafe { libc::syscall(libc::SYS_open_tree, source.as_raw_fd(), here, copy) })?;
-    // SAFETY: the call has just returned this descriptor, which nothing else owns.
-    let tree = unsafe { OwnedFd::from_raw_fd(tree as RawFd) };
+    let tree = DetachedTree::copy_of(source)?;
     if read_only {
-        let set =
-            libc::mount_attr { attr_set: libc::MOUNT_ATTR_RDONLY, attr_clr: 0, propagation: 0, userns_fd: 0 };
-        // SAFETY: the kernel only reads `set`, whose size is passed with it.
+        tree.set_on_all(libc::MOUNT_ATTR_RDONLY)?;
+    }
+    tree.attach(place)
+}
+
+/// A copy of a part of the mounts, which is in no namespace yet.
+pub struct DetachedTree(pub OwnedFd);
+
+impl DetachedTree {
+    pub fn copy_of(source: &OwnedFd) -> io::Result<Self> {
+        let whole = (libc::AT_EMPTY_PATH | libc::AT_RECURSIVE) as libc::c_uint;
+        let copy = whole | libc::OPEN_TREE_CLONE | libc::OPEN_TREE_CLOEXEC;
+        // SAFETY: the path is a static string.
+        let tree = Errno::result(unsafe {
+            libc::syscall(libc::SYS_open_tree, source.as_raw_fd(), c"".as_ptr(), copy)
+        })?;
+        // SAFETY: the call has just returned this descriptor, which nothing else owns.
+        Ok(Self(unsafe { OwnedFd::from_raw_fd(tree as RawFd) }))
+    }
+
+    /// Sets `MOUNT_ATTR_*` flags on each of its mounts.
+    pub fn set_on_all(&self, attributes: u64) -> io::Result<()> {
+        self.change(libc::AT_RECURSIVE, attributes, 0)
+    }
+
+    pub fn make_top_writable(&self) -> io::Result<()> {
+        self.change(0, 0, libc::MOUNT_ATTR_RDONLY)
+    }
+
+    fn change(&self, flags: libc::c_int, attr_set: u64, attr_clr: u64) -> io::Result<()> {
+        let change = libc::mount_attr { attr_set, attr_clr, propagation: 0, userns_fd: 0 };
+        let (tree, flags) = (self.0.as_raw_fd(), flags | libc::AT_EMPTY_PATH);
+        // SAFETY: the kernel only reads `change`, whose size is passed with it.
         Errno::result(unsafe {
             libc::syscall(
                 libc::SYS_mount_setattr,
-                tree.as_raw_fd(),
-                here,
-                whole,
-                &raw const set,
-                size_of_val(&set),
+                tree,
+                c"".as_ptr(),
+                flags,
+                &raw const change,
+                size_of_val(&change),
             )
         })?;
+        Ok(())
     }
-    let by_descriptors = libc::MOVE_MOUNT_F_EMPTY_PATH | libc::MOVE_MOUNT_T_EMPTY_PATH;
-    // SAFETY: `here` is a static string.
-    Errno::result(unsafe {
-        libc::syscall(libc::SYS_move_mount, tree.as_raw_fd(), here, place, here, by_descriptors)
-    })?;
-    Ok(())
+
+    pub fn attach(self, place: &OwnedFd) -> io::Result<()> {
+        let (place, here) = (place.as_raw_fd(), c"".as_ptr());
+        let by_descriptors = libc::MOVE_MOUNT_F_EMPTY_PATH | libc::MOVE_MOUNT_T_EMPTY_PATH;
+        // SAFETY: `here` is a static string.
+        Errno::result(unsafe {
+            libc::syscall(libc::SYS_move_mount, self.0.as_raw_fd(), here, place, here, by_descriptors)
+        })?;
+        Ok(())
+    }
 }
 
 /// A file with no name that holds `bytes`, open at its start.
@@ -112,4 +141,18 @@ pub fn in_memory(bytes: &[u8]) -> io::Result<OwnedFd> {
     let file = File::from(nix::sys::memfd::memfd_create(c"pinfold", nix::sys::memfd::MFdFlags::MFD_CLOEXEC)?);
     std::os::unix::fs::FileExt::write_all_at(&file, bytes, 0)?;
     Ok(file.into())
+}
+
+/// Writes up to `length` bytes from `file` to `socket`, inside the kernel. Returns how many the file had.
+pub fn send(file: &File, socket: &File, length: usize) -> io::Result<usize> {
+    let mut sent = 0;
+    while sent < length {
+        match rustix::fs::sendfile(socket, file, None, length - sent) {
+            Ok(0) => break,
+            Ok(more) => sent += more,
+            Err(rustix::io::Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(sent)
 }

@@ -85,8 +85,8 @@ pub fn give(command: &mut Command, changes: &Inherited) {
         Scheduler::Batch => libc::SCHED_BATCH,
         Scheduler::Idle => libc::SCHED_IDLE,
     });
-    let (io_priority, score) = (changes.io_priority, changes.oom_score_adj.map(|score| score.to_string()));
-    // SAFETY: the closure makes only system calls, on static strings and on buffers that it owns, and allocates nothing.
+    let io_priority = changes.io_priority;
+    // SAFETY: the closure makes only system calls, on buffers that it owns, and allocates nothing.
     unsafe {
         command.pre_exec(move || {
             if let Some(cpus) = &cpus {
@@ -108,14 +108,20 @@ pub fn give(command: &mut Command, changes: &Inherited) {
                     libc::c_int::from(priority),
                 ))?;
             }
-            if let Some(score) = &score {
-                // The file is root's while the process is not dumpable. `exec` is about to make it so anyway.
-                libc::prctl(libc::PR_SET_DUMPABLE, 1 as libc::c_ulong);
-                let file = libc::open(c"/proc/self/oom_score_adj".as_ptr(), libc::O_WRONLY | libc::O_CLOEXEC);
-                // A host whose /proc is read-only must still start runs.
-                libc::write(file, score.as_ptr().cast(), score.len());
-            }
             Ok(())
         })
     };
+}
+
+/// Gives this process the OOM score of `changes`, for all that it starts to inherit. It is open to its user for a
+/// moment, so there must be no agent yet.
+pub fn take_score(changes: &Inherited) -> std::io::Result<()> {
+    if let Some(score) = changes.oom_score_adj {
+        // The file is root's while the process is not dumpable.
+        nix::sys::prctl::set_dumpable(true)?;
+        // A host whose /proc is read-only must still start runs.
+        let _ = std::fs::write("/proc/self/oom_score_adj", score.to_string());
+        nix::sys::prctl::set_dumpable(false)?;
+    }
+    Ok(())
 }

@@ -2,11 +2,7 @@
 
 use std::{
     io,
-    os::{
-        fd::{AsRawFd, OwnedFd},
-        unix::process::CommandExt,
-    },
-    process::Command,
+    os::fd::{AsRawFd, OwnedFd},
     ptr,
 };
 
@@ -21,13 +17,9 @@ pub fn abi() -> io::Result<u32> {
     })? as u32)
 }
 
-/// Makes `command`'s process, and not this one, enter the ruleset just before it executes.
-pub fn restrict(command: &mut Command, ruleset: OwnedFd) {
-    // SAFETY: the closure makes one system call, on a descriptor that it owns, and allocates nothing.
-    unsafe {
-        command.pre_exec(move || {
-            Ok(Errno::result(libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0))
-                .map(drop)?)
-        })
-    };
+/// Makes this thread, and all that it starts, enter the ruleset. The process's other threads stay outside.
+pub fn restrict_thread(ruleset: OwnedFd) -> io::Result<()> {
+    // SAFETY: the call takes an open descriptor and a plain integer.
+    Errno::result(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0) })?;
+    Ok(())
 }

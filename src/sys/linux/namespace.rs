@@ -33,10 +33,7 @@ struct Order {
 impl NetworkNamespace {
     /// `network` is an open `/proc/PID/ns/net`.
     pub fn new(network: OwnedFd) -> io::Result<Self> {
-        // SAFETY: the request takes no argument.
-        let owner = Errno::result(unsafe { libc::ioctl(network.as_raw_fd(), libc::NS_GET_USERNS) })?;
-        // SAFETY: the request has just made this descriptor, and nothing else owns it.
-        Ok(Self { network, owner: unsafe { OwnedFd::from_raw_fd(owner) } })
+        Ok(Self { owner: owner_of(&network)?, network })
     }
 
     /// A socket that does not block.
@@ -73,4 +70,19 @@ extern "C" fn make(order: *mut libc::c_void) -> libc::c_int {
     // SAFETY: the call takes plain integers.
     order.made = Errno::result(unsafe { libc::socket(domain, kind, protocol) });
     0
+}
+
+/// The user namespace that owns `namespace`.
+pub fn owner_of(namespace: &OwnedFd) -> io::Result<OwnedFd> {
+    // SAFETY: the request takes no argument.
+    let owner = Errno::result(unsafe { libc::ioctl(namespace.as_raw_fd(), libc::NS_GET_USERNS) })?;
+    // SAFETY: the request has just made this descriptor, and nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(owner) })
+}
+
+/// The process must have one thread.
+pub fn enter(namespace: &OwnedFd) -> io::Result<()> {
+    // SAFETY: the call takes plain integers.
+    Errno::result(unsafe { libc::setns(namespace.as_raw_fd(), 0) })?;
+    Ok(())
 }

@@ -82,3 +82,8 @@ pub fn leap(_: &Path) -> Option<io::Result<(OwnedFd, bool)>> {
 pub fn in_memory(_bytes: &[u8]) -> io::Result<OwnedFd> {
     Err(io::ErrorKind::Unsupported.into())
 }
+
+/// Writes up to `length` bytes from `file` to `socket`. Returns how many the file had.
+pub fn send(file: &File, mut socket: &File, length: usize) -> io::Result<usize> {
+    Ok(io::copy(&mut io::Read::take(file, length as u64), &mut socket)? as usize)
+}

@@ -29,3 +29,8 @@ pub fn of(pid: i32) -> Inherited {
 
 /// [`of`] reads nothing that only macOS has.
 pub fn give(_command: &mut Command, _changes: &Inherited) {}
+
+/// Only Linux has an OOM score.
+pub fn take_score(_changes: &Inherited) -> std::io::Result<()> {
+    Ok(())
+}

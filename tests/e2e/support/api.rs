@@ -76,6 +76,15 @@ impl Site {
     }
 
     #[track_caller]
+    /// Starts an idle run, and returns its id.
+    pub fn idle(&self, flags: &[&str]) -> String {
+        self.cli(&[&["run", "--idle"], flags].concat()).ok().trim().into()
+    }
+
+    pub fn exec(&self, run: &str, script: &str) -> super::Done {
+        self.cli(&["exec", run, "--", "sh", "-c", script])
+    }
+
     pub fn start(&self, script: &str) -> String {
         self.start_with(script, Value::Null)
     }

@@ -255,6 +255,16 @@ impl StreamParser for Acp {
         super::gemini::mcp_failure_in(line)
     }
 
+    fn interrupt(&mut self) -> Vec<AgentEvent> {
+        // A prompt that still waits for its session has not been sent.
+        if self.prompt.take().is_some() {
+            return vec![AgentEvent::Result { ok: false, text: None }];
+        }
+        vec![AgentEvent::Send(
+            json!({"jsonrpc": "2.0", "method": "session/cancel", "params": {"sessionId": self.session}}),
+        )]
+    }
+
     fn ask(&mut self, prompt: &str) -> Vec<AgentEvent> {
         self.prompt = Some(prompt.into());
         if self.awaited != Awaited::Nothing {

@@ -10,6 +10,7 @@ use crate::{
     sys::path::{Step, bind, step},
     workspace::walk::walk,
 };
+use nix::mount::{MsFlags, mount};
 
 /// Each path comes with whether it becomes read-only. Init must have a mount namespace of its own.
 pub fn apply(binds: &[(PathBuf, bool)]) -> io::Result<()> {
@@ -57,4 +58,16 @@ pub fn open_below(directory: &OwnedFd, path: &Path, rest: &Path) -> io::Result<O
 
 fn link_appeared() -> io::Error {
     io::Error::other("a symbolic link has appeared in its path")
+}
+
+/// As bwrap would: with an empty directory, or with a device on a mount that allows none.
+pub fn mask(path: &Path, is_dir: bool) -> nix::Result<()> {
+    let (sealed, none) =
+        (MsFlags::MS_RDONLY | MsFlags::MS_NODEV | MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC, None::<&str>);
+    if is_dir {
+        return mount(Some("tmpfs"), path, Some("tmpfs"), sealed, Some("mode=0755"));
+    }
+    mount(Some("/dev/null"), path, none, MsFlags::MS_BIND, none)?;
+    // A bind takes no flags until it is mounted again.
+    mount(none, path, none, MsFlags::MS_BIND | MsFlags::MS_REMOUNT | sealed, none)
 }

@@ -12,6 +12,8 @@ mod calls;
 mod cover;
 #[cfg(target_os = "linux")]
 pub mod cover_thread;
+#[cfg_attr(target_os = "macos", path = "../../macos/live_mount.rs")]
+pub mod live_mount;
 #[cfg(target_os = "linux")]
 mod stat_check;
 

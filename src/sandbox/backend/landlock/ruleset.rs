@@ -1,4 +1,4 @@
-//! Turns a plan into a Landlock ruleset, which init applies to the agent alone.
+//! Turns a plan into a Landlock ruleset, which init applies to the thread that starts the run's processes.
 
 use std::{
     collections::{BTreeSet, HashMap},

@@ -46,7 +46,6 @@ use crate::{
     sys::{
         caller::Caller,
         notify::{Answer, Listener},
-        receivers::Protocol,
         sockets,
     },
 };
@@ -69,12 +68,11 @@ impl Broker {
         served: Arc<Served>,
         plan: Plan,
         proxy: SocketAddr,
-        rules: &NetworkRules,
         direct: UnboundedSender<Direct>,
     ) -> io::Result<Arc<Self>> {
         let own = Arc::new(OwnSockets::new()?);
         let broker = Arc::new(Self {
-            tcp: Tcp::new(own.clone(), proxy, rules, direct.clone()),
+            tcp: Tcp::new(own.clone(), proxy, direct.clone()),
             udp: Arc::new(Udp::new(own.clone(), NameServers::new(own.clone(), direct))),
             unix: Arc::new(Unix::new(plan, served.clone())?),
             served,
@@ -91,8 +89,11 @@ impl Broker {
 
     /// Where the run's own server for `to` listens, if it has one.
     pub fn own_server(&self, to: SocketAddr) -> Option<SocketAddr> {
-        let to = address::destination(to);
-        self.own.route(Protocol::Tcp, address::localhost(to, 0), to).ok()?
+        self.tcp.own_server(address::destination(to)).ok()?
+    }
+
+    pub fn set_ports(&self, rules: &NetworkRules) {
+        self.tcp.set_ports(rules);
     }
 
     /// Nothing here may wait, since the run's other calls would wait too.

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeSet,
+    collections::HashMap,
     net::SocketAddr,
     os::fd::OwnedFd,
     sync::{
@@ -32,6 +33,7 @@ use crate::{
         sockets,
     },
 };
+use parking_lot::Mutex;
 
 const MAX_PENDING: usize = 1024;
 /// How long a non-blocking `connect` waits for the proxy's verdict. The client learns of a later refusal only when
@@ -43,24 +45,47 @@ const CLOSED_PORT: u16 = 0;
 pub struct Tcp {
     own: Arc<OwnSockets>,
     proxy: SocketAddr,
-    /// The host's own loopback ports that the run may reach.
-    forwarded: BTreeSet<u16>,
-    /// Those that a rule names. The proxy decides on each connection to them.
-    granted: BTreeSet<u16>,
+    ports: Mutex<Ports>,
     direct: UnboundedSender<Direct>,
     pending: Arc<()>,
 }
 
+#[derive(Default)]
+struct Ports {
+    /// The host's own loopback ports that the run may reach.
+    forwarded: BTreeSet<u16>,
+    /// Those that a rule names. The proxy decides on each connection to them.
+    granted: BTreeSet<u16>,
+    /// The ports that are published under another number. If the host has taken one, the run's server gets a free
+    /// port in its place, which is noted here.
+    movable: HashMap<u16, Option<u16>>,
+}
+
 impl Tcp {
-    pub fn new(
-        own: Arc<OwnSockets>,
-        proxy: SocketAddr,
-        rules: &NetworkRules,
-        direct: UnboundedSender<Direct>,
-    ) -> Self {
-        let (forwarded, granted) =
-            (rules.forward.clone(), granted_loopback_ports(rules, hosts::is_loopback_name));
-        Self { own, proxy, forwarded, granted, direct, pending: Arc::default() }
+    pub fn new(own: Arc<OwnSockets>, proxy: SocketAddr, direct: UnboundedSender<Direct>) -> Self {
+        Self { own, proxy, ports: Mutex::default(), direct, pending: Arc::default() }
+    }
+
+    pub fn set_ports(&self, rules: &NetworkRules) {
+        let mut ports = self.ports.lock();
+        ports.forwarded = rules.forward.clone();
+        ports.granted = granted_loopback_ports(rules, hosts::is_loopback_name);
+        for port in rules.host_ports.keys() {
+            ports.movable.entry(*port).or_default();
+        }
+    }
+
+    /// Where the run's own server for `to` listens, if it has one.
+    pub fn own_server(&self, to: SocketAddr) -> Result<Option<SocketAddr>, Errno> {
+        let moved = self.ports.lock().movable.get(&to.port()).copied().flatten();
+        for port in [to.port()].into_iter().chain(moved) {
+            if let Some(real) =
+                self.own.route(Protocol::Tcp, localhost(to, 0), SocketAddr::new(to.ip(), port))?
+            {
+                return Ok(Some(real));
+            }
+        }
+        Ok(None)
     }
 
     /// Binds where the run asked if that is loopback, and to loopback if it asked for every address.
@@ -76,7 +101,15 @@ impl Tcp {
             // No single address has both 127.0.0.1 and ::1.
             sockets::tie_to_loopback(socket)?;
         }
-        sockets::bind(socket, &spelled_like(asked, at).bytes())?;
+        let is_free = |at| self.own.check_free(Protocol::Tcp, socket, at).is_ok();
+        match self.ports.lock().movable.get_mut(&at.port()) {
+            Some(moved) if !is_free(at) => {
+                at.set_port(moved.filter(|port| is_free(SocketAddr::new(at.ip(), *port))).unwrap_or(0));
+                sockets::bind(socket, &spelled_like(asked, at).bytes())?;
+                *moved = Some(address::local(socket)?.port());
+            }
+            _ => sockets::bind(socket, &spelled_like(asked, at).bytes())?,
+        }
         if is_everywhere {
             self.own.notes.lock().on(socket)?.is_everywhere = true;
         }
@@ -121,12 +154,12 @@ impl Tcp {
         if to.is_ipv4() && to.ip().is_loopback() && to.port() == self.proxy.port() {
             return Ok(Some(self.proxy));
         }
-        if self.forwarded.contains(&to.port()) && to == localhost(to, to.port()) {
+        if self.ports.lock().forwarded.contains(&to.port()) && to == localhost(to, to.port()) {
             return Ok(Some(to));
         }
         let is_for_proxy =
-            !to.ip().is_loopback() || to.port() == DNS_PORT || self.granted.contains(&to.port());
-        Ok(match self.own.route(Protocol::Tcp, localhost(to, 0), to)? {
+            !to.ip().is_loopback() || to.port() == DNS_PORT || self.ports.lock().granted.contains(&to.port());
+        Ok(match self.own_server(to)? {
             None if !is_for_proxy => Some(localhost(to, CLOSED_PORT)),
             own => own,
         })

@@ -111,6 +111,11 @@ impl Served {
         }))
     }
 
+    /// Lets the run open again a terminal that init has made for a command.
+    pub fn add_terminal(&self, slave: std::os::fd::BorrowedFd) -> io::Result<()> {
+        Ok(self.terminals.lock().add(nix::unistd::ttyname(slave)?)?)
+    }
+
     /// Whether the run can make entries of its own in /tmp.
     pub fn has_tmp(&self) -> bool {
         self.tmp.is_some()

@@ -60,13 +60,18 @@ impl Terminals {
     }
 
     fn open_master(&mut self, flags: OFlag) -> Outcome {
+        let master = pty::posix_openpt(for_keeper(flags))?;
+        self.add(pty::ptsname_r(&master)?.into())?;
+        Ok(Some(Made::Descriptor(master.into(), flags)))
+    }
+
+    /// Makes an open terminal the run's.
+    pub fn add(&mut self, slave: PathBuf) -> Result<(), Errno> {
         self.0.retain(|_, (handle, _)| is_open(handle));
         let share = Share::for_connection(1).filter(|_| self.0.len() < MAX_TERMINALS).ok_or(Errno::ENOSPC)?;
-        let master = pty::posix_openpt(for_keeper(flags))?;
-        let slave = PathBuf::from(pty::ptsname_r(&master)?);
         let handle = fcntl::open(&slave, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?;
         self.0.insert(slave, (handle.into(), share));
-        Ok(Some(Made::Descriptor(master.into(), flags)))
+        Ok(())
     }
 
     fn open_slave(&self, path: &Path, flags: OFlag) -> Outcome {
