@@ -14,6 +14,7 @@ mod parity;
 mod processes;
 mod released;
 mod scratch;
+mod sdk;
 mod soak;
 mod test;
 mod types;
@@ -31,6 +32,8 @@ enum Task {
     Quick,
     /// Check the types of the Python, TypeScript and JavaScript
     Types,
+    /// Build the client packages, and test them as they are installed, with the examples and two generated clients
+    Sdk(sdk::Args),
     /// Install the real agent CLIs from npm, and drive each through pinfold against a scripted model
     Agents(agents::Args),
     /// Install npm, pip, cargo, Go, Maven and other tools, and compare real builds inside pinfold with those outside
@@ -65,6 +68,7 @@ fn main() -> anyhow::Result<()> {
         Task::Test(args) => test::main(args),
         Task::Quick => test::quick(),
         Task::Types => types::check(),
+        Task::Sdk(args) => sdk::main(args),
         Task::Agents(args) => agents::main(args),
         Task::Parity(args) => parity::main(args),
         Task::Darwin => darwin::main(),
