@@ -152,6 +152,8 @@ impl From<TaskError> for ApiError {
             NotFound(_) => (StatusCode::NOT_FOUND, "task_not_found"),
             Busy(_) | FollowUpsWait => (StatusCode::CONFLICT, "task_running"),
             KeyReused(_) => (StatusCode::CONFLICT, "idempotency_conflict"),
+            NameTaken(..) => (StatusCode::CONFLICT, "name_taken"),
+            NoFollowUp => (StatusCode::NOT_FOUND, "follow_up_not_found"),
             NotRunning => (StatusCode::CONFLICT, "task_not_running"),
             ValuesLost(_) => (StatusCode::CONFLICT, "values_lost"),
             Unsaved(_) | Uncollected { .. } | Git(_) => (StatusCode::CONFLICT, "git_failed"),

@@ -224,7 +224,7 @@ fn exits_with_run_code() -> bool {
     let typed = Cli::command().ignore_errors(true).try_get_matches().unwrap_or_default();
     match typed.subcommand() {
         Some(("task", task)) => {
-            matches!(task.subcommand_name(), Some("run" | "follow-up" | "request-changes"))
+            matches!(task.subcommand_name(), Some("run" | "follow-up" | "request-changes" | "exec" | "wait"))
         }
         Some(("shim", shim)) => shim.subcommand_name() == Some("exec"),
         other => matches!(other, Some(("run" | "exec" | "acp" | "wait" | "attach" | "login", _))),

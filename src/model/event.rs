@@ -408,6 +408,8 @@ pub struct Lifecycle {
     pub exit_code: Option<u8>,
     pub signal: Option<Signal>,
     pub labels: BTreeMap<String, String>,
+    #[serde(default)]
+    pub task: Option<super::TaskId>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -104,8 +104,8 @@ pub(crate) use spec::{
 };
 pub(crate) use subscription::{Subscription, UsersLogin};
 pub use task::{
-    ActivityKind, AgentStatus, Cleanup, Diff, FileChange, FileStatus, Task, TaskEvent, TaskEventPage, TaskId,
-    TaskList, TaskRequest,
+    ActivityKind, AgentStatus, Cleanup, Diff, FileChange, FileStatus, FollowUpList, RunAdditions, Task,
+    TaskEvent, TaskEventPage, TaskId, TaskList, TaskOptions, TaskRequest, TaskSetup, WaitingFollowUp,
 };
 pub(crate) use text::{
     clip, fits_stars, hex_digest, is_routine_log, nearest, printable, shell_words, string_serde,

@@ -18,9 +18,60 @@ pub struct TaskRequest {
     /// By default the repository's `HEAD`.
     pub base: Option<String>,
     pub timeout_minutes: Option<u32>,
+    #[serde(flatten)]
+    pub options: TaskOptions,
     /// Without `cwd`, which is the checkout.
     #[serde(flatten)]
     pub run: RunRequest,
+}
+
+/// What a task has beyond the request of its runs.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct TaskOptions {
+    /// It can stand for the task's id.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// Commit what each run leaves.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub auto_commit: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub setup: Option<TaskSetup>,
+}
+
+/// What is done in each new checkout, before its first run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct TaskSetup {
+    /// Paths or globs in the repository, such as `.env`. git ignores the copies.
+    pub copy: Vec<String>,
+    /// It runs in the sandbox, with the task's policy.
+    pub command: Vec<String>,
+}
+
+/// What one of a task's runs gets on top of the task's own policies and variables.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct RunAdditions {
+    pub policies: Vec<super::PolicyRef>,
+    pub policy: Option<super::Policy>,
+    pub env: super::Env,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct WaitingFollowUp {
+    /// Its run will have this id.
+    pub id: RunId,
+    /// The first 4 KiB.
+    pub message: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct FollowUpList {
+    pub follow_ups: Vec<WaitingFollowUp>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -44,7 +95,21 @@ impl fmt::Display for AgentStatus {
 #[serde(rename_all = "camelCase")]
 pub struct Task {
     pub id: TaskId,
+    #[serde(default)]
+    pub name: Option<String>,
+    #[serde(default)]
+    pub labels: std::collections::BTreeMap<String, String>,
     pub agent_status: AgentStatus,
+    /// Why it has failed, or needs a human.
+    #[serde(default)]
+    pub reason: Option<String>,
+    /// What the checkout had and the branch did not, after the last run. A merge of the branch leaves that out.
+    #[serde(default)]
+    pub branch_lacks: Option<String>,
+    #[serde(default)]
+    pub auto_commit: bool,
+    #[serde(default)]
+    pub setup: Option<TaskSetup>,
     /// Whether a keeper holds the lock of its run. A run that is queued has none yet.
     pub is_running: bool,
     pub repo: PathBuf,
@@ -64,13 +129,15 @@ pub struct Task {
     /// The wall limit of each run, in two units.
     pub timeout_minutes: Option<u64>,
     pub timeout_ms: Option<u64>,
-    /// The latest of `runs`, and its state.
+    /// The latest of `runs` that did more than commit, and its state.
     pub run_id: Option<RunId>,
     pub run_state: Option<State>,
     pub runs: Vec<RunId>,
     pub rework_rounds: u32,
     /// How many wait for the live run to end.
     pub follow_ups: usize,
+    #[serde(default)]
+    pub waiting: Vec<WaitingFollowUp>,
     /// What all its runs have used.
     #[serde(default)]
     pub spent: super::Spend,
@@ -81,6 +148,9 @@ pub struct Task {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TaskList {
     pub tasks: Vec<Task>,
+    /// The `after` that gives the next page, if there is one.
+    #[serde(default)]
+    pub next: Option<u64>,
 }
 
 /// What happened to a task, between its runs' own events.
@@ -99,8 +169,14 @@ pub enum ActivityKind {
     Fetched,
     FetchFailed,
     CleanedUp,
+    /// The checkout lacks something that the repository has, or its set-up has failed.
+    Setup = 12,
+    Synced,
+    /// The next run is a caller's own command, a set-up or a commit.
+    Command,
+    // serde needs this variant last. Its number is the one that was released.
     #[serde(other)]
-    Other,
+    Other = 11,
 }
 
 impl fmt::Display for ActivityKind {

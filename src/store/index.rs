@@ -330,6 +330,7 @@ fn record_stages(transaction: &Transaction, spec: &Spec, run: &Run) -> rusqlite:
             exit_code: None,
             signal: None,
             labels: run.labels.clone(),
+            task: run.task.clone(),
         };
         if stage == Stage::Ended {
             event.reason = run.reason;

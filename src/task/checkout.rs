@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use super::{Slot, TaskError, Tasks, git::Git};
 use crate::{
-    model::{ActivityKind, Diff},
+    model::{ActivityKind, Diff, RunRequest},
     runs::RunError,
 };
 
 impl Tasks {
     /// Unless the task has one. The caller has the task's turn.
-    pub(super) async fn make_checkout(&self, slot: &Slot) -> Result<(), TaskError> {
+    pub(super) async fn make_checkout(&self, slot: &Slot, request: &RunRequest) -> Result<(), TaskError> {
         if slot.record().has_checkout {
             return Ok(());
         }
@@ -22,9 +22,13 @@ impl Tasks {
         record.has_leftovers = true;
         self.save(slot, record.clone()).await?;
 
-        let prepared = Git { runs: &self.runs, task: &record }.prepare().await;
+        let prepared = Git { runs: &self.runs, task: &record }.prepare(request).await;
         let made = match prepared {
-            Ok(start) => {
+            Ok((start, remarks)) => {
+                for remark in remarks {
+                    record.note(ActivityKind::Setup, remark);
+                }
+                record.needs_setup = true;
                 if start.as_ref() == Some(&record.base_commit) && record.saved() != record.base_commit {
                     let message = format!(
                         "the new checkout starts from the base, since {} no longer has the task's commit {}",

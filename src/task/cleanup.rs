@@ -90,7 +90,9 @@ impl Tasks {
         blocking(move || {
             tasks.values.remove(id.as_str())?;
             tasks.records.remove(id.as_str())?;
-            tasks.all.lock().remove(&id);
+            if let Some(slot) = tasks.all.lock().remove(&id) {
+                slot.changed.send_replace(());
+            }
             Ok(())
         })
         .await

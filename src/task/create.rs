@@ -5,6 +5,7 @@ use std::{path::PathBuf, sync::Arc};
 use super::{
     Fields, Key, Slot, TaskError, TaskReply, Tasks,
     git::Git,
+    options,
     record::{self, TaskRecord},
 };
 use crate::{
@@ -16,6 +17,16 @@ use crate::{
 const MAX_TASKS: usize = 1000;
 const MAX_BASE: usize = 500;
 const MAX_REPO: usize = 4095;
+
+pub(super) fn take_base(fields: &mut Fields) -> Result<Option<String>, TaskError> {
+    let base = fields.take::<String>("base")?;
+    if base.as_ref().is_some_and(|base| base.len() > MAX_BASE || base.contains(['\0', '\n'])) {
+        return Err(TaskError::Invalid(
+            "`base` must be a branch, a tag or a commit, in up to 500 bytes".into(),
+        ));
+    }
+    Ok(base)
+}
 
 impl Tasks {
     pub async fn create(
@@ -30,7 +41,8 @@ impl Tasks {
         }
         let tasks = self.clone();
         let (mut record, withheld) = blocking(move || tasks.new_record(caller, fields)).await?;
-        record.base_commit = Git { runs: &self.runs, task: &record }.resolve().await?;
+        (record.base_commit, record.base_branch) =
+            Git { runs: &self.runs, task: &record }.resolve(&record.base).await?;
         record
             .note(ActivityKind::Created, format!("from {} of {}", record.base_commit, record.repo.display()));
         record.remember(key.as_ref(), None);
@@ -40,6 +52,7 @@ impl Tasks {
         if let Some(earlier) = self.admit(uid, key.as_ref())? {
             return Ok(TaskReply::replayed(self.snapshot(&earlier).await));
         }
+        self.check_name_is_free(&record)?;
         let tasks = self.clone();
         let record = blocking(move || tasks.store_new(&record, &withheld).map(|()| record)).await?;
         Ok(TaskReply::new(self.list_new(record).record().view(None, false)))
@@ -62,6 +75,18 @@ impl Tasks {
         Ok(None)
     }
 
+    /// The caller holds `creation`.
+    fn check_name_is_free(&self, record: &TaskRecord) -> Result<(), TaskError> {
+        let Some(name) = &record.options.name else { return Ok(()) };
+        for slot in self.within(Some(record.caller.uid)) {
+            let other = slot.record.lock();
+            if other.id != record.id && other.options.name.as_ref() == Some(name) {
+                return Err(TaskError::NameTaken(name.clone(), other.id.clone()));
+            }
+        }
+        Ok(())
+    }
+
     /// Blocks.
     fn store_new(&self, record: &TaskRecord, withheld: &Fields) -> Result<(), TaskError> {
         self.store_values(&record.id, withheld)?;
@@ -82,10 +107,8 @@ impl Tasks {
         let repo = repo.ok_or_else(|| {
             invalid("`repo` must be the absolute path of a git repository, in up to 4095 bytes")
         })?;
-        let base = fields.take("base")?.unwrap_or("HEAD".to_owned());
-        if base.len() > MAX_BASE || base.contains(['\0', '\n']) {
-            return Err(invalid("`base` must be a branch, a tag or a commit, in up to 500 bytes"));
-        }
+        let base = take_base(&mut fields)?.unwrap_or("HEAD".into());
+        let options = options::take(&mut fields, Default::default())?;
         let request = fields.over(&RunRequest::default())?;
         let (id, user) = (TaskId::random().map_err(RunError::from)?, request.user.as_deref());
         let user = self.runs.specs.user_for(&self.runs.scheduler.settings(), &caller, user)?;
@@ -117,19 +140,30 @@ impl Tasks {
             needs_human: false,
             keys: Vec::new(),
             before_start: None,
+            options,
+            base_branch: None,
+            needs_setup: false,
+            branch_lacks: None,
+            reason: None,
+            cancelled: Vec::new(),
         };
         let withheld = self.adopt(&mut record, request)?;
         Ok((record, withheld))
     }
 
     /// A live run goes on as it was.
-    pub async fn update(self: Arc<Self>, slot: Arc<Slot>, fields: Fields) -> Result<Task, TaskError> {
+    pub async fn update(self: Arc<Self>, slot: Arc<Slot>, mut fields: Fields) -> Result<Task, TaskError> {
         if let Some(fixed) = ["repo", "base", "user"].into_iter().find(|name| fields.has(name)) {
             return Err(TaskError::Invalid(format!("a task's `{fixed}` cannot change; make a new task")));
         }
         let _turn = self.take_turn(&slot).await?;
-        let request = self.request(&slot, fields).await?;
         let (tasks, mut record) = (self.clone(), slot.record());
+        let options = options::take(&mut fields, record.options.clone())?;
+        record.needs_setup |= options.setup != record.options.setup;
+        record.options = options;
+        let request = self.request(&slot, fields).await?;
+        let _naming = self.creation.lock().await;
+        self.check_name_is_free(&record)?;
         let record = blocking(move || {
             let withheld = tasks.adopt(&mut record, request)?;
             tasks.store_values(&record.id, &withheld).map(|()| record)

@@ -18,6 +18,10 @@ pub enum TaskError {
     NotFound(String),
     #[error("this task's run {0} is still live; stop it or wait for it, or send a follow-up")]
     Busy(RunId),
+    #[error("task {1} already has the name {0:?}; choose another, or remove that task")]
+    NameTaken(String, TaskId),
+    #[error("no such follow-up waits; it may have been sent already")]
+    NoFollowUp,
     #[error("no running agent for this task")]
     NotRunning,
     #[error("no worktree to clean up")]

@@ -12,6 +12,43 @@ use crate::{
 const PAGE_BYTES: u64 = 1 << 20;
 
 impl Tasks {
+    /// The next events, once there are any. Returns none if the task is gone, or `until_rest` and it is at rest.
+    pub async fn next_events(
+        self: &Arc<Self>,
+        slot: &Arc<Slot>,
+        after: u64,
+        limit: usize,
+        until_rest: bool,
+    ) -> Result<Vec<TaskEvent>, TaskError> {
+        let mut changes = slot.changed.subscribe();
+        loop {
+            // These are taken before the reading, so that nothing falls between the two.
+            let record = slot.record();
+            let mut run_changes =
+                record.open_run().and_then(|id| self.runs.scheduler.live(&id)).map(|live| live.watch());
+            let mut stages = self.runs.scheduler.changes();
+            let events = self.events(slot, after, limit).await?.events;
+            if !events.is_empty()
+                || until_rest && record.is_at_rest()
+                || !self.all.lock().contains_key(&record.id)
+            {
+                return Ok(events);
+            }
+            let run_changed = async {
+                match &mut run_changes {
+                    Some(run) => drop(run.changed().await),
+                    // An open run that is not live yet is being accepted.
+                    None if record.open_run().is_some() => drop(stages.changed().await),
+                    None => std::future::pending().await,
+                }
+            };
+            tokio::select! {
+                _ = changes.changed() => {}
+                () = run_changed => {}
+            }
+        }
+    }
+
     /// The events of a run that retention has removed leave a gap in `seq`.
     pub async fn events(
         self: &Arc<Self>,
@@ -34,7 +71,7 @@ impl Tasks {
                     }
                     continue;
                 }
-                HistoryEntry::Run { id, settled } => (id, settled.map(|settled| settled.events)),
+                HistoryEntry::Run { id, settled, role: _ } => (id, settled.map(|settled| settled.events)),
             };
             let start = before;
             before += count.unwrap_or(0);

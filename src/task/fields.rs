@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::TaskError;
+use super::options;
 use crate::{
-    model::{Policy, PolicyRef, RunRequest, Span, hex_digest},
+    model::{Policy, PolicyRef, RunAdditions, RunRequest, Span, hex_digest},
     policy::parse,
 };
 
@@ -16,6 +17,7 @@ const MAX_BYTES: usize = 512 << 10;
 const MAX_TEXT: usize = 64 << 10;
 /// Where the `traceparent` and `tracestate` headers are kept among the fields.
 const TRACE: &str = "trace headers";
+const ADDITIONS: &str = "add";
 
 /// Each value stays text until it is parsed as what it should be. A tree of JSON can take 100 times the memory.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -23,6 +25,23 @@ pub struct Fields(BTreeMap<String, Box<RawValue>>);
 
 fn invalid<T>(sentence: impl ToString) -> Result<T, TaskError> {
     Err(TaskError::Invalid(sentence.to_string()))
+}
+
+fn add(request: &mut RunRequest, RunAdditions { policies, policy, env }: RunAdditions) {
+    let policy = policy.filter(|policy| *policy != Policy::default());
+    if let Some(policy) = &policy {
+        // The new policy comes last, and so its limits hold.
+        let earlier = request.policy.take().filter(|earlier| *earlier != Policy::default());
+        request.policies.extend(
+            earlier
+                .map(|earlier| PolicyRef::Inline { name: "the task's own".into(), policy: earlier.into() }),
+        );
+        request.timeout_ms.take_if(|_| policy.limits.wall.is_some());
+        request.quiet_timeout_ms.take_if(|_| policy.limits.quiet.is_some());
+    }
+    request.policy = policy.or(request.policy.take());
+    request.policies.extend(policies);
+    request.env.0.extend(env.0);
 }
 
 impl Fields {
@@ -64,6 +83,13 @@ impl Fields {
         for name in ["repo", "base", "message", "note"] {
             own.push(rest.take::<String>(name)?);
         }
+        // These join only a request that has them, so that the digests of an earlier version still fit.
+        for name in options::FIELDS {
+            own.extend(rest.take::<serde_json::Value>(name)?.map(|value| Some(format!("{name}={value}"))));
+        }
+        if let Some(additions) = rest.take::<RunAdditions>(ADDITIONS)? {
+            own.push(Some(serde_json::to_string(&additions).or_else(invalid)?));
+        }
         let mut parsed = Self::of(&rest.over(&RunRequest::default())?)?;
         parsed.0.retain(|name, _| rest.has(name));
         Ok(hex_digest(&[&serde_json::to_vec(&(own, rest.names(), parsed)).or_else(invalid)?]))
@@ -96,9 +122,13 @@ impl Fields {
         let mut merged = Self::of(request)?;
         merged.0.extend(self.0.clone());
         let trace = merged.take::<(String, String)>(TRACE)?;
+        let additions = merged.take::<RunAdditions>(ADDITIONS)?;
         merged.0.retain(|_, value| value.get() != "null");
         let mut request: RunRequest =
             parse::json(&serde_json::to_vec(&merged).or_else(invalid)?).or_else(invalid)?;
+        if let Some(additions) = additions {
+            add(&mut request, additions);
+        }
         if let Some((parent, state)) = trace {
             request.caller_env.set("TRACEPARENT", parent);
             request.caller_env.set("TRACESTATE", state);
@@ -109,6 +139,7 @@ impl Fields {
             ("workspaceInferred", request.workspace_inferred),
             ("attached", request.attached),
             ("login", request.login),
+            ("idle", request.idle),
             ("resume", request.resume.is_some()),
         ];
         // `--timeout` comes as the request's own layer of policy.
@@ -123,7 +154,7 @@ impl Fields {
         }
     }
 
-    fn of(request: &RunRequest) -> Result<Self, TaskError> {
+    pub(super) fn of(request: &RunRequest) -> Result<Self, TaskError> {
         serde_json::to_string(request).and_then(|text| serde_json::from_str(&text)).or_else(invalid)
     }
 

@@ -9,6 +9,10 @@ use super::{
     git::Git,
     record::{EndedRun, FollowUp, HistoryEntry, TaskRecord},
     start::StartReason,
+    {
+        record::{RunRole, StartKind},
+        start::new_id,
+    },
 };
 use crate::{
     model::{ActivityKind, Run, RunId, Spend, State},
@@ -17,6 +21,8 @@ use crate::{
 
 /// The pause after a task could not be finalized, as when its record could not be written.
 const RETRY: Duration = Duration::from_secs(15);
+/// How `branchLacks` begins after a fetch that failed.
+pub(super) const NOT_FETCHED: &str = "commits that could not be fetched";
 
 impl Tasks {
     /// Finalizes the task when its open run ends, whether or not anybody asks.
@@ -87,9 +93,8 @@ impl Tasks {
         loop {
             let record = slot.record();
             let (None, Some(next)) = (record.open_run(), record.follow_ups.first()) else { return Ok(()) };
-            let last = record.runs().next_back().and_then(|(_, settled)| settled);
-            if !go_on || last.is_some_and(|last| matches!(last.state, State::Stopped | State::Lost)) {
-                self.drop_follow_up(slot, "the run before it was stopped or lost").await?;
+            if let Some(why) = obstacle(&record, next, go_on) {
+                self.drop_follow_up(slot, why).await?;
             } else if self.runs.scheduler.intake() != Intake::Open {
                 return Ok(());
             } else {
@@ -101,8 +106,11 @@ impl Tasks {
                     Err(error) => self.drop_follow_up(slot, &error.to_string()).await?,
                 }
             }
-            let (values, run) = (self.values.clone(), next.run.clone());
-            blocking(move || values.remove(run.as_str())).await?;
+            // It still waits if a set-up has started in its place.
+            if slot.record().follow_ups.first().is_none_or(|first| first.run != next.run) {
+                let (values, run) = (self.values.clone(), next.run.clone());
+                blocking(move || values.remove(run.as_str())).await?;
+            }
         }
     }
 
@@ -119,7 +127,18 @@ impl Tasks {
     async fn drop_follow_up(&self, slot: &Slot, why: &str) -> Result<(), TaskError> {
         let mut record = slot.record();
         let dropped = record.follow_ups.remove(0);
-        record.note(ActivityKind::FollowUpDropped, format!("not sent, since {why}: {}", dropped.message));
+        match dropped.kind {
+            StartKind::FollowUp | StartKind::Rework => record
+                .note(ActivityKind::FollowUpDropped, format!("not sent, since {why}: {}", dropped.message)),
+            StartKind::Commit => {
+                record.note(ActivityKind::Command, format!("nothing was committed, since {why}"))
+            }
+            StartKind::NewConversation | StartKind::Command => {
+                let message = format!("the run was not started, since {why}");
+                record.note(ActivityKind::Setup, &message);
+                record.reason.get_or_insert(message);
+            }
+        }
         self.save_on_full_disk(slot, record).await
     }
 
@@ -158,9 +177,20 @@ impl Tasks {
             events: self.runs.reader.last_seq(&run.id).await?,
             has_session: run.session_id.is_some() && run.last_output_at.is_some(),
         };
-        record.history.pop();
         record.spent = record.spent + Spend::of(run.usage);
-        record.history.push(HistoryEntry::Run { id: run.id.clone(), settled: Some(settled) });
+        let role = record.settle(settled);
+        let failure = if run.state == State::Succeeded { None } else { Some(self.failure_of(run).await) };
+        match (role, failure) {
+            (RunRole::Work, failure) => record.reason = failure,
+            (RunRole::Setup, failure) => {
+                record.needs_setup = failure.is_some();
+                record.reason = failure.map(|why| format!("the set-up failed: {why}"));
+            }
+            (RunRole::Commit, Some(why)) => {
+                record.note(ActivityKind::Command, format!("nothing was committed: {why}"))
+            }
+            (RunRole::Commit | RunRole::Command, _) => {}
+        }
         let why = run.message.clone().unwrap_or_default();
         match run.state {
             State::TimedOut => record.note(ActivityKind::Timeout, why),
@@ -171,21 +201,28 @@ impl Tasks {
             ),
             _ => {}
         }
-        self.fetch_after_run(record).await;
+        let is_uncommitted = self.fetch_after_run(record).await;
+        if is_uncommitted && role == RunRole::Work && record.options.auto_commit {
+            let commit = FollowUp {
+                run: new_id()?,
+                message: record.default_commit_message(),
+                has_fields: false,
+                kind: StartKind::Commit,
+            };
+            record.follow_ups.insert(0, commit);
+        }
         Ok(())
     }
 
     /// For a run whose record is damaged or gone. It may have run, so it is not started again.
     async fn conclude_missing(&self, record: &mut TaskRecord, id: &RunId) {
-        record.history.pop();
-        let follow_up = match record.history.last() {
+        let follow_up = match record.history.iter().rev().nth(1) {
             Some(HistoryEntry::Activity { kind: ActivityKind::FollowUp, message, .. }) => {
                 Some(message.clone())
             }
             _ => None,
         };
-        let settled = EndedRun { state: State::Lost, events: 0, has_session: false };
-        record.history.push(HistoryEntry::Run { id: id.clone(), settled: Some(settled) });
+        record.settle(EndedRun { state: State::Lost, events: 0, has_session: false });
         record.note(
             ActivityKind::SystemRecovery,
             format!("there is no record of run {id}. The task is idle, and its checkout is intact"),
@@ -199,13 +236,24 @@ impl Tasks {
         self.fetch_after_run(record).await;
     }
 
-    async fn fetch_after_run(&self, record: &mut TaskRecord) {
+    /// Returns whether the checkout has uncommitted files.
+    async fn fetch_after_run(&self, record: &mut TaskRecord) -> bool {
+        record.note_cancelled();
         if let Err(error) = self.fetch_back(record, true).await {
             record.note(
                 ActivityKind::FetchFailed,
                 format!("{} was not updated, and the work is only in the checkout: {error}", record.branch()),
             );
+            record.branch_lacks = Some(format!("{NOT_FETCHED}: {error}"));
+            return true;
         }
+        let left = Git { runs: &self.runs, task: record }.left_behind().await;
+        let is_uncommitted = !left.as_ref().is_ok_and(|left| left.files == 0);
+        record.branch_lacks = match left {
+            Ok(left) => left.describe(),
+            Err(error) => Some(format!("perhaps some work, since the checkout cannot be examined: {error}")),
+        };
+        is_uncommitted
     }
 
     /// With `restore`, a branch that is gone from the repository is made again even if it has nothing new.
@@ -222,5 +270,20 @@ impl Tasks {
         record.note(ActivityKind::Fetched, format!("{} is at {tip}", record.branch()));
         record.head = Some(tip);
         Ok(())
+    }
+}
+
+/// Why `next` is not to start, if it is not.
+fn obstacle(record: &TaskRecord, next: &FollowUp, go_on: bool) -> Option<&'static str> {
+    let (id, last) = record.last_run(&[RunRole::Work, RunRole::Setup, RunRole::Command]).unzip();
+    let state = last.flatten().map(|last| last.state);
+    let was_setup = id.is_some() && id == record.last_run(&[RunRole::Setup]).map(|(id, _)| id);
+    match state {
+        // What a stopped run has left is committed too.
+        _ if next.kind == StartKind::Commit => None,
+        Some(State::Stopped | State::Lost) => Some("the run before it was stopped or lost"),
+        _ if !go_on => Some("the run before it was stopped or lost"),
+        Some(State::Failed | State::TimedOut) if was_setup => Some("the set-up failed"),
+        _ => None,
     }
 }

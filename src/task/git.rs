@@ -12,7 +12,7 @@ use crate::{
     runs::{Placement, Report, Runs, blocking},
 };
 
-const SCRIPT: &str = include_str!("git.sh");
+const SCRIPT: &str = concat!(include_str!("git.sh"), include_str!("prepare.sh"), include_str!("steps.sh"));
 const NO_REPOSITORY: u8 = 10;
 const NO_COMMITS: u8 = 11;
 const NO_BASE: u8 = 12;
@@ -26,12 +26,34 @@ const MAX_OUTPUT: Size = Size(32 << 20);
 
 /// What a step may do with the repository, and with the task's own directory.
 #[derive(Clone, Copy)]
-enum Reach {
+enum Reach<'a> {
     Repository(Access),
     Own(Access),
     Both(Access, Access),
     /// The repository, and of its own directory only the bundle and the files of git-lfs.
     Handover,
+    /// The checkout, with the user's git settings and the task's own policy.
+    Checkout(&'a RunRequest),
+}
+
+/// What a checkout has that its branch does not.
+pub struct LeftBehind {
+    pub files: u64,
+    pub has_commits: bool,
+}
+
+impl LeftBehind {
+    pub fn describe(&self) -> Option<String> {
+        let files = match self.files {
+            0 => None,
+            1 => Some("1 uncommitted file".to_owned()),
+            many => Some(format!("{many} uncommitted files")),
+        };
+        let commits = self
+            .has_commits
+            .then(|| "commits in a stash, on another branch, or in a nested repository".to_owned());
+        files.into_iter().chain(commits).reduce(|files, commits| format!("{files}, and {commits}"))
+    }
 }
 
 pub struct Git<'a> {
@@ -40,9 +62,9 @@ pub struct Git<'a> {
 }
 
 impl Git<'_> {
-    /// The commit that the task's base names.
-    pub async fn resolve(&self) -> Result<String, TaskError> {
-        let (repo, base) = (self.task.repo.display(), &self.task.base);
+    /// The commit that `base` names, and the full name of the branch if it names one.
+    pub async fn resolve(&self, base: &str) -> Result<(String, Option<String>), TaskError> {
+        let repo = self.task.repo.display();
         let report = self.step("resolve", Reach::Repository(Access::Read), LOOK_TIME, &[base]).await?;
         let problem = match (report.run.reason, report.run.exit_code) {
             (_, Some(NO_REPOSITORY)) => format!("{repo} is not a git repository; name its top directory"),
@@ -55,22 +77,60 @@ impl Git<'_> {
             (Some(Reason::SpawnError), _) => {
                 format!("{repo} cannot be a task's repository: {}", failure_message(&report))
             }
-            _ => return commit(&report),
+            _ => {
+                return Ok((
+                    commit(&report)?,
+                    line(&report, 1).filter(|name| name.starts_with("refs/") && name.len() < 1000),
+                ));
+            }
         };
         Err(TaskError::Invalid(problem))
     }
 
-    /// Makes the checkout unless it is there, and then returns the commit that it starts from.
-    pub async fn prepare(&self) -> Result<Option<String>, TaskError> {
+    /// Makes the checkout unless it is there, and then returns the commit that it starts from. Also says what it lacks.
+    pub async fn prepare(&self, request: &RunRequest) -> Result<(Option<String>, Vec<String>), TaskError> {
+        let copies = self.task.options.setup.iter().flat_map(|setup| &setup.copy).map(String::as_str);
+        let arguments: Vec<_> =
+            [&self.task.base_commit, self.task.saved()].into_iter().chain(copies).collect();
+        let report =
+            self.step("prepare", Reach::Both(Access::Read, Access::Write), STEP_TIME, &arguments).await?;
+        if succeeded(&report)?.is_empty() {
+            return Ok((None, Vec::new()));
+        }
+        if line(&report, 1).is_some_and(|word| word == "filtered") {
+            let filtered =
+                self.step("filter", Reach::Checkout(request), STEP_TIME, &[&self.task.base_commit]).await?;
+            if filtered.run.state != State::Succeeded {
+                let why = failure_message(&filtered);
+                return Err(TaskError::Git(format!(
+                    "the repository's filters did not work in the checkout; give the task what they need, as with --read: {why}"
+                )));
+            }
+        }
+        let remarks = (2..12).map_while(|number| line(&report, number)).collect();
+        Ok((Some(commit(&report)?), remarks))
+    }
+
+    /// Gives the checkout the repository's `commit` as its base.
+    pub async fn bring_in(&self, commit: &str, branch: Option<&str>) -> Result<(), TaskError> {
+        let arguments = [&self.task.base_commit, commit, branch.unwrap_or_default()];
+        succeeded(
+            &self.step("pack-base", Reach::Both(Access::Read, Access::Write), STEP_TIME, &arguments).await?,
+        )?;
+        succeeded(&self.step("take-base", Reach::Own(Access::Write), STEP_TIME, &arguments).await?).map(drop)
+    }
+
+    /// A quick look that trusts the checkout's index. It is no proof that the work is saved.
+    pub async fn left_behind(&self) -> Result<LeftBehind, TaskError> {
         let report = self
-            .step(
-                "prepare",
-                Reach::Both(Access::Read, Access::Write),
-                STEP_TIME,
-                &[&self.task.base_commit, self.task.saved()],
-            )
+            .step("left", Reach::Own(Access::Read), LOOK_TIME, &[&self.task.base_commit, self.task.saved()])
             .await?;
-        if succeeded(&report)?.is_empty() { Ok(None) } else { commit(&report).map(Some) }
+        succeeded(&report)?;
+        let files = line(&report, 0).and_then(|count| count.trim().parse().ok());
+        Ok(LeftBehind {
+            files: files.ok_or_else(|| TaskError::Git("it gave no count".into()))?,
+            has_commits: line(&report, 1).is_some(),
+        })
     }
 
     /// Returns the tip of the branch, and bundles it unless it is `fetched`.
@@ -101,7 +161,7 @@ impl Git<'_> {
     }
 
     /// The next pack or fetch does the same, so a failure here is only logged.
-    async fn tidy(&self, name: &str, reach: Reach) {
+    async fn tidy(&self, name: &str, reach: Reach<'_>) {
         if let Err(error) =
             self.freeing_step(name, reach, STEP_TIME).await.and_then(|it| succeeded(&it).map(drop))
         {
@@ -110,7 +170,9 @@ impl Git<'_> {
     }
 
     pub async fn diff(&self) -> Result<Diff, TaskError> {
-        let look = async |step, reach| self.step(step, reach, LOOK_TIME, &[&self.task.base_commit]).await;
+        let look = async |step, reach| {
+            self.step(step, reach, LOOK_TIME, &[&self.task.base_commit, self.task.saved()]).await
+        };
         let report = if self.task.has_checkout {
             match look("diff", Reach::Own(Access::Read)).await? {
                 report if report.run.state == State::Succeeded => report,
@@ -161,7 +223,7 @@ impl Git<'_> {
     }
 
     /// A step on the way to freeing space, which therefore has to work on a full disk.
-    async fn freeing_step(&self, name: &str, reach: Reach, limit: Span) -> Result<Report, TaskError> {
+    async fn freeing_step(&self, name: &str, reach: Reach<'_>, limit: Span) -> Result<Report, TaskError> {
         let _room = self.runs.launcher.state.lend_task_room();
         self.step(name, reach, limit, &[&self.task.base_commit, self.task.saved()]).await
     }
@@ -169,12 +231,19 @@ impl Git<'_> {
     async fn step(
         &self,
         name: &str,
-        reach: Reach,
+        reach: Reach<'_>,
         limit: Span,
         arguments: &[&str],
     ) -> Result<Report, TaskError> {
         let (task, directory) = (self.task, &self.task.directory);
+        let checkout = task.checkout();
         let (cwd, access, beside) = match reach {
+            // A filter may be a script that an agent has written.
+            Reach::Checkout(_) => (
+                &checkout,
+                Access::Write,
+                [".git/config", ".git/hooks"].map(|name| (checkout.join(name), Access::Read)).into(),
+            ),
             Reach::Repository(access) => (&task.repo, access, Vec::new()),
             Reach::Own(access) => (directory, access, Vec::new()),
             Reach::Both(access, own) => (&task.repo, access, vec![(directory.clone(), own)]),
@@ -191,6 +260,11 @@ impl Git<'_> {
             .chain(task.search_path.split(':').filter(|entry| entry.starts_with('/')));
         let home = task.real_home.iter().map(|home| ("HOME".into(), home.clone()));
         let home = home.chain(task.git_variables.clone());
+        let own = if let Reach::Checkout(request) = reach {
+            super::commands::in_place_of(request.clone(), Vec::new())
+        } else {
+            RunRequest::default()
+        };
         let request = RunRequest {
             cwd: cwd.clone(),
             command: words.into_iter().chain(arguments.iter().map(ToString::to_string)).collect(),
@@ -199,7 +273,7 @@ impl Git<'_> {
             home: Some("pinfold-git".into()),
             user: Some(task.user.name.clone()),
             umask: task.request.umask,
-            ..RunRequest::default()
+            ..own
         };
         let lent = (!matches!(reach, Reach::Repository(_))).then(|| directory.clone());
         let (runs, caller) = (self.runs.clone(), task.caller());
@@ -217,6 +291,9 @@ impl Git<'_> {
         if matches!(reach, Reach::Own(Access::Write) | Reach::Both(_, Access::Write)) {
             rules.protect.clear();
         }
+        if let Reach::Checkout(_) = reach {
+            rules.protect.retain(|rule| [".git/commondir", ".git/config.worktree"].contains(&&*rule.value));
+        }
         for (path, access) in beside {
             let origin = Origin::BuiltIn("the task".into());
             rules.paths.push(PathRule { path: globset::escape(&path.to_string_lossy()), access, origin });
@@ -224,7 +301,7 @@ impl Git<'_> {
         // Whatever the admin's own layers give to runs, these need no network and no credential.
         rules.network = NetworkRules { mode: NetworkMode::None, ..Default::default() };
         values.credentials = Env::default();
-        values.git.is_task_step = true;
+        values.git.is_task_step = !matches!(reach, Reach::Checkout(_));
         let limits = &mut rules.limits;
         limits.wall = Some(limit);
         limits.quiet = None;
@@ -253,10 +330,15 @@ fn succeeded(report: &Report) -> Result<&[u8], TaskError> {
 }
 
 fn commit(report: &Report) -> Result<String, TaskError> {
-    let id = str::from_utf8(succeeded(report)?).unwrap_or_default().trim();
+    succeeded(report)?;
+    let id = line(report, 0).unwrap_or_default();
     let is_id = matches!(id.len(), 40 | 64) && id.bytes().all(|digit| digit.is_ascii_hexdigit());
     if !is_id {
         return Err(TaskError::Git("it named no commit".into()));
     }
-    Ok(id.into())
+    Ok(id)
+}
+
+fn line(report: &Report, number: usize) -> Option<String> {
+    String::from_utf8_lossy(&report.stdout).lines().nth(number).map(String::from)
 }

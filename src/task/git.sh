@@ -1,11 +1,14 @@
 # All the git that pinfold does for a task. Each step is an internal run: it runs as the task's user, in a sandbox with no
-# network. No step obeys a hook, filter or config of the agent's, and the one that can write the repository cannot
+# network. No step obeys a hook or config of the agent's, and the one that can write the repository cannot
 # see the checkout.
+#
+# This file has the functions. prepare.sh has those that make a checkout, and steps.sh the steps.
 #
 # Arguments: STEP DIRECTORY BRANCH BASE [COMMIT [TIP]]. A step that has the repository starts in it.
 set -eu
 step=$1 checkout=$2/checkout bundle=$2/branch.bundle branch=refs/heads/$3 base=$4 known=${5-}
-large=$2/branch.lfs errors=$TMPDIR/errors tab=$(printf '\t')
+# `trusted` has the repository's filters and ignore patterns, out of the agent's reach.
+large=$2/branch.lfs trusted=$2/trusted incoming_base=$2/base errors=$TMPDIR/errors tab=$(printf '\t')
 
 # Exit codes that git.rs tells apart.
 NO_REPOSITORY=10 NO_COMMITS=11 NO_BASE=12 BORROWED=13 NO_CHECKOUT=14
@@ -38,7 +41,9 @@ borrow() {
     [ ! -f "$checkout/.git/shallow" ] || cp "$checkout/.git/shallow" "$GIT_DIR/"
     # So that .gitattributes cannot pass text off as binary.
     mkdir "$GIT_DIR/info"
-    echo '* !diff' > "$GIT_DIR/info/attributes"
+    [ ! -d "$trusted" ] || cp -R "$trusted/git/." "$GIT_DIR/"
+    echo '* !diff' >> "$GIT_DIR/info/attributes"
+    git config include.path "$trusted/filters"
     cd "$checkout"
     git cat-file -e "$base^{tree}" 2> /dev/null || exit $NO_BASE
 }
@@ -138,20 +143,49 @@ pack_large_files() {
         'for file; do ln "$file" "$0/" 2> /dev/null || cp "$file" "$0/" || exit; done' "$large" {} +
 }
 
+large_directory() {
+    echo "$(echo "$1" | cut -c 1-2)/$(echo "$1" | cut -c 3-4)"
+}
+
 fetch_large_files() {
     store=$(git rev-parse --path-format=absolute --git-common-dir)/lfs/objects
     for file in "$large"/*; do
-        [ -f "$file" ] || continue
+        place=$store/$(large_directory "${file##*/}")
+        [ -f "$file" ] && [ ! -f "$place/${file##*/}" ] || continue
         digest=$({ sha256sum || shasum -a 256; } < "$file" 2> /dev/null | cut -c 1-64)
         [ -n "$digest" ] || refuse "cannot check the checkout's LFS files; install sha256sum"
-        place=$store/$(echo "$digest" | cut -c 1-2)/$(echo "$digest" | cut -c 3-4)
-        if [ "$digest" = "${file##*/}" ] && [ ! -f "$place/$digest" ]; then
+        if [ "$digest" = "${file##*/}" ]; then
             mkdir -p "$place"
             cp "$file" "$incoming/large"
             mv -f "$incoming/large" "$place/$digest"
         fi
     done
 }
+
+# After a sync, the base may be ahead of where the work in $1 left it.
+fork_point() {
+    git merge-base "$base" "$1" 2> /dev/null || echo "$base"
+}
+
+nested_repositories() {
+    find . -mindepth 2 -name .git > "$TMPDIR/found" || refuse "part of the checkout cannot be read"
+    sed 's|/\.git$||' "$TMPDIR/found"
+}
+
+# Succeeds if the directory $1 is a submodule that has just the files of its own HEAD.
+is_clean_submodule() (
+    unset GIT_DIR GIT_WORK_TREE
+    cd "$1" || exit
+    own=$(command git rev-parse --absolute-git-dir) && head=$(command git rev-parse --verify HEAD) || exit
+    case $own in "$checkout"/.git/modules/*) ;; *) exit 1 ;; esac
+    [ ! -e "$own/worktrees" ] || exit
+    export GIT_DIR="$(mktemp -d)" GIT_WORK_TREE="$PWD"
+    git init --quiet --template= --object-format="$(command git --git-dir="$own" rev-parse --show-object-format)" &&
+        echo "$own/objects" > "$GIT_DIR/objects/info/alternates" &&
+        GIT_INDEX_FILE="$own/index" command git diff-index --cached --quiet "$head" &&
+        git update-ref HEAD "$head" && git read-tree HEAD &&
+        changed=$(git status --porcelain --ignore-submodules=dirty 2>&1) && [ -z "$changed" ]
+)
 
 met_the_unreadable() {
     grep -qs 'Permission denied' "$errors"
@@ -173,163 +207,3 @@ report() {
     head -c 16777216 "$TMPDIR/list"
     changes "$@" | head -c 4194305
 }
-
-case $step in
-resolve)
-    git rev-parse --git-dir > /dev/null || { [ -f .git ] && exit $BORROWED || exit $NO_REPOSITORY; }
-    if [ -z "$(git rev-list --all --max-count=1)" ]; then
-        [ ! -s "$(git rev-parse --git-path objects/info/alternates)" ] || exit $BORROWED
-        exit $NO_COMMITS
-    fi
-    commit_of "$base" || exit $NO_BASE
-    ;;
-prepare)
-    [ ! -e "$checkout" ] || exit 0
-    # After a clean-up, the work goes on from what was committed, also if the branch has been merged or renamed.
-    if ! start=$(commit_of "$branch"); then
-        start=$base
-        [ -z "$(git for-each-ref --count=1 --contains "$known" 2> /dev/null)" ] || start=$known
-    fi
-    new=$2/new-$PINFOLD_RUN_ID repository=$PWD
-    name=$(git config user.name) || name='pinfold agent'
-    email=$(git config user.email) || email=agent@pinfold.invalid
-    is_partial=$(git config --get-regexp '^(remote\..*\.promisor|extensions\.partialclone)$') || true
-    git init --quiet --template= --object-format="$(git rev-parse --show-object-format)" "$new"
-    cd "$new"
-    # A partial clone lacks the files of older commits.
-    [ -z "$is_partial" ] || git fetch --quiet --depth=1 --no-tags --no-write-fetch-head "$repository" "$base:refs/pinfold/base"
-    # Copied, and only what these two commits reach: a link or an alternate would tie it to the repository.
-    git fetch --quiet --update-shallow --no-write-fetch-head "$repository" "$base:refs/pinfold/base" "$start:refs/pinfold/start"
-    git checkout --quiet -b "$3" "$start"
-    git config user.name "$name"
-    git config user.email "$email"
-    # This hook, since --no-verify skips commit-msg.
-    mkdir .git/hooks .git/info
-    cat > .git/hooks/prepare-commit-msg << 'HOOK'
-#!/bin/sh
-[ -z "$PINFOLD_RUN_ID" ] || exec git interpret-trailers --in-place --no-divider --if-exists addIfDifferent --trailer "Pinfold-Run: $PINFOLD_RUN_ID" "$1"
-HOOK
-    chmod +x .git/hooks/prepare-commit-msg
-    cd ..
-    [ -e "$checkout" ] || mv "$new" "$checkout"
-    rm -rf new-*
-    echo "$start"
-    ;;
-pack)
-    rm -f "$bundle" "$bundle.lock"
-    rm -rf "$large"
-    # No run is live, so these are of a git that was killed, and would stop the next.
-    find "$checkout/.git" -name objects -prune -o -type f -name '*.lock' -exec rm -f {} + 2> /dev/null || true
-    current=$(theirs rev-parse --verify HEAD) || current=
-    tip=$(theirs rev-parse --verify "$branch") || tip=
-    borrow
-    # An agent often goes on from the task's branch on one of its own.
-    ! git merge-base --is-ancestor "${tip:-$known}" "$current" 2> /dev/null || tip=$current
-    [ -n "$tip" ] || refuse "the checkout's .git has no branch $3"
-    # If it has only gone back from there, that work stays. A reset that leaves the work on no branch drops it.
-    if git merge-base --is-ancestor "$tip" "$known" 2> /dev/null; then
-        [ -z "$(theirs for-each-ref --count=1 --contains "$known" refs/heads)" ] || tip=$known
-    fi
-    git update-ref "$branch" "$tip"
-    # The repository already has TIP, if that is given, and all up to the base.
-    if [ "$tip" != "${6-}" ] && ! git merge-base --is-ancestor "$tip" "$base"; then
-        git bundle create --quiet "$bundle" "$base..$branch"
-        pack_large_files
-    fi
-    echo "$tip"
-    ;;
-drop-bundle)
-    rm -f "$bundle" "$bundle.lock"
-    rm -rf "$large"
-    ;;
-fetch)
-    # The agent may rewrite its own commits, but not any that the user has added to the branch since.
-    force=+
-    [ "$(commit_of "$branch" || echo "$known")" = "$known" ] || force=
-    undo_fetch
-    trap 'rm -rf "$incoming"' EXIT
-    mkdir -p "$incoming/info" "${incoming%/*}/pack"
-    if [ -f "$bundle" ]; then
-        # The objects wait in a directory of their own, until a rehearsal has shown that the branch can be moved.
-        echo .. > "$incoming/info/alternates"
-        (
-            export GIT_OBJECT_DIRECTORY="$incoming"
-            fetch --dry-run "$bundle" "$force$branch:$branch"
-            printf 'start\nupdate %s %s\nprepare\nabort\n' "$branch" "$6" | git update-ref --stdin > /dev/null
-        )
-        fetch_large_files
-        # git takes a pack to be whole once its index is there.
-        for file in "$incoming"/pack/pack-*.pack "$incoming"/pack/pack-*.rev "$incoming"/pack/pack-*.idx; do
-            [ ! -f "$file" ] || mv -f "$file" "${incoming%/*}/pack/"
-        done
-    fi
-    fetch . "$force$6:$branch"
-    ;;
-undo-fetch)
-    undo_fetch
-    ;;
-diff)
-    borrow
-    survey
-    report "$base"
-    ;;
-diff-damaged)
-    borrow "$(git rev-parse --path-format=absolute --git-path objects)"
-    survey
-    report "$base"
-    ;;
-diff-repository)
-    if commit_of "$branch" > /dev/null; then
-        report "$base" "$branch"
-    elif [ "$(git rev-parse --is-inside-work-tree)" = false ]; then
-        report "$base" HEAD
-    else
-        objects=$(git rev-parse --path-format=absolute --git-path objects)
-        cp -p "$(git rev-parse --git-path index)" "$TMPDIR/index" || true
-        mkdir -p "$TMPDIR/objects/info"
-        echo "$objects" > "$TMPDIR/objects/info/alternates"
-        export GIT_INDEX_FILE="$TMPDIR/index" GIT_OBJECT_DIRECTORY="$TMPDIR/objects"
-        git add --intent-to-add --ignore-errors . 2> /dev/null || true
-        report "$base"
-    fi
-    ;;
-commits-saved)
-    # Succeeds only if all the commits in the checkout are in COMMIT.
-    enter_checkout
-    open_directories rx
-    check_commits
-    ;;
-unsaved)
-    # Succeeds only if all that the checkout holds is in COMMIT, but for ignored files.
-    enter_checkout
-    check_commits
-    # A nested repository or a worktree has files and an index of its own, also in an ignored directory or elsewhere.
-    nested=$(find . -mindepth 2 \( -name .git -o -path './.git/worktrees/*' \))
-    [ -z "$nested" ] || exit 1
-    borrow
-    current=$(theirs rev-parse HEAD)
-    staged diff-index --cached --quiet "$current"
-    survey
-    changed=$(changes --numstat "$current")
-    untracked=$(git ls-files --others --exclude-standard)
-    [ -z "$changed$untracked" ] && ! met_the_unreadable || exit 1
-    ;;
-holds)
-    # Succeeds only if the repository will keep COMMIT.
-    commit_of "$known" > /dev/null
-    [ "$known" = "$base" ] || [ -n "$(git for-each-ref --count=1 --contains "$known")" ] || exit 1
-    ;;
-remove)
-    # Nothing here follows a link.
-    find . -mindepth 1 -maxdepth 1 ! \( -name checkout -type d \) -exec rm -rf {} +
-    if [ -d checkout ]; then
-        chmod u+rwx checkout
-        # From inside, so that a removal which outlasts its daemon cannot reach a later checkout of the same name.
-        cd checkout
-        open_directories rwx
-        find . -mindepth 1 -delete
-        cd ..
-        rmdir checkout
-    fi
-    ;;
-esac

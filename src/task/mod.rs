@@ -3,6 +3,7 @@
 
 mod checkout;
 mod cleanup;
+mod commands;
 mod create;
 pub(crate) mod diff;
 mod error;
@@ -11,8 +12,11 @@ mod fields;
 mod finalize;
 mod git;
 mod keys;
+mod options;
 mod record;
 mod start;
+mod sync;
+mod waiting;
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
@@ -26,7 +30,7 @@ pub use self::{
     keys::{Key, TaskReply},
 };
 use crate::{
-    model::{Account, Span, Task, TaskId, TaskList, Timestamp},
+    model::{Account, RunFilter, Span, Task, TaskId, TaskList, Timestamp},
     runs::{Caller, Runs, TokenBucket, blocking},
     store::{Folder, StoreError},
 };
@@ -34,6 +38,8 @@ use crate::{
 /// How long a request about many tasks waits for one that is busy. A list then shows that task as still at work,
 /// and retention passes it over.
 const PATIENCE: Duration = Duration::from_secs(1);
+
+const DEFAULT_LIST: usize = 100;
 
 pub struct Tasks {
     runs: Arc<Runs>,
@@ -54,6 +60,8 @@ pub struct Slot {
     /// Held by a diff, so that the checkout is not removed under it.
     reading: Arc<tokio::sync::Mutex<()>>,
     rate_limit: Mutex<TokenBucket>,
+    /// Ticks when the record changes, or the task is removed.
+    changed: tokio::sync::watch::Sender<()>,
 }
 
 impl Slot {
@@ -126,6 +134,7 @@ impl Tasks {
             turn: Default::default(),
             reading: Default::default(),
             rate_limit: Mutex::default(),
+            changed: Default::default(),
         });
         self.all.lock().insert(id, slot.clone());
         slot
@@ -139,12 +148,16 @@ impl Tasks {
         found
     }
 
-    /// `name` is an id, a unique prefix of one, or `last`.
+    /// `name` is a name, an id, a unique prefix of one, or `last`.
     pub fn find(&self, caller: &Caller, name: &str) -> Result<Arc<Slot>, TaskError> {
-        let mut found = self.within(if name == "last" { Some(caller.account.uid) } else { caller.scope() });
+        let mut found = self.within(Some(caller.account.uid));
         match name {
             "last" => found.truncate(1),
-            _ => found.retain(|slot| slot.record.lock().id.as_str().starts_with(name)),
+            _ => found.retain(|slot| slot.record.lock().options.name.as_deref() == Some(name)),
+        }
+        if found.is_empty() && name != "last" {
+            found = self.within(caller.scope());
+            found.retain(|slot| slot.record.lock().id.as_str().starts_with(name));
         }
         if found.len() != 1 {
             return Err(TaskError::NotFound(name.chars().take(64).collect()));
@@ -159,15 +172,27 @@ impl Tasks {
         Ok(slot)
     }
 
-    pub async fn list(self: &Arc<Self>, caller: &Caller, limit: usize) -> TaskList {
+    /// `filter` may have `labels`, `after` and `limit`.
+    pub async fn list(self: &Arc<Self>, caller: &Caller, filter: &RunFilter) -> TaskList {
+        let cursor = |slot: &Arc<Slot>| slot.record.lock().created_at.as_millis() as u64;
         let mut slots = self.within(caller.scope());
-        slots.truncate(limit);
+        slots.retain(|slot| {
+            filter.after.is_none_or(|after| cursor(slot) < after)
+                && filter.has_labels(&slot.record.lock().request.labels)
+        });
+        let mut count = filter.limit.unwrap_or(DEFAULT_LIST).clamp(1, slots.len().max(1));
+        // Tasks of one millisecond stay on one page.
+        while slots.get(count).is_some_and(|next| cursor(next) == cursor(&slots[count - 1])) {
+            count += 1;
+        }
+        let next = slots.get(count).map(|_| cursor(&slots[count - 1]));
+        slots.truncate(count);
         let _ = tokio::time::timeout(PATIENCE, join_all(slots.iter().map(|slot| self.catch_up(slot)))).await;
         let mut tasks = Vec::new();
         for slot in &slots {
             tasks.push(self.snapshot(&slot.record()).await);
         }
-        TaskList { tasks }
+        TaskList { tasks, next }
     }
 
     /// A task whose run has ended is shown as it is once that has been dealt with.
@@ -190,6 +215,7 @@ impl Tasks {
         let records = self.records.clone();
         *slot.record.lock() =
             blocking(move || records.put(record.id.as_str(), &record).map(|()| record)).await?;
+        slot.changed.send_replace(());
         Ok(())
     }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     model::{
         Account, ActivityKind, AgentStatus, Mode, Run, RunId, RunRequest, Spend, State, Task, TaskId,
-        Timestamp, clip,
+        TaskOptions, Timestamp, WaitingFollowUp, clip,
     },
     runs::Caller,
 };
@@ -62,6 +62,46 @@ pub struct TaskRecord {
     /// Stored with the open run, before that is accepted.
     #[serde(default)]
     pub before_start: Option<BeforeStart>,
+    #[serde(default)]
+    pub options: TaskOptions,
+    /// The full name of the branch that `base` meant when the task was made, if it meant one.
+    #[serde(default)]
+    pub base_branch: Option<String>,
+    /// Whether the set-up's command has yet to succeed in this checkout.
+    #[serde(default)]
+    pub needs_setup: bool,
+    #[serde(default)]
+    pub branch_lacks: Option<String>,
+    /// Why the last run that decides the task's status did not succeed, or why rework has stopped.
+    #[serde(default)]
+    pub reason: Option<String>,
+    /// The follow-ups that were cancelled during the open run.
+    #[serde(default)]
+    pub cancelled: Vec<String>,
+}
+
+/// What a run of a task is for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RunRole {
+    #[default]
+    Work,
+    Setup,
+    Commit,
+    /// A caller's own, such as the tests.
+    Command,
+}
+
+/// What a waiting start will be.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StartKind {
+    #[default]
+    FollowUp,
+    NewConversation,
+    Rework,
+    Commit,
+    Command,
 }
 
 /// An idempotency key that has taken effect.
@@ -85,6 +125,9 @@ pub struct BeforeStart {
     pub needs_human: bool,
     /// The waiting follow-up that the run was to deliver.
     pub follow_up: Option<FollowUp>,
+    /// The run is a set-up, and the start that was asked for is now the first that waits.
+    #[serde(default)]
+    pub deferred: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -99,6 +142,8 @@ pub enum HistoryEntry {
     Run {
         id: RunId,
         settled: Option<EndedRun>,
+        #[serde(default)]
+        role: RunRole,
     },
 }
 
@@ -120,6 +165,9 @@ pub struct FollowUp {
     /// Whether it came with fields for its run, which are kept with the values.
     #[serde(default)]
     pub has_fields: bool,
+    /// Another start waits only for a set-up, or for a run's end to be stored.
+    #[serde(default)]
+    pub kind: StartKind,
 }
 
 impl TaskRecord {
@@ -142,9 +190,43 @@ impl TaskRecord {
 
     pub fn runs(&self) -> impl DoubleEndedIterator<Item = (&RunId, Option<EndedRun>)> {
         self.history.iter().filter_map(|entry| match entry {
-            HistoryEntry::Run { id, settled } => Some((id, *settled)),
+            HistoryEntry::Run { id, settled, role: _ } => Some((id, *settled)),
             HistoryEntry::Activity { .. } => None,
         })
+    }
+
+    /// The latest run that has one of these roles.
+    pub fn last_run(&self, roles: &[RunRole]) -> Option<(&RunId, Option<EndedRun>)> {
+        self.history.iter().rev().find_map(|entry| match entry {
+            HistoryEntry::Run { id, settled, role } if roles.contains(role) => Some((id, *settled)),
+            _ => None,
+        })
+    }
+
+    /// Closes the open run, and returns what it was for.
+    pub fn settle(&mut self, ended: EndedRun) -> RunRole {
+        let Some(HistoryEntry::Run { settled, role, .. }) = self.history.last_mut() else {
+            return RunRole::Work;
+        };
+        *settled = Some(ended);
+        *role
+    }
+
+    pub fn note_cancelled(&mut self) {
+        for message in std::mem::take(&mut self.cancelled) {
+            self.note(ActivityKind::FollowUpDropped, format!("not sent, since it was cancelled: {message}"));
+        }
+    }
+
+    pub fn is_at_rest(&self) -> bool {
+        self.open_run().is_none() && self.follow_ups.is_empty()
+    }
+
+    pub fn waiting(&self) -> Vec<WaitingFollowUp> {
+        let follow_ups = self.follow_ups.iter().filter(|it| it.kind == StartKind::FollowUp);
+        follow_ups
+            .map(|it| WaitingFollowUp { id: it.run.clone(), message: clip(&it.message, MAX_MESSAGE) })
+            .collect()
     }
 
     /// The run that is live, or whose end has yet to be dealt with. Nothing comes after it in the history.
@@ -157,7 +239,10 @@ impl TaskRecord {
 
     /// Takes back the start of `run`, which was never accepted.
     pub fn undo_start(&mut self, run: &RunId, before: BeforeStart) {
-        let BeforeStart { history_length, rework_rounds, needs_human, follow_up } = before;
+        let BeforeStart { history_length, rework_rounds, needs_human, follow_up, deferred } = before;
+        if deferred && !self.follow_ups.is_empty() {
+            self.follow_ups.remove(0);
+        }
         self.history.truncate(history_length);
         self.rework_rounds = rework_rounds;
         self.needs_human = needs_human;
@@ -177,19 +262,28 @@ impl TaskRecord {
 
     /// `live` is its open run.
     pub fn view(&self, live: Option<&Run>, is_running: bool) -> Task {
-        let last = self.runs().next_back();
-        let run_state = live.map(|run| run.state).or(last.and_then(|(_, settled)| Some(settled?.state)));
-        let agent_status = match (live, run_state) {
+        let last = self.last_run(&[RunRole::Work, RunRole::Setup, RunRole::Command]);
+        let state_of =
+            |run: Option<(&RunId, Option<EndedRun>)>| run?.1.map(|it| it.state).or(live.map(|run| run.state));
+        let run_state = state_of(last);
+        let agent_status = match (live, state_of(self.last_run(&[RunRole::Work, RunRole::Setup]))) {
             (Some(run), _) if run.mode == Mode::Plan => AgentStatus::Planning,
             _ if self.open_run().is_some() => AgentStatus::Executing,
             _ if self.needs_human => AgentStatus::NeedsHuman,
             (_, None | Some(State::Lost)) => AgentStatus::Idle,
+            (_, Some(State::Succeeded)) if self.last_run(&[RunRole::Work]).is_none() => AgentStatus::Idle,
             (_, Some(State::Succeeded)) => AgentStatus::Complete,
             _ => AgentStatus::Failed,
         };
         Task {
             id: self.id.clone(),
+            name: self.options.name.clone(),
+            labels: self.request.labels.clone(),
             agent_status,
+            reason: self.reason.clone().filter(|_| self.open_run().is_none()),
+            branch_lacks: self.branch_lacks.clone().filter(|_| self.has_checkout),
+            auto_commit: self.options.auto_commit,
+            setup: self.options.setup.clone(),
             is_running,
             repo: self.repo.clone(),
             base: self.base.clone(),
@@ -208,7 +302,8 @@ impl TaskRecord {
             run_state,
             runs: self.runs().map(|(id, _)| id.clone()).collect(),
             rework_rounds: self.rework_rounds,
-            follow_ups: self.follow_ups.len(),
+            follow_ups: self.waiting().len(),
+            waiting: self.waiting(),
             spent: self.spent + Spend::of(live.and_then(|run| run.usage)),
             created_at: self.created_at,
             updated_at: self.updated_at,

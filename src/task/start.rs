@@ -5,9 +5,13 @@ use std::{sync::Arc, time::Instant};
 use super::{
     Fields, Key, Slot, TaskError, TaskReply, Tasks,
     record::{BeforeStart, FollowUp, HistoryEntry, TaskRecord},
+    {
+        commands,
+        record::{RunRole, StartKind},
+    },
 };
 use crate::{
-    model::{ActivityKind, Run, RunId, RunRequest, Task},
+    model::{ActivityKind, Run, RunId, RunRequest, Task, shell_words},
     runs::{Caller, Placement, RunError, blocking},
 };
 
@@ -19,15 +23,14 @@ const BURST: f64 = 8.0;
 
 /// Why a run starts.
 pub(super) enum StartReason {
-    NewConversation,
-    FollowUp(String),
-    /// The first of the follow-ups that wait.
+    /// With a message for the agent, or for the commit.
+    Now(StartKind, String),
+    /// The first of the starts that wait.
     Waiting(FollowUp),
-    Rework(String),
 }
 
 impl Slot {
-    fn is_repeat(&self, key: Option<&Key>) -> Result<bool, TaskError> {
+    pub(super) fn is_repeat(&self, key: Option<&Key>) -> Result<bool, TaskError> {
         self.record.lock().is_repeat(key)
     }
 
@@ -55,7 +58,7 @@ impl TaskRecord {
     }
 }
 
-fn new_id() -> Result<RunId, RunError> {
+pub(super) fn new_id() -> Result<RunId, RunError> {
     Ok(RunId::random()?)
 }
 
@@ -79,7 +82,8 @@ impl Tasks {
         within_rate?;
         slot.record_if_idle()?;
         let request = self.request(&slot, fields).await?;
-        self.start(&slot, StartReason::NewConversation, request, key.as_ref()).await?;
+        self.start(&slot, StartReason::Now(StartKind::NewConversation, String::new()), request, key.as_ref())
+            .await?;
         Ok(TaskReply::new(self.snapshot(&slot.record()).await))
     }
 
@@ -112,7 +116,7 @@ impl Tasks {
         }
         let request = self.request(&slot, fields.clone()).await?;
         if slot.record_if_idle().is_ok() {
-            self.start(&slot, StartReason::FollowUp(message), request, key.as_ref()).await?;
+            self.start(&slot, StartReason::Now(StartKind::FollowUp, message), request, key.as_ref()).await?;
         } else {
             self.enqueue(&slot, message, fields, key.as_ref()).await?;
         }
@@ -133,7 +137,12 @@ impl Tasks {
             )));
         }
         let (tasks, run) = (self.clone(), new_id()?);
-        record.follow_ups.push(FollowUp { run: run.clone(), message, has_fields: !fields.is_empty() });
+        record.follow_ups.push(FollowUp {
+            run: run.clone(),
+            message,
+            has_fields: !fields.is_empty(),
+            kind: StartKind::FollowUp,
+        });
         record.remember(key, None);
         blocking(move || tasks.store_values(&run, &fields)).await?;
         self.save(slot, record).await
@@ -153,10 +162,11 @@ impl Tasks {
         let mut record = slot.record_if_idle()?;
         let request = self.request(&slot, fields).await?;
         if record.rework_rounds < MAX_REWORK_ROUNDS {
-            self.start(&slot, StartReason::Rework(note), request, key.as_ref()).await?;
+            self.start(&slot, StartReason::Now(StartKind::Rework, note), request, key.as_ref()).await?;
         } else if !record.needs_human {
             let checkout = record.checkout();
             record.needs_human = true;
+            record.reason = Some(format!("{MAX_REWORK_ROUNDS} rounds of rework were not enough"));
             record.note(ActivityKind::NeedsHuman, format!("{MAX_REWORK_ROUNDS} rounds of rework were not enough; the checkout is {}. The last note: {note}", checkout.display()));
             record.remember(key.as_ref(), None);
             self.save(&slot, record).await?;
@@ -208,7 +218,7 @@ impl Tasks {
                 "this task has had {MAX_RUNS} runs; make a new task, with this task's branch as the base"
             )));
         }
-        self.make_checkout(slot).await?;
+        self.make_checkout(slot, &request).await?;
 
         let mut record = slot.record();
         let mut before = BeforeStart {
@@ -216,16 +226,31 @@ impl Tasks {
             rework_rounds: record.rework_rounds,
             needs_human: record.needs_human,
             follow_up: None,
+            deferred: false,
         };
-        let mut id = new_id()?;
-        if let StartReason::Waiting(follow_up) = &reason {
-            id = follow_up.run.clone();
-            before.follow_up = Some(record.follow_ups.remove(0));
-        }
-        let request = self.begin_round(&mut record, reason, request).await;
+        let (mut id, kind, message) = match reason {
+            StartReason::Now(kind, message) => (new_id()?, kind, message),
+            StartReason::Waiting(FollowUp { run, kind, message, .. }) => {
+                before.follow_up = Some(record.follow_ups.remove(0));
+                (run, kind, message)
+            }
+        };
+        let setup = record.options.setup.clone().map(|setup| setup.command).unwrap_or_default();
+        let (role, request) = if record.needs_setup && !setup.is_empty() && kind != StartKind::Commit {
+            // The start that was asked for waits for the set-up.
+            let (tasks, run, fields) = (self.clone(), id.clone(), Fields::of(&request)?);
+            blocking(move || tasks.store_values(&run, &fields)).await?;
+            record.follow_ups.insert(0, FollowUp { run: id, message, has_fields: true, kind });
+            before.deferred = true;
+            id = new_id()?;
+            record.note(ActivityKind::Command, format!("the set-up: {}", shell_words(&setup)));
+            (RunRole::Setup, commands::in_place_of(request, setup))
+        } else {
+            self.begin_round(&mut record, kind, message, request).await
+        };
         let caller = record.caller();
         let (request, placement) = self.place(&record, request);
-        record.history.push(HistoryEntry::Run { id: id.clone(), settled: None });
+        record.history.push(HistoryEntry::Run { id: id.clone(), settled: None, role });
         record.remember(key, Some(&id));
         record.before_start = Some(before);
         self.save(slot, record).await?;
@@ -253,28 +278,38 @@ impl Tasks {
     async fn begin_round(
         &self,
         record: &mut TaskRecord,
-        reason: StartReason,
+        kind: StartKind,
+        message: String,
         request: RunRequest,
-    ) -> RunRequest {
-        match reason {
-            StartReason::NewConversation => {
+    ) -> (RunRole, RunRequest) {
+        match kind {
+            StartKind::NewConversation => {
                 record.reset_rework();
-                request
+                (RunRole::Work, request)
             }
-            StartReason::FollowUp(message) | StartReason::Waiting(FollowUp { message, .. }) => {
+            StartKind::FollowUp => {
                 record.reset_rework();
                 record.note(ActivityKind::FollowUp, &message);
-                self.continuing(record, request, message).await
+                (RunRole::Work, self.continuing(record, request, message).await)
             }
-            StartReason::Rework(note) => {
+            StartKind::Rework => {
                 record.rework_rounds += 1;
-                record.note(ActivityKind::ChangesRequested, &note);
+                record.note(ActivityKind::ChangesRequested, &message);
                 let message = if request.command.is_empty() {
-                    format!("Your work was reviewed, and these changes are requested:\n\n{note}")
+                    format!("Your work was reviewed, and these changes are requested:\n\n{message}")
                 } else {
-                    note
+                    message
                 };
-                self.continuing(record, request, message).await
+                (RunRole::Work, self.continuing(record, request, message).await)
+            }
+            StartKind::Commit => {
+                record.note(ActivityKind::Command, format!("a commit: {message}"));
+                (RunRole::Commit, commands::committing(request, message))
+            }
+            StartKind::Command => {
+                record.note(ActivityKind::Command, shell_words(&request.command));
+                let command = request.command.clone();
+                (RunRole::Command, commands::in_place_of(request, command))
             }
         }
     }

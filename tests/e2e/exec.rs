@@ -137,7 +137,13 @@ fn a_command_ends_with_its_timeout_its_client_or_its_run() {
         site.exec(&run, "kill $(cat pid)").ok();
         until("one is left", || sleeper.count() == 1);
         let client = site
-            .pinfold(&["exec", &run, "sh", "-c", "trap 'touch saved; exit' TERM; echo up; sleep 300 & wait"])
+            .pinfold(&[
+                "exec",
+                &run,
+                "sh",
+                "-c",
+                "trap 'touch saved; exit 0' TERM; echo up; sleep 300 & wait",
+            ])
             .begin();
         client.until_out("up");
         site.cli(&["stop", &run]).ok();

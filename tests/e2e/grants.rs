@@ -53,7 +53,6 @@ fn a_denial_names_the_command_that_mends_it_and_a_revocation_takes_it_back() {
 #[test]
 fn a_run_cannot_grant_to_itself() {
     for site in Site::bwrap_and_landlock() {
-        site.serve(&[]);
         let run = site.idle(&["--read", site.base.parent().unwrap().to_str().unwrap()]);
         let body = r#"{"network": {"allow": ["ok.test"]}}"#;
         let script = format!(

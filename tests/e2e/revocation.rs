@@ -59,7 +59,6 @@ fn a_connection_to_a_revoked_host_closes_and_others_stay() {
     for site in Site::bwrap_and_landlock() {
         site.write("pf/policies/base.toml", PINS);
         site.write("pf/policies/team.toml", "network.allow = ['ok.test', 'other.test']");
-        site.serve(&[]);
         let server = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = server.local_addr().unwrap().port();
         let ways: [&dyn Fn(&str); 3] = [

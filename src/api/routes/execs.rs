@@ -2,7 +2,7 @@
 
 use axum::{
     Json,
-    extract::{FromRequestParts, RawPathParams},
+    extract::FromRequestParts,
     http::{HeaderMap, request::Parts},
     response::{IntoResponse, Response},
 };
@@ -11,7 +11,7 @@ use futures_util::stream::try_unfold;
 
 use super::{
     events::{self, EventFormat, EventQuery},
-    extract::{self, IdempotencyKey, NamedRun, Query},
+    extract::{IdempotencyKey, LastName, NamedRun, Query},
     handler::{JsonResult, Shared},
     runs::json,
 };
@@ -31,8 +31,8 @@ impl<S: Send + Sync> FromRequestParts<S> for ExecId {
     type Rejection = ApiError;
 
     async fn from_request_parts(head: &mut Parts, state: &S) -> Result<Self, ApiError> {
-        let parts = RawPathParams::from_request_parts(head, state).await.map_err(ApiError::invalid)?;
-        Ok(Self(extract::parse("command's id", parts.iter().last().unwrap_or_default().1)?))
+        let LastName(id) = LastName::from_request_parts(head, state).await?;
+        Ok(Self(id.parse().map_err(|_| RunError::NoExec)?))
     }
 }
 

@@ -52,6 +52,18 @@ impl<S: Send + Sync> FromRequestParts<S> for Name {
     }
 }
 
+/// The last one.
+pub struct LastName(pub String);
+
+impl<S: Send + Sync> FromRequestParts<S> for LastName {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(head: &mut Parts, state: &S) -> Result<Self, ApiError> {
+        let parts = RawPathParams::from_request_parts(head, state).await.map_err(ApiError::invalid)?;
+        Ok(Self(parts.iter().last().unwrap_or_default().1.into()))
+    }
+}
+
 /// The run that the path names, if the caller may see it.
 pub struct NamedRun(pub RunId);
 

@@ -43,11 +43,11 @@ fn path_in(query: &Query) -> Result<String, ApiError> {
 pub async fn download(
     daemon: Shared,
     caller: Caller,
-    NamedRun(run): NamedRun,
+    run: Result<NamedRun, ApiError>,
     query: Query,
 ) -> Result<Response, ApiError> {
     let job = FileJob { path: path_in(&query)?, upload: None };
-    let (found, transfer) = daemon.runs.control.transfer(&caller, &run, job).await?;
+    let (found, transfer) = daemon.runs.control.transfer(&caller, &run?.0, job).await?;
     let kind = if found.is_dir { ARCHIVE_TYPE } else { "application/octet-stream" };
     let encode = |text: String| utf8_percent_encode(&clip(&text, 1000), ESCAPED).to_string();
     let skipped = found.skipped.map(|text| [(SKIPPED_HEADER, encode(text))]);

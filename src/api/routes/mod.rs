@@ -16,6 +16,7 @@ mod plain_schemas;
 mod route;
 mod runs;
 mod table;
+mod task_table;
 mod tasks;
 
 use std::sync::Arc;

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::plain_schemas;
 use super::route::{ApiRoute, JSON, Shape};
-use crate::model::{ErrorBody, RunRequest};
+use crate::model::{ErrorBody, RunAdditions, RunRequest, TaskSetup};
 
 /// The bodies of a task's routes, which are read as loose fields and so have no type of their own.
 macro_rules! with_run_fields {
@@ -21,6 +21,7 @@ macro_rules! with_run_fields {
             $($field: $type,)*
             #[schemars(range(min = 1, max = 240))]
             timeout_minutes: Option<u32>,
+            add: Option<RunAdditions>,
             #[serde(flatten)]
             run: RunRequest,
         }
@@ -28,18 +29,39 @@ macro_rules! with_run_fields {
 }
 
 with_run_fields! {
-    NewTask { repo: PathBuf, base: Option<String> }
+    NewTask { repo: PathBuf, base: Option<String>, name: Option<String>, auto_commit: Option<bool>, setup: Option<TaskSetup> }
     /// Each field replaces the task's own.
+    TaskUpdate { name: Option<String>, auto_commit: Option<bool>, setup: Option<TaskSetup> }
+    TaskCommit { message: Option<String> }
+    /// For one run, each field replaces the task's own.
     TaskChange {}
     FollowUp { message: String }
     Rework { note: String }
+}
+
+#[derive(JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[expect(dead_code, reason = "only its schema is used")]
+pub struct TaskSync {
+    /// In place of the task's own base.
+    base: Option<String>,
 }
 
 /// Removes the fields that a task's runs refuse, and the defaults: a field that is left out stays as the task has it.
 fn for_a_task(schema: &mut Schema) {
     if let Some(fields) = schema.get_mut("properties").and_then(Value::as_object_mut) {
         fields.retain(|name, _| {
-            !["cwd", "workspace", "workspaceInferred", "attached", "resume", "login"].contains(&name.as_str())
+            ![
+                "cwd",
+                "workspace",
+                "workspaceInferred",
+                "attached",
+                "resume",
+                "login",
+                "idle",
+                "answersApprovals",
+            ]
+            .contains(&name.as_str())
         });
         for field in fields.values_mut().filter_map(Value::as_object_mut) {
             field.remove("default");
@@ -81,7 +103,7 @@ fn operation(route: &ApiRoute, taken: &mut SchemaGenerator, given: &mut SchemaGe
     };
     let in_path = route.path.split(['{', '}']).skip(1).step_by(2).map(|name| {
         let about = match name {
-            "approval" => "Its id",
+            "approval" | "followUp" => "Its id",
             "adapter" => "Its name",
             "exec" => "The command's id",
             _ => "An id, a unique prefix of one, or `last`",

@@ -15,6 +15,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 
 use super::extract::Query;
 use crate::api::{ApiState, error::ApiError};
+use std::num::NonZeroU32;
 
 pub const JSON: &str = "application/json";
 pub const LINES: &str = "application/x-ndjson";
@@ -68,6 +69,12 @@ pub fn route<T: 'static>(
         status: 200,
         handler,
     }
+}
+
+pub fn paged(route: ApiRoute) -> ApiRoute {
+    route
+        .query::<u64>("after", "The `next` of the page before")
+        .query::<NonZeroU32>("limit", "The most entries to give")
 }
 
 impl ApiRoute {

@@ -1,16 +1,11 @@
 //! Every route of the API.
 
-use crate::model::{
-    ARCHIVE_TYPE, ChangeList, Exec, ExecPage, ExecRequest, Grants, SavedHosts, Timestamp, UndoRequest,
-    Undone, Uploaded,
-};
 use std::num::NonZeroU32;
 
 use super::{
-    agents, approvals, checkpoints, events, history, host,
-    openapi::{self, FollowUp, NewTask, Rework, TaskChange},
-    route::{ApiRoute, LINES, route},
-    runs, tasks, {execs, files, grants},
+    agents, approvals, checkpoints, events, execs, files, grants, history, host, openapi,
+    route::{ApiRoute, LINES, paged, route},
+    runs, task_table,
 };
 use crate::model::*;
 
@@ -22,7 +17,7 @@ pub fn health() -> ApiRoute {
 }
 
 pub fn all() -> Vec<ApiRoute> {
-    [of_the_host(), of_runs(), of_execs(), of_sandboxes(), of_checkpoints(), of_agents(), of_tasks()]
+    [of_the_host(), of_runs(), of_execs(), of_sandboxes(), of_checkpoints(), of_agents(), task_table::all()]
         .into_iter()
         .flatten()
         .collect()
@@ -30,12 +25,6 @@ pub fn all() -> Vec<ApiRoute> {
 
 async fn description() -> axum::Json<serde_json::Value> {
     axum::Json(openapi::describe(&all()))
-}
-
-fn paged(route: ApiRoute) -> ApiRoute {
-    route
-        .query::<u64>("after", "The `next` of the page before")
-        .query::<NonZeroU32>("limit", "The most entries to give")
 }
 
 fn of_the_host() -> Vec<ApiRoute> {
@@ -329,57 +318,5 @@ fn of_agents() -> Vec<ApiRoute> {
         route("POST /api/approvals/{approval} decide", approvals::decide, "Allow or deny a held request")
             .takes::<ApprovalAnswer>()
             .gives::<Approval>(),
-    ]
-}
-
-fn of_tasks() -> Vec<ApiRoute> {
-    vec![
-        route("POST /api/tasks createTask", tasks::create, "Make a task")
-            .header("Idempotency-Key", "The same request with the same key takes effect once")
-            .takes::<NewTask>()
-            .creates::<Task>(),
-        route("GET /api/tasks listTasks", tasks::list, "The caller's tasks, newest first")
-            .query::<NonZeroU32>("limit", "By default 100")
-            .gives::<TaskList>(),
-        route("GET /api/tasks/{task} getTask", tasks::get, "One task").gives::<Task>(),
-        route("GET /api/tasks/{task}/status getTaskStatus", tasks::get, "The same").gives::<Task>(),
-        route("PATCH /api/tasks/{task} updateTask", tasks::update, "Change what its later runs are asked")
-            .may_take::<TaskChange>()
-            .gives::<Task>(),
-        route("DELETE /api/tasks/{task} deleteTask", tasks::delete, "Forget a task that has no checkout")
-            .gives::<Cleanup>(),
-        paged(route(
-            "GET /api/tasks/{task}/events listTaskEvents",
-            tasks::events,
-            "Its events, across its runs",
-        ))
-        .gives::<TaskEventPage>(),
-        route("GET /api/tasks/{task}/diff getTaskDiff", tasks::diff, "All of its work, against the base")
-            .gives::<Diff>(),
-        route("POST /api/tasks/{task}/run runTask", tasks::run, "Start a run, in a new conversation")
-            .header("Idempotency-Key", "The same request with the same key takes effect once")
-            .traced()
-            .may_take::<TaskChange>()
-            .gives::<Task>(),
-        route("POST /api/tasks/{task}/stop stopTask", tasks::stop, "Stop its run, and keep the checkout")
-            .gives::<Task>(),
-        route("POST /api/tasks/{task}/follow-up followUp", tasks::follow_up, "Resume the conversation")
-            .header("Idempotency-Key", "The same request with the same key takes effect once")
-            .traced()
-            .takes::<FollowUp>()
-            .gives::<Task>(),
-        route(
-            "POST /api/tasks/{task}/request-changes requestChanges",
-            tasks::request_changes,
-            "Start a round of rework",
-        )
-        .header("Idempotency-Key", "The same request with the same key takes effect once")
-        .traced()
-        .takes::<Rework>()
-        .gives::<Task>(),
-        route("POST /api/tasks/{task}/cleanup-worktree cleanUp", tasks::clean_up, "Remove its checkout")
-            .query::<bool>("dryRun", "Only say whether it holds unsaved work")
-            .query::<bool>("force", "Also give up commits that cannot be fetched back")
-            .gives::<Cleanup>(),
     ]
 }

@@ -1,22 +1,27 @@
 //! Tasks.
 
-use axum::{Json, response::IntoResponse};
+use axum::{
+    Json,
+    response::IntoResponse,
+    {http::HeaderMap, response::Response},
+};
 use bytes::Bytes;
 use hyper::StatusCode;
 
 use super::{
-    events::{DEFAULT_PAGE, MAX_PAGE},
+    events::{EventFormat, EventQuery},
+    extract::LastName,
     extract::{IdempotencyKey, NamedTask, Query, Traced},
     handler::{JsonResult, Shared},
 };
 use crate::{
     api::error::ApiError,
-    model::{Cleanup, Diff, Task, TaskEventPage, TaskList},
+    model::{Cleanup, Diff, FollowUpList, RunFilter, Task, TaskList},
     runs::{Caller, RunError, blocking},
     task::{self, Fields, Key, TaskError},
 };
-
-const DEFAULT_LIST: usize = 100;
+use futures_util::stream::try_unfold;
+use std::io;
 
 /// A caller who hangs up must not leave a change half made.
 async fn uninterrupted<T: Send + 'static>(
@@ -66,7 +71,13 @@ pub async fn create(
 }
 
 pub async fn list(daemon: Shared, caller: Caller, query: Query) -> JsonResult<TaskList> {
-    Ok(Json(daemon.tasks.list(&caller, query.limit()?.unwrap_or(DEFAULT_LIST)).await))
+    let filter = RunFilter {
+        labels: query.labels()?,
+        limit: query.limit()?,
+        after: query.get("after")?,
+        ..RunFilter::default()
+    };
+    Ok(Json(daemon.tasks.list(&caller, &filter).await))
 }
 
 pub async fn get(daemon: Shared, NamedTask(task): NamedTask) -> Json<Task> {
@@ -82,10 +93,66 @@ pub async fn delete(daemon: Shared, NamedTask(task): NamedTask) -> JsonResult<Cl
     uninterrupted(daemon.tasks.clone().delete(task)).await
 }
 
-pub async fn events(daemon: Shared, NamedTask(task): NamedTask, query: Query) -> JsonResult<TaskEventPage> {
-    let (after, limit) =
-        (query.get("after")?.unwrap_or(0), query.limit()?.unwrap_or(DEFAULT_PAGE).min(MAX_PAGE));
-    Ok(Json(daemon.tasks.events(&task, after, limit).await?))
+pub async fn events(
+    daemon: Shared,
+    NamedTask(task): NamedTask,
+    query: Query,
+    headers: HeaderMap,
+) -> Result<Response, ApiError> {
+    let (tasks, until_rest) = (daemon.tasks.clone(), query.flag("untilRest")?);
+    let EventQuery { format, after, limit } = EventQuery::of(query, &headers)?;
+    if format == EventFormat::Page {
+        return Ok(Json(tasks.events(&task, after, limit).await?).into_response());
+    }
+    Ok(format.respond(try_unfold((tasks, task, after), move |(tasks, task, after)| async move {
+        let mut events = Ok(Vec::new());
+        let next = async { events = tasks.next_events(&task, after, limit, until_rest).await };
+        if let Some(comment) = format.idle(next).await {
+            return Ok(Some((comment, (tasks, task, after))));
+        }
+        let events = events.map_err(io::Error::other)?;
+        let Some(last) = events.last() else { return Ok(None) };
+        Ok(Some((format.encode(&events, |it| it.event.seq)?, (tasks, task, last.event.seq))))
+    })))
+}
+
+pub async fn wait(daemon: Shared, NamedTask(task): NamedTask) -> Json<Task> {
+    Json(daemon.tasks.wait(&task).await)
+}
+
+pub async fn commit(daemon: Shared, NamedTask(task): NamedTask, body: Bytes) -> JsonResult<Task> {
+    let fields = blocking(move || Fields::parse(&body)).await?;
+    uninterrupted(daemon.tasks.clone().commit(task, fields)).await
+}
+
+pub async fn sync(daemon: Shared, NamedTask(task): NamedTask, body: Bytes) -> JsonResult<Task> {
+    let fields = blocking(move || Fields::parse(&body)).await?;
+    uninterrupted(daemon.tasks.clone().sync(task, fields)).await
+}
+
+pub async fn exec(
+    daemon: Shared,
+    caller: Caller,
+    NamedTask(task): NamedTask,
+    IdempotencyKey(key): IdempotencyKey,
+    Traced(trace): Traced,
+    body: Bytes,
+) -> Result<impl IntoResponse, ApiError> {
+    let (fields, key) =
+        RawRequest { route: "exec", caller: caller.account.uid, key, trace, body }.parse().await?;
+    Ok(respond(uninterrupted(daemon.tasks.clone().exec(task, fields, key)).await?))
+}
+
+pub async fn follow_ups(daemon: Shared, NamedTask(task): NamedTask) -> Json<FollowUpList> {
+    Json(daemon.tasks.follow_ups(&task))
+}
+
+pub async fn cancel_follow_up(
+    daemon: Shared,
+    NamedTask(task): NamedTask,
+    LastName(id): LastName,
+) -> JsonResult<Task> {
+    uninterrupted(daemon.tasks.clone().cancel_follow_up(task, id)).await
 }
 
 pub async fn diff(daemon: Shared, NamedTask(task): NamedTask) -> JsonResult<Diff> {

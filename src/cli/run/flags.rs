@@ -100,6 +100,10 @@ impl Flags {
         self.cwd.is_some()
     }
 
+    pub fn names_place(&self) -> bool {
+        self.cwd.is_some() || self.workspace.is_some() || self.user.is_some()
+    }
+
     /// The request, but for its agent or command.
     pub async fn request(self, client: &Client) -> Result<RunRequest, Failure> {
         let mut request = self.request_without_agent(client).await?;

@@ -4,27 +4,17 @@ mod args;
 mod cleanup;
 mod new;
 mod show;
+mod start;
 
-use self::args::TaskArgs;
+use serde_json::json;
+
+use self::{args::TaskArgs, start::StartArgs};
 use super::{
     CommandResult,
     print::{self, OutputFormat},
-    run::{own_environment, progress, prompt},
+    run::{self, own_environment, prompt},
 };
-use crate::{
-    client::Client,
-    model::{AgentStatus, Task},
-};
-
-#[derive(clap::Args)]
-pub struct StartArgs {
-    #[command(flatten)]
-    common: TaskArgs,
-    /// Show the run's progress until the run ends, and exit with the run's exit code. Ctrl-C does not stop
-    /// the run
-    #[arg(short, long)]
-    follow: bool,
-}
+use crate::{client::Client, model::RunFilter};
 
 #[derive(clap::Subcommand)]
 pub enum TaskCommand {
@@ -32,11 +22,17 @@ pub enum TaskCommand {
     New(Box<new::Args>),
     /// List tasks
     #[command(alias = "ls")]
-    List(OutputFormat),
+    List {
+        /// Only tasks with this label
+        #[arg(long, value_name = "NAME[=VALUE]")]
+        label: Vec<String>,
+        #[command(flatten)]
+        format: OutputFormat,
+    },
     /// Start a run of the task, in a new conversation. The first run creates the checkout
     Run {
         #[command(flatten)]
-        start: StartArgs,
+        start: Box<StartArgs>,
         /// Replace the task's prompt before the run starts. Give - to read the prompt from stdin
         #[arg(long)]
         prompt: Option<String>,
@@ -46,7 +42,46 @@ pub enum TaskCommand {
     /// Show the task's status, branch, checkout and last run
     Status(TaskArgs),
     /// Print the events of all of the task's runs
-    Events(TaskArgs),
+    Events {
+        #[command(flatten)]
+        common: TaskArgs,
+        /// Keep printing until no run is live, and none waits
+        #[arg(short, long)]
+        follow: bool,
+    },
+    /// Wait until the task has no live run and no follow-up, and exit as its last run did
+    Wait(TaskArgs),
+    /// Commit all that the task's checkout holds, and fetch it to the task's branch
+    Commit {
+        #[command(flatten)]
+        common: TaskArgs,
+        /// The commit's message [default: the first line of the task's prompt]
+        #[arg(short, long)]
+        message: Option<String>,
+    },
+    /// Bring the new commits of the task's base into its checkout, so that the agent can rebase
+    Sync {
+        #[command(flatten)]
+        common: TaskArgs,
+        /// Make this branch, tag or commit the task's base
+        #[arg(long, value_name = "REV")]
+        base: Option<String>,
+    },
+    /// Run a command in the task's checkout, such as its tests, and exit with the command's exit code
+    Exec {
+        #[command(flatten)]
+        start: Box<StartArgs>,
+        /// The program and its arguments
+        #[arg(last = true, required = true)]
+        command: Vec<String>,
+    },
+    /// Cancel a follow-up that waits. `task status` lists them
+    Cancel {
+        #[command(flatten)]
+        common: TaskArgs,
+        /// The follow-up's id, or a unique prefix of it
+        follow_up: String,
+    },
     /// Print the task's changes since its base commit, both committed and uncommitted
     Diff {
         #[command(flatten)]
@@ -59,7 +94,7 @@ pub enum TaskCommand {
     /// end
     FollowUp {
         #[command(flatten)]
-        start: StartArgs,
+        start: Box<StartArgs>,
         /// The message for the agent. Give - to read the message from stdin
         message: String,
     },
@@ -67,7 +102,7 @@ pub enum TaskCommand {
     /// human instead
     RequestChanges {
         #[command(flatten)]
-        start: StartArgs,
+        start: Box<StartArgs>,
         /// The changes that you want. Give - to read the note from stdin
         note: String,
     },
@@ -78,77 +113,75 @@ pub enum TaskCommand {
 }
 
 pub async fn main(client: &Client, command: TaskCommand) -> CommandResult {
-    let offered = Some(own_environment());
-    if matches!(
-        command,
-        TaskCommand::New(_)
-            | TaskCommand::Run { .. }
-            | TaskCommand::FollowUp { .. }
-            | TaskCommand::RequestChanges { .. }
-    ) {
-        super::run::renew_daemon(client).await;
-    }
     match command {
-        TaskCommand::New(args) => return new::main(client, *args).await,
+        TaskCommand::New(args) => {
+            run::renew_daemon(client).await;
+            return new::main(client, *args).await;
+        }
         TaskCommand::Cleanup(args) => return cleanup::main(client, args, false).await,
         TaskCommand::Rm(args) => return cleanup::main(client, args, true).await,
         TaskCommand::Run { start, prompt } => {
             if let Some(prompt) = prompt {
                 client.set_task_prompt(&start.common.task, &prompt::given(prompt)?).await?;
             }
-            return started(client, client.run_task(&start.common.task, offered.as_ref()).await?, start)
-                .await;
+            return start::main(client, *start, "/run", None).await;
         }
         TaskCommand::FollowUp { start, message } => {
-            return started(
+            return start::main(
                 client,
-                client.follow_up(&start.common.task, &prompt::given(message)?, offered.as_ref()).await?,
-                start,
+                *start,
+                "/follow-up",
+                Some(("message", json!(prompt::given(message)?))),
             )
             .await;
         }
         TaskCommand::RequestChanges { start, note } => {
-            return started(
+            return start::main(
                 client,
-                client.request_changes(&start.common.task, &prompt::given(note)?, offered.as_ref()).await?,
-                start,
+                *start,
+                "/request-changes",
+                Some(("note", json!(prompt::given(note)?))),
             )
             .await;
         }
-        TaskCommand::List(format) => format.report(&client.tasks(usize::MAX).await?, show::list)?,
+        TaskCommand::Exec { start, command } => {
+            return start::main(client, *start, "/exec", Some(("command", json!(command)))).await;
+        }
+        TaskCommand::Wait(common) => return start::wait(client, common).await,
+        TaskCommand::Commit { common, message } => {
+            let task = client.commit_task(&common.task, message.as_deref(), Some(&own_environment())).await?;
+            common.format.report(&task, |task| {
+                vec![format!("{} is at {:.12}", task.branch, task.head.as_ref().unwrap_or(&task.base_commit))]
+            })?;
+            show::say_what_is_left(&task);
+        }
+        TaskCommand::Sync { common, base } => {
+            let task = client.sync_task(&common.task, base.as_deref()).await?;
+            common.format.report(&task, |task| vec![format!("the base is at {:.12}", task.base_commit)])?;
+            if task.checkout.is_some() && !common.format.json {
+                print::say(format!(
+                    "to rebase: pinfold task follow-up {} 'Run `git rebase pinfold/base`, and resolve any conflicts'",
+                    show::handle(&task)
+                ));
+            }
+        }
+        TaskCommand::Cancel { common, follow_up } => {
+            common.format.report(&client.cancel_follow_up(&common.task, &follow_up).await?, show::brief)?
+        }
+        TaskCommand::List { label, format } => {
+            let filter = RunFilter { limit: Some(usize::MAX), ..RunFilter::labelled(&label) };
+            format.report(&client.tasks_matching(&filter).await?, show::list)?
+        }
         TaskCommand::Stop(TaskArgs { task, format }) => {
             format.report(&client.stop_task(&task).await?, show::brief)?
         }
         TaskCommand::Status(TaskArgs { task, format }) => {
             format.report(&client.task(&task).await?, show::status)?
         }
-        TaskCommand::Events(common) => show::events(client, common).await?,
+        TaskCommand::Events { common, follow } => show::events(client, common, follow).await?,
         TaskCommand::Diff { common, stat } => {
             show::diff(&client.task_diff(&common.task).await?, common.format, stat)?
         }
     }
     Ok(0)
-}
-
-async fn started(client: &Client, mut task: Task, StartArgs { common, follow }: StartArgs) -> CommandResult {
-    if task.agent_status == AgentStatus::NeedsHuman {
-        common.format.report(&task, show::status)?;
-        print::say(
-            "three rounds of rework were not enough, so pinfold started no run; review the checkout yourself",
-        );
-        return Ok(0);
-    }
-    if !follow {
-        common.format.report(&task, show::brief)?;
-        return Ok(0);
-    }
-    // A follow-up may be waiting behind other runs.
-    let mut followed = task.runs.len().saturating_sub(1);
-    let mut code = 0;
-    while let Some(run) = task.runs.get(followed) {
-        code = progress::follow(client, &client.get(run.as_str()).await?, common.format).await?;
-        followed += 1;
-        task = client.task(task.id.as_str()).await?;
-    }
-    Ok(code)
 }

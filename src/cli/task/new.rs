@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use crate::{
     cli::{CommandResult, Failure, print::OutputFormat, run},
     client::Client,
-    model::{RunRequest, SettingsSource, TaskRequest},
+    model::{RunFilter, RunRequest, SettingsSource, TaskOptions, TaskRequest, TaskSetup},
 };
 
 #[derive(clap::Args)]
@@ -19,6 +19,21 @@ pub struct Args {
     /// The branch, tag or commit to start from [default: HEAD]
     #[arg(long, value_name = "REV")]
     base: Option<String>,
+    /// A name that can stand for the task's id
+    #[arg(long)]
+    name: Option<String>,
+    /// Label the task and its runs
+    #[arg(long, value_name = "NAME=VALUE")]
+    label: Vec<String>,
+    /// Commit what each run leaves uncommitted
+    #[arg(long, alias = "commit")]
+    auto_commit: bool,
+    /// Copy this file, directory or glob from the repository into each new checkout, such as .env. git ignores the copy
+    #[arg(long, value_name = "PATH")]
+    copy: Vec<String>,
+    /// Run this shell command in each new checkout before its first run, in the sandbox
+    #[arg(long, value_name = "COMMAND")]
+    setup: Option<String>,
     /// The model for the agent CLI to use
     #[arg(long)]
     model: Option<String>,
@@ -40,6 +55,12 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
     }
     let prompt = args.prompt.map(run::prompt::given).transpose()?;
     let mut run = RunRequest { model: args.model, prompt, ..args.flags.request(client).await? };
+    run.labels = args
+        .label
+        .iter()
+        .map(|label| RunFilter::label(label))
+        .map(|(name, value)| (name, value.unwrap_or_default()))
+        .collect();
     // Its work is in a checkout of its own, which `task diff` shows.
     run.checkpoint_by_default = false;
     match args.adapter {
@@ -65,7 +86,12 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
     let top =
         || here.ancestors().find(|directory| directory.join(".git").exists()).unwrap_or(&here).to_owned();
     let repo = args.repo.map(std::path::absolute).transpose()?.unwrap_or_else(top);
-    let task = client.create_task(&TaskRequest { repo, base: args.base, timeout_minutes: None, run }).await?;
+    let command = args.setup.map(|line| vec!["sh".into(), "-c".into(), line]).unwrap_or_default();
+    let setup = Some(TaskSetup { copy: args.copy, command }).filter(|setup| *setup != TaskSetup::default());
+    let options = TaskOptions { name: args.name, auto_commit: args.auto_commit, setup };
+    let task = client
+        .create_task(&TaskRequest { repo, base: args.base, timeout_minutes: None, options, run })
+        .await?;
     args.format.report(&task, |task| vec![task.id.to_string()])?;
     Ok(0)
 }

@@ -106,6 +106,9 @@ fn of_kind(case: &Case, wanted: impl Fn(DenialKind) -> bool) -> Option<RunFindin
     {
         remedy += &format!(", or in a policy: {key} = [{}]", quoted(value));
     }
+    if let (Some(task), true) = (&case.run.task, last.remedy.starts_with("--")) {
+        remedy = format!("pinfold task follow-up {task} --keep {} 'Try again'", last.remedy);
+    }
     if let Some(command) = last.live_remedy.as_ref().filter(|_| !case.run.state.is_final()) {
         remedy = format!("`{command}` allows it now; for a later run, {remedy}");
     }
