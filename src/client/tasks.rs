@@ -3,21 +3,33 @@
 //! start a run ride out a restart of the daemon, and take effect once.
 
 use hyper::Method;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
     Client, Error,
-    link::ApiCall,
+    lines::Lines,
+    link::{ApiCall, Outage},
     of,
-    {lines::Lines, link::Outage},
 };
 use crate::model::{
-    Cleanup, Diff, Env, RunFilter, Task, TaskEvent, TaskEventPage, TaskId, TaskList, TaskRequest,
+    Cleanup, Diff, Env, RunFilter, Task, TaskEvent, TaskEventPage, TaskId, TaskList, TaskOptions, TaskRequest,
 };
 
 impl Client {
     pub async fn create_task(&self, request: &TaskRequest) -> Result<Task, Error> {
-        self.exactly_once(ApiCall::post("/api/tasks").json(request)?).await
+        self.create_task_with(request, &TaskOptions::default()).await
+    }
+
+    pub async fn create_task_with(&self, request: &TaskRequest, options: &TaskOptions) -> Result<Task, Error> {
+        #[derive(Serialize)]
+        struct Body<'a> {
+            #[serde(flatten)]
+            request: &'a TaskRequest,
+            #[serde(flatten)]
+            options: &'a TaskOptions,
+        }
+        self.exactly_once(ApiCall::post("/api/tasks").json(&Body { request, options })?).await
     }
 
     pub async fn tasks(&self, limit: usize) -> Result<TaskList, Error> {

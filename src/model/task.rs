@@ -18,14 +18,12 @@ pub struct TaskRequest {
     /// By default the repository's `HEAD`.
     pub base: Option<String>,
     pub timeout_minutes: Option<u32>,
-    #[serde(flatten)]
-    pub options: TaskOptions,
     /// Without `cwd`, which is the checkout.
     #[serde(flatten)]
     pub run: RunRequest,
 }
 
-/// What a task has beyond the request of its runs.
+/// What a task has beyond the request of its runs. On the wire, its fields are beside those of [`TaskRequest`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct TaskOptions {

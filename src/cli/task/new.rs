@@ -89,9 +89,8 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
     let command = args.setup.map(|line| vec!["sh".into(), "-c".into(), line]).unwrap_or_default();
     let setup = Some(TaskSetup { copy: args.copy, command }).filter(|setup| *setup != TaskSetup::default());
     let options = TaskOptions { name: args.name, auto_commit: args.auto_commit, setup };
-    let task = client
-        .create_task(&TaskRequest { repo, base: args.base, timeout_minutes: None, options, run })
-        .await?;
+    let request = TaskRequest { repo, base: args.base, timeout_minutes: None, run };
+    let task = client.create_task_with(&request, &options).await?;
     args.format.report(&task, |task| vec![task.id.to_string()])?;
     Ok(0)
 }
