@@ -36,9 +36,12 @@ pub struct Args {
     source: String,
     /// Where to put it
     destination: String,
+    /// Changes nothing, since a directory is always copied whole
+    #[arg(short = 'r', short_alias = 'R', long, hide = true)]
+    recursive: bool,
 }
 
-pub async fn main(client: &Client, Args { source, destination }: Args) -> CommandResult {
+pub async fn main(client: &Client, Args { source, destination, .. }: Args) -> CommandResult {
     let skipped = match (in_run(&source), in_run(&destination)) {
         (Some((run, path)), None) => download(client, run, path, &destination).await?,
         (None, Some((run, path))) => upload(client, &source, run, path).await?,

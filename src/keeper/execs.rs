@@ -84,7 +84,7 @@ struct StartedExec {
 type Cause = (State, String);
 
 fn run_has_ended() -> Cause {
-    (State::Stopped, "the run ended before the command had".into())
+    (State::Stopped, "the run ended before the command had; `pinfold why` says what ended it".into())
 }
 
 impl Execs {

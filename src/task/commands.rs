@@ -109,7 +109,7 @@ impl Tasks {
         };
         let last_events = async {
             let after = self.runs.reader.last_seq(&run.id).await.ok()?.saturating_sub(5);
-            self.runs.reader.feed(&run.id, after).await.ok()?.read(5, u64::MAX, |events| events).await.ok()
+            self.runs.reader.feed(&run.id, after).await.ok()?.read(5, 1 << 20, |events| events).await.ok()
         };
         let events = last_events.await.map(|(events, _)| events).unwrap_or_default();
         if let Some(said) = events

@@ -286,6 +286,7 @@ impl Git<'_> {
             )
         };
         let (mut spec, mut values, _) = blocking(draft).await?;
+        let is_limited = spec.root.is_some() || self.runs.scheduler.settings().of(&spec.caller_name).policies.is_some();
         let rules = &mut spec.rules;
         // These steps make and remove the checkout, with all that is protected in it.
         if matches!(reach, Reach::Own(Access::Write) | Reach::Both(_, Access::Write)) {
@@ -297,6 +298,14 @@ impl Git<'_> {
         for (path, access) in beside {
             let origin = Origin::BuiltIn("the task".into());
             rules.paths.push(PathRule { path: globset::escape(&path.to_string_lossy()), access, origin });
+        }
+        // A filter may need a program or a key that the task may read. What a limited caller asks is checked only for runs.
+        if matches!(reach, Reach::Own(Access::Read)) && !is_limited {
+            let read = task.request.policy.iter().flat_map(|policy| &policy.files.read);
+            for path in read.filter(|path| path.starts_with(['/', '~'])) {
+                let origin = Origin::BuiltIn("the task's filters".into());
+                rules.paths.push(PathRule { path: path.clone(), access: Access::Read, origin });
+            }
         }
         // Whatever the admin's own layers give to runs, these need no network and no credential.
         rules.network = NetworkRules { mode: NetworkMode::None, ..Default::default() };

@@ -122,7 +122,8 @@ impl Replacement {
         if old.as_ref().is_some_and(|old| !old.is_file()) {
             return Err(io::Error::other("it is not a regular file"));
         }
-        let draft = path.with_file_name(format!(".pinfold-{}", RunId::random()?));
+        // Under Landlock, few hidden names are free in /tmp.
+        let draft = path.with_file_name(format!(".tmp.pinfold-{}", RunId::random()?));
         match (File::options().write(true).create_new(true).mode(mode & 0o777).open(&draft), in_place) {
             (Ok(file), _) => {
                 let replacement = Self { path: path.into(), file, draft: Some(draft) };

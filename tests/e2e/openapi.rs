@@ -91,6 +91,7 @@ fn a_body_is_described_as_required_where_none_is_refused() {
     for (method, path, about) in operations(&description) {
         if let Some(body) = about.get("requestBody") {
             let path = path.replace("runs/0", &format!("runs/{run}")).replace("/api/tasks/0", &task.path(""));
+            let path = if path.ends_with("/files") { path + "?path=empty" } else { path };
             let reply = site.request(&method, &path, &[], b"");
             assert_eq!(body["required"], reply.status == 400, "{method} {path}: {reply:?}");
         }

@@ -81,7 +81,7 @@ fn the_diff_has_every_kind_of_work_and_leaves_the_index_alone() {
         site.write("ws/untracked", "mine\n");
         assert_eq!(
             (task.changes(), &*site.git("status --porcelain")),
-            (vec!["added untracked".into()], "?? untracked\n")
+            (Vec::<String>::new(), "?? untracked\n")
         );
 
         let index = checkout(&task.complete()).join(".git/index");

@@ -262,7 +262,7 @@ fn a_fetch_that_fails_or_is_killed_leaves_no_file_in_the_repository_or_the_task(
         (files_below(&site, &site.ws), &*task.activity()),
         (before, "created fetch_failed fetch_failed")
     );
-    assert_eq!(fs::read_dir(&directory).unwrap().count(), 1);
+    assert_eq!(fs::read_dir(&directory).unwrap().count(), 2, "only the checkout and the trusted settings");
 
     task.complete();
     assert_eq!(site.git(&format!("rev-list --count pinfold/{}", task.id)), "4\n");

@@ -87,3 +87,14 @@ fn a_task_that_never_ran_shows_none_of_the_users_files() {
     site.write("ws/mine", "uncommitted");
     assert_eq!(site.task("true", json!({})).changes(), Vec::<String>::new());
 }
+
+#[test]
+fn what_the_user_ignores_everywhere_is_no_unsaved_work() {
+    let site = Site::served(&[]);
+    site.repository();
+    let (script, home) = ("echo KEY=x > .env", json!({"callerEnv": {"HOME": site.home}}));
+    assert_eq!(site.task(script, home.clone()).complete()["branchLacks"], "1 uncommitted file");
+    site.write("home/.config/git/ignore", ".env\n");
+    let task = site.task(script, home);
+    assert_eq!((&task.complete()["branchLacks"], task.changes()), (&json!(null), Vec::<String>::new()));
+}

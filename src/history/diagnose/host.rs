@@ -53,7 +53,7 @@ pub fn hard_limit(case: &Case) -> Option<RunFinding> {
                 "wait until midnight in UTC, or have daily_tokens or daily_cost raised in config.toml".into()
             }
             message if message.contains(" has used ") => {
-                "go on with --resume or a follow-up, and a higher --max-tokens or --max-cost".into()
+                "go on with a higher --max-tokens or --max-cost, and for an agent with --resume or a follow-up".into()
             }
             _ => {
                 return Some(from_message(case, "let the agent do without that, or run it without a budget"));

@@ -58,28 +58,31 @@ impl Inputs<'_> {
         read::read(&files, false, &self.view, &self.site)
     }
 
-    /// Only the user's name and address, for pinfold's own use of git.
+    /// Only the user's name, address and ignore file, for pinfold's own use of git.
     pub fn identity(&self) -> RunSettings {
-        let (mut settings, mut config) = (RunSettings::default(), Config::default());
+        let (mut translator, mut config) = (self.translator(), Config::default());
         if let Some(path) = self.system_file() {
             config.set("include.path", bytes_of(&path));
         }
-        for (entry, _, block) in self.read_global().settings() {
+        let own_length = config.text.len();
+        let global = self.read_global();
+        for (entry, _, block) in global.settings() {
             if block.holds && is_identity(entry) {
                 config.replace(entry, &value_of(entry));
-                settings.is_needed = true;
             }
         }
+        for level in [self.defaults(&[&global]), global] {
+            let [ignore, _] = level.split(&|entry| is_key(entry, "core", "excludesfile"));
+            translator.block(&ignore, &mut config);
+        }
+        let mut settings = RunSettings { files: translator.settings.files, ..RunSettings::default() };
+        settings.is_needed = config.text.len() > own_length;
         settings.files.add(WHOLE_CONFIG, FileKind::Config, config.text);
         settings
     }
 
-    pub fn settings(&self) -> RunSettings {
-        let system_file = self.system_file();
-        let system = read::read(system_file.as_slice(), true, &self.view, &self.site);
-        let global = self.read_global();
-        let all = [system.settings(), global.settings()].concat();
-        let mut translator = Translator {
+    fn translator(&self) -> Translator<'_> {
+        Translator {
             view: &self.view,
             site: &self.site,
             helper: self.helper,
@@ -87,7 +90,15 @@ impl Inputs<'_> {
             attributes: OnceCell::new(),
             copied: 0,
             settings: RunSettings::default(),
-        };
+        }
+    }
+
+    pub fn settings(&self) -> RunSettings {
+        let system_file = self.system_file();
+        let system = read::read(system_file.as_slice(), true, &self.view, &self.site);
+        let global = self.read_global();
+        let all = [system.settings(), global.settings()].concat();
+        let mut translator = self.translator();
         let defaults = self.defaults(&[&system, &global]);
         translator.global_attributes = self.global_attributes(&[&defaults, &system, &global]);
         let mut config = Config::default();
