@@ -4,6 +4,7 @@ use crate::{
     ipc::{init, launch},
     model::ProcessId,
     runs::Caller,
+    store::TENANT_IDS,
     sys::{socket::Peer, tree, user},
 };
 
@@ -15,12 +16,19 @@ pub enum AuthError {
     Vanished,
     #[error("this daemon serves only its owner; one that serves other users is `pinfold serve --system`")]
     Stranger,
+    #[error(
+        "your uid is among the numbers that stand for tenants, from 3758096384 to 4026531839; call as another user"
+    )]
+    Reserved,
 }
 
 /// May block, on the user database.
 pub fn identify(peer: Peer, system: bool) -> Result<Caller, AuthError> {
     if !system && peer.uid != 0 && peer.uid != nix::unistd::geteuid().as_raw() {
         return Err(AuthError::Stranger);
+    }
+    if TENANT_IDS.contains(&peer.uid) {
+        return Err(AuthError::Reserved);
     }
     // A peer that is not in the daemon's pid namespace, or one below it, is none of its runs.
     let process = match peer.pid {

@@ -8,5 +8,6 @@ mod memory_quota;
 pub mod routes;
 pub mod server;
 mod state;
+mod tenants;
 
 pub use self::state::ApiState;

@@ -29,7 +29,7 @@ use super::{
     callers::ConnectionPermit,
     error::ApiError,
     memory_quota::SMALL,
-    routes,
+    routes, tenants,
 };
 use crate::{
     model::{MAX_REQUEST_BYTES, ON_DEMAND_HEADER},
@@ -80,7 +80,7 @@ async fn serve_connection(
     let router = TowerToHyperService::new(router);
     let service = service_fn(|request| async {
         let mut response =
-            answer(request, &caller, &permit, &router).await.unwrap_or_else(ApiError::into_response);
+            answer(request, &caller, &permit, &router, &daemon).await.unwrap_or_else(ApiError::into_response);
         if daemon.on_demand {
             response.headers_mut().insert(ON_DEMAND_HEADER, HeaderValue::from_static("true"));
         }
@@ -105,9 +105,10 @@ async fn answer(
     caller: &Result<Caller, AuthError>,
     permit: &ConnectionPermit,
     router: &TowerToHyperService<Router>,
+    daemon: &ApiState,
 ) -> Result<Response, ApiError> {
     let (mut head, body) = request.into_parts();
-    let caller = caller.clone()?;
+    let caller = tenants::acting(daemon, caller.clone()?, &head.headers).await?;
     tracing::debug!(caller = caller.account.name, "{} {}", head.method, head.uri.path());
     let is_stop = head.method == Method::POST && head.uri.path().ends_with("/stop");
     if permit.overflow && !is_stop {

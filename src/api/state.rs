@@ -25,6 +25,8 @@ pub struct ApiState {
     /// Whether the command line started this daemon, which then leaves when it is idle.
     pub on_demand: bool,
     pub connections: Connections,
+    /// The tenants that are being deleted.
+    pub leaving: parking_lot::Mutex<std::collections::HashSet<String>>,
     /// Told once a shutdown has ended every run.
     pub shut_down: Notify,
 }

@@ -24,8 +24,12 @@ pub struct Args {
 
 pub async fn main(client: &Client, args: Args) -> CommandResult {
     let user = run::user(client, args.user).await?;
-    let mut request =
-        ProbeRequest { caller_env: run::own_environment(), user, refresh: args.refresh, wait: true };
+    let mut request = ProbeRequest {
+        caller_env: run::offered_environment(client, &[]),
+        user,
+        refresh: args.refresh,
+        wait: true,
+    };
     request.caller_env.0.retain(|name, _| name == "PATH" || name == "HOME");
     let found = client.adapters(&request).await?;
     let agents = if args.format.json { Vec::new() } else { client.agents().await?.agents };

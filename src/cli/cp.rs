@@ -69,7 +69,7 @@ fn failed(action: &str, path: &Path, error: io::Error) -> Failure {
 }
 
 /// Returns what was left out.
-async fn upload(client: &Client, source: &str, run: &str, path: &str) -> Result<Option<String>, Failure> {
+pub async fn upload(client: &Client, source: &str, run: &str, path: &str) -> Result<Option<String>, Failure> {
     let local = PathBuf::from(source);
     let unreadable = |error| failed("read", &local, error);
     let file = File::open(if source == "-" { "/dev/stdin" } else { source }).map_err(unreadable)?;

@@ -81,7 +81,7 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
         timeout_ms: args.timeout.map(Span::as_millis),
         tty: args.tty,
         tty_size: if args.tty { console::size() } else { None },
-        attached: !args.detach,
+        attached: !args.detach && !client.is_remote(),
         wait: Some(!args.detach),
         ..ExecRequest::default()
     };

@@ -7,6 +7,7 @@ mod apply;
 mod approve;
 mod attach;
 mod config;
+mod connection;
 mod console;
 mod cp;
 mod diff;
@@ -38,6 +39,7 @@ mod shutdown;
 mod status;
 mod stop;
 mod task;
+mod tenant;
 mod ui;
 mod undo;
 mod usage;
@@ -50,11 +52,9 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 pub(crate) use self::failure::{CommandResult, Failure};
 use crate::{
-    client::Client,
     config::Options,
     daemon,
     model::{Outcome, Signal},
-    sys::layout::{Layout, NoHome},
 };
 
 const AFTER_HELP: &str = "\
@@ -83,16 +83,8 @@ daemon when a command needs it.";
 #[derive(Parser)]
 #[command(name = "pinfold", version, after_help = AFTER_HELP)]
 struct Cli {
-    /// Use the daemon at this socket. For `serve`, listen on this socket
-    #[arg(
-        long,
-        global = true,
-        env = "PINFOLD_SOCKET",
-        value_name = "PATH",
-        display_order = 900,
-        hide_env_values = true
-    )]
-    socket: Option<String>,
+    #[command(flatten)]
+    connection: connection::Connection,
     #[command(subcommand)]
     command: Command,
 }
@@ -171,6 +163,9 @@ enum Command {
     Policy(Box<policy::PolicyCommand>),
     /// Remove ended runs that are past the retention limits
     Gc(gc::Args),
+    /// List tenants, or delete all of one tenant's data
+    #[command(subcommand)]
+    Tenant(tenant::Command),
     /// Rebuild the run index and the search index from the runs' files
     Reindex(print::OutputFormat),
     /// Make the daemon refuse new runs, and wait for the accepted runs to end
@@ -231,8 +226,8 @@ fn exits_with_run_code() -> bool {
     }
 }
 
-fn dispatch(Cli { socket, command }: Cli) -> CommandResult {
-    let socket = socket.filter(|socket| !socket.is_empty()).map(PathBuf::from);
+fn dispatch(Cli { connection, command }: Cli) -> CommandResult {
+    let socket = connection.socket();
     let command = match command {
         Command::Serve(mut options) => {
             options.socket = socket;
@@ -244,7 +239,7 @@ fn dispatch(Cli { socket, command }: Cli) -> CommandResult {
         Command::Man { directory } => return manual::pages(Cli::command(), &directory),
         command => command,
     };
-    let client = find_daemon(socket.clone())?;
+    let client = connection.client()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let done = runtime.block_on(async {
         match command {
@@ -280,6 +275,7 @@ fn dispatch(Cli { socket, command }: Cli) -> CommandResult {
             Command::Stop(args) => stop::main(&client, args).await,
             Command::Extend(args) => extend::main(&client, args).await,
             Command::Status(args) => status::main(&client, args).await,
+            Command::Tenant(command) => tenant::main(&client, command).await,
             Command::Gc(args) => gc::main(&client, args).await,
             Command::Drain(args) => drain::main(&client, args).await,
             Command::LogLevel(args) => log_level::main(&client, args).await,
@@ -292,17 +288,4 @@ fn dispatch(Cli { socket, command }: Cli) -> CommandResult {
     // A write to a pipe that nobody reads may never return.
     runtime.shutdown_background();
     done
-}
-
-fn find_daemon(socket: Option<PathBuf>) -> Result<Client, NoHome> {
-    let own = |layout| Client::new(crate::config::socket_of(&layout)).starting_daemon(true);
-    if let Some(socket) = socket {
-        return Ok(Client::new(socket));
-    }
-    if let Some(layout) = Layout::private() {
-        return Ok(own(layout));
-    }
-    let system = crate::config::socket_of(&Layout::system());
-    // A socket that is there but closed to this user is an error, and no reason to go around the admin.
-    if system.try_exists().unwrap_or(true) { Ok(Client::new(system)) } else { Layout::per_user().map(own) }
 }

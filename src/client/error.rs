@@ -5,7 +5,7 @@ use std::{io, path::PathBuf};
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    #[error("cannot reach the daemon at {}: {cause}; {}", socket.display(), advice(cause))]
+    #[error("cannot reach the daemon at {}: {cause}; {}", socket.display(), advice(socket, cause))]
     Unreachable { socket: PathBuf, cause: io::Error },
     #[error("the daemon did not start: {0}")]
     NotStarted(String),
@@ -18,7 +18,10 @@ pub enum Error {
     Protocol(String),
 }
 
-fn advice(cause: &io::Error) -> &'static str {
+fn advice(socket: &std::path::Path, cause: &io::Error) -> &'static str {
+    if socket.starts_with("https:") || socket.starts_with("http:") {
+        return "check that a gateway listens there, and that PINFOLD_CA_FILE has the authority of its certificate";
+    }
     match cause.kind() {
         io::ErrorKind::PermissionDenied => {
             "join the group that owns it, or set PINFOLD_HOME for a daemon of your own"

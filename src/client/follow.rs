@@ -47,7 +47,7 @@ impl Follower {
                 Err(error) => {
                     self.stream = None;
                     outage
-                        .get_or_insert_with(|| Outage::begin(self.agent_pid))
+                        .get_or_insert_with(|| Outage::begin(self.client.local_pid(self.agent_pid)))
                         .pause_or_give_up(error)
                         .await?;
                 }

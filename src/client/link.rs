@@ -20,9 +20,11 @@ use tokio::net::UnixStream;
 use super::{
     error::{Error, is_absent},
     pulse::while_alive,
+    remote::Remote,
     start,
 };
 use crate::{
+    model::TENANT_HEADER,
     model::{ErrorBody, ON_DEMAND_HEADER, ProcessId, RunId},
     sys::{layout::Layout, process, socket},
 };
@@ -36,7 +38,10 @@ const SOCKET_RESTART: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct Client {
+    /// For a gateway, its address.
     socket: PathBuf,
+    remote: Option<Arc<Remote>>,
+    tenant: Option<String>,
     /// Whether to start the daemon when there is none.
     starts_daemon: bool,
     /// What is known of the daemon that last answered.
@@ -107,7 +112,9 @@ impl Outage {
     pub async fn pause_or_give_up(&mut self, error: Error) -> Result<(), Error> {
         let is_temporary = matches!(error, Error::Lost(_) | Error::Unreachable { .. })
             || error.has_code("rate_limited")
-            || error.has_code("too_many_connections");
+            || ["too_many_connections", "daemon_unreachable", "node_unreachable"]
+                .iter()
+                .any(|code| error.has_code(code));
         if self.agent.and_then(process::Process::open).is_some() {
             self.give_up_at = Instant::now() + MAX_OUTAGE;
         }
@@ -125,7 +132,36 @@ impl Outage {
 impl Client {
     /// A client of the daemon that listens on `socket`.
     pub fn new(socket: impl Into<PathBuf>) -> Self {
-        Self { socket: socket.into(), starts_daemon: false, history: Arc::default() }
+        Self {
+            socket: socket.into(),
+            remote: None,
+            tenant: None,
+            starts_daemon: false,
+            history: Arc::default(),
+        }
+    }
+
+    /// A client of the gateway at `address`, a URL. Without a `ca_file`, it trusts the system's authorities.
+    pub fn remote(address: &str, token: &str, ca_file: Option<&Path>) -> io::Result<Self> {
+        Ok(Self { remote: Some(Arc::new(Remote::new(address, token, ca_file)?)), ..Self::new(address) })
+    }
+
+    /// Makes every call this tenant's.
+    pub fn for_tenant(self, name: impl Into<String>) -> Self {
+        Self { tenant: Some(name.into()), ..self }
+    }
+
+    pub fn is_remote(&self) -> bool {
+        self.remote.is_some()
+    }
+
+    pub(crate) fn tenant(&self) -> Option<&str> {
+        self.tenant.as_deref()
+    }
+
+    /// A pid of another machine's means nothing here.
+    pub(super) fn local_pid(&self, pid: Option<i32>) -> Option<i32> {
+        pid.filter(|_| !self.is_remote())
     }
 
     /// Makes this client start the daemon, which only the pinfold binary can do.
@@ -206,7 +242,10 @@ impl Client {
             if began.elapsed() >= Duration::from_secs(1) && !error.is_frozen() {
                 outage = None;
             }
-            outage.get_or_insert_with(|| Outage::begin(agent_pid)).pause_or_give_up(error).await?;
+            outage
+                .get_or_insert_with(|| Outage::begin(self.local_pid(agent_pid)))
+                .pause_or_give_up(error)
+                .await?;
         }
     }
 
@@ -242,13 +281,27 @@ impl Client {
         outage: Option<&Outage>,
     ) -> Result<Response<Incoming>, Error> {
         let lost = |error: hyper::Error| Error::Lost(error.to_string());
-        let stream = TokioIo::new(self.connect(outage).await?);
+        let stream = TokioIo::new(match &self.remote {
+            Some(remote) => remote
+                .connect()
+                .await
+                .map_err(|cause| Error::Unreachable { socket: self.socket.clone(), cause })?,
+            None => Box::new(self.connect(outage).await?),
+        });
         // A daemon that dies before its first answer was there all the same.
         self.history.connected.store(true, Relaxed);
         let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await.map_err(lost)?;
         tokio::spawn(connection);
-        let mut request =
-            Request::builder().method(&call.method).uri(&call.path).header(header::HOST, "pinfold");
+        let mut request = Request::builder().method(&call.method).uri(&call.path);
+        request = match self.remote.as_deref() {
+            Some(Remote { authority, token, .. }) => request
+                .header(header::HOST, authority)
+                .header(header::AUTHORIZATION, format!("Bearer {token}")),
+            None => request.header(header::HOST, "pinfold"),
+        };
+        if let Some(tenant) = &self.tenant {
+            request = request.header(TENANT_HEADER, tenant);
+        }
         for (name, value) in &call.headers {
             request = request.header(*name, value);
         }

@@ -25,6 +25,7 @@ mod grants;
 mod lines;
 mod link;
 mod pulse;
+mod remote;
 mod renew;
 mod start;
 mod tasks;
@@ -41,7 +42,7 @@ use crate::model::{
     AdapterList, AgentList, ApplyRequest, Collected, CommandLineInfo, EventPage, ExtendRequest, Extension,
     Health, HeldChanges, HostInfo, Inspection, LifecyclePage, LogLevel, LogLevelRequest, ProbeRequest,
     Progress, Run, RunFilter, RunId, RunPage, RunRequest, SearchResults, Signal, SignalRequest, Span,
-    TerminalSize, UsageReport, Why,
+    TenantList, TenantRemoval, TerminalSize, UsageReport, Why,
 };
 use crate::sys::process::{self, Process};
 
@@ -82,6 +83,14 @@ fn query_of(filter: &RunFilter) -> String {
 impl Client {
     pub async fn health(&self) -> Result<Health, Error> {
         self.once(ApiCall::get("/healthz")).await
+    }
+
+    pub async fn tenants(&self) -> Result<TenantList, Error> {
+        self.once(ApiCall::get("/api/tenants")).await
+    }
+
+    pub async fn delete_tenant(&self, name: &str) -> Result<TenantRemoval, Error> {
+        self.once(ApiCall::new(Method::DELETE, of("tenants", name, ""))).await
     }
 
     pub async fn host(&self) -> Result<HostInfo, Error> {

@@ -5,6 +5,7 @@ mod policies;
 mod secrets;
 mod settings;
 mod telemetry;
+mod tenants;
 
 use std::{
     collections::BTreeMap,
@@ -23,6 +24,7 @@ pub use self::{
     secrets::{Secret, SecretConfig},
     settings::{CallerSettings, Settings},
     telemetry::TelemetrySettings,
+    tenants::{TenantConfig, TenantSettings},
 };
 use crate::{
     adapter::{AdapterConfig, AgentConfig, Catalogue},
@@ -148,6 +150,8 @@ pub struct Options {
     #[arg(skip)]
     callers: BTreeMap<String, CallerSettings>,
     #[arg(skip)]
+    tenants: BTreeMap<String, TenantConfig>,
+    #[arg(skip)]
     adapters: BTreeMap<String, AdapterConfig>,
     #[arg(skip)]
     agents: BTreeMap<String, AgentConfig>,
@@ -258,6 +262,16 @@ impl Config {
                 return Err(invalid(format!("[prices.{model:?}] {problem}")));
             }
         }
+        let mut secrets: BTreeMap<_, _> =
+            written.secrets.into_iter().map(secret).collect::<Result<_, _>>()?;
+        for (tenant, table) in &written.tenants {
+            table.check(tenant).map_err(|problem| invalid(format!("[tenants.{tenant}] {problem}")))?;
+            for (name, own) in &table.secrets {
+                let own = Secret::of_tenant(tenant, name, own.clone(), &directory)
+                    .map_err(|problem| invalid(format!("[tenants.{tenant}.secrets.{name}] {problem}")))?;
+                secrets.insert(format!("{tenant}/{name}"), own);
+            }
+        }
         let mut callers = written.callers;
         if written.daily_tokens.is_some() || written.daily_cost.is_some() {
             let default = callers.entry("default".into()).or_default();
@@ -267,7 +281,8 @@ impl Config {
         let settings = Settings {
             catalogue: Catalogue::new(&written.adapters, written.agents)
                 .map_err(|error| invalid(error.to_string()))?,
-            secrets: written.secrets.into_iter().map(secret).collect::<Result<_, _>>()?,
+            secrets,
+            tenants: written.tenants,
             telemetry: written
                 .otlp_endpoint
                 .map(|url| TelemetrySettings::new(&url, &written.otlp_headers, written.capture_content))
@@ -336,7 +351,8 @@ impl Config {
         }
         let of_callers = self.settings.callers.values().flat_map(|caller| caller.policies.iter().flatten());
         let of_agents = self.settings.catalogue.agents.values().flat_map(|agent| &agent.policies);
-        for name in of_callers.chain(of_agents) {
+        let of_tenants = self.settings.tenants.values().flat_map(|tenant| tenant.policies.iter().flatten());
+        for name in of_callers.chain(of_agents).chain(of_tenants) {
             self.check_policy(name)?;
         }
         Ok(())
@@ -376,8 +392,19 @@ impl Config {
             }
         }
         let targets = settings.callers.values().flat_map(|caller| caller.run_as.iter().flatten());
-        let targets = targets.map(|name| ("run_as", name));
-        for (key, name) in targets.chain(settings.default_user.iter().map(|name| ("default_user", name))) {
+        let mut targets: Vec<_> = targets.map(|name| ("run_as", name)).collect();
+        for (name, tenant) in &settings.tenants {
+            targets.extend(tenant.run_as.iter().flatten().map(|user| ("run_as", user)));
+            targets.extend(tenant.user.iter().filter(|_| fixed.system).map(|user| ("a tenant's user", user)));
+            if name == "default" && tenant.has_fixed_root() {
+                warnings.push(
+                    "[tenants.default] gives every tenant the same root, so they can read each other's workspaces; put {tenant} in it".into(),
+                );
+            }
+        }
+        for (key, name) in
+            targets.into_iter().chain(settings.default_user.iter().map(|name| ("default_user", name)))
+        {
             match find(name) {
                 None => warnings.push(format!(
                     "{key} names {name:?}, who is no user of this host; runs as that user are refused"

@@ -21,6 +21,7 @@ pub struct SecretConfig {
     /// The name under which systemd passes it. By default the secret's own.
     credential: Option<String>,
     callers: Option<Vec<String>>,
+    tenants: Vec<String>,
     hosts: Vec<HostPattern>,
     #[serde(alias = "methods")]
     allow: Option<Vec<RequestPattern>>,
@@ -33,15 +34,17 @@ pub struct SecretConfig {
 #[derive(Clone, Debug)]
 pub struct Secret {
     pub file: PathBuf,
-    /// `*` is anyone.
+    /// `*` is anyone who names no tenant.
     pub callers: Vec<String>,
+    /// `*` is every tenant.
+    pub tenants: Vec<String>,
     pub scope: Scope,
 }
 
 impl Secret {
     /// A relative `file` starts at `directory`. The error continues a sentence that starts with the table's name.
     pub fn new(name: &str, written: SecretConfig, directory: &Path, system: bool) -> Result<Self, String> {
-        let SecretConfig { file, credential, callers, hosts, allow, ask, push, delete } = written;
+        let SecretConfig { file, credential, callers, tenants, hosts, allow, ask, push, delete } = written;
         let scope = Scope { hosts, allow: allow.unwrap_or_else(read_only), ask, push, delete };
         if let Some(problem) = problem_of(&scope) {
             return Err(problem.into());
@@ -51,6 +54,7 @@ impl Secret {
         }
         let callers = match callers {
             Some(callers) => callers,
+            None if !tenants.is_empty() => Vec::new(),
             None if system => return Err("needs `callers`: who may use it, or [\"*\"]".into()),
             None => vec!["*".into()],
         };
@@ -61,10 +65,27 @@ impl Secret {
             Path::new(&passed).join(credential.as_deref().unwrap_or(name))
         };
         let file = file.map_or_else(from_systemd, |file| directory.join(file));
-        Ok(Self { file: file.canonicalize().unwrap_or(file), callers, scope })
+        Ok(Self { file: file.canonicalize().unwrap_or(file), callers, tenants, scope })
+    }
+
+    /// `[tenants.TENANT.secrets.NAME]`, which systemd passes as `TENANT.NAME`.
+    pub fn of_tenant(
+        tenant: &str,
+        name: &str,
+        written: SecretConfig,
+        directory: &Path,
+    ) -> Result<Self, String> {
+        if written.callers.is_some() || !written.tenants.is_empty() {
+            return Err("is that tenant's alone, so it takes no `callers` or `tenants`".into());
+        }
+        let written = SecretConfig { tenants: vec![tenant.into()], ..written };
+        Self::new(&format!("{tenant}.{name}"), written, directory, true)
     }
 
     pub fn may_be_used_by(&self, caller: &Account) -> bool {
+        if let Some(tenant) = &caller.tenant {
+            return self.tenants.iter().any(|may| may == "*" || *may == tenant.name);
+        }
         self.callers.iter().any(|may| may == "*" || *may == caller.name || *may == caller.uid.to_string())
     }
 

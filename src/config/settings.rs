@@ -7,6 +7,7 @@ use serde::Deserialize;
 use super::{Secret, TelemetrySettings};
 use crate::{
     adapter::Catalogue,
+    model::TENANT_PREFIX,
     model::{Account, Budget, Credential, Dollars, Limit, Origin, Scope, Size, Span, Upstream},
     policy::credential::CredentialError,
     policy::prices::Prices,
@@ -21,6 +22,7 @@ pub struct Settings {
     pub max_rate: u32,
     pub default_user: Option<String>,
     pub callers: BTreeMap<String, CallerSettings>,
+    pub tenants: BTreeMap<String, super::TenantConfig>,
     /// The names among `callers` that no user of the host has.
     pub departed: Vec<String>,
     pub catalogue: Catalogue,
@@ -61,7 +63,9 @@ impl CallerSettings {
     }
 }
 
-fn one_or_many<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<String>>, D::Error> {
+pub(super) fn one_or_many<'de, D: serde::Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<Vec<String>>, D::Error> {
     #[derive(Deserialize)]
     #[serde(untagged, expecting = "expected a name or a list of names")]
     enum Names {
@@ -82,6 +86,9 @@ impl Settings {
 
     /// A caller's own table, with `[callers.default]` for each key that it leaves out.
     pub fn of(&self, caller: &str) -> CallerSettings {
+        if let Some(tenant) = caller.strip_prefix(TENANT_PREFIX) {
+            return self.tenant(tenant).limits;
+        }
         let [own, default] =
             [caller, "default"].map(|name| self.callers.get(name).cloned().unwrap_or_default());
         let mut settings = CallerSettings {
@@ -110,7 +117,11 @@ impl Settings {
         credential: &Credential,
     ) -> Result<Option<(String, Scope)>, CredentialError> {
         let names = [&credential.name, &credential.env];
-        let Some((name, secret)) = names.into_iter().find_map(|name| self.secrets.get_key_value(name)) else {
+        let own = |name| self.secrets.get_key_value(&format!("{}/{name}", caller.tenant.as_ref()?.name));
+        // Another tenant's secret is not even known by name.
+        let common = |name: &String| self.secrets.get_key_value(name).filter(|_| !name.contains('/'));
+        let Some((name, secret)) = names.into_iter().find_map(own).or(names.into_iter().find_map(common))
+        else {
             return Ok(None);
         };
         if !secret.may_be_used_by(caller) {

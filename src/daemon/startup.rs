@@ -23,8 +23,7 @@ use crate::{
     ipc::launch::OwnPaths,
     model::{SandboxState, Span, Timestamp},
     runs::{Cgroups, Launcher, RunStore, Runs, RunsConfig, keep_awake},
-    store::SavedHostStore,
-    store::{Index, Ledger, Pending, RunFiles, SearchIndex, StateDir, StoreError},
+    store::{Index, Ledger, Pending, RunFiles, SavedHostStore, SearchIndex, StateDir, StoreError, TenantIds},
     sys::{disk, fd, heap, privilege, process},
     task::Tasks,
 };
@@ -82,7 +81,8 @@ async fn run(
     let files = RunFiles::open(&launcher.state.path().join(RunFiles::DIRECTORY))?;
     let ledger = Ledger::open(launcher.state.path().join("spending"))?;
     let saved_hosts = SavedHostStore::open(launcher.state.path().join("saved-hosts"))?;
-    let store = RunStore { files, index, pending, ledger, saved_hosts, boot_id };
+    let tenants = TenantIds::open(launcher.state.path().join("tenants"))?;
+    let store = RunStore { files, index, pending, ledger, saved_hosts, tenants, boot_id };
     let runs = Arc::new(Runs::recover(
         store,
         launcher,
@@ -106,6 +106,7 @@ async fn run(
     sd_notify::notify(&[NotifyState::Ready, NotifyState::Status(&sandbox.note)])?;
 
     let daemon = Arc::new(ApiState {
+        leaving: Default::default(),
         runs: runs.clone(),
         indexer: indexer.clone(),
         retention: retention.clone(),

@@ -36,6 +36,11 @@ pub enum Chore {
     /// The answer is a `Result<HeldChanges, HeldRefusal>`.
     Held(HeldJob),
     Checkpoint(CheckpointJob),
+    /// Empty a tenant's `homes`, and remove the user's own of its `workspaces`. The answer is a `Result<(), String>`.
+    Remove {
+        homes: PathBuf,
+        workspaces: Option<PathBuf>,
+    },
 }
 
 /// Asks for the changes that are held for a run, and with a `request`, to apply or discard them.

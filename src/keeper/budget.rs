@@ -178,7 +178,11 @@ impl RunBudget {
         if let Some(used) = budget.reached(spent, WARN_AT)
             && self.warned.borrow_mut().insert(table.into())
         {
-            let remedy = if table.is_empty() && budget.reached(spent, 1.0).is_none() { "; `pinfold extend` raises the limit" } else { "" };
+            let remedy = if table.is_empty() && budget.reached(spent, 1.0).is_none() {
+                "; `pinfold extend` raises the limit"
+            } else {
+                ""
+            };
             self.logger.event(&EventKind::concern(Concern::Budget, words(used) + remedy));
         }
         if let Some(used) = budget.reached(spent, 1.0) {

@@ -33,6 +33,7 @@ mod meter;
 mod ports;
 mod prompts;
 mod providers;
+mod removal;
 mod sandbox_process;
 mod secrets;
 mod start;
@@ -74,6 +75,9 @@ pub fn main() -> io::Result<()> {
         Some(Chore::Clear(lost)) => return environment::clear_temp_dir(lost),
         Some(Chore::Held(job)) => return daemon.send(&held::review(job), &[]),
         Some(Chore::Checkpoint(job)) => return daemon.send(&checkpoint::perform(job), &[]),
+        Some(Chore::Remove { homes, workspaces }) => {
+            return daemon.send(&removal::remove(homes, workspaces.as_deref()), &[]);
+        }
         None => {}
     }
     // If this fails, the run tries again, and has a log in which to say why.

@@ -139,8 +139,11 @@ impl<'de> Deserialize<'de> for PolicyRef {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct RunRequest {
-    /// Where the command starts, as an absolute path. Required, except with `login` or `resume`.
+    /// Where the command starts, as an absolute path. Required, except with `source`, `login` or `resume`.
     pub cwd: PathBuf,
+    /// In place of `cwd`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<super::WorkspaceSource>,
     /// The tree that the run works on, as an absolute path. `cwd` must lie inside it, and is its default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workspace: Option<PathBuf>,

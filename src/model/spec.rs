@@ -47,6 +47,12 @@ pub struct Spec {
     /// A directory in pinfold's state that this run's rules can grant. The keeper makes it, and removes it if the
     /// run leaves it empty.
     pub lent: Option<PathBuf>,
+    /// A tenant's directory, which holds the workspace and every path that the caller grants.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub root: Option<PathBuf>,
+    /// Whether the keeper makes the workspace.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub workspace_is_new: bool,
     pub task: Option<TaskId>,
     pub trace: Option<Trace>,
     pub mode: Mode,
@@ -195,6 +201,18 @@ pub struct Account {
     pub gid: u32,
     pub groups: Vec<u32>,
     pub home: Option<PathBuf>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<super::Tenancy>,
+}
+
+impl Account {
+    /// The name of the directory with its private homes, checkouts and checkpoints.
+    pub(crate) fn storage_name(&self) -> String {
+        match &self.tenant {
+            Some(tenant) => format!("{}.{}", self.uid, tenant.name),
+            None => self.uid.to_string(),
+        }
+    }
 }
 
 /// One process, for the length of one boot: a reused pid has another start time.

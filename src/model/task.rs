@@ -14,6 +14,8 @@ pub type TaskId = RunId;
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TaskRequest {
+    /// Empty if `run` has a `source`.
+    #[serde(skip_serializing_if = "is_empty")]
     pub repo: PathBuf,
     /// By default the repository's `HEAD`.
     pub base: Option<String>,
@@ -21,6 +23,10 @@ pub struct TaskRequest {
     /// Without `cwd`, which is the checkout.
     #[serde(flatten)]
     pub run: RunRequest,
+}
+
+fn is_empty(path: &std::path::Path) -> bool {
+    path.as_os_str().is_empty()
 }
 
 /// What a task has beyond the request of its runs. On the wire, its fields are beside those of [`TaskRequest`].

@@ -70,7 +70,7 @@ impl Assigner {
             }
             let user = user::choose(self.system, settings, caller, request.user.as_deref())?;
             if run.adapter.as_ref() != Some(&adapter.name)
-                || spec.user.uid != user.uid
+                || spec.user.storage_name() != user.storage_name()
                 || spec.home != request.home
             {
                 let (id, was) = (&run.id, run.adapter.as_deref().unwrap_or_default());

@@ -6,6 +6,7 @@ use super::{RunError, Scheduler, control, storage::RunStore};
 use crate::{
     config::Settings,
     ipc::control::Request,
+    model::TENANT_PREFIX,
     model::{Budget, DailyBudget, DailyBudgets, Day, RunId, Spec, Spend},
     store::Ledger,
 };
@@ -22,7 +23,11 @@ pub fn daily(
     let budget = settings.of(name).daily_budget();
     if budget.is_set() {
         let spent = ledger.total(|it| it.caller == uid && Some(&it.run) != without);
-        budgets.push(DailyBudget { table: format!("callers.{name}"), budget, spent });
+        let table = match name.strip_prefix(TENANT_PREFIX) {
+            Some(tenant) => format!("tenants.{tenant}"),
+            None => format!("callers.{name}"),
+        };
+        budgets.push(DailyBudget { table, budget, spent });
     }
     let of_agent = agent.and_then(|agent| settings.catalogue.agents.get_key_value(agent));
     if let Some((agent, config)) = of_agent

@@ -127,6 +127,8 @@ fn spec(backend: &Backend, user: Account, directory: &Path, host_port: u16) -> i
         backend.name(),
     ];
     Ok(Spec {
+        root: None,
+        workspace_is_new: false,
         version: SPEC_VERSION,
         id: RunId::random()?,
         serial: 0,

@@ -35,6 +35,12 @@ pub enum RunError {
     Unenforceable(String),
     #[error("{0}")]
     Forbidden(String),
+    #[error("{0}")]
+    TenantUnfit(String),
+    #[error("there is no tenant {0:?} of yours; `pinfold tenant list` shows them")]
+    NoTenant(String),
+    #[error("{0}")]
+    CloneFailed(String),
     #[error("there is no run {0:?}; `pinfold ps -a` lists yours")]
     NotFound(String),
     #[error(transparent)]

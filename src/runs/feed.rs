@@ -168,7 +168,9 @@ impl EventFeed {
         self.reader.forget_read_ahead();
         let (mut events, mut first_offset) = (Vec::new(), None);
         while !self.finished && events.len() < limit {
-            if first_offset.is_some_and(|first| self.reader.position().offset >= u64::saturating_add(first, bytes)) {
+            if first_offset
+                .is_some_and(|first| self.reader.position().offset >= u64::saturating_add(first, bytes))
+            {
                 break;
             }
             // The event at `after` is read too, since it may be the last.

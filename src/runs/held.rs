@@ -55,7 +55,8 @@ impl HeldChangeReview {
             return Ok(());
         }
         let settings = self.scheduler.settings();
-        if settings.of(&caller.account.name).policies.is_some() {
+        let has_root = settings.tenant_of(&caller.account).is_some_and(|tenant| tenant.root.is_some());
+        if has_root || settings.of(&caller.account.name).policies.is_some() {
             return Err(RunError::Forbidden(format!(
                 "you are held to the admin's policies, which protect these files of {}; root can run `pinfold apply {}`",
                 spec.user.name, spec.id

@@ -22,6 +22,7 @@ mod caller;
 pub mod canary;
 mod cgroups;
 mod checkpoints;
+mod cloning;
 mod control;
 mod driver;
 mod error;
@@ -51,8 +52,10 @@ mod recover;
 mod remains;
 mod revision;
 mod scheduler;
+mod sources;
 mod spec_builder;
 mod storage;
+pub mod tenants;
 mod token_bucket;
 mod transfers;
 mod user;
@@ -85,3 +88,4 @@ pub use self::{
     token_bucket::TokenBucket,
     transfers::Transfer,
 };
+pub use cloning::clone_source;

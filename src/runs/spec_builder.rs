@@ -9,7 +9,7 @@ use super::{
     Caller, ChosenBackend, Launcher, Placement, RunError,
     assign::Assigner,
     own_setup::{self, Standing},
-    user,
+    sources, user,
 };
 use crate::{
     adapter::{self, provider},
@@ -100,6 +100,9 @@ impl SpecBuilder {
         check_sizes(&request)?;
         let digest = digest(&id, &request)?;
         let policies = request.policies.iter().map(|policy| policy.as_used_by(&id)).collect();
+        let tenant = settings.tenant_of(&caller.account);
+        let workspace_is_new = sources::fill_in(&self.assigner, tenant.as_ref(), caller, &id, &mut request)?;
+        let root = tenant.and_then(|tenant| tenant.root);
         let mut assignment = None;
         let mut needs = None;
         let mut files = Env::default();
@@ -146,6 +149,13 @@ impl SpecBuilder {
         }
         if (request.tty || request.passthrough) && caller_settings.policies.is_none() && task.is_none() {
             policy::lift_default_deadlines(&layers, &mut rules.limits);
+        }
+        if root.is_some() {
+            if !backend.features().confines {
+                return Err(RunError::Unenforceable("all that is outside the tenant's root".into()));
+            }
+            // `PATH` is the caller's to choose, so it must not grant anything.
+            rules.toolchains = false;
         }
         if let Some(denied) = sandbox::unenforced_deny(backend, &rules) {
             return Err(RunError::Unenforceable(denied));
@@ -229,6 +239,8 @@ impl SpecBuilder {
             workspace,
             cwd: empty.clone().unwrap_or(request.cwd),
             lent: empty.or(lent),
+            root,
+            workspace_is_new,
             former_cwd,
             task,
             trace,

@@ -12,6 +12,7 @@ pub struct RunStore {
     pub pending: Pending,
     pub ledger: Ledger,
     pub saved_hosts: SavedHostStore,
+    pub tenants: store::TenantIds,
     /// The current boot. A spec with another boot id was stored before the host restarted.
     pub boot_id: String,
 }

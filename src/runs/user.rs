@@ -4,6 +4,7 @@ use super::{Caller, RunError};
 use crate::{
     config::{CallerSettings, Settings},
     model::Account,
+    model::Tenancy,
     sys::user,
 };
 
@@ -25,10 +26,57 @@ pub fn choose(
             caller.account.uid
         )));
     }
+    if let Some(tenancy) = &caller.account.tenant {
+        let user = tenant_user(system, settings, &caller.account, tenancy, named)?;
+        return Ok(Account { tenant: Some(tenancy.clone()), ..user });
+    }
     if system {
         system_user(caller, named, &settings.of(&caller.account.name), settings.default_user.as_deref())
     } else {
         owner(named)
+    }
+}
+
+/// The tenant's `user`, or else whoever the runs of the caller who named it would run as.
+fn tenant_user(
+    system: bool,
+    settings: &Settings,
+    caller: &Account,
+    tenancy: &Tenancy,
+    named: Option<&str>,
+) -> Result<Account, RunError> {
+    let table = settings.tenant(&tenancy.name);
+    if !system {
+        owner(table.user.as_deref())?;
+        return owner(named);
+    }
+    let listed = |name: &str| match user::find(name)? {
+        Some(user) if user.uid != 0 => Ok(user),
+        _ => Err(RunError::Forbidden(format!(
+            "the tenant {} is to run as {name:?}, who is root or no user of this host; an admin can mend config.toml",
+            tenancy.name
+        ))),
+    };
+    if let Some(name) = named
+        && table.limits.run_as.iter().flatten().any(|allowed| allowed == name)
+    {
+        return listed(name);
+    }
+    let usual = match &table.user {
+        Some(name) => listed(name)?,
+        None => {
+            let account = user::with_ids(tenancy.named_by, caller.gid, caller.groups.clone());
+            choose(true, settings, &Caller { account, process: None }, None)?
+        }
+    };
+    match named {
+        Some(name) if name != usual.name && name != usual.uid.to_string() => {
+            Err(RunError::Forbidden(format!(
+                "the tenant {0} may not run as {name:?}; an admin can allow it with run_as under [tenants.{0}]",
+                tenancy.name
+            )))
+        }
+        _ => Ok(usual),
     }
 }
 

@@ -15,6 +15,7 @@ mod search;
 mod standin;
 mod state;
 mod summary;
+mod tenants;
 mod usage;
 
 use std::{io, path::PathBuf};
@@ -28,6 +29,7 @@ pub use pending::Pending;
 pub use saved_hosts::SavedHostStore;
 pub use search::{Document, SearchIndex, indexer};
 pub use state::StateDir;
+pub use tenants::{MAX_TENANTS, TENANT_IDS, TenantIds};
 
 /// The format of the files in `tasks/`.
 pub const TASK_VERSION: u32 = 1;

@@ -28,6 +28,16 @@ impl SavedHostStore {
         Ok(saved.unwrap_or(SavedHosts { workspace: workspace.into(), hosts: Vec::new() }))
     }
 
+    pub fn remove_all(&self, owner: u32) -> Result<(), StoreError> {
+        let _changing = self.changing.lock();
+        for name in self.folder.names()? {
+            if name.starts_with(&format!("{owner}-")) {
+                self.folder.remove(&name)?;
+            }
+        }
+        Ok(())
+    }
+
     pub fn change(
         &self,
         owner: u32,

@@ -17,6 +17,8 @@ impl Index {
             let run = run_in(row, 4)?;
             let caller_uid = row.get(1)?;
             let spec = Spec {
+                root: None,
+                workspace_is_new: false,
                 version: SPEC_VERSION,
                 id: id.clone(),
                 serial: row.get(0)?,
@@ -64,7 +66,14 @@ impl Index {
 fn account(name: &str, caller_uid: u32) -> Account {
     match user::find(name) {
         Ok(Some(account)) => account,
-        _ => Account { name: name.into(), uid: caller_uid, gid: caller_uid, groups: Vec::new(), home: None },
+        _ => Account {
+            name: name.into(),
+            uid: caller_uid,
+            gid: caller_uid,
+            groups: Vec::new(),
+            home: None,
+            tenant: None,
+        },
     }
 }
 

@@ -147,7 +147,8 @@ impl StateDir {
     /// Notes that `user` has a store of checkpoints, which must be swept even after the user has left the host.
     pub fn add_checkpoint_user(&self, user: &Account) -> io::Result<()> {
         let directory = self.path.join(CHECKPOINT_USERS);
-        let (path, text) = (directory.join(format!("{}.json", user.uid)), serde_json::to_vec(user)?);
+        let (path, text) =
+            (directory.join(format!("{}.json", user.storage_name())), serde_json::to_vec(user)?);
         if fs::read(&path).is_ok_and(|found| found == text) {
             return Ok(());
         }
@@ -168,9 +169,32 @@ impl StateDir {
         Ok(users)
     }
 
+    /// The uids that have a directory for `tenant`.
+    pub fn users_of_tenant(&self, tenant: &str) -> io::Result<Vec<u32>> {
+        let entries = match fs::read_dir(self.path.join("homes")) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            entries => entries?,
+        };
+        let mut users = Vec::new();
+        for entry in entries {
+            if let Some((uid, name)) = entry?.file_name().to_string_lossy().split_once('.')
+                && name == tenant
+            {
+                users.extend(uid.parse::<u32>());
+            }
+        }
+        Ok(users)
+    }
+
+    /// Removes the directory of `user`, who has emptied it.
+    pub fn remove_homes(&self, user: &Account) -> io::Result<()> {
+        disk::remove_file(&self.path.join(CHECKPOINT_USERS).join(format!("{}.json", user.storage_name())))?;
+        fs::remove_dir(self.homes_path(user))
+    }
+
     /// The directory for `user`'s private homes and checkouts. The daemon never looks inside.
     pub fn homes_path(&self, user: &Account) -> PathBuf {
-        self.path.join("homes").join(user.uid.to_string())
+        self.path.join("homes").join(user.storage_name())
     }
 
     /// The same, after making it if need be.

@@ -11,7 +11,7 @@ use crate::model::Account;
 pub fn with_ids(uid: u32, gid: u32, groups: Vec<u32>) -> Account {
     let entry = User::from_uid(Uid::from_raw(uid)).ok().flatten();
     let (name, home) = entry.map_or((uid.to_string(), None), |user| (user.name, Some(user.dir)));
-    Account { name, uid, gid, groups, home }
+    Account { name, uid, gid, groups, home, tenant: None }
 }
 
 pub fn current() -> io::Result<Account> {
@@ -32,6 +32,7 @@ pub fn find(name: &str) -> io::Result<Option<Account>> {
         gid: user.gid.as_raw(),
         groups,
         home: Some(user.dir),
+        tenant: None,
     }))
 }
 

@@ -7,6 +7,7 @@ use tokio::time::timeout;
 use super::{PATIENCE, Slot, TaskError, Tasks, git::Git};
 use crate::{
     model::{Cleanup, Span, TaskId, Timestamp},
+    runs::Caller,
     runs::blocking,
 };
 
@@ -82,6 +83,20 @@ impl Tasks {
         self.remove_checkout(&slot).await?;
         self.forget(record.id).await?;
         Ok(DONE)
+    }
+
+    /// Stops and forgets the tasks of a tenant who is being deleted. Their checkouts go with its homes.
+    pub async fn abandon_all(self: Arc<Self>, tenant: u32, by: &Caller) -> Result<usize, TaskError> {
+        let slots = self.within(Some(tenant));
+        for slot in &slots {
+            match self.clone().stop(slot.clone(), by.clone()).await {
+                Ok(_) | Err(TaskError::NotRunning) => {}
+                Err(error) => return Err(error),
+            }
+            let _turn = slot.turn.lock().await;
+            self.forget(slot.record().id).await?;
+        }
+        Ok(slots.len())
     }
 
     async fn forget(self: &Arc<Self>, id: TaskId) -> Result<(), TaskError> {

@@ -11,6 +11,7 @@ use super::{
 use crate::{
     model::{ActivityKind, GitInputs, RunId, RunRequest, Span, Task, TaskId, Timestamp},
     runs::{Caller, Placement, RunError, blocking},
+    {model::WorkspaceSource, runs::clone_source},
 };
 
 /// For each caller.
@@ -32,15 +33,16 @@ impl Tasks {
     pub async fn create(
         self: Arc<Self>,
         caller: Caller,
-        fields: Fields,
+        mut fields: Fields,
         key: Option<Key>,
     ) -> Result<TaskReply, TaskError> {
         let uid = caller.account.uid;
         if let Some(earlier) = self.admit(uid, key.as_ref())? {
             return Ok(TaskReply::replayed(self.snapshot(&earlier).await));
         }
+        let repo = self.take_repo(&caller, &mut fields, key.as_ref()).await?;
         let tasks = self.clone();
-        let (mut record, withheld) = blocking(move || tasks.new_record(caller, fields)).await?;
+        let (mut record, withheld) = blocking(move || tasks.new_record(caller, repo, fields)).await?;
         (record.base_commit, record.base_branch) =
             Git { runs: &self.runs, task: &record }.resolve(&record.base).await?;
         record
@@ -98,15 +100,41 @@ impl Tasks {
         Ok(())
     }
 
+    /// The `repo` of a request, or the workspace that its `source` gives.
+    async fn take_repo(
+        &self,
+        caller: &Caller,
+        fields: &mut Fields,
+        key: Option<&Key>,
+    ) -> Result<PathBuf, TaskError> {
+        let source = match (fields.take::<PathBuf>("repo")?, fields.take::<WorkspaceSource>("source")?) {
+            (Some(repo), None) if repo.is_absolute() && repo.as_os_str().len() <= MAX_REPO => {
+                return Ok(repo);
+            }
+            (None, Some(source)) if source != WorkspaceSource::default() => source,
+            _ => {
+                return Err(TaskError::Invalid(
+                    "`repo` must be the absolute path of a git repository, in up to 4095 bytes; in its place, `source` can have `git` or `run`".into(),
+                ));
+            }
+        };
+        let mut of_runs = fields.clone();
+        take_base(&mut of_runs)?;
+        options::take(&mut of_runs, Default::default())?;
+        let (request, key) =
+            (of_runs.over(&RunRequest::default())?, key.map(|key| format!("task {}", key.text)));
+        let source = clone_source(&self.runs, caller, source, &request, key.as_deref()).await?;
+        let run = self.runs.reader.resolve(caller, &source.run.unwrap_or_default()).await?;
+        Ok(self.runs.reader.get(&run).await?.workspace().into())
+    }
+
     /// A task that still lacks its base commit, and the fields of its request that hold values. Blocks.
-    fn new_record(&self, caller: Caller, mut fields: Fields) -> Result<(TaskRecord, Fields), TaskError> {
-        let invalid = |sentence: &str| TaskError::Invalid(sentence.into());
-        let repo = fields
-            .take::<PathBuf>("repo")?
-            .filter(|repo| repo.is_absolute() && repo.as_os_str().len() <= MAX_REPO);
-        let repo = repo.ok_or_else(|| {
-            invalid("`repo` must be the absolute path of a git repository, in up to 4095 bytes")
-        })?;
+    fn new_record(
+        &self,
+        caller: Caller,
+        repo: PathBuf,
+        mut fields: Fields,
+    ) -> Result<(TaskRecord, Fields), TaskError> {
         let base = take_base(&mut fields)?.unwrap_or("HEAD".into());
         let options = options::take(&mut fields, Default::default())?;
         let request = fields.over(&RunRequest::default())?;

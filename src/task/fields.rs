@@ -135,6 +135,7 @@ impl Fields {
         }
         let unfit = [
             ("cwd", !request.cwd.as_os_str().is_empty()),
+            ("source", request.source.is_some()),
             ("workspace", request.workspace.is_some()),
             ("workspaceInferred", request.workspace_inferred),
             ("attached", request.attached),

@@ -286,7 +286,8 @@ impl Git<'_> {
             )
         };
         let (mut spec, mut values, _) = blocking(draft).await?;
-        let is_limited = spec.root.is_some() || self.runs.scheduler.settings().of(&spec.caller_name).policies.is_some();
+        let is_limited =
+            spec.root.is_some() || self.runs.scheduler.settings().of(&spec.caller_name).policies.is_some();
         let rules = &mut spec.rules;
         // These steps make and remove the checkout, with all that is protected in it.
         if matches!(reach, Reach::Own(Access::Write) | Reach::Both(_, Access::Write)) {

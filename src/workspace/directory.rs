@@ -28,6 +28,8 @@ pub struct Workspace {
     /// What `~` means, and then the home in the user database.
     pub real_homes: Vec<PathBuf>,
     pub lent: Option<PathBuf>,
+    /// The real path of a tenant's root.
+    pub root: Option<PathBuf>,
     pub repository: Option<Repository>,
 }
 
@@ -37,8 +39,23 @@ impl Workspace {
             disk::make_dirs(lent, 0o700)?;
         }
         let lent = spec.lent.as_ref().map(|lent| walk(lent).real);
-        let (path, mut links) = open_directory(spec.workspace())
-            .map_err(|cause| WorkspaceError::Unusable { path: spec.workspace().into(), cause })?;
+        let root = spec.root.as_ref().map(|root| walk(root).real);
+        let check_in_root = |real: &Path, named: &Path| match &spec.root {
+            Some(written) if !is_within(real, &root, &lent) => {
+                Err(WorkspaceError::OutsideRoot { path: named.into(), root: written.clone() })
+            }
+            _ => Ok(()),
+        };
+        // First, so that no other error says what is outside.
+        for named in [spec.workspace(), &spec.cwd].into_iter().filter(|_| root.is_some()) {
+            check_in_root(&walk(named).real, named)?;
+        }
+        let unusable = |cause| WorkspaceError::Unusable { path: spec.workspace().into(), cause };
+        if spec.workspace_is_new {
+            disk::make_dirs(spec.workspace(), 0o777 & !spec.umask).map_err(unusable)?;
+        }
+        let (path, mut links) = open_directory(spec.workspace()).map_err(unusable)?;
+        check_in_root(&path, spec.workspace())?;
         let mut cwd = path.clone();
         if spec.workspace.is_some() {
             let (real, on_the_way) = open_directory(&spec.cwd)
@@ -68,7 +85,16 @@ impl Workspace {
             return Err(WorkspaceError::Unfit { path, why });
         }
         let is_inferred = spec.workspace_inferred;
-        Ok(Self { repository: Repository::of(&path), path, cwd, is_inferred, links, real_homes, lent })
+        let repository = Repository::of(&path);
+        if let Some(repository) = &repository {
+            check_in_root(&repository.common, &path.join(".git"))?;
+        }
+        Ok(Self { repository, path, cwd, is_inferred, links, real_homes, lent, root })
+    }
+
+    /// Whether a tenant may name this real path. Any other caller may name all.
+    pub fn is_in_root(&self, path: &Path) -> bool {
+        is_within(path, &self.root, &self.lent)
     }
 
     /// The directory that a written path starts from, and the rest of it.
@@ -83,6 +109,12 @@ impl Workspace {
             _ => Ok((&self.path, path)),
         }
     }
+}
+
+fn is_within(path: &Path, root: &Option<PathBuf>, lent: &Option<PathBuf>) -> bool {
+    // What does not exist keeps its `..`.
+    let climbs = path.iter().any(|name| name == "..");
+    root.is_none() || !climbs && root.iter().chain(lent).any(|top| path.starts_with(top))
 }
 
 /// The real path of a directory, and the links on the way to it.

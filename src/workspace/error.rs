@@ -10,6 +10,8 @@ pub enum WorkspaceError {
         "{path:?} cannot be a workspace, because {why}; run in a project's directory, or name one with pinfold's --cwd"
     )]
     Unfit { path: PathBuf, why: &'static str },
+    #[error("{path:?} is or leads outside the tenant's root, {root:?}; name a path inside that")]
+    OutsideRoot { path: PathBuf, root: PathBuf },
     #[error("cannot start in {path:?}: {cause}")]
     UnusableCwd { path: PathBuf, cause: io::Error },
     #[error(

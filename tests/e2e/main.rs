@@ -85,6 +85,8 @@ mod task_safety;
 mod task_setup;
 mod tasks;
 mod telemetry;
+mod tenant_roots;
+mod tenants;
 mod terminal;
 mod tool_settings;
 mod tools;

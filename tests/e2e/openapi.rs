@@ -14,9 +14,10 @@ fn description(site: &Site) -> Value {
 fn operations(description: &Value) -> Vec<(String, String, &Value)> {
     let mut all = Vec::new();
     for (path, methods) in description["paths"].as_object().unwrap() {
-        let path = ["{run}", "{task}", "{approval}", "{adapter}", "{exec}", "{followUp}", "{workspace}"]
-            .iter()
-            .fold(path.clone(), |path, it| path.replace(it, "0"));
+        let path =
+            ["{run}", "{task}", "{approval}", "{adapter}", "{exec}", "{followUp}", "{workspace}", "{tenant}"]
+                .iter()
+                .fold(path.clone(), |path, it| path.replace(it, "0"));
         let methods = methods.as_object().unwrap();
         all.extend(methods.iter().map(|(method, about)| (method.to_uppercase(), path.clone(), about)));
     }

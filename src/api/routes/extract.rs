@@ -32,8 +32,11 @@ impl<S: Sync> FromRequestParts<S> for Admin {
     type Rejection = ApiError;
 
     async fn from_request_parts(head: &mut Parts, state: &S) -> Result<Self, ApiError> {
-        let uid = Caller::from_request_parts(head, state).await?.account.uid;
-        if uid != 0 && uid != nix::unistd::geteuid().as_raw() {
+        let caller = Caller::from_request_parts(head, state).await?;
+        if caller.account.tenant.is_some() {
+            return Err(ApiError::forbidden("a tenant cannot act on the daemon as a whole; name none"));
+        }
+        if !caller.is_admin() {
             return Err(ApiError::forbidden("only root can do this to the system daemon"));
         }
         Ok(Self)

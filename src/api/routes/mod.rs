@@ -18,6 +18,7 @@ mod runs;
 mod table;
 mod task_table;
 mod tasks;
+mod tenants;
 
 use std::sync::Arc;
 

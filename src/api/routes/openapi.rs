@@ -29,7 +29,7 @@ macro_rules! with_run_fields {
 }
 
 with_run_fields! {
-    NewTask { repo: PathBuf, base: Option<String>, name: Option<String>, auto_commit: Option<bool>, setup: Option<TaskSetup> }
+    NewTask { repo: Option<PathBuf>, base: Option<String>, name: Option<String>, auto_commit: Option<bool>, setup: Option<TaskSetup> }
     /// Each field replaces the task's own.
     TaskUpdate { name: Option<String>, auto_commit: Option<bool>, setup: Option<TaskSetup> }
     TaskCommit { message: Option<String> }
@@ -63,6 +63,9 @@ fn for_a_task(schema: &mut Schema) {
             ]
             .contains(&name.as_str())
         });
+        if !fields.contains_key("repo") {
+            fields.remove("source");
+        }
         for field in fields.values_mut().filter_map(Value::as_object_mut) {
             field.remove("default");
         }
@@ -104,7 +107,7 @@ fn operation(route: &ApiRoute, taken: &mut SchemaGenerator, given: &mut SchemaGe
     let in_path = route.path.split(['{', '}']).skip(1).step_by(2).map(|name| {
         let about = match name {
             "approval" | "followUp" => "Its id",
-            "adapter" => "Its name",
+            "adapter" | "tenant" => "Its name",
             "exec" => "The command's id",
             _ => "An id, a unique prefix of one, or `last`",
         };

@@ -19,6 +19,7 @@ use crate::{
     },
     policy::parse,
     runs::{Accepted, Caller, Placement, RunError, blocking},
+    {model::RunRequest, runs::clone_source},
 };
 
 /// A body this short is parsed in less time than handing it to another thread takes.
@@ -41,7 +42,10 @@ pub async fn create(
     body: Bytes,
 ) -> Result<impl IntoResponse, ApiError> {
     let trace = trace.and_then(|(parent, state)| Trace::parse(&parent, Some(&state)));
-    let request = json(&body).await?;
+    let mut request: RunRequest = json(&body).await?;
+    if let Some(source) = request.source.take() {
+        request.source = Some(clone_source(&daemon.runs, &caller, source, &request, key.as_deref()).await?);
+    }
     let placement = Placement { trace, ..Placement::default() };
     let Accepted { run, replayed } = daemon.runs.admission.accept(caller, request, key, placement).await?;
     let location = [(header::LOCATION, format!("/api/runs/{}", run.id))];

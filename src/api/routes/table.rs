@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use super::{
     agents, approvals, checkpoints, events, execs, files, grants, history, host, openapi,
     route::{ApiRoute, LINES, paged, route},
-    runs, task_table,
+    runs, task_table, tenants,
 };
 use crate::model::*;
 
@@ -55,6 +55,14 @@ fn of_the_host() -> Vec<ApiRoute> {
             "Build the indexes again from the specs and logs",
         )
         .gives_as::<Progress>(LINES),
+        route("GET /api/tenants listTenants", tenants::list, "The tenants that have been named on this host")
+            .gives::<TenantList>(),
+        route(
+            "DELETE /api/tenants/{tenant} deleteTenant",
+            tenants::delete,
+            "Delete all that pinfold keeps for a tenant",
+        )
+        .gives::<TenantRemoval>(),
         route("GET /api/search search", history::search, "The caller's runs that have all of some words")
             .query::<String>("q", "The words. One that ends in * is a prefix")
             .required()

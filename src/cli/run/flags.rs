@@ -10,6 +10,7 @@ use std::{
 
 use nix::sys::stat::{self, umask};
 
+use super::source::SourceFlags;
 use crate::{
     cli::{Failure, console},
     client::Client,
@@ -21,6 +22,9 @@ use crate::{
     sys::{disk, inherited},
 };
 
+/// All of the environment that goes to a gateway, besides what `-e` names.
+const SENT_AFAR: [&str; 4] = ["TERM", "COLORTERM", "LANG", "TZ"];
+
 #[derive(clap::Args)]
 pub struct Flags {
     /// The directory that the run starts in. Without --workspace, it is also the workspace [default: .]
@@ -30,6 +34,8 @@ pub struct Flags {
     /// directory; for an agent without -C, the top of its repository]
     #[arg(long, value_name = "DIR")]
     workspace: Option<PathBuf>,
+    #[command(flatten)]
+    source: SourceFlags,
     /// edit lets the run write the workspace. plan and review make the workspace read-only [default: edit]
     #[arg(long, hide_possible_values = true, value_name = "edit|plan|review")]
     mode: Option<Mode>,
@@ -101,7 +107,7 @@ impl Flags {
     }
 
     pub fn names_place(&self) -> bool {
-        self.cwd.is_some() || self.workspace.is_some() || self.user.is_some()
+        self.cwd.is_some() || self.workspace.is_some() || self.source.is_given() || self.user.is_some()
     }
 
     /// The request, but for its agent or command.
@@ -115,22 +121,53 @@ impl Flags {
     }
 
     /// For a plain command, this saves a call to the daemon.
-    pub async fn request_without_agent(self, client: &Client) -> Result<RunRequest, Failure> {
-        let request = build(self)?;
-        Ok(RunRequest { user: user(client, request.user.clone()).await?, ..request })
+    pub async fn request_without_agent(mut self, client: &Client) -> Result<RunRequest, Failure> {
+        let source = std::mem::take(&mut self.source);
+        let mut request = if client.is_remote() || source.is_given() {
+            // These paths are not this machine's to check.
+            let (cwd, workspace) = (self.cwd.take(), self.workspace.take());
+            RunRequest { cwd: cwd.or(workspace.clone()).unwrap_or_default(), workspace, ..build(self)? }
+        } else {
+            build(self)?
+        };
+        if client.is_remote() {
+            let named = request.policy.as_ref().map_or(&[][..], |policy| &policy.env.pass);
+            request.caller_env = offered_environment(client, named);
+        }
+        request.user = user(client, request.user).await?;
+        if source.is_given() {
+            request.source = Some(source.resolve(client, &request).await?);
+        }
+        Ok(request)
     }
 }
 
 /// Whoever was `named`, or else under the system daemon the user who ran `sudo`.
 pub async fn user(client: &Client, named: Option<String>) -> Result<Option<String>, Failure> {
     match sudo_invoker() {
-        Some(invoker) if named.is_none() && client.host().await?.system => Ok(Some(invoker)),
+        Some(invoker)
+            if named.is_none()
+                && client.tenant().is_none()
+                && !client.is_remote()
+                && client.host().await?.system =>
+        {
+            Ok(Some(invoker))
+        }
         _ => Ok(named),
     }
 }
 
+/// What a run may take from this command's environment. A gateway gets little more than is `named`.
+pub fn offered_environment(client: &Client, named: &[String]) -> Env {
+    let mut offered = own_environment();
+    if client.is_remote() {
+        offered.0.retain(|name, _| named.contains(name) || SENT_AFAR.contains(&name.as_str()));
+    }
+    offered
+}
+
 /// With what else a command would inherit from this one.
-pub fn own_environment() -> Env {
+fn own_environment() -> Env {
     let mut own = Env(env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
         .collect());

@@ -62,10 +62,11 @@ pub async fn attend(client: &Client, request: RunRequest, may_remark: bool) -> R
     }
 }
 
-/// Starts a run that ends with this process, whose user answers its questions.
+/// Starts a run that ends with this process, whose user answers its questions. A gateway cannot tie a run to a process.
 pub async fn create_attached(client: &Client, request: &RunRequest) -> Result<Run, Failure> {
-    let answers_approvals = question::can_be_put(request);
-    let run = client.create(&RunRequest { attached: true, answers_approvals, ..request.clone() }).await?;
+    let attached = !client.is_remote();
+    let answers_approvals = attached && question::can_be_put(request);
+    let run = client.create(&RunRequest { attached, answers_approvals, ..request.clone() }).await?;
     if answers_approvals {
         tokio::spawn(question::put_all(client.clone(), run.clone()));
     }

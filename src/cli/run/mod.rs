@@ -8,11 +8,12 @@ pub mod passthrough;
 pub mod progress;
 pub mod prompt;
 mod resume;
+mod source;
 pub mod widen;
 
 use std::ffi::OsString;
 
-pub use self::flags::{Flags, directory, own_environment, text, user};
+pub use self::flags::{Flags, directory, offered_environment, text, user};
 pub use self::resume::SHIMS_POLICY;
 use super::{CommandResult, Failure, print};
 use crate::{
@@ -93,7 +94,7 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
     let usage = |text: String| Err(Failure::Usage(text));
     let words: Vec<_> = args.command.into_iter().map(flags::text).collect::<Result<_, _>>()?;
     let labels = args.label.iter().map(|label| RunFilter::label(label));
-    let names_cwd = args.flags.names_cwd();
+    let (names_cwd, names_place) = (args.flags.names_cwd(), args.flags.names_place());
     let from_flags = match args.before_dashes[..] {
         [] if args.resume.is_none() => args.flags.request_without_agent(client).await?,
         _ => args.flags.request(client).await?,
@@ -132,7 +133,11 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
         }
         _ => return usage(format!("a prompt is one argument, so put quotes around it. {as_command}")),
     }
-    if request.command.is_empty() && request.resume.is_none() && !args.idle {
+    let is_elsewhere = client.is_remote() || request.source.is_some();
+    if client.is_remote() && request.source.is_none() && request.resume.is_none() && !names_place {
+        return usage("a gateway does not have this directory; give --fresh, --upload DIR, --clone URL or --workspace-of RUN".into());
+    }
+    if request.command.is_empty() && request.resume.is_none() && !args.idle && !is_elsewhere {
         widen::to_repository(client, &mut request, names_cwd).await;
     }
     renew_daemon(client).await;

@@ -31,7 +31,7 @@ pub async fn go_on_from(
         }
     }
     if !names_cwd {
-        if request.cwd != earlier.cwd {
+        if request.cwd != earlier.cwd && !client.is_remote() {
             print::say(format!(
                 "the session goes on in {:?}, where it began, and not in this directory",
                 earlier.cwd

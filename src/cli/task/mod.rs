@@ -12,7 +12,7 @@ use self::{args::TaskArgs, start::StartArgs};
 use super::{
     CommandResult,
     print::{self, OutputFormat},
-    run::{self, own_environment, prompt},
+    run::{self, offered_environment, prompt},
 };
 use crate::{client::Client, model::RunFilter};
 
@@ -149,7 +149,9 @@ pub async fn main(client: &Client, command: TaskCommand) -> CommandResult {
         }
         TaskCommand::Wait(common) => return start::wait(client, common).await,
         TaskCommand::Commit { common, message } => {
-            let task = client.commit_task(&common.task, message.as_deref(), Some(&own_environment())).await?;
+            let task = client
+                .commit_task(&common.task, message.as_deref(), Some(&offered_environment(client, &[])))
+                .await?;
             common.format.report(&task, |task| {
                 vec![format!("{} is at {:.12}", task.branch, task.head.as_ref().unwrap_or(&task.base_commit))]
             })?;

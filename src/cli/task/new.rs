@@ -85,7 +85,11 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
     let here = std::mem::take(&mut run.cwd);
     let top =
         || here.ancestors().find(|directory| directory.join(".git").exists()).unwrap_or(&here).to_owned();
-    let repo = args.repo.map(std::path::absolute).transpose()?.unwrap_or_else(top);
+    let repo = match args.repo {
+        Some(repo) => std::path::absolute(repo)?,
+        None if run.source.is_some() || client.is_remote() => Default::default(),
+        None => top(),
+    };
     let command = args.setup.map(|line| vec!["sh".into(), "-c".into(), line]).unwrap_or_default();
     let setup = Some(TaskSetup { copy: args.copy, command }).filter(|setup| *setup != TaskSetup::default());
     let options = TaskOptions { name: args.name, auto_commit: args.auto_commit, setup };

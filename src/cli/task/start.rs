@@ -6,7 +6,7 @@ use super::{args::TaskArgs, show};
 use crate::{
     cli::{
         CommandResult, Failure, print,
-        run::{self, Flags, own_environment, progress},
+        run::{self, Flags, offered_environment, progress},
     },
     client::Client,
     model::{AgentStatus, Policy, RunAdditions, RunRequest, State, Task},
@@ -62,13 +62,16 @@ pub async fn main(
     run::renew_daemon(client).await;
     let mut fields = fields_of(client, flags, model).await?;
     let before = client.task(&common.task).await?;
+    let named: Vec<String> =
+        serde_json::from_value(fields["add"]["policy"]["env"]["pass"].clone()).unwrap_or_default();
+    let offered = offered_environment(client, &named);
     if keep {
         client.update_task(before.id.as_str(), &std::mem::replace(&mut fields, json!({}))).await?;
     }
     if let Some((name, value)) = own {
         fields[name] = value;
     }
-    let mut task = client.start_on(before.id.as_str(), route, fields, Some(&own_environment())).await?;
+    let mut task = client.start_on(before.id.as_str(), route, fields, Some(&offered)).await?;
     if task.agent_status == AgentStatus::NeedsHuman && route != "/exec" {
         common.format.report(&task, show::status)?;
         print::say(

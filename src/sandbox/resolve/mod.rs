@@ -12,6 +12,7 @@ mod protect;
 mod prune;
 mod resolved;
 mod resolver;
+mod root;
 mod rules;
 mod secrets;
 mod setup;

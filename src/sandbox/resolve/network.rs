@@ -18,6 +18,7 @@ impl Resolver<'_> {
     pub(super) fn sockets(&mut self) -> Result<(), ResolveError> {
         for Rule { value, origin } in &self.launch.spec.rules.network.sockets {
             let walked = self.workspace.anchor(value).map(|(base, rest)| walk(&base.join(rest)))?;
+            self.check_in_root(value, origin, &walked)?;
             let real = walked.real.clone();
             if fs::metadata(&real).is_ok_and(|found| !found.file_type().is_socket()) {
                 return Err(ResolveError::NotASocket(real));

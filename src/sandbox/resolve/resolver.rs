@@ -229,7 +229,9 @@ impl<'a> Resolver<'a> {
     pub(super) fn devices(&mut self) -> Result<(), ResolveError> {
         for Rule { value, origin } in &self.launch.spec.rules.devices {
             let (base, pattern) = self.workspace.anchor(value)?;
-            for Walked { real, found, .. } in glob::expand(base, pattern)?.iter().map(|path| walk(path)) {
+            for walked in glob::expand(base, pattern)?.iter().map(|path| walk(path)) {
+                self.check_in_root(value, origin, &walked)?;
+                let Walked { real, found, .. } = walked;
                 match found {
                     _ if !real.parent().is_some_and(|parent| parent.starts_with("/dev")) => {
                         return Err(ResolveError::NotADevice(real));

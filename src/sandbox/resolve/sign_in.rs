@@ -18,6 +18,9 @@ impl Resolver<'_> {
             let refusal = match rule {
                 Some(rule) if rule.access == Access::Deny => Some(format!("{} denies it", rule.origin)),
                 Some(_) => None,
+                None if !self.workspace.is_in_root(&walked.real) => {
+                    Some("it is outside the tenant's root".into())
+                }
                 None if self.planted(&walked).is_some() => {
                     Some("an agent may have made a link on the way to it".into())
                 }

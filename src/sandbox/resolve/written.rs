@@ -65,6 +65,9 @@ impl<'a> Resolver<'a> {
                 denied_wholes.extend(wholes.into_iter().map(|whole| (walk(&whole.path).real, whole)));
             }
             for walked in paths.iter().map(|path| walk(path)) {
+                if rule.access != Access::Deny {
+                    self.check_in_root(&rule.path, &rule.origin, &walked)?;
+                }
                 match walked {
                     Walked { real, links, found: Ok(found) }
                         if paths.len() > glob::MANY && links.is_empty() && !self.is_special(&real) =>

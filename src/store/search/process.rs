@@ -168,7 +168,7 @@ fn unprivileged_user() -> Option<Account> {
         Ok(Some(found)) if found.uid != 0 && found.gid != 0 => (found.uid, found.gid),
         _ => (NOBODY, NOBODY),
     };
-    Some(Account { name: "nobody".into(), uid, gid, groups: Vec::new(), home: None })
+    Some(Account { name: "nobody".into(), uid, gid, groups: Vec::new(), home: None, tenant: None })
 }
 
 /// Every indexer on a host has the same gaps, so they are logged once.

@@ -7,6 +7,7 @@ mod hosts_file;
 mod root_user;
 mod stuck_keeper;
 mod task_disk;
+mod tenants;
 
 use crate::support::{Site, is_root, skip};
 

@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-const TASK_FILES: &str = "find homes -path '*/task-*' -maxdepth 3 -mindepth 3 ! -name trusted -printf '%f\\n'";
+const TASK_FILES: &str =
+    "find homes -path '*/task-*' -maxdepth 3 -mindepth 3 ! -name trusted -printf '%f\\n'";
 
 #[test]
 fn commits_that_do_not_fit_in_a_bundle_are_kept_until_they_do() {

@@ -15,6 +15,7 @@ mod origin;
 mod process;
 mod site;
 mod task;
+mod tenant;
 
 use std::{
     io::Write,

@@ -1,0 +1,128 @@
+//! A tenant's root holds all that it names, and the workspaces that pinfold makes for it.
+
+use std::{fs, os::unix::fs::symlink};
+
+use serde_json::json;
+
+use crate::support::*;
+
+const OUTSIDE: &str = "outside the tenant's root";
+
+fn serve(site: &Site, backend: &str) {
+    site.configure(&format!(
+        "backend = '{backend}'\n{}{}[tenants.free]\nroot = '/'",
+        site.authority(),
+        site.rooted_tenants()
+    ));
+    site.serve(&[]);
+}
+
+#[test]
+fn no_workspace_or_grant_leaves_the_root() {
+    for backend in ["bwrap", "landlock"] {
+        let site = Site::new();
+        serve(&site, backend);
+        let (a, b, free) = (site.tenant("a"), site.tenant("b"), site.tenant("free"));
+        let secret = site.write("outside/a/ws/secret", "private");
+        let (theirs, read) = (a.ws.to_str().unwrap(), format!("cat {secret}"));
+        symlink(&a.ws, b.root.join("link")).unwrap();
+        let link = b.root.join("link").display().to_string();
+        let policy = site.policy(format!("files.read = [{theirs:?}]"));
+        let glob = format!("{}/*/ws/secret", site.outside.display());
+        for flags in [
+            ["-C", theirs],
+            ["--read", theirs],
+            ["--write", "../../a"],
+            ["--read", &link],
+            ["--read", &glob],
+            [&policy, "--no-checkpoint"],
+        ] {
+            b.sh(&flags, &read).fails(125, OUTSIDE);
+            assert_eq!(free.sh(&flags, &read).ok(), "private");
+        }
+        for cwd in
+            [link.clone(), format!("{}/../a/ws", b.root.display()), format!("{}/absent", a.root.display())]
+        {
+            let run = b.post("/api/runs", json!({"command": ["true"], "cwd": cwd})).json(201);
+            let ended =
+                b.post(&format!("/api/runs/{}/wait", run["id"].as_str().unwrap()), json!(null)).json(200);
+            assert_has(ended["message"].as_str().unwrap(), OUTSIDE);
+        }
+        b.cli(&["run", "-e", &format!("PATH={theirs}:/usr/bin:/bin"), "--", "sh", "-c", &read])
+            .fails(1, "secret");
+
+        // The admin's own policy can name a path outside.
+        site.write("pf/policies/shared.toml", format!("files.read = [{secret:?}]"));
+        assert_eq!(b.sh(&["--policy", "shared"], &read).ok(), "private");
+
+        a.repository();
+        site.command("git")
+            .args(["worktree", "add", "-q"])
+            .arg(b.root.join("tree"))
+            .current_dir(&a.ws)
+            .done()
+            .ok();
+        b.sh(&["-C", "../tree"], "git log").fails(125, OUTSIDE);
+        assert_has(
+            b.post("/api/tasks", json!({"repo": link, "command": ["true"]})).error(400, "invalid_request"),
+            OUTSIDE,
+        );
+        if backend == "bwrap" {
+            let idle = b.cli(&["run", "--idle"]).ok();
+            b.cli(&["allow", idle.trim(), "--read", &link]).fails(1, OUTSIDE);
+        }
+    }
+}
+
+#[test]
+fn an_undo_does_not_follow_a_link_that_has_taken_the_workspaces_place() {
+    let site = Site::new();
+    serve(&site, "bwrap");
+    let (a, b) = (site.tenant("a"), site.tenant("b"));
+    site.write("outside/a/ws/file", "theirs");
+    site.write("outside/b/ws/inner/file", "own");
+    b.sh(&["--checkpoint", "-C", "inner"], "rm file").ok();
+    let run = b.cli(&["show", "last", "--json"]).json()["id"].as_str().unwrap().to_owned();
+    b.sh(&[], &format!("rmdir inner; ln -s {} inner", a.ws.display())).ok();
+    assert_ne!(b.post(&format!("/api/runs/{run}/undo"), json!({"force": true})).status, 200);
+    assert_eq!(fs::read_to_string(a.ws.join("file")).unwrap(), "theirs");
+}
+
+#[test]
+fn a_fresh_workspace_is_empty_or_uploaded_or_an_earlier_runs() {
+    let site = Site::new();
+    serve(&site, "bwrap");
+    let a = site.tenant("a");
+    let first = a.sh(&["--fresh"], "ls -A; pwd; echo one > made").ok();
+    assert!(first.starts_with(a.root.to_str().unwrap()), "{first}");
+    assert_eq!(a.sh(&["--workspace-of", "last"], "pwd; cat made").ok(), first + "one\n");
+    site.write("ws/deep/my file", "sent");
+    assert_eq!(a.sh(&["--upload", site.ws.to_str().unwrap()], "ls; cat deep/*").ok(), "deep\nsent");
+    site.sh(&["--fresh"], "true").fails(125, "name a tenant");
+    a.post("/api/runs", json!({"command": ["true"], "cwd": a.ws, "source": {}}))
+        .error(400, "invalid_request");
+}
+
+#[test]
+fn a_clone_goes_through_the_runs_own_proxy_and_credential_and_is_made_once() {
+    let site = Site::new();
+    let forge = Forge::new(&site);
+    serve(&site, "bwrap");
+    let (a, url) = (site.tenant("a"), format!("{}/team/app.git", forge.url));
+    let mut request =
+        json!({"command": ["git", "log", "--format=%s", "origin/main"], "source": {"git": url}});
+    assert_has(a.post("/api/runs", request.clone()).error(409, "clone_failed"), "forge.test");
+
+    request["callerEnv"] = json!({"FORGE": TOKEN});
+    site.write("pf/policies/forge.toml", "network.hosts = { 'forge.test' = '127.0.0.1' }\n[credentials.forge]\nenv = 'FORGE'\nhosts = ['forge.test']");
+    request["policies"] = json!(["forge"]);
+    let [run, again] =
+        [0, 1].map(|_| a.request("POST", "/api/runs", &["Idempotency-Key: k"], &request).json(201));
+    assert_eq!(run["id"], again["id"]);
+    assert_eq!(a.cli(&["logs", "-f", run["id"].as_str().unwrap()]).ok(), "second\nfirst\n");
+    assert_eq!(a.get("/api/runs").json(200)["runs"].as_array().unwrap().len(), 3);
+
+    request["command"] = json!(["git", "commit", "--allow-empty", "-m", "third"]);
+    let task = a.post("/api/tasks", request).json(201);
+    a.cli(&["task", "run", "-f", task["id"].as_str().unwrap()]).ok();
+}
