@@ -312,6 +312,10 @@ impl Git<'_> {
         rules.network = NetworkRules { mode: NetworkMode::None, ..Default::default() };
         values.credentials = Env::default();
         values.git.is_task_step = !matches!(reach, Reach::Checkout(_));
+        if !values.git.is_task_step {
+            // The script has a global config of its own, so the user's filters must be at the system's level.
+            values.env.set("GIT_CONFIG_GLOBAL", "/dev/null");
+        }
         let limits = &mut rules.limits;
         limits.wall = Some(limit);
         limits.quiet = None;

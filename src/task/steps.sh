@@ -47,6 +47,8 @@ HOOK
     kind=plain
     if [ -n "$(filtered_files | head -n 1)" ]; then
         kind=filtered
+        # git-lfs would add its hooks in the first run, where they would be held as the agent's.
+        [ ! -d "$common/lfs" ] || { git config lfs.repositoryformatversion 0 && command git lfs update; } > /dev/null 2>&1 || true
         (cd "$repository" && copy_large_files "$start" "$new/.git/lfs/objects")
     fi
     cd ..

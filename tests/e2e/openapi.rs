@@ -88,6 +88,7 @@ fn a_body_is_described_as_required_where_none_is_refused() {
     let site = Site::served(&[]);
     site.repository();
     let (run, task) = (site.start_with("cat", json!({"tty": true})), site.task("true", json!({})));
+    task.complete();
     let description = description(&site);
     for (method, path, about) in operations(&description) {
         if let Some(body) = about.get("requestBody") {

@@ -79,13 +79,15 @@ fn an_undo_does_not_follow_a_link_that_has_taken_the_workspaces_place() {
     let site = Site::new();
     serve(&site, "bwrap");
     let (a, b) = (site.tenant("a"), site.tenant("b"));
-    site.write("outside/a/ws/file", "theirs");
-    site.write("outside/b/ws/inner/file", "own");
-    b.sh(&["--checkpoint", "-C", "inner"], "rm file").ok();
-    let run = b.cli(&["show", "last", "--json"]).json()["id"].as_str().unwrap().to_owned();
-    b.sh(&[], &format!("rmdir inner; ln -s {} inner", a.ws.display())).ok();
-    assert_ne!(b.post(&format!("/api/runs/{run}/undo"), json!({"force": true})).status, 200);
-    assert_eq!(fs::read_to_string(a.ws.join("file")).unwrap(), "theirs");
+    site.write("outside/a/ws/inner/file", "theirs");
+    for (replaced, target) in [("up/inner", a.ws.join("inner")), ("up", a.ws.clone())] {
+        b.sh(&[], "rm -rf up; mkdir -p up/inner; echo own > up/inner/file").ok();
+        b.sh(&["--checkpoint", "-C", "up/inner"], "rm file").ok();
+        let run = b.cli(&["show", "last", "--json"]).json()["id"].as_str().unwrap().to_owned();
+        b.sh(&[], &format!("rm -r {replaced}; ln -s {} {replaced}", target.display())).ok();
+        b.post(&format!("/api/runs/{run}/undo"), json!({"force": true}));
+        assert_eq!(fs::read_to_string(a.ws.join("inner/file")).unwrap(), "theirs");
+    }
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod contender;
+mod exec;
 mod history;
 mod launch;
 mod memory;
@@ -32,6 +33,7 @@ enum Part {
     Work,
     Checkpoint,
     Meter,
+    Exec,
 }
 
 #[derive(clap::Args)]
@@ -64,6 +66,7 @@ pub fn main(args: Args) -> Result<()> {
         Part::History => history::reading(&field),
         Part::Checkpoint => checkpoint::of_large_trees(&field),
         Part::Meter => meter::beside_no_meter(&field),
+        Part::Exec => exec::in_a_live_run(&field),
         Part::Work => work::inside_and_outside(&field),
     });
     processes::kill_all();
