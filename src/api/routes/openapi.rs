@@ -47,7 +47,7 @@ pub struct TaskSync {
     base: Option<String>,
 }
 
-/// Removes the fields that a task's runs refuse, and the defaults: a field that is left out stays as the task has it.
+/// Removes the fields that a task's runs refuse.
 fn for_a_task(schema: &mut Schema) {
     if let Some(fields) = schema.get_mut("properties").and_then(Value::as_object_mut) {
         fields.retain(|name, _| {
@@ -66,9 +66,6 @@ fn for_a_task(schema: &mut Schema) {
         if !fields.contains_key("repo") {
             fields.remove("source");
         }
-        for field in fields.values_mut().filter_map(Value::as_object_mut) {
-            field.remove("default");
-        }
     }
 }
 
@@ -86,7 +83,8 @@ pub fn describe(routes: &[ApiRoute]) -> Value {
     let mut schemas = given.take_definitions(true);
     schemas.extend(taken.take_definitions(true));
     plain_schemas::simplify(&mut schemas);
-    let about = "HTTP/1.1 on the daemon's Unix socket. The caller is the user at the other end, and sees only their own runs.";
+    let about = "HTTP/1.1 on the daemon's Unix socket. The caller is the user at the other end, and sees only their own runs. \
+                 A `Pinfold-Tenant` header makes any request that tenant's.";
     json!({
         "openapi": "3.1.0",
         "info": {"title": "pinfold", "version": env!("CARGO_PKG_VERSION"), "description": about},

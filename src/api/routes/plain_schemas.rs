@@ -19,6 +19,8 @@ pub fn simplify(definitions: &mut Definitions) {
             take_in_reference(object, &originals);
             spread_over_variants(object);
             join_constants(object);
+            // openapi-typescript takes a field that has a default for one that a request must have.
+            object.remove("default");
         }
     });
     for definition in definitions.values_mut() {

@@ -19,7 +19,7 @@ use crate::{
     test, venv,
 };
 
-const PYTHON_TOOLS: &str = "mypy==2.5.0 ruff==0.17.8 pytest==9.* hatchling==1.33.0 httpx==0.29.0 openai-agents==0.30.0 openapi-python-client==0.29.1";
+const PYTHON_TOOLS: &str = "mypy==2.5.0 ruff==0.17.8 pytest==9.* hatchling==1.33.0 openai-agents==0.30.0 openapi-python-client==0.29.1";
 const NODE_TOOLS: [&str; 6] = [
     "typescript@5.9.3",
     "@types/node@20.19.43",
@@ -108,8 +108,8 @@ fn python(tools: &Path, stage: &Path, packages: &Path) -> Result<()> {
     let cache = host::target_dir().join("tmp/mypy-sdk");
     run(tool("mypy").args(["--strict", "sdk/python/src", "examples", "--cache-dir"]).arg(cache))?;
 
-    // Its hooks would only format what it makes.
-    let config = json!({"post_hooks": []});
+    // Its hooks would only format what it makes. It cannot stream lines of JSON, and so reads them as bytes.
+    let config = json!({"post_hooks": [], "content_type_overrides": {"application/x-ndjson": "application/octet-stream"}});
     fs::write(stage.join("generator.json"), config.to_string())?;
     run(tool("openapi-python-client")
         .args([

@@ -13,7 +13,7 @@ from ._run import AsyncRun
 from ._sandbox import AsyncCommand, AsyncSandbox
 from ._task import AsyncTask
 
-A = TypeVar("A", covariant=True)
+A_co = TypeVar("A_co", covariant=True)
 B = TypeVar("B")
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -41,8 +41,8 @@ def finish(work: Coroutine[Any, Any, T]) -> T:
         future.cancel()
 
 
-class Facade(Generic[A]):
-    def __init__(self, inner: A) -> None:
+class Facade(Generic[A_co]):
+    def __init__(self, inner: A_co) -> None:
         self._inner = inner
 
 

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import io
 import os
+import shutil
 import tarfile
 import tempfile
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -135,7 +136,7 @@ class AsyncSandbox(AsyncRun):
         """Copies a file or a directory of any size to `path` in the run."""
         source = Path(local)
         if not source.is_dir():
-            with source.open("rb") as file:
+            with await asyncio.to_thread(source.open, "rb") as file:
                 return await self._put({"path": path, "mode": octal(source.stat().st_mode & 0o777)}, file)
         with tempfile.TemporaryFile() as packed:
             await asyncio.to_thread(pack, source, packed)
@@ -146,7 +147,7 @@ class AsyncSandbox(AsyncRun):
         target = Path(local)
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".pinfold-") as scratch:
             draft = Path(scratch, "draft")
-            with draft.open("wb") as file:
+            with await asyncio.to_thread(draft.open, "wb") as file:
                 mode, skipped = await self._fetch(path, file)
             if mode is None:
                 await asyncio.to_thread(unpack, draft, target)
@@ -196,7 +197,24 @@ def pack(top: Path, file: IO[bytes]) -> None:
         archive.add(top.resolve(), arcname=".")
 
 
-def unpack(file: Path, top: Path) -> None:
+def unpack(packed: Path, top: Path) -> None:
+    """Debian 12's tarfile has no filters, so each entry is checked and written here."""
     top.mkdir(exist_ok=True)
-    with tarfile.open(file, "r:") as archive:
-        archive.extractall(top, filter="data")
+    top = top.resolve()
+    with tarfile.open(packed) as archive:
+        for member in archive:
+            named = top / member.name
+            place = named.resolve() if member.isdir() else named.parent.resolve() / named.name
+            if ".." in named.parts or not place.is_relative_to(top):
+                raise OSError(f"{member.name!r} of the run's directory would land outside {top}")
+            if member.isdir():
+                place.mkdir(parents=True, exist_ok=True)
+                continue
+            place.unlink(missing_ok=True)
+            if member.issym():
+                place.symlink_to(member.linkname)
+            elif content := archive.extractfile(member):
+                with place.open("xb") as file:
+                    shutil.copyfileobj(content, file)
+                place.chmod(member.mode & 0o755)
+                os.utime(place, (member.mtime, member.mtime))

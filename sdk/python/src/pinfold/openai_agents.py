@@ -74,7 +74,7 @@ class PinfoldSession(BaseSandboxSession):
         if done.state == "timed_out":
             raise ExecTimeoutError(command=command, timeout_s=timeout)
         code = NOT_RUN if done.exit_code is None else done.exit_code
-        if done.signal in signal.Signals.__members__:
+        if done.signal and done.signal in signal.Signals.__members__:
             code = 128 + signal.Signals[done.signal]
         return ExecResult(stdout=done.stdout_bytes, stderr=done.stderr_bytes + (done.message or "").encode(), exit_code=code)
 
@@ -115,7 +115,9 @@ class PinfoldSandboxClient(BaseSandboxClient[None]):
         self._pinfold = pinfold or AsyncPinfold()
         self._request = request
 
-    async def create(self, *, snapshot: SnapshotSpec | SnapshotBase | None = None, manifest: Manifest | None = None, options: None = None) -> SandboxSession:
+    async def create(
+        self, *, snapshot: SnapshotSpec | SnapshotBase | None = None, manifest: Manifest | None = None, options: None = None
+    ) -> SandboxSession:
         manifest = manifest or Manifest()
         self._validate_manifest_for_create(manifest)
         owns_root = manifest.root == Manifest().root
