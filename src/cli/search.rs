@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 
 use super::{
     CommandResult,
-    print::{OutputFormat, table, words},
+    print::{self, OutputFormat, table, words},
 };
 use crate::{
     client::Client,
@@ -14,7 +14,7 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Args {
     /// The words to find. A run matches if every word is in its prompt, command, result or output. A word
-    /// that ends in * matches as a prefix
+    /// that ends in * matches as a prefix. A run's id finds that run
     #[arg(required = true)]
     words: Vec<String>,
     /// List at most this many runs, newest first
@@ -43,5 +43,10 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
     args.format.report(&found, |found| {
         table::headed(["ID", "STATE", "CREATED", "JOB", "MATCH"], found.results.iter().map(row))
     })?;
+    if found.results.is_empty() && !args.format.json {
+        print::say(
+            "no run matches; of a long output, only the first and the last 128 KiB are searched, and `pinfold logs` prints all of it",
+        );
+    }
     Ok(0)
 }

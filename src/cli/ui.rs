@@ -25,5 +25,9 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
     print::say(
         "open this address in a browser; do not share it, because it contains your access token; Ctrl-C stops the console",
     );
+    print::say(format!(
+        "the page asks for this action key before it starts work, widens a grant or changes files: {}",
+        server.action_key()
+    ));
     match server.serve().await {}
 }

@@ -21,7 +21,11 @@ impl Client {
         self.create_task_with(request, &TaskOptions::default()).await
     }
 
-    pub async fn create_task_with(&self, request: &TaskRequest, options: &TaskOptions) -> Result<Task, Error> {
+    pub async fn create_task_with(
+        &self,
+        request: &TaskRequest,
+        options: &TaskOptions,
+    ) -> Result<Task, Error> {
         #[derive(Serialize)]
         struct Body<'a> {
             #[serde(flatten)]

@@ -4,9 +4,9 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::text;
 use crate::{
-    model::{Found, SearchResults, clip},
+    model::{Found, RunId, SearchResults, clip},
     runs::{Admission, CallerPermits, RunError, RunReader, RunStore, Runs, Scheduler, blocking},
-    store::{Index, SearchIndex, StoreError},
+    store::{Index, SearchIndex, StoreError, unspaced},
 };
 
 /// Runs that end close together are indexed together, and after whoever waits for them has been told.
@@ -21,6 +21,8 @@ const MAX_QUERY: usize = 1000;
 const MAX_RESULTS: usize = 100;
 const MAX_LIVE: usize = 100;
 const MAX_SNIPPET: usize = 300;
+/// A shorter start of an id is too often an ordinary word or number.
+const MIN_ID_PREFIX: usize = 6;
 
 pub struct SearchIndexer {
     pub(super) search: Arc<SearchIndex>,
@@ -137,15 +139,18 @@ impl SearchIndexer {
         let indexer = self.clone();
         let find = move || -> Result<Vec<_>, StoreError> {
             let words = Vec::from_iter(query.split_whitespace().collect::<BTreeSet<_>>());
-            let mut visible = Vec::new();
+            let mut visible = indexer.named_by(&query, scope, &labels)?;
             let only =
                 if labels.is_empty() { None } else { Some(indexer.store.index.labelled(scope, &labels)?) };
             for (id, snippet) in indexer.search.find(scope, only, &words, limit.min(MAX_RESULTS))? {
                 // The indexer is not trusted to say whose run it is.
-                if indexer.store.index.is_visible_to(&id, scope)? {
+                if indexer.store.index.is_visible_to(&id, scope)?
+                    && visible.iter().all(|(known, _)| *known != id)
+                {
                     visible.push((id, snippet));
                 }
             }
+            visible.truncate(limit.min(MAX_RESULTS));
             Ok(visible)
         };
         let mut results = Vec::new();
@@ -160,11 +165,33 @@ impl SearchIndexer {
         }
         Ok(SearchResults { results })
     }
+
+    /// The runs whose ids start with the whole query, each with its id as the snippet. Blocks.
+    fn named_by(
+        &self,
+        query: &str,
+        scope: Option<u32>,
+        labels: &[(String, Option<String>)],
+    ) -> Result<Vec<(RunId, String)>, StoreError> {
+        let prefix = query.trim().trim_end_matches('*').to_ascii_lowercase();
+        if prefix.len() < MIN_ID_PREFIX || !RunId::could_start_with(&prefix) {
+            return Ok(Vec::new());
+        }
+        let mut ids = self.store.index.ids_starting(&prefix, scope)?;
+        let has_labels = |id: &RunId| {
+            let Ok(Some(spec)) = self.store.files.spec(id) else { return false };
+            labels.iter().all(|(name, wanted)| {
+                spec.labels.get(name).is_some_and(|value| wanted.as_ref().is_none_or(|it| it == value))
+            })
+        };
+        ids.retain(|id| labels.is_empty() || has_labels(id));
+        Ok(ids.into_iter().map(|id| (id.clone(), id.to_string())).collect())
+    }
 }
 
 /// `a-a-a` is a phrase of three parts, and the index goes through all the places of `a` for each of them.
 fn is_too_costly(query: &str) -> bool {
-    let query = query.to_lowercase();
+    let query = unspaced::with_breaks(&query.to_lowercase());
     let words: BTreeSet<&str> = query.split_whitespace().collect();
     let parts = words.iter().flat_map(|word| word.split(|c: char| !c.is_alphanumeric()));
     let parts: Vec<&str> = parts.filter(|part| !part.is_empty()).collect();

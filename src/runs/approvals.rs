@@ -16,7 +16,7 @@ use crate::{
     model::{Answer, Approval, ApprovalAnswer, ApprovalList, ApprovalState, Denial, Grants, NetworkGrants},
 };
 
-/// How long someone who only polls counts as connected.
+/// How long someone counts as connected after a poll, or after the end of a stream.
 const POLL_LASTS: Duration = Duration::from_secs(10);
 /// How long approvers have to come back after a restart.
 const RETURN_TIME: Duration = Duration::from_secs(5);
@@ -34,7 +34,7 @@ pub struct Approvals {
 struct Presence {
     /// How many approvers follow the list.
     followers: usize,
-    /// Until when the last poll counts as an approver.
+    /// Until when the last poll, or the last follower who left, counts as an approver.
     polled_until: Instant,
 }
 
@@ -66,6 +66,8 @@ impl Drop for ConnectedApprover {
     fn drop(&mut self) {
         if let Some(presence) = self.approvals.present.lock().get_mut(&self.scope) {
             presence.followers -= 1;
+            // A page that is being reloaded comes back in a moment.
+            presence.polled_until = Instant::now() + POLL_LASTS;
         }
     }
 }

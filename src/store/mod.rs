@@ -26,7 +26,7 @@ pub use ledger::Ledger;
 pub use migrations::SCHEMA_VERSION;
 pub use pending::Pending;
 pub use saved_hosts::SavedHostStore;
-pub use search::{Document, SearchIndex, indexer};
+pub use search::{Document, SearchIndex, indexer, unspaced};
 pub use state::StateDir;
 
 /// The format of the files in `tasks/`.

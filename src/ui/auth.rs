@@ -1,4 +1,6 @@
 //! Who may call the console: its own page, with the token that only its user has seen.
+//!
+//! The token is in an address and in the browser's storage, from where it can be stolen. The action key is in neither.
 
 use std::io;
 
@@ -10,12 +12,16 @@ use super::error::ConsoleError;
 pub struct ConsoleAuth {
     port: u16,
     token: String,
+    key: String,
 }
 
 impl ConsoleAuth {
     pub fn new(port: u16) -> io::Result<Self> {
-        let half = || getrandom::u64().map_err(io::Error::other);
-        Ok(Self { port, token: format!("{:016x}{:016x}", half()?, half()?) })
+        Ok(Self { port, token: new_secret()?, key: new_secret()? })
+    }
+
+    pub fn key(&self) -> &str {
+        &self.key
     }
 
     pub fn url(&self) -> String {
@@ -37,10 +43,7 @@ impl ConsoleAuth {
 
     pub fn check_token(&self, headers: &HeaderMap) -> Result<(), ConsoleError> {
         let given = headers.get(header::AUTHORIZATION).and_then(|it| it.as_bytes().strip_prefix(b"Bearer "));
-        // Digests, so that the time of the comparison tells nothing of the token.
-        if let Some(given) = given
-            && digest(&SHA256, given).as_ref() == digest(&SHA256, self.token.as_ref()).as_ref()
-        {
+        if is_secret(given, &self.token) {
             return Ok(());
         }
         Err(ConsoleError::new(
@@ -50,8 +53,29 @@ impl ConsoleAuth {
         ))
     }
 
+    pub fn check_key(&self, headers: &HeaderMap) -> Result<(), ConsoleError> {
+        if is_secret(headers.get("action-key").map(|it| it.as_bytes()), &self.key) {
+            return Ok(());
+        }
+        Err(ConsoleError::new(
+            StatusCode::FORBIDDEN,
+            "wrong_key",
+            "this needs the action key that `pinfold ui` printed",
+        ))
+    }
+
     fn is_own(&self, host: &str) -> bool {
         let (name, port) = host.split_once(':').unwrap_or((host, "80"));
         matches!(name, "127.0.0.1" | "localhost") && port == self.port.to_string()
     }
+}
+
+fn new_secret() -> io::Result<String> {
+    let half = || getrandom::u64().map_err(io::Error::other);
+    Ok(format!("{:016x}{:016x}", half()?, half()?))
+}
+
+/// Compares digests, so that the time of the comparison tells nothing of the secret.
+fn is_secret(given: Option<&[u8]>, secret: &str) -> bool {
+    given.is_some_and(|given| digest(&SHA256, given).as_ref() == digest(&SHA256, secret.as_ref()).as_ref())
 }

@@ -6,6 +6,7 @@ mod assets;
 mod auth;
 mod error;
 mod relay;
+mod routes;
 
 use std::{convert::Infallible, io, net::Ipv4Addr, sync::Arc, time::Duration};
 
@@ -55,6 +56,11 @@ impl Server {
         self.auth.url()
     }
 
+    /// The second secret, for requests that start work, widen a grant or change files.
+    pub fn action_key(&self) -> &str {
+        self.auth.key()
+    }
+
     pub async fn serve(self) -> Infallible {
         let server = Arc::new(self);
         loop {
@@ -92,6 +98,6 @@ impl Server {
             return Ok(asset);
         }
         self.auth.check_token(request.headers())?;
-        self.relay.pass(request).await
+        self.relay.pass(request, &self.auth).await
     }
 }

@@ -82,6 +82,23 @@ fn of_a_long_output_the_start_and_the_end_are_searched() {
     );
     assert_eq!(found(&site, "alpha omega"), [id]);
     assert_eq!(found(&site, "middle"), [""; 0]);
+    assert_has(site.cli(&["search", "middle"]).err, "only the first and the last 128 KiB are searched");
+}
+
+#[test]
+fn a_run_is_found_by_its_id_and_by_a_word_in_a_sentence_without_spaces() {
+    let site = Site::served(&[]);
+    let id = site.start_with("echo 我们用cargo构建时数据库连接失败了", json!({"labels": {"team": "a"}}));
+    site.wait(&id);
+    for words in [&id, &id[..8], "数据库", "失败 连接", "cargo", "库"] {
+        assert_eq!(found(&site, words), [&*id], "{words}");
+    }
+    assert_eq!(found(&site, "库据"), [""; 0]);
+    assert_has(results(&site, "数据库")[0]["snippet"].as_str().unwrap(), "构建时数据库连接");
+    for (label, count) in [("team=a", 1), ("team=b", 0)] {
+        let page = site.get(&format!("/api/search?q={id}&label={label}")).json(200);
+        assert_eq!(page["results"].as_array().unwrap().len(), count);
+    }
 }
 
 #[test]

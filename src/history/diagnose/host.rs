@@ -125,6 +125,18 @@ pub fn mcp_server(case: &Case) -> Option<RunFinding> {
     )
 }
 
+pub fn waiting_approval(case: &Case) -> Option<RunFinding> {
+    let run = case.run;
+    let first = run.approvals.first().filter(|_| run.state == State::Running)?;
+    let asked = case.last(|kind| matches!(kind, EventKind::Approval(approval) if approval.id == first.id));
+    let mut summary = format!("the run waits for approval of {}", first.target);
+    if run.approvals.len() > 1 {
+        summary += &format!(", and of {} more", run.approvals.len() - 1);
+    }
+    let remedy = "answer with `pinfold approve`, or under Approvals in the console";
+    Some(RunFinding::environment(summary).with_evidence(asked).with_remedy(remedy))
+}
+
 pub fn time_limit(case: &Case) -> Option<RunFinding> {
     let run = case.run;
     let warning = case.warning(Concern::Quiet);

@@ -15,8 +15,9 @@ mod seatbelt;
 use self::case::{Case, RunFinding};
 use crate::model::{Concern, Event, FaultClass, Run, Spend, State, Why};
 
-const RULES: [fn(&Case) -> Option<RunFinding>; 22] = [
+const RULES: [fn(&Case) -> Option<RunFinding>; 23] = [
     host::never_started,
+    host::waiting_approval,
     host::hard_limit,
     blocked::host,
     seatbelt::limit,

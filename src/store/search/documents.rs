@@ -7,6 +7,7 @@ use rusqlite::{Connection, Result, params};
 use super::{
     protocol::{Document, MAX_SNIPPET},
     snippet,
+    unspaced::{with_breaks, without_breaks},
 };
 use crate::{model::RunId, store::index::id_in};
 
@@ -19,7 +20,8 @@ pub fn reached(database: &Connection) -> Result<u64> {
 
 pub fn add(database: &mut Connection, documents: &[Document], reached: Option<u64>) -> Result<()> {
     let transaction = database.transaction()?;
-    for Document { serial, id, caller, texts: [prompt, command, result, messages, output] } in documents {
+    for Document { serial, id, caller, texts } in documents {
+        let [prompt, command, result, messages, output] = texts.each_ref().map(|text| with_breaks(text));
         transaction
             .prepare_cached("INSERT OR REPLACE INTO documents (rowid, id, owner, prompt, command, result, messages, output) VALUES (?, ?, ?, ?, ?, ?, ?, ?)")?
             .execute(params![serial, id.as_str(), format!("u{caller}"), prompt, command, result, messages, output])?;
@@ -59,14 +61,20 @@ pub fn find(
     let phrase = |word: &&str| {
         format!("\"{}\"{}", word.replace(['"', '\0'], " "), if word.ends_with('*') { "*" } else { "" })
     };
-    let phrases = words.iter().map(phrase).collect::<Vec<_>>().join(" ");
+    let all_of = |words: &[&str]| words.iter().map(phrase).collect::<Vec<_>>().join(" ");
+    let broken: Vec<String> = words.iter().map(|word| with_breaks(word)).collect();
+    let broken: Vec<&str> = broken.iter().map(String::as_str).collect();
+    // An earlier version indexed its runs without the breaks.
+    let phrases =
+        if broken == words { all_of(words) } else { format!("({}) OR ({})", all_of(&broken), all_of(words)) };
     let owner = caller.map(|uid| format!(" AND owner : u{uid}")).unwrap_or_default();
     let sql = "SELECT id, prompt, result, messages, output, command
                FROM documents WHERE documents MATCH ?1 AND (?3 IS NULL OR +rowid IN (SELECT value FROM json_each(?3)))
                ORDER BY rowid DESC LIMIT ?2";
     let read = |row: &rusqlite::Row| {
         let texts = (1..=5).map(|column| row.get(column)).collect::<Result<Vec<String>>>()?;
-        Ok((id_in(row, 0)?, snippet::of(&texts, words).trim().chars().take(MAX_SNIPPET).collect()))
+        let snippet = without_breaks(&snippet::of(&texts, &broken));
+        Ok((id_in(row, 0)?, snippet.trim().chars().take(MAX_SNIPPET).collect()))
     };
     let query = format!("- owner : ({phrases}){owner}");
     database

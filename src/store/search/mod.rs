@@ -9,6 +9,7 @@ pub mod indexer;
 mod process;
 mod protocol;
 mod snippet;
+pub mod unspaced;
 
 pub use index::SearchIndex;
 pub use protocol::Document;

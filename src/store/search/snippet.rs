@@ -1,11 +1,19 @@
 //! Cuts from a run's text the words around a match. FTS5's own `snippet` takes the square of the number of matches,
 //! which is minutes for a run that printed one word over and over.
 
+use super::unspaced::has_breaks;
+
 const WORDS_BEFORE: usize = 5;
 const WORDS: usize = 16;
 
 /// From the first of `texts` that has any of `words`.
 pub fn of(texts: &[String], words: &[&str]) -> String {
+    // One character of such a word says little about where the word is.
+    for word in words.iter().filter(|word| has_breaks(word)) {
+        if let Some(snippet) = texts.iter().find_map(|text| Some(around(text, text.find(word)?))) {
+            return snippet;
+        }
+    }
     let terms: Vec<Term> = words.iter().filter_map(|word| Term::of(word)).collect();
     // The index takes `é` for `e`. Where nothing matches exactly, any letter that is not ASCII is let pass.
     for is_loose in [false, true] {

@@ -19,7 +19,7 @@ export function takeToken() {
 
 /** @param {string} path @param {RequestInit} init */
 async function send(path, init) {
-  const headers = { authorization: `Bearer ${localStorage.getItem("token")}` };
+  const headers = { ...init.headers, authorization: `Bearer ${localStorage.getItem("token")}` };
   const response = await fetch(path, { ...init, headers }).catch((error) => {
     throw init.signal?.aborted ? error : new ApiError("no_console", "`pinfold ui` does not answer");
   });
@@ -31,8 +31,12 @@ async function send(path, init) {
 /** @template T @param {string} path @param {AbortSignal} [signal] @returns {Promise<T>} */
 export const get = async (path, signal) => (await send(path, { signal })).json();
 
-/** @param {string} path @param {object} body */
-export const post = (path, body = {}) => send(path, { method: "POST", body: JSON.stringify(body) });
+/** @param {string} path @param {object} body @param {Record<string, string>} headers */
+export const post = (path, body = {}, headers = {}) =>
+  send(path, { method: "POST", body: JSON.stringify(body), headers });
+
+/** @param {string} path */
+export const remove = (path) => send(path, { method: "DELETE" });
 
 /** Calls `take` with each line of a stream. @template T @param {string} path @param {(line: T) => void} take */
 export async function follow(path, take) {
@@ -55,7 +59,7 @@ export const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
 /**
  * Runs `step` now, and `ms` after each time, until it returns `false` or `signal` aborts. A hidden tab rests.
- * @param {number} ms @param {AbortSignal | null} signal @param {() => Promise<boolean | void>} step
+ * @param {number} ms @param {AbortSignal | null} signal @param {() => Promise<unknown>} step
  * @param {(error: Error) => void} failed
  */
 export async function repeat(ms, signal, step, failed) {

@@ -1,9 +1,11 @@
 // What a run changed in its workspace, with its undo.
 
-import { get, post } from "./api.js";
+import { action, confirmed } from "./action.js";
+import { get } from "./api.js";
 import { diffView } from "./diff.js";
 import { draw, h } from "./dom.js";
-import { action, badge, confirmed, failure, loading, sentence } from "./parts.js";
+import { postWithKey } from "./key.js";
+import { badge, failure, loading, sentence } from "./parts.js";
 
 const MAX_NAMED = 12;
 
@@ -19,7 +21,7 @@ const someOf = (paths) => paths.slice(0, MAX_NAMED).join(", ") + (paths.length >
 /** Shows what would change, and asks. @param {string} id @param {boolean} redo @returns {Promise<string>} */
 async function undo(id, redo) {
   const ask = async (/** @type {object} */ request) =>
-    /** @type {Undone} */ (await (await post(`/api/runs/${id}/undo`, { redo, ...request })).json());
+    /** @type {Undone} */ (await postWithKey(`/api/runs/${id}/undo`, { redo, ...request }));
   const { changes, conflicts, left } = await ask({ dryRun: true, force: true });
   if (!changes.length) return "There is nothing to undo.";
   const paths = changes.filter((it) => !it.git).map((it) => it.path);
@@ -78,7 +80,7 @@ export class Changes {
       const others = list.changes.filter((it) => (it.directory || it.git) && !it.path.includes("/objects/"));
       const notes = [
         ...list.warnings,
-        (diff.truncated || list.truncated) && "The changes are too many, and only the first are shown.",
+        list.truncated && "The changes are too many, and only the first are shown.",
         list.skipped.length > 0 && `Not in the checkpoint: ${someOf(list.skipped.map((it) => it.path))}.`,
         others.length > 100 && "`pinfold diff --stat` lists the rest of the directories and git's own files.",
       ];

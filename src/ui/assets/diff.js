@@ -1,7 +1,8 @@
 // A unified diff, file by file. A file's lines are built when it is opened, and a page at a time.
 
 import { draw, h } from "./dom.js";
-import { badge, empty } from "./parts.js";
+import { count } from "./format.js";
+import { badge, empty, step } from "./parts.js";
 import { clipped } from "./text.js";
 
 const PAGE_LINES = 1000;
@@ -47,37 +48,46 @@ function sections(diff) {
 
 /** @template T @param {T[]} items @param {number} size @param {string} noun @param {(item: T, at: number) => HTMLElement} render */
 function paged(items, size, noun, render) {
-  const [list, bar] = [h("div"), h("div.bar")];
+  const [list, top, bottom] = [h("div"), h("div.bar"), h("div.bar")];
   const show = (/** @type {number} */ start) => {
     const end = Math.min(items.length, start + size);
-    const turn = (/** @type {string} */ label, /** @type {number} */ to) => {
-      const isOn = to >= 0 && to < items.length;
-      return h("button.small", { "aria-disabled": !isOn && "true", onclick: () => isOn && show(to) }, label);
-    };
+    const turn = (/** @type {string} */ label, /** @type {number} */ to) =>
+      step(label, to >= 0 && to < items.length, () => {
+        show(to);
+        top.scrollIntoView({ block: "nearest" });
+      });
+    const turns = () => h("div.actions", {}, turn("Previous", start - size), turn("Next", end));
     list.replaceChildren(...items.slice(start, end).map((item, at) => render(item, start + at)));
-    const place = h("span.muted", {}, `${noun} ${start + 1}–${end} of ${items.length}`);
-    draw(bar, place, h("div.actions", {}, turn("Previous", start - size), turn("Next", end)));
+    const rest =
+      end < items.length ? `${count(items.length - end, `more ${noun}`)} on later pages` : "This is the last page";
+    draw(top, h("span.muted", {}, `${start + 1}–${end} of ${count(items.length, noun)}`), turns());
+    draw(bottom, h("strong", {}, rest), turns());
   };
   show(0);
-  return h("div", {}, items.length > size && bar, list);
+  return h("div", {}, items.length > size ? [top, list, bottom] : list);
 }
 
-/** @param {Line} line */
-const row = ({ kind, before, after, text }) =>
+/** @param {Line} line @param {number} most In characters. */
+const row = ({ kind, before, after, text }, most) =>
   h(
     `div.line.${kind}`,
     {},
     [before, after].map((number) => h("span", {}, number?.toString())),
-    h("code", {}, clipped(text, MAX_LINE)),
+    h("code", {}, clipped(text, most)),
   );
+
+/** One file's changes, with no line clipped. @param {string} text */
+export const wholePatch = (text) => paged(parse(text), PAGE_LINES, "line", (line) => row(line, Infinity));
 
 /** @param {{additions: number, deletions: number}} change */
 export const tally = ({ additions, deletions }) =>
   h("span.tally", {}, h("span.good", {}, `+${additions}`), h("span.bad", {}, `−${deletions}`));
 
 /** @param {Diff} diff */
-export function diffView({ diff, files }) {
-  if (!files.length) return h("div.card", {}, empty("No changes", "The files are as they were at the base."));
+export function diffView({ diff, files, truncated }) {
+  const cut =
+    truncated && h("p.alert.warn", {}, "This diff is cut short. It is too large, or a file could not be read.");
+  if (!files.length) return cut || h("div.card", {}, empty("No changes", "The files are as they were at the base."));
   const texts = sections(diff);
   let room = OPEN_LINES;
   const startsOpen = files.map(({ additions, deletions }) => {
@@ -86,7 +96,7 @@ export function diffView({ diff, files }) {
     room -= lines;
     return true;
   });
-  return paged(files, PAGE_FILES, "Files", (file, at) => {
+  const list = paged(files, PAGE_FILES, "file", (file, at) => {
     const name = h("code", {}, file.oldPath && `${file.oldPath} → `, file.path);
     const summary = h(
       "summary",
@@ -98,9 +108,11 @@ export function diffView({ diff, files }) {
     const details = h("details.card.file", { open: startsOpen[at] }, summary);
     details.ontoggle = () => {
       const lines = () => texts[at]?.flatMap(parse) ?? [{ kind: "note", text: "The diff was cut before this file." }];
-      if (details.hasAttribute("open")) details.append(paged(lines(), PAGE_LINES, "Lines", row));
+      if (details.hasAttribute("open"))
+        details.append(paged(lines(), PAGE_LINES, "line", (line) => row(line, MAX_LINE)));
       else summary.nextSibling?.remove();
     };
     return details;
   });
+  return h("div", {}, list, cut);
 }

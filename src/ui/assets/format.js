@@ -11,8 +11,14 @@ const DAY = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" 
 /** @param {number} number */
 export const compact = (number) => COMPACT.format(number);
 
+/** @param {number} number */
+export const exact = (number) => number.toLocaleString("en");
+
+/** As `pinfold usage` prints it. @param {number | null} usd */
+export const exactDollars = (usd) => (usd === null ? NONE : `$${usd.toFixed(4)}`);
+
 /** @param {number} number @param {string} noun */
-export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+export const count = (number, noun) => `${exact(number)} ${noun}${number === 1 ? "" : "s"}`;
 
 /** @param {number | null} usd */
 export const dollars = (usd) => (usd === null ? NONE : `$${usd.toFixed(usd > 0 && usd < 0.01 ? 4 : 2)}`);
@@ -46,6 +52,12 @@ export function moment(time) {
 /** @param {Run} run */
 export const isLive = (run) => run.state === "running" || run.state === "queued";
 
+/** @param {Task} task */
+export const isWorking = (task) => task.agentStatus === "executing" || task.agentStatus === "planning";
+
+/** @param {Task} task */
+export const labelsOf = ({ labels }) => Object.entries(labels).map(([name, value]) => `${name}=${value}`);
+
 /** @param {Run} run */
 export function duration(run) {
   if (isLive(run) && run.startedAt) return span(Date.now() - Date.parse(run.startedAt));
@@ -66,7 +78,8 @@ export const commandLine = (command) =>
   command.map((word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`)).join(" ");
 
 /** @param {Work} work */
-export const title = (work) => clipped(work.prompt ?? work.title ?? work.adapter ?? commandLine(work.command), 300);
+export const title = (work) =>
+  clipped(work.prompt ?? work.title ?? work.adapter ?? commandLine(work.command), 300) || "Idle sandbox";
 
 /** @param {{agent: string | null, adapter: string | null}} work */
 export const worker = ({ agent, adapter }) => (agent ? `@${agent}` : (adapter ?? "command"));

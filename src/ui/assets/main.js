@@ -1,16 +1,18 @@
 // Starts the console, and shows the view that the address names: `#/SECTION[/ID][?QUERY]`.
 
+import { watchPointer } from "./action.js";
 import { takeToken } from "./api.js";
 import { startApproving } from "./approver.js";
 import { byId, h } from "./dom.js";
-import { empty } from "./parts.js";
+import { empty, rememberRow } from "./parts.js";
 import { enterSection, startShell, wakeDaemon } from "./shell.js";
 import { adapters } from "./views/adapters.js";
 import { approvals } from "./views/approvals.js";
 import { run } from "./views/run.js";
 import { runs } from "./views/runs.js";
 import { results } from "./views/search.js";
-import { task, tasks } from "./views/tasks.js";
+import { task } from "./views/task.js";
+import { tasks } from "./views/tasks.js";
 import { usage } from "./views/usage.js";
 
 const LISTS = new Map(Object.entries({ runs, tasks, approvals, adapters, usage, search: results }));
@@ -37,12 +39,18 @@ addEventListener("hashchange", () => {
 });
 
 addEventListener("keydown", (event) => {
-  if (event.key !== "/" || event.target instanceof HTMLInputElement) return;
+  if (event.key !== "/" || event.target instanceof HTMLInputElement || event.target instanceof HTMLTextAreaElement)
+    return;
   event.preventDefault();
   byId("words").focus();
 });
 
+addEventListener("click", rememberRow);
+// A view is empty at first, so the browser has nothing to scroll back to.
+history.scrollRestoration = "manual";
+
 takeToken();
+watchPointer();
 // The shell reports whatever is wrong.
 await wakeDaemon().catch(() => {});
 startShell();

@@ -50,6 +50,8 @@ interface Denial extends Question {
   remedy: string;
   inferred: boolean;
   incidental: boolean;
+  allowedBy: { key: string; value: string } | null;
+  liveRemedy?: string;
 }
 interface Approval extends Question {
   id: string;
@@ -95,6 +97,9 @@ interface Run extends Work, Ending {
   hosts: { target: string; bytesSent: number; bytesReceived: number }[];
   tampered: string[];
   held: string[];
+  approvals: Approval[];
+  grants: string[];
+  ports: Port[];
   checkpoints: RunCheckpoints | null;
   limits: Budget;
   secrets: string[];
@@ -102,9 +107,33 @@ interface Run extends Work, Ending {
   resources: { peakMemoryBytes: number; cpuTimeMs: number } | null;
 }
 
+interface Port {
+  port: number;
+  hostPort: number;
+}
+interface Grants {
+  network: Record<string, (string | number)[]>;
+  files: Record<string, string[]>;
+  always?: boolean;
+}
+interface Output {
+  type: "stdout" | "stderr" | "exec_stdout" | "exec_stderr";
+  execId?: number;
+  text?: string;
+  base64?: string;
+}
+
 type RunEvent = { seq: number; time: string } & (
   | { type: "started"; pid: number; sandbox: Sandbox }
-  | { type: "stdout" | "stderr"; text?: string; base64?: string }
+  | Output
+  | { type: "exec_started"; execId: number; command: string[]; by: string }
+  | ({ type: "exec_ended"; execId: number } & Omit<Ending, "reason">)
+  | { type: "transfer"; path: string; upload: boolean; ok: boolean; by: string }
+  | { type: "granted"; grants: Grants; by: string }
+  | { type: "revised"; changes: string[] }
+  | { type: "published"; ports: Port[] }
+  | { type: "interrupted"; by: string }
+  | ({ type: "budget" } & Budget)
   | { type: "warning"; message: string }
   | ({ type: "denied" } & Denial)
   | ({ type: "approval" } & Approval)
@@ -138,7 +167,21 @@ interface Task extends Work {
   branch: string;
   runs: string[];
   updatedAt: string;
+  name: string | null;
+  labels: Record<string, string>;
+  reason: string | null;
+  branchLacks: string | null;
+  head: string | null;
+  checkout: string | null;
+  runId: string | null;
+  runState: string | null;
+  reworkRounds: number;
+  waiting: { id: string; message: string }[];
+  spent: Spend;
 }
+type TaskEvent = { runId: string | null } & (
+  RunEvent | { seq: number; time: string; type: "activity"; kind: string; message: string }
+);
 interface FileChange {
   path: string;
   oldPath: string | null;
@@ -175,6 +218,11 @@ interface ChangeList {
   changes: PathChange[];
   truncated: boolean;
   skipped: { path: string }[];
+  warnings: string[];
+}
+interface HeldChanges {
+  changes: { path: string; kind: string; conflict: boolean; diff: string }[];
+  digest: string;
   warnings: string[];
 }
 interface Undone {

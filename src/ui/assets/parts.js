@@ -29,8 +29,8 @@ export const chips = (names) =>
 /** One of pinfold's sentences, which have code in backticks. @param {string} text */
 export const sentence = (text) => text.split("`").map((part, at) => (at % 2 ? h("code.term", {}, part) : part));
 
-/** @param {"runs" | "tasks"} sort @param {string} id */
-export const link = (sort, id) => h("a.id", { href: `#/${sort}/${encodeURIComponent(id)}` }, id);
+/** @param {"runs" | "tasks"} sort @param {string} id @param {string} query */
+export const link = (sort, id, query = "") => h("a.id", { href: `#/${sort}/${encodeURIComponent(id)}${query}` }, id);
 
 /** @param {Child} title @param {Child} about @param {Child[]} actions */
 export const heading = (title, about, ...actions) =>
@@ -83,48 +83,24 @@ export function choices(label, names, chosen, choose) {
   return h("div.choices", { role: "group", "aria-label": label }, Object.entries(names).map(button));
 }
 
-/** @type {Set<string>} */
-const busy = new Set();
-
 /**
- * A button for a request. It takes no second press while one is out, and says so if that fails.
- * @param {string} label @param {string} tone @param {string} subject @param {() => Promise<unknown>} act
+ * A button that moves within a view. It is never `disabled`, which would drop the keyboard's focus.
+ * @param {string} label @param {boolean} isOn @param {() => unknown} go
  */
-export function action(label, tone, subject, act) {
-  const key = `${label} ${subject}`;
-  const onclick = async (/** @type {Event} */ event) => {
-    // The second half of a double click would land on whichever button has moved into this place.
-    if (busy.has(key) || /** @type {MouseEvent} */ (event).detail > 1) return;
-    const button = /** @type {HTMLElement} */ (event.currentTarget);
-    busy.add(key);
-    button.ariaBusy = "true";
-    await act().catch((error) => toast(`${label} failed: ${error.message}`));
-    busy.delete(key);
-    button.ariaBusy = null;
-  };
-  return h(`button.${tone}`, { "data-key": key, "aria-busy": busy.has(key) && "true", onclick }, label);
+export const step = (label, isOn, go) =>
+  h("button.small", { "aria-disabled": !isOn && "true", onclick: () => isOn && go() }, label);
+
+/** Notes in the browser's history which row's link was followed. @param {Event} event */
+export function rememberRow({ target }) {
+  const row = target instanceof Element && target.closest("a")?.closest("tr");
+  if (row) history.replaceState({ row: row.dataset.key }, "");
 }
 
-/** @param {string} text */
-function toast(text) {
-  document.querySelector(".toast")?.remove();
-  const note = document.body.appendChild(h("div.toast", { role: "alert" }, text));
-  setTimeout(() => note.remove(), 8000);
-}
-
-/** Asks before something that cannot be undone. @param {string} question @param {string} detail @param {string} yes */
-export function confirmed(question, detail, yes) {
-  const buttons = [h("button", { autofocus: true }, "Cancel"), h("button.danger", { value: "yes" }, yes)];
-  const form = h("form.actions", { method: "dialog" }, buttons);
-  const box = h("dialog.card", { "aria-label": question }, h("h2", {}, question), h("p", {}, detail), form);
-  const dialog = /** @type {HTMLDialogElement} */ (document.body.appendChild(box));
-  dialog.showModal();
-  return new Promise((resolve) => {
-    dialog.onclose = () => {
-      dialog.remove();
-      resolve(dialog.returnValue === "yes");
-    };
-  });
+/** After Back, shows that row again. @param {HTMLElement} root */
+export function returnToRow(root) {
+  const row = [...root.querySelectorAll("tr")].find(({ dataset }) => dataset.key && dataset.key === history.state?.row);
+  row?.scrollIntoView({ block: "center" });
+  row?.querySelector("a")?.focus({ preventScroll: true });
 }
 
 /**
@@ -134,10 +110,11 @@ export function confirmed(question, detail, yes) {
  */
 export function keep(root, signal, ms, render) {
   let [latest, hasShown] = [0, false];
-  const step = async () => {
+  const show = async () => {
     const turn = ++latest;
     const children = await render();
     if (turn === latest) draw(root, children);
+    if (!hasShown) returnToRow(root);
     hasShown = true;
   };
   const failed = (/** @type {Error} */ error) => {
@@ -146,6 +123,6 @@ export function keep(root, signal, ms, render) {
     draw(root, failure(error));
   };
   draw(root, loading());
-  repeat(ms, signal, step, failed);
-  return () => step().catch(failed);
+  repeat(ms, signal, show, failed);
+  return () => show().catch(failed);
 }

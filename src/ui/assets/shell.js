@@ -1,10 +1,12 @@
 // What surrounds every view: the sections, the sandbox line, and word of an outage or a waiting approval.
 
+import { action } from "./action.js";
 import { ApiError, get, repeat, search } from "./api.js";
 import { approver } from "./approver.js";
 import { byId, draw, h } from "./dom.js";
 import { count } from "./format.js";
-import { action, chips, sentence } from "./parts.js";
+import { gaps } from "./gaps.js";
+import { sentence } from "./parts.js";
 
 const SECTIONS = { runs: "Runs", tasks: "Tasks", approvals: "Approvals", adapters: "Adapters", usage: "Usage" };
 
@@ -60,7 +62,10 @@ function side(waiting) {
   });
   const onsubmit = (/** @type {Event} */ event) => {
     event.preventDefault();
-    location.hash = `#/search${search({ q: /** @type {HTMLInputElement} */ (byId("words")).value.trim() })}`;
+    const address = `#/search${search({ q: /** @type {HTMLInputElement} */ (byId("words")).value.trim() })}`;
+    // The same words may find more by now.
+    if (location.hash === address) dispatchEvent(new Event("hashchange"));
+    else location.hash = address;
   };
   const box = h("input", { id: "words", type: "search", placeholder: "Search runs  /", "aria-label": "Search runs" });
   const role = approver.pending
@@ -75,12 +80,12 @@ function side(waiting) {
 }
 
 /** @param {Host["sandbox"]} status */
-const sandbox = ({ state, note, gaps, hint }) =>
+const sandbox = ({ state, note, gaps: names, hint }) =>
   h(
     `div.sandbox.${state === "on" ? "good" : "bad"}`,
     {},
     h("strong", {}, note),
-    gaps.length > 0 && h("span.gaps", {}, "Gaps", chips(gaps)),
+    gaps("Gaps ", names),
     hint && h("p", {}, sentence(hint)),
   );
 

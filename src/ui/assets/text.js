@@ -1,5 +1,7 @@
 // Makes any text safe to look at: nothing in it can hide, reorder or restyle what is around it.
 
+/* oxlint-disable no-control-regex */
+
 /** A terminal's colour, cursor and title sequences. Any other escape is spelled out below. */
 const ESCAPES = /\x1b\[[0-?]{0,64}[ -/]{0,4}[@-~]|\x1b\][^\x07\x1b\n]{0,2048}(?:\x07|\x1b\\)|\x1b\([0-B]|\x1b[78=>]/g;
 /** Full-screen programs move the cursor where others print a space. */
@@ -15,11 +17,11 @@ export const spelled = (text) =>
   });
 
 /** Output without what was meant for a terminal. A line that was overwritten is kept. @param {string} text */
-export const plain = (text) => text.replace(SIDEWAYS, " ").replace(ESCAPES, "").replace(/\r+\n?/g, "\n");
-
-/** @param {{text?: string, base64?: string}} chunk */
-export const decoded = ({ text, base64 = "" }) =>
-  text ?? new TextDecoder().decode(Uint8Array.from(atob(base64), (byte) => byte.charCodeAt(0)));
+export const plain = (text) =>
+  text
+    .replace(SIDEWAYS, " ")
+    .replace(ESCAPES, "")
+    .replace(/\r+\n?/g, "\n");
 
 /** @param {string} text @param {number} most */
 export const clipped = (text, most) => (text.length > most ? `${text.slice(0, most)}…` : text);

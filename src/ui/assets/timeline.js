@@ -1,8 +1,9 @@
 // One event, as a row of the timeline or a piece of the raw stream.
 
 import { h } from "./dom.js";
-import { clock, commandLine, ending, words } from "./format.js";
-import { clipped, decoded, plain } from "./text.js";
+import { clock, commandLine, count, dollars, ending, words } from "./format.js";
+import { bytesOf, isOutput } from "./lines.js";
+import { clipped, plain } from "./text.js";
 
 /** The arguments of a tool that say most about a call, best first. */
 const TELLING = ["command", "cmd", "file_path", "filePath", "path", "pattern", "url", "query", "title"];
@@ -10,16 +11,22 @@ const QUIET = ["session", "title", "usage", "traffic"];
 const FOLD_LINES = 8;
 const FOLD_CHARACTERS = 1200;
 
-/** @param {RunEvent} event */
-export const isOutput = (event) => event.type === "stdout" || event.type === "stderr";
-
 /** An adapter's stdout is the JSON that its other events were read from. @param {RunEvent} event @param {Run} run */
 export const isOnTimeline = (event, run) =>
   !QUIET.includes(event.type) && !(event.type === "stdout" && run.stream && run.stream !== "text");
 
 /** @param {RunEvent} event */
 export const rawPiece = (event) =>
-  (event.type === "stdout" || event.type === "stderr") && h(`span.${event.type}`, {}, plain(decoded(event)));
+  h(event.type.endsWith("stderr") ? "span.stderr" : "span", {}, isOutput(event) && outputOf(event));
+
+/** @param {RunEvent & Output} event */
+const outputOf = (event) => plain(event.text ?? new TextDecoder().decode(bytesOf(event)));
+
+/** Each change in a few words. @param {Grants} grants */
+const grantsInWords = ({ network, files, always }) =>
+  Object.entries({ ...network, ...files })
+    .flatMap(([verb, values]) => values.map((value) => `${verb === "deny" ? "revoke" : verb} ${value}`))
+    .join(", ") + (always ? ", for later runs too" : "");
 
 /** @param {RunEvent} event */
 export function timelineRow(event) {
@@ -53,14 +60,56 @@ function describe(event) {
       return ["plain", "started", `pid ${event.pid}, sandbox ${event.sandbox.backend}`];
     case "stdout":
     case "stderr":
-      return [event.type === "stderr" ? "warn" : "plain", event.type, h("pre", {}, plain(decoded(event)))];
+      return [event.type === "stderr" ? "warn" : "plain", event.type, h("pre", {}, outputOf(event))];
+    case "exec_stdout":
+    case "exec_stderr":
+      return [event.type === "exec_stderr" ? "warn" : "plain", `exec ${event.execId}`, h("pre", {}, outputOf(event))];
+    case "exec_started":
+      return ["live", `exec ${event.execId}`, h("code", {}, commandLine(event.command)), `, started by ${event.by}`];
+    case "exec_ended": {
+      const how = event.message ?? (event.signal ? `killed by ${event.signal}` : `exit code ${event.exitCode}`);
+      return [event.state === "succeeded" ? "good" : "bad", `exec ${event.execId}`, `${words(event.state)}: ${how}`];
+    }
+    case "transfer": {
+      const path = h("code", {}, event.path);
+      return [
+        event.ok ? "plain" : "bad",
+        event.upload ? "upload" : "download",
+        path,
+        ` by ${event.by}`,
+        !event.ok && ", which failed",
+      ];
+    }
+    case "granted":
+      return ["warn", "granted", h("code", {}, grantsInWords(event.grants)), ` by ${event.by}`];
+    case "revised":
+      return ["warn", "revised", `The config was reloaded: ${event.changes.join(", ")}`];
+    case "published": {
+      const ports = event.ports.map(({ port, hostPort }) => `port ${port} at 127.0.0.1:${hostPort}`);
+      return ["plain", "published", ports.join(", ") || "no ports"];
+    }
+    case "interrupted":
+      return ["warn", "interrupted", `${event.by} ended the agent’s turn`];
+    case "budget": {
+      const limits = [
+        event.maxTokens && count(event.maxTokens, "token"),
+        event.maxCostUsd && dollars(event.maxCostUsd),
+      ];
+      return ["plain", "budget", `now ${limits.filter(Boolean).join(", ") || "unlimited"}`];
+    }
     case "message":
       return ["accent", "agent", plain(event.text)];
     case "prompt":
       return ["accent", "prompt", plain(event.text)];
     case "request": {
       const request = h("code", {}, `${event.method} ${event.host}${event.path}`);
-      return ["plain", "request", request, ` ${event.status ?? "no answer"}`, event.credential && `, with ${event.credential}`];
+      return [
+        "plain",
+        "request",
+        request,
+        ` ${event.status ?? "no answer"}`,
+        event.credential && `, with ${event.credential}`,
+      ];
     }
     case "tool_started":
       return ["live", "tool", call(event.name, event.input)];
@@ -103,7 +152,7 @@ function describe(event) {
       ];
     }
     default: {
-      const { seq, time, type, ...fields } = event;
+      const { seq: _seq, time: _time, type, ...fields } = event;
       return ["plain", words(type), h("code", {}, JSON.stringify(fields))];
     }
   }

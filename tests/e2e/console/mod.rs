@@ -1,18 +1,17 @@
 //! `pinfold ui`: who may call it, and its page in a real browser.
 
-use std::{env, path::PathBuf};
+mod browser;
 
 use serde_json::{Value, json};
 
 use crate::support::*;
-
-const PLAYWRIGHT: &str = "playwright-core@1.64.1";
 
 struct Console<'a> {
     site: &'a Site,
     url: String,
     origin: String,
     token: String,
+    key: String,
     _process: Running,
 }
 
@@ -20,9 +19,13 @@ impl<'a> Console<'a> {
     fn of(site: &'a Site) -> Self {
         let process = site.pinfold(&["ui"]).begin();
         process.until_out("\n");
+        let key_in =
+            |said: String| Some(said.split_once("changes files: ")?.1.split_once('\n')?.0.to_owned());
+        until("it prints the action key", || key_in(process.err()).is_some());
+        let key = key_in(process.err()).unwrap();
         let url = process.out().trim().to_owned();
         let (origin, token) = url.split_once("/#token=").unwrap();
-        Self { site, origin: origin.into(), token: token.into(), url, _process: process }
+        Self { site, origin: origin.into(), token: token.into(), url, key, _process: process }
     }
 
     fn bearer(&self) -> String {
@@ -118,52 +121,51 @@ fn opening_the_page_starts_a_daemon_and_its_polling_does_not() {
     assert_eq!(["/api/host", "/healthz", "/api/host"].map(get), ["502 no_daemon", "200 ok", "200 ok"]);
 }
 
-fn on_path(program: &str) -> Option<PathBuf> {
-    let found = env::split_paths(&env::var_os("PATH")?).map(|it| it.join(program)).find(|it| it.exists());
-    found.or_else(|| {
-        skip(&format!("{program} is not on PATH"));
-        None
-    })
-}
-
 #[test]
-fn in_a_browser_it_watches_stops_reads_a_diff_and_approves() {
-    let (Some(chromium), Some(node)) = (on_path("chromium"), on_path("node")) else { return };
-    let Some(modules) = installed_package(PLAYWRIGHT) else { return };
-    let (site, origin) = (Site::with_claude(""), Origin::new());
-    site.serve(&[]);
+fn starting_work_widening_a_grant_or_changing_files_needs_the_action_key_too() {
+    let site = Site::served(&[]);
     site.repository();
-    let task = site.task("echo '<b>two</b>' > a.txt", json!({}));
+    let (console, other) = (Console::of(&site), Console::of(&site));
+    let (bearer, task) = (console.bearer(), site.task("cat >> heard", json!({})));
+    let [key, wrong_key, token_as_key] =
+        [&console.key, &other.key, &console.token].map(|key| format!("Action-Key: {key}"));
     task.complete();
-    let long = site.start("seq 300000");
-    site.wait(&long);
-
-    // The browser's script makes the files that these two wait for.
-    let ask = format!(
-        "for turn in once deny run run; do until [ -e $turn ]; do sleep 0.1; done; curl -s http://ask.test:{}/; done",
-        origin.port
-    );
-    let policy = json!({"network": {"ask": ["ask.test"], "hosts": {"ask.test": "127.0.0.1"}}});
-    let asking = site.start_with(&ask, json!({"policy": policy}));
-    let script = r"init; words '<img src=x onerror=alert(1)>'
-        until [ -e go ]; do sleep 0.1; done
-        call t1 'make test'; answer t1 false '\u001b[31mred\u001b[0m\u001b7\u001b[1C\u202eflipped\u0007'; sleep 300";
-    let live = site.ask_claude(script, json!({"prompt": "go on ".repeat(100) + "to the end"}));
-    let idle = site.start("sleep 300");
-
-    let console = Console::of(&site);
-    let given = json!({
-        "chromium": chromium, "url": console.url, "live": live, "long": long, "task": task.id,
-    });
-    let mut browser = site.command(node);
-    browser.env("NODE_PATH", modules).env("GIVEN", given.to_string());
-    browser.arg(site.write("drive.cjs", include_str!("drive.cjs"))).done().ok();
-
-    assert_eq!(outcome(&site.wait(&live)), "stopped/stopped_by_user");
-    assert_eq!(outcome(&site.wait(&asking)), "succeeded/exited");
-    let answers = site.events_of(&asking, "approval").into_iter().skip(1).step_by(2);
-    let answers: Vec<_> = answers.map(|event| event["state"].clone()).collect();
-    assert_eq!(answers, ["allowed_once", "denied", "allowed_for_run"]);
-    assert_eq!(origin.seen().len(), 3);
-    assert_eq!(outcome(&site.wait(&idle)), "stopped/stopped_by_user");
+    for (request, body, with_key) in [
+        ("POST /api/runs/last/allow", r#"{"target": "never.test:443"}"#, "404 denial_not_found"),
+        ("POST /api/runs/zzzz/undo", "", "404 run_not_found"),
+        ("POST /api/runs/zzzz/apply", "", "404 run_not_found"),
+        ("POST /api/approvals/none", r#"{"decision": "allow_always"}"#, "404 approval_not_found"),
+        (
+            "POST /api/approvals/none",
+            r#"{"decision": "deny", "decision": "always"}"#,
+            "404 approval_not_found",
+        ),
+        ("POST /api/tasks/last/run", "", "200 ok"),
+        ("POST /api/tasks/last/follow-up", r#"{"message": "more"}"#, "200 ok"),
+        ("POST /api/tasks/last/request-changes", r#"{"note": "other"}"#, "200 ok"),
+        ("POST /api/tasks/last/commit", "", "200 ok"),
+        ("POST /api/tasks/last/sync", "", "200 ok"),
+        ("POST /api/tasks/last/cleanup-worktree", "", "200 ok"),
+    ] {
+        for headers in [&[bearer.as_str()][..], &[&bearer, &wrong_key], &[&bearer, &token_as_key]] {
+            assert_eq!(console.verdict(request, headers, body), "403 wrong_key", "{request}");
+        }
+        assert_eq!(console.verdict(request, &[&key], body), "401 wrong_token", "{request}");
+        assert_eq!(console.verdict(request, &[&bearer, &key], body), with_key, "{request}");
+        task.post("/wait", json!({}));
+    }
+    // The key does not make the page a client like any other.
+    for (request, body) in [
+        (
+            "POST /api/tasks/last/follow-up",
+            r#"{"message": "x", "policy": {"network": {"allow": ["a.test"]}}}"#,
+        ),
+        ("POST /api/tasks/last/run", r#"{"command": ["true"]}"#),
+        ("POST /api/tasks/last/exec", ""),
+        ("POST /api/runs/last/grants", ""),
+        ("POST /api/runs/last/exec", ""),
+    ] {
+        assert_eq!(console.verdict(request, &[&bearer, &key], body), "403 not_for_console", "{request}");
+    }
+    assert!(!console.url.contains(&console.key));
 }

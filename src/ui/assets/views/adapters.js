@@ -1,9 +1,10 @@
 // The agent CLIs that are installed, and the named agents.
 
+import { action } from "../action.js";
 import { get, post, search } from "../api.js";
 import { h } from "../dom.js";
 import { NONE } from "../format.js";
-import { action, badge, chips, heading, keep, sentence, table } from "../parts.js";
+import { badge, chips, heading, keep, sentence, table } from "../parts.js";
 
 /** @param {Adapter} adapter */
 const card = ({ name, state, version, path, message, capabilities }) =>

@@ -1,12 +1,13 @@
 // One run: its log, and beside that what it is, what it was denied, and why it went wrong.
 
+import { action } from "../action.js";
 import { get, isOutage, repeat } from "../api.js";
 import { Changes } from "../changes.js";
+import { denials } from "../denials.js";
 import { draw, h } from "../dom.js";
 import {
   bytes,
   caveats,
-  commandLine,
   compact,
   dollars,
   duration,
@@ -19,14 +20,18 @@ import {
   words,
   worker,
 } from "../format.js";
+import { gaps } from "../gaps.js";
+import { heldChanges } from "../held.js";
 import { Log } from "../log.js";
-import { action, asked, badge, chips, facts, failure, heading, link, loading, panel, sentence } from "../parts.js";
-import { clipped } from "../text.js";
+import { asked, badge, chips, facts, failure, heading, link, loading, panel, sentence } from "../parts.js";
 import { timelineRow } from "../timeline.js";
 import { stopButton } from "./runs.js";
 
+/** The least time between two diagnoses of a live run whose state is the same. */
+const DIAGNOSIS_MS = 2000;
+
 /** @param {Place} place */
-export function run({ root, id, signal }) {
+export function run({ root, id, query, signal }) {
   const [top, side] = [h("div", {}, loading()), h("div.beside")];
   root.append(top);
   /** @type {Log | undefined} */
@@ -36,17 +41,20 @@ export function run({ root, id, signal }) {
   /** @type {Why | undefined} */
   let why;
   let diagnosed = "";
+  let due = 0;
 
-  // A diagnosis reads the whole log, so it is made when the state or the denials change, and on request.
+  // A diagnosis reads the whole log, so the longer one takes, the later the next is due.
   async function diagnose() {
+    const start = performance.now();
     why = await get(`/api/runs/${id}/why`, signal);
+    due = start + Math.max(DIAGNOSIS_MS, 20 * (performance.now() - start));
   }
 
   async function step() {
     /** @type {Run} */
     const run = await get(`/api/runs/${id}`, signal);
     id = run.id;
-    if (!log) root.append(h("div.split", {}, (log = new Log(run, signal)).element, side));
+    if (!log) root.append(h("div.split", {}, (log = new Log(run, query.get("find") ?? "", signal)).element, side));
     log.update(run);
     if (run.checkpoints) {
       if (!changes) top.after((changes = new Changes(id, signal)).element);
@@ -61,9 +69,10 @@ export function run({ root, id, signal }) {
     const drawSide = () => draw(side, why && diagnosis(why, again), denials(run), details(run), reach(run));
     draw(top, heading(title(run), about, stopButton(run, "danger")));
     drawSide();
-    const grounds = `${run.state} ${run.denials.length}`;
-    if (grounds !== diagnosed) await diagnose().then(drawSide);
+    const grounds = `${run.state} ${run.denials.length} ${run.grants.length} ${run.approvals.map((it) => it.id).join()}`;
+    if (grounds !== diagnosed || performance.now() > due) await diagnose().then(drawSide);
     diagnosed = grounds;
+    if (!isLive(run) && run.held.length) top.after(heldChanges(id, signal));
     return isLive(run);
   }
 
@@ -82,39 +91,6 @@ const diagnosis = (why, again) =>
     why.evidence.length > 0 && h("details.evidence", {}, h("summary", {}, "Evidence"), why.evidence.map(timelineRow)),
     again,
   );
-
-/** @param {Run} run */
-function denials({ id, denials, tampered, held }) {
-  const item = (/** @type {Run["denials"][0]} */ it) => {
-    const notes = [
-      it.kind,
-      it.count > 1 && `${it.count} times`,
-      it.inferred && "inferred",
-      it.incidental && "incidental",
-    ];
-    return h(
-      "div.item",
-      {},
-      h("code.bad", {}, it.target),
-      h("p.muted", {}, `${notes.filter(Boolean).join(", ")}: ${it.rule}`),
-      it.command.length > 0 && h("code.muted", {}, clipped(commandLine(it.command), 200)),
-      h("p", {}, h("strong", {}, "Remedy: "), sentence(it.remedy)),
-    );
-  };
-  return [
-    denials.length > 0 && panel("Denials", denials.map(item)),
-    tampered.length > 0 &&
-      panel(
-        "Protected files that changed",
-        tampered.map((path) => h("code.bad", {}, path)),
-      ),
-    held.length > 0 &&
-      panel("Held changes to protected files", [
-        ...held.map((path) => h("code", {}, path)),
-        h("p", {}, "To review and apply them: ", h("code", {}, `pinfold apply ${id}`)),
-      ]),
-  ];
-}
 
 /** @param {Run} run */
 const details = (run) =>
@@ -138,10 +114,11 @@ const details = (run) =>
         tokens: (run.usage?.inputTokens ?? 0) + (run.usage?.outputTokens ?? 0),
         costUsd: run.usage?.costUsd ?? 0,
       }),
+      Ports: run.ports.map(({ port, hostPort }) => `${port} at 127.0.0.1:${hostPort}`).join(", "),
       Secrets: run.secrets.length > 0 && chips(run.secrets),
       Used: run.resources && `${bytes(run.resources.peakMemoryBytes)}, ${span(run.resources.cpuTimeMs)} of CPU`,
       Sandbox: run.sandbox.backend,
-      Gaps: run.sandbox.gaps.length > 0 && chips(run.sandbox.gaps),
+      Gaps: gaps("", run.sandbox.gaps),
     }),
     asked(run),
   );
@@ -155,7 +132,7 @@ const reach = ({ hosts }) =>
       h(
         "div.item",
         {},
-        h("code", {}, target),
+        target === "other" ? "All further hosts" : h("code", {}, target),
         h("p.muted", {}, `${bytes(bytesSent)} sent, ${bytes(bytesReceived)} received`),
       ),
     ),

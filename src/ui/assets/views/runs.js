@@ -1,9 +1,11 @@
 // The runs, newest first, a page at a time.
 
+import { action, confirmed } from "../action.js";
 import { get, post, search } from "../api.js";
+import { deniedCount } from "../denials.js";
 import { h, valueOf } from "../dom.js";
 import { NONE, count, duration, isLive, moment, title } from "../format.js";
-import { action, badge, choices, confirmed, empty, heading, keep, link, table } from "../parts.js";
+import { badge, choices, empty, heading, keep, link, step, table } from "../parts.js";
 
 const PAGE = 50;
 const STATES = {
@@ -16,11 +18,11 @@ const STATES = {
 const COLUMNS = [
   "State",
   "Run.wide",
-  "Adapter",
-  "Duration.number",
-  "Started.number",
-  "Ended.number",
-  "PID.number",
+  "Adapter.minor",
+  "Duration.number.minor",
+  "Started.number.minor",
+  "Ended.number.minor",
+  "PID.number.minor",
   ".number",
 ];
 
@@ -30,11 +32,11 @@ export const stopButton = (run, tone) =>
 
 /** @param {Run} run @returns {[string, ...Child[]]} */
 function row(run) {
-  const denied = run.denials.filter((denial) => !denial.incidental).length;
+  const denied = deniedCount(run);
   const about = [
     link("runs", run.id),
     run.agent && h("span", {}, `@${run.agent}`),
-    denied > 0 && h("span.bad", {}, `${denied} denied`),
+    denied && h("span.bad", {}, denied),
   ];
   return [
     run.id,
@@ -60,23 +62,28 @@ async function stopAll(agent) {
 export function runs({ root, query, signal }) {
   const filter = { agent: query.get("agent") ?? "", state: query.get("state") ?? "" };
   /** The `after` of each page on the way to this one. @type {string[]} */
-  let trail = [];
+  let trail = query.get("pages")?.split(",") ?? [];
+  /** @type {Run[]} */
+  let shown = [];
 
   /** @param {Partial<typeof filter>} change */
   function narrow(change) {
-    history.replaceState(null, "", `#/runs${search(Object.assign(filter, change))}`);
+    Object.assign(filter, change);
     turnTo([]);
   }
 
   /** @param {string[]} pages */
   function turnTo(pages) {
-    trail = pages;
+    [trail, shown] = [pages, []];
+    history.replaceState(null, "", `#/runs${search({ ...filter, pages: trail.join() })}`);
     refresh();
   }
 
-  /** @param {string} label @param {string[] | false} pages */
-  const turn = (label, pages) =>
-    h("button.small", { "aria-disabled": !pages && "true", onclick: () => pages && turnTo(pages) }, label);
+  /** While the pointer is at a Stop, each row stays in its place, so that a click stops that run. @param {Run[]} fresh */
+  function rowsToShow(fresh) {
+    const isHeld = shown.length > 0 && root.querySelector("tr:hover button, td:last-child:hover");
+    return isHeld ? shown.map((old) => fresh.find(({ id }) => id === old.id) ?? old) : fresh;
+  }
 
   const refresh = keep(root, signal, 1000, async () => {
     /** @type {[{runs: Run[], next: number | null}, {agents: Agent[]}, Host]} */
@@ -85,6 +92,8 @@ export function runs({ root, query, signal }) {
       get("/api/agents", signal),
       get("/api/host", signal),
     ]);
+    shown = rowsToShow(page.runs);
+    const isBehind = shown.map(({ id }) => id).join() !== page.runs.map(({ id }) => id).join();
     const { agent, state } = filter;
     const { running, queued } = agents.find(({ name }) => name === agent)?.runs ?? host.runs;
     const names = new Set(["", agent, ...agents.map(({ name }) => name), ...page.runs.map((run) => run.agent ?? "")]);
@@ -104,7 +113,7 @@ export function runs({ root, query, signal }) {
     return [
       heading(
         "Runs",
-        `${running} running, ${queued} queued`,
+        [`${running} running, ${queued} queued`, isBehind && h("span.cut", {}, "Paused under the pointer")],
         running + queued > 0 && action("Stop all", "danger", agent, () => stopAll(agent)),
       ),
       h(
@@ -117,11 +126,11 @@ export function runs({ root, query, signal }) {
             "div.actions",
             {},
             h("span.muted", {}, `Page ${trail.length + 1}, ${count(page.runs.length, "run")}`),
-            turn("Newer", trail.length > 0 && trail.slice(0, -1)),
-            turn("Older", page.next !== null && [...trail, String(page.next)]),
+            step("Newer", trail.length > 0, () => turnTo(trail.slice(0, -1))),
+            step("Older", page.next !== null, () => turnTo([...trail, String(page.next)])),
           ),
       ),
-      page.runs.length ? table(COLUMNS, page.runs.map(row)) : h("div.card", {}, none),
+      shown.length ? table(COLUMNS, shown.map(row)) : h("div.card", {}, none),
     ];
   });
 }

@@ -1,28 +1,12 @@
-// Uses the console in headless Chromium, as a person would. It runs in the workspace of the runs that it watches.
+// A tour of every view.
 
 const assert = require("node:assert/strict");
 const fs = require("node:fs");
-const { chromium } = require("playwright-core");
+const { given, scenario } = require("./browser.cjs");
 
-const given = JSON.parse(process.env.GIVEN);
-const OFFLINE = [
-  "--disable-gpu",
-  "--disable-quic",
-  "--no-first-run",
-  "--disable-background-networking",
-  "--disable-component-update",
-  "--disable-sync",
-  "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-];
-
-async function drive(page) {
-  const link = (name) => page.getByRole("link", { name });
-  const button = (name) => page.getByRole("button", { name, exact: true });
-  const section = (name) => page.getByRole("navigation", { name: "Sections" }).getByRole("link", { name });
-  const sees = (text) => page.getByRole("main").getByText(text).first().waitFor();
-  const log = page.getByRole("log");
-
-  await page.goto(given.url.split("#")[0]);
+void scenario(async ({ page, button, link, log, press, section, sees }) => {
+  await page.evaluate(() => localStorage.clear());
+  await page.reload();
   await sees("This page needs its token");
   await page.goto(given.url);
   await page.getByText("agent sandbox ON").waitFor();
@@ -39,7 +23,7 @@ async function drive(page) {
   await button("Raw stream").click();
   await log.getByText('"tool_use_id":"t1"').waitFor();
   assert.equal(await page.locator("main img").count(), 0);
-  await button("Stop").click();
+  await press("Stop");
   await sees("stopped by user");
 
   // A long log opens at its end, and the rest is in reach.
@@ -66,8 +50,7 @@ async function drive(page) {
   await sees("Nothing is waiting");
   for (const [turn, answer] of Object.entries({ once: "Allow once", deny: "Deny", run: "Allow for this run" })) {
     fs.writeFileSync(turn, "");
-    await sees("ask.test");
-    await button(answer).click();
+    await press(answer);
     await sees("Nothing is waiting");
   }
 
@@ -76,9 +59,9 @@ async function drive(page) {
   page.on("request", (request) => request.method() === "POST" && posts.push(new URL(request.url()).pathname));
   await section("Runs").click();
   await sees("1 running");
-  await button("Stop all").click();
+  await press("Stop all");
   await button("Cancel").click();
-  await button("Stop all").click();
+  await press("Stop all");
   assert.deepEqual(posts, []);
   await button("Stop them").click();
   await sees("0 running");
@@ -86,37 +69,13 @@ async function drive(page) {
   await section("Adapters").click();
   await sees("opencode");
   const refreshed = page.waitForResponse((it) => it.url().endsWith("/adapters") && it.request().method() === "POST");
-  await button("Refresh").click();
+  await press("Refresh");
   assert.ok((await refreshed).ok());
   await section("Usage").click();
   await sees("Output tokens");
 
-  // A run is indexed a moment after it ends.
   await page.keyboard.press("/");
   await page.keyboard.type("onerror\n");
-  await sees("with “onerror”");
-  while (!(await link(given.live).count())) {
-    await page.reload();
-    await sees("with “onerror”");
-  }
+  await link(given.live).waitFor();
   assert.equal(await page.locator("main img").count(), 0);
-}
-
-(async () => {
-  const browser = await chromium.launch({ executablePath: given.chromium, args: OFFLINE });
-  try {
-    const page = await browser.newPage();
-    const faults = [];
-    page.setDefaultTimeout(40_000);
-    page.on("pageerror", (error) => faults.push(error.message));
-    page.on("dialog", (dialog) => faults.push(`a script ran: ${dialog.message()}`));
-    page.on("console", (said) => /Content Security|Trusted/.test(said.text()) && faults.push(said.text()));
-    await drive(page).catch(async (error) => {
-      console.error(faults, await page.locator("body").innerText());
-      throw error;
-    });
-    assert.deepEqual(faults, []);
-  } finally {
-    await browser.close();
-  }
-})();
+});

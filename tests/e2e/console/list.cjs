@@ -1,0 +1,47 @@
+// The list of runs: Stop under a resting pointer, Back, and the header.
+
+const assert = require("node:assert/strict");
+const { api, cli, ended, scenario, show, start, until } = require("./browser.cjs");
+
+void scenario(async ({ page, button, link, pointAt, sees, visit }) => {
+  await page.locator("#sandbox summary").click();
+  await sees("absent_path: A denied or protected path does not exist yet");
+  await page.locator("#sandbox summary").click();
+
+  const meant = await start("sleep 600");
+  await sees("1 running");
+  const point = await pointAt(button("Stop"));
+  const later = await start("sleep 600");
+  await sees("Paused under the pointer");
+  await page.mouse.click(point.x, point.y);
+  assert.equal((await ended(meant)).state, "stopped");
+  await page.mouse.move(0, 0);
+  await link(later).waitFor();
+  await until("the later run is running", async () => (await show(later)).state === "running");
+  await api(`/api/runs/${later}/stop`, {});
+
+  for (let batch = 0; batch < 26; batch++)
+    await Promise.all([1, 2, 3, 4, 5].map(async () => ended(await start("true"))));
+  await page.setViewportSize({ width: 1280, height: 600 });
+  await page.reload();
+  for (const number of [2, 3]) {
+    await button("Older").click();
+    await sees(`Page ${number}`);
+  }
+  await link(meant).click();
+  await sees("stopped by user");
+  await page.goBack();
+  await sees("Page 3");
+  const { y } = await link(meant).boundingBox();
+  assert.ok(y > 0 && y < 600 && (await page.evaluate(() => scrollY)) > 0);
+  assert.equal(await page.evaluate(() => document.activeElement.textContent), meant);
+
+  // A run with no command has a title, and its commands are on its timeline.
+  const idle = (await cli("run", "--idle")).trim();
+  await cli("exec", idle, "--", "echo", "from within");
+  await visit(`runs/${idle}`);
+  await page.getByRole("heading", { name: "Idle sandbox" }).waitFor();
+  await sees("echo 'from within', started by");
+  await sees(/^from within\s*$/);
+  await sees("succeeded: exit code 0");
+});
