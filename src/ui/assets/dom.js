@@ -41,7 +41,7 @@ export function draw(parent, ...children) {
   const keys = new Set(wanted.map(keyOf));
   /** @type {Map<string, ChildNode>} */
   const keyed = new Map();
-  for (const old of [...parent.childNodes]) {
+  for (const old of Array.from(parent.childNodes)) {
     const key = keyOf(old);
     if (key && keys.has(key)) keyed.set(key, old);
     else if (key) old.remove();

@@ -4,12 +4,20 @@ const assert = require("node:assert/strict");
 const { api, cli, ended, scenario, show, start, until } = require("./browser.cjs");
 
 void scenario(async ({ page, button, link, pointAt, sees, visit }) => {
-  await page.locator("#sandbox summary").click();
-  await sees("absent_path: A denied or protected path does not exist yet");
-  await page.locator("#sandbox summary").click();
+  // Which gaps there are depends on the host, but each has its meaning.
+  async function readGaps(within, names) {
+    if (names.length) await page.locator(`${within} .gaps summary`).click();
+    for (const name of names)
+      await page
+        .locator(within)
+        .getByText(new RegExp(`^${name}: (?!See docs)`))
+        .waitFor();
+  }
+  await readGaps("#sandbox", (await api("/api/host")).sandbox.gaps);
 
   const meant = await start("sleep 600");
   await sees("1 running");
+  await page.locator("td .badge", { hasText: "running" }).waitFor();
   const point = await pointAt(button("Stop"));
   const later = await start("sleep 600");
   await sees("Paused under the pointer");
@@ -30,6 +38,7 @@ void scenario(async ({ page, button, link, pointAt, sees, visit }) => {
   }
   await link(meant).click();
   await sees("stopped by user");
+  await readGaps(".beside", (await show(meant)).sandbox.gaps);
   await page.goBack();
   await sees("Page 3");
   const { y } = await link(meant).boundingBox();
