@@ -58,6 +58,7 @@ void scenario(async ({ page, button, enterKey, newTab, pointAt, press, sees, vis
   assert.ok((await page.locator("#side").boundingBox()).height < 120);
   assert.ok((await isInReach(button("Stop"))) && (await isInReach(page.getByText("the run waits for approval"))));
   await visit("runs");
+  await page.getByRole("table").waitFor();
   assert.ok(await isInReach(button("Stop").first()));
   await visit("approvals");
   assert.ok(await isInReach(button("Deny")));

@@ -58,7 +58,7 @@ function toolsFor(page) {
     do {
       await page.evaluate(() => document.querySelector(".toast")?.remove());
       await page.mouse.move(0, 0);
-      await button(name, within).click();
+      await button(name, within).and(page.locator(":not([aria-busy])")).click();
     } while (await page.getByText("moved under the pointer").count());
   }
   return {

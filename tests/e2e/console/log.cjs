@@ -36,6 +36,9 @@ void scenario(async ({ page, button, link, log, sees, visit }) => {
   await page.mouse.up();
   await button("Follow").click();
   await log.getByText(/^20010$/m).waitFor();
+  await until("the log is at its end", () =>
+    log.evaluate((it) => it.scrollTop > 0 && it.scrollHeight - it.scrollTop - it.clientHeight < 2),
+  );
   const bottom = await top();
   await log.evaluate((it) => (it.scrollTop -= 5));
   await button("Follow").waitFor();
