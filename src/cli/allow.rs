@@ -43,7 +43,9 @@ pub struct Args {
 }
 
 #[derive(clap::Args)]
-#[command(override_usage = "pinfold revoke <RUN> <HOST>...\n       pinfold revoke --saved <HOST> [-C <DIR>]")]
+#[command(
+    override_usage = "pinfold revoke [OPTIONS] <RUN> <HOST>...\n       pinfold revoke [OPTIONS] --saved <HOST> [-C <DIR>]"
+)]
 pub struct RevokeArgs {
     /// The run: its id, a unique prefix of its id, or `last` for your newest run
     #[arg(required_unless_present = "saved", requires = "hosts")]

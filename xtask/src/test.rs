@@ -54,8 +54,8 @@ const THREADS: &str = "--test-threads=4";
 const QUICK: [&str; 4] = ["api::", "command_line::", "environment::", "files::"];
 
 /// The end-to-end tests whose result may depend on the user, since root's sandbox is set up in another way.
-const AS_ORDINARY_USER: &str = "confinement:: environment:: files:: held:: identity:: landlock:: names:: ports:: \
-    search::indexer:: syscalls:: terminal:: undo::";
+const AS_ORDINARY_USER: &str = "confinement:: environment:: exec:: files:: grants:: held:: identity:: landlock:: names:: ports:: \
+    search::indexer:: syscalls:: tenant_roots:: terminal:: transfers:: undo::";
 
 #[derive(clap::Args)]
 pub struct Args {
