@@ -3,8 +3,8 @@
 use crate::{
     ipc::{init, launch},
     model::ProcessId,
+    model::TENANT_IDS,
     runs::Caller,
-    store::TENANT_IDS,
     sys::{socket::Peer, tree, user},
 };
 

@@ -58,9 +58,10 @@ async fn remove_all(daemon: &ApiState, by: &Caller, tenant: Caller) -> Result<Te
         )
         .into());
     }
-    let runs = runs.clone();
+    let (runs, retention) = (runs.clone(), daemon.retention.clone());
     let directories = blocking(move || {
         let directories = tenants::remove_files(&runs, &tenant.account)?;
+        retention.purge()?;
         if let Some(tenancy) = &tenant.account.tenant {
             runs.store.tenants.remove(&tenancy.name)?;
         }

@@ -1,5 +1,6 @@
 //! `config.toml` and the flags of `serve`, which have the same names and win over it.
 
+mod callers;
 mod network;
 mod policies;
 mod secrets;
@@ -20,9 +21,10 @@ use serde::Deserialize;
 
 use self::network::UpstreamConfig;
 pub use self::{
+    callers::CallerSettings,
     policies::PolicyDir,
     secrets::{Secret, SecretConfig},
-    settings::{CallerSettings, Settings},
+    settings::Settings,
     telemetry::TelemetrySettings,
     tenants::{TenantConfig, TenantSettings},
 };
@@ -396,6 +398,16 @@ impl Config {
         for (name, tenant) in &settings.tenants {
             targets.extend(tenant.run_as.iter().flatten().map(|user| ("run_as", user)));
             targets.extend(tenant.user.iter().filter(|_| fixed.system).map(|user| ("a tenant's user", user)));
+            if tenant.callers.is_none()
+                && settings.tenants.get("default").is_none_or(|it| it.callers.is_none())
+            {
+                warnings.push(format!("[tenants.{name}] has no `callers`, so nobody may name that tenant"));
+            }
+            if !fixed.system && tenant.user.is_some() {
+                warnings.push(format!(
+                    "[tenants.{name}] has a `user`, and only `serve --system` runs as another user"
+                ));
+            }
             if name == "default" && tenant.has_fixed_root() {
                 warnings.push(
                     "[tenants.default] gives every tenant the same root, so they can read each other's workspaces; put {tenant} in it".into(),

@@ -8,6 +8,7 @@ use std::{
 use serde::Deserialize;
 
 use crate::{
+    model::check_tenant_name,
     model::{Account, HostPattern, RefPattern, RequestPattern, Scope},
     policy::credential::{MAX_VALUE, problem_of, read_only},
     sys::disk,
@@ -51,6 +52,9 @@ impl Secret {
         }
         if scope.hosts.is_empty() {
             return Err("needs `hosts`: where it may be sent".into());
+        }
+        for tenant in tenants.iter().filter(|tenant| *tenant != "*") {
+            check_tenant_name(tenant).map_err(|rule| format!("has {tenant:?} in `tenants`, but {rule}"))?;
         }
         let callers = match callers {
             Some(callers) => callers,

@@ -1,14 +1,14 @@
 //! The part of the config that governs runs, and that a reload can change.
 
-use std::{collections::BTreeMap, num::NonZeroUsize};
+use std::collections::BTreeMap;
 
-use serde::Deserialize;
-
-use super::{Secret, TelemetrySettings};
+use super::{
+    Secret, TelemetrySettings, {CallerSettings, TenantSettings},
+};
 use crate::{
     adapter::Catalogue,
     model::TENANT_PREFIX,
-    model::{Account, Budget, Credential, Dollars, Limit, Origin, Scope, Size, Span, Upstream},
+    model::{Account, Credential, Origin, Scope, Size, Span, Upstream},
     policy::credential::CredentialError,
     policy::prices::Prices,
 };
@@ -42,42 +42,6 @@ pub struct Settings {
     pub keep_awake: bool,
 }
 
-/// `[callers.USER]`.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct CallerSettings {
-    /// The users, other than themselves, that the caller may name.
-    #[serde(deserialize_with = "one_or_many")]
-    pub run_as: Option<Vec<String>>,
-    pub max_runs: Option<NonZeroUsize>,
-    /// The only policies that the caller may use. The first applies when a request names none.
-    #[serde(deserialize_with = "one_or_many")]
-    pub policies: Option<Vec<String>>,
-    pub daily_tokens: Option<Limit<u64>>,
-    pub daily_cost: Option<Limit<Dollars>>,
-}
-
-impl CallerSettings {
-    pub fn daily_budget(&self) -> Budget {
-        Budget::of(self.daily_tokens, self.daily_cost)
-    }
-}
-
-pub(super) fn one_or_many<'de, D: serde::Deserializer<'de>>(
-    deserializer: D,
-) -> Result<Option<Vec<String>>, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(untagged, expecting = "expected a name or a list of names")]
-    enum Names {
-        One(String),
-        Many(Vec<String>),
-    }
-    Ok(Some(match Names::deserialize(deserializer)? {
-        Names::One(name) => vec![name],
-        Names::Many(names) => names,
-    }))
-}
-
 impl Settings {
     /// The space that new runs need on a file system of `total` bytes. By default it is a hundredth, up to 512 MiB.
     pub fn free_space_floor(&self, total: u64) -> Size {
@@ -108,6 +72,15 @@ impl Settings {
             settings.daily_cost = settings.daily_cost.or(table.daily_cost);
         }
         settings
+    }
+
+    pub fn tenant(&self, name: &str) -> TenantSettings {
+        TenantSettings::new(name, &self.tenants, self.callers.get("default").cloned().unwrap_or_default())
+    }
+
+    /// `None` for a caller who is no tenant.
+    pub fn tenant_of(&self, caller: &Account) -> Option<TenantSettings> {
+        Some(self.tenant(&caller.tenant.as_ref()?.name))
     }
 
     /// The secret with the name of `credential` or of its variable, if there is one.
@@ -157,6 +130,8 @@ impl Settings {
 
 #[cfg(test)]
 mod tests {
+    use std::num::NonZeroUsize;
+
     use super::*;
 
     fn with_departed(config: &str, departed: &[&str]) -> Settings {

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::{
     SecretConfig,
-    settings::{CallerSettings, Settings, one_or_many},
+    callers::{CallerSettings, one_or_many},
 };
 use crate::model::{Account, Dollars, Limit, check_tenant_name};
 
@@ -71,18 +71,19 @@ impl TenantSettings {
     pub fn fresh_workspaces(&self) -> Option<PathBuf> {
         Some(self.root.as_ref().filter(|_| !self.root_is_shared)?.join("fresh-workspaces"))
     }
-}
 
-impl Settings {
     /// Each key comes from the tenant's own table, or else `[tenants.default]`, or else `[callers.default]`. A tenant
     /// with no table has no callers.
-    pub fn tenant(&self, name: &str) -> TenantSettings {
+    pub(super) fn new(
+        name: &str,
+        tables: &BTreeMap<String, TenantConfig>,
+        of_callers: CallerSettings,
+    ) -> Self {
         let none = TenantConfig::default();
-        let default = self.tenants.get("default").unwrap_or(&none);
-        let own = self.tenants.get(name).filter(|_| name != "default").unwrap_or(&none);
-        let of_callers = self.callers.get("default").cloned().unwrap_or_default();
+        let default = tables.get("default").unwrap_or(&none);
+        let own = tables.get(name).filter(|_| name != "default").unwrap_or(&none);
         let root = own.root.as_ref().or(default.root.as_ref());
-        TenantSettings {
+        Self {
             callers: own.callers.clone().or(default.callers.clone()).unwrap_or_default(),
             user: own.user.clone().or(default.user.clone()),
             root: root.map(|root| root.replace(PLACEHOLDER, name).into()),
@@ -95,10 +96,5 @@ impl Settings {
                 daily_cost: own.daily_cost.or(default.daily_cost).or(of_callers.daily_cost),
             },
         }
-    }
-
-    /// `None` for a caller who is no tenant.
-    pub fn tenant_of(&self, caller: &Account) -> Option<TenantSettings> {
-        Some(self.tenant(&caller.tenant.as_ref()?.name))
     }
 }

@@ -95,6 +95,12 @@ impl Retention {
         .await
     }
 
+    /// Leaves no text of a removed run in the indexes' files. Blocks.
+    pub fn purge(&self) -> Result<(), StoreError> {
+        self.search.purge()?;
+        self.store.index.flush()
+    }
+
     /// One user's damaged store holds up nobody's retention.
     fn sweep(&self, removed: &[Kept]) {
         if self.is_sweep_due.swap(false, Relaxed) || removed.iter().any(|run| run.checkpoint.is_some()) {

@@ -202,5 +202,11 @@ fn behind(view: &RunView, complaint: AnyComplaint) -> Vec<Denial> {
             (Vec::from_iter(mount_verdict::behind(backend, plan, &complaint)), paths)
         }
     };
-    if denials.is_empty() { paths.iter().filter_map(|path| view.behind(path)).collect() } else { denials }
+    let mut denials = if denials.is_empty() {
+        paths.iter().filter_map(|path| view.behind(path)).collect()
+    } else {
+        denials
+    };
+    denials.retain(|denial| view.may_tell_of(&denial.target));
+    denials
 }

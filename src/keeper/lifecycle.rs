@@ -151,6 +151,7 @@ async fn run(
     let (plan, homes, id) = (resolved.plan.clone(), launch.homes.clone(), launch.spec.id.clone());
     let secrets = Secrets::of(&launch.values);
     let view = RunView {
+        root: launch.spec.root.clone(),
         backend: launch.backend.clone(),
         plan: resolved.plan,
         command: launch.spec.command.clone(),

@@ -108,7 +108,9 @@ pub use task::{
     ActivityKind, AgentStatus, Cleanup, Diff, FileChange, FileStatus, FollowUpList, RunAdditions, Task,
     TaskEvent, TaskEventPage, TaskId, TaskList, TaskOptions, TaskRequest, TaskSetup, WaitingFollowUp,
 };
-pub(crate) use tenant::{REMOTE_HEADER, TENANT_HEADER, TENANT_PREFIX, Tenancy, check_tenant_name};
+pub(crate) use tenant::{
+    REMOTE_HEADER, TENANT_HEADER, TENANT_IDS, TENANT_PREFIX, Tenancy, check_tenant_name,
+};
 pub use tenant::{Tenant, TenantList, TenantRemoval, WorkspaceSource};
 pub(crate) use text::{
     clip, fits_stars, hex_digest, is_routine_log, nearest, printable, shell_words, string_serde,

@@ -1,6 +1,6 @@
 //! Tenants: the customers of one caller, each of whom sees only what is their own.
 
-use std::path::PathBuf;
+use std::{ops::Range, path::PathBuf};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -10,6 +10,10 @@ pub const TENANT_HEADER: &str = "pinfold-tenant";
 pub const REMOTE_HEADER: &str = "pinfold-remote";
 /// In a caller's name. No user's name has a colon.
 pub const TENANT_PREFIX: &str = "tenant:";
+
+/// The numbers that stand for tenants.
+/// They are above every uid that systemd, SSSD and container runtimes hand out. The daemon refuses a user with one of these.
+pub const TENANT_IDS: Range<u32> = 0xE000_0000..0xF000_0000;
 
 /// It is part of paths, also on file systems that ignore case.
 pub fn check_tenant_name(name: &str) -> Result<(), &'static str> {

@@ -59,6 +59,8 @@ pub struct RunView {
     pub plan: Plan,
     pub command: Vec<String>,
     pub private_home: PathBuf,
+    /// A tenant's.
+    pub root: Option<PathBuf>,
     /// The run's `PATH` and `LD_LIBRARY_PATH`.
     pub search_paths: [String; 2],
 }
@@ -66,6 +68,13 @@ pub struct RunView {
 impl RunView {
     pub fn search_paths(env: &Env) -> [String; 2] {
         ["PATH", "LD_LIBRARY_PATH"].map(|name| env.get(name).unwrap_or_default().into())
+    }
+
+    /// A tenant must not learn what exists outside its root, and could not be granted it.
+    pub fn may_tell_of(&self, target: &str) -> bool {
+        let (Some(root), path) = (&self.root, Path::new(target)) else { return true };
+        let real = walk(&self.plan.cwd.join(path)).real;
+        self.plan.access(&real) != Access::Deny || real.starts_with(walk(root).real)
     }
 
     /// The denial behind a complaint, if the plan forbids what this user could do outside the sandbox.

@@ -105,7 +105,7 @@ fn check_version(path: &Path, found: u32, steps: &[Migration]) -> Result<(), Sto
 fn prepare(mut database: Connection, steps: &[Migration]) -> rusqlite::Result<Connection> {
     // A power cut may lose the last commits. Start-up finds those runs again in their files.
     database
-        .execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;")?;
+        .execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;")?;
     migrations::apply(&mut database, steps)?;
     Ok(database)
 }

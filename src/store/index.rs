@@ -108,6 +108,11 @@ impl Index {
         self.0.lock()
     }
 
+    /// Empties the journal, which holds earlier versions of pages.
+    pub fn flush(&self) -> Result<(), StoreError> {
+        database::flush(&self.database())
+    }
+
     pub fn release_memory(&self) {
         if let Some(database) = self.0.try_lock() {
             let _ = database.release_memory();

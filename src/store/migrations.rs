@@ -120,10 +120,7 @@ fn encode_agent_text(database: &Connection) -> rusqlite::Result<()> {
             AgentColumns::of(&run)?;
         write.execute(params![run, session, input, cached, output, cost_usd, serial])?;
     }
-    database.execute_batch(
-        "CREATE INDEX runs_by_session ON runs (session) WHERE session IS NOT NULL;
-         PRAGMA secure_delete = OFF;",
-    )
+    database.execute_batch("CREATE INDEX runs_by_session ON runs (session) WHERE session IS NOT NULL;")
 }
 
 pub const SCHEMA_VERSION: u32 = INDEX.len() as u32;

@@ -29,7 +29,7 @@ pub use pending::Pending;
 pub use saved_hosts::SavedHostStore;
 pub use search::{Document, SearchIndex, indexer, unspaced};
 pub use state::StateDir;
-pub use tenants::{MAX_TENANTS, TENANT_IDS, TenantIds};
+pub use tenants::{MAX_TENANTS, TenantIds};
 
 /// The format of the files in `tasks/`.
 pub const TASK_VERSION: u32 = 1;

@@ -3,7 +3,6 @@
 
 use std::{
     collections::{BTreeMap, HashSet},
-    ops::Range,
     path::PathBuf,
 };
 
@@ -11,9 +10,8 @@ use parking_lot::Mutex;
 use ring::digest::{SHA256, digest};
 
 use super::{Folder, StoreError};
+use crate::model::TENANT_IDS;
 
-/// Above every uid that systemd, SSSD and container runtimes hand out. The daemon refuses a user with one of these.
-pub const TENANT_IDS: Range<u32> = 0xE000_0000..0xF000_0000;
 pub const MAX_TENANTS: usize = 100_000;
 
 pub struct TenantIds {

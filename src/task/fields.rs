@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::TaskError;
-use super::options;
 use crate::{
     model::{Policy, PolicyRef, RunAdditions, RunRequest, Span, hex_digest},
     policy::parse,
@@ -84,7 +83,7 @@ impl Fields {
             own.push(rest.take::<String>(name)?);
         }
         // These join only a request that has them, so that the digests of an earlier version still fit.
-        for name in options::FIELDS {
+        for name in ["name", "autoCommit", "setup", "source"] {
             own.extend(rest.take::<serde_json::Value>(name)?.map(|value| Some(format!("{name}={value}"))));
         }
         if let Some(additions) = rest.take::<RunAdditions>(ADDITIONS)? {

@@ -261,7 +261,7 @@ impl Git<'_> {
         let home = task.real_home.iter().map(|home| ("HOME".into(), home.clone()));
         let home = home.chain(task.git_variables.clone());
         let own = if let Reach::Checkout(request) = reach {
-            super::commands::in_place_of(request.clone(), Vec::new())
+            super::plain_runs::in_place_of(request.clone(), Vec::new())
         } else {
             RunRequest::default()
         };

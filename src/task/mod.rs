@@ -13,9 +13,10 @@ mod finalize;
 mod git;
 mod keys;
 mod options;
+mod plain_runs;
 mod record;
 mod start;
-mod sync;
+mod syncing;
 mod waiting;
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};

@@ -5,7 +5,6 @@ use std::path::{Component, Path};
 use super::{Fields, TaskError};
 use crate::{model::TaskOptions, policy::is_policy_name};
 
-pub const FIELDS: [&str; 3] = ["name", "autoCommit", "setup"];
 const MAX_COPIES: usize = 64;
 
 /// Takes those that `fields` have out of them, and puts each in place of the one in `options`.

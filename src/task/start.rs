@@ -6,7 +6,7 @@ use super::{
     Fields, Key, Slot, TaskError, TaskReply, Tasks,
     record::{BeforeStart, FollowUp, HistoryEntry, TaskRecord},
     {
-        commands,
+        plain_runs,
         record::{RunRole, StartKind},
     },
 };
@@ -244,7 +244,7 @@ impl Tasks {
             before.deferred = true;
             id = new_id()?;
             record.note(ActivityKind::Command, format!("the set-up: {}", shell_words(&setup)));
-            (RunRole::Setup, commands::in_place_of(request, setup))
+            (RunRole::Setup, plain_runs::in_place_of(request, setup))
         } else {
             self.begin_round(&mut record, kind, message, request).await
         };
@@ -304,12 +304,12 @@ impl Tasks {
             }
             StartKind::Commit => {
                 record.note(ActivityKind::Command, format!("a commit: {message}"));
-                (RunRole::Commit, commands::committing(request, message))
+                (RunRole::Commit, plain_runs::committing(request, message))
             }
             StartKind::Command => {
                 record.note(ActivityKind::Command, shell_words(&request.command));
                 let command = request.command.clone();
-                (RunRole::Command, commands::in_place_of(request, command))
+                (RunRole::Command, plain_runs::in_place_of(request, command))
             }
         }
     }

@@ -29,8 +29,11 @@ fn a_turn_becomes_events_a_result_and_readable_progress() {
         json!({"inputTokens": 100, "cachedInputTokens": 0, "outputTokens": 7, "costUsd": 0.5})
     );
     let events = site.events(run["id"].as_str().unwrap());
-    let kinds: Vec<_> =
-        events.iter().filter_map(|event| event["type"].as_str()).filter(|kind| *kind != "stdout").collect();
+    let kinds: Vec<_> = events
+        .iter()
+        .filter_map(|event| event["type"].as_str())
+        .filter(|kind| !["stdout", "checkpoint"].contains(kind))
+        .collect();
     assert_eq!(
         kinds.join(" "),
         "started session message tool_started tool_finished message usage result ended"

@@ -298,7 +298,7 @@ fn hooks_that_another_global_file_names_are_protected() {
 }
 
 #[test]
-fn a_tasks_own_steps_take_only_the_users_name() {
+fn a_tasks_own_steps_take_only_the_users_name_and_ignore_file() {
     let site = Site::served(&[]);
     site.repository();
     site.write("home/ignore", "loose\n");
@@ -307,7 +307,7 @@ fn a_tasks_own_steps_take_only_the_users_name() {
     let script = "wc -c < a.txt > size; touch loose; git add -A; git commit -qm work";
     let task = site.task(script, json!({"callerEnv": {"HOME": site.home, "GIT_CONFIG_GLOBAL": config}}));
     task.complete();
-    assert_eq!(task.changes(), ["added loose", "added size"]);
+    assert_eq!(task.changes(), ["added size"]);
     let branch = format!("pinfold/{}", task.id);
     assert_eq!(site.git(&format!("show {branch}:size")), "4\n");
     assert_eq!(site.git(&format!("show --format=%an --name-only {branch}")), "Ann\n\nsize\n");

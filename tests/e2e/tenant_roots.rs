@@ -51,6 +51,9 @@ fn no_workspace_or_grant_leaves_the_root() {
         b.cli(&["run", "-e", &format!("PATH={theirs}:/usr/bin:/bin"), "--", "sh", "-c", &read])
             .fails(1, "secret");
 
+        assert!(!b.sh(&[], &read).err.contains("blocked"));
+        assert_has(free.sh(&[], &read).err, "blocked");
+
         // The admin's own policy can name a path outside.
         site.write("pf/policies/shared.toml", format!("files.read = [{secret:?}]"));
         assert_eq!(b.sh(&["--policy", "shared"], &read).ok(), "private");
@@ -100,6 +103,9 @@ fn a_fresh_workspace_is_empty_or_uploaded_or_an_earlier_runs() {
     assert_eq!(a.sh(&["--workspace-of", "last"], "pwd; cat made").ok(), first + "one\n");
     site.write("ws/deep/my file", "sent");
     assert_eq!(a.sh(&["--upload", site.ws.to_str().unwrap()], "ls; cat deep/*").ok(), "deep\nsent");
+    a.repository();
+    a.cli(&["task", "new", "--name", "sent", "--upload", ".", "--", "test", "-f", "a.txt"]).ok();
+    a.cli(&["task", "run", "-f", "sent"]).ok();
     site.sh(&["--fresh"], "true").fails(125, "name a tenant");
     a.post("/api/runs", json!({"command": ["true"], "cwd": a.ws, "source": {}}))
         .error(400, "invalid_request");

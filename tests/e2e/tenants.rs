@@ -169,6 +169,7 @@ fn a_tenant_is_deleted_whole_and_no_other_is_touched() {
         tenant.cli(&["task", "new", "--name", "work", "--", "sh", "-c", &script]).ok();
         tenant.cli(&["task", "run", "-f", "work"]).ok();
     }
+    assert_has(a.cli(&["search", MARK]).ok(), MARK);
     let sleeper = Sleeper::new();
     a.sh(&["-d"], &sleeper.to_string()).ok();
     until("it sleeps", || sleeper.count() == 1);
@@ -178,10 +179,7 @@ fn a_tenant_is_deleted_whole_and_no_other_is_touched() {
 
     let removal = site.cli(&["tenant", "delete", "a", "--force", "--json"]).json();
     assert_eq!((&removal["runs"], &removal["tasks"], sleeper.count()), (&json!(3), &json!(1), 0));
-    for place in ["state/runs", "state/homes", "state/tasks"] {
-        assert!(site.base.join(place).exists());
-        assert_eq!(site.files_with(&site.base.join(place), MARK), "");
-    }
+    assert_eq!(site.files_with(&site.base, MARK), "");
     assert_eq!(site.files_with(&a.root, MARK), "");
     assert!(a.ws.join("a.txt").exists());
     site.cli(&["tenant", "delete", "a", "--force"]).fails(1, "there is no tenant");

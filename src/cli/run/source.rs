@@ -40,7 +40,9 @@ impl SourceFlags {
             run = Some(client.get(name).await?.id.to_string());
         }
         if let Some(directory) = &self.upload {
-            let directory = super::directory(directory, "to upload")?;
+            if !directory.is_dir() {
+                return Err(Failure::Usage(format!("--upload takes a directory, and {directory:?} is none")));
+            }
             let idle = RunRequest {
                 idle: true,
                 source: Some(WorkspaceSource::default()),

@@ -87,6 +87,11 @@ impl SearchIndex {
         self.perform(&IndexerRequest::Flush)
     }
 
+    /// Leaves no text of a removed run in the files.
+    pub fn purge(&self) -> Result<(), StoreError> {
+        if self.is_unwritten() { Ok(()) } else { self.perform(&IndexerRequest::Purge) }
+    }
+
     /// A kill leaves the old database, the new one, or neither.
     pub fn adopt(&self, successor: Self) -> Result<(), StoreError> {
         successor.flush()?;

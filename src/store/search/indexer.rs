@@ -132,6 +132,10 @@ fn answer(database: &mut Connection, request: IndexerRequest) -> Result<IndexerA
         IndexerRequest::Add { documents, reached } => documents::add(database, &documents, reached)?,
         IndexerRequest::Remove(serials) => documents::remove(database, &serials)?,
         IndexerRequest::KeepOnly(serials) => documents::keep_only(database, &serials.into_iter().collect())?,
+        IndexerRequest::Purge => {
+            database.execute_batch("INSERT INTO documents (documents) VALUES ('optimize')")?;
+            database::flush(database)?;
+        }
         IndexerRequest::Flush => database::flush(database)?,
     }
     Ok(IndexerAnswer::Done)

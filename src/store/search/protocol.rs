@@ -49,6 +49,8 @@ pub enum IndexerRequest {
         limit: usize,
     },
     Flush,
+    /// Drops the words of removed runs, which the index otherwise keeps until it next merges its parts.
+    Purge,
 }
 
 pub type IndexerReply = Result<IndexerAnswer, IndexerFailure>;
