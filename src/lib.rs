@@ -22,6 +22,7 @@ mod adapter;
 mod api;
 mod config;
 mod daemon;
+mod gateway;
 mod history;
 mod home;
 mod ipc;

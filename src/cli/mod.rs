@@ -19,6 +19,8 @@ mod export;
 mod extend;
 mod failure;
 mod filters;
+mod gateway;
+mod gateway_token;
 mod gc;
 mod interrupt;
 mod log_level;
@@ -187,6 +189,8 @@ enum Command {
         /// The directory to write to. pinfold creates the directory if it is missing
         directory: PathBuf,
     },
+    /// Serve the API to other machines, over TLS, for one host or for a Nomad cluster
+    Gateway(Box<gateway::Args>),
     /// Run the daemon in the foreground
     Serve(Box<Options>),
 }
@@ -234,6 +238,7 @@ fn dispatch(Cli { connection, command }: Cli) -> CommandResult {
             daemon::serve(*options)?;
             return Ok(0);
         }
+        Command::Gateway(args) => return gateway::main(socket, *args),
         Command::Config(command) => return config::main(command),
         Command::Completions { shell } => return manual::completions(Cli::command(), shell),
         Command::Man { directory } => return manual::pages(Cli::command(), &directory),
@@ -280,7 +285,11 @@ fn dispatch(Cli { connection, command }: Cli) -> CommandResult {
             Command::Drain(args) => drain::main(&client, args).await,
             Command::LogLevel(args) => log_level::main(&client, args).await,
             Command::Shutdown(args) => shutdown::main(client, args).await,
-            Command::Serve(_) | Command::Config(_) | Command::Completions { .. } | Command::Man { .. } => {
+            Command::Serve(_)
+            | Command::Gateway(_)
+            | Command::Config(_)
+            | Command::Completions { .. }
+            | Command::Man { .. } => {
                 unreachable!("these need no daemon, and have returned above")
             }
         }

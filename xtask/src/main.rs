@@ -3,6 +3,7 @@
 mod agents;
 mod api;
 mod bench;
+mod cluster;
 mod conformance;
 mod darwin;
 mod deny;
@@ -50,6 +51,8 @@ enum Task {
     Load(load::Args),
     /// Kill the daemon and keepers at random moments under load, and check that nothing is lost or left
     Soak(soak::Args),
+    /// Run a Nomad cluster in namespaces of its own, and check it while parts are killed; installs Nomad
+    Cluster(cluster::Args),
     /// Build the last release, and check that this version takes over its state, its live runs and its client
     Upgrade,
     /// Check that the library still serves programs written against the last release; installs cargo-semver-checks
@@ -77,6 +80,7 @@ fn main() -> anyhow::Result<()> {
         Task::Bench(args) => bench::main(args),
         Task::Load(args) => load::main(args),
         Task::Soak(args) => soak::main(args),
+        Task::Cluster(args) => cluster::main(args),
         Task::Upgrade => released::upgrade(),
         Task::Semver => released::semver(),
         Task::Conformance(args) => conformance::main(args),

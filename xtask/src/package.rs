@@ -18,10 +18,11 @@ const BINARY: &str = "usr/bin/pinfold";
 const CONFIG: &str = "etc/pinfold/config.toml";
 
 /// Each file's place in the checkout, its place in the package, and its mode.
-const FILES: [(&str, &str, u32); 12] = [
+const FILES: [(&str, &str, u32); 17] = [
     ("systemd/pinfold.service", "usr/lib/systemd/system/pinfold.service", 0o644),
     ("systemd/pinfold.socket", "usr/lib/systemd/system/pinfold.socket", 0o644),
     ("systemd/pinfold-runs.service", "usr/lib/systemd/system/pinfold-runs.service", 0o644),
+    ("systemd/pinfold-gateway.service", "usr/lib/systemd/system/pinfold-gateway.service", 0o644),
     ("systemd/sysusers.conf", "usr/lib/sysusers.d/pinfold.conf", 0o644),
     ("systemd/tmpfiles.conf", "usr/lib/tmpfiles.d/pinfold.conf", 0o644),
     ("systemd/config.toml", CONFIG, 0o644),
@@ -29,6 +30,10 @@ const FILES: [(&str, &str, u32); 12] = [
     ("systemd/debian/prerm", "DEBIAN/prerm", 0o755),
     ("systemd/debian/postrm", "DEBIAN/postrm", 0o755),
     ("systemd/debian/copyright", "usr/share/doc/pinfold/copyright", 0o644),
+    ("nomad/agent.hcl", "usr/share/pinfold/nomad/agent.hcl", 0o644),
+    ("nomad/node.hcl", "usr/share/pinfold/nomad/node.hcl", 0o644),
+    ("nomad/gateway-policy.hcl", "usr/share/pinfold/nomad/gateway-policy.hcl", 0o644),
+    ("nomad/gateway.nomad.hcl", "usr/share/pinfold/nomad/gateway.nomad.hcl", 0o644),
     ("LICENSE-APACHE", "usr/share/doc/pinfold/LICENSE-APACHE", 0o644),
     ("LICENSE-MIT", "usr/share/doc/pinfold/LICENSE-MIT", 0o644),
 ];

@@ -35,7 +35,9 @@ pub fn in_a_live_run(field: &Field) -> Result<()> {
         let times = race(&names, 5, Duration::ZERO, |name| {
             match *name {
                 "cp" => host::run(it.outside("cp").arg("--reflink=never").arg(&source).arg(&copy))?,
-                "into the run" => host::run(it.scratch.pinfold().arg("cp").arg(&source).arg(format!("{run}:copy")))?,
+                "into the run" => {
+                    host::run(it.scratch.pinfold().arg("cp").arg(&source).arg(format!("{run}:copy")))?
+                }
                 _ => host::run(it.scratch.pinfold().args(["cp", &format!("{run}:sent")]).arg(&copy))?,
             }
             Ok(fs::rename(&copy, copy.with_file_name("sent"))?)
@@ -48,8 +50,10 @@ pub fn in_a_live_run(field: &Field) -> Result<()> {
 
 fn exec(connection: &mut BufReader<UnixStream>, run: &str) -> Result<()> {
     let body = r#"{"command":["true"]}"#;
-    let request =
-        format!("POST /api/runs/{run}/exec HTTP/1.1\r\nhost: pinfold\r\ncontent-length: {}\r\n\r\n{body}", body.len());
+    let request = format!(
+        "POST /api/runs/{run}/exec HTTP/1.1\r\nhost: pinfold\r\ncontent-length: {}\r\n\r\n{body}",
+        body.len()
+    );
     connection.get_mut().write_all(request.as_bytes())?;
     let mut head = String::new();
     while !head.ends_with("\r\n\r\n") {
