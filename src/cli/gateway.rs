@@ -103,7 +103,7 @@ enum GatewayCommand {
     #[command(subcommand)]
     Token(gateway_token::TokenCommand),
     /// Hold a run's room on a node until the run ends. Nomad starts this command
-    Hold {
+    Reserve {
         /// The tenant whose run it is
         #[arg(value_name = "TENANT")]
         owner: TenantName,
@@ -123,7 +123,7 @@ pub fn main(socket: Option<PathBuf>, mut args: Args) -> CommandResult {
     let one_thread = || tokio::runtime::Builder::new_current_thread().enable_all().build();
     match args.command.take() {
         Some(GatewayCommand::Token(command)) => one_thread()?.block_on(gateway_token::main(&tokens, command)),
-        Some(GatewayCommand::Hold { owner, launch, awaited }) => {
+        Some(GatewayCommand::Reserve { owner, launch, awaited }) => {
             one_thread()?.block_on(gateway::hold(Endpoint::Socket(socket), owner, launch, awaited))?;
             Ok(0)
         }
