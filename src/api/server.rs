@@ -33,6 +33,7 @@ use super::{
 };
 use crate::{
     model::{MAX_REQUEST_BYTES, ON_DEMAND_HEADER},
+    model::{TENANT_HEADER, TENANT_ROUTES},
     runs::Caller,
     sys::socket::{self, Peer},
 };
@@ -108,6 +109,11 @@ async fn answer(
     daemon: &ApiState,
 ) -> Result<Response, ApiError> {
     let (mut head, body) = request.into_parts();
+    if head.headers.contains_key(TENANT_HEADER)
+        && let Some(rest) = head.uri.path_and_query().and_then(|it| it.as_str().strip_prefix(TENANT_ROUTES))
+    {
+        head.uri = rest.parse().map_err(ApiError::invalid)?;
+    }
     let caller = tenants::acting(daemon, caller.clone()?, &head.headers).await?;
     tracing::debug!(caller = caller.account.name, "{} {}", head.method, head.uri.path());
     let is_stop = head.method == Method::POST && head.uri.path().ends_with("/stop");

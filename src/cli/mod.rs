@@ -284,7 +284,7 @@ fn dispatch(Cli { connection, command }: Cli) -> CommandResult {
             Command::Gc(args) => gc::main(&client, args).await,
             Command::Drain(args) => drain::main(&client, args).await,
             Command::LogLevel(args) => log_level::main(&client, args).await,
-            Command::Shutdown(args) => shutdown::main(client, args).await,
+            Command::Shutdown(args) => shutdown::main(client.clone(), args).await,
             Command::Serve(_)
             | Command::Gateway(_)
             | Command::Config(_)
@@ -296,5 +296,12 @@ fn dispatch(Cli { connection, command }: Cli) -> CommandResult {
     });
     // A write to a pipe that nobody reads may never return.
     runtime.shutdown_background();
+    let missing = client.unreachable_nodes();
+    if done.is_ok() && !missing.is_empty() {
+        let nodes = missing.join(", ");
+        return Err(Failure::Usage(format!(
+            "this leaves out what is on {nodes}, which the gateway cannot reach"
+        )));
+    }
     done
 }

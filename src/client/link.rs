@@ -25,6 +25,7 @@ use super::{
 };
 use crate::{
     model::TENANT_HEADER,
+    model::TENANT_ROUTES,
     model::{ErrorBody, ON_DEMAND_HEADER, ProcessId, RunId},
     sys::{layout::Layout, process, socket},
 };
@@ -55,6 +56,12 @@ struct DaemonHistory {
     /// Whether a daemon has ever answered.
     answered: AtomicBool,
     started_by_hand: AtomicBool,
+    unreachable_nodes: parking_lot::Mutex<std::collections::BTreeSet<String>>,
+}
+
+#[derive(serde::Deserialize)]
+struct ClusterAnswer {
+    unreachable: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -153,6 +160,11 @@ impl Client {
 
     pub fn is_remote(&self) -> bool {
         self.remote.is_some()
+    }
+
+    /// The nodes of a cluster whose part was missing from any list or total that this client has been given.
+    pub fn unreachable_nodes(&self) -> Vec<String> {
+        self.history.unreachable_nodes.lock().iter().cloned().collect()
     }
 
     pub(crate) fn tenant(&self) -> Option<&str> {
@@ -292,7 +304,8 @@ impl Client {
         self.history.connected.store(true, Relaxed);
         let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await.map_err(lost)?;
         tokio::spawn(connection);
-        let mut request = Request::builder().method(&call.method).uri(&call.path);
+        let start = if self.tenant.is_some() && !self.is_remote() { TENANT_ROUTES } else { "" };
+        let mut request = Request::builder().method(&call.method).uri(format!("{start}{}", call.path));
         request = match self.remote.as_deref() {
             Some(Remote { authority, token, .. }) => request
                 .header(header::HOST, authority)
@@ -322,7 +335,13 @@ impl Client {
         let read =
             async { response.into_body().collect().await.map_err(|error| Error::Lost(error.to_string())) };
         let body = while_alive(&self.socket, read).await?;
-        serde_json::from_slice(&body.to_bytes()).map_err(|error| Error::Protocol(error.to_string()))
+        let body = body.to_bytes();
+        if self.is_remote()
+            && let Ok(ClusterAnswer { unreachable }) = serde_json::from_slice(&body)
+        {
+            self.history.unreachable_nodes.lock().extend(unreachable);
+        }
+        serde_json::from_slice(&body).map_err(|error| Error::Protocol(error.to_string()))
     }
 
     async fn connect(&self, outage: Option<&Outage>) -> Result<UnixStream, Error> {

@@ -19,6 +19,7 @@ use tokio::{
 };
 use tokio_rustls::TlsConnector;
 
+use crate::model::{TENANT_HEADER, TENANT_ROUTES};
 use crate::sys::socket;
 
 /// Every node's certificate has this name, so that no certificate depends on an address.
@@ -47,6 +48,10 @@ impl Endpoint {
             hyper::client::conn::http1::handshake(stream).await.map_err(io::Error::other)?;
         tokio::spawn(connection);
         request.headers_mut().insert(header::HOST, HeaderValue::from_static("localhost"));
+        if matches!(self, Self::Socket(_)) && request.headers().contains_key(TENANT_HEADER) {
+            let target = request.uri().path_and_query().map_or("/", |target| target.as_str());
+            *request.uri_mut() = format!("{TENANT_ROUTES}{target}").parse().map_err(io::Error::other)?;
+        }
         sender.send_request(request).await.map_err(io::Error::other)
     }
 

@@ -109,7 +109,7 @@ pub use task::{
     TaskEvent, TaskEventPage, TaskId, TaskList, TaskOptions, TaskRequest, TaskSetup, WaitingFollowUp,
 };
 pub(crate) use tenant::{
-    REMOTE_HEADER, TENANT_HEADER, TENANT_IDS, TENANT_PREFIX, Tenancy, check_tenant_name,
+    REMOTE_HEADER, TENANT_HEADER, TENANT_IDS, TENANT_PREFIX, TENANT_ROUTES, Tenancy, check_tenant_name,
 };
 pub use tenant::{Tenant, TenantList, TenantRemoval, WorkspaceSource};
 pub(crate) use text::{

@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 pub const TENANT_HEADER: &str = "pinfold-tenant";
 /// A gateway sends it with every request that it passes on.
 pub const REMOTE_HEADER: &str = "pinfold-remote";
+/// It may stand before the path of a tenant's request. A daemon from before tenants would ignore the header and act for
+/// the caller, but has no such route.
+pub const TENANT_ROUTES: &str = "/for-tenant";
 /// In a caller's name. No user's name has a colon.
 pub const TENANT_PREFIX: &str = "tenant:";
 

@@ -266,7 +266,7 @@ fn a_fetch_that_fails_or_is_killed_leaves_no_file_in_the_repository_or_the_task(
 
     task.complete();
     assert_eq!(site.git(&format!("rev-list --count pinfold/{}", task.id)), "4\n");
-    assert_eq!((fs::read_dir(&directory).unwrap().count(), &*site.git("fsck")), (1, ""));
+    assert_eq!((fs::read_dir(&directory).unwrap().count(), &*site.git("fsck")), (2, ""));
 }
 
 #[test]

@@ -126,6 +126,8 @@ fn only_a_listed_caller_names_a_tenant_and_a_remote_one_needs_a_ceiling_and_a_ro
     for bad in ["Pinfold-Tenant: ../a", "Pinfold-Tenant: A", "Pinfold-Tenant;", "Pinfold-Remote: true"] {
         site.request("GET", "/api/runs", &[bad], b"").error(400, "invalid_request");
     }
+    site.tenant("open").get("/for-tenant/api/runs").json(200);
+    site.get("/for-tenant/api/runs").error(404, "no_such_route");
     let remote =
         |name| site.tenant(name).request("GET", "/api/runs", &["Pinfold-Remote: true"], &Value::Null);
     site.tenant("open").get("/api/runs").json(200);
