@@ -168,7 +168,8 @@ impl Stdin {
 }
 
 /// The next line that is typed on the terminal. The run does not get it, even if it has been reading the terminal.
-pub async fn typed_line() -> Option<Bytes> {
+/// That holds from this call on, and not only once the answer is awaited.
+pub fn typed_line() -> Option<oneshot::Receiver<Bytes>> {
     static OWN_READER: Once = Once::new();
     if !io::stdin().is_terminal() || !IS_STDIN_READ.load(Ordering::Relaxed) {
         let keyboard = File::open("/dev/tty").ok()?;
@@ -181,7 +182,7 @@ pub async fn typed_line() -> Option<Bytes> {
     }
     let (sender, line) = oneshot::channel();
     *WANTS_LINE.lock() = Some(sender);
-    line.await.ok()
+    Some(line)
 }
 
 /// Stdin as it comes, until its end.

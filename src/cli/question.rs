@@ -30,6 +30,8 @@ pub async fn put_all(client: Client, run: Run) {
     loop {
         // The question on the screen is the one that a line answers.
         let current = run.approvals.first().cloned().filter(|_| has_keyboard);
+        // Before the question is shown, so that a quick answer does not go to the run.
+        let line = if current.is_some() { console::typed_line() } else { None };
         let to_show = if has_keyboard { Vec::from_iter(current.clone()) } else { run.approvals.clone() };
         for approval in to_show {
             if !shown.contains(&approval.id) {
@@ -37,7 +39,7 @@ pub async fn put_all(client: Client, run: Run) {
                 shown.push(approval.id);
             }
         }
-        let mut typed = std::pin::pin!(console::typed_line());
+        let mut typed = std::pin::pin!(async { line?.await.ok() });
         loop {
             tokio::select! {
                 events = follower.next() => {
@@ -54,12 +56,14 @@ pub async fn put_all(client: Client, run: Run) {
                     let Some(approval) = &current else { break };
                     has_keyboard = line.is_some();
                     match line.and_then(|line| answer_in(&String::from_utf8_lossy(&line))) {
-                        Some(answer) => {
-                            if let Err(error) = client.answer(&approval.id, &answer.into()).await {
+                        Some(answer) => match client.answer(&approval.id, &answer.into()).await {
+                            // The next line is the run's, also if it comes before the event does.
+                            Ok(_) => run.approvals.retain(|waiting| waiting.id != approval.id),
+                            Err(error) => {
                                 print::say(error);
                                 shown.retain(|id| *id != approval.id);
                             }
-                        }
+                        },
                         None => shown.retain(|id| *id != approval.id),
                     }
                     break;

@@ -298,7 +298,7 @@ fn the_daemon_gets_no_admin_request_and_no_header_of_the_clients_choice() {
     }
     let mut lines: Vec<_> = str::from_utf8(&head).unwrap().trim().lines().collect();
     lines.sort();
-    let expected = "GET /api/runs?limit=1 HTTP/1.1, accept: */*, host: localhost, idempotency-key: k, \
+    let expected = "GET /for-tenant/api/runs?limit=1 HTTP/1.1, accept: */*, host: localhost, idempotency-key: k, \
                     pinfold-remote: true, pinfold-tenant: a";
     assert_eq!(lines.join(", "), expected);
     drop(stream);
