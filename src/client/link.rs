@@ -292,7 +292,14 @@ impl Client {
         body: Body,
         outage: Option<&Outage>,
     ) -> Result<Response<Incoming>, Error> {
-        let lost = |error: hyper::Error| Error::Lost(error.to_string());
+        let lost = |error: hyper::Error| {
+            if error.is_parse() && self.socket.starts_with("http:") {
+                return Error::Protocol(
+                    "the answer is not HTTP; if the gateway has TLS, use https://".into(),
+                );
+            }
+            Error::Lost(error.to_string())
+        };
         let stream = TokioIo::new(match &self.remote {
             Some(remote) => remote
                 .connect()

@@ -85,9 +85,15 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
     let here = std::mem::take(&mut run.cwd);
     let top =
         || here.ancestors().find(|directory| directory.join(".git").exists()).unwrap_or(&here).to_owned();
+    let has_history = run.source.as_ref().map(|source| source.git.is_some() || source.run.is_some());
+    if has_history == Some(false) || has_history.is_none() && client.is_remote() && args.repo.is_none() {
+        return Err(Failure::Usage(
+            "a task needs a repository on the daemon's host; give --clone URL, --upload DIR or --workspace-of RUN".into(),
+        ));
+    }
     let repo = match args.repo {
         Some(repo) => std::path::absolute(repo)?,
-        None if run.source.is_some() || client.is_remote() => Default::default(),
+        None if run.source.is_some() => Default::default(),
         None => top(),
     };
     let command = args.setup.map(|line| vec!["sh".into(), "-c".into(), line]).unwrap_or_default();

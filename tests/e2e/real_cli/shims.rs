@@ -110,7 +110,8 @@ pub fn serves_its_sdk(cli: &Cli) {
     for part in ["data:image/png", "from-the-schema", "second-turn"] {
         assert_has(rig.model.requests()[2].to_string(), part);
     }
-    assert_eq!(tokens(&rig.site.cli(&["usage", "--json"]).json()["total"]), answers(3));
+    // The interrupted turn has had its answer too, which only the proxy has counted.
+    assert_eq!(tokens(&rig.site.cli(&["usage", "--json"]).json()["total"]), answers(4));
 }
 
 pub fn gives_way_to_pinfolds_sandbox_under_landlock(cli: &Cli) {
