@@ -32,7 +32,8 @@ pub enum TokenCommand {
     List(OutputFormat),
     /// Revoke a token, and close the streams that use it
     Revoke {
-        /// The token's id, as `list` shows it
+        /// The token's id, as `list` shows it, or the token itself
+        #[arg(value_parser = crate::gateway::parse_id)]
         id: TokenId,
     },
 }

@@ -26,6 +26,6 @@ pub use self::{
     server::{Backend, Server},
     tenant::TenantName,
     tls::{acceptor, node_connector},
-    token::{TokenId, TokenRecord},
+    token::{TokenId, TokenRecord, parse_id},
     token_store::TokenStore,
 };

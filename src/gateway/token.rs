@@ -11,6 +11,14 @@ use crate::model::{RunId, Span, Timestamp, hex_digest};
 /// The start of a token's digest. It has the form of a run's id.
 pub type TokenId = RunId;
 
+/// Whoever finds a token that has leaked has only the token itself.
+pub fn parse_id(text: &str) -> Result<TokenId, &'static str> {
+    if text.starts_with("pinfold_") {
+        return Ok(Proof::Bearer(text.as_bytes()).id());
+    }
+    text.parse().map_err(|_| "give a token, or its id from `pinfold gateway token list`")
+}
+
 /// What a caller shows.
 #[derive(Clone, Copy)]
 pub enum Proof<'a> {
