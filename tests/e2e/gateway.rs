@@ -235,6 +235,7 @@ fn a_token_is_stored_hashed_and_revoking_it_closes_its_streams() {
     gateway.call(&b, &format!("{run_b}/stdin"), &["-d", "still here"]).json(200);
     kept.until_out("still here");
     host.tokens(&["revoke", &id]).fails(1, "there is no token");
+    host.tokens(&["revoke", &a]).fails(1, &format!("there is no token {id}"));
 
     let brief = host.tokens(&["create", "a", "--valid-for", "1s"]).ok();
     until("the token expires", || gateway.call(brief.trim(), &run_a, &[]).status == 401);

@@ -194,4 +194,14 @@ pub fn ancestor(run: &Value, name: &str) -> i64 {
 
 pub fn kill(pid: i64, signal: Signal) {
     nix::sys::signal::kill(Pid::from_raw(pid as i32), signal).unwrap();
+    // On a busy host, the other threads work on until the one that got the signal has had its turn.
+    if signal == Signal::SIGSTOP {
+        super::until("every thread has stopped", || {
+            let mut threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+            threads.all(|thread| {
+                let state = status(thread.file_name().to_str().unwrap().parse().unwrap(), "State");
+                state.is_none_or(|state| !state.starts_with(['R', 'S']))
+            })
+        });
+    }
 }
