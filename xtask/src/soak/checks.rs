@@ -29,6 +29,13 @@ const CHECKS: [(&str, Check); 12] = [
     ("every daemon had its sandbox, and logged no trouble", quiet_log),
 ];
 
+/// What the daemon logs of a keeper that was killed before it claimed its run, during the run, and after its end.
+const KEEPER_KILLED: [&str; 3] = [
+    "the run's keeper ended before it took the run (SIGKILL)",
+    "the run's keeper died (SIGKILL)",
+    "the run's keeper failed after the run had ended (SIGKILL)",
+];
+
 /// Prints each check's verdict, and returns how many passed and how many failed.
 pub fn report(evidence: &Evidence) -> (usize, usize) {
     let mut failed = 0;
@@ -203,7 +210,7 @@ fn no_process_left(evidence: &Evidence) -> Vec<String> {
 fn quiet_log(evidence: &Evidence) -> Vec<String> {
     let is_of_a_kill = |line: &str| {
         let mut killed = evidence.records.iter().filter(|record| record.keeper_killed);
-        line.contains("the run's keeper died (SIGKILL)")
+        KEEPER_KILLED.iter().any(|words| line.contains(words))
             && killed.any(|record| line.ends_with(&record.run.id))
     };
     let lines = evidence.daemon_log.lines();
