@@ -25,7 +25,7 @@ pub struct Args {
 pub async fn main(client: &Client, args: Args) -> CommandResult {
     let user = run::user(client, args.user).await?;
     let mut request = ProbeRequest {
-        caller_env: run::offered_environment(client, &[]),
+        caller_env: run::offered_environment(client),
         user,
         refresh: args.refresh,
         wait: true,

@@ -1,15 +1,18 @@
 //! `pinfold allow` and `pinfold revoke`.
 
-use std::{num::NonZeroU16, path::PathBuf};
+use std::{
+    num::NonZeroU16,
+    path::{Path, PathBuf},
+};
 
 use super::{
     CommandResult, Failure,
     print::{OutputFormat, words},
-    run::directory,
+    run::{directory, widen},
 };
 use crate::{
     client::Client,
-    model::{FileGrants, Grants, HostPattern, NetworkGrants, PortMapping},
+    model::{FileGrants, Grants, HostPattern, NetworkGrants, PortMapping, SavedHosts},
 };
 
 #[derive(clap::Args)]
@@ -66,7 +69,7 @@ pub struct RevokeArgs {
 pub async fn main(client: &Client, args: Args) -> CommandResult {
     let Args { run, hosts, read, write, publish, forward, always, list, format } = args;
     if let Some(workspace) = list {
-        let saved = client.saved_hosts(&directory(&workspace, "as the workspace")?).await?;
+        let saved = saved_around(client, &workspace).await?;
         format.report(&saved, |saved| saved.hosts.iter().map(ToString::to_string).collect())?;
         return Ok(0);
     }
@@ -95,9 +98,9 @@ pub async fn revoke(client: &Client, args: RevokeArgs) -> CommandResult {
         args.format.report(&client.grant(&args.run.unwrap_or_default(), &grants).await?, |_| Vec::new())?;
         return Ok(0);
     };
-    let workspace = directory(&args.workspace.unwrap_or(".".into()), "as the workspace")?;
-    let before = client.saved_hosts(&workspace).await?;
-    let left = client.forget_host(&workspace, &host).await?;
+    let before = saved_around(client, &args.workspace.unwrap_or(".".into())).await?;
+    let workspace = &before.workspace;
+    let left = client.forget_host(workspace, &host).await?;
     if left == before {
         return Err(Failure::Usage(format!(
             "{host} is not saved for {workspace:?}; `pinfold allow --list` shows what is"
@@ -105,4 +108,18 @@ pub async fn revoke(client: &Client, args: RevokeArgs) -> CommandResult {
     }
     args.format.report(&left, |_| Vec::new())?;
     Ok(0)
+}
+
+/// The hosts of the workspace `named`. If it has none, those of its repository's top, where an agent would work.
+async fn saved_around(client: &Client, named: &Path) -> Result<SavedHosts, Failure> {
+    // A path on a gateway's host is not this machine's to check.
+    if client.is_remote() {
+        return Ok(client.saved_hosts(named).await?);
+    }
+    let here = directory(named, "as the workspace")?;
+    let own = client.saved_hosts(&here).await?;
+    match widen::repository_top(&here) {
+        Some(top) if own.hosts.is_empty() && top != here => Ok(client.saved_hosts(top).await?),
+        _ => Ok(own),
+    }
 }

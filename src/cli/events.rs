@@ -40,9 +40,10 @@ pub struct EventsArgs {
     run: Option<String>,
 }
 
-async fn print_stages(client: &Client, mut filter: RunFilter, format: OutputFormat) -> CommandResult {
+async fn print_stages(client: &Client, filter: RunFilter, format: OutputFormat) -> CommandResult {
+    let mut after = None;
     loop {
-        let page = client.lifecycle_matching(&filter).await?;
+        let page = client.lifecycle_matching(&filter, after).await?;
         for it in &page.events {
             format.report(it, |it| {
                 vec![format!("{}  {}  {}", words::local(it.time, "%F %T"), it.run_id, it.state)]
@@ -51,7 +52,7 @@ async fn print_stages(client: &Client, mut filter: RunFilter, format: OutputForm
         if page.events.is_empty() {
             return Ok(0);
         }
-        filter.after = Some(page.next);
+        after = Some(page.next);
     }
 }
 

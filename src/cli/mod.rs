@@ -47,6 +47,7 @@ mod undo;
 mod usage;
 mod wait;
 mod why;
+mod workspace;
 
 use std::{io, path::PathBuf, process::ExitCode};
 
@@ -168,6 +169,9 @@ enum Command {
     /// List tenants, or delete all of one tenant's data
     #[command(subcommand)]
     Tenant(tenant::Command),
+    /// Delete a tenant's fresh workspaces
+    #[command(subcommand)]
+    Workspace(workspace::Command),
     /// Rebuild the run index and the search index from the runs' files
     Reindex(print::OutputFormat),
     /// Make the daemon refuse new runs, and wait for the accepted runs to end
@@ -281,6 +285,7 @@ fn dispatch(Cli { connection, command }: Cli) -> CommandResult {
             Command::Extend(args) => extend::main(&client, args).await,
             Command::Status(args) => status::main(&client, args).await,
             Command::Tenant(command) => tenant::main(&client, command).await,
+            Command::Workspace(command) => workspace::main(&client, command).await,
             Command::Gc(args) => gc::main(&client, args).await,
             Command::Drain(args) => drain::main(&client, args).await,
             Command::LogLevel(args) => log_level::main(&client, args).await,

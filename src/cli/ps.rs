@@ -57,6 +57,7 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
 
 fn rows(runs: &[Run]) -> Vec<String> {
     let many_users = runs.iter().any(|run| run.user != runs[0].user);
+    let many_callers = runs.iter().any(|run| run.caller != runs[0].caller);
     let has_agents = runs.iter().any(|run| run.adapter.is_some());
     let row = |run: &Run| {
         let live = run.state == State::Running;
@@ -68,21 +69,33 @@ fn rows(runs: &[Run]) -> Vec<String> {
             run.last_output_at.map(words::ago),
             run.pid.filter(|_| live).map(|pid| pid.to_string()),
             Some(run.user.clone()),
+            Some(run.caller.clone()),
             Some(from_home(run.workspace())),
             Some(words::job(run)),
         ];
         cells.map(|cell| cell.unwrap_or("-".into()))
     };
-    let heading =
-        ["ID", "STATE", "DURATION", "STARTED", "LAST OUTPUT", "PID", "USER", "WORKSPACE", "COMMAND"]
-            .map(String::from);
-    let shown = |cells: [String; 9]| {
-        cells
-            .into_iter()
-            .zip(&heading)
-            .filter(|(_, name)| (many_users || *name != "USER") && (has_agents || *name != "WORKSPACE"))
-            .map(|(cell, _)| cell)
-            .collect()
+    let heading = [
+        "ID",
+        "STATE",
+        "DURATION",
+        "STARTED",
+        "LAST OUTPUT",
+        "PID",
+        "USER",
+        "CALLER",
+        "WORKSPACE",
+        "COMMAND",
+    ]
+    .map(String::from);
+    let is_shown = |name: &str| match name {
+        "USER" => many_users,
+        "CALLER" => many_callers,
+        "WORKSPACE" => has_agents,
+        _ => true,
+    };
+    let shown = |cells: [String; 10]| {
+        cells.into_iter().zip(&heading).filter(|(_, name)| is_shown(name)).map(|(cell, _)| cell).collect()
     };
     table::columns(&[heading.clone()].into_iter().chain(runs.iter().map(row)).map(shown).collect::<Vec<_>>())
 }

@@ -14,7 +14,7 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
     // A daemon that is out of reach is better reported here than in the browser.
     client.health().await?;
     let user = run::user(client, None).await?;
-    let mut caller_env = run::offered_environment(client, &[]);
+    let mut caller_env = run::offered_environment(client);
     caller_env.0.retain(|name, _| name == "PATH" || name == "HOME");
     let probe = ProbeRequest { caller_env, user, ..ProbeRequest::default() };
     let port = args.port.unwrap_or(0);

@@ -32,7 +32,7 @@ use crate::{
 use axum::body::Body;
 
 /// How long a daemon is waited for, once there is no live run to wait on behalf of.
-const MAX_OUTAGE: Duration = Duration::from_secs(60);
+pub const MAX_OUTAGE: Duration = Duration::from_secs(60);
 /// How long whoever started a daemon by hand has to start it again, before a client starts its own.
 const HEAD_START: Duration = Duration::from_secs(15);
 const SOCKET_RESTART: Duration = Duration::from_secs(2);

@@ -35,14 +35,15 @@ use hyper::Method;
 use url::form_urlencoded::{Serializer, byte_serialize};
 
 use self::link::ApiCall;
+pub(crate) use self::link::MAX_OUTAGE;
 pub use self::{
     approver::Approver, error::Error, exec::ExecFollower, files::Download, follow::Follower, link::Client,
 };
 use crate::model::{
-    AdapterList, AgentList, ApplyRequest, Collected, CommandLineInfo, EventPage, ExtendRequest, Extension,
-    Health, HeldChanges, HostInfo, Inspection, LifecyclePage, LogLevel, LogLevelRequest, ProbeRequest,
-    Progress, Run, RunFilter, RunId, RunPage, RunRequest, SearchResults, Signal, SignalRequest, Span,
-    TenantList, TenantRemoval, TerminalSize, UsageReport, Why,
+    AdapterList, AgentList, ApplyRequest, Collected, CommandLineInfo, Cursor, EventPage, ExtendRequest,
+    Extension, Health, HeldChanges, HostInfo, Inspection, LifecyclePage, LogLevel, LogLevelRequest,
+    ProbeRequest, Progress, Run, RunFilter, RunId, RunPage, RunRequest, SearchResults, Signal, SignalRequest,
+    Span, TenantList, TenantRemoval, TerminalSize, UsageReport, Why,
 };
 use crate::sys::process::{self, Process};
 
@@ -93,6 +94,11 @@ impl Client {
         self.once(ApiCall::new(Method::DELETE, of("tenants", name, ""))).await
     }
 
+    /// Deletes the workspace that was made for a run's `source`, with all that is in it.
+    pub async fn remove_workspace(&self, run: &str) -> Result<Run, Error> {
+        self.once(ApiCall::new(Method::DELETE, of_run(run, "/workspace"))).await
+    }
+
     pub async fn host(&self) -> Result<HostInfo, Error> {
         self.once(ApiCall::get("/api/host")).await
     }
@@ -129,9 +135,18 @@ impl Client {
         self.once(ApiCall::get(format!("/api/events?after={after}"))).await
     }
 
-    /// `filter` may have `labels`, `after` and `limit`.
-    pub async fn lifecycle_matching(&self, filter: &RunFilter) -> Result<LifecyclePage, Error> {
-        self.once(ApiCall::get(format!("/api/events?{}", query_of(filter)))).await
+    /// The same for a host or a cluster. `filter` may have `labels` and `limit`.
+    pub async fn lifecycle_matching(
+        &self,
+        filter: &RunFilter,
+        after: Option<Cursor>,
+    ) -> Result<LifecyclePage<Cursor>, Error> {
+        let after = after.map(|cursor| match cursor {
+            Cursor::Host(count) => count.to_string(),
+            Cursor::Cluster(positions) => positions,
+        });
+        let path = with_query("/api/events", [("after", after)]);
+        self.once(ApiCall::get(format!("{path}&{}", query_of(filter)))).await
     }
 
     pub async fn wait(&self, run: &str) -> Result<Run, Error> {

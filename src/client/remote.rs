@@ -3,13 +3,12 @@
 use std::{io, path::Path, time::Duration};
 
 use rustls::pki_types::{CertificateDer, ServerName};
-use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use url::{Host, Url};
 
 use crate::{
-    net::{Io, tls},
+    net::{Io, tls, watch_peer},
     sys::disk,
 };
 
@@ -58,11 +57,7 @@ impl Remote {
 
     async fn open(&self) -> io::Result<Box<dyn Io>> {
         let stream = TcpStream::connect((&*self.host, self.port)).await?;
-        stream.set_nodelay(true)?;
-        // A wait can be silent for hours, so only this tells of a machine that has gone.
-        let keepalive =
-            TcpKeepalive::new().with_time(Duration::from_secs(15)).with_interval(Duration::from_secs(5));
-        SockRef::from(&stream).set_tcp_keepalive(&keepalive)?;
+        watch_peer(&stream)?;
         let Some(tls) = &self.tls else { return Ok(Box::new(stream)) };
         let name = ServerName::try_from(self.host.clone()).map_err(io::Error::other)?;
         Ok(Box::new(tls.connect(name, stream).await?))

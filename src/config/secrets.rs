@@ -90,7 +90,7 @@ impl Secret {
         if let Some(tenant) = &caller.tenant {
             return self.tenants.iter().any(|may| may == "*" || *may == tenant.name);
         }
-        self.callers.iter().any(|may| may == "*" || *may == caller.name || *may == caller.uid.to_string())
+        caller.is_among(&self.callers)
     }
 
     /// It is read for each run, so a new value needs no reload.

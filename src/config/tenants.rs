@@ -64,7 +64,7 @@ impl TenantConfig {
 
 impl TenantSettings {
     pub fn may_be_named_by(&self, caller: &Account) -> bool {
-        self.callers.iter().any(|may| may == "*" || *may == caller.name || *may == caller.uid.to_string())
+        caller.is_among(&self.callers)
     }
 
     /// Where the workspaces that pinfold makes for the tenant are.

@@ -11,16 +11,14 @@ use hyper::{
     header::{self, HeaderValue},
 };
 use hyper_util::rt::TokioIo;
-use socket2::{SockRef, TcpKeepalive};
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::TcpStream,
-    time::timeout,
-};
+use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::TlsConnector;
 
-use crate::model::{TENANT_HEADER, TENANT_ROUTES};
-use crate::sys::socket;
+use crate::{
+    model::{TENANT_HEADER, TENANT_ROUTES},
+    net::{Io, watch_peer},
+    sys::socket,
+};
 
 /// Every node's certificate has this name, so that no certificate depends on an address.
 const NODE_NAME: &str = "node.pinfold";
@@ -35,10 +33,6 @@ pub enum Endpoint {
     /// The gateway of a cluster's node.
     Node(SocketAddr, TlsConnector),
 }
-
-trait Connection: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Connection for T {}
 
 impl Endpoint {
     /// Returns once the answer's head has come. Both bodies are streamed.
@@ -69,7 +63,7 @@ impl Endpoint {
         .await?
     }
 
-    async fn connect(&self) -> io::Result<Box<dyn Connection>> {
+    async fn connect(&self) -> io::Result<Box<dyn Io>> {
         Ok(match self {
             Self::Socket(path) => Box::new(socket::connect(path).await?),
             Self::Loopback(address) => Box::new(connect_tcp(*address).await?),
@@ -83,13 +77,6 @@ impl Endpoint {
 
 async fn connect_tcp(address: SocketAddr) -> io::Result<TcpStream> {
     let stream = TcpStream::connect(address).await?;
-    tune(&stream)?;
+    watch_peer(&stream)?;
     Ok(stream)
-}
-
-/// A stream may rightly be silent for hours, so only the kernel's probes can tell that its peer has died.
-pub fn tune(stream: &TcpStream) -> io::Result<()> {
-    let probes = TcpKeepalive::new().with_time(Duration::from_secs(15)).with_interval(Duration::from_secs(5));
-    SockRef::from(stream).set_tcp_keepalive(&probes.with_retries(3))?;
-    stream.set_nodelay(true)
 }

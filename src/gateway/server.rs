@@ -29,7 +29,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::{
     cluster::Cluster,
-    endpoint::{self, Endpoint},
+    endpoint::Endpoint,
     error::GatewayError,
     limits::{Slot, Slots, TenantLimits},
     request,
@@ -38,7 +38,7 @@ use super::{
     token::{Proof, TokenRecord},
     token_store::TokenStore,
 };
-use crate::sys::fd;
+use crate::{net::watch_peer, sys::fd};
 
 const MAX_CONNECTIONS: u64 = 8192;
 /// How many connections of one address may be open before they have shown a valid token.
@@ -124,7 +124,7 @@ fn network_of(address: IpAddr) -> IpAddr {
 
 impl Connection {
     async fn open(mut self, stream: TcpStream) -> io::Result<()> {
-        endpoint::tune(&stream)?;
+        watch_peer(&stream)?;
         let Some(tls) = &self.server.tls else { return self.serve(stream).await };
         let stream = timeout(HANDSHAKE_TIME, tls.accept(stream)).await??;
         self.certificate =

@@ -36,6 +36,11 @@ pub enum Chore {
     /// The answer is a `Result<HeldChanges, HeldRefusal>`.
     Held(HeldJob),
     Checkpoint(CheckpointJob),
+    /// Remove a fresh workspace from below a tenant's `root`. The answer is a `Result<(), String>`.
+    RemoveWorkspace {
+        root: PathBuf,
+        workspace: PathBuf,
+    },
     /// Empty a tenant's `homes`, and remove the user's own of its `workspaces`. The answer is a `Result<(), String>`.
     Remove {
         homes: PathBuf,

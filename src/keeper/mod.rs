@@ -78,6 +78,11 @@ pub fn main() -> io::Result<()> {
         Some(Chore::Remove { homes, workspaces }) => {
             return daemon.send(&removal::remove(homes, workspaces.as_deref()), &[]);
         }
+        Some(Chore::RemoveWorkspace { root, workspace }) => {
+            let removed = removal::remove_workspace(root, workspace);
+            return daemon
+                .send(&removed.map_err(|error| format!("cannot remove {workspace:?}: {error}")), &[]);
+        }
         None => {}
     }
     // If this fails, the run tries again, and has a log in which to say why.

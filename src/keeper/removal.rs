@@ -2,7 +2,7 @@
 
 use std::{fs, io, os::unix::fs::MetadataExt, path::Path};
 
-use crate::sys::disk;
+use crate::{sys::disk, workspace::walk::walk};
 
 pub fn remove(homes: &Path, workspaces: Option<&Path>) -> Result<(), String> {
     for directory in workspaces.into_iter().chain([homes]) {
@@ -13,6 +13,23 @@ pub fn remove(homes: &Path, workspaces: Option<&Path>) -> Result<(), String> {
         let _ = fs::remove_dir(workspaces);
     }
     Ok(())
+}
+
+/// The tenant's other runs may be live, and could put a link anywhere below `root`. This follows none.
+pub fn remove_workspace(root: &Path, workspace: &Path) -> io::Result<()> {
+    let inside = workspace.strip_prefix(root).map_err(io::Error::other)?;
+    let (Some(parent), Some(name)) = (inside.parent(), inside.file_name()) else {
+        return Err(io::ErrorKind::InvalidInput.into());
+    };
+    let above = walk(&root.canonicalize()?.join(parent));
+    if !above.links.is_empty() {
+        return Err(io::Error::other("a symbolic link has taken the place of the directory that it was in"));
+    }
+    nix::unistd::fchdir(above.found?.handle)?;
+    match disk::remove_tree(name.as_ref()) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed,
+    }
 }
 
 /// An agent may have put a link in the place of `directory`.

@@ -397,8 +397,8 @@ pub enum Stage {
 /// An entry of `GET /api/events`: one run reached one stage.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Lifecycle {
-    pub cursor: u64,
+pub struct Lifecycle<C = u64> {
+    pub cursor: C,
     pub time: Timestamp,
     #[serde(rename = "type")]
     pub stage: Stage,
@@ -413,9 +413,17 @@ pub struct Lifecycle {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct LifecyclePage {
-    pub events: Vec<Lifecycle>,
-    pub next: u64,
+pub struct LifecyclePage<C = u64> {
+    pub events: Vec<Lifecycle<C>>,
+    pub next: C,
+}
+
+/// A place in `GET /api/events`. One host counts its entries, and a cluster has a text with a position for each node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Cursor {
+    Host(u64),
+    Cluster(String),
 }
 
 #[cfg(test)]

@@ -65,7 +65,7 @@ pub use document::{
     SandboxPolicy,
 };
 pub use event::{
-    Chunk, Concern, Denial, DenialKind, Event, EventKind, EventPage, Lifecycle, LifecyclePage,
+    Chunk, Concern, Cursor, Denial, DenialKind, Event, EventKind, EventPage, Lifecycle, LifecyclePage,
     ProxiedRequest, Stage,
 };
 pub(crate) use exec::{ARCHIVE_TYPE, MODE_HEADER, SKIPPED_HEADER};

@@ -215,9 +215,43 @@ pub struct RunRequest {
     /// In place of a command: a sandbox that waits for commands and files.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub idle: bool,
-    /// With `attached`: the caller follows the run's events, and so counts as its approver.
+    /// Ends the run once nobody has followed its events for this long. A remote caller has this in place of `attached`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub abandon_after_ms: Option<u64>,
+    /// With `attached` or `abandonAfterMs`: the caller follows the run's events, and so counts as its approver.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub answers_approvals: bool,
+}
+
+impl RunRequest {
+    /// The policies that it carries whole, and does not only name.
+    pub(crate) fn own_policies(&self) -> impl Iterator<Item = &Policy> {
+        let inline = self.policies.iter().filter_map(|policy| match policy {
+            PolicyRef::Inline { policy, .. } => Some(&**policy),
+            PolicyRef::Name(_) => None,
+        });
+        inline.chain(&self.policy)
+    }
+
+    /// A request for a plain command, with the policies, variables, limits and user of this one.
+    pub(crate) fn for_command(self, command: Vec<String>) -> Self {
+        let Self {
+            policies, policy, env, caller_env, quiet_timeout_ms, timeout_ms, user, labels, umask, ..
+        } = self;
+        Self {
+            command,
+            policies,
+            policy,
+            env,
+            caller_env,
+            quiet_timeout_ms,
+            timeout_ms,
+            user,
+            labels,
+            umask,
+            ..Self::default()
+        }
+    }
 }
 
 /// The body of `POST /api/runs/ID/signal`.

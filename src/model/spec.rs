@@ -8,8 +8,8 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AgentSpec, CheckpointNeed, Env, Inherited, Mode, Pipes, ProviderInputs, Rules, RunId, Spend, TaskId,
-    TerminalSize, Timestamp, Trace, UsedPolicy, UsersLogin,
+    AgentSpec, CheckpointNeed, Env, Inherited, Mode, Pipes, ProviderInputs, Rules, RunId, Span, Spend,
+    TaskId, TerminalSize, Timestamp, Trace, UsedPolicy, UsersLogin,
 };
 
 pub const SPEC_VERSION: u32 = 1;
@@ -75,6 +75,9 @@ pub struct Spec {
     pub pipes: Pipes,
     /// The process whose end is the run's end.
     pub attached_to: Option<ProcessId>,
+    /// How long the run may go without anybody who follows its events.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub abandon_after: Option<Span>,
     pub labels: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub checkpoint: Option<CheckpointNeed>,
@@ -164,6 +167,9 @@ pub struct GitInputs {
     pub variables: Env,
     /// For pinfold's own use of git. Of the user's settings, that gets only their name and address.
     pub is_task_step: bool,
+    /// For such a step that compares a checkout's files. It also gets the settings by which git converts them.
+    #[serde(default)]
+    pub compares_files: bool,
 }
 
 impl GitInputs {
@@ -206,6 +212,11 @@ pub struct Account {
 }
 
 impl Account {
+    /// Whether a list of users from the config has this one: by name, by number, or as `*`.
+    pub(crate) fn is_among(&self, users: &[String]) -> bool {
+        users.iter().any(|user| user == "*" || *user == self.name || *user == self.uid.to_string())
+    }
+
     /// The name of the directory with its private homes, checkouts and checkpoints.
     pub(crate) fn storage_name(&self) -> String {
         match &self.tenant {

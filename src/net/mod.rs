@@ -17,4 +17,8 @@ pub mod tunnel;
 pub mod upstream;
 mod verify;
 
-pub use self::{post::post, stream::Io, traffic::Traffic};
+pub use self::{
+    post::post,
+    stream::{Io, watch_peer},
+    traffic::Traffic,
+};

@@ -92,6 +92,13 @@ pub fn build(layers: &[Layer], offered: &Env, given: &Env) -> Result<SensitiveIn
     Ok(values)
 }
 
+/// Those of `offered` that match any of `patterns`, as in `env.pass`.
+pub fn select(patterns: &[String], offered: &Env) -> Result<Env, EnvError> {
+    let names: Vec<&str> = offered.0.keys().map(String::as_str).collect();
+    let chosen = offered.0.clone().into_iter().zip(matched(patterns, &names)?);
+    Ok(Env(chosen.filter_map(|(variable, is_chosen)| is_chosen.then_some(variable)).collect()))
+}
+
 /// Those of `offered` from which the keeper learns where the caller's tools are, and which versions they have chosen.
 pub fn for_tools(offered: &Env) -> Env {
     let is_version =

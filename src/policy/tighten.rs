@@ -47,7 +47,7 @@ pub fn excess(ceiling: &Rules, wanted: &Rules) -> Option<String> {
             return Some(format!("files.{} = {:?}", rule.access, rule.path));
         }
     }
-    let added_asks = &ask[ceiling.network.ask.len()..];
+    let added_asks = ask.iter().filter(|rule| ceiling.network.ask.iter().all(|had| had.value != rule.value));
     for rule in allow.iter().chain(added_asks) {
         if !allows_hosts(&ceiling.network, &rule.value) {
             return Some(format!("network.allow = \"{}\"", rule.value));

@@ -160,6 +160,7 @@ fn spec(backend: &Backend, user: Account, directory: &Path, host_port: u16) -> i
         terminal: None,
         pipes: Default::default(),
         attached_to: None,
+        abandon_after: None,
         labels: Default::default(),
         spent_before: None,
         variables: Vec::new(),

@@ -1,9 +1,10 @@
 //! Clones a `source` in a run of its own, which has the rules and credentials of the request and stays in the history.
 
 use super::{Caller, Placement, RunError, Runs, sources};
-use crate::model::{Mode, Run, RunRequest, State, WorkspaceSource, hex_digest};
+use crate::model::{Mode, PolicyRef, Run, RunRequest, State, WorkspaceSource, hex_digest};
 
-const SCRIPT: &str = r#"set -e
+const SCRIPT: &str = r#"# Clones the source.
+set -e
 GIT_TERMINAL_PROMPT=0 && export GIT_TERMINAL_PROMPT
 git clone --quiet -- "$1" .
 [ -z "$2" ] || git -c advice.detachedHead=false checkout --quiet "$2" --
@@ -21,19 +22,14 @@ pub async fn clone_source(
     sources::check(&source, request)?;
     let Some(url) = source.git else { return Ok(source) };
     let command = ["sh", "-c", SCRIPT, "clone", &url, &source.git_ref.unwrap_or_default()];
-    let cloning = RunRequest {
-        source: Some(WorkspaceSource::default()),
-        command: command.map(String::from).into(),
-        mode: Some(Mode::Edit),
-        policies: request.policies.clone(),
-        policy: request.policy.clone(),
-        env: request.env.clone(),
-        caller_env: request.caller_env.clone(),
-        user: request.user.clone(),
-        umask: request.umask,
-        labels: request.labels.clone(),
-        ..RunRequest::default()
-    };
+    let mut cloning = request.clone().for_command(command.map(String::from).into());
+    cloning.source = Some(WorkspaceSource::default());
+    cloning.mode = Some(Mode::Edit);
+    if let Some(name) = &request.agent {
+        let settings = runs.scheduler.settings();
+        let (_, agent) = settings.catalogue.agent(name)?;
+        cloning.policies.splice(..0, agent.policies.iter().cloned().map(PolicyRef::Name));
+    }
     let key = key.map(|key| format!("clone-{}", hex_digest(&[key.as_bytes()])));
     let accepted = runs.admission.accept(caller.clone(), cloning, key, Placement::default()).await?;
     let run = runs.reader.wait(&accepted.run.id).await?;

@@ -55,6 +55,10 @@ impl Drivers {
     pub fn spawn(self: &Arc<Self>, live: Live, has_slot: bool) {
         let live = Arc::new(live);
         self.scheduler.add(&live, has_slot);
+        if let Some(patience) = live.spec.abandon_after {
+            let live = live.clone();
+            tokio::spawn(async move { live.stop_if_abandoned(patience).await });
+        }
         tokio::spawn(drive(self.clone(), live));
     }
 

@@ -24,6 +24,7 @@ pub struct EventFeed {
     source: Source,
     finished: bool,
     is_followed: bool,
+    _follower: Option<watch::Receiver<u64>>,
     /// The `seq` of the warning that stands for the lost part of the log, once reading has come to that.
     loss_at: Option<u64>,
 }
@@ -83,7 +84,8 @@ impl RunReader {
         position: Position,
         after: u64,
     ) -> Result<EventFeed, RunError> {
-        let source = match self.scheduler.live(id) {
+        let live = self.scheduler.live(id);
+        let source = match &live {
             Some(live) => Source::Live(live.watch()),
             None => Source::Ended(self.get(id).await?.into()),
         };
@@ -96,6 +98,7 @@ impl RunReader {
             source,
             finished: false,
             is_followed: false,
+            _follower: live.map(|live| live.add_follower()),
             loss_at: None,
         })
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
-use crate::model::{Approval, Outcome, Run, Spec, State, Timestamp};
+use crate::model::{Approval, Outcome, Reason, Run, Span, Spec, State, Timestamp};
 
 /// How long the answer to a new run waits for its launch.
 const LAUNCH_WAIT: Duration = Duration::from_secs(2);
@@ -13,6 +13,8 @@ pub struct Live {
     pub spec: Spec,
     view: watch::Sender<View>,
     stop: watch::Sender<Option<Outcome>>,
+    /// Counts the readings of its events that have begun. Each that still goes on holds a receiver.
+    followers: watch::Sender<u64>,
     /// Held while its keeper is told of a reload.
     pub revising: tokio::sync::Mutex<()>,
 }
@@ -27,7 +29,13 @@ pub struct View {
 impl Live {
     pub fn new(spec: Spec) -> Self {
         let view = watch::Sender::new(View { run: Run::queued(&spec), seq: 0, has_slot: false });
-        Self { spec, view, stop: watch::Sender::new(None), revising: Default::default() }
+        Self {
+            spec,
+            view,
+            stop: watch::Sender::new(None),
+            followers: watch::Sender::new(0),
+            revising: Default::default(),
+        }
     }
 
     pub fn watch(&self) -> watch::Receiver<View> {
@@ -90,6 +98,33 @@ impl Live {
     pub async fn ended(&self) -> Run {
         self.until(|view| view.run.state.is_final()).await;
         self.run()
+    }
+
+    /// The run counts as followed for as long as the receiver lives.
+    pub fn add_follower(&self) -> watch::Receiver<u64> {
+        self.followers.send_modify(|begun| *begun += 1);
+        self.followers.subscribe()
+    }
+
+    /// Returns when the run has ended, or when nobody has followed it for `patience` and it has been asked to stop.
+    pub async fn stop_if_abandoned(&self, patience: Span) {
+        let abandoned = async {
+            loop {
+                self.followers.closed().await;
+                let begun = *self.followers.borrow();
+                tokio::time::sleep(patience.duration()).await;
+                if *self.followers.borrow() == begun {
+                    return;
+                }
+            }
+        };
+        tokio::select! {
+            _ = self.ended() => {}
+            () = abandoned => {
+                let message = format!("nobody has followed the run for {patience}, so its client is taken to have gone");
+                self.ask_to_stop(Outcome::imposed(Reason::ClientGone, message));
+            }
+        }
     }
 
     /// Asks the run to end. The first reason stands.

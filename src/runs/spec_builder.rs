@@ -257,6 +257,7 @@ impl SpecBuilder {
             terminal: request.tty.then(|| request.tty_size.unwrap_or_default()),
             pipes: request.pipes,
             attached_to: if request.attached { Some(caller.process.ok_or_else(unseen)?) } else { None },
+            abandon_after: request.abandon_after_ms.and_then(Span::from_millis),
             labels: request.labels,
             spent_before,
             variables: values.env.0.keys().cloned().collect(),
@@ -345,7 +346,14 @@ fn validate(request: &RunRequest, own_workspace: bool) -> Result<(), RunError> {
                 && (!command.is_empty() || request.tty || request.open_stdin || request.stdin.is_some()),
             "an idle run has no command, agent, terminal or stdin of its own; give those to each exec",
         ),
-        (request.answers_approvals && !request.attached, "`answersApprovals` needs `attached`"),
+        (
+            request.answers_approvals && !request.attached && request.abandon_after_ms.is_none(),
+            "`answersApprovals` needs `attached` or `abandonAfterMs`",
+        ),
+        (
+            request.abandon_after_ms.is_some_and(|millis| millis == 0 || Span::from_millis(millis).is_none()),
+            "`abandonAfterMs` is 0 or too large; leave it out for a run that goes on by itself",
+        ),
         (command.iter().any(|word| word.contains('\0')), "`command` has a NUL byte in it"),
         (is_too_long(command), LONG_COMMAND),
         (request.umask > Some(0o777), "`umask` is a number from 0 to 511, which is 777 in octal"),

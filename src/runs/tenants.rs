@@ -4,9 +4,9 @@ use std::{io, path::PathBuf};
 
 use super::{Caller, RunError, Runs, blocking, keeper_pool::IdleKeeper};
 use crate::{
-    config::Settings,
+    config::{Settings, TenantSettings},
     ipc::launch::{Chore, KeeperConfig},
-    model::{Account, TENANT_PREFIX, Tenancy, check_tenant_name},
+    model::{Account, RunId, TENANT_PREFIX, Tenancy, check_tenant_name},
     store::MAX_TENANTS,
     sys::user,
 };
@@ -86,4 +86,27 @@ pub fn remove_files(runs: &Runs, tenant: &Account) -> Result<Vec<PathBuf>, RunEr
     removed.extend(workspaces.filter(|_| !removed.is_empty()));
     runs.store.saved_hosts.remove_all(tenant.uid)?;
     Ok(removed)
+}
+
+/// Removes the workspace of `run`, which pinfold must have made for a tenant. Blocks.
+pub fn remove_workspace(runs: &Runs, run: &RunId) -> Result<(), RunError> {
+    let spec = runs.store.files.spec(run)?.ok_or_else(|| RunError::NotFound(run.to_string()))?;
+    let workspace = spec.workspace();
+    let tenant = runs.scheduler.settings().tenant_of(&spec.user);
+    let fresh = tenant.as_ref().and_then(TenantSettings::fresh_workspaces);
+    let is_fresh = workspace.parent() == fresh.as_deref() && workspace.file_name().is_some();
+    let Some(root) = tenant.and_then(|tenant| tenant.root).filter(|_| is_fresh) else {
+        return Err(RunError::Impossible(format!(
+            "pinfold removes only a workspace that it made for a `source`, and {workspace:?} is none"
+        )));
+    };
+    for live in runs.scheduler.all_live(Some(spec.caller_uid)) {
+        let other = live.spec.workspace();
+        if (other.starts_with(workspace) || workspace.starts_with(other)) && !live.state().is_final() {
+            return Err(RunError::Impossible(format!("run {} works there; stop it first", live.spec.id)));
+        }
+    }
+    let chore = Some(Chore::RemoveWorkspace { root, workspace: workspace.into() });
+    let keeper = IdleKeeper::start(&KeeperConfig { user: spec.user.clone(), init: None, chore })?;
+    keeper.answer::<Result<(), String>>(REMOVAL_TIME)?.map_err(RunError::Impossible)
 }

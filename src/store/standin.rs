@@ -50,6 +50,7 @@ impl Index {
                 terminal: run.tty.then(TerminalSize::default),
                 pipes: Default::default(),
                 attached_to: None,
+                abandon_after: None,
                 labels: run.labels.clone(),
                 spent_before: None,
                 variables: Vec::new(),

@@ -138,6 +138,7 @@ impl Fields {
             ("workspace", request.workspace.is_some()),
             ("workspaceInferred", request.workspace_inferred),
             ("attached", request.attached),
+            ("abandonAfterMs", request.abandon_after_ms.is_some()),
             ("login", request.login),
             ("idle", request.idle),
             ("resume", request.resume.is_some()),

@@ -40,10 +40,17 @@ enum Reach<'a> {
 pub struct LeftBehind {
     pub files: u64,
     pub has_commits: bool,
+    pub is_rebasing: bool,
 }
 
 impl LeftBehind {
     pub fn describe(&self) -> Option<String> {
+        if self.is_rebasing {
+            return Some(
+                "the result of a rebase that is not finished; a follow-up can have the agent finish it"
+                    .into(),
+            );
+        }
         let files = match self.files {
             0 => None,
             1 => Some("1 uncommitted file".to_owned()),
@@ -130,6 +137,7 @@ impl Git<'_> {
         Ok(LeftBehind {
             files: files.ok_or_else(|| TaskError::Git("it gave no count".into()))?,
             has_commits: line(&report, 1).is_some(),
+            is_rebasing: line(&report, 1).is_some_and(|word| word == "rebase"),
         })
     }
 
@@ -261,7 +269,7 @@ impl Git<'_> {
         let home = task.real_home.iter().map(|home| ("HOME".into(), home.clone()));
         let home = home.chain(task.git_variables.clone());
         let own = if let Reach::Checkout(request) = reach {
-            super::plain_runs::in_place_of(request.clone(), Vec::new())
+            request.clone().for_command(Vec::new())
         } else {
             RunRequest::default()
         };
@@ -302,7 +310,7 @@ impl Git<'_> {
         }
         // A filter may need a program or a key that the task may read. What a limited caller asks is checked only for runs.
         if matches!(reach, Reach::Own(Access::Read)) && !is_limited {
-            let read = task.request.policy.iter().flat_map(|policy| &policy.files.read);
+            let read = task.request.own_policies().flat_map(|policy| &policy.files.read);
             for path in read.filter(|path| path.starts_with(['/', '~'])) {
                 let origin = Origin::BuiltIn("the task's filters".into());
                 rules.paths.push(PathRule { path: path.clone(), access: Access::Read, origin });
@@ -312,6 +320,7 @@ impl Git<'_> {
         rules.network = NetworkRules { mode: NetworkMode::None, ..Default::default() };
         values.credentials = Env::default();
         values.git.is_task_step = !matches!(reach, Reach::Checkout(_));
+        values.git.compares_files = matches!(reach, Reach::Own(Access::Read));
         if !values.git.is_task_step {
             // The script has a global config of its own, so the user's filters must be at the system's level.
             values.env.set("GIT_CONFIG_GLOBAL", "/dev/null");

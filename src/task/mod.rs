@@ -4,6 +4,7 @@
 mod checkout;
 mod cleanup;
 mod commands;
+mod committing;
 mod create;
 pub(crate) mod diff;
 mod error;
@@ -13,13 +14,12 @@ mod finalize;
 mod git;
 mod keys;
 mod options;
-mod plain_runs;
 mod record;
 mod start;
 mod syncing;
 mod waiting;
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, path::Path, path::PathBuf, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
@@ -174,6 +174,12 @@ impl Tasks {
     }
 
     /// `filter` may have `labels`, `after` and `limit`.
+    /// A task whose repository is in `directory`, if there is one.
+    pub fn based_in(&self, directory: &Path) -> Option<TaskId> {
+        let mut records = self.within(None).into_iter().map(|slot| slot.record());
+        records.find(|record| record.repo.starts_with(directory)).map(|record| record.id)
+    }
+
     pub async fn list(self: &Arc<Self>, caller: &Caller, filter: &RunFilter) -> TaskList {
         let cursor = |slot: &Arc<Slot>| slot.record.lock().created_at.as_millis() as u64;
         let mut slots = self.within(caller.scope());

@@ -3,12 +3,8 @@
 use std::{sync::Arc, time::Instant};
 
 use super::{
-    Fields, Key, Slot, TaskError, TaskReply, Tasks,
-    record::{BeforeStart, FollowUp, HistoryEntry, TaskRecord},
-    {
-        plain_runs,
-        record::{RunRole, StartKind},
-    },
+    Fields, Key, Slot, TaskError, TaskReply, Tasks, committing,
+    record::{BeforeStart, FollowUp, HistoryEntry, RunRole, StartKind, TaskRecord},
 };
 use crate::{
     model::{ActivityKind, Run, RunId, RunRequest, Task, shell_words},
@@ -244,7 +240,7 @@ impl Tasks {
             before.deferred = true;
             id = new_id()?;
             record.note(ActivityKind::Command, format!("the set-up: {}", shell_words(&setup)));
-            (RunRole::Setup, plain_runs::in_place_of(request, setup))
+            (RunRole::Setup, request.for_command(setup))
         } else {
             self.begin_round(&mut record, kind, message, request).await
         };
@@ -304,12 +300,12 @@ impl Tasks {
             }
             StartKind::Commit => {
                 record.note(ActivityKind::Command, format!("a commit: {message}"));
-                (RunRole::Commit, plain_runs::committing(request, message))
+                (RunRole::Commit, committing::request(request, message))
             }
             StartKind::Command => {
                 record.note(ActivityKind::Command, shell_words(&request.command));
                 let command = request.command.clone();
-                (RunRole::Command, plain_runs::in_place_of(request, command))
+                (RunRole::Command, request.for_command(command))
             }
         }
     }

@@ -94,7 +94,7 @@ take-base)
     esac
     ;;
 left)
-    # The number of uncommitted files, and a second line if some commits are not in COMMIT.
+    # The number of uncommitted files. Then `rebase` if one is under way, or `stray` if some commits are not in COMMIT.
     enter_checkout
     stray=$( (check_commits) 2>&1) || stray="stray $stray"
     borrow
@@ -105,7 +105,11 @@ left)
         is_clean_submodule "$path" || ! git --literal-pathspecs ls-files --error-unmatch -- "$path" > /dev/null 2>&1 || echo "$path"
     done >> "$TMPDIR/status"
     wc -l < "$TMPDIR/status"
-    [ -z "$stray" ] || echo stray
+    if [ -e .git/rebase-merge ] || [ -e .git/rebase-apply ]; then
+        echo rebase
+    elif [ -n "$stray" ]; then
+        echo stray
+    fi
     ;;
 pack)
     rm -f "$bundle" "$bundle.lock"

@@ -108,6 +108,15 @@ impl Host {
 }
 
 impl Gateway<'_> {
+    fn pinfold(&self, token: &str, arguments: &[&str]) -> Command {
+        let mut pinfold = self.site.pinfold(arguments);
+        pinfold.env("PINFOLD_ADDRESS", &self.url).env("PINFOLD_TOKEN", token);
+        if self.url.starts_with("https") {
+            pinfold.env("PINFOLD_CA_FILE", "server.pem");
+        }
+        pinfold
+    }
+
     fn curl(&self, token: &str, path: &str) -> Command {
         let mut curl = self.site.command("curl");
         curl.args(["-sSN", "--path-as-is", "-H", "Expect:"]).arg(format!("{}{path}", self.url));
@@ -182,19 +191,71 @@ fn runs_streams_files_and_terminals_work_through_tls() {
 fn the_command_line_works_with_an_address_and_a_token() {
     let host = Host::new();
     let (gateway, token) = (host.tls(), host.token("a"));
-    let remote = |token: &str, arguments: &[&str]| {
-        let mut pinfold = host.site.pinfold(arguments);
-        pinfold.env("PINFOLD_ADDRESS", &gateway.url).env("PINFOLD_TOKEN", token);
-        pinfold.env("PINFOLD_CA_FILE", "server.pem");
-        pinfold
-    };
-    let done = remote(&token, &["run", "--fresh", "--", "sh", "-c", "cat; exit 3"]).fed(b"typed");
+    let done = gateway.pinfold(&token, &["run", "--fresh", "--", "sh", "-c", "cat; exit 3"]).fed(b"typed");
     assert_eq!((done.code, done.out.as_str()), (3, "typed"), "{}", done.err);
     let run = gateway.start(&token);
     let id = run.rsplit('/').next().unwrap();
-    assert_has(remote(&token, &["exec", "-t", id, "--", "tty"]).done().ok(), "/dev/");
-    assert_has(remote(&token, &["ps", "--json"]).done().ok(), id);
-    remote("pinfold_wrong", &["ps"]).done().fails(1, "unknown, revoked or expired");
+    assert_has(gateway.pinfold(&token, &["exec", "-t", id, "--", "tty"]).done().ok(), "/dev/");
+    assert_has(gateway.pinfold(&token, &["ps", "--json"]).done().ok(), id);
+    gateway.pinfold("pinfold_wrong", &["ps"]).done().fails(1, "unknown, revoked or expired");
+}
+
+#[test]
+fn a_remote_run_gets_the_variables_that_its_own_policy_passes_and_no_others() {
+    let host = Host::new();
+    let (gateway, token) = (host.plain(&[]), host.token("a"));
+    host.site.write("pf/policies/ceiling.toml", "env.pass = ['APP_*', 'PRIVATE']");
+    let policy = host.site.policy("env = { pass = ['APP_*'], set = { APP_MODE = 'set' } }");
+    let remote = |arguments: &[&str]| {
+        let mut pinfold = gateway.pinfold(&token, arguments);
+        pinfold.envs([("APP_KEY", "passed"), ("APP_MODE", "own"), ("PRIVATE", "kept")]);
+        pinfold
+    };
+    let script = "echo $APP_KEY $APP_MODE $PRIVATE";
+    assert_eq!(remote(&["run", "--fresh", &policy, "--", "sh", "-c", script]).done().ok(), "passed set\n");
+
+    let init = "git init -q; git -c user.name=A -c user.email=a@example.com commit -qm one --allow-empty";
+    remote(&["run", "--fresh", "--", "sh", "-ec", init]).done().ok();
+    remote(&["task", "new", "--workspace-of", "last", "-e", "APP_KEY", "--", "sh", "-c", script]).done().ok();
+    assert_eq!(gateway.pinfold(&token, &["task", "run", "-f", "last"]).done().ok(), "passed\n");
+}
+
+#[test]
+fn a_run_that_nobody_follows_any_more_is_abandoned() {
+    let host = Host::new();
+    let (gateway, token) = (host.plain(&[]), host.token("a"));
+    let body = json!({"command": ["sh", "-c", "echo ready; cat"], "source": {}, "openStdin": true, "abandonAfterMs": 4000});
+    let start = || {
+        let run = gateway.post(&token, "/api/runs", body.clone()).json(201);
+        let run = format!("/api/runs/{}", run["id"].as_str().unwrap());
+        (gateway.follow(&token, &run), run)
+    };
+    let ((_following, followed), (leaving, left)) = (start(), start());
+    drop(leaving);
+    assert_eq!(gateway.call(&token, &format!("{left}/wait"), &["-XPOST"]).json(200)["reason"], "client_gone");
+    assert_eq!(gateway.call(&token, &followed, &[]).json(200)["state"], "running");
+
+    let id =
+        gateway.pinfold(&token, &["run", "--fresh", "--", "sh", "-c", "echo $PINFOLD_RUN_ID"]).done().ok();
+    assert_has(host.site.files_with(&host.site.base, "\"abandonAfter\":\"1m\""), id.trim());
+}
+
+#[test]
+fn ask_puts_its_question_on_the_terminal_of_a_remote_client() {
+    let host = Host::new();
+    let (gateway, token) = (host.plain(&[]), host.token("a"));
+    let origin = Origin::new();
+    host.site
+        .write("pf/policies/ceiling.toml", "network = { ask = ['*'], hosts = { 'ok.test' = '127.0.0.1' } }");
+    let dialogue = format!(
+        "set timeout 40; spawn {} run --fresh --ask -- sh -c {{curl -sf http://ok.test:{}/; echo status $?}}
+         expect {{wants ok.test*eny? }}; send o\\r; expect eof",
+        host.site.binary.display(),
+        origin.port
+    );
+    let mut expect = host.site.command("expect");
+    expect.args(["-c", &dialogue]).env("PINFOLD_ADDRESS", &gateway.url).env("PINFOLD_TOKEN", &token);
+    assert_has(expect.done().ok(), "status 0");
 }
 
 #[test]

@@ -83,7 +83,10 @@ fn an_answer_of_always_holds_for_later_runs_in_that_workspace_alone() {
         (site.cli(&["allow", "--list"]).ok(), site.files_with(&site.ws, "ok.test")),
         (format!("{host}\n"), "".into())
     );
-    site.cli(&["revoke", "--saved", "ok.test"]).ok();
+    site.repository();
+    site.write("ws/folder/file", "");
+    assert_eq!(site.cli(&["allow", "--list", "folder"]).ok(), format!("{host}\n"));
+    site.cli(&["revoke", "--saved", "ok.test", "-C", "folder"]).ok();
     assert_ne!(site.sh(&[&pin], &fetch).code, 0);
     site.cli(&["revoke", "--saved", "ok.test"]).fails(1, "is not saved");
 }

@@ -61,6 +61,19 @@ fn three_tasks_go_from_new_through_a_conflict_to_merged() {
 }
 
 #[test]
+fn a_rebase_that_is_not_finished_is_named_and_no_commit_is_advised() {
+    let site = Site::served(&[]);
+    site.repository();
+    let script = "echo one > f; git add f; git commit -qm one; git branch own; git checkout -q -b other HEAD~
+        echo two > f; git add f; git commit -qm two; git checkout -q -; ! git rebase other";
+    task(&site, &["new", "--", "sh", "-c", script]).ok();
+    task(&site, &["run", "-f", "last"]).ok();
+    let status = task(&site, &["status", "last"]).ok();
+    assert_has(&status, "a rebase that is not finished");
+    assert!(!status.contains("task commit"), "{status}");
+}
+
+#[test]
 fn a_follow_up_takes_the_flags_that_a_blocked_run_names() {
     let site = Site::served(&[]);
     site.repository();

@@ -60,6 +60,20 @@ fn a_required_filter_encrypts_what_a_task_commits() {
 }
 
 #[test]
+fn a_file_that_the_users_own_filter_converts_is_no_change() {
+    for site in Site::bwrap_and_landlock() {
+        site.repository();
+        let script = "set -e; git config --global user.name A; git config --global user.email a@example.com
+            for way in clean smudge; do git config --global filter.crypt.$way 'tr a-z n-za-m'; done
+            echo '*.secret filter=crypt' > .gitattributes; echo plain > old.secret; git add -A; git commit -qm secret";
+        site.command("sh").args(["-c", script]).done().ok();
+        let task = site.task("grep -q plain old.secret", json!({"callerEnv": {"HOME": site.home}}));
+        assert_eq!((&task.complete()["branchLacks"], task.changes()), (&json!(null), Vec::<String>::new()));
+        assert_eq!(task.post("/cleanup-worktree?dryRun=true", json!({}))["unsaved"], false);
+    }
+}
+
+#[test]
 fn a_checkout_has_its_submodules_and_lfs_files_and_is_clean() {
     for site in Site::bwrap_and_landlock() {
         site.repository();

@@ -112,6 +112,41 @@ fn a_fresh_workspace_is_empty_or_uploaded_or_an_earlier_runs() {
 }
 
 #[test]
+fn a_fresh_workspace_is_removed_on_request_and_no_other_directory_is() {
+    let site = Site::new();
+    serve(&site, "bwrap");
+    let (a, b) = (site.tenant("a"), site.tenant("b"));
+    let remove = |run: &str| a.cli(&["workspace", "rm", "--force", run]);
+    let made = a.sh(&["--fresh"], "mkdir closed; touch closed/file; chmod 500 closed; pwd").ok();
+    let made = std::path::Path::new(made.trim());
+    a.cli(&["workspace", "rm", "last"]).fails(1, "add --force");
+    let live = a.cli(&["run", "--idle", "--workspace-of", "last"]).ok();
+    remove(live.trim()).fails(1, "stop it first");
+    a.cli(&["stop", live.trim()]).ok();
+    assert!(made.exists());
+    remove(live.trim()).ok();
+    assert!(!made.exists());
+
+    a.sh(&[], "true").ok();
+    remove("last").fails(1, "only a workspace that it made");
+    a.repository();
+    a.cli(&["task", "new", "--upload", ".", "--", "true"]).ok();
+    remove("last").fails(1, "has its repository there");
+
+    // A link that one tenant has left leads to another's workspaces.
+    let theirs = b.sh(&["--fresh"], "touch work; pwd").ok();
+    let theirs = std::path::Path::new(theirs.trim());
+    std::fs::rename(a.root.join("fresh-workspaces"), a.root.join("moved")).unwrap();
+    std::os::unix::fs::symlink(theirs.parent().unwrap(), a.root.join("fresh-workspaces")).unwrap();
+    let through_link = a.root.join("fresh-workspaces").join(theirs.file_name().unwrap());
+    assert!(through_link.join("work").exists());
+    a.post("/api/runs", json!({"command": ["true"], "cwd": through_link})).json(201);
+    a.cli(&["wait", "last"]).fails(125, "root");
+    remove("last").fails(1, "symbolic link");
+    assert!(theirs.join("work").exists());
+}
+
+#[test]
 fn a_clone_goes_through_the_runs_own_proxy_and_credential_and_is_made_once() {
     let site = Site::new();
     let forge = Forge::new(&site);

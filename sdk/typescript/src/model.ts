@@ -802,6 +802,8 @@ export interface FilePolicy {
 }
 
 export interface FollowUp {
+  /** Ends the run once nobody has followed its events for this long. A remote caller has this in place of `attached`. */
+  abandonAfterMs?: number | null;
   /** With `passthrough`: starts the agent so that it speaks ACP, with `args` after what that takes. */
   acp?: boolean;
   adapter?: string | null;
@@ -1029,6 +1031,8 @@ export interface NetworkPolicy {
 }
 
 export interface NewTask {
+  /** Ends the run once nobody has followed its events for this long. A remote caller has this in place of `attached`. */
+  abandonAfterMs?: number | null;
   /** With `passthrough`: starts the agent so that it speaks ACP, with `args` after what that takes. */
   acp?: boolean;
   adapter?: string | null;
@@ -1168,6 +1172,8 @@ export interface Resources {
 }
 
 export interface Rework {
+  /** Ends the run once nobody has followed its events for this long. A remote caller has this in place of `attached`. */
+  abandonAfterMs?: number | null;
   /** With `passthrough`: starts the agent so that it speaks ACP, with `args` after what that takes. */
   acp?: boolean;
   adapter?: string | null;
@@ -1323,11 +1329,13 @@ export interface RunPage {
 }
 
 export interface RunRequest {
+  /** Ends the run once nobody has followed its events for this long. A remote caller has this in place of `attached`. */
+  abandonAfterMs?: number | null;
   /** With `passthrough`: starts the agent so that it speaks ACP, with `args` after what that takes. */
   acp?: boolean;
   adapter?: string | null;
   agent?: string | null;
-  /** With `attached`: the caller follows the run's events, and so counts as its approver. */
+  /** With `attached` or `abandonAfterMs`: the caller follows the run's events, and so counts as its approver. */
   answersApprovals?: boolean;
   args?: Array<string>;
   attached?: boolean;
@@ -1471,6 +1479,8 @@ export interface Task {
 }
 
 export interface TaskChange {
+  /** Ends the run once nobody has followed its events for this long. A remote caller has this in place of `attached`. */
+  abandonAfterMs?: number | null;
   /** With `passthrough`: starts the agent so that it speaks ACP, with `args` after what that takes. */
   acp?: boolean;
   adapter?: string | null;
@@ -1508,6 +1518,8 @@ export interface TaskChange {
 }
 
 export interface TaskCommit {
+  /** Ends the run once nobody has followed its events for this long. A remote caller has this in place of `attached`. */
+  abandonAfterMs?: number | null;
   /** With `passthrough`: starts the agent so that it speaks ACP, with `args` after what that takes. */
   acp?: boolean;
   adapter?: string | null;
@@ -2032,6 +2044,8 @@ export interface TaskSync {
 }
 
 export interface TaskUpdate {
+  /** Ends the run once nobody has followed its events for this long. A remote caller has this in place of `attached`. */
+  abandonAfterMs?: number | null;
   /** With `passthrough`: starts the agent so that it speaks ACP, with `args` after what that takes. */
   acp?: boolean;
   adapter?: string | null;

@@ -49,6 +49,11 @@ export class Run {
     return this.connection.call("POST", `${this.path}/interrupt`);
   }
 
+  /** Deletes the workspace that was made for the run's `source`, with all that is in it. */
+  removeWorkspace(): Promise<model.Run> {
+    return this.connection.call("DELETE", `${this.path}/workspace`);
+  }
+
   signal(signal: string): Promise<model.Run> {
     return this.connection.call("POST", `${this.path}/signal`, { json: { signal } });
   }

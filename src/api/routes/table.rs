@@ -250,6 +250,12 @@ fn of_sandboxes() -> Vec<ApiRoute> {
             "End the agent's turn, and keep its session",
         )
         .gives::<Run>(),
+        route(
+            "DELETE /api/runs/{run}/workspace removeWorkspace",
+            tenants::remove_workspace,
+            "Delete the workspace that was made for a run's `source`, with all that is in it",
+        )
+        .gives::<Run>(),
         in_workspace(route(
             "GET /api/saved-hosts listSavedHosts",
             grants::saved,

@@ -2,6 +2,8 @@
 
 use axum::{
     Json,
+    extract::FromRequestParts,
+    http::request::Parts,
     response::IntoResponse,
     {http::HeaderMap, response::Response},
 };
@@ -30,19 +32,29 @@ async fn uninterrupted<T: Send + 'static>(
     Ok(Json(tokio::spawn(change).await.map_err(|error| RunError::Io(error.into()))??))
 }
 
-/// A request that makes or starts something, as it arrived.
-struct RawRequest {
-    /// A key holds for one route, under this name.
-    route: &'static str,
+/// The headers of a request that makes or starts something.
+pub struct StartHeaders {
     caller: u32,
     key: Option<String>,
     trace: Option<(String, String)>,
-    body: Bytes,
 }
 
-impl RawRequest {
-    async fn parse(self) -> Result<(Fields, Option<Key>), TaskError> {
-        let Self { route, caller, key, trace, body } = self;
+impl<S: Sync> FromRequestParts<S> for StartHeaders {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(head: &mut Parts, state: &S) -> Result<Self, ApiError> {
+        Ok(Self {
+            caller: Caller::from_request_parts(head, state).await?.account.uid,
+            key: IdempotencyKey::from_request_parts(head, state).await?.0,
+            trace: Traced::from_request_parts(head, state).await?.0,
+        })
+    }
+}
+
+impl StartHeaders {
+    /// A key holds for one route, under the name `route`.
+    async fn with_body(self, route: &'static str, body: Bytes) -> Result<(Fields, Option<Key>), TaskError> {
+        let Self { caller, key, trace } = self;
         blocking(move || {
             let fields = Fields::parse(&body)?;
             let key = match key {
@@ -62,11 +74,10 @@ fn respond(Json(task::TaskReply { task, replayed }): Json<task::TaskReply>) -> i
 pub async fn create(
     daemon: Shared,
     caller: Caller,
-    IdempotencyKey(key): IdempotencyKey,
+    headers: StartHeaders,
     body: Bytes,
 ) -> Result<impl IntoResponse, ApiError> {
-    let (fields, key) =
-        RawRequest { route: "create", caller: caller.account.uid, key, trace: None, body }.parse().await?;
+    let (fields, key) = StartHeaders { trace: None, ..headers }.with_body("create", body).await?;
     Ok((StatusCode::CREATED, respond(uninterrupted(daemon.tasks.clone().create(caller, fields, key)).await?)))
 }
 
@@ -132,14 +143,11 @@ pub async fn sync(daemon: Shared, NamedTask(task): NamedTask, body: Bytes) -> Js
 
 pub async fn exec(
     daemon: Shared,
-    caller: Caller,
     NamedTask(task): NamedTask,
-    IdempotencyKey(key): IdempotencyKey,
-    Traced(trace): Traced,
+    headers: StartHeaders,
     body: Bytes,
 ) -> Result<impl IntoResponse, ApiError> {
-    let (fields, key) =
-        RawRequest { route: "exec", caller: caller.account.uid, key, trace, body }.parse().await?;
+    let (fields, key) = headers.with_body("exec", body).await?;
     Ok(respond(uninterrupted(daemon.tasks.clone().exec(task, fields, key)).await?))
 }
 
@@ -161,14 +169,11 @@ pub async fn diff(daemon: Shared, NamedTask(task): NamedTask) -> JsonResult<Diff
 
 pub async fn run(
     daemon: Shared,
-    caller: Caller,
     NamedTask(task): NamedTask,
-    IdempotencyKey(key): IdempotencyKey,
-    Traced(trace): Traced,
+    headers: StartHeaders,
     body: Bytes,
 ) -> Result<impl IntoResponse, ApiError> {
-    let (fields, key) =
-        RawRequest { route: "run", caller: caller.account.uid, key, trace, body }.parse().await?;
+    let (fields, key) = headers.with_body("run", body).await?;
     Ok(respond(uninterrupted(daemon.tasks.clone().run(task, fields, key)).await?))
 }
 
@@ -178,27 +183,21 @@ pub async fn stop(daemon: Shared, caller: Caller, NamedTask(task): NamedTask) ->
 
 pub async fn follow_up(
     daemon: Shared,
-    caller: Caller,
     NamedTask(task): NamedTask,
-    IdempotencyKey(key): IdempotencyKey,
-    Traced(trace): Traced,
+    headers: StartHeaders,
     body: Bytes,
 ) -> Result<impl IntoResponse, ApiError> {
-    let (fields, key) =
-        RawRequest { route: "follow-up", caller: caller.account.uid, key, trace, body }.parse().await?;
+    let (fields, key) = headers.with_body("follow-up", body).await?;
     Ok(respond(uninterrupted(daemon.tasks.clone().follow_up(task, fields, key)).await?))
 }
 
 pub async fn request_changes(
     daemon: Shared,
-    caller: Caller,
     NamedTask(task): NamedTask,
-    IdempotencyKey(key): IdempotencyKey,
-    Traced(trace): Traced,
+    headers: StartHeaders,
     body: Bytes,
 ) -> Result<impl IntoResponse, ApiError> {
-    let (fields, key) =
-        RawRequest { route: "request-changes", caller: caller.account.uid, key, trace, body }.parse().await?;
+    let (fields, key) = headers.with_body("request-changes", body).await?;
     Ok(respond(uninterrupted(daemon.tasks.clone().request_changes(task, fields, key)).await?))
 }
 

@@ -1,15 +1,16 @@
-//! Lists and deletes tenants, for those who may act for them.
+//! Lists and deletes tenants, for those who may act for them, and removes their fresh workspaces.
 
 use axum::Json;
 
 use super::{
-    extract::Name,
+    extract::{Name, NamedRun},
     handler::{JsonResult, Shared},
 };
 use crate::{
     api::{error::ApiError, state::ApiState, tenants},
-    model::{Tenant, TenantList, TenantRemoval},
-    runs::{Caller, RunError},
+    config::LOG_ALWAYS,
+    model::{Run, Tenant, TenantList, TenantRemoval},
+    runs::{self, Caller, RunError, blocking},
 };
 
 fn visible_to(daemon: &ApiState, caller: &Caller) -> Result<Vec<Tenant>, ApiError> {
@@ -38,4 +39,17 @@ pub async fn delete(daemon: Shared, caller: Caller, Name(name): Name) -> JsonRes
     // A caller who hangs up must not leave it half done.
     let deleting = tokio::spawn(tenants::delete(daemon.0, caller, name));
     Ok(Json(deleting.await.map_err(|error| RunError::Io(error.into()))??))
+}
+
+pub async fn remove_workspace(daemon: Shared, caller: Caller, NamedRun(id): NamedRun) -> JsonResult<Run> {
+    let run = daemon.runs.reader.get(&id).await?;
+    if let Some(task) = daemon.tasks.based_in(run.workspace()) {
+        let sentence =
+            format!("the task {task} has its repository there; remove that first, with `pinfold task rm`");
+        return Err(RunError::Impossible(sentence).into());
+    }
+    let runs = daemon.runs.clone();
+    blocking(move || runs::tenants::remove_workspace(&runs, &id)).await?;
+    tracing::info!(target: LOG_ALWAYS, "{} removed the workspace {:?}", caller.account.name, run.workspace());
+    Ok(Json(run))
 }

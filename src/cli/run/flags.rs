@@ -18,11 +18,11 @@ use crate::{
         Dollars, Env, FilePolicy, HostPattern, Inherited, Limit, Mode, Policy, PolicyRef, PortMapping,
         RunRequest, SettingsSource, Span,
     },
-    policy::{is_policy_name, parse},
+    policy::{self, is_policy_name, parse},
     sys::{disk, inherited},
 };
 
-/// All of the environment that goes to a gateway, besides what `-e` names.
+/// All of the environment that goes to a gateway, besides what the request itself asks for.
 const SENT_AFAR: [&str; 4] = ["TERM", "COLORTERM", "LANG", "TZ"];
 
 #[derive(clap::Args)]
@@ -131,8 +131,11 @@ impl Flags {
             build(self)?
         };
         if client.is_remote() {
-            let named = request.policy.as_ref().map_or(&[][..], |policy| &policy.env.pass);
-            request.caller_env = offered_environment(client, named);
+            // Among the request's own values, so that a task keeps them for its later runs.
+            let mut given = asked_for(&request)?;
+            given.0.append(&mut request.env.0);
+            request.env = given;
+            request.caller_env = offered_environment(client);
         }
         request.user = user(client, request.user).await?;
         if source.is_given() {
@@ -157,11 +160,26 @@ pub async fn user(client: &Client, named: Option<String>) -> Result<Option<Strin
     }
 }
 
-/// What a run may take from this command's environment. A gateway gets little more than is `named`.
-pub fn offered_environment(client: &Client, named: &[String]) -> Env {
+/// Those of this command's variables that the request's own policies pass, or take a credential from. A policy that is
+/// installed on another machine must not choose what leaves this one.
+fn asked_for(request: &RunRequest) -> Result<Env, Failure> {
+    let mut patterns = Vec::new();
+    for policy in request.own_policies() {
+        patterns.extend(policy.env.pass.iter().cloned());
+        patterns.extend(policy.credentials.values().filter_map(|credential| credential.env.clone()));
+    }
+    let mut asked = policy::env::select(&patterns, &request.caller_env)
+        .map_err(|error| Failure::Usage(error.to_string()))?;
+    asked.0.remove(Inherited::VARIABLE);
+    asked.0.retain(|name, _| request.own_policies().all(|policy| policy.env.set.get(name).is_none()));
+    Ok(asked)
+}
+
+/// What a run may take from this command's environment. A gateway gets little.
+pub fn offered_environment(client: &Client) -> Env {
     let mut offered = own_environment();
     if client.is_remote() {
-        offered.0.retain(|name, _| named.contains(name) || SENT_AFAR.contains(&name.as_str()));
+        offered.0.retain(|name, _| SENT_AFAR.contains(&name.as_str()));
     }
     offered
 }

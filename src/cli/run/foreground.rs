@@ -21,7 +21,7 @@ use crate::{
         console::{self, Console},
         print::{self, output},
     },
-    client::Client,
+    client::{Client, MAX_OUTAGE},
     model::{Concern, EventKind, Run, RunRequest, Signal},
     sys::spawn,
 };
@@ -62,11 +62,15 @@ pub async fn attend(client: &Client, request: RunRequest, may_remark: bool) -> R
     }
 }
 
-/// Starts a run that ends with this process, whose user answers its questions. A gateway cannot tie a run to a process.
+/// Starts a run that ends with this process, whose user answers its questions.
 pub async fn create_attached(client: &Client, request: &RunRequest) -> Result<Run, Failure> {
     let attached = !client.is_remote();
-    let answers_approvals = attached && question::can_be_put(request);
-    let run = client.create(&RunRequest { attached, answers_approvals, ..request.clone() }).await?;
+    // Another machine's daemon cannot watch this process, only its connection.
+    let abandon_after_ms = (!attached).then_some(MAX_OUTAGE.as_millis() as u64);
+    let answers_approvals = question::can_be_put(request);
+    let run = client
+        .create(&RunRequest { attached, abandon_after_ms, answers_approvals, ..request.clone() })
+        .await?;
     if answers_approvals {
         tokio::spawn(question::put_all(client.clone(), run.clone()));
     }

@@ -52,10 +52,14 @@ pub async fn find_repository(client: &Client, request: &mut RunRequest, is_named
     }
 }
 
-/// The nearest directory with a `.git`, unless that is where the run starts. What the `.git` says is not read, since an
-/// agent may have written it.
+/// The nearest directory with a `.git`. What the `.git` says is not read, since an agent may have written it.
+pub fn repository_top(directory: &Path) -> Option<&Path> {
+    directory.ancestors().find(|path| path.join(".git").symlink_metadata().is_ok())
+}
+
+/// The top of the repository, unless that is where the run starts.
 fn top_above(request: &RunRequest) -> Option<&Path> {
-    let top = request.cwd.ancestors().find(|path| path.join(".git").symlink_metadata().is_ok())?;
+    let top = repository_top(&request.cwd)?;
     // A home that is a repository of settings makes no project of what is in it.
     let home = request.caller_env.get("HOME").and_then(|home| Path::new(home).canonicalize().ok());
     let is_too_wide = top.parent().is_none() || home.is_some_and(|home| home.starts_with(top));

@@ -150,7 +150,7 @@ pub async fn main(client: &Client, command: TaskCommand) -> CommandResult {
         TaskCommand::Wait(common) => return start::wait(client, common).await,
         TaskCommand::Commit { common, message } => {
             let task = client
-                .commit_task(&common.task, message.as_deref(), Some(&offered_environment(client, &[])))
+                .commit_task(&common.task, message.as_deref(), Some(&offered_environment(client)))
                 .await?;
             common.format.report(&task, |task| {
                 vec![format!("{} is at {:.12}", task.branch, task.head.as_ref().unwrap_or(&task.base_commit))]

@@ -83,8 +83,6 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
         ));
     }
     let here = std::mem::take(&mut run.cwd);
-    let top =
-        || here.ancestors().find(|directory| directory.join(".git").exists()).unwrap_or(&here).to_owned();
     let has_history = run.source.as_ref().map(|source| source.git.is_some() || source.run.is_some());
     if has_history == Some(false) || has_history.is_none() && client.is_remote() && args.repo.is_none() {
         return Err(Failure::Usage(
@@ -94,7 +92,7 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
     let repo = match args.repo {
         Some(repo) => std::path::absolute(repo)?,
         None if run.source.is_some() => Default::default(),
-        None => top(),
+        None => run::widen::repository_top(&here).unwrap_or(&here).to_owned(),
     };
     let command = args.setup.map(|line| vec!["sh".into(), "-c".into(), line]).unwrap_or_default();
     let setup = Some(TaskSetup { copy: args.copy, command }).filter(|setup| *setup != TaskSetup::default());

@@ -62,9 +62,7 @@ pub async fn main(
     run::renew_daemon(client).await;
     let mut fields = fields_of(client, flags, model).await?;
     let before = client.task(&common.task).await?;
-    let named: Vec<String> =
-        serde_json::from_value(fields["add"]["policy"]["env"]["pass"].clone()).unwrap_or_default();
-    let offered = offered_environment(client, &named);
+    let offered = offered_environment(client);
     if keep {
         client.update_task(before.id.as_str(), &std::mem::replace(&mut fields, json!({}))).await?;
     }

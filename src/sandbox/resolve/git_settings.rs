@@ -50,7 +50,11 @@ impl Resolver<'_> {
             helper: self.resolved.helper.as_deref(),
         };
         let is_task_step = launch.values.git.is_task_step;
-        let settings = if is_task_step { inputs.identity() } else { inputs.settings() };
+        let settings = if is_task_step {
+            inputs.for_task_step(launch.values.git.compares_files)
+        } else {
+            inputs.settings()
+        };
         if is_task_step && !settings.is_needed {
             return Ok(());
         }

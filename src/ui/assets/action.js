@@ -7,11 +7,36 @@ let place = null;
 /** The key of the button that the mouse last moved onto. @type {string | undefined} */
 let aimed;
 let isWheeling = false;
+let isTouching = false;
+/** Where each button is on the page, and since when. @type {Map<string | undefined, {top: number, since: number}>} */
+let arrivals = new Map();
+/** A finger that lands on a button sooner than this was on its way before the button was there. */
+const REACTION_MS = 500;
 /** @type {Set<string>} */
 const busy = new Set();
 
 /** @param {{x: number, y: number}} point */
 const keyAt = ({ x, y }) => document.elementFromPoint(x, y)?.closest("button")?.dataset.key;
+
+/** Scrolling does not change it. @param {Element | null} element @returns {number} */
+const topOf = (element) => (element instanceof HTMLElement ? element.offsetTop + topOf(element.offsetParent) : 0);
+
+function noteArrivals() {
+  const before = arrivals;
+  arrivals = new Map();
+  for (const button of document.querySelectorAll("button")) {
+    const [key, top] = [button.dataset.key, topOf(button)];
+    const known = before.get(key);
+    arrivals.set(key, known?.top === top ? known : { top, since: Date.now() });
+  }
+}
+
+/** @param {string} key */
+function wasChosen(key) {
+  if (!isTouching) return !place || aimed === key;
+  noteArrivals();
+  return Date.now() - (arrivals.get(key)?.since ?? 0) >= REACTION_MS;
+}
 
 /** Tells a button that the mouse moved onto from a button that moved under the mouse. */
 export function watchPointer() {
@@ -23,8 +48,10 @@ export function watchPointer() {
     place = { x, y };
   });
   addEventListener("pointerdown", ({ pointerType }) => {
-    if (pointerType === "touch") place = null;
+    isTouching = pointerType === "touch";
   });
+  // A finger does not hover, so only the time since a button moved can tell.
+  if (navigator.maxTouchPoints) setInterval(noteArrivals, REACTION_MS / 5);
   // In these two cases, it is the user who has moved the page.
   addEventListener("hashchange", () => (place = null));
   addEventListener("wheel", () => (isWheeling = true), { passive: true });
@@ -44,7 +71,7 @@ export function action(label, tone, subject, act) {
     const clicks = /** @type {MouseEvent} */ (event).detail;
     // The second half of a double click would land on whichever button has moved into this place.
     if (busy.has(key) || clicks > 1) return;
-    if (clicks === 1 && place && aimed !== key) {
+    if (clicks === 1 && !wasChosen(key)) {
       aimed = key;
       return toast(`Nothing was done, because this “${label}” moved under the pointer. Click again if you mean it.`);
     }

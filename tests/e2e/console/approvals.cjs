@@ -80,6 +80,24 @@ void scenario(async ({ page, button, enterKey, newTab, pointAt, press, sees, vis
 
   const third = await ask("third", { approval: "4s" });
   await card(page, "third").getByText("Denied, since nobody answered in time").waitFor();
+
+  // A finger does not hover, so a tap counts only for a button that has stood still for a while.
+  const fourth = await ask("fourth");
+  const deny = button("Deny", card(page, "fourth"));
+  const tapAt = async (time) => {
+    await page.clock.setFixedTime(time);
+    await deny.dispatchEvent("pointerdown", { pointerType: "touch" });
+    await deny.dispatchEvent("click", { detail: 1 });
+  };
+  const now = Date.now();
+  await tapAt(now);
+  await page.locator("main").evaluate((it) => (it.style.paddingTop = "90px"));
+  await tapAt(now + 1000);
+  await page.getByText("this “Deny” moved under the pointer").waitFor();
+  assert.ok(await waits(fourth));
+  await tapAt(now + 2000);
+  await card(page, "fourth").getByText("Denied by").waitFor();
+
   await api("/api/runs/stop", {});
   await ended(third);
 });

@@ -35,6 +35,8 @@ const PACKAGES: [(&str, &str); 8] = [
 
 pub struct Field {
     pub binary: PathBuf,
+    /// Another build of pinfold, to compare with.
+    other: Option<PathBuf>,
     /// The server that each contender may reach.
     pub listener: TcpListener,
     /// srt's and codex's programs.
@@ -51,11 +53,13 @@ pub struct Contender {
 
 impl Field {
     /// For root, this leaves the host's network, and becomes an ordinary user who can be root again.
-    pub fn prepare(binary: &Path, with_peers: bool, as_root: bool) -> Result<Self> {
+    pub fn prepare(binary: &Path, other: Option<&Path>, with_peers: bool, as_root: bool) -> Result<Self> {
         host::install(&PACKAGES)?;
         let stage = test::stage()?;
         let staged = stage.path().join("pinfold");
         fs::copy(binary, &staged)?;
+        let staged_other = stage.path().join("other");
+        let other = other.map(|other| fs::copy(other, &staged_other).map(|_| staged_other)).transpose()?;
         let peers = with_peers.then(|| install_peers(stage.path())).transpose()?;
         if host::is_root() {
             host::leave_the_network()?;
@@ -67,7 +71,7 @@ impl Field {
             setresuid(NOBODY.into(), NOBODY.into(), 0.into())?;
         }
         let field =
-            Self { binary: staged, listener: TcpListener::bind("127.0.0.1:0")?, peers, _stage: stage };
+            Self { binary: staged, other, listener: TcpListener::bind("127.0.0.1:0")?, peers, _stage: stage };
         let status = host::read(field.pinfold("bwrap")?.scratch.pinfold().arg("status"))?;
         let (user, cores) = (nix::unistd::geteuid(), std::thread::available_parallelism()?);
         println!("{}\nas user {user}, on {cores} cores", status.lines().next().unwrap_or_default());
@@ -79,7 +83,15 @@ impl Field {
         name: &'static str,
         words: impl FnOnce(&Scratch) -> Result<String>,
     ) -> Result<Contender> {
-        let scratch = Scratch::new(&self.binary)?;
+        Self::with_binary(&self.binary, name, words)
+    }
+
+    fn with_binary(
+        binary: &Path,
+        name: &'static str,
+        words: impl FnOnce(&Scratch) -> Result<String>,
+    ) -> Result<Contender> {
+        let scratch = Scratch::new(binary)?;
         let words = words(&scratch)?.split(' ').map(String::from).collect();
         let contender = Contender { name, scratch, words };
         host::run(contender.outside("git").args(["init", "--quiet"]))?;
@@ -96,9 +108,14 @@ impl Field {
     }
 
     pub fn pinfold(&self, backend: &str) -> Result<Contender> {
-        self.contender(if backend == "bwrap" { "pinfold, bwrap" } else { "pinfold, Landlock" }, |scratch| {
+        let name = if backend == "bwrap" { "pinfold, bwrap" } else { "pinfold, Landlock" };
+        self.pinfold_at(&self.binary, name, backend)
+    }
+
+    fn pinfold_at(&self, binary: &Path, name: &'static str, backend: &str) -> Result<Contender> {
+        Self::with_binary(binary, name, |scratch| {
             fs::write(scratch.home().join("config.toml"), format!("backend = '{backend}'"))?;
-            Ok(format!("{} run --allow-host {} --", self.binary.display(), self.listener.local_addr()?))
+            Ok(format!("{} run --allow-host {} --", binary.display(), self.listener.local_addr()?))
         })
     }
 
@@ -106,6 +123,10 @@ impl Field {
     pub fn all(&self, first: Option<Contender>) -> Result<Vec<Contender>> {
         let mut all = Vec::from_iter(first);
         all.extend([self.pinfold("bwrap")?, self.pinfold("landlock")?]);
+        if let Some(other) = &self.other {
+            all.push(self.pinfold_at(other, "other, bwrap", "bwrap")?);
+            all.push(self.pinfold_at(other, "other, Landlock", "landlock")?);
+        }
         let Some([srt, codex]) = &self.peers else { return Ok(all) };
         all.push(self.contender("srt", |scratch| {
             let settings = json!({
@@ -128,7 +149,7 @@ impl Field {
 
 impl Contender {
     pub fn is_pinfold(&self) -> bool {
-        self.name.starts_with("pinfold")
+        self.words.get(1).is_some_and(|word| word == "run")
     }
 
     /// `program` in the workspace, and in no sandbox.

@@ -16,14 +16,15 @@ const AT_ONCE: usize = 100;
 
 pub fn one_by_one(field: &Field) -> Result<()> {
     let all = field.all(Some(field.raw_bwrap()?))?;
-    let rounds = if all.len() > 3 { 40 } else { 200 };
+    let quick = 1 + all.iter().filter(|it| it.is_pinfold()).count();
+    let rounds = if all.len() > quick { 40 } else { 200 };
     let measure = |what: &str, all: &[Contender], rounds, pause| {
         let times = race(all, rounds, pause, |it| host::run(&mut it.command(&["true"])))?;
         report(&format!("launch, {what}: median of {rounds}"), all.iter().map(|it| it.name), &times);
         anyhow::Ok(())
     };
     measure("in a git repository", &all, rounds, PAUSE)?;
-    measure("with no pause between launches", &all[..3], 200, Duration::ZERO)?;
+    measure("with no pause between launches", &all[..quick], 200, Duration::ZERO)?;
     for workspace in all[1..].iter().map(|it| it.scratch.workspace()) {
         for file in 0..FILES {
             let directory = workspace.join(format!("{}/{}", file / 1000, file / 50));

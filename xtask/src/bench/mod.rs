@@ -43,6 +43,9 @@ pub struct Args {
     /// Measure this binary, and not a fresh build with the `dist` profile
     #[arg(long)]
     binary: Option<PathBuf>,
+    /// Also measure the launches, proxy and memory of this build of pinfold, such as the last release
+    #[arg(long, value_name = "BINARY")]
+    beside: Option<PathBuf>,
     /// Leave out srt and codex
     #[arg(long)]
     no_peers: bool,
@@ -56,7 +59,7 @@ pub fn main(args: Args) -> Result<()> {
     processes::adopt_orphans()?;
     let wanted = |part: &&Part| args.parts.is_empty() || args.parts.contains(part);
     let needs_peers = [&Part::Launch, &Part::Proxy, &Part::Memory].iter().any(wanted);
-    let field = Field::prepare(&binary, needs_peers && !args.no_peers, args.as_root)?;
+    let field = Field::prepare(&binary, args.beside.as_deref(), needs_peers && !args.no_peers, args.as_root)?;
     let measured = Part::value_variants().iter().filter(wanted).try_for_each(|part| match part {
         Part::Launch => launch::one_by_one(&field),
         Part::Burst => launch::all_at_once(&field),

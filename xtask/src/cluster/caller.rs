@@ -1,6 +1,9 @@
 //! A tenant that calls the cluster, through curl.
 
-use std::{path::PathBuf, process::Command};
+use std::{
+    path::PathBuf,
+    process::{Command, Output},
+};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
@@ -63,6 +66,15 @@ impl<'a> Caller<'a> {
             })?;
         }
         Ok(caller)
+    }
+
+    pub fn pinfold(&self, arguments: &[&str]) -> Result<Output> {
+        let mut pinfold = self.stack.command("pinfold");
+        pinfold
+            .env("PINFOLD_ADDRESS", GATEWAYS[1])
+            .env("PINFOLD_TOKEN", &self.token)
+            .env("PINFOLD_CA_FILE", "ca.pem");
+        Ok(pinfold.args(arguments).output()?)
     }
 
     pub fn curl(&self, gateway: usize, path: &str) -> Command {

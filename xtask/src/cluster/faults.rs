@@ -147,6 +147,9 @@ fn harm(stack: &Stack, caller: &Caller, victim: &str, has_sent: impl Fn(u32) -> 
     }
     let list = caller.ask("GET /api/runs?limit=1")?;
     ensure!(list["unreachable"] == json!([NODES[DOOMED]]), "the list does not name the dead node: {list}");
+    let listed = caller.pinfold(&["events", "--label", "number"])?;
+    let is_named = String::from_utf8_lossy(&listed.stderr).contains(NODES[DOOMED]);
+    ensure!(!listed.stdout.is_empty() && !listed.status.success() && is_named, "{listed:?}");
     Ok(())
 }
 

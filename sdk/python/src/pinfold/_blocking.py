@@ -98,6 +98,7 @@ class Run(Facade[AsyncSandbox]):
     stop = blocking(AsyncRun.stop)
     send = blocking(AsyncRun.send)
     interrupt = blocking(AsyncRun.interrupt)
+    remove_workspace = blocking(AsyncRun.remove_workspace)
     signal = blocking(AsyncRun.signal)
     extend = blocking(AsyncRun.extend)
     why = blocking(AsyncRun.why)

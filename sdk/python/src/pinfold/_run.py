@@ -45,6 +45,10 @@ class AsyncRun:
         """Ends the agent's turn, and keeps its session."""
         await self._connection._call("POST", f"{self._path}/interrupt")
 
+    async def remove_workspace(self) -> None:
+        """Deletes the workspace that was made for the run's `source`, with all that is in it."""
+        await self._connection._call("DELETE", f"{self._path}/workspace")
+
     async def signal(self, name: str) -> None:
         await self._connection._call("POST", f"{self._path}/signal", json={"signal": name})
 

@@ -774,6 +774,8 @@ class FilePolicy(TypedDict):
 
 
 class FollowUp(TypedDict):
+    # Ends the run once nobody has followed its events for this long. A remote caller has this in place of `attached`.
+    abandonAfterMs: NotRequired[int | None]
     # With `passthrough`: starts the agent so that it speaks ACP, with `args` after what that takes.
     acp: NotRequired[bool]
     adapter: NotRequired[str | None]
@@ -1001,6 +1003,8 @@ class NetworkPolicy(TypedDict):
 
 
 class NewTask(TypedDict):
+    # Ends the run once nobody has followed its events for this long. A remote caller has this in place of `attached`.
+    abandonAfterMs: NotRequired[int | None]
     # With `passthrough`: starts the agent so that it speaks ACP, with `args` after what that takes.
     acp: NotRequired[bool]
     adapter: NotRequired[str | None]
@@ -1140,6 +1144,8 @@ class Resources(TypedDict):
 
 
 class Rework(TypedDict):
+    # Ends the run once nobody has followed its events for this long. A remote caller has this in place of `attached`.
+    abandonAfterMs: NotRequired[int | None]
     # With `passthrough`: starts the agent so that it speaks ACP, with `args` after what that takes.
     acp: NotRequired[bool]
     adapter: NotRequired[str | None]
@@ -1295,11 +1301,13 @@ class RunPage(TypedDict):
 
 
 class RunRequest(TypedDict):
+    # Ends the run once nobody has followed its events for this long. A remote caller has this in place of `attached`.
+    abandonAfterMs: NotRequired[int | None]
     # With `passthrough`: starts the agent so that it speaks ACP, with `args` after what that takes.
     acp: NotRequired[bool]
     adapter: NotRequired[str | None]
     agent: NotRequired[str | None]
-    # With `attached`: the caller follows the run's events, and so counts as its approver.
+    # With `attached` or `abandonAfterMs`: the caller follows the run's events, and so counts as its approver.
     answersApprovals: NotRequired[bool]
     args: NotRequired[list[str]]
     attached: NotRequired[bool]
@@ -1443,6 +1451,8 @@ class Task(TypedDict):
 
 
 class TaskChange(TypedDict):
+    # Ends the run once nobody has followed its events for this long. A remote caller has this in place of `attached`.
+    abandonAfterMs: NotRequired[int | None]
     # With `passthrough`: starts the agent so that it speaks ACP, with `args` after what that takes.
     acp: NotRequired[bool]
     adapter: NotRequired[str | None]
@@ -1480,6 +1490,8 @@ class TaskChange(TypedDict):
 
 
 class TaskCommit(TypedDict):
+    # Ends the run once nobody has followed its events for this long. A remote caller has this in place of `attached`.
+    abandonAfterMs: NotRequired[int | None]
     # With `passthrough`: starts the agent so that it speaks ACP, with `args` after what that takes.
     acp: NotRequired[bool]
     adapter: NotRequired[str | None]
@@ -2004,6 +2016,8 @@ class TaskSync(TypedDict):
 
 
 class TaskUpdate(TypedDict):
+    # Ends the run once nobody has followed its events for this long. A remote caller has this in place of `attached`.
+    abandonAfterMs: NotRequired[int | None]
     # With `passthrough`: starts the agent so that it speaks ACP, with `args` after what that takes.
     acp: NotRequired[bool]
     adapter: NotRequired[str | None]

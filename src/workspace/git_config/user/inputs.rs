@@ -44,6 +44,13 @@ fn is_key(entry: &ConfigEntry, section: &str, key: &str) -> bool {
     &*entry.section == section && entry.subsection.is_none() && entry.key == key
 }
 
+/// Whether it decides what git would store for a file. A task's steps have a filter of their own for git-lfs.
+fn converts_files(entry: &ConfigEntry) -> bool {
+    let is_filter = &*entry.section == "filter" && entry.subsection.as_deref() != Some(b"lfs");
+    is_filter && entry.key != "required"
+        || ["attributesfile", "autocrlf", "eol"].iter().any(|key| is_key(entry, "core", key))
+}
+
 fn value_of(entry: &ConfigEntry) -> Vec<u8> {
     unquote(entry.value.as_deref().unwrap_or_default())
 }
@@ -58,8 +65,8 @@ impl Inputs<'_> {
         read::read(&files, false, &self.view, &self.site)
     }
 
-    /// Only the user's name, address and ignore file, for pinfold's own use of git.
-    pub fn identity(&self) -> RunSettings {
+    /// For pinfold's own use of git: the user's name, address and ignore file, and perhaps how they convert files.
+    pub fn for_task_step(&self, compares_files: bool) -> RunSettings {
         let (mut translator, mut config) = (self.translator(), Config::default());
         if let Some(path) = self.system_file() {
             config.set("include.path", bytes_of(&path));
@@ -71,9 +78,16 @@ impl Inputs<'_> {
                 config.replace(entry, &value_of(entry));
             }
         }
-        for level in [self.defaults(&[&global]), global] {
-            let [ignore, _] = level.split(&|entry| is_key(entry, "core", "excludesfile"));
-            translator.block(&ignore, &mut config);
+        let defaults = self.defaults(&[&global]);
+        if compares_files {
+            translator.global_attributes = self.global_attributes(&[&defaults, &global]);
+        }
+        let is_wanted = |entry: &ConfigEntry| {
+            is_key(entry, "core", "excludesfile") || compares_files && converts_files(entry)
+        };
+        for level in [defaults, global] {
+            let [wanted, _] = level.split(&is_wanted);
+            translator.block(&wanted, &mut config);
         }
         let mut settings = RunSettings { files: translator.settings.files, ..RunSettings::default() };
         settings.is_needed = config.text.len() > own_length;
