@@ -42,6 +42,8 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(30);
 const OVERFLOW_PATIENCE: Duration = Duration::from_secs(1);
 const MAX_HEAD: usize = 64 << 10;
+/// Only a connection that is sending a large body comes to read this much at once.
+const MAX_READ: usize = 256 << 10;
 
 pub async fn serve(listener: UnixListener, daemon: Arc<ApiState>) {
     let router = routes::router(daemon.clone());
@@ -63,7 +65,10 @@ pub async fn serve(listener: UnixListener, daemon: Arc<ApiState>) {
 /// HTTP/1.1 that gives a silent client `patience`, and no more.
 pub fn http(patience: Duration) -> http1::Builder {
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(patience).max_buf_size(MAX_HEAD);
+    http.timer(TokioTimer::new())
+        .header_read_timeout(patience)
+        .max_header_size(MAX_HEAD)
+        .max_buf_size(MAX_READ);
     http
 }
 

@@ -200,9 +200,12 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    if let Some(code) = roles::play() {
-        return code;
-    }
+    roles::play().unwrap_or_else(command_line)
+}
+
+// Its frame is large, and every keeper and init would otherwise have that on its stack.
+#[inline(never)]
+fn command_line() -> ExitCode {
     let done = match Cli::try_parse_from(run::prompt::arguments()) {
         Ok(cli) => dispatch(cli),
         Err(error) if !error.use_stderr() => error.exit(),

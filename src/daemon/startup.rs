@@ -48,7 +48,7 @@ pub fn serve(flags: Options) -> Result<(), StartError> {
     }
     let state = lock_state(&config, flags.on_demand)?;
     let place = Place::find(&config.fixed, activated)?;
-    heap::share_among_threads();
+    heap::limit_heaps(2);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let served = runtime.block_on(run(flags, config, state, place, descriptors));
     // Nothing that is still under way needs finishing: the next daemon finds it on disk.

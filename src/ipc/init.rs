@@ -136,7 +136,9 @@ impl From<String> for StartFailure {
 /// In the order in which they come.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum FromInit {
-    /// Attached are the proxy's listener and the network namespace (under bwrap) or the filter's notifications
+    /// Only under bwrap. Attached is the network namespace, which the keeper sets up while init does its mounts.
+    Network,
+    /// Attached are the proxy's listener (under bwrap) or the filter's notifications
     /// (under Landlock), and then both sides of any terminal.
     Ready { proxy_port: Option<u16> },
     /// Written by the agent's own process, just before it executes.

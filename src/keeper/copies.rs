@@ -28,21 +28,27 @@ const MAX_EVENTS: usize = 200;
 const MAX_NAMED: usize = 3;
 
 /// Only a backend with mounts can make copies.
-pub fn make(launch: &Launch, resolved: &mut Resolved) -> PrivateCopies {
-    let features = launch.backend.features();
-    let mut paths =
-        if features.uses_mounts { to_copy(&resolved.plan, &resolved.to_copy) } else { Vec::new() };
+pub fn choose(launch: &Launch, resolved: &mut Resolved) -> Vec<ProtectedPath> {
+    let mut paths = if launch.backend.features().uses_mounts {
+        to_copy(&resolved.plan, &resolved.to_copy)
+    } else {
+        Vec::new()
+    };
     // pinfold's own git sees a task's checkout as the agent left it, and the user's repository as it really is.
     if launch.values.git.is_task_step {
         let lent = launch.spec.lent.as_deref().map(|lent| walk(lent).real);
         paths.retain(|it| lent.as_ref().is_some_and(|lent| it.path.starts_with(lent)));
         resolved.new_git_files = NewGitFiles::default();
     }
-    let mut copies = PrivateCopies::make(&launch.homes, &launch.spec.id, &paths);
+    paths
+}
+
+pub fn make(copies: &mut PrivateCopies, paths: &[ProtectedPath], launch: &Launch, resolved: &mut Resolved) {
+    copies.make(paths);
     if !launch.values.git.is_task_step {
         copies.note_as_later_run();
     }
-    if !features.uses_mounts {
+    if !launch.backend.features().uses_mounts {
         let paths = resolved.to_copy.iter().map(|it| it.path.clone());
         let unseen = PrivateCopies::unseen_without_copies(&launch.homes, paths);
         if !unseen.is_empty() {
@@ -60,7 +66,6 @@ pub fn make(launch: &Launch, resolved: &mut Resolved) -> PrivateCopies {
             Err(error) => copies.warnings.push(format!("git may take protected files for changed: {error}")),
         }
     }
-    copies
 }
 
 /// Gives the run's git the files by which init hides the mounts from it. Returns where the run finds the config.

@@ -41,11 +41,14 @@ use crate::{
 /// What init sent when it was ready, or what the backend had prepared in its place.
 pub struct InitSockets {
     pub fd: Option<OwnedFd>,
-    pub namespace: Option<OwnedFd>,
+    pub network: Option<DivertedNetwork>,
     pub port: Option<u16>,
     pub init_pid: i32,
     pub served: Option<Arc<Served>>,
 }
+
+/// A run's own network, and the channel that has its lookups and connections for the proxy.
+pub struct DivertedNetwork(RunNetwork, (mpsc::UnboundedSender<Direct>, mpsc::UnboundedReceiver<Direct>));
 
 /// What the rest of the keeper knows of the run's network.
 #[derive(Clone)]
@@ -87,11 +90,10 @@ impl Gateway {
         mut sockets: InitSockets,
     ) -> io::Result<Option<ProxyEndpoint>> {
         let rules = &launch.spec.rules.network;
-        let (direct, to_serve) = mpsc::unbounded_channel();
-        let network = sockets.namespace.take().map(RunNetwork::new).transpose()?;
-        if let Some(network) = &network {
-            self.divert(network, &direct);
-        }
+        let (network, (direct, to_serve)) = match sockets.network.take() {
+            Some(DivertedNetwork(network, channel)) => (Some(network), channel),
+            None => (None, mpsc::unbounded_channel()),
+        };
         self.warn_of_aliases(rules);
         spawn_local(record_exhaustion(self.logger.clone()));
         let init_pid = sockets.init_pid;
@@ -200,13 +202,15 @@ impl Gateway {
         }
     }
 
-    fn divert(&self, network: &RunNetwork, direct: &mpsc::UnboundedSender<Direct>) {
-        if let Err(error) = network.divert(direct) {
+    pub fn divert(&self, namespace: OwnedFd) -> io::Result<DivertedNetwork> {
+        let (network, (direct, to_serve)) = (RunNetwork::new(namespace)?, mpsc::unbounded_channel());
+        if let Err(error) = network.divert(&direct) {
             self.logger.event(&EventKind::warning(format!(
                 "programs that ignore $HTTP_PROXY will reach no host, since the run's network cannot be set up for \
                  them: {error}. That takes Linux 4.17 or later, with policy routing"
             )));
         }
+        Ok(DivertedNetwork(network, (direct, to_serve)))
     }
 }
 

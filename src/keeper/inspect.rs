@@ -13,7 +13,7 @@ use crate::{
 /// The part of the inspection that needs the host, with a verdict on `path` if there is one.
 pub fn inspect(launch: &Launch, path: Option<&str>) -> Result<Inspection, ResolveError> {
     let dirs = RunDirs::make(launch)?;
-    let (resolved, sandbox) = sandbox::plan(launch, &dirs.workspace, &dirs.provided)?;
+    let (resolved, sandbox) = sandbox::plan(launch, &dirs.workspace, &dirs.provided, Default::default())?;
     let plan = &resolved.plan;
     let rules =
         plan.grants.iter().map(|grant| Setting::new(grant.path.display(), grant.access, &grant.origin));

@@ -1,6 +1,13 @@
 //! A run from its claim to its `ended` event.
 
-use std::{cell::OnceCell, future::pending, io, os::unix::net::UnixListener, rc::Rc, time::Instant};
+use std::{
+    cell::OnceCell,
+    future::pending,
+    io,
+    os::unix::net::UnixListener,
+    rc::Rc,
+    time::{Duration, Instant},
+};
 
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -39,11 +46,15 @@ use crate::{
     proxy::login,
     sandbox::path_verdict::RunView,
     sys::{
+        heap,
         process::{self, Process},
         tree,
     },
     workspace::inferred,
 };
+
+/// A run that lasts this long gives back the memory that its launch took.
+const SETTLED: Duration = Duration::from_secs(1);
 
 pub async fn keep(
     launch: Launch,
@@ -211,6 +222,10 @@ async fn run(
         paths: LivePaths::new(launch, dirs.workspace.clone(), plan.clone()).into(),
     });
     live.get_or_init(|| sandbox.clone());
+    spawn_local(async {
+        tokio::time::sleep(SETTLED).await;
+        heap::trim();
+    });
     let recording_hosts = spawn_local(gateway.clone().record_hosts());
     let recording = streams.output.record(output_handler(logger, &file_denials, &session));
 

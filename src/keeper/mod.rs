@@ -55,12 +55,14 @@ use crate::{
         launch::{Chore, Inspect, KeeperConfig, Launch, PROCESS_NAME},
         log::Writer,
     },
+    sandbox::CertificateListings,
     sys::{privilege, spawn, tree},
     workspace::{checkpoint, held},
 };
 
 /// An error here comes before the run was claimed, or means that its log cannot be written. Either way the
 /// daemon finds the lock free, and finalizes the run.
+#[inline(never)]
 pub fn main() -> io::Result<()> {
     // A signal to the daemon's terminal or process group is not for its runs.
     nix::unistd::setsid()?;
@@ -87,7 +89,9 @@ pub fn main() -> io::Result<()> {
     }
     // If this fails, the run tries again, and has a log in which to say why.
     let sandbox_process = match &config.init {
-        Some(setup) => SandboxProcess::spawn(&mut spawn::own_role(init::ROLE), setup).ok(),
+        Some(setup) => {
+            SandboxProcess::spawn(&mut spawn::own_role(init::ROLE)).inspect(|init| init.send(setup, &[])).ok()
+        }
         None => None,
     };
     let title = tree::LastArgument::find();
@@ -95,6 +99,8 @@ pub fn main() -> io::Result<()> {
         tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(16).build()?;
     // Starts the thread that will sync.
     runtime.spawn_blocking(|| {});
+    let certificates =
+        if daemon.has_message() { Default::default() } else { CertificateListings::of_system() };
     let (mut launch, attached) = match daemon.receive::<Launch>() {
         Ok(received) => received,
         Err(error) => {
@@ -123,10 +129,10 @@ pub fn main() -> io::Result<()> {
     let logger = RunLogger::new(Writer::resume(log.into())?, launch.spec.rules.limits.output);
     logger.add_watcher(daemon.0)?;
     let tasks = LocalSet::new();
-    let result = tasks.block_on(
-        &runtime,
-        lifecycle::keep(launch, logger, control.into(), stderr, EarlyWork { sandbox_process, synced }),
-    );
+    let early = EarlyWork { sandbox_process, certificates, synced };
+    // Each move of this large future would leave pages of the stack in use for as long as the run lasts.
+    let keeping = Box::pin(lifecycle::keep(launch, logger, control.into(), stderr, early));
+    let result = tasks.block_on(&runtime, keeping);
     // A name look-up may still be waiting for an answer that nobody needs.
     drop(tasks);
     runtime.shutdown_background();

@@ -18,10 +18,7 @@ use tokio::{
 };
 
 use crate::{
-    ipc::{
-        channel::Channel,
-        init::{FromInit, InitSetup},
-    },
+    ipc::{channel::Channel, init::FromInit},
     sys::{
         fd,
         socket::{self, Attached},
@@ -41,8 +38,8 @@ pub struct SandboxProcess {
 }
 
 impl SandboxProcess {
-    /// `command` leads to init.
-    pub fn spawn(command: &mut Command, setup: &InitSetup) -> io::Result<Self> {
+    /// `command` leads to init, which then waits for its `InitSetup`.
+    pub fn spawn(command: &mut Command) -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         socket::report_senders(&ours)?;
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::piped());
@@ -50,10 +47,7 @@ impl SandboxProcess {
         // The command holds init's end, which would keep the stream from ever ending.
         command.stdin(Stdio::null());
         let mut child = spawned?;
-        let sandbox_process =
-            Self { pid: child.id() as i32, init: Channel(ours).into(), stderr: child.stderr.take() };
-        sandbox_process.send(setup, &[]);
-        Ok(sandbox_process)
+        Ok(Self { pid: child.id() as i32, init: Channel(ours).into(), stderr: child.stderr.take() })
     }
 
     /// A failure shows up as the end of what init says.

@@ -15,7 +15,7 @@ use super::{
     checkpoints::RunCheckpoints,
     copies,
     environment::{self, RunDirs},
-    gateway::{Gateway, InitSockets},
+    gateway::{DivertedNetwork, Gateway, InitSockets},
     home, jvm,
     logger::RunLogger,
     login,
@@ -33,6 +33,7 @@ use crate::{
     },
     model::{Access, Env, EventKind, Exit, Grant, Inherited, Outcome, Reason, SandboxReport},
     sandbox::{self, Prepared, ResolveError, Resolved, backend::landlock::Served},
+    sandbox::{CertificateListings, CopiesToMount},
     sys::{
         inherited, mark, process,
         socket::Attached,
@@ -51,6 +52,7 @@ const PAUSE_STEP: Duration = Duration::from_millis(25);
 pub struct EarlyWork {
     /// An init that has had its [`InitSetup`]. It is taken when it is used.
     pub sandbox_process: Option<SandboxProcess>,
+    pub certificates: CertificateListings,
     /// Done when the run's spec would outlast a power cut.
     pub synced: JoinHandle<io::Result<()>>,
 }
@@ -92,6 +94,8 @@ fn paths_have_changed(resolved: &Resolved, tamper_monitor: &TamperMonitor) -> bo
 struct InitReady {
     proxy_port: Option<u16>,
     attached: Attached,
+    /// Under bwrap.
+    network: Option<DivertedNetwork>,
 }
 
 fn spawn_error(message: impl ToString) -> Outcome {
@@ -130,23 +134,29 @@ pub async fn start(
                 () = sleep(pause(failures)) => {}
             }
         }
-        let mut pending = match spawn_sandbox(launch, dirs, early) {
+        let mut pending = match spawn_sandbox(launch, dirs, early).await {
             Ok(pending) => pending,
             Err(ResolveError::Changed(_)) => continue,
             Err(error) => return Err(resolve_failure(error)),
         };
-        let first_message = async {
+        let mut network = None;
+        let readiness = async {
             record_helper(&gateway.logger, pending.process.pid)?;
-            Ok(pending.process.recv().await)
+            let mut message = pending.process.recv().await;
+            if let Some((FromInit::Network, attached)) = &mut message {
+                network = attached.fds.pop().map(|namespace| gateway.divert(namespace)).transpose()?;
+                message = pending.process.recv().await;
+            }
+            Ok(message)
         };
         let received = tokio::select! {
             biased;
             outcome = &mut ended => Err(outcome),
-            received = first_message => received.map_err(io_failure),
+            received = readiness => received.map_err(io_failure),
         };
         match received {
             Ok(Some((FromInit::Ready { proxy_port }, attached))) if !pending.tamper_monitor.is_stale() => {
-                let ready = InitReady { proxy_port, attached };
+                let ready = InitReady { proxy_port, attached, network };
                 let begun = RunCheckpoints::begin(launch, pending.coverage.take(), &gateway.logger, ended);
                 let checkpoints = match begun.await {
                     Ok(checkpoints) => checkpoints,
@@ -193,12 +203,13 @@ fn record_helper(logger: &RunLogger, pid: i32) -> io::Result<()> {
 }
 
 /// Resolves the run's paths, and starts init under the run's backend.
-fn spawn_sandbox(
+async fn spawn_sandbox(
     launch: &Launch,
     dirs: &RunDirs,
     early: &mut EarlyWork,
 ) -> Result<PendingSandbox, ResolveError> {
-    let (mut resolved, report) = sandbox::plan(launch, &dirs.workspace, &dirs.provided)?;
+    let certificates = std::mem::take(&mut early.certificates);
+    let (mut resolved, report) = sandbox::plan(launch, &dirs.workspace, &dirs.provided, certificates)?;
     let borrowed = login::borrow(launch, &dirs.provided.home, &mut resolved);
     if !resolved.setup.has_credential
         && resolved.login.is_none()
@@ -209,19 +220,8 @@ fn spawn_sandbox(
     }
     resolved.login_warnings.extend(borrowed.err().map(|error| error.to_string()));
     home::plant(&dirs.provided.home, &mut resolved);
-    let copies = copies::make(launch, &mut resolved);
-    let mut prepared = sandbox::prepare(launch, &resolved, &copies)?;
-    let setup = InitSetup { isolation: prepared.isolation.clone(), nested: launch.spec.rules.nested };
-    // The keeper's only child may have been killed while it waited for a run.
-    let mut waiting = early.sandbox_process.take();
-    if waiting.is_some() && !matches!(tree::reap(), Reaped::NoneReady) {
-        waiting = None;
-    }
-    let process = match waiting {
-        Some(process) => process,
-        None => SandboxProcess::spawn(&mut prepared.command, &setup)?,
-    };
-    prepared.inherited.clear();
+    let mut copies = PrivateCopies::new(&launch.homes, &launch.spec.id);
+    let (process, prepared) = copy_and_spawn(launch, &mut resolved, &mut copies, early).await?;
     process.send(
         &InitRunConfig { terminal: launch.spec.terminal, scratch: dirs.provided.temp_dir.clone() },
         &[],
@@ -234,6 +234,51 @@ fn spawn_sandbox(
     let tamper_monitor = TamperMonitor::new(&mut resolved, features.uses_mounts, recovered);
     resolved.handles.clear();
     Ok(PendingSandbox { process, resolved, report, tamper_monitor, copies, prepared, coverage })
+}
+
+/// Makes the private copies, and starts an init that has had its `InitSetup`.
+async fn copy_and_spawn(
+    launch: &Launch,
+    resolved: &mut Resolved,
+    copies: &mut PrivateCopies,
+    early: &mut EarlyWork,
+) -> io::Result<(SandboxProcess, Prepared)> {
+    let paths = copies::choose(launch, resolved);
+    // Where init mounts the copies, bwrap needs only their directory, and can start while they are written.
+    let expected = if launch.backend.features().binds_in_init { copies.expect(&paths) } else { Vec::new() };
+    let mut started = None;
+    if !expected.is_empty() {
+        let mut prepared = sandbox::prepare(
+            launch,
+            resolved,
+            CopiesToMount { directory: copies.directory(), mounts: &expected },
+        )?;
+        started = Some((SandboxProcess::spawn(&mut prepared.command)?, prepared));
+    }
+    copies::make(copies, &paths, launch, resolved);
+    if let Some((process, _)) = started.take_if(|_| copies.mounts != expected) {
+        process.end().await;
+    }
+    let (process, mut prepared) = match started {
+        Some(started) => started,
+        None => {
+            let mut prepared = sandbox::prepare(
+                launch,
+                resolved,
+                CopiesToMount { directory: copies.directory(), mounts: &copies.mounts },
+            )?;
+            // The keeper's only child may have been killed while it waited for a run.
+            if let Some(waiting) = early.sandbox_process.take()
+                && matches!(tree::reap(), Reaped::NoneReady)
+            {
+                return Ok((waiting, prepared));
+            }
+            (SandboxProcess::spawn(&mut prepared.command)?, prepared)
+        }
+    };
+    prepared.inherited.clear();
+    process.send(&InitSetup { isolation: prepared.isolation.clone(), nested: launch.spec.rules.nested }, &[]);
+    Ok((process, prepared))
 }
 
 /// Has init start the agent, and ends the sandbox if that fails.
@@ -308,17 +353,21 @@ async fn send_agent_start(
 
     // `FromInit::Ready` says in which order the descriptors come.
     let mut fds = std::mem::take(&mut ready.attached.fds).into_iter();
-    let (proxy_fd, namespace) = match &prepared.isolation {
-        Isolation::Namespaces { .. } => (fds.next(), fds.next()),
-        Isolation::Landlock { .. } => (fds.next(), None),
-        Isolation::Seatbelt | Isolation::None => (prepared.listener.take().map(OwnedFd::from), None),
+    let proxy_fd = match &prepared.isolation {
+        Isolation::Namespaces { .. } | Isolation::Landlock { .. } => fds.next(),
+        Isolation::Seatbelt | Isolation::None => prepared.listener.take().map(OwnedFd::from),
     };
     let served = match (&mut prepared.ruleset, &dirs.provided.temp_dir) {
         (Some(ruleset), Some(temp_dir)) => Some(Served::new(launch, &resolved.plan, temp_dir, ruleset)?),
         _ => None,
     };
-    let sockets =
-        InitSockets { fd: proxy_fd, namespace, port: ready.proxy_port, init_pid, served: served.clone() };
+    let sockets = InitSockets {
+        fd: proxy_fd,
+        network: ready.network.take(),
+        port: ready.proxy_port,
+        init_pid,
+        served: served.clone(),
+    };
     home::add_credentials(launch, resolved);
     let endpoint = gateway.open(launch, &prepared.isolation, resolved, sockets)?;
     if let Some(run_home) = &dirs.provided.run_home {

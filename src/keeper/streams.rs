@@ -105,6 +105,8 @@ impl Recording {
 }
 
 async fn pump(mut pipe: pipe::Receiver, stream: OutputStream, take: impl Fn(OutputStream, &[u8])) {
+    // A stream that stays silent needs no buffer. The read meets any error again.
+    let _ = pipe.readable().await;
     let mut buffer = Vec::with_capacity(CHUNK);
     loop {
         let read = if buffer.is_empty() {

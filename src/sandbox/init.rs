@@ -29,6 +29,7 @@ use crate::{
         },
     },
     model::{Exit, Signal, TerminalSize},
+    sys::heap,
     sys::{
         disk, fd, inherited, privilege, process, spawn, terminal,
         tree::{self, Reaped},
@@ -44,12 +45,16 @@ pub fn main() -> io::Result<()> {
     fd::seal_inherited()?;
     tree::set_name(PROCESS_NAME)?;
     tree::adopt_orphans()?;
+    heap::limit_heaps(1);
     spawn::reset_signals()?;
     let (child_ended, notifier) = UnixStream::pair()?;
     signal_hook::low_level::pipe::register(libc::SIGCHLD, notifier)?;
 
     let keeper = Channel::from_stdin()?;
     let (setup, _) = keeper.receive::<InitSetup>()?;
+    if let Isolation::Namespaces { .. } = setup.isolation {
+        keeper.send(&FromInit::Network, &[File::open("/proc/self/ns/net")?.as_fd()])?;
+    }
     let mut spawner = Spawner::default();
     let isolated = isolation::apply(&setup, &mut spawner);
     let (InitRunConfig { terminal, scratch }, _) = keeper.receive()?;

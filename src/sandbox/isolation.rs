@@ -92,8 +92,7 @@ pub fn apply(setup: &InitSetup, spawner: &mut Spawner) -> io::Result<Isolated> {
                     listener.into()
                 }
             };
-            let network_fds = vec![listener, File::open("/proc/self/ns/net")?.into()];
-            Ok(Isolated { network_fds, proxy_port: Some(port), mount_namespaces })
+            Ok(Isolated { network_fds: vec![listener], proxy_port: Some(port), mount_namespaces })
         }
     }
 }

@@ -23,8 +23,8 @@ pub mod trust_stores;
 mod unstarted;
 pub mod verdict;
 
-pub use backend::{Prepared, baseline, detect, plan, prepare, setup_ahead, unenforced_deny};
+pub use backend::{CopiesToMount, Prepared, baseline, detect, plan, prepare, setup_ahead, unenforced_deny};
 pub use resolve::{
-    Addition, FEW_IN_PLACE, HostSecrets, ProtectedMatch, Provided, ResolveError, Resolved, ResolvedGit,
-    SHIM_HEADER, Seed, is_shim, resolve_addition,
+    Addition, CertificateListings, FEW_IN_PLACE, HostSecrets, ProtectedMatch, Provided, ResolveError,
+    Resolved, ResolvedGit, SHIM_HEADER, Seed, is_shim, resolve_addition,
 };

@@ -11,6 +11,6 @@ pub mod seatbelt;
 
 pub use self::{
     features::{UNCONFINED, has_pid_namespace},
-    prepare::{Prepared, prepare, setup_ahead},
+    prepare::{CopiesToMount, Prepared, prepare, setup_ahead},
     report::{baseline, plan, unenforced_deny},
 };

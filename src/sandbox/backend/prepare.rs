@@ -20,11 +20,11 @@ use crate::{
         init::{self, InitSetup, Isolation},
         launch::Launch,
     },
+    model::CopyMount,
     model::{Access, Backend, Bwrap, COPIES_INSIDE, NetworkRules, Plan, Rules, SHARED_COPIES},
     policy::network::granted_loopback_ports,
     sandbox::{accounts, resolve::Resolved, trust_stores::MountedStore},
     sys::{fd, hosts, spawn},
-    workspace::held::PrivateCopies,
 };
 
 /// How to start a run's init.
@@ -52,7 +52,14 @@ pub fn setup_ahead(backend: &Backend, rules: &Rules) -> Option<InitSetup> {
     }
 }
 
-pub fn prepare(launch: &Launch, resolved: &Resolved, copies: &PrivateCopies) -> io::Result<Prepared> {
+/// A run's private copies, which need not have been written yet.
+#[derive(Clone, Copy)]
+pub struct CopiesToMount<'a> {
+    pub directory: Option<&'a Path>,
+    pub mounts: &'a [CopyMount],
+}
+
+pub fn prepare(launch: &Launch, resolved: &Resolved, copies: CopiesToMount) -> io::Result<Prepared> {
     let directly = |isolation, ruleset| Prepared {
         command: spawn::own_role(init::ROLE),
         inherited: Vec::new(),
@@ -98,7 +105,7 @@ fn under_seatbelt(plan: &Plan, network: &NetworkRules) -> io::Result<Prepared> {
 fn under_bwrap(
     bwrap: &Bwrap,
     Resolved { plan, handles, unheld, .. }: &Resolved,
-    copies: &PrivateCopies,
+    copies: CopiesToMount,
     network: &NetworkRules,
     trust_stores: Vec<MountedStore>,
 ) -> io::Result<Prepared> {
@@ -162,7 +169,7 @@ fn under_bwrap(
         socat: bwrap.socat.clone(),
         masks,
         binds,
-        copies: copies.mounts.clone(),
+        copies: copies.mounts.into(),
         init_mounts_copies,
         accounts,
         ports: network
@@ -184,14 +191,14 @@ fn under_bwrap(
 }
 
 /// Shows init the directory of the copies, or where init may not mount, has bwrap mount each copy.
-fn copy_binds(copies: &PrivateCopies, init_mounts_copies: bool) -> Vec<Bind> {
-    let Some(directory) = copies.directory() else { return Vec::new() };
+fn copy_binds(copies: CopiesToMount, init_mounts_copies: bool) -> Vec<Bind> {
+    let Some(directory) = copies.directory else { return Vec::new() };
     let inside = |source: PathBuf| Bind { source, place: COPIES_INSIDE.into(), is_writable: true };
     if init_mounts_copies {
         return vec![inside(directory.into())];
     }
     let mut binds = vec![inside(directory.join(SHARED_COPIES))];
-    for copy in &copies.mounts {
+    for copy in copies.mounts {
         let source = directory.join(copy.form.source(copy.number));
         binds.push(Bind { source, place: copy.path.clone(), is_writable: copy.is_writable });
     }

@@ -4,7 +4,7 @@ use super::{bwrap, landlock, seatbelt};
 use crate::{
     ipc::launch::Launch,
     model::{Access, Backend, NetworkMode, Plan, Protection, Rules, SandboxReport},
-    sandbox::resolve::{Provided, ResolveError, Resolved, resolve},
+    sandbox::resolve::{CertificateListings, Provided, ResolveError, Resolved, resolve},
     sys::host,
     workspace::Workspace,
 };
@@ -88,10 +88,11 @@ pub fn plan(
     launch: &Launch,
     workspace: &Workspace,
     provided: &Provided,
+    certificates: CertificateListings,
 ) -> Result<(Resolved, SandboxReport), ResolveError> {
     let Launch { spec, backend, cgroup, .. } = launch;
     let mut report = baseline(backend, spec.user.uid == 0);
-    let mut resolved = resolve(launch, workspace, provided)?;
+    let mut resolved = resolve(launch, workspace, provided, certificates)?;
     let plan = &mut resolved.plan;
     match backend {
         Backend::Bwrap(_) => report.gaps.extend(bwrap::gaps(plan)),

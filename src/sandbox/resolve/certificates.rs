@@ -9,6 +9,7 @@ use std::{
 };
 
 use super::{
+    certificate_files::{CertificateListings, LinkedFile, SYSTEM_DIRECTORIES},
     resolver::{Resolver, built_in},
     toolchain::is_too_wide,
 };
@@ -27,7 +28,6 @@ const FILES: [&str; 5] = [
     "/etc/pki/java/cacerts",
     "/var/lib/ca-certificates/java-cacerts",
 ];
-const DIRECTORIES: [&str; 2] = ["/etc/ssl/certs", "/etc/pki/tls/certs"];
 /// Each takes a mount.
 const MAX_GRANTS: usize = 400;
 
@@ -42,7 +42,7 @@ enum Source {
 type Unseen = BTreeMap<PathBuf, BTreeSet<PathBuf>>;
 
 impl Resolver<'_> {
-    pub(super) fn certificates(&mut self) {
+    pub(super) fn certificates(&mut self, mut listings: CertificateListings) {
         let (launch, mut unseen) = (self.launch, Unseen::new());
         if !launch.backend.features().confines {
             return;
@@ -50,20 +50,20 @@ impl Resolver<'_> {
         let network = &launch.spec.rules.network;
         let is_online = !network.is_closed() || !network.ask.is_empty() || !network.forward.is_empty();
         for file in BUNDLES.into_iter().chain(FILES) {
-            self.certificate_file(file.as_ref(), Source::System, &mut unseen);
+            self.certificate_file(LinkedFile::at(file.as_ref()), Source::System, &mut unseen);
         }
-        for directory in DIRECTORIES {
+        for directory in SYSTEM_DIRECTORIES {
             // Following hundreds of links takes time, which a run without a network need not spend.
             if is_online || fs::canonicalize(directory).is_ok_and(|real| self.is_unseen(&real)) {
-                self.certificate_directory(directory.as_ref(), Source::System, &mut unseen);
+                self.certificate_directory(directory.as_ref(), Source::System, &mut listings, &mut unseen);
             }
         }
         for (variable, path) in certificates::named_in(&launch.values.env) {
             let path = self.workspace.cwd.join(path);
             if path.is_dir() {
-                self.certificate_directory(&path, Source::Variable(variable), &mut unseen);
+                self.certificate_directory(&path, Source::Variable(variable), &mut listings, &mut unseen);
             } else {
-                self.certificate_file(&path, Source::Variable(variable), &mut unseen);
+                self.certificate_file(LinkedFile::at(&path), Source::Variable(variable), &mut unseen);
             }
         }
         let mut paths = Vec::new();
@@ -94,21 +94,19 @@ impl Resolver<'_> {
         !is_private(path) && self.rules.rule_for(path).is_none_or(|rule| rule.origin == Origin::RealHome)
     }
 
-    fn certificate_file(&mut self, path: &Path, source: Source, unseen: &mut Unseen) {
-        let walked = walk(path);
-        if !walked.found.as_ref().is_ok_and(|found| !found.is_dir) || self.planted(&walked).is_some() {
+    fn certificate_file(&mut self, file: Option<LinkedFile>, source: Source, unseen: &mut Unseen) {
+        let Some(LinkedFile { real, links }) = file.filter(|file| self.planted(&file.links).is_none()) else {
             return;
-        }
-        if self.is_unseen(&walked.real) {
-            if !self.is_fit(&walked.real, source) {
+        };
+        if self.is_unseen(&real) {
+            if !self.is_fit(&real, source) {
                 return;
             }
-            let directory = walked.real.parent().unwrap_or(&walked.real);
-            unseen.entry(directory.into()).or_default().insert(walked.real.clone());
-        } else if self.rules.access(&walked.real) == Access::Deny {
+            unseen.entry(real.parent().unwrap_or(&real).into()).or_default().insert(real);
+        } else if self.rules.access(&real) == Access::Deny {
             return;
         }
-        self.rules.links.extend(walked.links);
+        self.rules.links.extend(links);
     }
 
     fn is_fit(&mut self, file: &Path, source: Source) -> bool {
@@ -129,31 +127,29 @@ impl Resolver<'_> {
         true
     }
 
-    fn certificate_directory(&mut self, path: &Path, source: Source, unseen: &mut Unseen) {
+    fn certificate_directory(
+        &mut self,
+        path: &Path,
+        source: Source,
+        listings: &mut CertificateListings,
+        unseen: &mut Unseen,
+    ) {
         let walked = walk(path);
         let is_seen = self.rules.access(&walked.real) != Access::Deny;
         let is_writable = self.writable.iter().any(|top| walked.real.starts_with(top));
-        if self.planted(&walked).is_some() || is_writable || !is_seen && !self.is_unseen(&walked.real) {
+        if self.planted(&walked.links).is_some() || is_writable || !is_seen && !self.is_unseen(&walked.real) {
             return;
         }
-        let Ok(entries) = fs::read_dir(&walked.real) else { return };
+        let Some(listing) = listings.take(&walked.real, is_seen) else { return };
         self.rules.links.extend(walked.links);
-        for (count, entry) in entries.flatten().enumerate() {
-            if count == certificates::MAX_ENTRIES {
-                self.resolved.warnings.push(format!(
-                    "{path:?} has over {count} entries, so the run may lack some of its certificates; grant them with --read"
-                ));
-                break;
-            }
-            if !is_seen {
-                self.certificate_file(&entry.path(), source, unseen);
-            } else if entry.file_type().is_ok_and(|kind| kind.is_symlink())
-                && let Ok(target) = fs::read_link(entry.path())
-                // A link to a neighbour needs nothing that the neighbour does not.
-                && target.components().count() > 1
-            {
-                self.certificate_file(&walked.real.join(target), source, unseen);
-            }
+        if listing.is_cut {
+            self.resolved.warnings.push(format!(
+                "{path:?} has over {} entries, so the run may lack some of its certificates; grant them with --read",
+                certificates::MAX_ENTRIES
+            ));
+        }
+        for file in listing.files {
+            self.certificate_file(Some(file), source, unseen);
         }
     }
 

@@ -66,7 +66,7 @@ impl Resolver<'_> {
     /// A key is of no use without them. ssh reads `known_hosts2` too, and adds new hosts only to `known_hosts`.
     fn known_hosts(&mut self, directory: &Path) {
         let walked = walk(&directory.join("known_hosts"));
-        if walked.found.is_err() || self.planted(&walked).is_some() {
+        if walked.found.is_err() || self.planted(&walked.links).is_some() {
             return;
         }
         self.open_up(&walked.real, built_in("ssh's known hosts"));

@@ -1,6 +1,7 @@
 //! Resolves a run's path rules against the host. It runs in the keeper, as the run's user.
 
 mod addition;
+mod certificate_files;
 mod certificates;
 mod copied;
 mod error;
@@ -23,6 +24,7 @@ mod written;
 use self::resolver::Resolver;
 pub use self::{
     addition::{Addition, resolve_addition},
+    certificate_files::CertificateListings,
     error::ResolveError,
     program::{SHIM_HEADER, is_shim},
     resolved::{Program, ProtectedMatch, Provided, Resolved, ResolvedGit, Seed},
@@ -41,6 +43,7 @@ pub fn resolve(
     launch: &Launch,
     workspace: &Workspace,
     provided: &Provided,
+    certificates: CertificateListings,
 ) -> Result<Resolved, ResolveError> {
     if workspace.is_inferred {
         inferred::check(workspace, launch.spec.user.uid, &launch.homes)?;
@@ -69,7 +72,7 @@ pub fn resolve(
     resolver.sockets()?;
     resolver.for_ssh();
     resolver.identity(provided.home_inside());
-    resolver.certificates();
+    resolver.certificates(certificates);
     resolver.git_settings(&provided.home)?;
     resolver.protect(&provided.home)?;
     resolver.devices()?;

@@ -23,7 +23,7 @@ impl Resolver<'_> {
             if fs::metadata(&real).is_ok_and(|found| !found.file_type().is_socket()) {
                 return Err(ResolveError::NotASocket(real));
             }
-            if let Some(link) = self.planted(&walked) {
+            if let Some(link) = self.planted(&walked.links) {
                 return Err(ResolveError::PlantedLink { link, real });
             }
             if self.rules.access(&real) != Access::Write {

@@ -45,7 +45,8 @@ impl Resolver<'_> {
         {
             let walked = walk(&path);
             // A caller who is held to the admin's policies chooses `PATH`, so that must not grant anything.
-            let may_grant = (is_spelled_out || spec.rules.toolchains) && self.planted(&walked).is_none();
+            let may_grant =
+                (is_spelled_out || spec.rules.toolchains) && self.planted(&walked.links).is_none();
             if may_grant {
                 let installation = installation(&walked.real, &self.workspace.real_homes);
                 self.open_up(&installation, Origin::Adapter(assignment.adapter.clone()));

@@ -76,8 +76,8 @@ impl<'a> Resolver<'a> {
     }
 
     /// The first link on a walk that an agent could have made.
-    pub(super) fn planted(&self, walked: &Walked) -> Option<PathBuf> {
-        let mut links = walked.links.iter().map(|link| &link.path);
+    pub(super) fn planted(&self, links: &[Link]) -> Option<PathBuf> {
+        let mut links = links.iter().map(|link| &link.path);
         links.find(|link| self.writable.iter().any(|top| link.starts_with(top))).cloned()
     }
 
@@ -92,7 +92,7 @@ impl<'a> Resolver<'a> {
         self.check_inferred(&wanted)?;
         let mut through_links = Vec::new();
         for (walked, access, origin) in wanted {
-            match (access, self.planted(&walked)) {
+            match (access, self.planted(&walked.links)) {
                 (Access::Deny, link) => {
                     // The target is covered. The link can be pointed elsewhere, for the next run to follow.
                     if let Some(link) = link {
@@ -125,7 +125,7 @@ impl<'a> Resolver<'a> {
     pub(super) fn linked_grant(&mut self, (walked, access, origin): Wanted) -> Result<(), ResolveError> {
         if walked.found.is_ok() && !(access..Access::Deny).contains(&self.rules.access(&walked.real)) {
             return Err(ResolveError::PlantedLink {
-                link: self.planted(&walked).unwrap_or_default(),
+                link: self.planted(&walked.links).unwrap_or_default(),
                 real: walked.real,
             });
         }

@@ -31,7 +31,7 @@ impl Resolver<'_> {
         }
         let origin = built_in("your own set-up");
         for walked in setup.grants.iter().map(|path| walk(path)) {
-            if walked.found.is_ok() && self.planted(&walked).is_none() && !is_too_wide(&walked.real) {
+            if walked.found.is_ok() && self.planted(&walked.links).is_none() && !is_too_wide(&walked.real) {
                 self.open_up(&walked.real, origin.clone());
             }
             if self.rules.access(&walked.real) != Access::Deny {

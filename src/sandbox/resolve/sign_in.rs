@@ -21,7 +21,7 @@ impl Resolver<'_> {
                 None if !self.workspace.is_in_root(&walked.real) => {
                     Some("it is outside the tenant's root".into())
                 }
-                None if self.planted(&walked).is_some() => {
+                None if self.planted(&walked.links).is_some() => {
                     Some("an agent may have made a link on the way to it".into())
                 }
                 None if is_private(&walked.real) || link.is_none() && !walked.real.is_file() => {

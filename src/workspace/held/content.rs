@@ -178,12 +178,13 @@ pub fn read(path: &Path) -> io::Result<Option<Content>> {
         Some(libc::S_IFLNK) => Some(Content::Link(Name(readlinkat(&directory, name)?.into()))),
         Some(libc::S_IFREG) => {
             let file = File::from(openat(&directory, name, CAREFULLY, Mode::empty())?);
-            let mut bytes = Vec::new();
+            let found = file.metadata()?;
+            let mut bytes = Vec::with_capacity(found.len().min(MAX_HELD.bytes) as usize + 1);
             (&file).take(MAX_HELD.bytes + 1).read_to_end(&mut bytes)?;
             if bytes.len() as u64 > MAX_HELD.bytes {
                 return Err(Errno::EFBIG.into());
             }
-            Some(Content::File { mode: file.metadata()?.mode() & 0o777, bytes: Chunk(bytes) })
+            Some(Content::File { mode: found.mode() & 0o777, bytes: Chunk(bytes) })
         }
         Some(_) | None => None,
     })

@@ -38,6 +38,26 @@ pub struct ProtectedPath {
     pub open_inside: Option<PathBuf>,
 }
 
+impl ProtectedPath {
+    fn mount(&self, number: usize, is_dir: bool) -> CopyMount {
+        let form = if is_dir {
+            CopyForm::Directory
+        } else if is_git_config(&self.path) {
+            CopyForm::GitConfig
+        } else {
+            CopyForm::File
+        };
+        CopyMount {
+            number,
+            path: self.path.clone(),
+            form,
+            is_writable: self.is_writable,
+            kept: self.kept.iter().map(|(name, _)| name.clone()).collect(),
+            open_inside: self.open_inside.clone(),
+        }
+    }
+}
+
 pub struct PrivateCopies {
     homes: PathBuf,
     /// `None` while the run has no copy. It is locked for as long as the run lives.
@@ -58,9 +78,9 @@ pub struct PrivateCopies {
 }
 
 impl PrivateCopies {
-    pub fn make(homes: &Path, run: &RunId, paths: &[ProtectedPath]) -> Self {
-        let mut copies = Self {
-            homes: homes.into(),
+    pub fn new(homes: &Path, run: &RunId) -> Self {
+        Self {
+            homes: fs::canonicalize(homes).unwrap_or(homes.into()),
             directory: None,
             manifest: Manifest { run: run.clone(), boot_id: String::new(), copies: Vec::new() },
             total: Amount::default(),
@@ -71,31 +91,45 @@ impl PrivateCopies {
             outdated: Vec::new(),
             uncopied: Vec::new(),
             warnings: Vec::new(),
-        };
-        if paths.is_empty() {
-            return copies;
         }
-        copies.homes = fs::canonicalize(homes).unwrap_or(homes.into());
-        match collect_abandoned(&copies.homes) {
-            Ok(warnings) => copies.warnings = warnings,
+    }
+
+    /// The mounts that [`Self::make`] will most likely come to, once this has made their directory.
+    pub fn expect(&mut self, paths: &[ProtectedPath]) -> Vec<CopyMount> {
+        let mut mounts = Vec::new();
+        for (number, protected) in paths.iter().enumerate().filter(|(_, it)| it.is_writable) {
+            mounts.push(protected.mount(number, protected.path.is_dir()));
+        }
+        if mounts.is_empty() || self.open_directory().is_err() {
+            return Vec::new();
+        }
+        mounts.sort_by(|a, b| a.path.cmp(&b.path));
+        mounts
+    }
+
+    pub fn make(&mut self, paths: &[ProtectedPath]) {
+        if paths.is_empty() {
+            return;
+        }
+        match collect_abandoned(&self.homes) {
+            Ok(warnings) => self.warnings = warnings,
             Err(error) => {
-                copies.warnings.push(format!("cannot look for the held changes of lost runs: {error}"))
+                self.warnings.push(format!("cannot look for the held changes of lost runs: {error}"))
             }
         }
         for (number, protected) in paths.iter().enumerate() {
-            if let Err(error) = copies.add(number, protected) {
-                copies.uncopied.push((protected.path.clone(), error.to_string()));
+            if let Err(error) = self.add(number, protected) {
+                self.uncopied.push((protected.path.clone(), error.to_string()));
             }
         }
-        if let Some((directory, _)) = &copies.directory
-            && let Err(error) = copies.manifest.write(directory)
+        if let Some((directory, _)) = &self.directory
+            && let Err(error) = self.manifest.write(directory)
         {
-            copies.uncopied.extend(copies.mounts.drain(..).map(|mount| (mount.path, error.to_string())));
-            copies.manifest.copies.clear();
-            copies.inherited.clear();
+            self.uncopied.extend(self.mounts.drain(..).map(|mount| (mount.path, error.to_string())));
+            self.manifest.copies.clear();
+            self.inherited.clear();
         }
-        copies.mounts.sort_by(|a, b| a.path.cmp(&b.path));
-        copies
+        self.mounts.sort_by(|a, b| a.path.cmp(&b.path));
     }
 
     /// Those of `paths` that have held changes, for a run that can have no copies.
@@ -128,17 +162,16 @@ impl PrivateCopies {
         let left_out: Vec<_> =
             kept.iter().map(|(name, _)| name).chain(open_inside).cloned().map(Name).collect();
         let host = read_tree(path, &left_out, if record.changes.is_empty() { MAX_COPY } else { MAX_HELD })?;
-        let is_config = is_git_config(path);
-        let form = match host.get(&Name::default()) {
-            Some(Content::Directory) => CopyForm::Directory,
-            Some(Content::File { .. }) if is_config => CopyForm::GitConfig,
-            Some(Content::File { .. }) => CopyForm::File,
+        let mount = match host.get(&Name::default()) {
+            Some(Content::Directory) => protected.mount(number, true),
+            Some(Content::File { .. }) => protected.mount(number, false),
             Some(Content::Link(_)) | None => return Err(io::Error::other("it is no file or directory")),
         };
+        let form = mount.form;
         let (given, inherited) = self.with_held_changes(&host, &record, &left_out);
         let text = |tree: &Tree| Some(Chunk(tree.get(&Name::default())?.bytes()?.into()));
         let config = match (text(&host), text(&given)) {
-            (Some(host), Some(given)) if is_config => Some(ConfigTexts { host, given }),
+            (Some(host), Some(given)) if form == CopyForm::GitConfig => Some(ConfigTexts { host, given }),
             _ => None,
         };
         let (host, is_writable) = (digests(&host), *is_writable);
@@ -155,14 +188,7 @@ impl PrivateCopies {
         self.total.entries += given.len();
         self.total.bytes += given.values().filter_map(Content::bytes).map(|it| it.len() as u64).sum::<u64>();
         self.inherited.extend(inherited);
-        self.mounts.push(CopyMount {
-            number,
-            path: path.clone(),
-            form,
-            is_writable,
-            kept: kept.iter().map(|(name, _)| name.clone()).collect(),
-            open_inside: open_inside.clone(),
-        });
+        self.mounts.push(mount);
         if !record.changes.is_empty() {
             self.seen.push(record);
         }

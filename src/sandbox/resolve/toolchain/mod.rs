@@ -58,7 +58,7 @@ impl Resolver<'_> {
             if walked.found.is_err()
                 || holds_home
                 || is_private(&walked.real)
-                || self.planted(&walked).is_some()
+                || self.planted(&walked.links).is_some()
             {
                 continue;
             }
