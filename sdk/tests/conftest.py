@@ -1,9 +1,12 @@
 """A private daemon for each test. `cargo xtask sdk` installs the packages, and names the binary."""
 
 import os
+import socket
 import subprocess
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -39,6 +42,25 @@ class Site:
         (self.workspace / "down").touch()
         until((self.workspace / finished).exists)
         self.serve()
+
+    @contextmanager
+    def behind_one_hangup(self):
+        """A socket that hangs up on the first request, and is the daemon's from then on."""
+        path, link = self.top / "flaky.sock", self.top / "link"
+        with socket.socket(socket.AF_UNIX) as listener, ThreadPoolExecutor() as pool:
+            listener.bind(str(path))
+            listener.listen()
+            listener.settimeout(50)
+
+            def hang_up():
+                with listener.accept()[0] as connection:
+                    connection.recv(1)
+                    link.symlink_to(self.socket)
+                    link.replace(path)
+
+            hung_up = pool.submit(hang_up)
+            yield path
+            hung_up.result()
 
     def repository(self):
         for words in ["init -q", "-c user.name=A -c user.email=a@example.com commit -q --allow-empty -m first"]:

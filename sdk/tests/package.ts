@@ -9,6 +9,8 @@ import { Pinfold, Refused, Unreachable, outputOf } from "pinfold";
 const pinfold = new Pinfold();
 const cwd = process.cwd();
 await assert.rejects(new Pinfold({ socket: "/nowhere" }).run({ cwd, command: ["true"] }), Unreachable);
+await assert.rejects(pinfold.run({ cwd, command: ["cat"], stdin: "x".repeat(9 << 20) }), /body_too_large/);
+assert.throws(() => new Pinfold({ address: "https://localhost:1", caFile: "/dev/null" }), /certificate authority/);
 
 let ended;
 {
@@ -29,6 +31,7 @@ let ended;
   await assert.rejects(box.read("missing"), (error) => error instanceof Refused && error.code === "file_not_found");
 }
 assert.equal((await ended.info()).state, "stopped");
+await assert.rejects(ended.write("late", Buffer.alloc(30 << 20)), /run_ended/);
 
 const script = "echo new > made; until [ -e answered ]; do curl -s http://asked.test/; sleep 0.1; done";
 const run = await pinfold.run({ cwd, command: ["sh", "-c", script], checkpoint: true, policy: { network: { ask: ["*"] } } });

@@ -13,9 +13,9 @@ from conftest import ITS_OUTPUT, THROUGH_A_CRASH
 PROGRAMS = Path(os.environ["PINFOLD_TEST_PROGRAMS"])
 
 
-def start(site, name, *arguments):
+def start(site, name, *arguments, socket=None):
     command = [sys.executable, PROGRAMS / name] if name.endswith(".py") else ["node", PROGRAMS / "dist" / name]
-    env = {**site.env, "PINFOLD_SOCKET": str(site.socket)}
+    env = {**site.env, "PINFOLD_SOCKET": str(socket or site.socket)}
     return subprocess.Popen([*command, *arguments], env=env, cwd=site.workspace, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
 
@@ -28,6 +28,12 @@ def finish(process, orders=""):
 @pytest.mark.parametrize("name", ["hello.py", "hello.js", "generated.py", "generated.js"])
 def test_a_short_program_drives_a_run(site, name):
     assert finish(start(site, name)).strip() == "hello"
+
+
+@pytest.mark.parametrize("name", ["hello.py", "hello.js"])
+def test_a_first_request_is_repeated_if_a_daemon_took_it_and_died(site, name):
+    with site.behind_one_hangup() as socket:
+        assert finish(start(site, name, socket=socket)).strip() == "hello"
 
 
 def test_the_typescript_package_works_through_a_crash(site):

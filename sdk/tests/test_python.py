@@ -47,6 +47,10 @@ def test_failures_have_their_reasons(site):
         Pinfold(site.top / "nowhere").run(cwd="/", command=["true"])
     with pytest.raises(PinfoldError, match="missing"):
         Pinfold(site.socket).sandbox(cwd=str(site.top / "missing"))
+    with pytest.raises(Refused, match="body_too_large"):
+        Pinfold(site.socket).run(cwd="/", command=["cat"], stdin="x" * (9 << 20))
+    with pytest.raises(PinfoldError, match=r"missing\.pem"):
+        Pinfold(address="https://localhost:1", ca_file="missing.pem")
 
 
 def test_a_blocking_exec_runs_once_through_a_crash(site):

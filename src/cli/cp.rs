@@ -42,10 +42,18 @@ pub struct Args {
 }
 
 pub async fn main(client: &Client, Args { source, destination, .. }: Args) -> CommandResult {
-    let skipped = match (in_run(&source), in_run(&destination)) {
-        (Some((run, path)), None) => download(client, run, path, &destination).await?,
-        (None, Some((run, path))) => upload(client, &source, run, path).await?,
+    let (run, copied) = match (in_run(&source), in_run(&destination)) {
+        (Some((run, path)), None) => (run, download(client, run, path, &destination).await),
+        (None, Some((run, path))) => (run, upload(client, &source, run, path).await),
         _ => return Err(Failure::Usage("exactly one of the two paths must be RUN:PATH".into())),
+    };
+    let skipped = match copied {
+        Err(Failure::Client(error)) if error.has_code("run_ended") => {
+            return Err(Failure::Usage(format!(
+                "{error}; `pinfold run --idle --workspace-of {run}` starts a run in its workspace, to copy with"
+            )));
+        }
+        copied => copied?,
     };
     match skipped {
         Some(skipped) => Err(Failure::Usage(format!("copied all but {skipped}"))),

@@ -74,7 +74,9 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
     } else if list.changes.iter().any(|it| it.git || it.directory && it.skipped.is_none()) {
         print::say("directories or git's own files have changed too; --stat lists them");
     } else if list.changes.is_empty() {
-        print::say(changes::summary(&list.counts));
+        let unseen =
+            if list.skipped.is_empty() { "" } else { " in its checkpoint; --stat lists what that skips" };
+        print::say(changes::summary(&list.counts) + unseen);
     }
     Ok(0)
 }

@@ -1,7 +1,7 @@
 //! `pinfold doctor`.
 
 use super::{
-    CommandResult,
+    CommandResult, Failure,
     print::{OutputFormat, table},
 };
 use crate::{
@@ -19,6 +19,11 @@ pub struct Args {
 }
 
 pub async fn main(client: &Client, args: Args) -> CommandResult {
+    if client.is_remote() {
+        return Err(Failure::Usage(
+            "doctor examines this host, and a gateway is named; `pinfold status` asks the gateway".into(),
+        ));
+    }
     let mut flags = Options::default();
     flags.system =
         !client.starts_daemon() && Layout::private().is_none() && Layout::system().config_file().exists();

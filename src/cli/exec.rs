@@ -21,7 +21,7 @@ use super::{
     },
 };
 use crate::{
-    client::{Client, ExecFollower},
+    client::{Client, ExecFollower, MAX_OUTAGE},
     model::{Env, EventKind, ExecEnd, ExecRequest, RunId, Signal, Span},
     sys::terminal::RawMode,
 };
@@ -82,6 +82,7 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
         tty: args.tty,
         tty_size: if args.tty { console::size() } else { None },
         attached: !args.detach && !client.is_remote(),
+        abandon_after_ms: (!args.detach && client.is_remote()).then_some(MAX_OUTAGE.as_millis() as u64),
         wait: Some(!args.detach),
         ..ExecRequest::default()
     };
@@ -108,9 +109,14 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
     }
     let signals = Signals::listen()?;
     let end = tokio::select! {
-        end = follow(follower, request.tty) => end?,
+        end = follow(follower, request.tty) => end,
         undelivered = signals.pass(async |signal: Signal| client.signal_exec(&run, id, signal).await.is_ok()) => return Ok(undelivered.exit_code()),
     };
+    // As with `| head`. A remote daemon would wait a while for this process to come back.
+    if matches!(end, Err(Failure::Io(_))) && client.is_remote() {
+        let _ = client.signal_exec(&run, id, Signal::KILL).await;
+    }
+    let end = end?;
     if let Some(message) = &end.message {
         print::say(message);
     }

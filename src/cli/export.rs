@@ -41,7 +41,7 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
         exporter.write(run).await?;
     }
     if args.runs.is_empty() {
-        let mut filter = args.filters.into_filter();
+        let mut filter = args.filters.into_filter()?;
         loop {
             let page = client.list(&filter).await?;
             for run in page.runs {

@@ -2,6 +2,7 @@
 
 use jiff::{civil::DateTime, tz::TimeZone};
 
+use super::Failure;
 use crate::model::{RunFilter, Span, State, Timestamp};
 
 #[derive(clap::Args)]
@@ -31,7 +32,7 @@ pub struct Filters {
     /// Only runs that reached this host
     #[arg(long, value_name = "HOST[:PORT]")]
     host: Option<String>,
-    /// Only runs that had the credential or secret with this name
+    /// Only runs that had the credential, the secret or the secret variable with this name
     #[arg(long, value_name = "NAME")]
     secret: Option<String>,
 }
@@ -45,10 +46,15 @@ impl Filters {
             || self.secret.is_some()
     }
 
-    pub fn into_filter(self) -> RunFilter {
+    pub fn into_filter(self) -> Result<RunFilter, Failure> {
         let Self { state: states, label, user, agent, adapter, since, until, host, secret } = self;
         let labels = label.iter().map(|label| RunFilter::label(label)).collect();
-        RunFilter {
+        if since.zip(until).is_some_and(|(since, until)| until <= since) {
+            return Err(Failure::Usage(
+                "--until must be later than --since; a date stands for the start of its day".into(),
+            ));
+        }
+        Ok(RunFilter {
             states,
             labels,
             user,
@@ -60,7 +66,7 @@ impl Filters {
             secret,
             limit: None,
             after: None,
-        }
+        })
     }
 }
 

@@ -33,7 +33,7 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
     let only_live = !args.all && !args.filters.look_back();
     let wanted =
         args.limit.map_or(if only_live || args.format.json { usize::MAX } else { HISTORY }, usize::from);
-    let mut filter = args.filters.into_filter();
+    let mut filter = args.filters.into_filter()?;
     if only_live {
         filter.states = vec![State::Queued, State::Running];
     }

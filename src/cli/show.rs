@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     client::Client,
-    model::{Enforcement, Run, RunLimits, Size, Span, Spend},
+    model::{Enforcement, Run, RunLimits, Size, Span},
 };
 
 #[derive(clap::Args)]
@@ -50,10 +50,7 @@ fn describe(run: &Run) -> Vec<String> {
         ("session", run.session_id.clone()),
         ("resumed from", run.resumed_from.as_ref().map(ToString::to_string)),
         ("usage", run.usage.as_ref().map(words::usage)),
-        (
-            "budget",
-            run.limits.budget.is_set().then(|| words::spending(run.limits.budget, Spend::of(run.usage))),
-        ),
+        ("budget", run.limits.budget.is_set().then(|| words::spending(run.limits.budget, run.spent()))),
         ("command", Some(words::command(run))),
         ("execs", (run.execs > 0).then(|| run.execs.to_string())),
         ("workspace", Some(format!("{} ({})", run.workspace().display(), run.mode))),

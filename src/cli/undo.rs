@@ -1,18 +1,20 @@
 //! `pinfold undo`.
 
 use std::{
+    env,
     io::{self, IsTerminal},
     path::PathBuf,
 };
 
 use super::{
     diff::locate,
-    failure::CommandResult,
+    failure::{CommandResult, Failure},
     print::{self, OutputFormat, changes},
 };
 use crate::{
     client::Client,
-    model::{UndoRequest, Undone},
+    model::{Run, RunFilter, UndoRequest, Undone},
+    workspace::walk::walk,
 };
 
 const AFTER_HELP: &str = "\
@@ -43,7 +45,8 @@ pub struct Args {
     /// Show what would change, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Also replace the files that have changed since the run
+    /// Also replace the files that have changed since the run, remove those that were moved in from a skipped path, and go
+    /// ahead beside a live run
     #[arg(long)]
     force: bool,
     /// Do not ask
@@ -59,12 +62,10 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
     if args.redo == Some(None)
         && args.paths.first().is_some_and(|it| it.to_string_lossy().parse::<u32>().is_ok() && !it.exists())
     {
-        return Err(super::Failure::Usage(
-            "write an undo's number after an equals sign, as in --redo=1".into(),
-        ));
+        return Err(Failure::Usage("write an undo's number after an equals sign, as in --redo=1".into()));
     }
     super::diff::name_other_workspace(&run);
-    let mut request = UndoRequest {
+    let request = UndoRequest {
         paths: locate(args.paths, &run),
         turn: args.turn,
         redo: args.redo.is_some(),
@@ -72,22 +73,26 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
         dry_run: args.dry_run,
         force: args.force,
     };
+    let is_agreed = args.yes || args.dry_run;
+    let can_ask = io::stdin().is_terminal() && io::stderr().is_terminal() && !args.format.json;
+    if args.run == "last" && !is_agreed && !can_ask {
+        check_meant(client, &run).await?;
+    }
     let mut is_shown = false;
-    if io::stdin().is_terminal()
-        && io::stderr().is_terminal()
-        && !(args.yes || args.dry_run || args.format.json)
-    {
+    if can_ask && !is_agreed {
         let planned = client.undo(id, &UndoRequest { dry_run: true, ..request.clone() }).await?;
-        is_shown = !planned.changes.is_empty() && (args.force || planned.conflicts.is_empty());
+        is_shown = !planned.changes.is_empty()
+            && (args.force || planned.conflicts.is_empty() && planned.live_run.is_none());
         if is_shown {
             args.format.report(&planned, describe)?;
             if !print::ask("Go ahead?")? {
                 print::say("nothing was changed");
                 return Ok(1);
             }
-            // What has changed while the question stood is not agreed to.
-            request.force &=
-                !planned.conflicts.is_empty() || run.checkpoints.is_none_or(|it| it.changes.is_none());
+            let again = client.undo(id, &UndoRequest { dry_run: true, ..request.clone() }).await?;
+            if again != planned {
+                return Err(Failure::Usage("the workspace has changed while the question stood, so nothing was done; give the command again".into()));
+            }
         }
     }
     let undone = client.undo(id, &request).await?;
@@ -111,6 +116,23 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
     }
     super::diff::mention_held(client, &run).await?;
     Ok(0)
+}
+
+/// Someone who works in two projects may take `last` for the last run in this one.
+async fn check_meant(client: &Client, last: &Run) -> Result<(), Failure> {
+    let Ok(here) = env::current_dir() else { return Ok(()) };
+    let worked_here = |run: &Run| here.starts_with(walk(run.workspace()).real);
+    if client.is_remote() || worked_here(last) {
+        return Ok(());
+    }
+    let recent = client.list(&RunFilter::default()).await?.runs;
+    match recent.iter().find(|run| run.checkpoints.is_some() && worked_here(run)) {
+        Some(other) => Err(Failure::Usage(format!(
+            "nothing was changed, because your last run, {}, worked in another directory; give that id, or {} for the last run here",
+            last.id, other.id
+        ))),
+        None => Ok(()),
+    }
 }
 
 fn describe(undone: &Undone) -> Vec<String> {

@@ -12,7 +12,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Count only runs that ended at most this long ago, such as 7d [default: all runs that pinfold has kept]
+    /// Count only live runs, and those that ended at most this long ago, such as 7d [default: all runs that pinfold has kept]
     #[arg(long, value_name = "DUR")]
     within: Option<Span>,
     /// Count only runs of this named agent

@@ -71,7 +71,9 @@ pub fn tenant_of(own: Option<&TenantName>, headers: &HeaderMap) -> Result<Tenant
             return Err(GatewayError::forbidden("this token is another tenant's; leave out Pinfold-Tenant"));
         }
     }
-    tenant.ok_or_else(|| GatewayError::invalid("this token has no tenant; name one in Pinfold-Tenant"))
+    tenant.ok_or_else(|| {
+        GatewayError::invalid("this token has no tenant; name one in Pinfold-Tenant, or with --tenant")
+    })
 }
 
 /// A request of the gateway's own, on behalf of `tenant`.

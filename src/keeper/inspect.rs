@@ -12,6 +12,15 @@ use crate::{
 
 /// The part of the inspection that needs the host, with a verdict on `path` if there is one.
 pub fn inspect(launch: &Launch, path: Option<&str>) -> Result<Inspection, ResolveError> {
+    let found = look(launch, path);
+    if launch.spec.workspace_is_new {
+        // No run will have it. This removes only an empty directory.
+        let _ = std::fs::remove_dir(launch.spec.workspace());
+    }
+    found
+}
+
+fn look(launch: &Launch, path: Option<&str>) -> Result<Inspection, ResolveError> {
     let dirs = RunDirs::make(launch)?;
     let (resolved, sandbox) = sandbox::plan(launch, &dirs.workspace, &dirs.provided, Default::default())?;
     let plan = &resolved.plan;

@@ -40,11 +40,11 @@ impl Budget {
 
     /// Says what `spent` comes to, if that is `share` of a limit or more.
     pub(crate) fn reached(self, spent: Spend, share: f64) -> Option<String> {
-        if let Some(most) = self.max_tokens.filter(|most| spent.tokens as f64 >= *most as f64 * share) {
-            return Some(format!("{} of {most} tokens", spent.tokens));
-        }
-        let most = self.max_cost_usd.filter(|most| spent.cost_usd >= most * share)?;
-        Some(format!("${:.4} of ${most}", spent.cost_usd))
+        let tokens = self.max_tokens.filter(|most| spent.tokens as f64 >= *most as f64 * share);
+        let cost = self.max_cost_usd.filter(|most| spent.cost_usd >= most * share);
+        let tokens = tokens.map(|most| format!("{} of {most} tokens", spent.tokens));
+        let cost = cost.map(|most| format!("${:.4} of ${most}", spent.cost_usd));
+        tokens.into_iter().chain(cost).reduce(|tokens, cost| format!("{tokens} and {cost}"))
     }
 }
 

@@ -5,7 +5,7 @@ use std::{fmt, path::PathBuf};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::ChangeKind;
+use super::{ChangeKind, RunId};
 
 /// How much a run's request needs its checkpoints.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -137,7 +137,7 @@ pub struct UndoRequest {
     pub number: Option<u32>,
     /// Only say what would change.
     pub dry_run: bool,
-    /// Also replace what has changed since the run. A redo brings that back.
+    /// Also replace what has changed since the run, and remove what was moved in from a skipped path. A redo brings that back.
     pub force: bool,
 }
 
@@ -158,4 +158,7 @@ pub struct Undone {
     pub conflicts: Vec<String>,
     /// The run's changes that stay.
     pub left: Vec<SkippedPath>,
+    /// A run that is at work in the same workspace. Only `force` goes ahead beside it.
+    #[serde(default)]
+    pub live_run: Option<RunId>,
 }

@@ -29,6 +29,9 @@ pub struct ExecRequest {
     pub tty_size: Option<TerminalSize>,
     /// End the command when the process that asked for it is gone.
     pub attached: bool,
+    /// Kill the command once nobody has waited for it or followed its events for this long.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub abandon_after_ms: Option<u64>,
     /// The same as the query's `wait`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wait: Option<bool>,

@@ -29,6 +29,7 @@ mod request;
 mod run;
 mod schema;
 mod search;
+mod secret_name;
 mod service;
 mod signal;
 mod spec;
@@ -94,6 +95,7 @@ pub use request::{
 pub use run::{DenialCount, Enforcement, HostTraffic, Resources, Run, RunLimits, RunPage};
 pub(crate) use schema::policy_schema;
 pub use search::{Found, Progress, SearchResults};
+pub(crate) use secret_name::is_secret_name;
 pub use service::{
     API_VERSION, Collected, ErrorBody, Health, HostInfo, HostLimits, RunCounts, SandboxState, SandboxStatus,
 };

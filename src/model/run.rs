@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Approval, ApprovalState, Budget, Concern, Denial, EventKind, Mode, Outcome, Policy, Protection,
-    PublishedPort, Reason, RunCheckpoints, RunId, SandboxReport, Signal, Size, Span, Spec, State, Stream,
-    TaskId, Timestamp, Usage, UsedPolicy, clip,
+    PublishedPort, Reason, RunCheckpoints, RunId, SandboxReport, Signal, Size, Span, Spec, Spend, State,
+    Stream, TaskId, Timestamp, Usage, UsedPolicy, clip,
 };
 
 /// The most targets that a run lists as denied, and files as tampered or held. Its events have the rest.
@@ -46,7 +46,8 @@ pub struct Run {
     /// All that it may do at its start, as one policy. A list of runs leaves this out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub policy: Option<Box<Policy>>,
-    /// The names of its credentials, and of the variables of those that are the daemon's secrets.
+    /// The names of its credentials, of the variables of those that are the daemon's secrets, and of its own
+    /// variables that are named like a secret.
     #[serde(default)]
     pub secrets: Vec<String>,
     pub labels: BTreeMap<String, String>,
@@ -95,6 +96,9 @@ pub struct Run {
     pub resumed_from: Option<RunId>,
     /// What this run used, without the earlier runs of its session.
     pub usage: Option<Usage>,
+    /// What the earlier runs of its task have spent of its budget.
+    #[serde(default)]
+    pub spent_before: Option<Spend>,
     pub session_id: Option<String>,
     /// The first prompt of an interactive session.
     #[serde(default)]
@@ -234,10 +238,16 @@ impl Run {
             program: None,
             resumed_from: assigned.and_then(|it| Some(it.resume.as_ref()?.run.clone())),
             usage: None,
+            spent_before: spec.spent_before,
             session_id: assigned.and_then(|it| Some(it.resume.as_ref()?.session_id.clone())),
             title: assigned.and_then(|it| it.title.clone()),
             result: None,
         }
+    }
+
+    /// What counts against its budget.
+    pub(crate) fn spent(&self) -> Spend {
+        Spend::of(self.usage) + self.spent_before.unwrap_or_default()
     }
 
     pub fn outcome(&self) -> Option<Outcome> {

@@ -120,6 +120,11 @@ impl Spec {
                 names.push(credential.env.clone());
             }
         }
+        for variable in &self.variables {
+            if super::is_secret_name(variable) && !names.contains(variable) {
+                names.push(variable.clone());
+            }
+        }
         names
     }
 

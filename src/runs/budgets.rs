@@ -67,6 +67,10 @@ pub fn check_launch(
             "the task has used {used}; give it a higher --max-tokens or --max-cost"
         )));
     }
+    // A remote caller needs such a run to fetch its files.
+    if spec.is_idle() && !spec.may_spend() {
+        return Ok(());
+    }
     for DailyBudget { table, budget, spent } in daily {
         if let Some(used) = budget.reached(spent, 1.0) {
             return Err(RunError::OverBudget(format!(

@@ -86,11 +86,12 @@ impl Checkpoints {
         }
         let is_beside =
             |live: &Arc<Live>| live.state() == State::Running && live.spec.workspace() == ended.workspace();
-        if let Some(other) = self.scheduler.all_live(caller.scope()).into_iter().find(is_beside)
+        let beside = self.scheduler.all_live(caller.scope()).into_iter().find(is_beside);
+        let live_run = beside.map(|live| live.spec.id.clone());
+        if let Some(other) = &live_run
             && !(request.force || request.dry_run)
         {
-            let message =
-                format!("run {} is at work in the same workspace; stop it, or use --force", other.spec.id);
+            let message = format!("run {other} is at work in the same workspace; stop it, or use --force");
             return Err(CheckpointRefusal::Conflict(message).into());
         }
         let by = caller.account.name.clone();
@@ -109,7 +110,7 @@ impl Checkpoints {
                 if let Some(number) = undone.number {
                     tracing::info!(run_id = %run, caller = by, "run {run} has had undo {number}");
                 }
-                Ok(undone)
+                Ok(Undone { live_run, ..undone })
             }
             _ => Err(wrong_answer()),
         }

@@ -1,17 +1,22 @@
 //! Commands in live runs. The keeper starts each, and says where it is in the run's log. All else is read from there, so
 //! a restart of the daemon loses nothing.
 
-use std::{io, sync::Arc};
+use std::{collections::hash_map::Entry, io, sync::Arc, time::Duration};
 
-use super::{Caller, EventFeed, RunControl, RunError, RunReader, blocking, control, spec_builder};
+use super::{
+    Caller, EventFeed, RunControl, RunError, RunReader, blocking, control,
+    followers::{Follower, Followers},
+    live::Live,
+    spec_builder,
+};
 use crate::{
     ipc::{
         control::{ExecPlace, Reply, Request},
         log::{LogEntry, Position},
     },
     model::{
-        Event, EventKind, Exec, ExecEnd, ExecPage, ExecRequest, ExecStart, Idempotency, RunId, Span, State,
-        hex_digest,
+        Event, EventKind, Exec, ExecEnd, ExecPage, ExecRequest, ExecStart, Idempotency, RunId, Signal, Span,
+        State, hex_digest,
     },
     policy,
 };
@@ -25,7 +30,7 @@ pub struct Execs {
 }
 
 fn check(request: &ExecRequest) -> Result<(), RunError> {
-    let ExecRequest { command, cwd, env, timeout_ms, tty, tty_size, .. } = request;
+    let ExecRequest { command, cwd, env, timeout_ms, tty, tty_size, abandon_after_ms, .. } = request;
     policy::env::check_count(env.0.len())?;
     let variables: Vec<_> = env.0.iter().map(|(name, value)| format!("{name}={value}")).collect();
     let faults = [
@@ -48,6 +53,10 @@ fn check(request: &ExecRequest) -> Result<(), RunError> {
             timeout_ms.is_some_and(|millis| millis == 0 || Span::from_millis(millis).is_none()),
             "`timeoutMs` is 0 or too large; leave it out for no timeout",
         ),
+        (
+            abandon_after_ms.is_some_and(|millis| millis == 0 || Span::from_millis(millis).is_none()),
+            "`abandonAfterMs` is 0 or too large; leave it out for a command that goes on by itself",
+        ),
         (tty_size.is_some() && !tty, "`ttySize` needs `tty`"),
     ];
     match faults.into_iter().find(|(found, _)| *found) {
@@ -66,6 +75,7 @@ impl Execs {
         key: Option<String>,
     ) -> Result<ExecPlace, RunError> {
         check(&request)?;
+        let patience = request.abandon_after_ms.map(Duration::from_millis);
         let unseen = || RunError::Invalid("`attached` needs a caller in the daemon's pid namespace".into());
         let attached_to = if request.attached { Some(caller.process.ok_or_else(unseen)?) } else { None };
         let body = serde_json::to_vec(&ExecRequest { wait: None, ..request }).map_err(io::Error::from)?;
@@ -74,7 +84,12 @@ impl Execs {
         let exec =
             Request::Exec { by: caller.account.name.clone(), idempotency: idempotency.clone(), attached_to };
         let asked = async {
-            place_in(self.control.send_with(&*self.control.running(run).await?, exec, Some(&body)).await?)
+            let live = self.control.running(run).await?;
+            let place = place_in(self.control.send_with(&live, exec, Some(&body)).await?)?;
+            if let Some(patience) = patience {
+                self.kill_if_abandoned(live, place.id, patience);
+            }
+            Ok(place)
         };
         match (asked.await, idempotency) {
             (Err(ended @ RunError::Ended(_)), Some(sent)) => {
@@ -90,6 +105,26 @@ impl Execs {
             }
             (answer, _) => answer,
         }
+    }
+
+    fn kill_if_abandoned(&self, live: Arc<Live>, id: u32, patience: Duration) {
+        let followers = Arc::new(Followers::default());
+        match live.exec_followers.lock().entry(id) {
+            Entry::Vacant(entry) => entry.insert(followers.clone()),
+            // The request was repeated.
+            Entry::Occupied(_) => return,
+        };
+        let control = self.control.clone();
+        tokio::spawn(async move {
+            tokio::select! {
+                _ = live.ended() => {}
+                () = followers.gone_for(patience) => {
+                    // It has usually ended by itself.
+                    let _ = control.send(&live, Request::SignalExec(id, Signal::KILL)).await;
+                }
+            }
+            live.exec_followers.lock().remove(&id);
+        });
     }
 
     pub async fn find(&self, run: &RunId, id: u32) -> Result<ExecPlace, RunError> {
@@ -116,8 +151,10 @@ impl Execs {
     /// The command's events from `after` on.
     pub async fn feed(&self, run: &RunId, place: ExecPlace, after: u64) -> Result<ExecFeed, RunError> {
         let feed = self.reader.feed_from(run, place.start, after.max(place.start.seq)).await?;
+        let live = self.control.scheduler.live(run);
         Ok(ExecFeed {
             id: place.id,
+            _follower: live.and_then(|live| Some(live.exec_followers.lock().get(&place.id)?.add())),
             feed: Some(feed).filter(|_| place.end_seq.is_none_or(|end| after < end)),
         })
     }
@@ -241,6 +278,7 @@ pub struct ExecFeed {
     id: u32,
     /// `None` after the command's end.
     feed: Option<EventFeed>,
+    _follower: Option<Follower>,
 }
 
 impl ExecFeed {

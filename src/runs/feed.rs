@@ -6,15 +6,20 @@ use tokio::sync::watch;
 
 use super::{
     RunError, RunReader, blocking,
+    followers::Follower,
     live::View,
     log_follower::{DAMAGED, and_damaged},
 };
 use crate::{
     ipc::log::{LogEntry, Position, Reader},
+    model::clip,
     model::{Concern, Event, EventKind, Run, RunId, Timestamp},
 };
 
 const REPLAY: u64 = 64 << 10;
+
+/// Among which a run's last complaint is looked for.
+const LAST_EVENTS: usize = 30;
 
 pub struct EventFeed {
     run_reader: Arc<RunReader>,
@@ -24,7 +29,7 @@ pub struct EventFeed {
     source: Source,
     finished: bool,
     is_followed: bool,
-    _follower: Option<watch::Receiver<u64>>,
+    _follower: Option<Follower>,
     /// The `seq` of the warning that stands for the lost part of the log, once reading has come to that.
     loss_at: Option<u64>,
 }
@@ -98,9 +103,18 @@ impl RunReader {
             source,
             finished: false,
             is_followed: false,
-            _follower: live.map(|live| live.add_follower()),
+            _follower: live.map(|live| live.followers.add()),
             loss_at: None,
         })
+    }
+
+    /// The end of what a run that has ended wrote to stderr, on one line.
+    pub async fn last_complaint(self: &Arc<Self>, id: &RunId) -> Option<String> {
+        let after = self.last_seq(id).await.ok()?.saturating_sub(LAST_EVENTS as u64);
+        let (events, _) =
+            self.feed(id, after).await.ok()?.read(LAST_EVENTS, 4 << 20, |events| events).await.ok()?;
+        let said = events.iter().rfind(|event| matches!(event.kind, EventKind::Stderr(_)))?.kind.text()?;
+        Some(clip(&said.split_whitespace().collect::<Vec<_>>().join(" "), 500))
     }
 
     pub(super) async fn open_log(&self, id: &RunId, position: Position) -> Result<Reader, RunError> {

@@ -1,9 +1,11 @@
 //! A run that has not ended: what is known of it, for everyone who waits on it.
 
-use std::time::Duration;
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use super::followers::Followers;
 use crate::model::{Approval, Outcome, Reason, Run, Span, Spec, State, Timestamp};
 
 /// How long the answer to a new run waits for its launch.
@@ -13,8 +15,9 @@ pub struct Live {
     pub spec: Spec,
     view: watch::Sender<View>,
     stop: watch::Sender<Option<Outcome>>,
-    /// Counts the readings of its events that have begun. Each that still goes on holds a receiver.
-    followers: watch::Sender<u64>,
+    pub(super) followers: Followers,
+    /// Of each running command that ends with its client, by its id.
+    pub(super) exec_followers: Mutex<HashMap<u32, Arc<Followers>>>,
     /// Held while its keeper is told of a reload.
     pub revising: tokio::sync::Mutex<()>,
 }
@@ -33,7 +36,8 @@ impl Live {
             spec,
             view,
             stop: watch::Sender::new(None),
-            followers: watch::Sender::new(0),
+            followers: Followers::default(),
+            exec_followers: Mutex::default(),
             revising: Default::default(),
         }
     }
@@ -100,27 +104,11 @@ impl Live {
         self.run()
     }
 
-    /// The run counts as followed for as long as the receiver lives.
-    pub fn add_follower(&self) -> watch::Receiver<u64> {
-        self.followers.send_modify(|begun| *begun += 1);
-        self.followers.subscribe()
-    }
-
     /// Returns when the run has ended, or when nobody has followed it for `patience` and it has been asked to stop.
     pub async fn stop_if_abandoned(&self, patience: Span) {
-        let abandoned = async {
-            loop {
-                self.followers.closed().await;
-                let begun = *self.followers.borrow();
-                tokio::time::sleep(patience.duration()).await;
-                if *self.followers.borrow() == begun {
-                    return;
-                }
-            }
-        };
         tokio::select! {
             _ = self.ended() => {}
-            () = abandoned => {
+            () = self.followers.gone_for(patience.duration()) => {
                 let message = format!("nobody has followed the run for {patience}, so its client is taken to have gone");
                 self.ask_to_stop(Outcome::imposed(Reason::ClientGone, message));
             }

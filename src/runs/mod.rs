@@ -28,6 +28,7 @@ mod driver;
 mod error;
 mod execs;
 mod feed;
+mod followers;
 mod grants;
 mod held;
 pub mod holder;
@@ -88,4 +89,4 @@ pub use self::{
     token_bucket::TokenBucket,
     transfers::Transfer,
 };
-pub use cloning::clone_source;
+pub use cloning::{clone_source, update_clone};

@@ -42,7 +42,13 @@ pub fn fill_in(
     check(&source, request)?;
     if let Some(run) = &source.run {
         let spec = assigner.store.files.spec(&assigner.reader.find(caller, run)?)?;
-        request.cwd = spec.ok_or_else(|| RunError::NotFound(run.clone()))?.workspace().into();
+        let spec = spec.ok_or_else(|| RunError::NotFound(run.clone()))?;
+        if let Some(task) = &spec.task {
+            return Err(RunError::Invalid(format!(
+                "run {run} worked in a task's checkout; `pinfold task exec {task} -- COMMAND` runs a command there"
+            )));
+        }
+        request.cwd = spec.workspace().into();
         return Ok(false);
     }
     let Some(directory) = tenant.and_then(TenantSettings::fresh_workspaces) else {

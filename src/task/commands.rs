@@ -7,7 +7,7 @@ use super::{
     record::{RunRole, StartKind, TaskRecord},
     start::StartReason,
 };
-use crate::model::{EventKind, State, Task, clip};
+use crate::model::{State, Task};
 
 impl TaskRecord {
     pub(super) fn default_commit_message(&self) -> String {
@@ -44,7 +44,10 @@ impl Tasks {
             return Err(TaskError::Git(self.failure_of(&run).await));
         }
         match &task.branch_lacks {
-            Some(lacks) if lacks.starts_with(super::finalize::NOT_FETCHED) => {
+            Some(lacks)
+                if lacks.starts_with(super::finalize::NOT_FETCHED)
+                    || lacks.contains(super::git::IN_SUBMODULES) =>
+            {
                 Err(TaskError::Git(format!("the branch lacks {lacks}")))
             }
             _ => Ok(task),
@@ -62,17 +65,8 @@ impl Tasks {
                 format!("run {} died of {}", run.id, signal.map_or("a signal".into(), |it| it.to_string()))
             }
         };
-        let last_events = async {
-            let after = self.runs.reader.last_seq(&run.id).await.ok()?.saturating_sub(5);
-            self.runs.reader.feed(&run.id, after).await.ok()?.read(5, 1 << 20, |events| events).await.ok()
-        };
-        let events = last_events.await.map(|(events, _)| events).unwrap_or_default();
-        if let Some(said) = events
-            .iter()
-            .rfind(|event| matches!(event.kind, EventKind::Stderr(_)))
-            .and_then(|it| it.kind.text())
-        {
-            sentence += &format!(": {}", clip(&said.split_whitespace().collect::<Vec<_>>().join(" "), 500));
+        if let Some(said) = self.runs.reader.last_complaint(&run.id).await {
+            sentence += &format!(": {said}");
         }
         sentence
     }

@@ -40,9 +40,10 @@ impl Tasks {
         if let Some(earlier) = self.admit(uid, key.as_ref())? {
             return Ok(TaskReply::replayed(self.snapshot(&earlier).await));
         }
-        let repo = self.take_repo(&caller, &mut fields, key.as_ref()).await?;
+        let (repo, is_cloned) = self.take_repo(&caller, &mut fields, key.as_ref()).await?;
         let tasks = self.clone();
         let (mut record, withheld) = blocking(move || tasks.new_record(caller, repo, fields)).await?;
+        record.is_cloned = is_cloned;
         (record.base_commit, record.base_branch) =
             Git { runs: &self.runs, task: &record }.resolve(&record.base).await?;
         record
@@ -100,16 +101,16 @@ impl Tasks {
         Ok(())
     }
 
-    /// The `repo` of a request, or the workspace that its `source` gives.
+    /// The `repo` of a request, or the workspace that its `source` gives, and whether that is a new clone.
     async fn take_repo(
         &self,
         caller: &Caller,
         fields: &mut Fields,
         key: Option<&Key>,
-    ) -> Result<PathBuf, TaskError> {
-        let source = match (fields.take::<PathBuf>("repo")?, fields.take::<WorkspaceSource>("source")?) {
+    ) -> Result<(PathBuf, bool), TaskError> {
+        let mut source = match (fields.take::<PathBuf>("repo")?, fields.take::<WorkspaceSource>("source")?) {
             (Some(repo), None) if repo.is_absolute() && repo.as_os_str().len() <= MAX_REPO => {
-                return Ok(repo);
+                return Ok((repo, false));
             }
             (None, Some(source)) if source != WorkspaceSource::default() => source,
             _ => {
@@ -119,13 +120,18 @@ impl Tasks {
             }
         };
         let mut of_runs = fields.clone();
-        take_base(&mut of_runs)?;
+        let base = take_base(&mut of_runs)?;
+        let is_cloned = source.git.is_some();
+        // A new clone has only one branch of its own.
+        if is_cloned && source.git_ref.is_none() {
+            source.git_ref = base;
+        }
         options::take(&mut of_runs, Default::default())?;
         let (request, key) =
             (of_runs.over(&RunRequest::default())?, key.map(|key| format!("task {}", key.text)));
         let source = clone_source(&self.runs, caller, source, &request, key.as_deref()).await?;
         let run = self.runs.reader.resolve(caller, &source.run.unwrap_or_default()).await?;
-        Ok(self.runs.reader.get(&run).await?.workspace().into())
+        Ok((self.runs.reader.get(&run).await?.workspace().into(), is_cloned))
     }
 
     /// A task that still lacks its base commit, and the fields of its request that hold values. Blocks.
@@ -171,6 +177,7 @@ impl Tasks {
             options,
             base_branch: None,
             needs_setup: false,
+            is_cloned: false,
             branch_lacks: None,
             reason: None,
             cancelled: Vec::new(),

@@ -36,9 +36,14 @@ enum Reach<'a> {
     Checkout(&'a RunRequest),
 }
 
+/// In `branchLacks`.
+pub const IN_SUBMODULES: &str =
+    "changes inside a submodule, which only a commit and a push in the checkout's submodule can save";
+
 /// What a checkout has that its branch does not.
 pub struct LeftBehind {
     pub files: u64,
+    pub changed_submodules: u64,
     pub has_commits: bool,
     pub is_rebasing: bool,
 }
@@ -59,7 +64,8 @@ impl LeftBehind {
         let commits = self
             .has_commits
             .then(|| "commits in a stash, on another branch, or in a nested repository".to_owned());
-        files.into_iter().chain(commits).reduce(|files, commits| format!("{files}, and {commits}"))
+        let submodules = (self.changed_submodules > 0).then(|| IN_SUBMODULES.to_owned());
+        files.into_iter().chain(commits).chain(submodules).reduce(|some, more| format!("{some}, and {more}"))
     }
 }
 
@@ -133,11 +139,15 @@ impl Git<'_> {
             .step("left", Reach::Own(Access::Read), LOOK_TIME, &[&self.task.base_commit, self.task.saved()])
             .await?;
         succeeded(&report)?;
-        let files = line(&report, 0).and_then(|count| count.trim().parse().ok());
+        let count = |number| {
+            let count = line(&report, number).and_then(|count| count.trim().parse().ok());
+            count.ok_or_else(|| TaskError::Git("it gave no count".into()))
+        };
         Ok(LeftBehind {
-            files: files.ok_or_else(|| TaskError::Git("it gave no count".into()))?,
-            has_commits: line(&report, 1).is_some(),
-            is_rebasing: line(&report, 1).is_some_and(|word| word == "rebase"),
+            files: count(0)?,
+            changed_submodules: count(1)?,
+            has_commits: line(&report, 2).is_some(),
+            is_rebasing: line(&report, 2).is_some_and(|word| word == "rebase"),
         })
     }
 

@@ -173,13 +173,13 @@ impl Tasks {
         Ok(slot)
     }
 
-    /// `filter` may have `labels`, `after` and `limit`.
     /// A task whose repository is in `directory`, if there is one.
     pub fn based_in(&self, directory: &Path) -> Option<TaskId> {
         let mut records = self.within(None).into_iter().map(|slot| slot.record());
         records.find(|record| record.repo.starts_with(directory)).map(|record| record.id)
     }
 
+    /// `filter` may have `labels`, `after` and `limit`.
     pub async fn list(self: &Arc<Self>, caller: &Caller, filter: &RunFilter) -> TaskList {
         let cursor = |slot: &Arc<Slot>| slot.record.lock().created_at.as_millis() as u64;
         let mut slots = self.within(caller.scope());

@@ -70,6 +70,9 @@ pub struct TaskRecord {
     /// Whether the set-up's command has yet to succeed in this checkout.
     #[serde(default)]
     pub needs_setup: bool,
+    /// Whether `repo` was cloned for this task, so that nobody else brings new commits into it.
+    #[serde(default)]
+    pub is_cloned: bool,
     #[serde(default)]
     pub branch_lacks: Option<String>,
     /// Why the last run that decides the task's status did not succeed, or why rework has stopped.

@@ -94,17 +94,18 @@ take-base)
     esac
     ;;
 left)
-    # The number of uncommitted files. Then `rebase` if one is under way, or `stray` if some commits are not in COMMIT.
+    # The number of uncommitted files, and of submodules that have some. Then `rebase` if one is under way, or `stray` if some
+    # commits are not in COMMIT.
     enter_checkout
     stray=$( (check_commits) 2>&1) || stray="stray $stray"
     borrow
     git update-ref HEAD "$(theirs rev-parse --verify HEAD)"
     cp -p .git/index .git/sharedindex.* "$GIT_DIR/" 2> /dev/null || true
     git status --porcelain --untracked-files=all --no-renames --ignore-submodules=dirty > "$TMPDIR/status"
+    wc -l < "$TMPDIR/status"
     nested_repositories | while IFS= read -r path; do
         is_clean_submodule "$path" || ! git --literal-pathspecs ls-files --error-unmatch -- "$path" > /dev/null 2>&1 || echo "$path"
-    done >> "$TMPDIR/status"
-    wc -l < "$TMPDIR/status"
+    done | wc -l
     if [ -e .git/rebase-merge ] || [ -e .git/rebase-apply ]; then
         echo rebase
     elif [ -n "$stray" ]; then

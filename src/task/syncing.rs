@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use super::{Fields, Slot, TaskError, Tasks, create, git::Git};
-use crate::model::{ActivityKind, Task};
+use crate::{
+    model::{ActivityKind, Task},
+    runs::update_clone,
+};
 
 impl Tasks {
     /// `fields` may name another `base`.
@@ -14,6 +17,13 @@ impl Tasks {
         }
         let _turn = self.take_turn(&slot).await?;
         let mut record = slot.record_if_idle()?;
+        if record.is_cloned {
+            if new_base.as_ref().is_some_and(|base| base.starts_with('-')) {
+                return Err(TaskError::Invalid("`base` cannot start with -".into()));
+            }
+            let (request, owner) = (self.request(&slot, fields).await?, record.caller());
+            update_clone(&self.runs, &owner, &record.repo, new_base.as_deref(), &request).await?;
+        }
         let git = Git { runs: &self.runs, task: &record };
         // `HEAD` may have moved to another branch since the task was made.
         let (commit, branch) =

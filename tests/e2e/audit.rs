@@ -36,6 +36,7 @@ fn requests_are_recorded_without_their_secrets_and_runs_are_found_by_host_secret
     );
     assert!(run["policy"]["env"]["pass"].as_array().unwrap().contains(&json!("MINE")));
 
+    site.cli(&["ps", "--since=2026-03-17", "--until=2026-03-17"]).fails(1, "later than --since");
     site.sh(&[], "true").ok();
     let (later, made) = (
         site.last()["id"].as_str().unwrap().to_owned(),
@@ -112,4 +113,12 @@ fn min_retention_holds_against_gc_and_quotas_and_each_removal_is_logged() {
         assert_eq!(site.daemon_log().contains(&format!("removes run {id}")), !is_kept);
         assert_eq!(site.sh(&[], "true").err.contains("fill your quota"), is_kept);
     }
+}
+
+#[test]
+fn a_secret_that_a_run_had_as_a_variable_is_found_too() {
+    let site = Site::new();
+    site.sh(&["-e", "NPM_TOKEN=dummy", "-e", "COLOUR=red"], "true").ok();
+    assert_eq!(site.last()["secrets"], json!(["NPM_TOKEN"]));
+    assert_eq!(ids(&site.cli(&["ps", "--json", "--secret=NPM_TOKEN"]).json()).len(), 1);
 }

@@ -27,6 +27,7 @@ fn a_run_is_warned_and_then_ended_and_no_further_call_is_sent_or_refused() {
             assert_has(&done.err, &format!("pinfold: the run has used {used}\n"));
             assert_has(site.cli(&["why", "last"]).ok(), "a higher --max-tokens");
         }
+        assert_has(site.sh(&["--max-tokens=5"], "true").err, "the budget counts nothing");
         site.sh(&["--max-tokens=5MB"], "true").fails(125, "is not a number of tokens");
     }
 }
@@ -81,6 +82,7 @@ fn a_day_holds_a_run_while_there_is_no_daemon() {
     site.serve(&[]);
     assert_eq!((outcome(&site.wait("last")), model.seen().len()), ("failed/budget".into(), 3));
     site.sh(&[], "true").fails(125, "321 of 300 tokens");
+    site.cli(&["run", "--idle"]).ok();
 }
 
 #[test]
@@ -94,6 +96,7 @@ fn a_tasks_budget_is_for_all_its_runs() {
     let id = task.run();
     assert_eq!(task.rested()["spent"]["tokens"], 321);
     assert_has(site.show(&id)["message"].to_string(), "the task has used 321 of 300 tokens");
+    assert_has(site.cli(&["show", &id]).ok(), "321 of 300 tokens\n");
     site.post(&task.path("/run"), "").error(429, "over_budget");
     task.post("/run", metered(json!({"tokens": 1000})));
     assert_eq!(task.rested()["agentStatus"], "complete");

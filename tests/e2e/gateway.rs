@@ -241,6 +241,42 @@ fn a_run_that_nobody_follows_any_more_is_abandoned() {
 }
 
 #[test]
+fn a_remote_command_ends_with_its_client_or_its_reader() {
+    let host = Host::new();
+    let (gateway, token) = (host.plain(&[]), host.token("a"));
+    let id = gateway.pinfold(&token, &["run", "--idle", "--fresh"]).done().ok();
+    let exec = format!("/api/runs/{}/exec", id.trim());
+    let state =
+        |number: u32| gateway.call(&token, &format!("{exec}/{number}"), &[]).json(200)["state"].clone();
+    let waited = json!({"command": ["sleep", "3"], "abandonAfterMs": 2000});
+    assert_eq!(gateway.post(&token, &exec, waited).json(200)["state"], "succeeded");
+    gateway
+        .post(&token, &exec, json!({"command": ["sleep", "300"], "abandonAfterMs": 100, "wait": false}))
+        .json(200);
+    until("the abandoned command ends", || state(2) == "failed");
+
+    let script = "more='while :; do echo more; sleep 0.05; done'
+        \"$0\" exec last -- sh -c \"$more\" | head -1; \"$0\" run --fresh -- sh -c \"$more\" | head -1";
+    let mut shell = host.site.command("sh");
+    shell
+        .args(["-c", script])
+        .arg(&host.site.binary)
+        .env("PINFOLD_ADDRESS", &gateway.url)
+        .env("PINFOLD_TOKEN", &token);
+    assert_eq!(shell.done().ok(), "more\nmore\n");
+    assert_eq!(gateway.call(&token, "/api/runs/last", &[]).json(200)["state"], "stopped");
+    until("the unread command ends", || state(3) == "failed");
+}
+
+#[test]
+fn a_remote_policy_show_needs_no_workspace_and_leaves_none() {
+    let host = Host::new();
+    let (gateway, token) = (host.plain(&[]), host.token("a"));
+    assert_has(gateway.pinfold(&token, &["policy", "show"]).done().ok(), "/a/");
+    assert_eq!(host.site.command("find").args(["a", "-mindepth", "2"]).done().ok(), "");
+}
+
+#[test]
 fn ask_puts_its_question_on_the_terminal_of_a_remote_client() {
     let host = Host::new();
     let (gateway, token) = (host.plain(&[]), host.token("a"));

@@ -7,6 +7,9 @@ use crate::support::*;
 const PRICES: &str =
     "[prices.m]\ninput = 1\ncached_input = 0.1\ncache_write = 2\noutput = 10\nthinking = 20\n";
 const MESSAGES: &str = include_str!("../../fuzz/seeds/meter/messages");
+const OLLAMA: &str = r#"{"model": "m", "response": "Hello", "done": false}
+{"model": "m", "response": "", "done": true, "prompt_eval_count": 100, "eval_count": 20}
+"#;
 
 fn run(site: &Site, script: &str, limits: Value) -> Value {
     site.wait(&site.start_with(script, json!({"policy": {"network": Answers::network(), "limits": limits}})))
@@ -34,6 +37,7 @@ fn each_format_and_coding_is_counted_at_its_prices_and_passes_unchanged() {
         ),
         ("/model/m/converse-stream", &bedrock, "identity", &plain),
         ("/some/gateway", MESSAGES, "identity", &all),
+        ("/api/generate", OLLAMA, "identity", &plain),
     ] {
         let ended =
             run(&site, &model.ask(path, json!({"reply": reply, "coding": coding})), json!({"cost": 1}));

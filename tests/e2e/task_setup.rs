@@ -89,7 +89,8 @@ fn a_checkout_has_its_submodules_and_lfs_files_and_is_clean() {
         task.post("/cleanup-worktree", json!({}));
 
         let inside = site.task("echo changed > deps/lib/code", home);
-        assert_eq!(inside.complete()["branchLacks"], "1 uncommitted file");
+        assert_has(inside.complete()["branchLacks"].to_string(), "\"changes inside a submodule");
+        site.cli(&["task", "commit", &inside.id]).fails(1, "changes inside a submodule");
         assert_eq!(inside.post("/cleanup-worktree?dryRun=true", json!({}))["unsaved"], true);
     }
 }

@@ -166,6 +166,20 @@ fn a_clone_goes_through_the_runs_own_proxy_and_credential_and_is_made_once() {
     assert_eq!(a.get("/api/runs").json(200)["runs"].as_array().unwrap().len(), 3);
 
     request["command"] = json!(["git", "commit", "--allow-empty", "-m", "third"]);
-    let task = a.post("/api/tasks", request).json(201);
-    a.cli(&["task", "run", "-f", task["id"].as_str().unwrap()]).ok();
+    let origin = format!("-C {}/team/app.git", forge.root.display());
+    site.git(&format!("{origin} branch dev main~"));
+    request["base"] = json!("dev");
+    let task = a.post("/api/tasks", request.clone()).json(201);
+    let id = task["id"].as_str().unwrap();
+    a.cli(&["task", "run", "-f", id]).ok();
+    a.cli(&["run", "--workspace-of=last", "--", "true"]).fails(125, "pinfold task exec");
+
+    site.git(&format!("{origin} branch -f dev main"));
+    a.cli(&["task", "sync", id]).ok();
+    assert_eq!(
+        a.cli(&["task", "exec", id, "--", "git", "log", "--format=%s", "pinfold/base"]).ok(),
+        "second\nfirst\n"
+    );
+    request["base"] = json!("missing");
+    assert_has(a.post("/api/tasks", request).error(409, "clone_failed"), "invalid reference: missing");
 }

@@ -246,3 +246,49 @@ fn a_database_is_restored_together_with_its_log() {
     site.cli(&["undo", "last", "d.db", "--force"]).ok();
     assert_eq!([site.read("d.db"), site.read("d.db-wal")], [Some("old".into()), None]);
 }
+
+#[test]
+fn what_was_moved_out_of_a_skipped_path_stays_unless_the_undo_is_forced() {
+    let site = Site::new();
+    for name in ["data/one", "data/deep/two", "data/linked", "covered"] {
+        site.write(&format!("ws/{name}"), name);
+    }
+    // The kernel's clock for files must tick before the run.
+    site.command("sleep").arg("0.05").done().ok();
+    let script =
+        "mv data/one data/deep .; ln -s two deep/link; ln data/linked .; mv covered renamed; cp -p one copy";
+    site.sh(&["--checkpoint", &site.policy("checkpoint.skip = ['/data']")], script).ok();
+    assert_has(site.cli(&["undo", "last"]).ok(), "leave     deep: it was moved here");
+    let found =
+        || ["one", "deep/link", "covered", "linked", "renamed", "copy"].map(|name| site.read(name).is_some());
+    assert_eq!(found(), [true, true, true, false, false, false]);
+    site.cli(&["undo", "last", "--force"]).ok();
+    assert_eq!(found(), [false, false, true, false, false, false]);
+}
+
+#[test]
+fn an_undo_does_not_take_away_the_branch_or_the_repository_that_is_now_in_use() {
+    let site = Site::new();
+    site.sh(CHECKPOINT, "git init -q").ok();
+    site.git("hash-object -w /dev/null");
+    site.cli(&["undo", "last"]).fails(1, "since the run: \".git\"");
+
+    site.repository();
+    site.sh(CHECKPOINT, "git branch theirs").ok();
+    site.git("switch -q theirs");
+    site.cli(&["undo", "last"]).fails(1, "\".git/HEAD\"");
+    site.git("switch -q -");
+    site.cli(&["undo", "last"]).ok();
+    assert_eq!(site.git("branch --list theirs"), "");
+}
+
+#[test]
+fn undo_last_does_not_reach_into_another_project_unasked() {
+    let site = Site::new();
+    site.write("outside/file", "mine");
+    site.sh(CHECKPOINT, "touch here").ok();
+    site.sh(&["--checkpoint", "-C", site.outside.to_str().unwrap()], "rm file").ok();
+    site.cli(&["undo", "last"]).fails(1, "worked in another directory");
+    site.cli(&["undo", "last", "--yes"]).ok();
+    assert_eq!([site.read("here"), site.read("../outside/file")], [Some("".into()), Some("mine".into())]);
+}

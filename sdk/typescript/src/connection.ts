@@ -1,7 +1,7 @@
 // Gets requests to a daemon or a gateway, and rides out its restarts.
 
 import { execFile } from "node:child_process";
-import { randomUUID } from "node:crypto";
+import { X509Certificate, randomUUID } from "node:crypto";
 import { existsSync, readFileSync } from "node:fs";
 import http from "node:http";
 import https from "node:https";
@@ -13,6 +13,7 @@ import { setTimeout } from "node:timers/promises";
 const SYSTEM_SOCKET = `${process.platform === "darwin" ? "/var" : ""}/run/pinfold/pinfold.sock`;
 /** Nothing was done, and the same request may soon succeed. */
 const TEMPORARY = ["rate_limited", "too_many_connections", "run_busy", "node_unreachable", "daemon_unreachable"];
+const MAX_BODY = 8 << 20;
 
 /** Any failure of a call. */
 export class PinfoldError extends Error {}
@@ -57,11 +58,24 @@ interface Call {
   repeat?: boolean;
 }
 
+function ignore(): void {}
+
 function defaultSocket(): string {
   const { PINFOLD_HOME, XDG_RUNTIME_DIR, XDG_STATE_HOME } = process.env;
   if (PINFOLD_HOME) return `${PINFOLD_HOME}/pinfold.sock`;
   if (existsSync(SYSTEM_SOCKET)) return SYSTEM_SOCKET;
   return `${XDG_RUNTIME_DIR || XDG_STATE_HOME || `${homedir()}/.local/state`}/pinfold/pinfold.sock`;
+}
+
+function readAuthority(file: string): Buffer {
+  try {
+    const certificates = readFileSync(file);
+    // Node ignores what is no certificate, and then trusts nobody.
+    new X509Certificate(certificates);
+    return certificates;
+  } catch (cause) {
+    throw new PinfoldError(`cannot read the certificate authority in ${file}: ${cause}`, { cause });
+  }
 }
 
 export class Connection {
@@ -70,7 +84,7 @@ export class Connection {
   readonly #options: https.RequestOptions;
   readonly #startsDaemon: boolean;
   readonly #patience: number;
-  #hasAnswered = false;
+  #wasThere = false;
 
   constructor({ socket, address, token, caFile, tenant, patienceMs }: Options) {
     const { env } = process;
@@ -89,32 +103,45 @@ export class Connection {
       }
       if ((token ??= env.PINFOLD_TOKEN)) headers.authorization = `Bearer ${token.trim()}`;
       caFile ??= env.PINFOLD_CA_FILE;
-      this.#options = { headers, ca: caFile ? readFileSync(caFile) : undefined };
+      this.#options = { headers, ca: caFile ? readAuthority(caFile) : undefined };
     }
   }
 
   /** One try. The response is a success, and its body is unread. */
   async open(method: string, path: string, call: Call): Promise<http.IncomingMessage> {
-    if (!this.#hasAnswered) await this.#startDaemon();
+    if (!this.#wasThere) await this.#startDaemon();
     const url = new URL(path, this.#base);
     for (const [name, value] of Object.entries(call.query ?? {})) {
       for (const one of [value ?? []].flat()) url.searchParams.append(name, String(one));
     }
+    const sent = call.json === undefined ? call.body : JSON.stringify(call.json);
+    // The daemon would hang up before it has read it all, and that looks like an outage.
+    if (method !== "PUT" && !(sent instanceof Readable) && Buffer.byteLength(sent ?? "") > MAX_BODY) {
+      throw new Refused(413, "body_too_large", "a request can have 8 MiB; send more as a file, or in pieces");
+    }
     const options = { ...this.#options, method, headers: { ...this.#options.headers, ...call.headers } };
     const response = await new Promise<http.IncomingMessage>((resolve, reject) => {
       const request = (url.protocol === "https:" ? https : http).request(url, options, resolve);
-      request.on("error", (error) => reject(this.broken(error)));
-      if (call.body instanceof Readable) {
-        call.body.on("error", (error) => {
+      request.on("error", (error: NodeJS.ErrnoException) => {
+        // A daemon may die between taking the first request and answering it.
+        this.#wasThere ||= this.#options.socketPath !== undefined && error.syscall !== "connect";
+        reject(this.broken(error));
+      });
+      // After an early answer, the request no longer passes on its socket's errors.
+      request.on("socket", (socket) => {
+        if (!socket.listeners("error").includes(ignore)) socket.on("error", ignore);
+      });
+      if (sent instanceof Readable) {
+        sent.on("error", (error) => {
           reject(error);
           request.destroy();
         });
-        call.body.pipe(request);
+        sent.pipe(request);
       } else {
-        request.end(call.json === undefined ? call.body : JSON.stringify(call.json));
+        request.end(sent);
       }
     });
-    this.#hasAnswered = true;
+    this.#wasThere = true;
     if (response.statusCode! < 300) return response;
     const body = await this.#text(response);
     const { code, error } = response.headers["content-type"]?.includes("json") ? JSON.parse(body) : { code: "unknown", error: body };
@@ -193,7 +220,7 @@ export class Connection {
   /** Throws `error` if another try makes no sense. */
   async #pause(since: number, error: unknown): Promise<void> {
     const waited = performance.now() - since;
-    const isTemporary = error instanceof Refused ? TEMPORARY.includes(error.code) : error instanceof Unreachable && this.#hasAnswered;
+    const isTemporary = error instanceof Refused ? TEMPORARY.includes(error.code) : error instanceof Unreachable && this.#wasThere;
     if (!isTemporary || waited > this.#patience) throw error;
     await setTimeout(Math.min(Math.max(waited / 4, 20), 1000));
     await this.#startDaemon();

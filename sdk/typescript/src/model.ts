@@ -742,6 +742,8 @@ export interface ExecPage {
 }
 
 export interface ExecRequest {
+  /** Kill the command once nobody has waited for it or followed its events for this long. */
+  abandonAfterMs?: number | null;
   /** End the command when the process that asked for it is gone. */
   attached?: boolean;
   command?: Array<string>;
@@ -1262,10 +1264,12 @@ export interface Run {
   result: string | null;
   resumedFrom: string | null;
   sandbox: SandboxReport;
-  /** The names of its credentials, and of the variables of those that are the daemon's secrets. */
+  /** The names of its credentials, of the variables of those that are the daemon's secrets, and of its own variables that are named like a secret. */
   secrets: Array<string>;
   sessionId: string | null;
   signal: string | null;
+  /** What the earlier runs of its task have spent of its budget. */
+  spentBefore: Spend | null;
   startedAt: string | null;
   state: State;
   stoppedBy: string | null;
@@ -2110,7 +2114,7 @@ export interface TerminalSize {
 export interface UndoRequest {
   /** Only say what would change. */
   dryRun?: boolean;
-  /** Also replace what has changed since the run. A redo brings that back. */
+  /** Also replace what has changed since the run, and remove what was moved in from a skipped path. A redo brings that back. */
   force?: boolean;
   number?: number | null;
   /** Only the changes at or below these paths. A relative path starts at the workspace. */
@@ -2130,6 +2134,8 @@ export interface Undone {
   dryRun: boolean;
   /** The run's changes that stay. */
   left: Array<SkippedPath>;
+  /** A run that is at work in the same workspace. Only `force` goes ahead beside it. */
+  liveRun: string | null;
   /** For a redo of it. `None` if nothing was changed. */
   number: number | null;
   /** Whether one of the lists is cut short. */

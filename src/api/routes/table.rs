@@ -318,7 +318,7 @@ fn of_agents() -> Vec<ApiRoute> {
         .gives::<CommandLineInfo>(),
         route("GET /api/agents listAgents", agents::list, "The named agents").gives::<AgentList>(),
         route("GET /api/usage getUsage", agents::usage, "Tokens and cost, by agent and day")
-            .query::<Span>("within", "Only runs that ended in this last span of time")
+            .query::<Span>("within", "Only live runs, and those that ended in this last span of time")
             .query::<String>("agent", "Only those of this named agent")
             .query::<Vec<String>>("label", LABELS)
             .gives::<UsageReport>(),

@@ -113,11 +113,18 @@ pub async fn main(client: &Client, command: PolicyCommand) -> CommandResult {
 }
 
 async fn request(client: &Client, flags: Flags, adapter: Option<String>) -> Result<RunRequest, Failure> {
-    let names_cwd = flags.names_cwd();
+    let (names_cwd, names_place) = (flags.names_cwd(), flags.names_place());
     let mut request = flags.request(client).await?;
+    // A gateway does not have this directory.
+    if client.is_remote() && request.source.is_none() && !names_place {
+        request.cwd = PathBuf::new();
+        request.source = Some(Default::default());
+    }
     if let Some(adapter) = adapter {
         run::name(&mut request, adapter);
-        run::widen::to_repository(client, &mut request, names_cwd).await;
+        if !client.is_remote() && request.source.is_none() {
+            run::widen::to_repository(client, &mut request, names_cwd).await;
+        }
     }
     Ok(request)
 }

@@ -2,7 +2,11 @@
 
 use std::path::Path;
 
-use crate::{cli::print, client::Client, model::RunRequest};
+use crate::{
+    cli::print,
+    client::Client,
+    model::{Run, RunRequest},
+};
 
 /// A relative `--deny` that was written from here, when the workspace is elsewhere.
 pub async fn misplaced_denies(client: &Client, request: &RunRequest) {
@@ -31,5 +35,21 @@ pub async fn misplaced_denies(client: &Client, request: &RunRequest) {
                 "--deny is relative to the workspace, so it names {meant:?}, and not the {path:?} in this directory"
             ));
         }
+    }
+}
+
+/// A budget for a plain command, of which the proxy reads no host's answers.
+pub async fn unmetered_budget(client: &Client, request: &RunRequest, run: &Run) {
+    let is_asked =
+        request.policy.as_ref().is_some_and(|it| it.limits.tokens.is_some() || it.limits.cost.is_some());
+    if is_asked
+        && run.limits.budget.is_set()
+        && run.adapter.is_none()
+        && let Ok(Run { policy: Some(policy), .. }) = client.get(run.id.as_str()).await
+        && policy.network.meter.is_empty()
+    {
+        print::say(
+            "the budget counts nothing, because pinfold knows no model host of this command; name one in a policy's network.meter",
+        );
     }
 }

@@ -57,7 +57,7 @@ pub async fn attend(client: &Client, request: RunRequest, may_remark: bool) -> R
         _ => Some(Console::take(client, &run)),
     };
     tokio::select! {
-        ended = follow(client, run.clone(), console, may_remark) => Ok(End::Run(ended?.into())),
+        ended = follow(client, run.clone(), console, may_remark) => Ok(End::Run(stop_if_unread(client, &run, ended).await?.into())),
         undelivered = signals.pass(async |signal: Signal| client.signal(run.id.as_str(), signal).await.is_ok()) => Ok(End::Undelivered(undelivered)),
     }
 }
@@ -71,10 +71,20 @@ pub async fn create_attached(client: &Client, request: &RunRequest) -> Result<Ru
     let run = client
         .create(&RunRequest { attached, abandon_after_ms, answers_approvals, ..request.clone() })
         .await?;
+    super::caution::unmetered_budget(client, request, &run).await;
     if answers_approvals {
         tokio::spawn(question::put_all(client.clone(), run.clone()));
     }
     Ok(run)
+}
+
+/// Ends a remote run whose output has nowhere to go, as with `| head`. Its daemon would wait a while for this process to come
+/// back.
+pub async fn stop_if_unread<T>(client: &Client, run: &Run, shown: Result<T, Failure>) -> Result<T, Failure> {
+    if matches!(shown, Err(Failure::Io(_))) && client.is_remote() {
+        let _ = client.stop(run.id.as_str()).await;
+    }
+    shown
 }
 
 pub async fn pass_output(client: &Client, run: Run) -> CommandResult {

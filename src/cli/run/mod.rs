@@ -161,6 +161,7 @@ pub async fn main(client: &Client, args: Args) -> CommandResult {
 
 async fn detach(client: &Client, request: RunRequest, format: print::OutputFormat) -> CommandResult {
     let run = client.create(&request).await?;
+    caution::unmetered_budget(client, &request, &run).await;
     format.report(&run, |run| vec![run.id.to_string()])?;
     for port in run.ports.iter().filter(|it| it.port != it.host_port && !format.json) {
         print::say(print::words::port(port));

@@ -35,7 +35,7 @@ pub async fn run(client: &Client, request: RunRequest, format: OutputFormat) -> 
     };
     tokio::select! {
         biased;
-        done = follow(client, &run, format) => done,
+        done = follow(client, &run, format) => foreground::stop_if_unread(client, &run, done).await,
         done = stop => done,
     }
 }

@@ -1,10 +1,10 @@
 //! The flags that give a run a workspace which is no directory of the caller's.
 
-use std::path::PathBuf;
+use std::{future::pending, path::PathBuf};
 
 use crate::{
     cli::{cp, failure::Failure},
-    client::Client,
+    client::{Client, MAX_OUTAGE},
     model::{RunRequest, WorkspaceSource},
 };
 
@@ -43,16 +43,32 @@ impl SourceFlags {
             if !directory.is_dir() {
                 return Err(Failure::Usage(format!("--upload takes a directory, and {directory:?} is none")));
             }
+            if directory.join(".git").is_file() {
+                return Err(Failure::Usage(format!(
+                    "{directory:?} is a linked worktree or a submodule, so its history is not in it; upload a `git clone` of it, or use --clone"
+                )));
+            }
             let idle = RunRequest {
                 idle: true,
+                attached: !client.is_remote(),
+                abandon_after_ms: client.is_remote().then_some(MAX_OUTAGE.as_millis() as u64),
                 source: Some(WorkspaceSource::default()),
                 policies: request.policies.clone(),
                 user: request.user.clone(),
                 umask: request.umask,
                 ..RunRequest::default()
             };
-            let id = client.create(&idle).await?.id.to_string();
-            let uploaded = cp::upload(client, &format!("{}/.", directory.display()), &id, ".").await;
+            let idle = client.create(&idle).await?;
+            let (id, source) = (idle.id.to_string(), format!("{}/.", directory.display()));
+            let mut follower = client.follow(&idle, 0);
+            let stay = async {
+                while let Ok(Some(_)) = follower.next().await {}
+                pending().await
+            };
+            let uploaded = tokio::select! {
+                uploaded = cp::upload(client, &source, &id, ".") => uploaded,
+                never = stay => never,
+            };
             let stopped = client.stop(&id).await;
             if let Some(skipped) = uploaded? {
                 return Err(Failure::Usage(format!("cannot upload {skipped}")));

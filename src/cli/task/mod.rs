@@ -158,9 +158,12 @@ pub async fn main(client: &Client, command: TaskCommand) -> CommandResult {
             show::say_what_is_left(&task);
         }
         TaskCommand::Sync { common, base } => {
-            let task = client.sync_task(&common.task, base.as_deref()).await?;
+            let before = client.task(&common.task).await?;
+            let task = client.sync_task(before.id.as_str(), base.as_deref()).await?;
             common.format.report(&task, |task| vec![format!("the base is at {:.12}", task.base_commit)])?;
-            if task.checkout.is_some() && !common.format.json {
+            if task.base_commit == before.base_commit && !common.format.json {
+                print::say("the base has no new commits since the last sync");
+            } else if task.checkout.is_some() && !common.format.json {
                 print::say(format!(
                     "to rebase: pinfold task follow-up {} 'Run `git rebase pinfold/base`, and resolve any conflicts'",
                     show::handle(&task)

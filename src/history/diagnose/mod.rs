@@ -56,8 +56,9 @@ pub fn why(run: &Run, events: &[Event]) -> Why {
         }
     }
     if run.state == State::Running && run.limits.budget.is_set() {
-        let spent = Spend::of(run.usage);
-        summary += &format!("; it has used {}", run.limits.budget.reached(spent, 0.0).unwrap_or_default());
+        let who = if run.spent_before.is_some() { "its task" } else { "it" };
+        summary +=
+            &format!("; {who} has used {}", run.limits.budget.reached(run.spent(), 0.0).unwrap_or_default());
     } else if let (State::Running, Some(usage)) = (run.state, run.usage) {
         let cost = usage.cost_usd.map(|cost| format!(" and ${cost:.4}")).unwrap_or_default();
         summary += &format!("; it has used {} tokens{cost}", Spend::of(Some(usage)).tokens);

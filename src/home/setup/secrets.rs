@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     home::{OwnEntry, document::Node},
+    model::is_secret_name,
     model::{Credential, Env, HostPattern, Origin, Scope, Target},
     policy::{credential::MAX_VALUE, network::check_target},
 };
@@ -192,7 +193,7 @@ impl Reader<'_> {
 
     fn clean_value(&mut self, value: &mut String, spot: &Spot) -> bool {
         let is_passed = spot.is_under(&VARIABLES) || spot.is_under(&HEADERS);
-        let is_named = tokens::is_secret_name(spot.name()) && !spot.is_under(&PATTERNS);
+        let is_named = is_secret_name(spot.name()) && !spot.is_under(&PATTERNS);
         if let Some(name) = tokens::variable_in(value).filter(|_| is_passed || is_named) {
             if !value.contains(":-") {
                 self.check_variable(name, spot);

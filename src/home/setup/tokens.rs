@@ -1,4 +1,4 @@
-//! Tells the secrets in a user's settings by their names and their shapes. Pure.
+//! Tells the secrets in a user's settings by their shapes. Pure.
 
 use std::sync::LazyLock;
 
@@ -20,23 +20,6 @@ const IN_COMMANDS: [&str; 5] = [
     r#"(?i)(?:^|\s)--[\w-]*(?:token|secret|password|api-?key) +["']?(\w[^\s"']{3,})"#,
     r#"(?:^|\s)(?:-u|--user) +["']?[\w.@-]*[a-z][\w.@-]*:(\w[^\s"']{3,})"#,
 ];
-const SECRET_WORDS: [&str; 12] = [
-    "token",
-    "secret",
-    "password",
-    "passwd",
-    "passphrase",
-    "apikey",
-    "authorization",
-    "cookie",
-    "key",
-    "pat",
-    "pass",
-    "dsn",
-];
-/// A name that ends in one of these says where a secret is, or what kind it is.
-const HARMLESS_ENDS: [&str; 12] =
-    ["helper", "var", "file", "path", "dir", "store", "mode", "type", "url", "command", "ms", "endpoint"];
 /// With letters and digits in it, a word this long is likelier a key than a name.
 const RANDOM_LENGTH: usize = 24;
 
@@ -70,15 +53,6 @@ pub fn random_words(text: &str) -> Vec<&str> {
             && word.contains(|c: char| c.is_ascii_alphabetic())
     };
     text.split(|c: char| !c.is_ascii_alphanumeric()).filter(is_random).collect()
-}
-
-/// For the name of a key, a variable or a header.
-pub fn is_secret_name(name: &str) -> bool {
-    let name = name.to_ascii_lowercase();
-    let words: Vec<_> = name.split(['_', '-']).collect();
-    let is_telling =
-        |word: &&str| SECRET_WORDS.iter().any(|it| word == it || it.len() > 4 && word.ends_with(it));
-    words.iter().any(is_telling) && !HARMLESS_ENDS.iter().any(|end| name.ends_with(end)) && name != "env_key"
 }
 
 /// The variable that `text` takes its value from, in any CLI's spelling.
@@ -120,20 +94,6 @@ mod tests {
         ];
         for command in without {
             assert_eq!(in_command(command), [""; 0], "{command}");
-        }
-    }
-
-    #[test]
-    fn a_secret_is_told_by_its_name() {
-        for name in
-            ["apiKey", "X-Api-Key", "GITHUB_PAT", "clientSecret", "experimental_bearer_token", "DB_PASS"]
-        {
-            assert!(is_secret_name(name), "{name}");
-        }
-        for name in
-            ["apiKeyHelper", "bearer_token_env_var", "env_key", "MAX_THINKING_TOKENS", "PATH", "keybinds"]
-        {
-            assert!(!is_secret_name(name), "{name}");
         }
     }
 }

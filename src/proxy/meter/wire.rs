@@ -1,7 +1,7 @@
 //! Reads the model and the tokens out of what is sent to a model's API, and what comes back. Pure.
 //!
-//! It knows Anthropic's Messages, OpenAI's Responses and Chat Completions, Gemini, and Bedrock's Converse. Their fields
-//! have different names, so it need not know which of them it is reading.
+//! It knows Anthropic's Messages, OpenAI's Responses and Chat Completions, Gemini, Bedrock's Converse and Ollama. Their
+//! fields have different names, so it need not know which of them it is reading.
 
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, de::IgnoredAny};
@@ -51,7 +51,8 @@ const UNCOUNTABLE: [&str; 14] = [
     "/v1/realtime",
 ];
 /// Under these names a model's words and tool calls are streamed.
-const TEXTS: [&str; 10] = [
+const TEXTS: [&str; 11] = [
+    "response",
     "text",
     "content",
     "delta",
@@ -160,17 +161,23 @@ pub struct Answer {
 }
 
 impl Answer {
-    /// Takes one event of a stream, or a whole body.
+    /// Takes one event of a stream, or a whole body, which may have an event on each line.
     pub fn read(&mut self, json: &[u8]) {
-        match serde_json::from_slice(json) {
-            Ok(Value::Array(events)) => {
-                for event in &events {
-                    self.read_event(event);
+        if json.trim_ascii() == b"[DONE]" {
+            self.is_finished = true;
+            return;
+        }
+        let mut values = serde_json::Deserializer::from_slice(json).into_iter();
+        while let Some(value) = values.next() {
+            match value {
+                Ok(Value::Array(events)) => {
+                    for event in &events {
+                        self.read_event(event);
+                    }
                 }
+                Ok(event) => self.read_event(&event),
+                Err(_) => return self.skip(json.len() - values.byte_offset()),
             }
-            Ok(event) => self.read_event(&event),
-            Err(_) if json.trim_ascii() == b"[DONE]" => self.is_finished = true,
-            Err(_) => self.skip(json.len()),
         }
     }
 
@@ -188,7 +195,8 @@ impl Answer {
         }
         let is_start = matches!(kind, "message_start" | "response.created" | "response.in_progress");
         let reported = [&inner["usage"], &event["usage"], &inner["usageMetadata"]];
-        if let Some(usage) = reported.into_iter().find(|it| it.is_object()) {
+        let of_ollama = event.get("eval_count").or(event.get("prompt_eval_count")).map(|_| event);
+        if let Some(usage) = reported.into_iter().find(|it| it.is_object()).or(of_ollama) {
             self.read_usage(usage);
             self.has_output_count |= !is_start && self.input() > 0;
         }
@@ -205,6 +213,7 @@ impl Answer {
         self.is_error |= matches!(kind, "error" | "response.failed") || event["error"].is_object();
         self.is_finished |= last.contains(&kind)
             || self.is_error
+            || event["done"] == true
             || has_reason(&inner["candidates"], "finishReason")
             || has_reason(&event["choices"], "finish_reason");
         if kind == "response.output_item.done" {
@@ -231,7 +240,7 @@ impl Answer {
             &mut self.prompt,
             &["/input_tokens", "/inputTokens", "/promptTokenCount", "/toolUsePromptTokenCount"],
         );
-        raise(&mut self.prompt, &["/prompt_tokens"]);
+        raise(&mut self.prompt, &["/prompt_tokens", "/prompt_eval_count"]);
         raise(&mut self.read_within, &["/input_tokens_details/cached_tokens", "/cachedContentTokenCount"]);
         raise(&mut self.read_within, &["/prompt_tokens_details/cached_tokens"]);
         raise(&mut self.written_within, &["/input_tokens_details/cache_write_tokens"]);
@@ -243,7 +252,7 @@ impl Answer {
         }
         raise(&mut self.written_for_an_hour, &["/cache_creation/ephemeral_1h_input_tokens"]);
         raise(&mut self.output, &["/output_tokens", "/outputTokens", "/candidatesTokenCount"]);
-        raise(&mut self.output, &["/completion_tokens"]);
+        raise(&mut self.output, &["/completion_tokens", "/eval_count"]);
         raise(
             &mut self.thinking_within,
             &["/output_tokens_details/reasoning_tokens", "/output_tokens_details/thinking_tokens"],

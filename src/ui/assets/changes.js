@@ -22,7 +22,13 @@ const someOf = (paths) => paths.slice(0, MAX_NAMED).join(", ") + (paths.length >
 async function undo(id, redo) {
   const ask = async (/** @type {object} */ request) =>
     /** @type {Undone} */ (await postWithKey(`/api/runs/${id}/undo`, { redo, ...request }));
-  const { changes, conflicts, left } = await ask({ dryRun: true, force: true });
+  const plan = async () => {
+    const gentle = await ask({ dryRun: true });
+    if (gentle.liveRun) throw new Error(`run ${gentle.liveRun} is at work in the same workspace; stop it first`);
+    return gentle.conflicts.length ? ask({ dryRun: true, force: true }) : gentle;
+  };
+  const planned = await plan();
+  const { changes, conflicts, left } = planned;
   if (!changes.length) return "There is nothing to undo.";
   const paths = changes.filter((it) => !it.git).map((it) => it.path);
   const detail = [
@@ -33,6 +39,9 @@ async function undo(id, redo) {
   ];
   const question = redo ? "Take back the last undo?" : "Undo this run?";
   if (!(await confirmed(question, detail.filter(Boolean).join(" "), redo ? "Redo" : "Undo"))) return "";
+  if (JSON.stringify(await plan()) !== JSON.stringify(planned)) {
+    throw new Error("the workspace has changed while the question stood, so nothing was done");
+  }
   await ask({ force: conflicts.length > 0 });
   return redo ? "The undo was taken back." : "The run's changes were undone.";
 }

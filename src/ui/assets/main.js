@@ -26,6 +26,7 @@ function route() {
   leaving = new AbortController();
   const [root, view] = [h("div.view"), (id ? SINGLES : LISTS).get(section)];
   byId("view").replaceChildren(root);
+  document.querySelector(".toast")?.remove();
   enterSection(section);
   if (view) view({ root, id, query: new URLSearchParams(query), signal: leaving.signal });
   else root.append(empty("There is no such page"));

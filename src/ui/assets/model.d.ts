@@ -84,6 +84,7 @@ interface Run extends Work, Ending {
   pid: number | null;
   cwd: string;
   workspace?: string;
+  spentBefore?: Spend | null;
   mode: string;
   model: string | null;
   task: string | null;
@@ -148,7 +149,8 @@ type RunEvent = { seq: number; time: string } & (
   | { type: "checkpoint"; stage: string; turn: number | null; files: number }
   | { type: "signed"; object: string; target: string; format: string }
   | ({ type: "ended" } & Ending)
-  | { type: "session" | "title" | "usage" | "traffic" | "extended" }
+  | { type: "extended"; timeoutMs: number | null; quietTimeoutMs: number | null }
+  | { type: "session" | "title" | "usage" | "traffic" }
 );
 
 interface Why {
@@ -229,6 +231,7 @@ interface Undone {
   changes: PathChange[];
   conflicts: string[];
   left: { path: string }[];
+  liveRun: string | null;
 }
 
 interface Adapter {

@@ -1,7 +1,7 @@
 // One event, as a row of the timeline or a piece of the raw stream.
 
 import { h } from "./dom.js";
-import { clock, commandLine, count, dollars, ending, words } from "./format.js";
+import { clock, commandLine, count, dollars, ending, span, words } from "./format.js";
 import { bytesOf, isOutput } from "./lines.js";
 import { clipped, plain } from "./text.js";
 
@@ -81,7 +81,7 @@ function describe(event) {
       ];
     }
     case "granted":
-      return ["warn", "granted", h("code", {}, grantsInWords(event.grants)), ` by ${event.by}`];
+      return ["warn", "rules", h("code", {}, grantsInWords(event.grants)), ` by ${event.by}`];
     case "revised":
       return ["warn", "revised", `The config was reloaded: ${event.changes.join(", ")}`];
     case "published": {
@@ -90,6 +90,13 @@ function describe(event) {
     }
     case "interrupted":
       return ["warn", "interrupted", `${event.by} ended the agent’s turn`];
+    case "extended": {
+      const limits = [
+        event.timeoutMs && `${span(event.timeoutMs)} in all`,
+        event.quietTimeoutMs && `${span(event.quietTimeoutMs)} without output`,
+      ];
+      return ["plain", "extended", `now ${limits.filter(Boolean).join(", ") || "unlimited"}`];
+    }
     case "budget": {
       const limits = [
         event.maxTokens && count(event.maxTokens, "token"),

@@ -12,6 +12,7 @@ use globset::GlobSet;
 
 use super::{
     compare::{Comparer, Selection},
+    moved_in::MovedIn,
     tree::{
         Name, Node, SkipReason, Tree, as_path, is_alike, is_directory, is_identical, names_in, skip_reason,
     },
@@ -30,6 +31,7 @@ pub struct Merge<'a> {
     pub is_resuming: bool,
     /// Set when an agent made `target`, which must then not reach these files without a review.
     pub protected: Option<GlobSet>,
+    pub moved_in: MovedIn,
     pub conflicts: BTreeSet<String>,
     /// The changes that stay, each with the reason.
     pub left: BTreeMap<String, String>,
@@ -51,6 +53,7 @@ impl<'a> Merge<'a> {
             force: false,
             is_resuming,
             protected: None,
+            moved_in: MovedIn::default(),
             conflicts: BTreeSet::new(),
             left: BTreeMap::new(),
             is_truncated: false,
@@ -219,7 +222,8 @@ impl<'a> Merge<'a> {
         if self.is_as_left(path, versions)? {
             return Ok(target);
         }
-        let is_no_change = self.comparer.is_refreshed_index(path, target, after)?;
+        let is_no_change = self.comparer.is_refreshed_index(path, target, after)?
+            || self.comparer.is_refreshed_index(path, target, now)?;
         Ok(if !is_no_change && self.wins_conflict(path) { target } else { now })
     }
 
@@ -239,6 +243,9 @@ impl<'a> Merge<'a> {
         }
         if let Some(reason) = skip_reason(now).filter(|reason| *reason != SkipReason::Special) {
             return Some(format!("no checkpoint has what it is now ({})", reason.words()));
+        }
+        if target.is_none() && self.moved_in.includes(path) {
+            return Some("it was moved here from a place that no checkpoint has; --force removes it".into());
         }
         if is_directory(target) {
             return None;
@@ -275,7 +282,7 @@ impl<'a> Merge<'a> {
     }
 
     /// Records a conflict, and returns whether the undo goes ahead there.
-    fn wins_conflict(&mut self, path: &Path) -> bool {
+    pub fn wins_conflict(&mut self, path: &Path) -> bool {
         let path = self.comparer.coverage.shown(path);
         self.is_truncated |= self.conflicts.len() == MAX_NAMED;
         if self.conflicts.len() < MAX_NAMED {

@@ -17,6 +17,8 @@ pub struct Record {
     pub coverage: Coverage,
     /// Under this name an undo writes each file, before it renames the file into place.
     pub temporary_name: Name,
+    /// When the first checkpoint was begun, in milliseconds since 1970.
+    pub started_at: u64,
     pub start: Tree,
     /// The first paths that `start` does not cover, each with the reason.
     pub skipped: Vec<(String, String)>,

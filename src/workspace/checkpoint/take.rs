@@ -15,7 +15,7 @@ use super::{
     sweep,
     tree::Tree,
 };
-use crate::model::{Checkpoint, CheckpointStage, RunId, SkippedPath};
+use crate::model::{Checkpoint, CheckpointStage, RunId, SkippedPath, Timestamp};
 
 const MAX_TURNS: usize = 1000;
 
@@ -51,6 +51,7 @@ impl Checkpointer {
     fn start_in(&self, store: &Store, coverage: Coverage) -> io::Result<Checkpoint> {
         let earlier = Record::latest(store, &coverage.workspace)?;
         let none = Tree::new();
+        let started_at = Timestamp::now().as_millis() as u64;
         let scan = |purpose| Scan {
             store,
             coverage: &coverage,
@@ -68,6 +69,7 @@ impl Checkpointer {
         let record = Record {
             coverage,
             temporary_name: format!(".pinfold-undo-{}", RunId::random()?).into(),
+            started_at,
             start: scanned.tree.clone(),
             skipped: scanned.skipped.clone(),
             turns: Vec::new(),

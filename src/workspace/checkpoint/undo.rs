@@ -4,7 +4,9 @@ use std::path::Path;
 
 use super::{
     compare::{Comparer, Selection},
+    later_git,
     merge::Merge,
+    moved_in::MovedIn,
     record::{Record, Undo},
     restore::Restore,
     scan::Purpose,
@@ -70,12 +72,21 @@ pub fn undo(
     if request.turn.is_some_and(|turn| turn > 0) {
         merge.protected = Some(record.coverage.protected()?);
     }
+    if !request.redo && !request.force {
+        merge.moved_in = MovedIn::find(comparer, record.started_at, target, &now)?;
+    }
     // An earlier undo may have gone back to another turn, and what that restored is no conflict.
-    let mut goal = now.clone();
+    let (mut goal, mut left) = (now.clone(), after.clone());
     if !request.redo && !record.undos.is_empty() {
-        goal = merge.goal(target, &with_undos(whole, &record, after)?, &goal)?;
+        left = with_undos(whole, &record, after)?;
+        goal = merge.goal(target, &left, &goal)?;
     }
     goal = merge.goal(target, after, &goal)?;
+    if interrupted.is_none() {
+        for path in later_git::conflicts(whole, &left, &now, &goal)? {
+            merge.wins_conflict(&path);
+        }
+    }
     let list = whole.list(&now, &goal)?;
     let mut undone = Undone {
         dry_run: request.dry_run,
@@ -85,6 +96,7 @@ pub fn undo(
         truncated: list.truncated || merge.is_truncated,
         conflicts: merge.conflicts.into_iter().collect(),
         left: skipped_paths(merge.left),
+        live_run: None,
     };
     if request.dry_run {
         return Ok(undone);

@@ -52,6 +52,13 @@ void scenario(async ({ page, button, enterKey, log, press, sees, visit }) => {
   await button("Next").last().click();
   await sees("+1500");
   await sees("This is the last page");
+  const written = fs.readFileSync("long.txt");
+  await press("Undo");
+  await page.getByRole("dialog").waitFor();
+  fs.writeFileSync("long.txt", "mine");
+  await button("Undo", page.getByRole("dialog")).click();
+  await page.getByText("changed while the question stood").waitFor();
+  fs.writeFileSync("long.txt", written);
   for (const [verb, outcome] of Object.entries({ Undo: "were undone", Redo: "was taken back" })) {
     await press(verb);
     await button(verb, page.getByRole("dialog")).click();

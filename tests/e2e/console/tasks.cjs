@@ -1,6 +1,7 @@
 // Three tasks on one repository, from `task new` through a conflict to merged.
 
 const assert = require("node:assert/strict");
+const fs = require("node:fs");
 const { api, cli, execute, scenario } = require("./browser.cjs");
 
 /** The agent does what a follow-up says, or else its own job. */
@@ -58,6 +59,14 @@ void scenario(async ({ page, button, enterKey, press, sees, visit }) => {
   await page.locator(".line.added", { hasText: "+both" }).waitFor();
   await status("complete");
   await merge("two");
+  // Work that appears while the question stands is not agreed to.
+  const late = `${(await task("two")).checkout}/late`;
+  await press("Clean up");
+  await page.getByText("All of its work is in the repository").waitFor();
+  fs.writeFileSync(late, "work");
+  await button("Remove it").click();
+  await page.getByText("got new work while the question stood").waitFor();
+  fs.rmSync(late);
   await press("Clean up");
   await page.getByText("All of its work is in the repository").waitFor();
   await button("Remove it").click();

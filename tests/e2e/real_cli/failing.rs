@@ -24,9 +24,7 @@ pub fn says_that_it_has_no_credential(cli: &Cli) {
     };
     assert_has(rig.why(&rig.run(bare.clone(), fresh).0, "environment"), &remedy);
     rig.run(json!({}), "succeeded/exited");
-    // Any run of copilot makes the file that a login is kept in.
-    let used = if cli.name == "copilot" { "failed/exited" } else { fresh };
-    assert_has(rig.why(&rig.run(bare, used).0, "environment"), &remedy);
+    assert_has(rig.why(&rig.run(bare, fresh).0, "environment"), &remedy);
 }
 
 pub fn reports_an_api_error(cli: &Cli) {

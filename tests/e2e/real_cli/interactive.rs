@@ -8,7 +8,12 @@ use crate::support::*;
 const SECOND: &str = "and a second prompt";
 
 fn until_shown(rig: &Rig, id: &str, word: &str) {
-    until(word, || String::from_utf8_lossy(&output_of(&rig.site.events(id))).contains(word));
+    // A CLI may draw a word in pieces, as they arrive.
+    until(word, || {
+        let (output, mut terminal) = (output_of(&rig.site.events(id)), vt100::Parser::default());
+        terminal.process(&output);
+        String::from_utf8_lossy(&output).contains(word) || terminal.screen().contents().contains(word)
+    });
 }
 
 fn press(rig: &Rig, id: &str, keys: &str) {

@@ -139,12 +139,12 @@ pub fn speaks_acp(cli: &Cli) {
     rig.record(&id, "acp-turn");
     let (id, second) = resume(&rig, &first);
     rig.record(&id, "acp-resume");
-    // opencode counts only the last answer of a turn.
-    let counted = if cli.name == "opencode" { 1 } else { 2 };
-    assert_eq!([&first, &second].map(|run| tokens(&run["usage"])), [counted, 1].map(answers));
+    // opencode also asks the model for a new session's title.
+    let of_new = if cli.name == "opencode" { 3 } else { 2 };
+    assert_eq!([&first, &second].map(|run| tokens(&run["usage"])), [of_new, 1].map(answers));
 
     let id = rig.start(json!({"openStdin": true}));
     rig.site.post(&format!("/api/runs/{id}/stdin?close=true"), format!("{NEXT_PROMPT}\n"));
     let run = rig.ended(&id, SUCCESS);
-    assert_eq!((rig.site.events_of(&id, "result").len(), tokens(&run["usage"])), (2, answers(2)));
+    assert_eq!((rig.site.events_of(&id, "result").len(), tokens(&run["usage"])), (2, answers(of_new)));
 }

@@ -10,7 +10,7 @@ import sys
 import time
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,6 +21,7 @@ log = logging.getLogger("pinfold")
 SYSTEM_SOCKET = "/var/run/pinfold/pinfold.sock" if sys.platform == "darwin" else "/run/pinfold/pinfold.sock"
 # Nothing was done, and the same request may soon succeed.
 TEMPORARY = {"rate_limited", "too_many_connections", "run_busy", "node_unreachable", "daemon_unreachable"}
+MAX_BODY = 8 << 20
 
 T = TypeVar("T")
 Query = Mapping[str, str | int | bool | list[str] | None]
@@ -76,7 +77,8 @@ class Connection:
         self._place = address or os.fspath(socket or default_socket())
         self._starts_daemon = address is None and socket is None and self._place != SYSTEM_SOCKET
         self._patience = patience
-        self._has_answered = False
+        self._was_there = False
+        self._is_local = address is None
         limits = httpx.Limits(max_connections=None)
         if address is None:
             transport = httpx.AsyncHTTPTransport(uds=self._place, verify=False, limits=limits)
@@ -86,7 +88,11 @@ class Connection:
                 raise ValueError(f"{address} would send the token in the clear; use https://")
             if token := token or environment.get("PINFOLD_TOKEN"):
                 headers["Authorization"] = f"Bearer {token.strip()}"
-            trust = ssl.create_default_context(cafile=ca_file or environment.get("PINFOLD_CA_FILE") or None)
+            ca_file = ca_file or environment.get("PINFOLD_CA_FILE") or None
+            try:
+                trust = ssl.create_default_context(cafile=ca_file)
+            except OSError as error:
+                raise PinfoldError(f"cannot read the certificate authority in {ca_file}: {error}") from error
             transport = httpx.AsyncHTTPTransport(verify=trust, limits=limits)
         timeout = httpx.Timeout(None, connect=10)
         self._http = httpx.AsyncClient(base_url=address or "http://pinfold", headers=headers, transport=transport, timeout=timeout)
@@ -97,17 +103,23 @@ class Connection:
     @asynccontextmanager
     async def _open(self, method: str, path: str, query: Query | None = None, **more: Any) -> AsyncIterator[httpx.Response]:
         """One try. The response is a success, and its body is unread."""
-        if not self._has_answered:
+        if not self._was_there:
             await self._start_daemon()
         params = {name: value for name, value in (query or {}).items() if value is not None}
+        request = self._http.build_request(method, path, params=params, **more)
+        # The daemon would hang up before it has read it all, and that looks like an outage.
+        if method != "PUT" and int(request.headers.get("content-length", 0)) > MAX_BODY:
+            raise Refused(413, "body_too_large", "a request can have 8 MiB; send more as a file, or in pieces")
         try:
-            async with self._http.stream(method, path, params=params, **more) as response:
-                self._has_answered = True
+            async with aclosing(await self._http.send(request, stream=True)) as response:
+                self._was_there = True
                 if not response.is_success:
                     raise refusal(response.status_code, await response.aread())
                 yield response
         except httpx.TransportError as error:
-            raise Unreachable(f"no answer from {self._place}: {error or type(error).__name__}") from error
+            # A daemon may die between taking the first request and answering it.
+            self._was_there |= self._is_local and not isinstance(error, httpx.ConnectError)
+            raise Unreachable(f"no answer from {self._place}: {str(error) or type(error).__name__}") from error
 
     async def _call(self, method: str, path: str, query: Query | None = None, *, repeat: bool = False, **more: Any) -> Any:
         """A GET is always safe to repeat."""
@@ -158,7 +170,7 @@ class Connection:
     async def _pause(self, since: float, error: PinfoldError) -> None:
         """Raises `error` if another try makes no sense."""
         waited = time.monotonic() - since
-        is_temporary = error.code in TEMPORARY if isinstance(error, Refused) else self._has_answered
+        is_temporary = error.code in TEMPORARY if isinstance(error, Refused) else self._was_there
         if not is_temporary or waited > self._patience:
             raise error
         log.info("trying again: %s", error)

@@ -135,6 +135,8 @@ class AsyncSandbox(AsyncRun):
     async def upload(self, local: str | os.PathLike[str], path: str) -> None:
         """Copies a file or a directory of any size to `path` in the run."""
         source = Path(local)
+        if source.exists() and not source.is_dir() and not source.is_file():
+            raise OSError(f"{source} is a pipe, a socket or a device; read it, and call write()")
         if not source.is_dir():
             with await asyncio.to_thread(source.open, "rb") as file:
                 return await self._put({"path": path, "mode": octal(source.stat().st_mode & 0o777)}, file)

@@ -714,6 +714,8 @@ class ExecPage(TypedDict):
 
 
 class ExecRequest(TypedDict):
+    # Kill the command once nobody has waited for it or followed its events for this long.
+    abandonAfterMs: NotRequired[int | None]
     # End the command when the process that asked for it is gone.
     attached: NotRequired[bool]
     command: NotRequired[list[str]]
@@ -1234,10 +1236,12 @@ class Run(TypedDict):
     result: str | None
     resumedFrom: str | None
     sandbox: SandboxReport
-    # The names of its credentials, and of the variables of those that are the daemon's secrets.
+    # The names of its credentials, of the variables of those that are the daemon's secrets, and of its own variables that are named like a secret.
     secrets: list[str]
     sessionId: str | None
     signal: str | None
+    # What the earlier runs of its task have spent of its budget.
+    spentBefore: Spend | None
     startedAt: str | None
     state: State
     stoppedBy: str | None
@@ -2082,7 +2086,7 @@ class TerminalSize(TypedDict):
 class UndoRequest(TypedDict):
     # Only say what would change.
     dryRun: NotRequired[bool]
-    # Also replace what has changed since the run. A redo brings that back.
+    # Also replace what has changed since the run, and remove what was moved in from a skipped path. A redo brings that back.
     force: NotRequired[bool]
     number: NotRequired[int | None]
     # Only the changes at or below these paths. A relative path starts at the workspace.
@@ -2102,6 +2106,8 @@ class Undone(TypedDict):
     dryRun: bool
     # The run's changes that stay.
     left: list[SkippedPath]
+    # A run that is at work in the same workspace. Only `force` goes ahead beside it.
+    liveRun: str | None
     # For a redo of it. `None` if nothing was changed.
     number: int | None
     # Whether one of the lists is cut short.

@@ -111,8 +111,8 @@ const details = (run) =>
       Cost: run.usage && dollars(run.usage.costUsd),
       "Not exact": run.usage && caveats([run.usage]),
       Budget: spending(run.limits, {
-        tokens: (run.usage?.inputTokens ?? 0) + (run.usage?.outputTokens ?? 0),
-        costUsd: run.usage?.costUsd ?? 0,
+        tokens: (run.usage?.inputTokens ?? 0) + (run.usage?.outputTokens ?? 0) + (run.spentBefore?.tokens ?? 0),
+        costUsd: (run.usage?.costUsd ?? 0) + (run.spentBefore?.costUsd ?? 0),
       }),
       Ports: run.ports.map(({ port, hostPort }) => `${port} at 127.0.0.1:${hostPort}`).join(", "),
       Secrets: run.secrets.length > 0 && chips(run.secrets),
@@ -133,7 +133,8 @@ const reach = ({ hosts }) =>
         "div.item",
         {},
         target === "other" ? "All further hosts" : h("code", {}, target),
-        h("p.muted", {}, `${bytes(bytesSent)} sent, ${bytes(bytesReceived)} received`),
+        // A connection's bytes are counted when it closes.
+        bytesSent + bytesReceived > 0 && h("p.muted", {}, `${bytes(bytesSent)} sent, ${bytes(bytesReceived)} received`),
       ),
     ),
   );

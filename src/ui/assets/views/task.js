@@ -37,12 +37,14 @@ function standing(task) {
 /** @param {string} id */
 async function cleanUp(id) {
   const path = `/api/tasks/${id}/cleanup-worktree`;
-  /** @type {{unsaved: boolean}} */
-  const { unsaved } = await postWithKey(`${path}?dryRun=true`);
+  const hasUnsaved = async () => /** @type {{unsaved: boolean}} */ (await postWithKey(`${path}?dryRun=true`)).unsaved;
+  const unsaved = await hasUnsaved();
   const detail = unsaved
     ? "The checkout has work that is nowhere else. Its uncommitted files will be lost."
     : "All of its work is in the repository. The next run makes a new checkout.";
-  if (await confirmed("Remove the checkout?", detail, "Remove it")) await postWithKey(path);
+  if (!(await confirmed("Remove the checkout?", detail, "Remove it"))) return;
+  if (!unsaved && (await hasUnsaved())) throw new Error("the checkout got new work while the question stood, and is kept");
+  await postWithKey(path);
 }
 
 /** The diff, which runs git in a sandbox, so it is read when the task changes and on request. */

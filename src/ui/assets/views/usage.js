@@ -120,7 +120,7 @@ export function usage({ root, signal }) {
       heading(
         "Usage",
         [
-          `Runs that ended in the last ${Number(span) * 24} hours, by agent and day in UTC.`,
+          `Live runs, and those that ended in the last ${Number(span) * 24} hours, by agent and day in UTC.`,
           caveats(days) && ` Not exact: ${caveats(days)}.`,
         ],
         choices("Measure", { tokens: "Tokens", cost: "Cost", runs: "Runs" }, measure, (measure) => choose({ measure })),
