@@ -7,12 +7,12 @@ use std::{
 
 use super::{
     CommandResult, Failure,
-    print::{OutputFormat, words},
+    print::{self, OutputFormat, words},
     run::{directory, widen},
 };
 use crate::{
     client::Client,
-    model::{FileGrants, Grants, HostPattern, NetworkGrants, PortMapping, SavedHosts},
+    model::{FileGrants, Grants, HostPattern, NetworkGrants, NetworkMode, PortMapping, Run, SavedHosts},
 };
 
 #[derive(clap::Args)]
@@ -95,7 +95,13 @@ pub async fn revoke(client: &Client, args: RevokeArgs) -> CommandResult {
             network: NetworkGrants { deny: args.hosts, ..NetworkGrants::default() },
             ..Grants::default()
         };
-        args.format.report(&client.grant(&args.run.unwrap_or_default(), &grants).await?, |_| Vec::new())?;
+        let before = client.get(&args.run.unwrap_or_default()).await?;
+        args.format.report(&client.grant(before.id.as_str(), &grants).await?, |_| Vec::new())?;
+        for host in grants.network.deny.iter().filter(|host| !may_have_had(&before, host)) {
+            print::say(format!(
+                "{host} is denied now, but no rule of the run's named it; check the spelling"
+            ));
+        }
         return Ok(0);
     };
     let before = saved_around(client, &args.workspace.unwrap_or(".".into())).await?;
@@ -108,6 +114,15 @@ pub async fn revoke(client: &Client, args: RevokeArgs) -> CommandResult {
     }
     args.format.report(&left, |_| Vec::new())?;
     Ok(0)
+}
+
+fn may_have_had(run: &Run, host: &HostPattern) -> bool {
+    let Some(network) = run.policy.as_ref().map(|policy| &policy.network) else { return true };
+    let granted = run.grants.iter().filter_map(|change| change.strip_prefix("allow ")?.parse().ok());
+    let reached = run.hosts.iter().filter_map(|it| it.target.parse().ok());
+    let mut named = network.allow.iter().chain(&network.ask).cloned().chain(granted).chain(reached);
+    network.mode == Some(NetworkMode::Open)
+        || named.any(|other: HostPattern| other.covers(host) || host.covers(&other))
 }
 
 /// The hosts of the workspace `named`. If it has none, those of its repository's top, where an agent would work.

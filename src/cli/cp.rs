@@ -84,7 +84,7 @@ pub async fn upload(client: &Client, source: &str, run: &str, path: &str) -> Res
     let found = file.metadata().map_err(unreadable)?;
     let skipped = if found.is_dir() { transfer::survey(&local).map_err(unreadable)? } else { None };
     let mode = (found.is_file() && source != "-").then_some(found.mode() & 0o777);
-    let upload = Upload { is_archive: found.is_dir(), mode, name: name_of(source) };
+    let upload = Upload { is_archive: found.is_dir(), mode, keeps_mode: true, name: name_of(source) };
     let (sender, mut pieces) = mpsc::channel(4);
     let top = local.clone();
     let reading = spawn_blocking(move || {

@@ -75,13 +75,14 @@ impl Client {
         &self,
         run: &str,
         path: &str,
-        Upload { is_archive, mode, name }: Upload,
+        Upload { is_archive, mode, keeps_mode, name }: Upload,
         pieces: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
     ) -> Result<Uploaded, Error> {
         let parameters = [
             ("path", Some(path.into())),
             ("archive", Some(is_archive.to_string())),
             ("mode", mode.map(|mode| format!("{mode:o}"))),
+            ("keepMode", keeps_mode.then(|| "true".into())),
             ("name", name),
         ];
         let call = ApiCall::new(Method::PUT, with_query(&of_run(run, "/files"), parameters));

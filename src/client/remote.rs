@@ -8,8 +8,9 @@ use tokio_rustls::TlsConnector;
 use url::{Host, Url};
 
 use crate::{
-    net::{Io, tls, watch_peer},
+    net::tls,
     sys::disk,
+    sys::stream::{Io, watch_peer},
 };
 
 const CONNECT_TIME: Duration = Duration::from_secs(30);

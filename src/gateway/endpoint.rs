@@ -16,8 +16,8 @@ use tokio_rustls::TlsConnector;
 
 use crate::{
     model::{TENANT_HEADER, TENANT_ROUTES},
-    net::{Io, watch_peer},
     sys::socket,
+    sys::stream::{Io, watch_peer},
 };
 
 /// Every node's certificate has this name, so that no certificate depends on an address.

@@ -38,7 +38,7 @@ use super::{
     token::{Proof, TokenRecord},
     token_store::TokenStore,
 };
-use crate::{net::watch_peer, sys::fd};
+use crate::sys::{fd, stream::watch_peer};
 
 const MAX_CONNECTIONS: u64 = 8192;
 /// How many connections of one address may be open before they have shown a valid token.

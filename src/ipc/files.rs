@@ -28,6 +28,8 @@ pub struct FileJob {
 pub struct Upload {
     pub is_archive: bool,
     pub mode: Option<u32>,
+    /// Whether `mode` is only for a new file.
+    pub keeps_mode: bool,
     /// The name to give it inside `path`, if that is a directory.
     pub name: Option<String>,
 }

@@ -34,8 +34,8 @@ pub enum Isolation {
     /// With `socat`, that program carries connections to the proxy.
     Namespaces {
         socat: Option<PathBuf>,
-        /// Paths for init to cover, each with whether it is a directory.
-        masks: Vec<(PathBuf, bool)>,
+        /// Paths for init to cover.
+        masks: Vec<(PathBuf, Mask)>,
         /// Paths for init to bind onto themselves, parents first, each with whether that makes it read-only.
         binds: Vec<(PathBuf, bool)>,
         /// The private copies of protected paths, sorted by path. Init mounts them if it may, and else bwrap has.
@@ -151,4 +151,20 @@ pub enum FromInit {
     Exited(Exit, Option<String>),
     /// Everything else has been killed and reaped.
     Finished(Option<Resources>),
+}
+
+/// What stands in the place of a denied path.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Mask {
+    /// A file that cannot be opened.
+    File,
+    EmptyDirectory,
+    /// A directory that cannot be entered.
+    Closed,
+}
+
+impl Mask {
+    pub fn of(is_dir: bool) -> Self {
+        if is_dir { Self::EmptyDirectory } else { Self::File }
+    }
 }

@@ -40,6 +40,7 @@ const MAX_EXECS: usize = 100_000;
 const MAX_RECORDED: usize = 16 << 10;
 /// How long a command's output may stay open after its exit. What it left in the background may hold that for ever.
 const DRAIN_TIME: Duration = Duration::from_millis(200);
+const OUTPUT_GOES_ON: &str = "the command has left a process that holds its output; what that writes from now on is only in the run's events";
 
 pub struct Execs {
     pub jobs: InitJobs,
@@ -178,15 +179,20 @@ impl Execs {
     ) {
         self.note_activity();
         let timeout = request.timeout_ms.and_then(Span::from_millis);
-        let (answer, cause) = match self.spawn(id, request, input).await {
+        let end = match self.spawn(id, request, input).await {
             Ok(started) => {
-                let ended = self.supervise(&started, orders, timeout, client).await;
-                started.recording.drain_within(DRAIN_TIME).await;
-                ended
+                let (answer, cause) = self.supervise(&started, orders, timeout, client).await;
+                let mut end = ending(id, answer, cause);
+                if !started.recording.drain_within(DRAIN_TIME).await && started.terminal.is_none() {
+                    end.message.get_or_insert(OUTPUT_GOES_ON.into());
+                }
+                end
             }
-            Err(error) => (Some(FromJob::Failed(format!("cannot start the command: {error}").into())), None),
+            Err(error) => {
+                ending(id, Some(FromJob::Failed(format!("cannot start the command: {error}").into())), None)
+            }
         };
-        self.logger.event(&EventKind::ExecEnded(ending(id, answer, cause)));
+        self.logger.event(&EventKind::ExecEnded(end));
         self.note_activity();
         let mut table = self.table.borrow_mut();
         table.running.remove(&id);

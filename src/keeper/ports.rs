@@ -91,7 +91,7 @@ impl RunPorts {
             }
             let published = self.publish(port, wanted).map_err(|error| {
                 let advice = if error.kind() == io::ErrorKind::AddrInUse {
-                    format!("; --publish 0:{port} picks a free port on the host")
+                    format!("; the host's port {wanted} is taken, and --publish 0:{port} picks a free one")
                 } else {
                     String::new()
                 };

@@ -369,6 +369,7 @@ async fn send_agent_start(
         served: served.clone(),
     };
     home::add_credentials(launch, resolved);
+    super::trust::adopt_settings(launch, &mut resolved.env);
     let endpoint = gateway.open(launch, &prepared.isolation, resolved, sockets)?;
     if let Some(run_home) = &dirs.provided.run_home {
         let placeholders = endpoint.as_ref().map(|endpoint| endpoint.placeholders.clone());

@@ -94,13 +94,12 @@ impl Recording {
     }
 
     /// Whatever comes later is still recorded.
-    pub async fn drain_within(self, time: Duration) -> bool {
-        let is_done = timeout(time, join_all(self.0)).await.is_ok();
-        if !is_done {
+    pub async fn drain_within(mut self, time: Duration) -> bool {
+        if timeout(time, join_all(&mut self.0)).await.is_err() {
             // A keeper that was held up finds the time over before it has read what was there all along.
             tokio::task::yield_now().await;
         }
-        is_done
+        self.0.iter().all(JoinHandle::is_finished)
     }
 }
 

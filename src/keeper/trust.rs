@@ -9,7 +9,7 @@ use rustls::pki_types::{CertificateDer, pem::PemObject};
 
 use crate::{
     ipc::launch::Launch,
-    model::{Access, NetworkMode, Plan, certificates},
+    model::{Access, Env, NetworkMode, Plan, certificates},
     proxy::{Tls, Vault, bundle},
     sys::{disk, host},
     workspace::walk::walk,
@@ -53,6 +53,15 @@ pub fn trust(launch: &mut Launch, plan: &Plan, vault: &Vault) -> io::Result<(Opt
     let tls = if intercepts { Some(Tls::new(&launch.spec.id, &roots)?) } else { None };
     let bundle = bundle(tls.iter().map(|tls| &tls.certificate).chain(&roots).chain(&only_for_clients));
     Ok((tls, Some(bundle)))
+}
+
+/// The authorities that the user's settings for a tool name count as if the run's own variables did.
+pub fn adopt_settings(launch: &mut Launch, of_settings: &mut Env) {
+    for variable in certificates::FILE_VARIABLES {
+        if let Some(path) = of_settings.0.remove(variable) {
+            launch.values.env.0.entry(variable.into()).or_insert(path);
+        }
+    }
 }
 
 fn files_at(path: &Path) -> Vec<PathBuf> {

@@ -226,7 +226,7 @@ impl FromStr for HostPattern {
                 Ok(Host::Address(_)) => return Err(malformed()),
                 Err(error) => return Err(unfit(error)),
             }
-        } else if hosts.len() > 1 && hosts.starts_with('.') {
+        } else if hosts.len() > 1 && hosts.starts_with('.') && !hosts.contains('/') {
             return Err(HostError::LeadingDot { typed: text.into() });
         } else {
             Hosts::One(hosts.parse().map_err(unfit)?)

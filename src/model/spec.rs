@@ -179,8 +179,8 @@ pub struct GitInputs {
 
 impl GitInputs {
     /// These choose the config files.
-    pub const FOR_CONFIG: [&str; 4] =
-        ["XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM"];
+    pub const FOR_CONFIG: [&str; 5] =
+        ["PWD", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM"];
     /// By these a signing program is found, finds its agent, and asks for a passphrase.
     pub const FOR_SIGNING: [&str; 9] = [
         "PATH",

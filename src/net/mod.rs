@@ -10,15 +10,11 @@ pub mod namespace;
 pub mod ports;
 pub mod post;
 pub mod splice;
-mod stream;
 pub mod tls;
 pub mod traffic;
 pub mod tunnel;
 pub mod upstream;
 mod verify;
 
-pub use self::{
-    post::post,
-    stream::{Io, watch_peer},
-    traffic::Traffic,
-};
+pub use self::{post::post, traffic::Traffic};
+pub use crate::sys::stream::Io;

@@ -107,8 +107,9 @@ fn receive(daemon: &File, mut path: PathBuf, upload: &Upload) -> io::Result<()> 
         if let Some(parent) = real.parent() {
             fs::create_dir_all(parent)?;
         }
+        let mode = upload.mode.filter(|_| !upload.keeps_mode || !real.exists());
         let replacement = Replacement::begin(&real, 0o666)?;
-        if let Some(mode) = upload.mode {
+        if let Some(mode) = mode {
             replacement.set_mode(mode)?;
         }
         answer(daemon, &found())?;

@@ -44,8 +44,8 @@ pub fn apply(setup: &InitSetup, spawner: &mut Spawner) -> io::Result<Isolated> {
         }
         mount_namespaces.push(File::open("/proc/self/ns/mnt")?.into());
         bwrap::binds::apply(binds)?;
-        for (path, is_dir) in masks {
-            bwrap::binds::mask(path, *is_dir)
+        for (path, mask) in masks {
+            bwrap::binds::mask(path, *mask)
                 .map_err(|error| io::Error::other(format!("cannot cover {path:?}: {error}")))?;
         }
         if !accounts.is_empty() {

@@ -2,7 +2,7 @@
 
 use super::git_verdict::flag;
 use crate::{
-    model::{Access, Backend, Denial, DenialKind, Grant, Plan},
+    model::{Access, Backend, Denial, DenialKind, Grant, Plan, shell_words},
     workspace::walk::walk,
 };
 
@@ -18,12 +18,16 @@ pub enum MountComplaint {
     Stale,
     /// git could not read this file, which it may have removed earlier.
     Unreadable(String),
+    /// git could not add this path, because it is no ordinary file.
+    NotAFile(String),
 }
 
 impl MountComplaint {
     pub fn path(&self) -> &str {
         match self {
-            Self::Busy(path) | Self::CrossDevice(path) | Self::Unreadable(path) => path,
+            Self::Busy(path) | Self::CrossDevice(path) | Self::Unreadable(path) | Self::NotAFile(path) => {
+                path
+            }
             Self::Stale => "",
         }
     }
@@ -34,8 +38,18 @@ impl MountComplaint {
             || line.split(['\'', '"', '‘', '’']).nth(1).filter(|it| !it.contains('\0')).map(String::from);
         // After this error git goes on with the old file, and may exit with 0.
         let is_gits_unlink = lower.contains("unable to unlink") && lower.contains("read-only file system");
-        if let Some(path) = line.strip_suffix(" already exists, no checkout") {
-            Some(Self::Busy(path.replace('\0', "")))
+        let between = |before: &str, after: &str| {
+            Some(line.strip_prefix(before)?.split_once(after)?.0.replace('\0', ""))
+        };
+        let unquoted = between("", " already exists, no checkout")
+            .or(between("tar: ", ": Cannot open: File exists"))
+            .or(between("warning: failed to remove ", ": Device or resource busy"));
+        if let Some(path) = unquoted {
+            Some(Self::Busy(path))
+        } else if let Some(path) = between("error: ", ": can only add regular files")
+            .or(between("error: ", ": unsupported file type"))
+        {
+            Some(Self::NotAFile(path))
         } else if lower.starts_with("error: open(") && lower.contains("permission denied") {
             path().map(Self::Unreadable)
         } else if lower.contains("resource busy")
@@ -76,13 +90,29 @@ pub fn behind(backend: &Backend, plan: &Plan, complaint: &MountComplaint) -> Opt
                 "`git rm --cached` records the removal, and .git/info/exclude hides the empty file".into(),
             )
         }
+        MountComplaint::NotAFile(named) => {
+            let cover =
+                plan.covers().find(|cover| cover.access == Access::Deny && cover.path.ends_with(named))?;
+            let what = format!("{}, which is denied, so git cannot add it", cover.path.display());
+            let others = shell_words(&[format!(":!{named}")]);
+            (
+                cover.path.clone(),
+                what,
+                format!("add the other files, as with `git add -A -- {others}`, and commit without -a"),
+            )
+        }
         MountComplaint::CrossDevice(named) => {
             plan.covers().next()?;
             let what = "each protected or denied path, so git cannot rename a file into or out of it".into();
             (walk(&plan.cwd.join(named)).real, what, "use `mv` and `git add` instead".into())
         }
         MountComplaint::Busy(named) => {
-            let path = walk(&plan.cwd.join(named)).real;
+            let mut path = walk(&plan.cwd.join(named)).real;
+            // A program that walks a tree by descriptors has only the last name.
+            if !path.exists() {
+                let named_so = plan.covers().filter(|cover| cover.path.ends_with(named));
+                path = named_so.max_by_key(|cover| cover.path.components().count())?.path.clone();
+            }
             if let Some(cover) = plan.covers().find(|cover| Some(*cover) == plan.rule_for(&path)) {
                 (path, format!("{}, which is {}", cover.path.display(), state(cover)), remedy_for(cover))
             } else {

@@ -29,6 +29,7 @@ mod records;
 pub mod socket;
 pub mod spawn;
 pub mod sqlite;
+pub mod stream;
 pub mod terminal;
 pub mod time;
 #[cfg(any(target_os = "macos", test))]

@@ -12,6 +12,7 @@ pub mod inferred;
 pub mod protected;
 pub mod search;
 pub mod shortfall;
+pub mod staged;
 pub mod transfer;
 pub mod walk;
 

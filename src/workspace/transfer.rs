@@ -95,12 +95,58 @@ pub fn pack(top: &Path, to: impl Write) -> io::Result<()> {
 pub fn unpack(top: &Path, from: impl Read) -> io::Result<()> {
     fs::create_dir_all(top)?;
     let mut archive = tar::Archive::new(io::BufReader::with_capacity(BUFFER, from));
-    archive.unpack(top).map_err(|error| {
+    unpack_entries(&top.canonicalize()?, &mut archive).map_err(|error| {
         // Its own words do not have the cause.
         let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());
         io::Error::new(error.kind(), causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
     })?;
     io::copy(&mut archive.into_inner(), &mut io::sink()).map(drop)
+}
+
+/// As with `cp -r`, a file or a directory that exists keeps its mode.
+fn unpack_entries(top: &Path, archive: &mut tar::Archive<impl Read>) -> io::Result<()> {
+    let mut new_directories = Vec::new();
+    for entry in archive.entries()? {
+        let mut entry = entry?;
+        let (name, kind) = (entry.path()?.into_owned(), entry.header().entry_type());
+        let place = PathBuf::from_iter(top.join(&name).components());
+        let is_inside = place
+            .parent()
+            .and_then(|above| above.canonicalize().ok())
+            .is_some_and(|above| above.starts_with(top));
+        let old = place.symlink_metadata().ok().filter(|_| is_inside);
+        let old_file = old.as_ref().filter(|old| old.is_file());
+        let failed = |error: io::Error| io::Error::new(error.kind(), format!("{name:?}: {error}"));
+        if kind.is_fifo() || kind.is_character_special() || kind.is_block_special() {
+            return Err(failed(io::Error::other("a pipe or a device cannot be copied")));
+        } else if kind.is_dir() {
+            // It gets its mode last, since that may forbid writing.
+            if !old.as_ref().is_some_and(|old| old.is_dir()) {
+                new_directories.push(entry);
+            }
+        } else if kind.is_file()
+            && old_file.is_some_and(|old| old.nlink() == 1 && !old.permissions().readonly())
+        {
+            let replacement = Replacement::begin(&place, 0o600).map_err(failed)?;
+            if io::copy(&mut entry, &mut replacement.file()).map_err(failed)? < entry.size() {
+                return Err(failed(io::ErrorKind::UnexpectedEof.into()));
+            }
+            replacement.finish().map_err(failed)?;
+        } else {
+            // A file's other names may be outside, and git's objects are read-only. So these are replaced, and not written.
+            if entry.unpack_in(top)?
+                && kind.is_file()
+                && let Some(old) = old_file
+            {
+                fs::set_permissions(&place, Permissions::from_mode(old.mode() & 0o777)).map_err(failed)?;
+            }
+        }
+    }
+    new_directories.sort_by(|one, other| other.path_bytes().cmp(&one.path_bytes()));
+    for mut directory in new_directories {
+        directory.unpack_in(top)?;
+    }
+    Ok(())
 }
 
 /// A file's new content. The old content stays until all of the new has come.

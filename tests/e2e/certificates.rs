@@ -38,6 +38,21 @@ fn the_callers_own_authorities_are_trusted_inside_too() {
 }
 
 #[test]
+fn the_authorities_in_a_package_managers_settings_are_trusted_inside_too() {
+    for site in Site::bwrap_and_landlock() {
+        let (server, authority) = (site.echo(true), site.outside.join("ca.pem"));
+        let curl = |variable: &str| format!("curl -sSf --cacert ${variable} https://ok.test:{}", server.port);
+        let script = format!("set -u; {} && {}", curl("npm_config_cafile"), curl("PIP_CERT"));
+        assert_ne!(site.sh(&[&site.allowing_ok("")], &script).code, 0);
+        site.write("home/.npmrc", format!("cafile = \"{}\"\r\n", authority.display()));
+        site.write("home/.config/pip/pip.conf", format!("[global]\ncert = {}", authority.display()));
+        for more in ["", "meter = ['ok.test']"] {
+            site.sh(&[&site.allowing_ok(more)], &script).ok();
+        }
+    }
+}
+
+#[test]
 fn a_self_signed_certificate_is_trusted_as_curl_trusts_it() {
     let site = Site::new();
     let key = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout server.pem";

@@ -211,3 +211,25 @@ fn the_record_has_a_command_without_the_values_of_variables() {
     assert_eq!(site.events_of(&run, "exec_started")[0]["command"], json!(["true", "$OF_RUN", "$OWN"]));
     assert_eq!(site.files_with(&site.base, "second-value"), "");
 }
+
+#[test]
+fn output_that_outlasts_its_command_is_not_dropped_in_silence() {
+    let site = Site::new();
+    let run = site.idle(&[]);
+    assert_has(site.exec(&run, "sleep 300 &").err, "only in the run's events");
+    assert_eq!(site.exec(&run, "sleep 300 > /dev/null 2>&1 &").err, "");
+}
+
+#[test]
+fn a_copy_keeps_the_modes_of_what_it_overwrites() {
+    let site = Site::new();
+    let run = site.idle(&[]);
+    let make = "for d in ws/d outside/d; do mkdir -p $d/sub; echo $d | tee $d/one $d/sub/two $d/fixed; done
+        chmod 600 ws/d/one ws/d/sub/two; chmod 400 ws/d/fixed; chmod 500 ws/d/sub";
+    site.command("sh").args(["-ec", make]).current_dir(&site.root).done().ok();
+    for (from, to) in [("../outside/d/one", format!("{run}:d/one")), ("../outside/d/.", format!("{run}:d"))] {
+        site.cli(&["cp", from, &to]).ok();
+    }
+    let look = "cd d; stat -c %a one sub sub/two fixed; cat one sub/two fixed; chmod 700 sub";
+    assert_eq!(site.exec(&run, look).ok(), "600\n500\n600\n400\n".to_owned() + &"outside/d\n".repeat(3));
+}

@@ -34,13 +34,14 @@ fn a_denial_names_the_command_that_mends_it_and_a_revocation_takes_it_back() {
         mend();
         assert_eq!(both(), ["200"; 2]);
         assert_has(site.cli(&["why", &run]).ok(), "nothing shows");
-        site.cli(&["revoke", &run, "ok.test"]).ok();
+        assert_has(site.cli(&["revoke", &run, "ko.test"]).err, "check the spelling");
+        assert_eq!(site.cli(&["revoke", &run, "ok.test"]).err, "");
         assert_eq!(both(), ["403", "000"]);
         mend();
         assert_eq!(both(), ["200"; 2]);
         assert_eq!(
-            (site.events_of(&run, "granted").len(), &site.show(&run)["grants"][1]),
-            (3, &json!("revoke ok.test"))
+            (site.events_of(&run, "granted").len(), &site.show(&run)["grants"][2]),
+            (4, &json!("revoke ok.test"))
         );
 
         site.cli(&["allow", &run, "other.test"]).fails(1, "a deny wins");

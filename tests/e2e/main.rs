@@ -31,6 +31,7 @@ mod files;
 mod gate;
 mod gateway;
 mod git_filters;
+mod git_hidden;
 mod git_settings;
 mod git_signing;
 mod grants;

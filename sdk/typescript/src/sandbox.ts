@@ -122,7 +122,7 @@ export class Sandbox extends Run {
 
   /** Copies the file `local`, of any size. With `archive`, it is a tar archive to unpack at `path`. */
   async upload(local: string, path: string, { archive = false } = {}): Promise<model.Uploaded> {
-    const query = { path, archive, mode: ((await stat(local)).mode & 0o777).toString(8) };
+    const query = { path, archive, keepMode: true, mode: ((await stat(local)).mode & 0o777).toString(8) };
     return this.connection.repeating(() => this.connection.call("PUT", `${this.path}/files`, { query, body: createReadStream(local) }));
   }
 

@@ -111,5 +111,10 @@ fn options(query: &Query) -> Result<Upload, ApiError> {
     if name.as_ref().is_some_and(|name| !(1..=255).contains(&name.len()) || name.contains(['/', '\0'])) {
         return Err(ApiError::invalid("`name` is a file's name, of up to 255 bytes"));
     }
-    Ok(Upload { is_archive: query.flag("archive")?, mode: mode.flatten(), name })
+    Ok(Upload {
+        is_archive: query.flag("archive")?,
+        mode: mode.flatten(),
+        keeps_mode: query.flag("keepMode")?,
+        name,
+    })
 }

@@ -234,6 +234,7 @@ fn of_sandboxes() -> Vec<ApiRoute> {
         ))
         .query::<bool>("archive", "The body is a tar archive, to unpack at the path")
         .query::<String>("mode", "A file's permissions, in octal")
+        .query::<bool>("keepMode", "A file that exists keeps its permissions")
         .query::<String>("name", "If the path is a directory, write to this name in it")
         .takes_bytes()
         .gives::<Uploaded>(),

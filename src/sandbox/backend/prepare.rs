@@ -16,6 +16,7 @@ use super::{
     seatbelt,
 };
 use crate::{
+    ipc::init::Mask,
     ipc::{
         init::{self, InitSetup, Isolation},
         launch::Launch,
@@ -104,7 +105,7 @@ fn under_seatbelt(plan: &Plan, network: &NetworkRules) -> io::Result<Prepared> {
 
 fn under_bwrap(
     bwrap: &Bwrap,
-    Resolved { plan, handles, unheld, .. }: &Resolved,
+    Resolved { plan, handles, unheld, closed, .. }: &Resolved,
     copies: CopiesToMount,
     network: &NetworkRules,
     trust_stores: Vec<MountedStore>,
@@ -122,11 +123,12 @@ fn under_bwrap(
     plan.grants.retain(|grant| !replaced.contains(&grant.path));
     let unheld_denies =
         plan.grants.extract_if(.., |it| it.access == Access::Deny && unheld.contains_key(&it.path));
-    let mut masks: Vec<_> = unheld_denies.map(|deny| (deny.path, deny.is_dir)).collect();
+    let mut masks: Vec<_> = unheld_denies.map(|deny| (deny.path, Mask::of(deny.is_dir))).collect();
     let binds = bwrap::take_binds(&mut plan, |path| unheld.contains_key(path));
     if bwrap.masks_in_init {
         masks.extend(bwrap::take_masks(&mut plan));
     }
+    masks.extend(closed.iter().map(|path| (path.clone(), Mask::Closed)));
     let (mut descriptors, mut inherited) = (HashMap::new(), Vec::new());
     for grant in plan.grants.iter().filter(|grant| bwrap.binds_descriptors && grant.access != Access::Deny) {
         let handle = handles[&grant.path].try_clone()?;

@@ -58,7 +58,10 @@ impl Resolver<'_> {
                 self.certificate_directory(directory.as_ref(), Source::System, &mut listings, &mut unseen);
             }
         }
-        for (variable, path) in certificates::named_in(&launch.values.env) {
+        let of_settings = self.resolved.env.clone();
+        for (variable, path) in
+            [&launch.values.env, &of_settings].into_iter().flat_map(certificates::named_in)
+        {
             let path = self.workspace.cwd.join(path);
             if path.is_dir() {
                 self.certificate_directory(&path, Source::Variable(variable), &mut listings, &mut unseen);

@@ -42,9 +42,11 @@ impl Resolver<'_> {
         let writable: Vec<_> = self.writable.iter().cloned().chain(granted).chain(shared).collect();
         // A caller who is held to the admin's policies chooses `PATH`, so that must not choose a file.
         let search_path = launch.values.env.get("PATH").filter(|_| launch.spec.rules.toolchains);
+        let in_shell = launch.values.git.variables.get("PWD").map(|top| Path::new(top).join(".git"));
+        let alias = in_shell.filter(|alias| alias != own && alias.is_absolute() && walk(alias).real == *own);
         let inputs = Inputs {
             view: View { real_home, visibility: &|path| self.visibility(path), writable: &writable },
-            site: Site { workspace: &workspace.path, own, common },
+            site: Site { workspace: &workspace.path, own, common, alias },
             variables: &launch.values.git.variables,
             search_path: search_path.unwrap_or(DEFAULT_PATH),
             helper: self.resolved.helper.as_deref(),

@@ -7,6 +7,7 @@ mod copied;
 mod error;
 mod git_settings;
 mod identity;
+mod links_out;
 mod network;
 mod program;
 mod protect;
@@ -19,6 +20,7 @@ mod secrets;
 mod setup;
 mod sign_in;
 mod toolchain;
+mod tracked_denies;
 mod written;
 
 use self::resolver::Resolver;
@@ -74,10 +76,12 @@ pub fn resolve(
     resolver.identity(provided.home_inside());
     resolver.certificates(certificates);
     resolver.git_settings(&provided.home)?;
+    resolver.links_out();
     resolver.protect(&provided.home)?;
     resolver.devices()?;
     let Resolver { rules, mut resolved, .. } = resolver;
     rules.finalize(&mut resolved, &launch.backend)?;
+    tracked_denies::close(&mut resolved, &launch.backend);
     protect::warn_of_shortfalls(&mut resolved);
     Ok(resolved)
 }

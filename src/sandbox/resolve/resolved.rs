@@ -50,6 +50,8 @@ pub struct Resolved {
     /// What to watch for tampering: each a directory and a pattern under it.
     pub protected: Vec<(PathBuf, PathBuf)>,
     pub known_tops: KnownTops,
+    /// The denied directories that cannot be entered. The others look empty.
+    pub closed: Vec<PathBuf>,
     /// The matches of `protect` that a run may change in a private copy.
     pub to_copy: Vec<ProtectedMatch>,
     pub new_git_files: NewGitFiles,

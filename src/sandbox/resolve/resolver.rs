@@ -51,6 +51,7 @@ impl<'a> Resolver<'a> {
             unprotected: Vec::new(),
             protected: Vec::new(),
             known_tops: Default::default(),
+            closed: Vec::new(),
             to_copy: Vec::new(),
             new_git_files: Default::default(),
             env: Default::default(),

@@ -10,12 +10,14 @@ use super::{
     store::Store,
     tree::{Node, SkipReason, Tree, as_path, is_alike, is_directory, is_identical, names_in, skip_reason},
 };
-use crate::model::{ChangeCounts, ChangeKind, ChangeList, PathChange};
+use crate::{
+    model::{ChangeCounts, ChangeKind, ChangeList, PathChange},
+    workspace::staged::{MAX_INDEX, parse_index},
+};
 
 /// Of one list's entries, and of their paths together.
 const MAX_LISTED: usize = 100_000;
 const MAX_LISTED_BYTES: usize = 8 << 20;
-const MAX_INDEX: u64 = 256 << 20;
 
 /// The paths that a caller has named. With none, it is everything.
 #[derive(Default)]
@@ -127,17 +129,10 @@ impl Comparer<'_> {
 
     fn read_index(self, node: Option<&Node>) -> io::Result<Option<gix_index::State>> {
         let Some(Node::File { stamp, content, .. }) = node else { return Ok(None) };
-        if stamp.size > MAX_INDEX {
+        if stamp.size > MAX_INDEX as u64 {
             return Ok(None);
         }
-        let bytes = self.store.read(content, stamp.size)?;
-        // An agent may have written the file.
-        let alloc_limit_bytes = Some(MAX_INDEX as usize);
-        let options =
-            gix_index::decode::Options { thread_limit: Some(1), alloc_limit_bytes, ..Default::default() };
-        let parsed =
-            gix_index::State::from_bytes(&bytes, filetime::FileTime::zero(), Default::default(), options);
-        Ok(parsed.ok().map(|(state, _)| state))
+        Ok(parse_index(&self.store.read(content, stamp.size)?))
     }
 
     fn describe(self, difference: &Difference) -> PathChange {

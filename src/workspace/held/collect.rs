@@ -7,7 +7,6 @@ use std::{
 };
 
 use super::{
-    branch::Checkout,
     content::{self, ConfigLock, Content, Name, Tree, digest_of},
     manifest::{ConfigTexts, Manifest, PrivateCopy, differences, digests},
     store::{Change, HeldStore, is_implied},
@@ -16,6 +15,7 @@ use super::{
 use crate::{
     model::{ChangeKind, Chunk, RunId},
     sys::{disk, process},
+    workspace::staged::Staged,
     workspace::{
         FileId,
         git_config::edit::{self, EditableConfig, Key, Values},
@@ -154,13 +154,12 @@ fn hold(
             record.later_runs.clear();
         }
     }
-    if let Some(checkout) = Checkout::around(&copy.root.path) {
-        let (head, may_track) = (checkout.head(), checkout.may_track());
+    if let Some(staged) = Staged::around(&copy.root.path) {
         for (name, change) in &mut record.changes {
             if change.new.as_ref() == now.get(name) {
                 // The index no longer has a file whose removal is staged or committed.
-                let is_tracked = change.new.is_none() || may_track(&name.below(&copy.root.path));
-                change.head = if is_tracked { head.clone() } else { None };
+                let version = staged.version(&name.below(&copy.root.path));
+                change.staged = (change.new.is_none() || !version.is_empty()).then_some(version);
             }
         }
     }

@@ -8,7 +8,6 @@ use std::{
 };
 
 use super::{
-    branch::head_at,
     collect::{COPIES, Collected, collect, collect_abandoned, is_still_at},
     content::{self, Amount, Content, MAX_HELD, Name, Tree, read_tree},
     manifest::{ConfigTexts, Manifest, PrivateCopy, digests},
@@ -20,6 +19,7 @@ use crate::{
     model::{COPIES_INSIDE, Chunk, CopyForm, CopyMount, RunId, SHARED_COPIES},
     sys::{disk, process},
     workspace::git_config::edit::EditableConfig,
+    workspace::staged::Staged,
 };
 
 /// Copying delays every launch, so a larger file or directory stays read-only. So do those that come after the total.
@@ -202,9 +202,10 @@ impl PrivateCopies {
     /// `host` with the changes in `record`, and the paths of those changes.
     fn with_held_changes(&mut self, host: &Tree, record: &Record, left_out: &[Name]) -> (Tree, Vec<PathBuf>) {
         let (mut given, mut inherited) = (host.clone(), Vec::new());
-        let head = if record.changes.is_empty() { None } else { head_at(&record.root.path) };
+        let staged = if record.changes.is_empty() { None } else { Staged::around(&record.root.path) };
         for (name, change) in &record.changes {
-            let applied = change.applied_to(host.get(name), head.as_deref());
+            let version = staged.as_ref().map(|it| it.version(&name.below(&record.root.path)));
+            let applied = change.applied_to(host.get(name), version.as_deref());
             let is_left_out = left_out.iter().any(|other| name.0.starts_with(&other.0));
             if is_left_out || applied.content.as_ref() == host.get(name) {
                 continue;

@@ -8,7 +8,6 @@
 //!
 //! All of this runs in a keeper, as the run's user, and follows no symbolic link.
 
-mod branch;
 mod collect;
 mod content;
 mod copies;

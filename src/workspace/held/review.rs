@@ -10,7 +10,6 @@ use std::{
 use similar::TextDiff;
 
 use super::{
-    branch::head_at,
     collect::collect_abandoned,
     content::{self, ConfigLock, Content, Name},
     store::{Change, HeldStore, Record, is_implied},
@@ -18,6 +17,7 @@ use super::{
 use crate::{
     ipc::launch::{HeldJob, HeldRefusal},
     model::{ApplyRequest, HeldChange, HeldChanges, RunId, hex_digest},
+    workspace::staged::Staged,
 };
 
 /// Of one file's text, and of all the diffs in one answer.
@@ -70,7 +70,12 @@ pub fn review(job: &HeldJob) -> Result<HeldChanges, HeldRefusal> {
                 && let Err(error) = apply(&root, name, change)
             {
                 store.save(record)?;
-                return Err(HeldRefusal::Failed(format!("cannot write {path:?}: {error}; it is still held")));
+                let is_moved = root.parent().is_some_and(|above| !above.exists());
+                let remedy =
+                    if is_moved { ". If you have moved the project, move it back for a moment" } else { "" };
+                return Err(HeldRefusal::Failed(format!(
+                    "cannot write {path:?}: {error}; it is still held{remedy}"
+                )));
             }
             if record.changes.get(name) == Some(change) {
                 record.changes.remove(name);
@@ -110,12 +115,13 @@ fn changes_of<'a>(record: &'a Record, run: &'a RunId) -> impl Iterator<Item = (&
 fn describe(records: &[Record], run: &RunId) -> io::Result<HeldChanges> {
     let (mut changes, mut digests, mut shown) = (Vec::new(), String::new(), 0);
     for record in records {
-        let head = head_at(&record.root.path);
+        let staged = Staged::around(&record.root.path);
         for (name, change) in changes_of(record, run) {
             let path = name.below(&record.root.path);
             let host = content::read(&path)
                 .map_err(|error| io::Error::other(format!("cannot read {path:?}: {error}")))?;
-            let applied = change.applied_to(host.as_ref(), head.as_deref());
+            let version = staged.as_ref().map(|it| it.version(&path));
+            let applied = change.applied_to(host.as_ref(), version.as_deref());
             if applied.content == host || is_implied(&record.changes, name) {
                 continue;
             }

@@ -76,23 +76,25 @@ pub struct Change {
     /// For git's config, which is merged key by key.
     pub base_text: Option<Chunk>,
     pub new: Option<Content>,
-    /// For a file that git tracks, the `HEAD` that the last run with this change left.
-    pub head: Option<String>,
+    /// For a file that git tracks, the [version](crate::workspace::staged::Staged::version) that the last run with this
+    /// change left in the index. Once the user has checked out another, a later run must not go on from the change, or it
+    /// would commit one branch's file to another.
+    pub staged: Option<String>,
 }
 
 /// What applying a change would leave on the host.
 pub struct Applied {
     pub content: Option<Content>,
-    /// Whether the host's file has changed meanwhile, or the host is on another branch.
+    /// Whether the host's file has changed meanwhile, or the host's git has another version of it.
     pub has_conflict: bool,
 }
 
 impl Change {
     pub fn new(run: &RunId, base: Option<String>, base_text: Option<Chunk>, new: Option<Content>) -> Self {
-        Self { run: run.clone(), base, base_text, new, head: None }
+        Self { run: run.clone(), base, base_text, new, staged: None }
     }
 
-    pub fn applied_to(&self, host: Option<&Content>, head: Option<&str>) -> Applied {
+    pub fn applied_to(&self, host: Option<&Content>, staged: Option<&str>) -> Applied {
         let is_untouched = digest_of(host) == self.base;
         if !is_untouched
             && let (Some(base), Some(new), Some(host)) = (&self.base_text, &self.new, host)
@@ -104,7 +106,7 @@ impl Change {
                 has_conflict: merged.has_conflict,
             };
         }
-        let has_moved = self.head.is_some() && self.head.as_deref() != head;
+        let has_moved = self.staged.is_some() && self.staged.as_deref() != staged;
         Applied {
             content: self.new.clone(),
             has_conflict: (has_moved || !is_untouched) && host != self.new.as_ref(),

@@ -139,7 +139,7 @@ class AsyncSandbox(AsyncRun):
             raise OSError(f"{source} is a pipe, a socket or a device; read it, and call write()")
         if not source.is_dir():
             with await asyncio.to_thread(source.open, "rb") as file:
-                return await self._put({"path": path, "mode": octal(source.stat().st_mode & 0o777)}, file)
+                return await self._put({"path": path, "mode": octal(source.stat().st_mode & 0o777), "keepMode": True}, file)
         with tempfile.TemporaryFile() as packed:
             await asyncio.to_thread(pack, source, packed)
             await self._put({"path": path, "archive": True}, packed)
@@ -154,7 +154,7 @@ class AsyncSandbox(AsyncRun):
             if mode is None:
                 await asyncio.to_thread(unpack, draft, target)
             else:
-                draft.chmod(mode & 0o755)
+                draft.chmod(mode_for(target, mode))
                 draft.replace(target)
         check_whole(skipped)
 
@@ -189,6 +189,11 @@ def octal(mode: int | None) -> str | None:
     return None if mode is None else f"{mode:o}"
 
 
+def mode_for(place: Path, in_run: int) -> int:
+    """As with `cp`, a file that exists keeps its permissions."""
+    return place.stat().st_mode & 0o777 if place.is_file() and not place.is_symlink() else in_run & 0o755
+
+
 def check_whole(skipped: str | None) -> None:
     if skipped:
         raise Incomplete(f"copied all but {unquote(skipped)}")
@@ -212,11 +217,12 @@ def unpack(packed: Path, top: Path) -> None:
             if member.isdir():
                 place.mkdir(parents=True, exist_ok=True)
                 continue
+            mode = mode_for(place, member.mode)
             place.unlink(missing_ok=True)
             if member.issym():
                 place.symlink_to(member.linkname)
             elif content := archive.extractfile(member):
                 with place.open("xb") as file:
                     shutil.copyfileobj(content, file)
-                place.chmod(member.mode & 0o755)
+                place.chmod(mode)
                 os.utime(place, (member.mtime, member.mtime))

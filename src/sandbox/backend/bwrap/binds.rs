@@ -7,6 +7,7 @@ use std::{
 };
 
 use crate::{
+    ipc::init::Mask,
     sys::path::{Step, bind, step},
     workspace::walk::walk,
 };
@@ -61,11 +62,12 @@ fn link_appeared() -> io::Error {
 }
 
 /// As bwrap would: with an empty directory, or with a device on a mount that allows none.
-pub fn mask(path: &Path, is_dir: bool) -> nix::Result<()> {
+pub fn mask(path: &Path, mask: Mask) -> nix::Result<()> {
     let (sealed, none) =
         (MsFlags::MS_RDONLY | MsFlags::MS_NODEV | MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC, None::<&str>);
-    if is_dir {
-        return mount(Some("tmpfs"), path, Some("tmpfs"), sealed, Some("mode=0755"));
+    if mask != Mask::File {
+        let mode = if mask == Mask::Closed { "mode=0" } else { "mode=0755" };
+        return mount(Some("tmpfs"), path, Some("tmpfs"), sealed, Some(mode));
     }
     mount(Some("/dev/null"), path, none, MsFlags::MS_BIND, none)?;
     // A bind takes no flags until it is mounted again.

@@ -20,6 +20,7 @@ use serde::{Deserialize, Serialize};
 use super::binds::mask;
 use crate::{
     ipc::channel::Channel,
+    ipc::init::Mask,
     model::{Access, Plan},
     sandbox::Addition,
     sys::{
@@ -109,7 +110,7 @@ fn build(mounts: &[(PathBuf, Access, bool)]) -> io::Result<Option<(DetachedTree,
     for (path, access, is_dir) in below {
         let place = open(path)?;
         match access {
-            Access::Deny => mask(path, *is_dir)?,
+            Access::Deny => mask(path, Mask::of(*is_dir))?,
             _ => bind(&place, &place, *access == Access::Read)?,
         }
     }

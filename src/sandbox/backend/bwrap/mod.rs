@@ -26,6 +26,7 @@ use std::{
 };
 
 use crate::{
+    ipc::init::Mask,
     model::{Access, Grant, Link, Origin, Plan, Protection},
     sys::spawn,
 };
@@ -67,14 +68,14 @@ pub fn temp_dir(plan: &Plan) -> &'static Path {
 pub const FOR_MOUNTING: [&str; 4] = ["--cap-add", "CAP_SYS_ADMIN", "--cap-add", "CAP_SETPCAP"];
 
 /// Takes out of `plan` the covers of the host's secrets that have no grant inside them.
-pub fn take_masks(plan: &mut Plan) -> Vec<(PathBuf, bool)> {
+pub fn take_masks(plan: &mut Plan) -> Vec<(PathBuf, Mask)> {
     let all = plan.grants.clone();
     let is_plain = |mask: &mut Grant| {
         let holds_one =
             || all.iter().any(|other| other.path != mask.path && other.path.starts_with(&mask.path));
         mask.access == Access::Deny && matches!(mask.origin, Origin::BuiltIn(_)) && !holds_one()
     };
-    plan.grants.extract_if(.., is_plain).map(|mask| (mask.path, mask.is_dir)).collect()
+    plan.grants.extract_if(.., is_plain).map(|mask| (mask.path, Mask::of(mask.is_dir))).collect()
 }
 
 /// Takes out of `plan` the grants that init binds onto themselves, each with whether it is read-only. bwrap reads

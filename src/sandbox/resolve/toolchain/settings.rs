@@ -39,6 +39,12 @@ const CARGO: &str = "alias/* source/* registries/*/index registries/*/protocol r
     cargo-new/vcs future-incompat-report/*";
 const GO: &str = "GOTOOLCHAIN GOPROXY GONOPROXY GOPRIVATE GOSUMDB GONOSUMDB GOINSECURE GOVCS GOFLAGS GOOS GOARCH \
     GOAMD64 GOARM GOARM64 GOEXPERIMENT GO111MODULE";
+/// The settings that name certificate authorities, each with the variable that says the same.
+const AUTHORITIES: [(&str, &str, &str); 3] = [
+    (NPM, "cafile", "npm_config_cafile"),
+    (PYTHON, "cert", "PIP_CERT"),
+    (CARGO, "http/cainfo", "CARGO_HTTP_CAINFO"),
+];
 /// In a list of flags, these may name a program.
 const PROGRAM_FLAGS: [&str; 7] = ["exec", "link", "plugin", "backend", "tool", "extld", "compiler"];
 
@@ -112,7 +118,9 @@ impl Search<'_> {
             self.warn_of(path, "it is not valid TOML");
             return String::new();
         };
-        let (kept, others): (Vec<_>, Vec<_>) = settings.into_iter().partition(|it| self.is_kept(file, it));
+        let (kept, mut others): (Vec<_>, Vec<_>) =
+            settings.into_iter().partition(|it| self.is_kept(file, it));
+        others.retain(|setting| !self.name_authorities(file, setting));
         let mut left_out: Vec<_> = others.iter().map(|it| shown(&it.name)).collect();
         // `NPM_CONFIG_PREFIX` stands for it.
         left_out.retain(|name| *name != "prefix");
@@ -131,6 +139,15 @@ impl Search<'_> {
             ));
         }
         Setting::text_of(&kept)
+    }
+
+    /// Has a variable say what `setting` does, if that names a file of authorities. Returns whether it did.
+    fn name_authorities(&mut self, file: &SettingsFile, setting: &Setting) -> bool {
+        let known = AUTHORITIES.iter().find(|(kept, name, _)| *kept == file.kept && *name == setting.name);
+        let path = setting.value.as_ref().and_then(|value| self.path(value.trim_matches(['"', '\''])));
+        let (Some((_, _, variable)), Some(path)) = (known, path) else { return false };
+        self.point(variable, &path);
+        true
     }
 
     fn is_kept(&self, file: &SettingsFile, setting: &Setting) -> bool {

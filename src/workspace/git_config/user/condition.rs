@@ -1,7 +1,10 @@
 //! The conditions of `includeIf`. git evaluates them inside the run, for whichever repository it is in. pinfold
 //! evaluates them only for the workspace, to know which warnings and which signing key apply there.
 
-use std::{os::unix::ffi::OsStrExt, path::Path};
+use std::{
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
 
 use super::view::expand;
 use crate::{
@@ -17,6 +20,8 @@ pub struct Site<'a> {
     pub workspace: &'a Path,
     pub own: &'a Path,
     pub common: &'a Path,
+    /// `own` as the user's shell has it, if the user has come to the workspace through a link. git tries that path too.
+    pub alias: Option<PathBuf>,
 }
 
 impl Site<'_> {
@@ -37,6 +42,20 @@ pub fn relocate(condition: &[u8], file: &Path, real_home: &Path) -> Vec<u8> {
         return [kind, &literal(file.parent().unwrap_or(file)), b"/", rest].concat();
     }
     condition.into()
+}
+
+/// The run is at the workspace's real path. So a `condition` that holds only for the alias is made to name that.
+pub fn without_alias(condition: Vec<u8>, site: &Site) -> Vec<u8> {
+    match &site.alias {
+        Some(alias)
+            if condition.starts_with(b"gitdir")
+                && !holds(&condition, site)
+                && holds(&condition, &Site { own: alias, alias: None, ..*site }) =>
+        {
+            [b"gitdir:", &literal(site.own)[..]].concat()
+        }
+        _ => condition,
+    }
 }
 
 /// A pattern that matches only `path`.

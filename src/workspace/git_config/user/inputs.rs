@@ -246,6 +246,16 @@ impl Inputs<'_> {
                 translator.warn(&target, message);
             }
         }
+        for name in ["info/exclude", "info/attributes"] {
+            let found = self.view.find(&self.site.common.join(name), false);
+            if let Some(file) = found.filter(|file| !file.is_visible && !file.walked.links.is_empty()) {
+                let path = file.path();
+                let message = format!(
+                    "the run does not get {path:?}, which the repository's {name} leads to; grant it with --read"
+                );
+                translator.stop_adding(&message, &mut target);
+            }
+        }
         if !own.text.is_empty() {
             let path = translator.settings.files.add("repository", FileKind::Config, own.text);
             config.push(

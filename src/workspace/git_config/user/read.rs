@@ -188,6 +188,7 @@ impl Reader<'_> {
                 return Err(format!("an include's condition is over {MAX_CONDITION} bytes"));
             }
             let condition = condition::relocate(condition, file.path(), self.view.real_home);
+            let condition = condition::without_alias(condition, self.site);
             let holds = block.holds && condition::holds(&condition, self.site);
             let may_hold = holds || block.may_hold && condition::may_hold(&condition, self.site);
             // The run must not see such a condition, so it is decided here.
