@@ -15,12 +15,8 @@ pub enum UnitError {
     Size(String),
     #[error("a limit of {0:?} allows nothing; write \"none\" for no limit")]
     Zero(String),
-    #[error("{0:?} is not a number above zero")]
+    #[error("{0:?} is not a number above zero; write one such as 5 or 0.50, or for tokens 500k or 2M")]
     Number(String),
-    #[error("{0:?} is not a number of tokens; write one such as 500000, \"500k\" or \"2M\"")]
-    Tokens(String),
-    #[error("{0:?} is not an amount of US dollars; write one such as 5 or 0.50")]
-    Dollars(String),
 }
 
 /// A duration to the millisecond, of at most ten years so that no deadline overflows.
@@ -141,7 +137,7 @@ impl Quantity for u64 {
     fn read(text: &str) -> Result<Self, UnitError> {
         let digits = text.trim().replace('_', "");
         let count = parse_size::parse_size(&digits).ok().filter(|_| !digits.to_lowercase().ends_with('b'));
-        count.ok_or_else(|| UnitError::Tokens(text.into()))
+        count.ok_or_else(|| UnitError::Number(text.into()))
     }
 }
 
@@ -151,7 +147,7 @@ impl Quantity for Dollars {
         amount
             .filter(|amount| (0.0..=1e9).contains(amount))
             .map(Self)
-            .ok_or_else(|| UnitError::Dollars(text.into()))
+            .ok_or_else(|| UnitError::Number(text.into()))
     }
 }
 

@@ -150,10 +150,14 @@ impl Execs {
 
     /// The command's events from `after` on.
     pub async fn feed(&self, run: &RunId, place: ExecPlace, after: u64) -> Result<ExecFeed, RunError> {
-        let feed = self.reader.feed_from(run, place.start, after.max(place.start.seq)).await?;
         let live = self.control.scheduler.live(run);
+        // A feed that skipped events which are yet to come might skip the command's end, and wait for ever.
+        let is_ahead = live.as_ref().is_some_and(|live| after > live.watch().borrow().seq);
+        let skipped = if is_ahead { 0 } else { after };
+        let feed = self.reader.feed_from(run, place.start, skipped.max(place.start.seq)).await?;
         Ok(ExecFeed {
             id: place.id,
+            after,
             _follower: live.and_then(|live| Some(live.exec_followers.lock().get(&place.id)?.add())),
             feed: Some(feed).filter(|_| place.end_seq.is_none_or(|end| after < end)),
         })
@@ -276,6 +280,7 @@ fn lost(exec_id: u32) -> ExecEnd {
 /// One command's events: `exec_started`, its output as `stdout` and `stderr`, and `exec_ended`. Each has its `seq` in the run.
 pub struct ExecFeed {
     id: u32,
+    after: u64,
     /// `None` after the command's end.
     feed: Option<EventFeed>,
     _follower: Option<Follower>,
@@ -310,7 +315,9 @@ impl ExecFeed {
                 _ => continue,
             };
             let is_last = matches!(kind, EventKind::ExecEnded(_));
-            own.push(Event { kind, ..event });
+            if event.seq > self.after {
+                own.push(Event { kind, ..event });
+            }
             if is_last {
                 return Ok((own, true));
             }

@@ -28,7 +28,7 @@ fn a_run_is_warned_and_then_ended_and_no_further_call_is_sent_or_refused() {
             assert_has(site.cli(&["why", "last"]).ok(), "a higher --max-tokens");
         }
         assert_has(site.sh(&["--max-tokens=5"], "true").err, "the budget counts nothing");
-        site.sh(&["--max-tokens=5MB"], "true").fails(125, "is not a number of tokens");
+        site.sh(&["--max-tokens=5MB"], "true").fails(125, "or for tokens 500k");
     }
 }
 

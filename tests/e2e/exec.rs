@@ -233,3 +233,11 @@ fn a_copy_keeps_the_modes_of_what_it_overwrites() {
     let look = "cd d; stat -c %a one sub sub/two fixed; cat one sub/two fixed; chmod 700 sub";
     assert_eq!(site.exec(&run, look).ok(), "600\n500\n600\n400\n".to_owned() + &"outside/d\n".repeat(3));
 }
+
+#[test]
+fn a_stream_that_starts_past_a_commands_end_still_ends() {
+    let site = Site::served(&[]);
+    let run = site.idle(&[]);
+    let route = format!("/api/runs/{run}/exec?follow=true&after=1000000");
+    assert_eq!(site.post(&route, sh("echo early", json!({}))).status, 200);
+}

@@ -12,9 +12,11 @@ import seeds
 
 LINES = "application/x-ndjson"
 NEED_A_LIVE_RUN = {"sendStdin", "signalRun", "extendRun", "resizeRun", "stopRun", "attachToRun"}
-LAST_AS_LONG_AS_THE_RUN = {"waitForRun", "attachToRun", "listEvents"}
+NEED_A_LIVE_RUN |= {"exec", "download", "upload", "grant"}
+NEED_A_LIVE_COMMAND = {"sendExecStdin", "signalExec", "resizeExec"}
+LAST_AS_LONG_AS_THE_RUN = {"waitForRun", "attachToRun", "listEvents", "waitForExec", "listExecEvents", "waitForTask"}
 TASK_FOR: dict[str, Callable[[], str]] = {"deleteTask": seeds.new_task, "stopTask": seeds.running_task}
-NEVER_END_IF_FOLLOWED = {"listStages", "listApprovals"}
+NEVER_END_IF_FOLLOWED = {"listStages", "listApprovals", "listTaskEvents"}
 # A body that is wholly random is nearly always refused. These are accepted, and get one of its fields.
 ACCEPTED: dict[str, seeds.Json] = {
     "createRun": {"cwd": "", "command": ["true"]},
@@ -23,6 +25,11 @@ ACCEPTED: dict[str, seeds.Json] = {
     "extendRun": {"timeoutMs": 1},
     "resizeRun": {"rows": 1, "cols": 1},
     "updateTask": {},
+    "exec": {"command": ["true"]},
+    "resizeExec": {"rows": 1, "cols": 1},
+    "grant": {"network": {"allow": ["allowed.test"]}},
+    "undoRun": {},
+    "execInTask": {"command": ["true"]},
     "runTask": {},
     "followUp": {"message": "more"},
     "requestChanges": {"note": "again"},
@@ -38,6 +45,10 @@ def before_call(_context: Any, case: Any, _options: Any) -> None:
         name_real_objects(name, case.path_parameters or {}, choice)
         if name == "search" and case.query and choice % 2:
             case.query["q"] = "words"
+        if name in ("download", "upload") and case.query:
+            case.query["path"] = "." if name == "download" else "uploaded"
+        if name == "exec" and choice % 2:
+            case.query, case.headers = {}, {}
         if name in ACCEPTED and isinstance(case.body, dict):
             fields = list(case.body.items())
             case.body = ACCEPTED[name] | dict([fields[choice % len(fields)]] if fields else [])
@@ -47,6 +58,9 @@ def before_call(_context: Any, case: Any, _options: Any) -> None:
                 case.body[field] = str(place)
     if name in NEVER_END_IF_FOLLOWED and "true" in str((case.query or {}).get("follow")).lower():
         case.query["follow"] = "false"
+    if name == "exec" and isinstance(case.body, dict) and case.body.get("timeoutMs") is None:
+        # It may wait for its stdin.
+        case.body["timeoutMs"] = 1000
     if name in LAST_AS_LONG_AS_THE_RUN:
         seeds.ask("POST", "/api/runs/stop")
 
@@ -55,6 +69,9 @@ def name_real_objects(operation: str, path: seeds.Json, choice: int) -> None:
     if "run" in path:
         is_live = operation in NEED_A_LIVE_RUN and choice % 4 != 0
         path["run"] = seeds.live_run() if is_live else seeds.ended_run(choice)
+    if "exec" in path:
+        path["run"] = seeds.live_run()
+        path["exec"] = seeds.command(path["run"], "cat" if operation in NEED_A_LIVE_COMMAND else "true")
     if "task" in path:
         path["task"] = TASK_FOR.get(operation, seeds.task)()
     if "approval" in path:

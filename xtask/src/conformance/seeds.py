@@ -24,6 +24,7 @@ EVENTFUL: list[Json] = [
     {"command": ["sleep", "5"], "quietTimeoutMs": 100},
     {"command": ["no-such-program"]},
     {"command": ["true"], "labels": {"a": "b"}},
+    {"command": ["sh", "-c", "date >>changed"], "checkpoint": True},
     {"adapter": "claude", "prompt": "words"},
 ]
 
@@ -70,6 +71,11 @@ def live_run() -> str:
     return kept("live", "runs", lambda: start(request), lambda run: run["state"] == "running")
 
 
+def command(run: str, program: str) -> int:
+    request = {"command": [program], "tty": True, "timeoutMs": 1000, "wait": False}
+    return int(ask("POST", f"/api/runs/{run}/exec", request)["id"])
+
+
 def new_task(script: str = "true") -> str:
     return str(ask("POST", "/api/tasks", {"repo": str(REPOSITORY), "command": ["sh", "-c", script]})["id"])
 
@@ -92,6 +98,8 @@ def task() -> str:
 def approval() -> str:
     """A request that is held for `asked.test`. If it is allowed, it finds that the cell has no way out."""
     if not ask("GET", "/api/approvals")["approvals"]:
+        # An earlier answer may have been "always".
+        ask("DELETE", f"/api/saved-hosts?workspace={WORKSPACE}&host=asked.test")
         start({"command": ["curl", "-m", "20", "http://asked.test"], "policy": {"network": {"ask": ["asked.test"]}}})
     deadline = time.monotonic() + 30
     while not (pending := ask("GET", "/api/approvals")["approvals"]):
