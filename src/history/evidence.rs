@@ -13,6 +13,8 @@ use crate::{
 const OUTPUT: usize = 32;
 const TOOL_EVENTS: usize = 200;
 const OTHERS: usize = 1500;
+/// More output is kept if it takes more to have this many bytes. Some programs, such as curl, write an error byte by byte.
+const OUTPUT_BYTES: u64 = 4096;
 
 fn keep<T>(last: &mut VecDeque<T>, most: usize, item: T) {
     last.drain(..last.len().saturating_sub(most - 1));
@@ -23,11 +25,18 @@ fn keep<T>(last: &mut VecDeque<T>, most: usize, item: T) {
 pub fn notable_events(files: &RunFiles, id: &RunId, has_ended: bool) -> Result<Vec<Event>, RunError> {
     let mut log = files.read_log_or_empty(id, Position::default())?;
     let (mut output, mut tools, mut others) = (VecDeque::new(), VecDeque::new(), VecDeque::new());
-    let mut before = log.position();
+    let (mut before, mut output_bytes) = (log.position(), 0);
     while let Some((time, entry)) = log.next_entry()? {
         let event = |kind| Event { seq: log.position().seq, time, kind };
         match entry {
-            LogEntry::Output(_) => keep(&mut output, OUTPUT, before),
+            LogEntry::Output(length) => {
+                output.push_back((before, length.max(1)));
+                output_bytes += length.max(1);
+                while output.len() > OUTPUT && output_bytes - output[0].1 >= OUTPUT_BYTES {
+                    output_bytes -= output[0].1;
+                    output.pop_front();
+                }
+            }
             LogEntry::Event(
                 kind @ (EventKind::ToolStarted { .. }
                 | EventKind::ToolFinished { .. }
@@ -54,7 +63,7 @@ pub fn notable_events(files: &RunFiles, id: &RunId, has_ended: bool) -> Result<V
         others.push_back(Event { seq: log.position().seq + 1, time: Timestamp::now(), kind });
     }
     let mut events = Vec::new();
-    for at in output {
+    for (at, _) in output {
         log.seek(at);
         events.extend(log.next_event(at.seq, u64::MAX)?);
     }

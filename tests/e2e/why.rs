@@ -288,6 +288,15 @@ fn a_server_on_the_hosts_loopback_or_socket_gets_the_rule_that_reaches_it() {
 }
 
 #[test]
+fn an_error_that_comes_byte_by_byte_is_read_whole() {
+    let site = Site::new();
+    let script = "import os, time\nfor byte in b'Failed to connect to localhost port 5544: the server does not answer at all\\n':\n \
+                  os.write(2, bytes([byte])); time.sleep(0.005)\nexit(7)";
+    assert_eq!(site.python(&[], script).code, 7);
+    check(&site, "last", ("environment", "host's localhost", "--allow-host localhost:5544"));
+}
+
+#[test]
 fn an_error_of_ssh_is_traced_to_the_hidden_file() {
     for site in Site::bwrap_and_landlock() {
         let config = site.write("home/.ssh/config", "Host box\n  HostName forge.test\n");
